@@ -1,0 +1,81 @@
+"""Names of rooms, viewers and counters.
+
+A name that passed through here is in NFC and has no control character, so it is the same
+everywhere and a newline can safely join two of them.
+"""
+
+import re
+import secrets
+import unicodedata
+import zlib
+from urllib.parse import unquote_to_bytes
+
+from presence_ws.core.errors import Refusal
+
+SHARDS = 32
+MAX_NAME_BYTES = 200
+GUEST_PREFIX = "guest:"
+
+_FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_GUEST_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_COUNTER = re.compile(r"[a-z][a-z0-9_]{0,31}")
+
+
+def shard_of(name: str) -> int:
+    return zlib.crc32(name.encode()) % SHARDS
+
+
+def _name(text: str, what: str, code: str) -> str:
+    too_long = f"a {what} is 1 to {MAX_NAME_BYTES} bytes of UTF-8"
+    # Normalising is quadratic at worst, and never shrinks text to less than a quarter.
+    if len(text) > 4 * MAX_NAME_BYTES:
+        raise Refusal(code, too_long)
+    if _FORBIDDEN.search(text):
+        raise Refusal(code, f"a {what} is valid UTF-8 with no control characters")
+    name = unicodedata.normalize("NFC", text)
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise Refusal(code, too_long)
+    return name
+
+
+def room_name(text: str) -> str:
+    if text in (".", ".."):
+        raise Refusal("bad_room", "a room cannot be named '.' or '..'")
+    return _name(text, "room name", "bad_room")
+
+
+def decode_segment(segment: bytes | str) -> str:
+    """Percent-decode one path segment. Bytes that are not UTF-8 fail the name checks later."""
+    return unquote_to_bytes(segment).decode(errors="surrogateescape")
+
+
+def viewer_id(value: object) -> str:
+    """A user or a guest, as an operator names them: 42 and "42" are the same."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise Refusal("bad_viewer", "a viewer id is a string or an integer")
+    return _name(str(value), "viewer id", "bad_viewer")
+
+
+def user_id(value: object) -> str:
+    user = viewer_id(value)
+    if is_guest(user):
+        raise Refusal("bad_viewer", f"a user id cannot start with '{GUEST_PREFIX}'")
+    return user
+
+
+def guest_viewer(guest: str) -> str:
+    if not _GUEST_ID.fullmatch(guest):
+        raise Refusal("bad_guest", "a guest id is 1 to 64 of A-Z, a-z, 0-9, '_' and '-'")
+    return GUEST_PREFIX + guest
+
+
+def anonymous_viewer() -> str:
+    return GUEST_PREFIX + secrets.token_urlsafe(12)
+
+
+def is_guest(viewer: str) -> bool:
+    return viewer.startswith(GUEST_PREFIX)
+
+
+def is_counter_name(name: str) -> bool:
+    return bool(_COUNTER.fullmatch(name)) and name not in ("count", "recent", "total")

@@ -1,0 +1,1 @@
+"""The side of a node that faces viewers: sockets, polls and heartbeats."""
