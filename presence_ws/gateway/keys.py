@@ -1,0 +1,188 @@
+"""The keys that may sign a token: `--jwt-key` values and the set at `--jwks-url`.
+
+A key's own type decides which algorithms it checks. A token only chooses among those, so a
+public key can never be taken for an HS256 secret.
+"""
+
+import asyncio
+import logging
+import time
+from typing import Any, NamedTuple
+
+import httpx
+import jwt
+import orjson
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from presence_ws.core.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+MIN_SECRET_BYTES = 32
+MIN_RSA_BITS = 2048
+MAX_SET_BYTES = 256 * 1024
+MAX_SET_KEYS = 100
+FETCH_TIMEOUT = 5.0
+REFRESH_PERIOD = 300.0
+RETRY_PERIOD = 10.0
+DEMAND_GAP = 5.0
+
+_RSA_ALGORITHMS = frozenset({"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"})
+_CURVE_ALGORITHMS = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+
+
+class Key(NamedTuple):
+    material: Any
+    algorithms: frozenset[str]
+    id: str | None = None
+
+
+def _algorithms_of(public_key: object) -> frozenset[str]:
+    if isinstance(public_key, rsa.RSAPublicKey) and public_key.key_size >= MIN_RSA_BITS:
+        return _RSA_ALGORITHMS
+    if isinstance(public_key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey):
+        return frozenset({"EdDSA"})
+    if isinstance(public_key, ec.EllipticCurvePublicKey):
+        name = _CURVE_ALGORITHMS.get(public_key.curve.name)
+        return frozenset({name} if name else ())
+    return frozenset()
+
+
+def configured_key(text: str) -> Key:
+    """Read one `--jwt-key`."""
+    if "-----BEGIN" in text:
+        return _pem_key(text)
+    try:
+        secret = jwt.get_algorithm_by_name("HS256").prepare_key(text)
+    except (jwt.InvalidKeyError, UnicodeError):
+        raise StartupError(
+            "--jwt-key is neither a secret in plain text nor a PEM public key: give one of those"
+        ) from None
+    if len(secret) < MIN_SECRET_BYTES:
+        raise StartupError(
+            f"--jwt-key is shorter than {MIN_SECRET_BYTES} bytes: "
+            "make one with `openssl rand -hex 32`"
+        )
+    return Key(secret, frozenset({"HS256"}))
+
+
+def _pem_key(text: str) -> Key:
+    # Environment files often carry a PEM on one line.
+    pem = text.replace("\\n", "\n").encode(errors="replace")
+    try:
+        if b"BEGIN CERTIFICATE" in pem:
+            public_key: object = x509.load_pem_x509_certificate(pem).public_key()
+        else:
+            public_key = load_pem_public_key(pem)
+    except (ValueError, UnsupportedAlgorithm):
+        raise StartupError(
+            "--jwt-key is not a readable PEM public key: "
+            "get one from a private key with `openssl pkey -in private.pem -pubout`"
+        ) from None
+    if not (algorithms := _algorithms_of(public_key)):
+        raise StartupError(
+            f"--jwt-key is a kind of key that is not supported: use RSA of {MIN_RSA_BITS} bits "
+            "or more, P-256, P-384, P-521, Ed25519 or Ed448"
+        )
+    return Key(public_key, algorithms)
+
+
+def _published_key(entry: Any) -> Key | None:
+    """One member of a key set, or None if it is no public signing key that we support."""
+    try:
+        if entry.get("use", "sig") != "sig" or "verify" not in entry.get("key_ops", ["verify"]):
+            return None
+        jwk = jwt.PyJWK(entry)
+    except (jwt.PyJWTError, AttributeError, KeyError, TypeError, NotImplementedError):
+        return None
+    algorithms = _algorithms_of(jwk.key)
+    if "alg" in entry:
+        algorithms &= {jwk.algorithm_name}
+    return Key(jwk.key, algorithms, jwk.key_id) if algorithms else None
+
+
+class _BadKeySet(Exception):
+    """The message is safe to log: it never holds the URL."""
+
+
+def _read_key_set(body: bytes) -> list[Key]:
+    try:
+        keys = [key for key in map(_published_key, orjson.loads(body)["keys"]) if key]
+    except (ValueError, KeyError, TypeError):
+        raise _BadKeySet('the answer is not JSON with a list of "keys"') from None
+    if len(keys) > MAX_SET_KEYS:
+        raise _BadKeySet(f"it has over {MAX_SET_KEYS} keys")
+    return keys
+
+
+class KeySet:
+    """The last good copy of a published key set. A failed fetch leaves it as it was."""
+
+    def __init__(self, url: str) -> None:
+        self.keys: list[Key] = []
+        self.failure: str | None = None
+        self._url = url
+        self._tls = httpx.create_ssl_context()
+        self._fetching: asyncio.Task[None] | None = None
+        self._next_demand = 0.0
+
+    def may_refresh(self) -> bool:
+        """Anyone can send an unknown key id, so the fetches that they cause are spaced out."""
+        return self._fetching is not None or time.monotonic() >= self._next_demand
+
+    async def refresh(self) -> None:
+        if not self.may_refresh():
+            return
+        if self._fetching is None:
+            self._next_demand = time.monotonic() + DEMAND_GAP
+        await asyncio.shield(self._shared_fetch())
+
+    async def run(self) -> None:
+        while True:
+            await self._shared_fetch()
+            await asyncio.sleep(RETRY_PERIOD if self.failure else REFRESH_PERIOD)
+
+    def _shared_fetch(self) -> asyncio.Task[None]:
+        if self._fetching is None:
+            self._fetching = asyncio.create_task(self._fetch())
+        return self._fetching
+
+    async def _fetch(self) -> None:
+        failure = None
+        try:
+            async with asyncio.timeout(FETCH_TIMEOUT):
+                self.keys = await asyncio.to_thread(_read_key_set, await self._download())
+            if not self.keys:
+                failure = "it has no public signing key of a supported kind"
+        except TimeoutError:
+            failure = f"no answer within {FETCH_TIMEOUT:g} s"
+        except _BadKeySet as error:
+            failure = str(error)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            failure = type(error).__name__
+        finally:
+            self._fetching = None
+        if failure and failure != self.failure:
+            log.warning("Cannot use --jwks-url: %s. Keys still known: %d", failure, len(self.keys))
+        elif self.failure and not failure:
+            log.info("--jwks-url works again")
+        self.failure = failure
+
+    async def _download(self) -> bytes:
+        headers = {"accept": "application/json", "accept-encoding": "identity"}
+        async with (
+            httpx.AsyncClient(verify=self._tls, timeout=None) as client,
+            client.stream("GET", self._url, headers=headers) as response,
+        ):
+            if response.status_code != 200:
+                hint = " (redirects are not followed)" if response.is_redirect else ""
+                raise _BadKeySet(f"status {response.status_code}{hint}")
+            body = bytearray()
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > MAX_SET_BYTES:
+                    raise _BadKeySet(f"it is over {MAX_SET_BYTES // 1024} KiB")
+            return bytes(body)
