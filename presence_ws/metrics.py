@@ -1,0 +1,77 @@
+"""Prometheus metrics, added up over all the workers behind one port.
+
+An update costs about a microsecond, so hot loops update once per pass: `PUSHES.inc(n)`.
+A gauge names a `live...` mode, so that it dies with its worker, and is `set`, never computed by a
+callback, which only the worker that answers the scrape would run.
+"""
+
+import os
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+    values,
+)
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from presence_ws.core.errors import OUTCOMES
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# Workers share values through files. These are named by the worker's slot rather than its pid, so
+# a replacement carries its predecessor's counters on and the number of files is fixed.
+_SLOT = os.environ.get("_PRESENCE_WORKER_SLOT")
+values.ValueClass = (
+    values.MultiProcessValue(lambda: _SLOT)  # type: ignore[no-untyped-call]
+    if _SLOT
+    else values.MutexValue
+)
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_REGISTRY = CollectorRegistry()
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+def _counter(name: str, help: str, *labels: str) -> Counter:
+    return Counter(f"presence_{name}", help, labels, registry=_REGISTRY)
+
+
+def _gauge(name: str, help: str, *labels: str, mode: str = "livesum") -> Gauge:
+    return Gauge(f"presence_{name}", help, labels, registry=_REGISTRY, multiprocess_mode=mode)  # type: ignore[arg-type]
+
+
+def _histogram(name: str, help: str) -> Histogram:
+    return Histogram(f"presence_{name}_seconds", help, buckets=_SECONDS, registry=_REGISTRY)
+
+
+SOCKETS = _gauge("sockets", "Open WebSockets, observers included.")
+JOINS = _counter("joins", "Sockets admitted.")
+REFUSALS = _counter("refusals", "Clients turned away, by the code that they were given.", "code")
+PUSHES = _counter("pushes", "Count frames written to sockets.")
+SKIPPED_WRITES = _counter("skipped_writes", "Frames held back from sockets with a full buffer.")
+PUSH_DELAY = _histogram("push_delay", "From learning of a change to writing its last frame.")
+LOOP_LAG = _histogram("loop_lag", "How late the event loop ran a timer.")
+REDIS_CALLS = _counter("redis_calls", "Calls made to Redis.")
+REDIS_LATENCY = _histogram("redis_latency", "Round trip of a call to Redis.")
+REDIS_ERRORS = _counter("redis_errors", "Calls to Redis that failed or timed out.")
+REFILLS = _counter("refills", "Times that a node sent a shard all its viewers again.")
+SWEEPS = _counter("swept_holds", "Holds removed because their node's lease ran out.")
+SHARDS_DOWN = _gauge("shards_down", "Shards out of reach, on the worst worker.", mode="livemax")
+BELL_CONNECTED = _gauge(
+    "bell_connected", "1 while every worker hears Redis's notifications.", mode="livemin"
+)
+BELL_RECONNECTS = _counter("bell_reconnects", "Times that the notification link was replaced.")
+
+# rate() misses the first increase of a series that did not start at zero.
+for _code in OUTCOMES:
+    REFUSALS.labels(_code)
+
+
+def render() -> bytes:
+    if not _SLOT:
+        return generate_latest(_REGISTRY)
+    return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]

@@ -1,0 +1,247 @@
+"""Checks of single settings.
+
+Each takes a value as typed or as a program gives it, and returns its one normal form. A bad value
+is a ValueError whose text follows the flag's name. That text never repeats a secret.
+"""
+
+import base64
+import fnmatch
+import ipaddress
+import os
+import re
+import unicodedata
+import zoneinfo
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from presence_ws.core.ids import is_counter_name
+
+LOOPBACK = ("127.0.0.0/8", "::1/128")
+PRIVATE = (*LOOPBACK, "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
+MIN_HS256_BYTES = 32
+MIN_WEBHOOK_SECRET_BYTES = 24
+PEM_START = "-----BEGIN "
+EVENT_TYPES = (
+    "viewer.online",
+    "viewer.away",
+    "viewer.offline",
+    "viewer.joined",
+    "viewer.left",
+    "room.occupied",
+    "room.vacated",
+    "presence.reset",
+)
+REDIS_SCHEMES = (
+    "redis",
+    "rediss",
+    "unix",
+    "redis+cluster",
+    "rediss+cluster",
+    "redis+sentinel",
+    "rediss+sentinel",
+)
+
+_ORIGIN = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])"
+    r"(?P<port>:[0-9]{1,5})?/?"
+)
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+def integer(low: int, high: int) -> Callable[[int | str], int]:
+    def check(value: int | str) -> int:
+        if re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) and low <= int(value) <= high:
+            return int(value)
+        raise ValueError(f"must be a whole number from {low} to {high}, not {value!r}")
+
+    return check
+
+
+def seconds(low: float, high: float) -> Callable[[float | str], float]:
+    def check(value: float | str) -> float:
+        try:
+            if low <= float(value) <= high:
+                return float(value)
+        except ValueError:
+            pass
+        raise ValueError(f"must be a number of seconds from {low} to {high}, not {value!r}")
+
+    return check
+
+
+def choice(*choices: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if (word := value.strip().lower()) in choices:
+            return word
+        raise ValueError(f"must be one of {', '.join(choices)}, not {value!r}")
+
+    return check
+
+
+def switch(value: bool | str) -> bool:
+    word = choice("true", "false", "1", "0", "yes", "no", "on", "off")(str(value))
+    return word in ("true", "1", "yes", "on")
+
+
+def text(value: str) -> str:
+    if not value.strip() or not value.isprintable():
+        raise ValueError("must be printable text and not empty")
+    return value
+
+
+def host(value: str) -> str:
+    name = text(value).strip().removeprefix("[").removesuffix("]")
+    if "/" in name or name.count(":") == 1:
+        raise ValueError(f"must be an address such as 0.0.0.0, with no port, not {value!r}")
+    return name
+
+
+def directory(value: Path | str) -> Path:
+    return Path(os.path.expanduser(text(str(value))))
+
+
+def redis_url(value: str) -> str | None:
+    if value.strip().lower() == "embedded":
+        return None
+    scheme, separator, rest = value.strip().partition("://")
+    if not separator or scheme.lower() not in REDIS_SCHEMES:
+        raise ValueError(f"must start with one of {', '.join(f'{s}://' for s in REDIS_SCHEMES)}")
+    return f"{scheme.lower()}://{rest}"
+
+
+def database_url(value: str) -> str:
+    if value.strip().lower() == "none":
+        return "none"
+    if "://" not in value:
+        raise ValueError("must be 'none' or a URL such as postgresql://user:password@host/name")
+    return value.strip()
+
+
+def prefix(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", value):
+        raise ValueError(f"must be 1 to 64 of A-Z, a-z, 0-9, '_', '.', ':' and '-', not {value!r}")
+    return value
+
+
+def bearer_key(value: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,512}", value) or "," in value:
+        raise ValueError("must be 1 to 512 ASCII characters with no space or comma")
+    return value
+
+
+def jwt_key(value: str) -> str:
+    if PEM_START in value:
+        return _public_key(value)
+    if value.endswith((".pem", ".pub")) or os.path.isfile(value):
+        raise ValueError("takes the key itself; to read a file, set PRESENCE_JWT_KEY_FILE")
+    if len(text(value).encode()) < MIN_HS256_BYTES:
+        raise ValueError(
+            f"must be a PEM public key or a secret of {MIN_HS256_BYTES} bytes or more; "
+            "make one with `openssl rand -hex 32`"
+        )
+    return value
+
+
+def _public_key(value: str) -> str:
+    # Imported late: the supervisor stays small unless a PEM key is in use.
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    # Environment files hold a PEM on one line, with its line breaks escaped.
+    pem = value[value.index(PEM_START) :].replace("\\n", "\n").strip() + "\n"
+    try:
+        load_pem_public_key(pem.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise ValueError(
+            "is not a PEM public key; get one from a private key with `openssl pkey -pubout`"
+        ) from None
+    return pem
+
+
+def http_url(value: str) -> str:
+    try:
+        parts = urlsplit(url := value.strip())
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+            and url.isprintable()
+            and " " not in url
+        ):
+            return url
+    except ValueError:
+        pass
+    raise ValueError("must be an http:// or https:// URL with a valid host and port")
+
+
+def room_glob(value: str) -> str:
+    return unicodedata.normalize("NFC", text(value))
+
+
+def origin(value: str) -> str:
+    """The origin as a browser spells it: lower case, punycode, no default port."""
+    spelled = value.strip().lower()
+    if spelled in ("*", "null"):
+        return spelled
+    match = _ORIGIN.fullmatch(spelled)
+    if not match or match["scheme"] in ("ws", "wss"):
+        raise ValueError(
+            "must be a page's scheme and host with no path, such as https://example.com or "
+            f"https://*.example.com, not {value!r}"
+        )
+    port = match["port"] or ""
+    if port == _DEFAULT_PORTS.get(match["scheme"]):
+        port = ""
+    return f"{match['scheme']}://{match['host'].encode('idna').decode()}{port}"
+
+
+def networks(value: str) -> tuple[str, ...]:
+    word = value.strip().lower()
+    if word in ("private", "loopback"):
+        return PRIVATE if word == "private" else LOOPBACK
+    try:
+        return (str(ipaddress.ip_network(word, strict=False)),)
+    except ValueError:
+        raise ValueError(
+            f"must be a CIDR such as 10.0.0.0/8, 'private' or 'loopback', not {value!r}"
+        ) from None
+
+
+def webhook_secret(value: str) -> str:
+    encoded = value.removeprefix("whsec_").rstrip("=")
+    encoded += "=" * (-len(encoded) % 4)
+    try:
+        size = len(base64.b64decode(encoded, validate=True))
+    except ValueError:
+        size = 0
+    if not value.startswith("whsec_") or size < MIN_WEBHOOK_SECRET_BYTES:
+        raise ValueError(
+            f"must be 'whsec_' and the base64 of {MIN_WEBHOOK_SECRET_BYTES} bytes or more; "
+            "make one with `echo whsec_$(openssl rand -base64 32)`"
+        )
+    return f"whsec_{encoded}"
+
+
+def event_glob(value: str) -> str:
+    glob = value.strip().lower()
+    if not fnmatch.filter(EVENT_TYPES, glob):
+        raise ValueError(f"{value!r} matches no event; there are {', '.join(EVENT_TYPES)}")
+    return glob
+
+
+def counter(value: str) -> str:
+    if not is_counter_name(value):
+        raise ValueError(
+            f"must match [a-z][a-z0-9_]{{0,31}} and not be count, recent or total, not {value!r}"
+        )
+    return value
+
+
+def timezone(value: str) -> str:
+    if (wanted := value.strip().lower()) == "utc":
+        return "UTC"
+    for name in zoneinfo.available_timezones() - {"localtime"}:
+        if name.lower() == wanted:
+            return name
+    raise ValueError(f"must be an IANA time zone such as Asia/Shanghai or UTC, not {value!r}")
