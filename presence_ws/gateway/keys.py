@@ -12,16 +12,14 @@ from typing import Any, NamedTuple
 import httpx
 import jwt
 import orjson
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from presence_ws.core.errors import StartupError
+from presence_ws.settings.checks import PEM_START
 
 log = logging.getLogger(__name__)
 
-MIN_SECRET_BYTES = 32
 MIN_RSA_BITS = 2048
 MAX_SET_BYTES = 256 * 1024
 MAX_SET_KEYS = 100
@@ -52,36 +50,19 @@ def _algorithms_of(public_key: object) -> frozenset[str]:
 
 
 def configured_key(text: str) -> Key:
-    """Read one `--jwt-key`."""
-    if "-----BEGIN" in text:
+    """Prepare one `--jwt-key`, which the settings have already found well formed."""
+    if text.startswith(PEM_START):
         return _pem_key(text)
     try:
-        secret = jwt.get_algorithm_by_name("HS256").prepare_key(text)
-    except (jwt.InvalidKeyError, UnicodeError):
+        return Key(jwt.get_algorithm_by_name("HS256").prepare_key(text), frozenset({"HS256"}))
+    except jwt.InvalidKeyError:
         raise StartupError(
-            "--jwt-key is neither a secret in plain text nor a PEM public key: give one of those"
+            "--jwt-key looks like a key in SSH or JWK form: give it as a PEM public key"
         ) from None
-    if len(secret) < MIN_SECRET_BYTES:
-        raise StartupError(
-            f"--jwt-key is shorter than {MIN_SECRET_BYTES} bytes: "
-            "make one with `openssl rand -hex 32`"
-        )
-    return Key(secret, frozenset({"HS256"}))
 
 
 def _pem_key(text: str) -> Key:
-    # Environment files often carry a PEM on one line.
-    pem = text.replace("\\n", "\n").encode(errors="replace")
-    try:
-        if b"BEGIN CERTIFICATE" in pem:
-            public_key: object = x509.load_pem_x509_certificate(pem).public_key()
-        else:
-            public_key = load_pem_public_key(pem)
-    except (ValueError, UnsupportedAlgorithm):
-        raise StartupError(
-            "--jwt-key is not a readable PEM public key: "
-            "get one from a private key with `openssl pkey -in private.pem -pubout`"
-        ) from None
+    public_key = load_pem_public_key(text.encode())
     if not (algorithms := _algorithms_of(public_key)):
         raise StartupError(
             f"--jwt-key is a kind of key that is not supported: use RSA of {MIN_RSA_BITS} bits "
@@ -110,12 +91,14 @@ class _BadKeySet(Exception):
 
 def _read_key_set(body: bytes) -> list[Key]:
     try:
-        keys = [key for key in map(_published_key, orjson.loads(body)["keys"]) if key]
+        members = orjson.loads(body)["keys"]
     except (ValueError, KeyError, TypeError):
-        raise _BadKeySet('the answer is not JSON with a list of "keys"') from None
-    if len(keys) > MAX_SET_KEYS:
+        members = None
+    if not isinstance(members, list):
+        raise _BadKeySet('the answer is not JSON with a list of "keys"')
+    if len(members) > MAX_SET_KEYS:
         raise _BadKeySet(f"it has over {MAX_SET_KEYS} keys")
-    return keys
+    return [key for key in map(_published_key, members) if key]
 
 
 class KeySet:

@@ -12,6 +12,7 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_netw
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal
+from presence_ws.settings import checks
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +21,7 @@ MAX_HTTP_PLACES = 250_000
 MAX_PROXY_HOPS = 16
 MAX_WARNED_PEERS = 10
 
-_LOOPBACK = ("127.0.0.0/8", "::1/128")
-_PRIVATE = (*_LOOPBACK, "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
-_NAMED_NETWORKS = {"loopback": _LOOPBACK, "private": _PRIVATE}
-_EXEMPT = tuple(map(ip_network, _PRIVATE))
+_EXEMPT = tuple(map(ip_network, checks.PRIVATE))
 _CACHED_ADDRESSES = 4096
 _LONGEST_ENTRY = 80
 _TICKS_PER_SECOND = 10
@@ -64,9 +62,9 @@ class Addresses:
 
     def __init__(self, trusted_proxies: Sequence[str]) -> None:
         self._trusted = [
-            ip_network(network, strict=False)
+            ip_network(network)
             for name in trusted_proxies or ["loopback"]
-            for network in _NAMED_NETWORKS.get(name.lower(), [name])
+            for network in checks.networks(name)
         ]
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
         self._warned: set[str] = set()

@@ -4,12 +4,10 @@ PyJWT checks signatures, but `jwt.decode` is not used. It inspects the key anew 
 which costs more than the signature, and its rules for `sub`, `iat`, `exp` and `aud` are not ours.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jwt
 import orjson
@@ -19,9 +17,7 @@ from jwt.utils import base64url_decode
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name, user_id
 from presence_ws.gateway.keys import Key, KeySet, configured_key
-
-if TYPE_CHECKING:
-    from presence_ws.settings import Settings
+from presence_ws.settings import Settings
 
 MAX_TOKEN_BYTES = 16 * 1024
 CLOCK_SKEW = 60

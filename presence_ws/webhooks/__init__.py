@@ -1,0 +1,1 @@
+"""Events for the operator's backend: signed, ordered, and retried until acknowledged."""

@@ -1,0 +1,107 @@
+"""One receiver's URL: a signed POST, and whether it was acknowledged.
+
+A URL may carry a secret in its user, path or query, so only `label` is ever shown.
+"""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import hmac
+import ssl
+import time
+
+import httpx
+
+from presence_ws import __version__
+from presence_ws.core.errors import StartupError
+
+TIMEOUT = 10.0
+MAX_ANSWER_BYTES = 64 * 1024
+ANSWER_WAIT = 0.25
+
+
+class DeliveryFailed(Exception):
+    """Worth retrying. The message is safe to log."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
+    """The Standard Webhooks headers. Equal bodies get equal ids, whichever node sends them."""
+    message_id = "msg_" + hashlib.sha256(body).hexdigest()[:32]
+    signature = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(timestamp),
+        "webhook-signature": "v1," + base64.b64encode(signature).decode(),
+    }
+
+
+class Endpoint:
+    def __init__(self, url: str, secret: str, tls: ssl.SSLContext) -> None:
+        try:
+            self._url = httpx.URL(url)
+        except httpx.InvalidURL:
+            raise StartupError("a --webhook-url is not a valid URL; check its host") from None
+        self.id = hashlib.sha256(url.encode()).hexdigest()[:8]
+        self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{self.id}"
+        self._key = base64.b64decode(secret.removeprefix("whsec_"))
+        self._client = httpx.AsyncClient(
+            verify=tls,
+            timeout=None,
+            follow_redirects=False,
+            # Shorter than the 2 to 5 s after which common servers close an idle connection.
+            limits=httpx.Limits(keepalive_expiry=1.5),
+            headers={
+                "content-type": "application/json",
+                "user-agent": f"presence-ws/{__version__}",
+            },
+        )
+
+    async def post(self, body: bytes) -> None:
+        headers = signed_headers(self._key, body, int(time.time()))
+        request = self._client.build_request("POST", self._url, content=body, headers=headers)
+        try:
+            # One deadline for the whole exchange: httpx's own are reset by each byte.
+            async with asyncio.timeout(TIMEOUT):
+                response = await self._client.send(request, stream=True)
+        except TimeoutError:
+            raise DeliveryFailed(f"no answer within {TIMEOUT:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise DeliveryFailed(_reason(error)) from None
+        await _discard_body(response)
+        if not response.is_success:
+            hint = " (redirects are not followed)" if response.is_redirect else ""
+            raise DeliveryFailed(f"status {response.status_code}{hint}", _retry_after(response))
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def _reason(error: Exception) -> str:
+    # Other errors may quote the receiver's answer, and that may quote the URL.
+    if isinstance(error, httpx.ConnectError):
+        return f"cannot connect ({error})"
+    return f"the connection broke ({type(error).__name__})"
+
+
+async def _discard_body(response: httpx.Response) -> None:
+    """Only the status counts. A short body is read so that the connection can be used again."""
+    try:
+        with contextlib.suppress(TimeoutError, httpx.HTTPError, OSError):
+            async with asyncio.timeout(ANSWER_WAIT):
+                async for _ in response.aiter_raw():
+                    if response.num_bytes_downloaded > MAX_ANSWER_BYTES:
+                        break
+    finally:
+        await response.aclose()
+
+
+def _retry_after(response: httpx.Response) -> float:
+    try:
+        return int(response.headers.get("retry-after", 0))
+    except ValueError:
+        return 0

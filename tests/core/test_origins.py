@@ -1,0 +1,40 @@
+import pytest
+
+from presence_ws.core.origins import Origins
+
+
+@pytest.mark.parametrize(
+    ("pattern", "origin", "allowed"),
+    [
+        ("https://example.com", "https://example.com", True),
+        ("HTTPS://Example.COM/", "https://example.com", True),
+        ("https://example.com:443", "https://example.com", True),
+        ("http://example.com", "http://example.com:80", True),
+        ("https://example.com", "http://example.com", False),
+        ("https://example.com", "https://example.com:8443", False),
+        ("https://example.com", "https://www.example.com", False),
+        ("https://example.com", "https://example.com.evil.test", False),
+        ("https://example.com", "https://example.com@evil.test", False),
+        ("https://example.com", "https://example.com:*", False),
+        ("https://example.com", "null", False),
+        ("https://example.com", "", False),
+        ("https://*.example.com", "https://live.example.com", True),
+        ("https://*.example.com", "https://a.b.example.com", True),
+        ("https://*.example.com", "https://example.com", False),
+        ("https://*.example.com", "https://notexample.com", False),
+        ("https://*.example.com", "https://evil.test/.example.com", False),
+        ("http://[::1]:3000", "http://[::1]:3000", True),
+        ("capacitor://localhost", "capacitor://localhost", True),
+        ("null", "null", True),
+    ],
+)
+def test_matching(pattern, origin, allowed):
+    origins = Origins(["https://other.test", pattern])
+    assert not origins.any
+    assert origins.allows(origin) is allowed
+
+
+@pytest.mark.parametrize("patterns", [[], ["*"], ["https://example.com", "*"]])
+def test_no_pattern_or_a_star_allows_every_page(patterns):
+    assert Origins(patterns).any
+    assert Origins(patterns).allows("null")

@@ -1,0 +1,101 @@
+"""A real HTTP server on loopback whose answers a test can change."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from standardwebhooks import Webhook
+
+SECRET = "whsec_" + "c2VjcmV0" * 5
+
+
+class Request(NamedTuple):
+    target: str
+    headers: dict
+    body: bytes
+
+
+class Responder:
+    """`mode` is a status code, "hang", "drop" or "endless" (200 with a body that never ends)."""
+
+    def __init__(self):
+        self.mode = 200
+        self.body = b""
+        self.headers = {}
+        self.requests = []
+        self._connections = set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.hang_up()
+
+    def hang_up(self):
+        for writer in list(self._connections):
+            writer.transport.abort()
+
+    def accepted(self, request):
+        """Called for each request that gets a 2xx."""
+
+    async def _serve(self, reader, writer):
+        self._connections.add(writer)
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while await self._answer(reader, writer):
+                pass
+        self._connections.discard(writer)
+        writer.close()
+
+    async def _answer(self, reader, writer):
+        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+        body = await reader.readexactly(int(headers.get("content-length", 0)))
+        request = Request(first.split()[1], headers, body)
+        self.requests.append(request)
+        if self.mode == "hang":
+            await reader.read()
+        elif self.mode == "endless":
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            while not writer.is_closing():
+                writer.write(b" " * 65536)
+                await writer.drain()
+                await asyncio.sleep(0)
+        elif self.mode != "drop":
+            if 200 <= self.mode < 300:
+                self.accepted(request)
+            fields = {"content-length": len(self.body), **self.headers}
+            head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+            writer.write(f"HTTP/1.1 {self.mode} Status\r\n{head}\r\n".encode() + self.body)
+            return True
+        return False
+
+
+class Receiver(Responder):
+    """A backend that checks signatures with the reference library and drops repeats by id."""
+
+    def __init__(self):
+        super().__init__()
+        self._by_id = {}
+        self._faults = []
+
+    async def __aexit__(self, *error):
+        await super().__aexit__(*error)
+        assert not self._faults
+
+    def accepted(self, request):
+        try:
+            events = Webhook(SECRET).verify(request.body, request.headers)["events"]
+            assert 1 <= len(events) <= 500
+            for event in events:
+                assert self._by_id.setdefault(event["id"], event) == event
+        except Exception as fault:
+            self._faults.append(fault)
+
+    def events(self, **fields):
+        return [event for event in self._by_id.values() if fields.items() <= event.items()]
+
+    def types(self, **fields):
+        return [event["type"] for event in self.events(**fields)]
