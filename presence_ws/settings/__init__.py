@@ -63,7 +63,7 @@ class Settings:
     workers: int = _option(1, integer(1, 256), "N", "nodes behind the port, one process each")
     demo: bool = _option(False, checks.switch, "", "serve a demo room at /, with a likes counter")
 
-    data_dir: Path = _option(
+    data_dir: Path = _option(  # noqa: RUF009
         Path("presence-data"), checks.directory, "DIR", "for embedded Redis, SQLite and the API key"
     )
     redis: str | None = _option(

@@ -1,0 +1,3 @@
+from presence_ws.cli import main
+
+main()

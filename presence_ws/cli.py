@@ -1,0 +1,154 @@
+"""The `presence-ws` command."""
+
+import argparse
+import difflib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from presence_ws import __version__
+from presence_ws.core.errors import Refusal, StartupError
+from presence_ws.core.ids import room_name, user_id
+from presence_ws.settings import OPTIONS, Option, checks, sources
+
+T = TypeVar("T")
+
+_YEAR = 365 * 86400
+_TOKEN_SETTINGS = ("jwt_key", "jwt_audience", "jwt_issuer")
+# The heading that starts at each setting, in the order in which settings are declared.
+_SECTIONS = {
+    "host": "server",
+    "data_dir": "storage",
+    "api_key": "access",
+    "grace": "timers, in seconds",
+    "max_connections": "limits",
+    "webhook_url": "webhooks",
+    "counter": "figures",
+    "log_format": "logs",
+}
+_VARIABLES = (
+    "Each flag is also a variable: --api-key is PRESENCE_API_KEY, or the contents of the file "
+    "that PRESENCE_API_KEY_FILE names. A flag wins. Flags marked * may repeat; their values are "
+    "comma-separated in a variable, and one to a line in a file."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"presence-ws: {message}; see `{self.prog} --help`\n")
+
+
+def _add_setting(group: argparse._ActionsContainer, option: Option) -> None:
+    if isinstance(option.default, bool):
+        group.add_argument(option.flag, action="store_true", default=None, help=option.help)
+        return
+    default = ", ".join(option.default) if option.repeats else option.default
+    shown = f"{default:g}" if isinstance(default, float) else default
+    group.add_argument(
+        option.flag,
+        action="append" if option.repeats else "store",
+        metavar=option.metavar,
+        help="* " * option.repeats + option.help + (f" (default: {shown})" if shown else ""),
+    )
+
+
+def _argument(check: Callable[[str], T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
+        try:
+            return check(text)
+        except (Refusal, ValueError) as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="presence-ws",
+        description="A live-room presence server: exact viewer counts over WebSockets.",
+        epilog="To try it: presence-ws serve --demo",
+    )
+    parser.add_argument("--version", action="version", version=f"presence-ws {__version__}")
+    parser.set_defaults(command=lambda _: parser.print_help(), parser=parser)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    serve = commands.add_parser(
+        "serve",
+        help="run the server",
+        usage="%(prog)s [flags]",
+        description=f"Run the server. {_VARIABLES}",
+    )
+    serve.set_defaults(command=_serve, parser=serve)
+    for name, option in OPTIONS.items():
+        if name in _SECTIONS:
+            section = serve.add_argument_group(_SECTIONS[name])
+        _add_setting(section, option)
+
+    token = commands.add_parser(
+        "token",
+        help="print a token for a user",
+        description=f"Print a token signed with the first HS256 --jwt-key. {_VARIABLES}",
+    )
+    token.set_defaults(command=_token, parser=token)
+    token.add_argument("--user", required=True, type=_argument(user_id), metavar="ID", help="who")
+    token.add_argument(
+        "--room",
+        action="append",
+        type=_argument(room_name),
+        help="* a room that the token opens (default: all)",
+    )
+    token.add_argument(
+        "--ttl",
+        type=_argument(checks.seconds(0.001, 100 * _YEAR)),
+        default=3600,
+        metavar="S",
+        help="seconds until it expires (default: 3600)",
+    )
+    for name in _TOKEN_SETTINGS:
+        _add_setting(token, OPTIONS[name])
+    return parser
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from presence_ws.launch.serve import serve
+
+    serve(sources.load(vars(arguments), os.environ))
+
+
+def _token(arguments: argparse.Namespace) -> None:
+    from presence_ws.gateway.tokens import mint
+
+    settings = sources.load(vars(arguments), os.environ, _TOKEN_SETTINGS)
+    secret = next((key for key in settings.jwt_key if checks.PEM_START not in key), None)
+    if secret is None:
+        raise StartupError(
+            "there is no HS256 secret to sign with; give the server's as --jwt-key or "
+            "PRESENCE_JWT_KEY"
+        )
+    wanted = {"aud": settings.jwt_audience, "iss": settings.jwt_issuer}
+    claims = {name: value for name, value in wanted.items() if value}
+    print(mint(secret, arguments.user, arguments.room, arguments.ttl, **claims))
+
+
+def _stray(word: str) -> str:
+    """Describe an argument that nothing took, without repeating what may be a secret."""
+    if not word.startswith("--"):
+        return "a value has no flag before it (repeat the flag for each value, and quote globs)"
+    flag = word.partition("=")[0]
+    known = [option.flag for option in OPTIONS.values() if option.flag != flag]
+    close = difflib.get_close_matches(flag, known, n=1, cutoff=0.75)
+    return f"unknown flag {flag}" + "".join(f" (did you mean {match}?)" for match in close)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments, strays = _parser().parse_known_args(argv)
+    if strays:
+        arguments.parser.error(_stray(strays[0]))
+    try:
+        arguments.command(arguments)
+    except StartupError as error:
+        sys.exit("presence-ws: " + " ".join(str(error).splitlines()))

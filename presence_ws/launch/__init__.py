@@ -1,0 +1,1 @@
+"""Everything between a valid command line and running nodes."""

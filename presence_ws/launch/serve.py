@@ -1,0 +1,35 @@
+"""`presence-ws serve`: fill in what the operator left to us, then run the nodes."""
+
+import signal
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from presence_ws import logs
+from presence_ws.launch import greeting, port, resources, worker
+from presence_ws.launch.supervisor import Supervisor
+from presence_ws.settings import Settings
+from presence_ws.store.embedded import embedded_redis
+
+
+def serve(settings: Settings) -> None:
+    logs.configure(settings)
+    worker.exit_on(signal.SIGTERM, signal.SIGINT)
+    with ExitStack() as stack:
+        listener = stack.enter_context(port.bind(settings.host, settings.port))
+        greeting.warn_of_likely_mistakes(settings)
+        if settings.redis is None or settings.database is None or not settings.api_key:
+            resources.make_data_dir(settings.data_dir)
+        key_file = None if settings.api_key else settings.data_dir / resources.API_KEY_FILE
+        settings = replace(
+            settings,
+            port=listener.getsockname()[1],
+            api_key=settings.api_key or (resources.stored_api_key(settings.data_dir),),
+            max_connections=resources.connection_limit(settings.max_connections),
+            redis=settings.redis or stack.enter_context(embedded_redis(settings.data_dir)),
+        )
+        on_ready = partial(greeting.announce, settings, key_file)
+        if settings.workers == 1:
+            worker.run(settings, listener, on_ready)
+        else:
+            Supervisor(settings, port.SharedPort(listener)).run(on_ready)

@@ -1,0 +1,55 @@
+"""Running one node: in the main process, or as a process that the supervisor started."""
+
+import errno
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import Callable
+
+from presence_ws import logs
+from presence_ws.core.errors import StartupError
+from presence_ws.launch.port import cannot_listen
+from presence_ws.settings import Settings
+
+READY = b"\x06"
+
+
+def exit_on(*signals: signal.Signals) -> None:
+    """Unwind quietly on a signal that comes before a node has taken it over."""
+    for number in signals:
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    # Imported late: the supervisor, --help and `token` need none of what a node loads.
+    from presence_ws.node import run_node
+
+    try:
+        run_node(settings, listener, on_ready)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        raise cannot_listen(settings.host, settings.port, error) from None
+
+
+def main(listener_fd: int, channel_fd: int) -> None:
+    """Settings come down the channel; READY, or why the node cannot start, goes back up."""
+    exit_on(signal.SIGTERM, signal.SIGINT)
+    # We are outside the terminal's foreground group, where `stty tostop` would halt us for logging.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    listener, channel = socket.socket(fileno=listener_fd), socket.socket(fileno=channel_fd)
+    listener.set_inheritable(False)
+    channel.set_inheritable(False)
+    with channel.makefile("rb") as incoming:
+        settings: Settings = pickle.load(incoming)
+    logs.configure(settings)
+    try:
+        run(settings, listener, lambda: channel.sendall(READY))
+    except StartupError as error:
+        channel.sendall(str(error).encode(errors="replace"))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
