@@ -1,0 +1,1 @@
+"""Load, fault and benchmark tools. They run from a checkout and are not installed."""

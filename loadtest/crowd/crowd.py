@@ -1,0 +1,254 @@
+"""A crowd on one event loop."""
+
+import asyncio
+import itertools
+import random
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import jwt
+
+from loadtest.crowd.delay import TIMED_SECONDS, Timing
+from loadtest.crowd.dialer import Dialer, socket_allowance
+from loadtest.crowd.habits import Habits
+from loadtest.crowd.tally import Census, Tally, Verdict, judge
+from loadtest.crowd.viewer import LIKE, Connection, Count, Room, SocketIoConnection
+
+HANDSHAKES_AT_ONCE = 64
+TOKEN_SECONDS = 86_400
+
+
+@dataclass(slots=True, eq=False)
+class Viewer:
+    room: Room
+    identity: str
+    # Counts up with each attempt, so that a retry goes to the next server.
+    turn: int
+    connection: Connection | None = None
+    has_joined: bool = False
+
+
+class Crowd:
+    """Every viewer is a different person with one socket, so the truth is a head count.
+
+    `on_count(room, count)` hears each count that differs from the room's previous message.
+    """
+
+    def __init__(
+        self, habits: Habits, on_count: Callable[[str, Count], None] = lambda room, count: None
+    ) -> None:
+        socket_allowance()
+        self._habits = habits
+        self._targets = habits.targets()
+        self._on_count = on_count
+        self._random = random.Random(habits.seed)
+        self._name = secrets.token_hex(4)
+        self._serial = itertools.count()
+        self._dialer = Dialer()
+        self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
+        self._tally = Tally()
+        self._rooms: dict[str, Room] = {}
+        self._viewers: list[Viewer] = []
+        self._entering: dict[Viewer, asyncio.Task[None]] = {}
+        self._likes: Counter[str] = Counter()
+        self._timed_until = 0.0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.leave()
+
+    async def join(self, seats: Sequence[str], per_second: float | None = None) -> None:
+        """Add a viewer for each room name. Returns when each has a count or has failed."""
+        entries = []
+        async for index in _paced(len(seats), per_second):
+            # Wait for a free handshake first, so that waiting viewers take no memory.
+            async with self._handshakes:
+                entries.append(self._add(seats[index]))
+            await asyncio.sleep(0)
+        if entries:
+            await asyncio.wait(entries)
+
+    async def leave(self, viewers: int | None = None) -> None:
+        """That many leave, picked at random; or everybody."""
+        for _ in range(len(self._viewers) if viewers is None else viewers):
+            self._remove(self._random.randrange(len(self._viewers)))
+        await asyncio.sleep(0)
+
+    async def churn(self, per_second: float, seconds: float) -> None:
+        """Each second, that many leave and as many others join. Rooms keep their rough sizes."""
+        seats = [viewer.room.name for viewer in self._viewers]
+        async for _ in _paced(round(per_second * seconds), per_second):
+            if not self._viewers:
+                return
+            index = self._random.randrange(len(self._viewers))
+            # Somebody who is still on the way in stays, or their failure would go unseen.
+            if self._viewers[index].has_joined:
+                self._remove(index)
+            self._add(self._random.choice(seats))
+
+    async def like(self, per_second: float, seconds: float) -> None:
+        """Viewers take turns to add that many likes a second between them."""
+        async for turn in _paced(round(per_second * seconds), per_second):
+            if not self._viewers:
+                return
+            viewer = self._viewers[turn % len(self._viewers)]
+            if viewer.connection is not None:
+                viewer.connection.send(LIKE)
+                self._tally.likes += 1
+                self._likes[viewer.room.name] += 1
+
+    async def tally(self) -> Tally:
+        return self._tally + Tally()
+
+    def truth(self) -> Counter[str]:
+        """Viewers by room, with those who are trying to connect."""
+        return Counter(viewer.room.name for viewer in self._viewers)
+
+    async def census(self) -> Census:
+        beliefs: Counter[tuple[str, int | None, int]] = Counter()
+        for viewer in self._viewers:
+            last = viewer.connection.last if viewer.connection else None
+            if last is None or last.stale:
+                beliefs[viewer.room.name, None, 0] += 1
+            else:
+                beliefs[viewer.room.name, last.count, last.likes] += 1
+        return Census(self.truth(), self._likes.copy(), beliefs)
+
+    async def verdict(self) -> Verdict:
+        return judge([await self.census()])
+
+    async def settle(self, within: float) -> Verdict:
+        return await settle(self.verdict, within)
+
+    async def start_timing(self) -> None:
+        """Call this on a settled crowd. It forgets earlier timings."""
+        self._timed_until = time.monotonic() + TIMED_SECONDS
+        for room in self._rooms.values():
+            room.timing = Timing()
+        for viewer in self._viewers:
+            if (connection := viewer.connection) and connection.last:
+                connection.pushes = 0
+                viewer.room.timing.start = connection.last.recent
+
+    async def timings(self) -> dict[str, Timing]:
+        return {name: room.timing for name, room in self._rooms.items()}
+
+    async def most_pushes(self) -> int:
+        """The most pushes that one open socket has had since timing began."""
+        return max((v.connection.pushes for v in self._viewers if v.connection), default=0)
+
+    def _add(self, name: str) -> asyncio.Task[None]:
+        if name not in self._rooms:
+            self._rooms[name] = Room(name, self._on_count)
+        serial = next(self._serial)
+        person = f"{self._name}-{serial}"
+        identity = f"guest={person}"
+        if self._habits.jwt_key is not None:
+            claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS}
+            identity = f"token={jwt.encode(claims, self._habits.jwt_key, 'HS256')}"
+        viewer = Viewer(self._rooms[name], identity, turn=serial)
+        self._viewers.append(viewer)
+        return self._send_in(viewer)
+
+    def _remove(self, index: int) -> None:
+        viewers = self._viewers
+        viewers[index], viewers[-1] = viewers[-1], viewers[index]
+        viewer = viewers.pop()
+        self._tally.leaves += 1
+        if entry := self._entering.pop(viewer, None):
+            entry.cancel()
+        if viewer.connection is not None:
+            viewer.connection.leave()
+            self._tally.connected -= 1
+
+    def _send_in(self, viewer: Viewer) -> asyncio.Task[None]:
+        entry = self._entering[viewer] = asyncio.create_task(self._enter(viewer))
+        return entry
+
+    async def _enter(self, viewer: Viewer) -> None:
+        give_up_at = time.monotonic() + self._habits.patience
+        retry = viewer.has_joined
+        while True:
+            if retry:
+                await asyncio.sleep(self._random.uniform(0, self._habits.retry_within))
+            why = await self._attempt(viewer)
+            if why is None:
+                break
+            # One who never got in gives up in the end, so that `join` returns.
+            retry = self._habits.reconnect and (viewer.has_joined or time.monotonic() < give_up_at)
+            if not retry:
+                self._fail(viewer, why)
+                break
+            self._tally.setbacks[why] += 1
+        del self._entering[viewer]
+
+    async def _attempt(self, viewer: Viewer) -> str | None:
+        """Connect once. Returns why that failed, if it did."""
+        target = self._targets[viewer.turn % len(self._targets)]
+        viewer.turn += 1
+        query = viewer.identity + ("&resume=1" if viewer.has_joined else "")
+        dialect = SocketIoConnection if self._habits.socket_io else Connection
+        connection = dialect(viewer.room, self._tally, target, query)
+        try:
+            async with asyncio.timeout(self._habits.patience):
+                async with self._handshakes:
+                    await self._dialer.dial(target, connection)
+                    await connection.answered
+                await connection.admitted
+            if connection.ended is None:
+                self._seat(viewer, connection)
+            return connection.ended
+        except OSError as error:
+            return type(error).__name__
+        finally:
+            if viewer.connection is not connection:
+                connection.leave()
+
+    def _seat(self, viewer: Viewer, connection: Connection) -> None:
+        viewer.connection = connection
+        connection.on_end = partial(self._dropped, viewer)
+        self._tally.connected += 1
+        if viewer.has_joined:
+            self._tally.reconnects += 1
+            return
+        viewer.has_joined = True
+        self._tally.joins += 1
+        if connection.sent_at < self._timed_until:
+            viewer.room.timing.joins.append(connection.sent_at)
+
+    def _dropped(self, viewer: Viewer, why: str) -> None:
+        viewer.connection = None
+        self._tally.connected -= 1
+        if self._habits.reconnect:
+            self._tally.setbacks[why] += 1
+            self._send_in(viewer)
+        else:
+            self._fail(viewer, why)
+
+    def _fail(self, viewer: Viewer, why: str) -> None:
+        self._tally.failures[why] += 1
+        self._viewers.remove(viewer)
+
+
+async def settle(verdict: Callable[[], Awaitable[Verdict]], within: float) -> Verdict:
+    """Ask until every viewer's last count is the truth, or the time is up."""
+    deadline = time.monotonic() + within
+    while not (latest := await verdict()).exact and time.monotonic() < deadline:
+        await asyncio.sleep(0.05 + latest.viewers / 100_000)
+    return latest
+
+
+async def _paced(steps: int, per_second: float | None) -> AsyncIterator[int]:
+    """Step on a fixed schedule: a slow server does not slow the arrivals."""
+    began = time.monotonic()
+    for step in range(steps):
+        if per_second and (early := began + step / per_second - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        yield step

@@ -1,0 +1,57 @@
+"""Push delay: from a newcomer's request to the moment the last viewer in the room knows.
+
+`count` cannot tell which joins a push carries, because leaves cancel them. `recent` can: each
+newcomer raises it by one, and nothing lowers it for five minutes. So the room's n-th join has
+reached a viewer when that viewer first reads a `recent` n above where it stood. Both ends are
+read from the machine's monotonic clock, and every viewer is a witness. Time that a frame waits
+for a busy crowd is included, so a delay can be too long but not too short.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+# Later than this, departed viewers start to drop out of `recent`.
+TIMED_SECONDS = 280.0
+
+
+@dataclass(slots=True)
+class Timing:
+    """One process's record of one room."""
+
+    # `recent` when timing began; None if the process had nobody there to read it.
+    start: int | None = None
+    # When each admitted newcomer sent its request.
+    joins: list[float] = field(default_factory=list)
+    # (`recent` before, `recent` after) -> the last time that any viewer took that step.
+    steps: dict[tuple[int, int], float] = field(default_factory=dict)
+
+
+def push_delays(records: Iterable[Mapping[str, Timing]]) -> list[float]:
+    """Seconds for each join that somebody else saw, in ascending order."""
+    rooms = defaultdict(list)
+    for record in records:
+        for room, timing in record.items():
+            rooms[room].append(timing)
+    return sorted(delay for timings in rooms.values() for delay in _room_delays(timings))
+
+
+def _room_delays(timings: Sequence[Timing]) -> list[float]:
+    start = max((timing.start for timing in timings if timing.start is not None), default=None)
+    if start is None:
+        return []
+    joins = sorted(sent for timing in timings for sent in timing.joins)
+    known: dict[int, float] = {}
+    for timing in timings:
+        for (before, after), at in timing.steps.items():
+            for index in range(max(before - start, 0), min(after - start, len(joins))):
+                known[index] = max(at, known.get(index, at))
+    return [at - joins[index] for index, at in known.items()]
+
+
+def percentile_ms(ascending: Sequence[float], percent: float) -> float | None:
+    """By nearest rank, so the answer is a delay that really happened."""
+    if not ascending:
+        return None
+    return round(ascending[math.ceil(len(ascending) * percent / 100) - 1] * 1000, 2)

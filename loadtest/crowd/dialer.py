@@ -1,0 +1,47 @@
+"""Opening sockets, more of them than one source address has ports."""
+
+import asyncio
+import itertools
+import resource
+import socket
+import sys
+
+from loadtest.crowd.habits import Target
+from loadtest.crowd.viewer import Connection
+
+# Linux answers on all of 127/8, and finds a free port fastest while an address has few in use.
+SOURCES = [f"127.0.1.{host}" for host in range(1, 65)] if sys.platform == "linux" else []
+IP_BIND_ADDRESS_NO_PORT = 24
+SPARE_DESCRIPTORS = 200
+
+
+def socket_allowance() -> int:
+    """Raise this process's descriptor limit, and say how many viewers fit under it."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limit = 10_240 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    return max(limit - SPARE_DESCRIPTORS, 1)
+
+
+class Dialer:
+    def __init__(self) -> None:
+        self._sources = itertools.cycle(SOURCES)
+
+    async def dial(self, target: Target, connection: Connection) -> None:
+        loop = asyncio.get_running_loop()
+        sock = socket.socket(target.family)
+        try:
+            sock.setblocking(False)
+            if SOURCES and target.family == socket.AF_INET:
+                sock.setsockopt(socket.IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1)
+                sock.bind((next(self._sources), 0))
+            await loop.sock_connect(sock, target.address)
+            await loop.create_connection(
+                lambda: connection,
+                sock=sock,
+                ssl=target.tls,
+                server_hostname=target.host if target.tls else None,
+            )
+        except BaseException:
+            sock.close()
+            raise

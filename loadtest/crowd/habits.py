@@ -1,0 +1,81 @@
+"""Where a crowd connects and how it behaves."""
+
+import ipaddress
+import socket
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from loadtest.errors import LoadError
+
+SCHEMES = {"ws": False, "http": False, "wss": True, "https": True}
+
+
+@dataclass(frozen=True)
+class Habits:
+    urls: Sequence[str]
+    ca_file: str | None = None
+    # With an HS256 secret, viewers are signed-in users. Without one they are guests.
+    jwt_key: str | None = field(default=None, repr=False)
+    reconnect: bool = False
+    # A retry waits a random part of this many seconds.
+    retry_within: float = 1.0
+    # Seconds from connecting to the first count.
+    patience: float = 60.0
+    socket_io: bool = False
+    seed: int = 0
+
+    def targets(self) -> list["Target"]:
+        return [Target.parse(url, self.ca_file) for url in self.urls]
+
+
+@dataclass(frozen=True)
+class Target:
+    host: str
+    authority: str
+    base_path: str
+    family: socket.AddressFamily
+    address: tuple[str, int]
+    tls: ssl.SSLContext | None
+
+    @classmethod
+    def parse(cls, url: str, ca_file: str | None = None) -> "Target":
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+        except ValueError as error:
+            raise LoadError(f"{url} is not a URL: {error}") from None
+        if parts.scheme not in SCHEMES or not parts.hostname:
+            raise LoadError(f"{url} is not a server's URL, such as ws://127.0.0.1:8765")
+        if parts.query or parts.username or "/v1/rooms/" in parts.path:
+            raise LoadError(f"give only the server's address, not {url}; --room names the room")
+        secure = SCHEMES[parts.scheme]
+        address = _loopback(parts.hostname)
+        return cls(
+            host=parts.hostname,
+            authority=parts.netloc,
+            base_path=parts.path.rstrip("/"),
+            family=socket.AF_INET if address.version == 4 else socket.AF_INET6,
+            address=(str(address), port or (443 if secure else 80)),
+            tls=_trust(ca_file) if secure else None,
+        )
+
+
+def _loopback(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    # Names are never looked up, so no resolver can send the load elsewhere.
+    local_name = host == "localhost" or host.endswith(".localhost")
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if local_name else host)
+        if address.is_loopback:
+            return address
+    except ValueError:
+        pass
+    raise LoadError(f"{host} is not a loopback address; load goes to this machine only")
+
+
+def _trust(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise LoadError(f"cannot read certificates from {ca_file}: {error}") from None

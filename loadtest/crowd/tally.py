@@ -1,0 +1,69 @@
+"""What a crowd has done and seen, in forms that add up across processes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+
+
+@dataclass(slots=True)
+class Tally:
+    connected: int = 0
+    joins: int = 0
+    leaves: int = 0
+    reconnects: int = 0
+    # Count messages, apart from the one that each socket gets on entry.
+    pushes: int = 0
+    pings: int = 0
+    likes: int = 0
+    # By cause. A crowd that reconnects has setbacks where another has failures.
+    failures: Counter[str] = field(default_factory=Counter)
+    setbacks: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def __sub__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, f.name) - getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True)
+class Census:
+    """The truth, and what viewers were last told."""
+
+    viewers: Counter[str]
+    likes: Counter[str]
+    # (room, count, likes) -> viewers. The count is None without a socket or a fresh figure.
+    beliefs: Counter[tuple[str, int | None, int]]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    viewers: int
+    wrong: int
+    examples: list[str]
+
+    @property
+    def exact(self) -> bool:
+        return self.wrong == 0
+
+
+def judge(censuses: Iterable[Census]) -> Verdict:
+    whole = Census(Counter(), Counter(), Counter())
+    for census in censuses:
+        whole.viewers.update(census.viewers)
+        whole.likes.update(census.likes)
+        whole.beliefs.update(census.beliefs)
+    wrong = 0
+    examples = []
+    for (room, count, likes), viewers in whole.beliefs.items():
+        if count is None:
+            fault = "have no socket or only a stale count"
+        elif count != whole.viewers[room]:
+            fault = f"read {count}, not {whole.viewers[room]}"
+        elif room in whole.likes and likes != whole.likes[room]:
+            fault = f"read {likes} likes, not {whole.likes[room]}"
+        else:
+            continue
+        wrong += viewers
+        examples.append(f"{viewers} in {room} {fault}")
+    return Verdict(whole.viewers.total(), wrong, examples[:5])

@@ -1,0 +1,209 @@
+"""One viewer's socket.
+
+The crowd shares a machine with the server that it measures, so this is the least WebSocket client
+that works. A room's viewers all get the same bytes: the first to get them parses them, and the
+others only compare.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, cast
+from urllib.parse import quote
+
+import orjson
+
+from loadtest.crowd.delay import Timing
+from loadtest.crowd.habits import Target
+from loadtest.crowd.tally import Tally
+
+TEXT, CLOSE, PING, PONG = 0x81, 0x88, 0x89, 0x8A
+
+
+def client_frame(first_byte: int, payload: bytes) -> bytes:
+    """A short frame. A mask of zeros leaves the payload as it is."""
+    return bytes((first_byte, 0x80 | len(payload), 0, 0, 0, 0)) + payload
+
+
+GOODBYE = client_frame(CLOSE, (1001).to_bytes(2))
+LIKE = client_frame(TEXT, b'{"type":"add","counter":"likes","by":1}')
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    count: int
+    recent: int
+    likes: int
+    stale: bool
+
+
+@dataclass(slots=True)
+class Room:
+    name: str
+    on_count: Callable[[str, Count], None]
+    timing: Timing = field(default_factory=Timing)
+    # The last frame parsed here, and what it said.
+    frame: bytes = b""
+    said: Count = Count(0, 0, 0, stale=True)
+
+
+class Connection(asyncio.Protocol):
+    __slots__ = (
+        "admitted",
+        "answered",
+        "ended",
+        "last",
+        "on_end",
+        "pushes",
+        "request",
+        "room",
+        "sent_at",
+        "tally",
+        "transport",
+        "unread",
+    )
+
+    def __init__(self, room: Room, tally: Tally, target: Target, query: str) -> None:
+        loop = asyncio.get_running_loop()
+        self.room = room
+        self.tally = tally
+        self.request = (
+            f"GET {target.base_path}{self.path(quote(room.name, safe=''), query)} HTTP/1.1\r\n"
+            f"Host: {target.authority}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            "Sec-WebSocket-Key: cHJlc2VuY2Utd3MgbG9hZA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+        ).encode()
+        # Both are also set when the connection ends; `ended` then says why.
+        self.answered: asyncio.Future[None] = loop.create_future()
+        self.admitted: asyncio.Future[None] = loop.create_future()
+        self.ended: str | None = None
+        self.on_end: Callable[[str], None] | None = None
+        self.transport: asyncio.Transport | None = None
+        self.last: Count | None = None
+        self.pushes = 0
+        self.sent_at = 0.0
+        self.unread = b""
+
+    def path(self, room: str, query: str) -> str:
+        return f"/v1/rooms/{room}/ws?{query}"
+
+    def send(self, frame: bytes) -> None:
+        if self.transport is not None and not self.transport.is_closing():
+            self.transport.write(frame)
+
+    def leave(self) -> None:
+        self.on_end = None
+        if self.answered.done():
+            self.send(GOODBYE)
+        self._end("left")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.sent_at = monotonic()
+        self.send(self.request)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end("connection lost")
+
+    def data_received(self, data: bytes) -> None:
+        if data == self.room.frame and not self.unread:
+            self._count(self.room.said)
+            return
+        data = self.unread + data
+        if not self.answered.done():
+            head, complete, rest = data.partition(b"\r\n\r\n")
+            if not complete:
+                self.unread = data
+                return
+            if not head.startswith(b"HTTP/1.1 101"):
+                self._end(head[:12].decode("latin-1"))
+                return
+            self.answered.set_result(None)
+            data = rest
+        self.unread = self._frames(data)
+
+    def _frames(self, data: bytes) -> bytes:
+        """Handle every whole frame and return what is left."""
+        while len(data) >= 2 and self.ended is None:
+            start, size = 2, data[1]
+            if size >= 126:
+                start = 4 if size == 126 else 10
+                size = int.from_bytes(data[2:start])
+            if len(data) < start + size:
+                break
+            frame, data = data[: start + size], data[start + size :]
+            if frame == self.room.frame:
+                self._count(self.room.said)
+            elif frame[0] == TEXT:
+                self._text(frame, frame[start:])
+            elif frame[0] == PING:
+                self.tally.pings += 1
+                self.send(client_frame(PONG, frame[start:]))
+            elif frame[0] == CLOSE:
+                self.send(client_frame(CLOSE, frame[2:4]))
+                reason = frame[4:].decode(errors="replace")
+                self._end(f"close {int.from_bytes(frame[2:4])} {reason}".strip())
+        return data
+
+    def _text(self, frame: bytes, payload: bytes) -> None:
+        try:
+            self._message(frame, orjson.loads(payload))
+        except (ValueError, KeyError, TypeError):
+            self._end("unreadable message")
+
+    def _message(self, frame: bytes, message: dict[str, Any]) -> None:
+        if message["type"] == "count":
+            room = self.room
+            room.said = Count(
+                message["count"],
+                message.get("recent", 0),
+                message.get("counters", {}).get("likes", 0),
+                message.get("stale", False),
+            )
+            room.frame = frame
+            room.on_count(room.name, room.said)
+            self._count(room.said)
+        elif message["type"] == "error" and self.last is not None:
+            # A refusal on entry is counted once, by the close that follows it.
+            self.tally.failures[f"error {message['code']}"] += 1
+
+    def _count(self, count: Count) -> None:
+        last, self.last = self.last, count
+        if last is None:
+            if not self.admitted.done():
+                self.admitted.set_result(None)
+            return
+        self.pushes += 1
+        self.tally.pushes += 1
+        if count.recent > last.recent and not last.stale:
+            self.room.timing.steps[last.recent, count.recent] = monotonic()
+
+    def _end(self, why: str) -> None:
+        if self.ended is not None:
+            return
+        self.ended = why
+        if self.transport is not None:
+            self.transport.close()
+        for waiter in (self.answered, self.admitted):
+            if not waiter.done():
+                waiter.set_result(None)
+        if self.on_end is not None:
+            self.on_end(why)
+
+
+class SocketIoConnection(Connection):
+    """The same viewer in Socket.IO's dialect, where a packet's type is its leading digits."""
+
+    __slots__ = ()
+
+    def path(self, room: str, query: str) -> str:
+        return f"/socket.io/?EIO=4&transport=websocket&room={room}&{query}"
+
+    def _text(self, frame: bytes, payload: bytes) -> None:
+        if payload.startswith(b"42"):
+            self._message(frame, orjson.loads(payload[2:])[1])
+        elif payload.startswith(b"0"):
+            self.send(client_frame(TEXT, b"40"))
+        elif payload == b"2":
+            self.tally.pings += 1
+            self.send(client_frame(TEXT, b"3"))

@@ -1,0 +1,36 @@
+"""CPU and memory as the operating system counts them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    cpu: float
+
+    def __sub__(self, earlier: "Usage") -> "Usage":
+        return Usage(self.seconds - earlier.seconds, self.cpu - earlier.cpu)
+
+    @property
+    def share(self) -> float:
+        """Of one core."""
+        return self.cpu / self.seconds
+
+
+class Meter:
+    """Some processes, with all their threads and children."""
+
+    def __init__(self, pids: Iterable[int]) -> None:
+        roots = [psutil.Process(pid) for pid in pids]
+        self._processes = [p for root in roots for p in (root, *root.children(recursive=True))]
+
+    def read(self) -> Usage:
+        times = [process.cpu_times() for process in self._processes]
+        return Usage(time.monotonic(), sum(t.user + t.system for t in times))
+
+    def resident_bytes(self) -> int:
+        return sum(process.memory_info().rss for process in self._processes)

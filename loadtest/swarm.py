@@ -1,0 +1,216 @@
+"""Fill rooms with viewers, churn them, and check every viewer's last count.
+
+Exits with 1 if any count is wrong or any viewer failed. The rooms must hold nobody else.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import secrets
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import asdict, dataclass
+
+import uvloop
+
+from loadtest.crowd import Crowds, Habits, Tally, seats
+from loadtest.crowd.delay import percentile_ms
+from loadtest.meter import Meter
+from loadtest.options import amount, count
+
+# Above this share of a core, a crowd process is adding delay of its own.
+CROWD_LIMIT = 0.85
+
+
+@dataclass(frozen=True)
+class Plan:
+    seats: Sequence[str]
+    duration: float
+    churn: float = 0
+    likes: float = 0
+    join_rate: float | None = None
+    settle: float = 30
+
+
+@dataclass(frozen=True)
+class Report:
+    viewers: int
+    rooms: int
+    processes: int
+    fill_seconds: float
+    joins_per_second: float
+    seconds: float
+    churn_joins_per_second: float
+    pushes_per_second: float
+    most_pushes_to_one_viewer: int
+    likes: int
+    timed_joins: int
+    push_delay_p50_ms: float | None
+    push_delay_p99_ms: float | None
+    reconnects: int
+    failures: dict[str, int]
+    crowd_core_share: float
+    crowd_was_the_limit: bool
+    wrong_viewers: int
+    wrong_examples: list[str]
+    exact: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.exact and not self.failures
+
+    def __str__(self) -> str:
+        delay = "no join was timed"
+        if self.timed_joins:
+            delay = (
+                f"p50 {self.push_delay_p50_ms} ms, p99 {self.push_delay_p99_ms} ms, "
+                f"from each of {self.timed_joins:,} joins to its room's last viewer"
+            )
+        limit = "; the crowd, not the server, was the limit" if self.crowd_was_the_limit else ""
+        wrong = "; ".join(self.wrong_examples) or "nobody is connected"
+        rows = {
+            "viewers": f"{self.viewers:,} in {self.rooms:,} room(s)",
+            "fill": f"{self.fill_seconds} s, {self.joins_per_second:,.0f} joins a second",
+            "churn": f"{self.seconds} s, {self.churn_joins_per_second:,.0f} joins a second",
+            "pushes": f"{self.pushes_per_second:,.0f} a second, "
+            f"at most {self.most_pushes_to_one_viewer:,} to one viewer",
+            "push delay": delay,
+            "likes": f"{self.likes:,}",
+            "reconnects": f"{self.reconnects:,}",
+            "failures": ", ".join(f"{n:,} {why}" for why, n in self.failures.items()) or "none",
+            "crowd": f"{self.processes} process(es), {self.crowd_core_share:.0%} of a core each"
+            + limit,
+            "last counts": "all exact" if self.exact else f"WRONG: {wrong}",
+        }
+        return "\n".join(f"{name:<12}{text}" for name, text in rows.items())
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("urls", nargs="+", metavar="URL", help="servers on loopback, such as ws://127.0.0.1:8765")
+    add("--viewers", type=count, default=1000, metavar="N", help="default 1000")
+    add("--rooms", type=count, default=1, metavar="R", help="default 1")
+    add("--churn", type=amount, default=10, metavar="PER_S", help="joins, and as many leaves (10)")
+    add("--duration", type=amount, default=10, metavar="S", help="seconds after the fill (10)")
+    add("--room", metavar="NAME", help="the room, or the stem of several; default: a new name")
+    add("--zipf", action="store_true", help="a few large rooms and many small ones")
+    add("--join-rate", type=amount, metavar="PER_S", help="pace the fill; default: flat out")
+    add("--likes", type=amount, default=0, metavar="PER_S", help="in all; `likes` must start at 0")
+    add("--jwt-key", metavar="SECRET", help="sign viewers in with this HS256 secret")
+    add("--ca-file", metavar="PEM", help="trust these certificates for wss://")
+    add("--reconnect", action="store_true", help="a dropped viewer comes back and is no failure")
+    add("--settle", type=amount, default=30, metavar="S", help="longest wait for true counts (30)")
+    add("--processes", type=count, metavar="N", help="default: as many as the sockets need")
+    add("--seed", type=int, default=0, help="decides who leaves")
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = uvloop.run(_swarm(arguments))
+    print(json.dumps(asdict(report), indent=2) if arguments.json else report)
+    return 0 if report.passed else 1
+
+
+async def _swarm(arguments: argparse.Namespace) -> Report:
+    habits = Habits(
+        arguments.urls,
+        ca_file=arguments.ca_file,
+        jwt_key=arguments.jwt_key,
+        reconnect=arguments.reconnect,
+        seed=arguments.seed,
+    )
+    rooms = room_names(arguments.rooms, arguments.room)
+    plan = Plan(
+        seats(arguments.viewers, rooms, zipf=arguments.zipf),
+        duration=arguments.duration,
+        churn=arguments.churn,
+        likes=arguments.likes,
+        join_rate=arguments.join_rate,
+        settle=arguments.settle,
+    )
+    async with Crowds(habits, arguments.viewers, arguments.processes) as crowd, progress(crowd):
+        report = await perform(crowd, plan)
+        await crowd.leave()
+        return report
+
+
+def room_names(rooms: int, stem: str | None = None) -> list[str]:
+    stem = stem or f"swarm-{secrets.token_hex(3)}"
+    return [stem] if rooms == 1 else [f"{stem}-{number}" for number in range(1, rooms + 1)]
+
+
+async def perform(crowd: Crowds, plan: Plan) -> Report:
+    """Fill, churn and check. The viewers stay connected."""
+    meter = Meter(crowd.pids)
+    empty, began = await crowd.tally(), meter.read()
+    await crowd.join(plan.seats, plan.join_rate)
+    fill = meter.read() - began
+    await crowd.settle(plan.settle)
+
+    await crowd.start_timing()
+    full, began = await crowd.tally(), meter.read()
+    await asyncio.gather(
+        crowd.churn(plan.churn, plan.duration),
+        crowd.like(plan.likes, plan.duration),
+        asyncio.sleep(plan.duration if full.connected else 0),
+    )
+    during, held = await crowd.tally() - full, meter.read() - began
+    most_pushes = await crowd.most_pushes()
+
+    verdict = await crowd.settle(plan.settle)
+    delays, end = await crowd.delays(), await crowd.tally()
+    share = max(fill.share, held.share if plan.duration else 0) / len(crowd.pids)
+    return Report(
+        viewers=verdict.viewers,
+        rooms=len(set(plan.seats)),
+        processes=len(crowd.pids),
+        fill_seconds=round(fill.seconds, 2),
+        joins_per_second=round((full - empty).joins / fill.seconds, 1),
+        seconds=round(held.seconds, 2),
+        churn_joins_per_second=round(during.joins / held.seconds, 1),
+        pushes_per_second=round(during.pushes / held.seconds, 1),
+        most_pushes_to_one_viewer=most_pushes,
+        likes=end.likes,
+        timed_joins=len(delays),
+        push_delay_p50_ms=percentile_ms(delays, 50),
+        push_delay_p99_ms=percentile_ms(delays, 99),
+        reconnects=end.reconnects,
+        failures=dict(end.failures),
+        crowd_core_share=round(share, 2),
+        crowd_was_the_limit=share > CROWD_LIMIT,
+        wrong_viewers=verdict.wrong,
+        wrong_examples=verdict.examples,
+        exact=verdict.exact and verdict.viewers > 0,
+    )
+
+
+@contextlib.asynccontextmanager
+async def progress(crowd: Crowds) -> AsyncIterator[None]:
+    """A status line on stderr: redrawn on a terminal, a new line now and then in a log."""
+    terminal = sys.stderr.isatty()
+
+    async def show() -> None:
+        began = then = time.monotonic()
+        before = Tally()
+        while True:
+            await asyncio.sleep(1 if terminal else 5)
+            tally, now = await crowd.tally(), time.monotonic()
+            step, seconds = tally - before, now - then
+            line = (
+                f"{now - began:4.0f} s  {tally.connected:,} connected  "
+                f"{step.joins / seconds:,.0f} joins/s  {step.pushes / seconds:,.0f} pushes/s  "
+                f"{tally.failures.total():,} failed"
+            )
+            print(f"\r{line}\033[K" if terminal else f"{line}\n", end="", file=sys.stderr)
+            sys.stderr.flush()
+            before, then = tally, now
+
+    task = asyncio.create_task(show())
+    try:
+        yield
+    finally:
+        task.cancel()
+        if terminal:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
