@@ -1,0 +1,44 @@
+# Needs Python 3.11 or later. Every target sets up .venv by itself; ARGS goes to its command.
+PYTHON3 ?= python3
+VENV ?= .venv
+PYTHON := $(VENV)/bin/python
+RUNNABLE := $(VENV)/.runnable
+READY := $(VENV)/.ready
+
+.PHONY: run test lint format bench clean
+
+run: $(RUNNABLE)
+	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
+
+test: $(READY)
+	$(PYTHON) -m pytest -n auto --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+format: $(READY)
+	$(PYTHON) -m ruff format .
+	$(PYTHON) -m ruff check --fix .
+
+bench: $(READY)
+	$(PYTHON) -m loadtest bench $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/bin/pip:
+	@$(PYTHON3) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one, as in make PYTHON3=python3.12")'
+	$(PYTHON3) -m venv $(VENV)
+
+$(RUNNABLE): pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing presence-ws into $(VENV) ..."
+	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(READY): pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing presence-ws and its development tools into $(VENV) ..."
+	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(RUNNABLE)
