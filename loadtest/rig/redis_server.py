@@ -1,0 +1,83 @@
+"""One real Redis server. TEST_REDIS_SERVER names another binary, such as Valkey's."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from loadtest.rig.process import HOST, PATIENCE, Process
+from presence_ws.store.embedded import find_redis_server
+
+
+@functools.cache
+def redis_binary() -> str:
+    return os.environ.get("TEST_REDIS_SERVER") or str(find_redis_server())
+
+
+class RedisServer(Process):
+    """Keeps nothing across a restart, unless told to SAVE or given `--appendonly yes`."""
+
+    def __init__(self, *options: str, password: str | None = None) -> None:
+        super().__init__()
+        self.password = password
+        self.options = list(options)
+        if password:
+            self.options += ["--requirepass", password, "--masterauth", password]
+        self.client = redis.Redis(
+            HOST,
+            self.port,
+            password=password,
+            protocol=2,
+            decode_responses=True,
+            socket_timeout=PATIENCE,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self.client.response_callbacks.clear()
+
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.port}"
+
+    @property
+    def userinfo(self) -> str:
+        return f":{quote(self.password, safe='')}@" if self.password else ""
+
+    @property
+    def url(self) -> str:
+        return f"redis://{self.userinfo}{self.address}"
+
+    @property
+    def primaries(self) -> list["RedisServer"]:
+        return [self]
+
+    def command(self) -> Sequence[str]:
+        return [
+            *(redis_binary(), "--bind", HOST, "--port", str(self.port), "--save", ""),
+            *("--repl-diskless-sync-delay", "0", *self.options),
+        ]
+
+    def call(self, *command: str | bytes | float) -> Any:
+        """Redis's reply as it came, with text decoded."""
+        return self.client.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    def info(self, section: str = "default") -> dict[str, str]:
+        return parse_info(self.call("INFO", section))
+
+    def is_ready(self) -> bool:
+        try:
+            return bool(self.call("PING"))
+        except redis.ConnectionError:
+            return False
+
+    def kill(self) -> None:
+        super().kill()
+        self.client.connection_pool.disconnect()
+
+
+def parse_info(text: str) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)

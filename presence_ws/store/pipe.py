@@ -1,0 +1,146 @@
+"""One pipelined connection to one Redis server, shared by every caller on the node.
+
+Commands sent in one turn of the loop leave in one write, and replies are matched by order. A
+command is written at most once. A reply that is overdue breaks the connection and fails all who
+wait on it; the next command opens a new one.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import RedisError, ResponseError
+
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.store.redis_url import Endpoint
+
+Argument = str | bytes | int | float
+Dial = Callable[[Endpoint], Awaitable[AbstractConnection]]
+
+MAX_WAITING = 10_000
+
+
+class _Session:
+    """The life of one connection. Nothing that it queued can reach its successor."""
+
+    def __init__(self) -> None:
+        self.unsent: list[Sequence[Argument]] = []
+        self.has_unsent = asyncio.Event()
+        self.waiting: deque[tuple[asyncio.Future[Any], float]] = deque()
+        self.tasks: list[asyncio.Task[None]] = []
+
+
+class Pipe:
+    def __init__(self, endpoint: Endpoint, dial: Dial, on_break: Callable[[], None]) -> None:
+        self.endpoint = endpoint
+        self._dial = dial
+        self._on_break = on_break
+        self._loop = asyncio.get_running_loop()
+        self._session: _Session | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def send(self, command: Sequence[Argument], deadline: float) -> asyncio.Future[Any]:
+        """The future gives the reply, Redis's ResponseError, or StoreUnavailable by `deadline`."""
+        session = self._session or self._open()
+        if len(session.waiting) >= MAX_WAITING:
+            raise StoreUnavailable(f"Redis at {self.endpoint}: {MAX_WAITING} calls are waiting")
+        reply = self._loop.create_future()
+        session.waiting.append((reply, deadline))
+        session.unsent.append(command)
+        session.has_unsent.set()
+        if self._alarm is None or deadline < self._alarm.when():
+            self._set_alarm(deadline)
+        return reply
+
+    def close(self, reason: str = "the connection is closed") -> None:
+        self._closed = True
+        self._break(self._session, reason)
+
+    async def wait_closed(self) -> None:
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _open(self) -> _Session:
+        if self._closed:
+            raise StoreUnavailable(f"Redis at {self.endpoint}: the connection is closed")
+        session = self._session = _Session()
+        self._start(session, self._write(session))
+        return session
+
+    def _start(self, session: _Session, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        session.tasks.append(task)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _write(self, session: _Session) -> None:
+        connection = None
+        try:
+            connection = await self._dial(self.endpoint)
+            self._start(session, self._read(session, connection))
+            # redis-py would silently reopen a closed connection in order to write.
+            while session is self._session and connection.is_connected:
+                session.has_unsent.clear()
+                commands, session.unsent = session.unsent, []
+                await connection.send_packed_command(connection.pack_commands(commands), False)
+                await session.has_unsent.wait()
+        except Exception as error:
+            self._break(session, str(error), error)
+        finally:
+            self._break(session, "the connection was lost")
+            if connection is not None:
+                await connection.disconnect(nowait=True)
+
+    async def _read(self, session: _Session, connection: AbstractConnection) -> None:
+        try:
+            while session is self._session:
+                try:
+                    result = await connection.read_response()
+                except ResponseError as error:
+                    result = error
+                reply, _ = session.waiting.popleft()
+                if reply.done():
+                    continue
+                if isinstance(result, ResponseError):
+                    reply.set_exception(result)
+                else:
+                    reply.set_result(result)
+        except (RedisError, OSError, IndexError) as error:
+            self._break(session, str(error), error)
+
+    def _set_alarm(self, when: float) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        # uvloop gives a handle with no when() for a time that has already come.
+        self._alarm = self._loop.call_later(max(when - self._loop.time(), 0.002), self._check)
+
+    def _check(self) -> None:
+        self._alarm = None
+        session = self._session
+        if session is None or not session.waiting:
+            return
+        earliest = min(deadline for _, deadline in session.waiting)
+        if earliest > self._loop.time():
+            self._set_alarm(earliest)
+        else:
+            self._break(session, "no answer in time")
+
+    def _break(self, session: _Session | None, reason: str, cause: Exception | None = None) -> None:
+        if session is None or session is not self._session:
+            return
+        self._session = None
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+        for task in session.tasks:
+            if task is not asyncio.current_task():
+                task.cancel()
+        for reply, _ in session.waiting:
+            if not reply.done():
+                failure = StoreUnavailable(f"Redis at {self.endpoint}: {reason}")
+                failure.__cause__ = cause
+                reply.set_exception(failure)
+        self._on_break()

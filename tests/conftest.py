@@ -1,0 +1,136 @@
+"""Real Redis and real servers for every test. TEST_REDIS_SERVER picks another Redis binary."""
+
+import asyncio
+import os
+import secrets
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
+from presence_ws.store.connect import connect
+from tests.support import PATIENCE, Operator, Viewer
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nCI is set, so a skipped test fails the run.", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+def unique_name():
+    return "t" + secrets.token_hex(6)
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    """Shared by many tests: keep to a prefix, and never flush or stop it."""
+    with RedisServer() as redis:
+        yield redis
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    """Three primaries, shared like `shared_redis`."""
+    with RedisCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def own_redis():
+    """For this test alone to flush, freeze or kill."""
+    with RedisServer() as redis:
+        yield redis
+
+
+@pytest.fixture(params=["redis", "cluster"])
+def any_redis(request):
+    """Runs the test on the shared server and on the shared Cluster."""
+    return request.getfixturevalue(f"shared_{request.param}")
+
+
+@pytest.fixture
+def prefix():
+    return unique_name()
+
+
+@pytest.fixture
+def room():
+    return unique_name()
+
+
+@pytest.fixture
+async def link(any_redis):
+    link = await connect(any_redis.url, timeout=PATIENCE)
+    yield link
+    await link.close()
+
+
+@contextmanager
+def _deployment(redis, prefix, folder):
+    """Servers started by one of these share a Redis, a prefix and a SQLite file."""
+    defaults = {
+        "redis": redis.url,
+        "prefix": prefix,
+        "database": f"sqlite:///{folder}/history.db",
+        **SHORT_TIMERS,
+    }
+    servers = []
+
+    def serve(*, wait=True, **flags):
+        server = Server(**defaults | flags)
+        servers.append(server)
+        return server.start() if wait else server.spawn()
+
+    with ExitStack() as stack:
+        yield serve
+        for server in servers:
+            stack.callback(server.close)
+            # pytest shows this only for a test that failed.
+            print(f"--- server on port {server.port} ---\n{server.log}")
+
+
+@pytest.fixture
+def serve(shared_redis, prefix, tmp_path):
+    """`serve(**flags)` starts a ready server with short timers. None leaves a flag out."""
+    with _deployment(shared_redis, prefix, tmp_path) as serve:
+        yield serve
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(shared_redis, tmp_path_factory):
+    """Like `serve`, for a fixture that a module's tests share."""
+    with _deployment(shared_redis, unique_name(), tmp_path_factory.mktemp("sql")) as serve:
+        yield serve
+
+
+@pytest.fixture
+async def join():
+    """`await join(server, room, guest="a", options={...})` gives a Viewer.
+
+    Keywords go in the query, and `options` to the `connect` of websockets.
+    """
+    viewers = []
+
+    async def join(server, room, *, options=None, **query):
+        viewer = await Viewer.open(server.socket_url(room, **query), **options or {})
+        viewers.append(viewer)
+        return viewer
+
+    yield join
+    await asyncio.gather(*(viewer.abort() for viewer in viewers))
+
+
+@pytest.fixture
+async def operator():
+    """`operator(server)` gives an Operator."""
+    clients = []
+
+    def operator(server, key=None):
+        clients.append(Operator(server, key))
+        return clients[-1]
+
+    yield operator
+    for client in clients:
+        await client.aclose()
