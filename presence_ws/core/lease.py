@@ -1,0 +1,98 @@
+"""One node's side of the conversation with one shard.
+
+Invariants:
+- A batch is frozen once sent, and goes again under the same sequence number until it is answered.
+  Redis applies each number once, so a lost reply neither loses a change nor doubles one.
+- Only Redis names leases. When it answers with another name, the old lease is gone, the batch was
+  not applied this time, and every hold is sent again under the new name.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from presence_ws.core.outbox import BATCH, Outbox
+
+FORMER_LEASES_KEPT = 8
+
+
+class Upset(NamedTuple):
+    lease_lost: bool
+    new_epoch: bool
+
+
+class Lease:
+    def __init__(self, outbox: Outbox) -> None:
+        self.outbox = outbox
+        self.name = ""
+        self.epoch = ""
+        self._sequence = 0
+        self._version = 0
+        self._orders = "0"
+        self._batch: dict[str, Any] | None = None
+        self._sent_at = 0.0
+        self._attempts = 0
+        self._refill_batches = 0
+        self._data_lost = False
+        self._former: deque[str] = deque(maxlen=FORMER_LEASES_KEPT)
+
+    @property
+    def refilling(self) -> bool:
+        """Whether Redis still lacks viewers that it had, or should have had, from this node."""
+        return self._refill_batches > 0
+
+    def has_work(self) -> bool:
+        return bool(self._batch or self._former or len(self.outbox))
+
+    def is_behind(self) -> bool:
+        return self.refilling or bool(self._former) or len(self.outbox) >= BATCH
+
+    def request(self, now: float) -> dict[str, Any]:
+        if self._batch is None:
+            self._batch = self.outbox.take(now) if self.name else {}
+            self._sent_at, self._attempts = now, 0
+            if self._former and not self.refilling:
+                self._batch["retire"] = list(self._former)
+        self._attempts += 1
+        request = {
+            "lease": self.name,
+            "sequence": self._sequence + 1,
+            "epoch": self.epoch,
+            "version": self._version,
+            "orders": self._orders,
+        }
+        if self._batch:
+            request["batch"] = self._batch
+        if self._data_lost:
+            request["refilling"] = True
+        return request
+
+    def on_reply(self, reply: dict[str, Any]) -> Upset:
+        batch, self._batch = self._batch or {}, None
+        upset = Upset(
+            lease_lost=self.name not in ("", reply["lease"]),
+            new_epoch=self.epoch not in ("", reply["epoch"]),
+        )
+        if reply["lease"] == self.name:
+            self._sequence += 1
+            self._refill_batches = max(0, self._refill_batches - 1)
+            if "retire" in batch:
+                self._former.clear()
+        else:
+            self._start_over(reply["lease"], batch, upset)
+        self._data_lost = self.refilling and (self._data_lost or upset.new_epoch)
+        self.epoch, self._version = reply["epoch"], reply["version"]
+        self._orders = reply["orders_read"]
+        return upset
+
+    def _start_over(self, name: str, batch: dict[str, Any], upset: Upset) -> None:
+        if self.name:
+            self._former.append(self.name)
+        self.name, self._sequence = name, 0
+        # An unanswered attempt may have been applied, and an increment must never count twice.
+        if self._attempts == 1:
+            self.outbox.put_back_tallies(batch)
+        self.outbox.put_back_repeatable(batch, self._sent_at)
+        self.outbox.resend_holds()
+        if upset.new_epoch:
+            self.outbox.resend_beats()
+        self._refill_batches = self.outbox.backlog()

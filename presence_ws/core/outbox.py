@@ -1,0 +1,151 @@
+"""What one node still has to tell one shard.
+
+Holds are kept as state, not as a log: a change overwrites the one before it, and a change that
+restores what Redis has cancels out. However long Redis is away, the holds waiting here are at most
+those the node has now plus those it had when Redis left. Everything else has a cap.
+"""
+
+from collections import OrderedDict
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+BATCH = 200
+MAX_BEATS = 100_000
+MAX_TALLIES = 20_000
+
+
+def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
+    taken = list(islice(table.items(), limit))
+    if len(taken) == len(table):
+        table.clear()
+    else:
+        for key, _ in taken:
+            del table[key]
+    return taken
+
+
+class Beat(NamedTuple):
+    weight: int  # zero says goodbye
+    ends: float
+    address: str | None  # set if the beat may be a page view
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.held: dict[str, int] = {}
+        # Holds whose weight differs from the one last sent, with the one last sent.
+        self.unsent: dict[str, int] = {}
+        self._hurried: dict[str, None] = {}
+        self._beats: dict[str, Beat] = {}
+        # Beats that still keep somebody present, to be sent again if Redis loses them.
+        self._live_beats: OrderedDict[str, Beat] = OrderedDict()
+        self._views: dict[tuple[str, str], int] = {}
+        self._counters: dict[tuple[str, str], int] = {}
+
+    def __len__(self) -> int:
+        tables = (self.unsent, self._hurried, self._beats, self._views, self._counters)
+        return sum(map(len, tables))
+
+    def adjust(self, hold: str, change: int) -> int:
+        """Change a hold's weight, and return the new one."""
+        before = self.held.get(hold, 0)
+        weight = before + change
+        if weight:
+            self.held[hold] = weight
+        else:
+            del self.held[hold]
+        if self.unsent.setdefault(hold, before) == weight:
+            del self.unsent[hold]
+        return weight
+
+    def is_sent(self, hold: str) -> bool:
+        return self.unsent.get(hold) != 0 and hold not in self._beats
+
+    def hurry(self, hold: str) -> None:
+        self.forget_beats(hold)
+        if len(self._hurried) < MAX_TALLIES:
+            self._hurried[hold] = None
+
+    def forget_beats(self, hold: str) -> None:
+        self._beats.pop(hold, None)
+        self._live_beats.pop(hold, None)
+
+    def beat(self, hold: str, beat: Beat) -> bool:
+        """True if this node knew the viewer to be beating already."""
+        known = self._live_beats.pop(hold, None) is not None
+        if beat.weight:
+            self._live_beats[hold] = beat
+            if len(self._live_beats) > MAX_BEATS:
+                self._live_beats.popitem(last=False)
+        if waiting := self._beats.get(hold):
+            self._beats[hold] = beat._replace(address=waiting.address or beat.address)
+        elif len(self._beats) < MAX_BEATS:
+            self._beats[hold] = beat
+        return known
+
+    def view(self, room: str, address: str) -> None:
+        # When full, keep the number of views and give up the address.
+        key = (room, address if len(self._views) < MAX_TALLIES // 2 else "")
+        _tally(self._views, key, 1)
+
+    def add(self, room: str, counter: str, amount: int) -> None:
+        _tally(self._counters, (room, counter), amount)
+
+    def take(self, now: float) -> dict[str, Any]:
+        """Remove and return the next batch, in the form that the sync script reads."""
+        while self._live_beats and next(iter(self._live_beats.values())).ends <= now:
+            self._live_beats.popitem(last=False)
+        batch: dict[str, Any] = {}
+        if self.unsent:
+            changed = take_oldest(self.unsent, BATCH)
+            batch["holds"] = [(hold, self.held.get(hold, 0)) for hold, _ in changed]
+        if self._beats:
+            batch["beats"] = [
+                (hold, weight, round((ends - now) * 1000), address is not None and address)
+                for hold, (weight, ends, address) in take_oldest(self._beats, BATCH)
+                if ends > now
+            ]
+        if self._hurried:
+            batch["hurried"] = [hold for hold, _ in take_oldest(self._hurried, BATCH)]
+        if self._views:
+            views = take_oldest(self._views, BATCH)
+            batch["views"] = [(room, number, address) for (room, address), number in views]
+        if self._counters:
+            counters = take_oldest(self._counters, BATCH)
+            batch["counters"] = [(room, name, amount) for (room, name), amount in counters]
+        return batch
+
+    def put_back_tallies(self, batch: dict[str, Any]) -> None:
+        """Take back the increments of a batch that is known not to have been applied."""
+        for room, number, address in batch.get("views", ()):
+            _tally(self._views, (room, address), number)
+        for room, name, amount in batch.get("counters", ()):
+            _tally(self._counters, (room, name), amount)
+
+    def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
+        """Take back what does no harm if it was applied after all."""
+        self._hurried.update(dict.fromkeys(batch.get("hurried", ())))
+        for hold, weight, lasts, address in batch.get("beats", ()):
+            beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
+            self._beats.setdefault(hold, beat)
+
+    def resend_holds(self) -> None:
+        self.unsent = dict.fromkeys(self.held, 0)
+
+    def resend_beats(self) -> None:
+        for hold, beat in self._live_beats.items():
+            waiting = self._beats.get(hold)
+            # A viewer who was present all along makes no new page view.
+            self._beats[hold] = waiting or Beat(beat.weight, beat.ends, None)
+
+    def backlog(self) -> int:
+        """How many batches the holds and beats waiting now will take."""
+        return -(-max(len(self.unsent), len(self._beats)) // BATCH)
+
+
+def _tally(table: dict[tuple[str, str], int], key: tuple[str, str], amount: int) -> None:
+    if key in table or len(table) < MAX_TALLIES:
+        table[key] = table.get(key, 0) + amount

@@ -1,0 +1,70 @@
+"""Who this node holds where. The sockets are the truth; Redis has a copy that this can rebuild.
+
+Each (room, viewer) is held twice: in the room's shard, weighing its sockets, and in the viewer's
+shard, with a weight that tells whether any of them is online.
+"""
+
+from collections.abc import Callable
+
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.outbox import Beat, Outbox
+
+WEIGHTS = {"offline": 0, "away": 1, "online": 1 << 20}
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.outboxes = [Outbox() for _ in range(SHARDS)]
+        self.on_change: Callable[[int], None] = lambda shard: None
+        self._viewers_by_room: dict[str, int] = {}
+        self._releasing = True
+
+    def _outbox(self, name: str) -> Outbox:
+        """The outbox for a room or a viewer, which the caller is about to add to."""
+        shard = shard_of(name)
+        self.on_change(shard)
+        return self.outboxes[shard]
+
+    def join(self, room: str, viewer: str, status: str) -> None:
+        if self._outbox(room).adjust(f"r{room}\n{viewer}", 1) == 1:
+            self._viewers_by_room[room] = self._viewers_by_room.get(room, 0) + 1
+        self._outbox(viewer).adjust(f"v{room}\n{viewer}", WEIGHTS[status])
+
+    def leave(self, room: str, viewer: str, status: str) -> None:
+        if not self._releasing:
+            return
+        if self._outbox(room).adjust(f"r{room}\n{viewer}", -1) == 0:
+            self._viewers_by_room[room] -= 1
+            if not self._viewers_by_room[room]:
+                del self._viewers_by_room[room]
+        self._outbox(viewer).adjust(f"v{room}\n{viewer}", -WEIGHTS[status])
+
+    def change_status(self, room: str, viewer: str, before: str, after: str) -> None:
+        self._outbox(viewer).adjust(f"v{room}\n{viewer}", WEIGHTS[after] - WEIGHTS[before])
+
+    def hurry(self, room: str, viewer: str) -> None:
+        """The viewer is not coming back: no grace period, and no waiting for a next beat."""
+        self._outbox(room).hurry(f"r{room}\n{viewer}")
+        self._outbox(viewer).hurry(f"v{room}\n{viewer}")
+
+    def beat(self, room: str, viewer: str, status: str, ends: float, address: str | None) -> bool:
+        """Keep a viewer with no socket until `ends`. True if they were beating here already."""
+        beat = Beat(WEIGHTS[status], ends, address)
+        self._outbox(viewer).beat(f"v{room}\n{viewer}", beat)
+        return self._outbox(room).beat(f"r{room}\n{viewer}", beat)
+
+    def view(self, room: str, address: str) -> None:
+        self._outbox(room).view(room, address)
+
+    def add(self, room: str, counter: str, amount: int) -> None:
+        self._outbox(room).add(room, counter, amount)
+
+    def is_sent(self, room: str, viewer: str) -> bool:
+        return self.outboxes[shard_of(room)].is_sent(f"r{room}\n{viewer}")
+
+    def viewers_in(self, room: str) -> int:
+        return self._viewers_by_room.get(room, 0)
+
+    def stop_releasing(self) -> None:
+        """From now on viewers stay until the lease ends, which gives them time to reconnect."""
+        self._releasing = False

@@ -1,0 +1,96 @@
+"""Runs scripts against the shards of one deployment."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from presence_ws import metrics
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import SHARDS
+from presence_ws.settings import Settings
+from presence_ws.store.connect import RedisLink, Script
+from presence_ws.store.keys import bell_channel, shard_key
+
+RENEWALS_PER_LEASE = 5
+EVENT_BACKLOG = 500_000  # per shard
+
+
+class NewerFormat(StoreUnavailable):
+    """A later release wrote this Redis. Nothing was changed."""
+
+
+class Store:
+    def __init__(
+        self, link: RedisLink, settings: Settings, clock: Callable[[], int] | None = None
+    ) -> None:
+        """`clock` gives milliseconds in place of Redis's own time, for tests."""
+        self.link = link
+        self.prefix = settings.prefix
+        self.node = secrets.token_hex(6)
+        self.renewal = settings.lease / RENEWALS_PER_LEASE
+        self.bell = bell_channel(settings.prefix, link.database)
+        self._clock = clock
+        self._clock_offset = time.time() - time.monotonic()
+        self._keys = [(self.key(s, "meta"), self.key(s, "absent")) for s in range(SHARDS)]
+        self._config: dict[str, Any] = {}
+        has_consumers = settings.webhook_url or settings.database != "none"
+        self.configure(
+            node=self.node,
+            bell=self.bell,
+            lease=round(settings.lease * 1000),
+            renewal=round(self.renewal * 1000),
+            grace=round(settings.grace * 1000),
+            retention=round(settings.retention_days * 86_400_000),
+            backlog=EVENT_BACKLOG if has_consumers else 0,
+        )
+
+    def configure(self, **values: Any) -> None:
+        """Set fields of the `config` that every script receives."""
+        self._config.update(values)
+        self._encoded_config = orjson.dumps(self._config)
+
+    def key(self, shard: int, name: str) -> str:
+        return shard_key(self.prefix, shard, name)
+
+    def now(self) -> int:
+        """Milliseconds on Redis's clock, which is the only wall clock that nodes go by."""
+        if self._clock:
+            return self._clock()
+        return int((time.monotonic() + self._clock_offset) * 1000)
+
+    def set_time(self, redis_now: int) -> None:
+        self._clock_offset = redis_now / 1000 - time.monotonic()
+
+    async def call_raw(self, script: Script, shard: int, request: dict[str, Any]) -> Any:
+        request = {**request, "shard": shard}
+        if self._clock:
+            request["now"] = self._clock()
+        started = time.monotonic()
+        metrics.REDIS_CALLS.inc()
+        try:
+            reply = await self.link.run(
+                script, self._keys[shard], (self._encoded_config, orjson.dumps(request))
+            )
+        except StoreUnavailable:
+            metrics.REDIS_ERRORS.inc()
+            raise
+        metrics.REDIS_LATENCY.observe(time.monotonic() - started)
+        return reply
+
+    async def call(self, script: Script, shard: int, request: dict[str, Any]) -> Any:
+        """Run a script that answers in JSON. Lua's empty list arrives as an empty dict."""
+        reply = orjson.loads(await self.call_raw(script, shard, request))
+        if isinstance(reply, dict) and "newer_format" in reply:
+            raise NewerFormat(
+                f"Redis holds format {reply['newer_format']} under the prefix '{self.prefix}', "
+                "which is newer than this release reads; upgrade presence-ws or use another "
+                "--prefix"
+            )
+        return reply
+
+    async def call_all(self, script: Script, request: dict[str, Any]) -> list[Any]:
+        return await asyncio.gather(*(self.call(script, s, request) for s in range(SHARDS)))

@@ -1,0 +1,30 @@
+-- What every script starts with.
+--
+-- KEYS[1]  the shard's meta hash. Every other key shares its hash tag.
+-- KEYS[2]  a key that never exists. Redis Cluster refuses a call whose declared keys are not all
+--          present while their slot is moving, so no script ever sees half a shard.
+-- ARGV[1]  the node's settings, as JSON. Times are milliseconds.
+-- ARGV[2]  the request, as JSON. Tests may put `now` in it.
+local call = redis.call
+local config = cjson.decode(ARGV[1])
+local request = cjson.decode(ARGV[2])
+
+-- Keys are `base .. kind` or `base .. kind .. ':' .. name`. A name comes last, after the tag.
+local base = string.sub(KEYS[1], 1, -#'meta' - 1)
+
+local now = request.now
+if not now then
+  local time = call('TIME')
+  now = time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Lua and cjson keep 14 digits when they turn a number into text. This keeps them all.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- Names hold no control characters, so a newline joins them.
+local function split(pair)
+  local cut = string.find(pair, '\n', 1, true)
+  return string.sub(pair, 1, cut - 1), string.sub(pair, cut + 1)
+end

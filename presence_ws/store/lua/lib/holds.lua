@@ -1,0 +1,82 @@
+-- Holds: who keeps a viewer present, and for how long. Both sides of the ledger go through here.
+--
+-- A hold is named 'r' or 'v' (its side), the room, a newline and the viewer. Its holder is a lease,
+-- 'g' (the grace period) or 'b' (heartbeats). The last two live in the shard's deadlines.
+--
+-- lease:<lease>  hash  hold -> weight (room side: sockets; viewer side: see viewers.lua)
+--#include rooms
+--#include viewers
+
+local holds = {}
+do
+  local function parse(hold)
+    local room, viewer = split(string.sub(hold, 2))
+    return string.sub(hold, 1, 1) == 'r' and rooms or viewers, room, viewer
+  end
+
+  local function remove(holder, hold)
+    local side, room, viewer = parse(hold)
+    side.remove(room, viewer, holder)
+  end
+
+  -- True if this begins the viewer's presence on that side.
+  local function hold_for(holder, hold, weight, delay)
+    local side, room, viewer = parse(hold)
+    if shard.schedule(holder .. hold, delay, 'GT') then
+      return not side.add(room, viewer, holder, weight)
+    end
+    side.update(room, viewer, holder, weight)
+    return false
+  end
+
+  local function drop(holder, hold)
+    if shard.cancel(holder .. hold) then remove(holder, hold) end
+  end
+
+  -- Make a lease's hold weigh this much. Zero releases it, into the grace period unless `at_once`.
+  function holds.set(lease, hold, weight, at_once)
+    local key = base .. 'lease:' .. lease
+    local side, room, viewer = parse(hold)
+    local before = tonumber(call('HGET', key, hold)) or 0
+    if weight == before then return end
+    if side == rooms then rooms.connect(room, weight - before) end
+    if weight == 0 then
+      call('HDEL', key, hold)
+      if not at_once and not call('ZSCORE', base .. 'deadlines', 'h' .. hold) then
+        hold_for('g', hold, before, config.grace)
+      end
+      side.remove(room, viewer, lease)
+      return
+    end
+    call('HSET', key, hold, digits(weight))
+    if before > 0 then
+      side.update(room, viewer, lease, weight)
+    elseif side.add(room, viewer, lease, weight) then
+      -- The closed tab's status must not outlast the reload.
+      drop('g', hold)
+    end
+  end
+
+  -- Weight zero is a goodbye. `address` is false unless the beat may count as a page view.
+  function holds.beat(hold, weight, lasts, address)
+    local side, room = parse(hold)
+    if weight == 0 then
+      shard.schedule('b' .. hold, config.grace, 'XX', 'LT')
+    elseif hold_for('b', hold, weight, lasts) then
+      if address and side == rooms then figures.viewed(room, 1, address) end
+    elseif side == viewers then
+      drop('g', hold)
+    end
+  end
+
+  -- End the hold's waits now, and give no grace to a socket of its that is about to close.
+  function holds.hurry(hold)
+    drop('g', hold)
+    drop('b', hold)
+    shard.schedule('h' .. hold, 2 * config.renewal)
+  end
+
+  function shard.chores.g(hold) remove('g', hold) end
+  function shard.chores.b(hold) remove('b', hold) end
+  function shard.chores.h() end
+end

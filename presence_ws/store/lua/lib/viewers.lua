@@ -1,0 +1,68 @@
+-- The viewer side of the ledger. A viewer's status is the best among their holds.
+--
+-- viewer:<viewer>  sorted set  holder \n room -> 2 if online, 1 if away
+-- online           sorted set  viewer -> stamp of arrival, away or not
+-- seen             sorted set  viewer -> stamp of leaving, for an hour or until they return
+-- users            sorted set  user -> stamp of last leaving, for the retention period
+--#include shard
+
+local viewers = {}
+do
+  -- A node weighs an away socket 1 and an online one this much.
+  local ONLINE_WEIGHT = 1048576
+  local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
+  local EVENTS = {['1'] = 'viewer.away', ['2'] = 'viewer.online'}
+  local departures = false
+
+  local function best_status(key)
+    return call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
+  end
+
+  -- True if the viewer was on the site already.
+  function viewers.add(room, viewer, holder, weight)
+    local key = base .. 'viewer:' .. viewer
+    local status = weight >= ONLINE_WEIGHT and '2' or '1'
+    local present = call('ZADD', base .. 'online', 'NX', shard.stamp(), viewer) == 0
+    local before = present and best_status(key)
+    call('ZADD', key, status, holder .. '\n' .. room)
+    if not present then
+      call('ZREM', base .. 'seen', viewer)
+    elseif status == '1' then
+      status = best_status(key)
+    end
+    if status ~= before then shard.emit(EVENTS[status], viewer) end
+    return present
+  end
+
+  viewers.update = viewers.add
+
+  function viewers.remove(room, viewer, holder)
+    local key = base .. 'viewer:' .. viewer
+    local before = best_status(key)
+    call('ZREM', key, holder .. '\n' .. room)
+    local status = best_status(key)
+    if status == before then return end
+    shard.emit(EVENTS[status] or 'viewer.offline', viewer)
+    if status then return end
+    local stamp = shard.stamp()
+    call('ZREM', base .. 'online', viewer)
+    call('ZADD', base .. 'seen', stamp, viewer)
+    if string.sub(viewer, 1, 6) ~= 'guest:' then call('ZADD', base .. 'users', stamp, viewer) end
+    departures = true
+  end
+
+  function shard.chores.s(kind)
+    local key, kept = base .. kind, kind == 'seen' and SEEN_KEPT or config.retention
+    local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits((now - kept) * 1000)))
+    if old > 0 then call('ZREMRANGEBYRANK', key, '0', digits(old - 1)) end
+    if call('EXISTS', key) == 1 then shard.schedule('s' .. kind, old == TRIM and 0 or TRIM_GAP) end
+    return 1 + old / 10
+  end
+
+  table.insert(shard.before_commit, function()
+    if departures then
+      shard.schedule('sseen', TRIM_GAP, 'NX')
+      shard.schedule('susers', TRIM_GAP, 'NX')
+    end
+  end)
+end
