@@ -13,10 +13,31 @@ export function replace(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter(isShown));
 }
 
-/** Like `replace`, but leaves equal content alone, so that focus and selections survive. */
+/**
+ * Like `replace`, but keeps the nodes that did not change, so that focus, selections and a click
+ * in progress survive. A control's attributes must therefore say what its listeners act on.
+ */
 export function refresh(element, ...children) {
-  const draft = h("div", {}, children);
-  if (draft.innerHTML !== element.innerHTML) element.replaceChildren(...draft.childNodes);
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  patch(element, h("div", {}, children));
+  if (!focused || focused.isConnected) return;
+  const twins = [...element.querySelectorAll(focused.localName)];
+  (twins.find((twin) => isTwin(twin, focused)) ?? element).focus({ preventScroll: true });
+}
+
+function isTwin(one, other) {
+  return one.cloneNode().isEqualNode(other.cloneNode());
+}
+
+function patch(element, draft) {
+  const wanted = [...draft.childNodes];
+  wanted.forEach((node, index) => {
+    const current = element.childNodes[index];
+    if (!current) element.append(node);
+    else if (isTwin(current, node)) patch(current, node);
+    else current.replaceWith(node);
+  });
+  while (element.childNodes.length > wanted.length) element.lastChild.remove();
 }
 
 function isShown(value) {
@@ -27,6 +48,8 @@ function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (!isShown(value)) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    // The policy forbids style attributes, but not the style object.
+    else if (name === "style") element.style.cssText = value;
     else element.setAttribute(name, value === true ? "" : value);
   }
   replace(element, children);

@@ -1,0 +1,135 @@
+// The audience curve: mean and peak over time, with values under the pointer or the arrow keys.
+import { h, replace, svg } from "../dom.js";
+import { t } from "../language.js";
+import { DAY_MS, wallClock } from "./days.js";
+import * as format from "./format.js";
+
+const ROWS = 4;
+const MAX_TICKS = 8;
+const TICK_MINUTES = [1, 5, 10, 30, 60, 120, 180, 360, 720, 1440, 2880, 7200, 20160, 43200, 86400];
+
+/** The smallest round distance between grid lines that fits `highest`. */
+function rowHeight(highest) {
+  const least = Math.max(highest / ROWS, 1);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const steps = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].map((factor) => factor * power);
+  return steps.find((step) => step >= least && Number.isInteger(step));
+}
+
+/** The points at which the server's clock passes a round time, with their labels. */
+function timeTicks(points) {
+  const read = wallClock();
+  const walls = points.map((point) => read(Date.parse(point.at)));
+  const span = walls.at(-1) - walls[0];
+  const units = TICK_MINUTES.map((minutes) => minutes * 60000);
+  const unit = units.find((length) => span / length <= MAX_TICKS) ?? units.at(-1);
+  const label = unit < DAY_MS / 2 ? format.clock : unit < DAY_MS ? format.dateTime : format.date;
+  return walls.flatMap((wall, index) => {
+    const before = walls[index - 1] ?? wall - 1;
+    const passes = Math.floor(wall / unit) > Math.floor(before / unit);
+    return passes ? [{ index, text: label(points[index].at) }] : [];
+  });
+}
+
+export class Chart {
+  #points = [];
+  #top = 1;
+  #picked = null;
+  #drawing = h("div", { class: "drawing", "aria-hidden": "true" });
+  #readout = h("div", { class: "readout", role: "status" });
+
+  element = h(
+    "div",
+    {
+      class: "chart",
+      tabindex: 0,
+      role: "group",
+      "aria-label": t("Viewers over time. The arrow keys read out values."),
+      onpointermove: (event) => this.#point(event),
+      onpointerdown: (event) => this.#point(event),
+      onpointerleave: (event) => event.pointerType === "mouse" && this.#pick(null),
+      onblur: () => this.#pick(null),
+      onkeydown: (event) => this.#press(event),
+    },
+    this.#drawing,
+    this.#readout,
+  );
+
+  draw(points) {
+    const row = rowHeight(Math.max(...points.map((point) => point.peak)));
+    this.#points = points.length === 1 ? [points[0], points[0]] : points;
+    this.#top = row * ROWS;
+    const line = (field) =>
+      this.#points.map((point, index) => `${this.#x(index)},${this.#y(point[field])}`).join(" ");
+    const levels = Array.from({ length: ROWS + 1 }, (_, level) => level * row);
+    replace(
+      this.#drawing,
+      levels.map((value) =>
+        h(
+          "div",
+          { class: "level", style: `top: ${this.#y(value)}%` },
+          h("span", {}, format.compact(value)),
+        ),
+      ),
+      timeTicks(points).map(({ index, text }) =>
+        h("time", { style: `left: ${this.#x(index)}%` }, text),
+      ),
+      svg(
+        "svg",
+        { class: "area", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+        svg("polygon", { points: `0,100 ${line("mean")} 100,100` }),
+      ),
+      svg(
+        "svg",
+        { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+        svg("polyline", { class: "peak", points: line("peak") }),
+        svg("polyline", { class: "mean", points: line("mean") }),
+      ),
+    );
+    this.#pick(this.#picked);
+  }
+
+  #x(index) {
+    return (index / (this.#points.length - 1)) * 100;
+  }
+
+  #y(value) {
+    return 100 - (value / this.#top) * 100;
+  }
+
+  #point({ clientX }) {
+    const { left, width } = this.#drawing.getBoundingClientRect();
+    this.#pick(Math.round(((clientX - left) / width) * (this.#points.length - 1)));
+  }
+
+  #press(event) {
+    const from = this.#picked ?? this.#points.length;
+    const to = { ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: Infinity, Escape: null }[
+      event.key
+    ];
+    if (to === undefined) return;
+    event.preventDefault();
+    this.#pick(to);
+  }
+
+  #pick(index) {
+    this.#picked = index === null ? null : Math.max(0, Math.min(index, this.#points.length - 1));
+    if (index === null) return replace(this.#readout);
+    const { at, mean, peak } = this.#points[this.#picked];
+    const x = this.#x(this.#picked);
+    const entry = (kind, label, value) =>
+      h("p", { class: `key ${kind}` }, label, " ", h("b", {}, value));
+    replace(
+      this.#readout,
+      h("i", { class: "cursor", style: `left: ${x}%` }),
+      h("i", { class: "dot", style: `left: ${x}%; top: ${this.#y(mean)}%` }),
+      h(
+        "div",
+        { class: "tooltip", style: x > 50 ? `right: ${100 - x}%` : `left: ${x}%` },
+        h("strong", {}, format.dateTime(at)),
+        entry("peak", t("Peak"), format.number(peak)),
+        entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),
+      ),
+    );
+  }
+}

@@ -1,0 +1,99 @@
+// Data that keeps itself fresh, and the loading, error and stale states of what shows it.
+import { h, refresh } from "../dom.js";
+import { t } from "../language.js";
+import { HistoryOff } from "./api.js";
+import { emptyState } from "./widgets.js";
+
+export const LIVE = 2000;
+export const STEADY = 5000;
+export const ARCHIVED = 10000;
+
+/** Calls `load` every `period` ms while the tab is visible, until `signal` aborts. */
+export class Feed {
+  data = null;
+  error = null;
+  #listeners = [];
+  #turn = 0;
+  #timer;
+
+  constructor(signal, period, load) {
+    Object.assign(this, { signal, period, load });
+    signal.addEventListener("abort", () => clearTimeout(this.#timer));
+    document.addEventListener("visibilitychange", () => document.hidden || this.reload(), {
+      signal,
+    });
+    queueMicrotask(() => this.reload());
+  }
+
+  subscribe(listener) {
+    this.#listeners.push(listener);
+    listener(this);
+  }
+
+  /** For a new question, to which the old data is no answer. */
+  restart() {
+    this.#publish(null, null);
+    return this.reload();
+  }
+
+  async reload() {
+    if (this.signal.aborted) return;
+    clearTimeout(this.#timer);
+    const turn = ++this.#turn;
+    const [data, error] = await this.load().then(
+      (loaded) => [loaded, null],
+      (failure) => [this.data, failure],
+    );
+    if (turn !== this.#turn || this.signal.aborted) return;
+    this.#timer = setTimeout(() => document.hidden || this.reload(), this.period);
+    this.#publish(data, error);
+  }
+
+  #publish(data, error) {
+    Object.assign(this, { data, error });
+    for (const listener of this.#listeners) listener(this);
+  }
+}
+
+/** A line that appears while the feed's figures cannot be trusted to be current. */
+export function feedNotice(feed) {
+  const notice = h("p", { class: "notice", role: "status" });
+  feed.subscribe(({ data, error }) => {
+    if (error && data) refresh(notice, `${t("Showing the last known figures.")} ${error.message}`);
+    else if (data?.stale)
+      refresh(notice, t("Redis is being refilled, so these figures may be low."));
+    else refresh(notice);
+  });
+  return notice;
+}
+
+/** What stands in for a feed that has no data. */
+export function placeholder(feed) {
+  if (feed.error instanceof HistoryOff) {
+    return emptyState(t("History is off"), t("Start the server with a database to keep it."));
+  }
+  if (feed.error) {
+    const retry = h("button", { onclick: () => feed.restart() }, t("Try again"));
+    return h(
+      "div",
+      { class: "empty failed", role: "alert" },
+      h("strong", {}, t("Could not load this")),
+      h("span", {}, feed.error.message),
+      retry,
+    );
+  }
+  return h(
+    "div",
+    { class: "skeleton", role: "img", "aria-label": t("Loading") },
+    h("i"),
+    h("i"),
+    h("i"),
+  );
+}
+
+/** Keeps `render(data)` on the page. */
+export function feedBody(feed, render) {
+  const body = h("div", { class: "body", tabindex: -1 });
+  feed.subscribe(({ data }) => refresh(body, data ? render(data) : placeholder(feed)));
+  return [feedNotice(feed), body];
+}

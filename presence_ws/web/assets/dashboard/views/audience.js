@@ -1,0 +1,88 @@
+// The curve and the figures of a room, or of the whole site, over a chosen range.
+import { h, refresh } from "../../dom.js";
+import { t } from "../../language.js";
+import { csvButton } from "../actions.js";
+import { getHistory } from "../api.js";
+import { Chart } from "../chart.js";
+import { ARCHIVED, Feed, feedNotice, placeholder } from "../feed.js";
+import { day, duration, number } from "../format.js";
+import { rangePicker } from "../range-picker.js";
+import { session } from "../session.js";
+import { card, emptyState, figure } from "../widgets.js";
+
+function figures({ days, stats }) {
+  const dates = days.from === days.to ? day(days.from) : `${day(days.from)} – ${day(days.to)}`;
+  return [
+    figure(t("Peak"), number(stats.peak), dates),
+    figure(t("Page views"), number(stats.pv), dates),
+    figure(t("Unique viewers"), number(stats.uv), t("estimated")),
+    figure(
+      t("Watch time"),
+      duration(stats.watch_seconds),
+      stats.uv > 0
+        ? t("{time} per viewer", { time: duration(stats.watch_seconds / stats.uv) })
+        : null,
+    ),
+    Object.entries(stats.counters).map(([name, value]) => figure(name, number(value), dates)),
+  ];
+}
+
+/** `path` is `site` or a room's; `name` starts the names of saved files. */
+export function audienceCard(signal, path, name) {
+  const picker = rangePicker(() => feed.restart());
+  const feed = new Feed(signal, ARCHIVED, async () => {
+    const { days, span, step } = picker.range();
+    const [series, stats] = await Promise.all([
+      getHistory(`${path}/series`, { ...span, step, limit: 1000 }),
+      getHistory(`${path}/stats`, days),
+    ]);
+    return { days, stats, points: series.items };
+  });
+
+  const chart = new Chart();
+  const standIn = h("div", { class: "chart-stand-in" });
+  const totals = h("dl", { class: "figures" });
+  feed.subscribe(({ data }) => {
+    const hasCurve = Boolean(data?.points.some((point) => point.peak > 0));
+    chart.element.hidden = !hasCurve;
+    standIn.hidden = hasCurve;
+    if (hasCurve) chart.draw(data.points);
+    const nobody = emptyState(
+      t("No viewers in this range"),
+      t("New figures appear within about a minute."),
+    );
+    refresh(standIn, data ? nobody : placeholder(feed));
+    refresh(totals, data && figures(data));
+  });
+
+  const csv = (label, route, query) =>
+    csvButton(label, () => {
+      const range = picker.range();
+      return [`${path}/${route}`, query(range), `${name}-${route}-${range.days.from}`];
+    });
+  const footer = h(
+    "footer",
+    { class: "chart-footer" },
+    h("span", { class: "key mean" }, t("Average")),
+    h("span", { class: "key peak" }, t("Peak")),
+    h("span", { class: "zone" }, session.timeZone),
+    h(
+      "div",
+      { class: "controls" },
+      csv(t("Curve CSV"), "series", ({ span, step }) => ({ ...span, step })),
+      csv(t("Days CSV"), "stats", ({ days }) => days),
+      csv(t("Visits CSV"), "visits", ({ span }) => span),
+    ),
+  );
+
+  const element = card(
+    t("Audience"),
+    picker.controls,
+    feedNotice(feed),
+    totals,
+    chart.element,
+    standIn,
+    footer,
+  );
+  return { element, reload: () => feed.reload() };
+}

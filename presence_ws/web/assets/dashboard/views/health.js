@@ -1,0 +1,63 @@
+// The state of the nodes and of what they depend on.
+import { h } from "../../dom.js";
+import { t } from "../../language.js";
+import { get } from "../api.js";
+import { Feed, STEADY, feedBody } from "../feed.js";
+import { elapsed, number } from "../format.js";
+import { badge, card, table } from "../widgets.js";
+
+function stateBadge(state) {
+  const [tone, text] = {
+    ok: ["good", t("Healthy")],
+    recovering: ["warn", t("Recovering")],
+    failing: ["bad", t("Failing")],
+    down: ["bad", t("Down")],
+    mismatch: ["bad", t("Mismatch")],
+    none: ["plain", t("Off")],
+  }[state] ?? ["plain", state];
+  return badge(tone, text);
+}
+
+function service(name, detail, state) {
+  return h(
+    "li",
+    {},
+    h("strong", {}, name),
+    h("span", { class: "detail" }, detail),
+    stateBadge(state),
+  );
+}
+
+function services({ redis, database, webhooks }) {
+  const hook = ({ url, state, backlog }) =>
+    service(t("Webhook"), `${url} · ${t("{n} waiting", { n: number(backlog) })}`, state);
+  return h(
+    "ul",
+    { class: "rows" },
+    service("Redis", t("Live presence"), redis.state),
+    service("SQL", database.detail ?? t("History"), database.state),
+    webhooks.length ? webhooks.map(hook) : service(t("Webhooks"), t("None configured"), "none"),
+  );
+}
+
+export function healthCard(signal) {
+  const feed = new Feed(signal, STEADY, () => get("health"));
+  const columns = [
+    {
+      title: t("Node"),
+      kind: "name",
+      cell: ({ id, host, pid }) => h("span", { title: id }, `${host} · ${pid}`),
+    },
+    { title: t("Version"), kind: "minor", cell: (node) => node.version },
+    { title: t("Uptime"), kind: "numeric", cell: (node) => elapsed(node.started_at) },
+    { title: t("Connections"), kind: "numeric", cell: (node) => number(node.connections) },
+  ];
+  return card(
+    t("Health"),
+    null,
+    feedBody(feed, (health) => [
+      services(health),
+      health.nodes.length > 0 && table(columns, health.nodes),
+    ]),
+  );
+}

@@ -1,0 +1,67 @@
+// Asks for a key, or tries the one that this tab already holds.
+import { h } from "../../dom.js";
+import { t } from "../../language.js";
+import { apiKey } from "../../preferences.js";
+import { get } from "../api.js";
+import { session } from "../session.js";
+import { brand, preferenceTools } from "../shell.js";
+
+export function signInView(keptKey, render) {
+  const input = h("input", {
+    id: "key",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+  });
+  const submit = h("button", { class: "primary" }, t("Sign in"));
+  const failure = h("p", { class: "failure", role: "alert" });
+
+  async function signIn(key) {
+    submit.disabled = true;
+    failure.textContent = "";
+    const refused = t("The server does not know this key.");
+    try {
+      // A header cannot carry other characters, so no key has them.
+      if (/[^ -~]/.test(key)) throw new Error(refused);
+      session.open(key, await get("health", {}, key));
+    } catch (error) {
+      if (error.status === 401) apiKey.set(null);
+      failure.textContent = error.status === 401 ? refused : error.message;
+      submit.disabled = false;
+      view.classList.remove("resuming");
+      input.select();
+    }
+  }
+
+  function onsubmit(event) {
+    event.preventDefault();
+    signIn(input.value.trim());
+  }
+
+  const view = h(
+    "main",
+    { class: keptKey ? "sign-in resuming" : "sign-in" },
+    brand(),
+    h(
+      "form",
+      { class: "card", onsubmit },
+      h("h1", {}, t("Sign in")),
+      h("p", {}, t("An API key can do everything. A read key can only look.")),
+      h("input", { autocomplete: "username", value: location.host, hidden: true }),
+      h("label", {}, t("API key or read key"), input),
+      failure,
+      submit,
+      h(
+        "p",
+        { class: "hint" },
+        t("If you set no key, the server made one. Its start-up message says where it is."),
+      ),
+    ),
+    h("div", { class: "controls" }, preferenceTools(render)),
+  );
+  if (keptKey) {
+    input.value = keptKey;
+    signIn(keptKey);
+  }
+  return view;
+}
