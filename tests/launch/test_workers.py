@@ -1,0 +1,98 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from loadtest.rig import free_port
+from presence_ws.core.errors import StartupError
+from presence_ws.launch import port
+from tests.launch.processes import alive, command, only_line, workers
+from tests.support import eventually
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux spreads a port evenly")
+
+
+async def started(serve, **flags):
+    server = serve(workers=2, **flags)
+    await eventually(lambda: "is ready" in server.log)
+    return server
+
+
+def metrics_dir(server):
+    return Path(workers(server)[0].environ()["PROMETHEUS_MULTIPROC_DIR"])
+
+
+def sockets_held(worker, server):
+    return sum(
+        each.laddr.port == server.port and each.status == psutil.CONN_ESTABLISHED
+        for each in worker.net_connections()
+    )
+
+
+@on_linux
+async def test_workers_share_the_port_and_a_dead_one_is_replaced(serve, join, room):
+    server = await started(serve)
+    viewers = [await join(server, room) for _ in range(100)]
+    await viewers[0].sees(100)
+    victim, survivor = workers(server)
+    kept = sockets_held(survivor, server)
+    # Five standard deviations either side of an even share.
+    assert 25 <= kept <= 75
+    await eventually(lambda: server.metric("presence_sockets") == 100)
+    files = set(metrics_dir(server).iterdir())
+
+    victim.kill()
+    await eventually(lambda: "is back" in server.log)
+    assert "was killed by signal 9; replacing it" in server.log
+    assert server.metric("presence_sockets") == kept
+    assert server.metric("presence_joins_total") == 100
+    assert set(metrics_dir(server).iterdir()) == files
+
+    newcomers = [await join(server, room) for _ in range(40)]
+    await newcomers[-1].sees(kept + 40)
+    [replacement] = set(workers(server)) - {survivor}
+    assert sockets_held(replacement, server) > 0
+
+
+async def test_nothing_outlives_a_killed_supervisor_not_even_a_frozen_worker(serve):
+    server = await started(serve, redis=None)
+    family, scratch = server.family(), metrics_dir(server)
+    workers(server)[0].suspend()
+    os.kill(server.pid, signal.SIGKILL)
+    await eventually(lambda: not any(map(alive, family)))
+    assert not scratch.exists()
+
+
+async def test_a_second_server_cannot_join_the_port(serve, tmp_path):
+    server = await started(serve)
+    second = command("serve", "--port", server.port, "--workers", 2, "--data-dir", tmp_path)
+    assert "is in use" in only_line(second)
+
+
+@on_linux
+def test_nor_can_it_while_the_first_is_starting():
+    number = free_port()
+    first = port.SharedPort(port.bind("127.0.0.1", number))
+    with port.bind("127.0.0.1", number) as second, pytest.raises(StartupError, match="in use"):
+        port.SharedPort(second)
+    first.close()
+
+
+async def test_a_replacement_that_cannot_start_is_retried_until_it_can(serve, own_redis):
+    server = await started(serve, redis=own_redis.url)
+    own_redis.kill()
+    workers(server)[0].kill()
+    await eventually(lambda: "cannot start" in server.log)
+    assert server.is_ready()
+    own_redis.start()
+    await eventually(lambda: any(f"worker {n} is back" in server.log for n in (1, 2)))
+
+
+def test_the_supervisor_loads_none_of_a_nodes_libraries():
+    loaded = command("serve", "--port", 0, "--data-dir", "/dev/null/d", PYTHONPROFILEIMPORTTIME="1")
+    modules = {line.split("|")[-1].strip() for line in loaded.stderr.splitlines()}
+    assert "presence_ws.launch.supervisor" in modules
+    assert not modules & {"fastapi", "sqlalchemy", "redis", "uvicorn", "rattler", "cryptography"}
