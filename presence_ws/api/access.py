@@ -1,0 +1,62 @@
+"""API keys and read keys. A route on an operator's router cannot forget to ask for one."""
+
+import hashlib
+import hmac
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+
+from presence_ws.api.problems import Problem
+from presence_ws.api.services import services_of
+
+Access = Literal["read", "write"]
+
+# As `openapi_extra`, this opens a route that is not a GET to read keys.
+ONLY_READS = {"x-access": "read"}
+
+
+def _is_among(offered: str, keys: Iterable[str]) -> bool:
+    """Digests hide a key's length, and the sum hides which key matched."""
+    digest = hashlib.sha256(offered.encode()).digest()
+    return sum(hmac.compare_digest(digest, hashlib.sha256(k.encode()).digest()) for k in keys) > 0
+
+
+def access_of(request: Request) -> Access:
+    settings = services_of(request).settings
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        code, reason = "key_required", "send 'Bearer' and an API key"
+    elif _is_among(key.strip(), settings.api_key):
+        return "write"
+    elif _is_among(key.strip(), settings.read_key):
+        return "read"
+    else:
+        code, reason = "key_invalid", "this is not one of the server's keys"
+    raise Problem(401, code, reason, field="Authorization", headers={"WWW-Authenticate": "Bearer"})
+
+
+class OperatorRoute(APIRoute):
+    """Checks the key before the body is read or a parameter is looked at."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        only_reads = self.methods == {"GET"} or ONLY_READS.items() <= (
+            (self.openapi_extra or {}).items()
+        )
+
+        async def guarded(request: Request) -> Response:
+            if access_of(request) == "read" and not only_reads:
+                reason = "a read key cannot change anything; use an API key"
+                raise Problem(403, "key_read_only", reason, field="Authorization")
+            response = await handle(request)
+            response.headers["Cache-Control"] = "no-store"
+            return response
+
+        return guarded
+
+
+def operator_router(tag: str) -> APIRouter:
+    """Its GETs take either kind of key, and its other methods an API key."""
+    return APIRouter(route_class=OperatorRoute, tags=[tag])

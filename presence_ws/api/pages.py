@@ -1,0 +1,95 @@
+"""The browser client and the pages, read and compressed once, at start."""
+
+import gzip
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import PurePath
+
+from fastapi import APIRouter, Request, Response
+
+from presence_ws.api.problems import Problem
+
+# The system's table is not used: on some hosts it calls a script text/plain.
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+    ".ts": "text/plain",
+}
+# Names carry no version, so a page and its assets are checked on each visit and never mismatch.
+_OWN_PAGES = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+}
+_ANY_PAGE = {
+    "Cache-Control": "public, max-age=3600, stale-while-revalidate=86400",
+    "Access-Control-Allow-Origin": "*",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+}
+
+
+class _File:
+    def __init__(self, source: Traversable, headers: dict[str, str]) -> None:
+        self._body = source.read_bytes()
+        self._compressed = gzip.compress(self._body, mtime=0)
+        self._media_type = _MEDIA_TYPES.get(PurePath(source.name).suffix)
+        self._tag = f'"{hashlib.sha256(self._body).hexdigest()[:20]}"'
+        self._headers = headers | {
+            "ETag": f"W/{self._tag}",
+            "Vary": "Accept-Encoding",
+            "X-Content-Type-Options": "nosniff",
+        }
+
+    async def serve(self, request: Request) -> Response:
+        if self._tag in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=self._headers)
+        if "gzip" in request.headers.get("accept-encoding", ""):
+            headers = self._headers | {"Content-Encoding": "gzip"}
+            return Response(self._compressed, headers=headers, media_type=self._media_type)
+        return Response(self._body, headers=self._headers, media_type=self._media_type)
+
+
+def _walk(folder: Traversable, url: str) -> Iterator[tuple[str, Traversable]]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _walk(entry, f"{url}{entry.name}/")
+        else:
+            yield url + entry.name, entry
+
+
+def pages_router(demo: bool) -> APIRouter:
+    web = files("presence_ws") / "web"
+    named = {
+        "/": _File(web / ("demo.html" if demo else "index.html"), _OWN_PAGES),
+        "/v1/presence.js": _File(web / "presence.js", _ANY_PAGE),
+        "/v1/presence.d.ts": _File(web / "presence.d.ts", _ANY_PAGE),
+    }
+    if (web / "dashboard.html").is_file():
+        named["/dashboard"] = _File(web / "dashboard.html", _OWN_PAGES)
+    assets = {name: _File(source, _OWN_PAGES) for name, source in _walk(web / "assets", "")}
+
+    async def serve_asset(request: Request) -> Response:
+        asset = assets.get(request.path_params["name"])
+        if asset is None:
+            raise Problem(404, "not_found", "there is no such file")
+        return await asset.serve(request)
+
+    async def drop_slash(request: Request) -> Response:
+        # Relative, like the page's links, so that it works under a proxy's path.
+        return Response(status_code=308, headers={"Location": "../dashboard"})
+
+    router = APIRouter()
+    for path, file in named.items():
+        router.add_route(path, file.serve, include_in_schema=False)
+    router.add_route("/dashboard/", drop_slash, include_in_schema=False)
+    router.add_route("/assets/{name:path}", serve_asset, include_in_schema=False)
+    return router

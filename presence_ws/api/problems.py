@@ -1,0 +1,106 @@
+"""Every error leaves as an RFC 9457 problem document with a stable `code`."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from presence_ws.core.errors import OUTCOMES, Refusal, StoreUnavailable
+
+MEDIA_TYPE = "application/problem+json"
+_LONGEST_FIELD = 100
+
+
+class ProblemDocument(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="Stable. Branch on this, not on `detail`.")
+    detail: str
+    field: str | None = Field(None, description="The parameter, header or body field at fault.")
+
+
+class Problem(HTTPException):
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        *,
+        field: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.code = code
+        self.field = field and field[:_LONGEST_FIELD]
+        super().__init__(status, f"{self.field}: {detail}" if field else detail, headers)
+
+    def response(self) -> Response:
+        document = {
+            "type": "about:blank",
+            "title": HTTPStatus(self.status_code).phrase,
+            "status": self.status_code,
+            "code": self.code,
+            "detail": self.detail,
+        }
+        if self.field:
+            document["field"] = self.field
+        # Unlike orjson, this can quote a field name that holds a lone surrogate.
+        return Response(json.dumps(document), self.status_code, self.headers, MEDIA_TYPE)
+
+
+def bad_query(field: str, detail: str) -> Problem:
+    return Problem(400, "bad_query", detail, field=field)
+
+
+def _from_validation(error: RequestValidationError) -> Problem:
+    first = error.errors()[0]
+    where, *path = first["loc"]
+    if first["type"] == "json_invalid":
+        reason = f"not valid JSON: {first['ctx']['error']} at character {path[0]}"
+        return Problem(400, "bad_body", reason, field="body")
+    if where != "body":
+        path = path[:1]
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    general = {"body": "bad_body", "header": "bad_header"}.get(where, "bad_query")
+    code = first["type"] if first["type"] in OUTCOMES else general
+    reason = first["msg"].removeprefix("Value error, ")
+    return Problem(400, code, reason, field=field.removeprefix(".") or where)
+
+
+def _from_framework(error: HTTPException) -> Problem:
+    if error.status_code == 404:
+        reason = "there is no such route; a '/' inside a room or viewer is written %2F"
+        return Problem(404, "not_found", reason)
+    if error.status_code == 405:
+        reason = "this route does not take that method"
+        return Problem(405, "method_not_allowed", reason, headers=error.headers)
+    return Problem(400, "bad_body", "not valid JSON in UTF-8", field="body")
+
+
+def _as_problem(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case RequestValidationError():
+            return _from_validation(error)
+        case HTTPException():
+            return _from_framework(error)
+        case Refusal():
+            wait = {"Retry-After": str(error.retry_after)} if error.retry_after else None
+            return Problem(error.http_status, error.code, error.message, headers=wait)
+        case StoreUnavailable():
+            return Problem(503, "store_unavailable", str(error), headers={"Retry-After": "1"})
+    return Problem(500, "internal_error", "the server failed; its log has the cause")
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    return _as_problem(error).response()
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    for kind in (HTTPException, RequestValidationError, Refusal, StoreUnavailable, Exception):
+        app.add_exception_handler(kind, _answer)

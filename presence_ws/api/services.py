@@ -1,0 +1,41 @@
+"""What the routes may use of the running node."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from presence_ws.settings import Settings
+from presence_ws.store.client import Store
+from presence_ws.store.sync import Sync
+
+
+async def _no_webhooks() -> list[dict[str, Any]]:
+    return []
+
+
+@dataclass
+class Services:
+    settings: Settings
+    store: Store
+    sync: Sync
+    is_ready: Callable[[], bool]
+    connections: Callable[[], int]
+    # The state and its detail, from memory: a readiness probe must not wait for SQL.
+    database_health: Callable[[], tuple[str, str | None]] = lambda: ("none", None)
+    # `url`, `state` and `backlog` of each receiver.
+    webhook_health: Callable[[], Awaitable[list[dict[str, Any]]]] = _no_webhooks
+
+
+def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+# FastAPI would run a plain function in a thread.
+async def _services(request: Request) -> Services:
+    return services_of(request)
+
+
+Node = Annotated[Services, Depends(_services)]
