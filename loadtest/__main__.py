@@ -10,6 +10,10 @@ from loadtest.errors import LoadError
 # Each module has a docstring, `configure(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
     "swarm": "loadtest.swarm",
+    "bench": "loadtest.bench.command",
+    "chart": "loadtest.bench.chart",
+    "scale": "loadtest.scale",
+    "soak": "loadtest.soak",
 }
 
 

@@ -1,0 +1,89 @@
+"""Draw the benchmark's JSON as an SVG chart."""
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping
+from html import escape
+from pathlib import Path
+
+from loadtest.bench.report import Document, number
+from loadtest.bench.results import LABELS
+from loadtest.bench.stage import OURS
+from loadtest.errors import LoadError
+
+PANELS = [
+    "push_us",
+    "last_viewer_p99_ms",
+    "memory_bytes",
+    "join_us",
+    "idle_us",
+    "redis_idle_commands",
+]
+NAMES = {"c": "C send() loop", "bun": "Bun", "socket.io": "Socket.IO", "zadd": "ZADD per beat"}
+PANEL_WIDTH, NAME_WIDTH, BAR_WIDTH, ROW, MARGIN = 420, 105, 230, 24, 20
+STYLE = """
+text { font: 13px system-ui, sans-serif; fill: #1f2328 }
+.title { font-weight: 600 } .note { fill: #59636e } .page { fill: #fff }
+.bar { fill: #afb8c1 } .ours { fill: #0969da } line { stroke: #1f2328 }
+@media (prefers-color-scheme: dark) {
+  text { fill: #e6edf3 } .note { fill: #9198a1 } .page { fill: #0d1117 }
+  .bar { fill: #545d68 } .ours { fill: #4493f8 } line { stroke: #e6edf3 }
+}
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", type=Path, help="the JSON that `bench` wrote")
+    parser.add_argument("chart", type=Path, help="the SVG file to write")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        arguments.chart.write_text(draw(json.loads(arguments.results.read_text())))
+    except (OSError, ValueError, KeyError) as error:
+        raise LoadError(f"cannot chart {arguments.results}: {error}") from None
+    return 0
+
+
+def draw(report: Document) -> str:
+    panels = {name: report["figures"][name] for name in PANELS if name in report["figures"]}
+    if not panels:
+        raise ValueError("it has no figures from the room scenario")
+    panel_height = (max(map(len, panels.values())) + 2) * ROW
+    width = 2 * PANEL_WIDTH + MARGIN
+    height = (len(panels) + 1) // 2 * panel_height + 2 * MARGIN
+    shapes = []
+    for index, (name, cells) in enumerate(panels.items()):
+        x, y = MARGIN + index % 2 * PANEL_WIDTH, MARGIN + index // 2 * panel_height
+        shapes += [f'<g transform="translate({x} {y})">', *_panel(LABELS[name], cells), "</g>"]
+    note = f"{report['viewers']:,} viewers in one room. Shorter is better."
+    if report["rounds"] > 1:
+        note += f" Bars are medians of {report['rounds']} rounds, and lines their range."
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">',
+            f"<title>What a viewer costs</title><style>{STYLE}</style>",
+            f'<rect class="page" width="{width}" height="{height}" rx="8"/>',
+            *shapes,
+            f'<text class="note" x="{MARGIN}" y="{height - MARGIN}">{note}</text>',
+            "</svg>\n",
+        ]
+    )
+
+
+def _panel(title: str, cells: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    yield f'<text class="title" y="12">{escape(title)}</text>'
+    scale = BAR_WIDTH / (max(cell["max"] for cell in cells.values()) or 1)
+    ranked = sorted(cells, key=lambda server: cells[server]["median"])
+    for row, server in enumerate(ranked, start=1):
+        bar, low, high = (max(cells[server][key] * scale, 1) for key in ("median", "min", "max"))
+        y = row * ROW
+        yield f'<text y="{y + 13}">{escape(NAMES.get(server, server))}</text>'
+        yield (
+            f'<rect class="{"ours" if server == OURS else "bar"}" x="{NAME_WIDTH}" y="{y}" '
+            f'width="{bar:.1f}" height="17" rx="2"/>'
+            f'<line x1="{NAME_WIDTH + low:.1f}" x2="{NAME_WIDTH + high:.1f}" '
+            f'y1="{y + 8.5}" y2="{y + 8.5}"/>'
+        )
+        median = number(cells[server]["median"])
+        yield f'<text x="{NAME_WIDTH + high + 6:.1f}" y="{y + 13}">{median}</text>'

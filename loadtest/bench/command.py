@@ -1,0 +1,92 @@
+"""Run the same crowd against presence-ws and its peers, and judge the targets.
+
+Needs Linux and two cores. Exits with 1 if a run failed or a peer is missing; a missed target is
+only reported. Scenarios: room (every server: push, delay, memory, join, idle, Redis), token (joins
+with HS256), latency (quiet rooms, stalls), and in the first round only: small (idle Redis at a
+tenth of the viewers), lone (rooms of one), churn (a minute of it).
+"""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+import uvloop
+
+import presence_ws
+from loadtest.bench import report
+from loadtest.bench.results import Results
+from loadtest.bench.scenarios import HEARTBEATS, SCENARIOS, one_round
+from loadtest.bench.stage import OURS, Stage
+from loadtest.crowd.dialer import socket_allowance
+from loadtest.deployment import add_flag_option
+from loadtest.errors import LoadError
+from loadtest.options import count, some_of
+from loadtest.peers.install import PEERS, PeerMissing
+from loadtest.rig import RedisServer
+
+FEWEST_VIEWERS = 500
+# The latency scenario's small rooms share a node with the large one.
+EXTRA_SOCKETS = 1000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    peers = [*PEERS, HEARTBEATS]
+    add("--peers", type=some_of(peers), default=peers, help=f"of {','.join(peers)}; or none")
+    add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help="default: all")
+    add("--rounds", type=count, default=3, help="default 3")
+    add("--viewers", type=count, default=15_000, help="default 15000")
+    add_flag_option(parser)
+    add("--json", action="store_true", help="print JSON in place of the tables")
+    add("--output", type=Path, default=Path("build/bench.json"), help="default build/bench.json")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if sys.platform != "linux":
+        raise LoadError("the benchmark pins processes to cores, which needs Linux")
+    most = socket_allowance() - EXTRA_SOCKETS
+    if not FEWEST_VIEWERS <= arguments.viewers <= most:
+        raise LoadError(f"--viewers must be from {FEWEST_VIEWERS} to {most} (see ulimit -Hn)")
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    document = uvloop.run(_bench(arguments))
+    as_json = json.dumps(document, indent=1, ensure_ascii=False)
+    print(as_json if arguments.json else report.text(document))
+    arguments.output.write_text(as_json + "\n")
+    return 1 if document["problems"] else 0
+
+
+async def _bench(arguments: argparse.Namespace) -> report.Document:
+    problems = []
+    peers = {}
+    for name in arguments.peers:
+        try:
+            if name in PEERS and "room" in arguments.scenarios:
+                peers[name] = PEERS[name]()
+        except PeerMissing as error:
+            problems.append(f"{name} is missing: {error}")
+            print(problems[-1], file=sys.stderr)
+    with RedisServer() as redis:
+        versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
+
+    stage, results = Stage(arguments.viewers, arguments.flag), Results()
+    for number in range(arguments.rounds):
+        jobs = one_round(number, arguments.scenarios, peers, HEARTBEATS in arguments.peers)
+        for scenario, server, job in jobs:
+            title, began = f"round {number + 1}, {scenario}, {server}", time.monotonic()
+            print(title, end=": ", file=sys.stderr, flush=True)
+            try:
+                results.add(server, await job(stage))
+                print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
+            except (LoadError, RuntimeError, TimeoutError) as error:
+                problems.append(f"{title} failed: {error}")
+                print(error, file=sys.stderr)
+    setup = {
+        "viewers": arguments.viewers,
+        "rounds": arguments.rounds,
+        "flags": dict(arguments.flag),
+        "hardware": report.hardware(),
+        "versions": versions | {name: peer.version for name, peer in peers.items()},
+    }
+    return report.document(results, setup, problems)

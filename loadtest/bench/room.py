@@ -1,0 +1,151 @@
+"""What a viewer costs: fill, idle, then push, in the same way for every server."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from loadtest.bench.costs import Prices, Work
+from loadtest.bench.results import Figures
+from loadtest.bench.stage import PING_INTERVAL, PUSH_INTERVAL, SETTLE_SECONDS, Stage, require_exact
+from loadtest.crowd import Crowds
+from loadtest.crowd.delay import percentile_ms
+from loadtest.deployment import Deployment
+from loadtest.errors import LoadError
+from loadtest.meter import Meter
+from loadtest.peers.install import Peer
+from loadtest.rig import Process
+from loadtest.swarm import room_names
+
+ROOM = "bench"
+TIMERS = {"push_interval": PUSH_INTERVAL, "ping_interval": PING_INTERVAL}
+# These join before anything is read, so that what a server loads on first use is not per viewer.
+WARM_UP = 50
+PROBES = 8
+MICRO = 1e6
+
+
+class Run:
+    """One crowd on one server."""
+
+    def __init__(self, server: Process, crowd: Crowds, seats: Sequence[str]) -> None:
+        self._server = Meter([server.pid])
+        self._crowd_meter = Meter(crowd.pids)
+        self._crowd = crowd
+        self._seats = seats
+        self.viewers = len(seats) - WARM_UP
+        self.figures: Figures = {}
+
+    async def work(self) -> Work:
+        tally, usage = await self._crowd.tally(), self._server.read()
+        crowd_cpu = self._crowd_meter.read().cpu
+        return Work(usage.seconds, usage.cpu, tally.joins, tally.pushes, tally.pings, crowd_cpu)
+
+    async def fill(self, deployment: Deployment | None = None) -> Work:
+        """The span runs on until our archiver has stored the joins, as that is their cost too."""
+        await self._crowd.join(self._seats[:WARM_UP])
+        await require_exact(self._crowd)
+        self._empty_bytes = self._server.resident_bytes()
+        if deployment:
+            redis = Meter([deployment.redis.pid])
+            redis_before, redis_bytes = redis.read(), deployment.redis_bytes()
+        before = await self.work()
+        await self._crowd.join(self._seats[WARM_UP:])
+        joining = await self.work() - before
+        self.figures["joins_per_second"] = joining.joins / joining.seconds
+        self.figures["crowd_fill_share"] = joining.crowd_cpu / joining.seconds
+        await require_exact(self._crowd)
+        if deployment:
+            await deployment.archived()
+            self.figures["redis_join_us"] = (redis.read() - redis_before).cpu / self.viewers * MICRO
+            self.figures["redis_bytes"] = (deployment.redis_bytes() - redis_bytes) / self.viewers
+        return await self.work() - before
+
+    async def idle(self, seconds: float, deployment: Deployment | None = None) -> Work:
+        before = await self.work()
+        if deployment:
+            load, _ = await asyncio.gather(deployment.idle_load(), asyncio.sleep(seconds))
+            self.figures["redis_idle_commands"] = load.commands_per_second
+            self.figures["redis_idle_percent"] = load.core_share * 100
+        else:
+            await asyncio.sleep(seconds)
+        idle = await self.work() - before
+        if not idle.pings:
+            raise LoadError(f"no viewer was pinged in {seconds} s")
+        self.figures["idle_us"] = idle.share * PING_INTERVAL / len(self._seats) * MICRO
+        return idle
+
+    async def push(self, idle: Work) -> Prices:
+        """One newcomer at a time, each once the room has heard of the last and has rested."""
+        await self._crowd.start_timing()
+        before = await self.work()
+        for _ in range(PROBES):
+            heard = (await self._crowd.tally()).pushes + len(self._seats)
+            deadline = time.monotonic() + SETTLE_SECONDS
+            await self._crowd.join([ROOM])
+            while (await self._crowd.tally()).pushes < heard and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+            await asyncio.sleep(PUSH_INTERVAL + 0.05)
+        pushing = await self.work() - before
+        await require_exact(self._crowd)
+        prices, delays = Prices.solve(pushing, idle), await self._crowd.delays()
+        self.figures |= {
+            "push_us": prices.push * MICRO,
+            "ping_us": prices.ping * MICRO,
+            "crowd_frame_us": pushing.crowd_cpu / (pushing.pushes + pushing.pings) * MICRO,
+            "last_viewer_p50_ms": percentile_ms(delays, 50),
+            "last_viewer_p99_ms": percentile_ms(delays, 99),
+        }
+        return prices
+
+    def weigh(self) -> float:
+        return (self._server.resident_bytes() - self._empty_bytes) / self.viewers
+
+    async def whole(
+        self, idle_seconds: float, deployment: Deployment | None = None
+    ) -> tuple[Figures, Prices]:
+        filling = await self.fill(deployment)
+        prices = await self.push(await self.idle(idle_seconds, deployment))
+        totals = {"join_us": prices.per_join(filling) * MICRO, "memory_bytes": self.weigh()}
+        return self.figures | totals, prices
+
+
+async def peer_room(stage: Stage, peer: Peer) -> Figures:
+    with stage.peer(peer) as server:
+        async with stage.crowd([server], socket_io=peer.socket_io) as crowd:
+            run = Run(server, crowd, [ROOM] * stage.viewers)
+            figures, _ = await run.whole(2 if peer.pings_evenly else PING_INTERVAL)
+            return figures
+
+
+async def our_room(stage: Stage) -> Figures:
+    with stage.ours(1, **TIMERS) as (deployment, servers):
+        async with stage.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
+            figures, stage.prices = await run.whole(PING_INTERVAL, deployment)
+            return figures
+
+
+async def token_room(stage: Stage) -> Figures:
+    with stage.ours(1, **TIMERS) as (deployment, servers):
+        async with stage.crowd(servers, jwt_key=deployment.jwt_key) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
+            filling = await run.fill(deployment)
+            prices = stage.prices or await run.push(await run.idle(PING_INTERVAL))
+            return {
+                "token_join_us": prices.per_join(filling) * MICRO,
+                "token_redis_join_us": run.figures["redis_join_us"],
+            }
+
+
+async def lone_viewers(stage: Stage) -> Figures:
+    with stage.ours(1, **TIMERS) as (deployment, servers):
+        async with stage.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, room_names(stage.viewers, ROOM))
+            await run.fill(deployment)
+            await run.idle(PING_INTERVAL, deployment)
+            return {
+                "lone_memory_bytes": run.weigh(),
+                "lone_idle_us": run.figures["idle_us"],
+                "lone_redis_join_us": run.figures["redis_join_us"],
+                "lone_redis_idle_commands": run.figures["redis_idle_commands"],
+            }

@@ -1,0 +1,83 @@
+"""The scenarios, and the order in which a round runs them."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from loadtest.bench.latency import CHURN, quiet_rooms
+from loadtest.bench.results import Figures
+from loadtest.bench.room import ROOM, TIMERS, lone_viewers, our_room, peer_room, token_room
+from loadtest.bench.stage import OURS, Stage, require_exact
+from loadtest.deployment import heartbeat_load
+from loadtest.meter import Meter
+from loadtest.peers.install import Peer
+from loadtest.swarm import Plan, perform
+
+HEARTBEATS = "zadd"
+CHURN_SECONDS = 60
+
+
+async def small_room(stage: Stage) -> Figures:
+    with stage.ours(1, **TIMERS) as (deployment, servers):
+        async with stage.crowd(servers) as crowd:
+            await crowd.join([ROOM] * (stage.viewers // 10))
+            await require_exact(crowd)
+            await deployment.archived()
+            load = await deployment.idle_load()
+            return {"small_redis_idle_commands": load.commands_per_second}
+
+
+async def churning_room(stage: Stage) -> Figures:
+    with stage.ours() as (_, servers):
+        async with stage.crowd(servers) as crowd:
+            meter = Meter([servers[0].pid])
+            empty = meter.resident_bytes()
+            report = await perform(crowd, Plan([ROOM] * stage.viewers, CHURN_SECONDS, CHURN))
+            return {
+                "churn_faults": report.wrong_viewers + sum(report.failures.values()),
+                "churn_p50_ms": report.push_delay_p50_ms,
+                "churn_p99_ms": report.push_delay_p99_ms,
+                "churn_memory_bytes": (meter.resident_bytes() - empty) / stage.viewers,
+            }
+
+
+async def heartbeats(stage: Stage) -> Figures:
+    load = await heartbeat_load(stage.viewers)
+    return {
+        "redis_idle_commands": load.commands_per_second,
+        "redis_idle_percent": load.core_share * 100,
+    }
+
+
+@dataclass(frozen=True)
+class Scenario:
+    run: Callable[[Stage], Awaitable[Figures]]
+    # Its targets are counts and sizes, which do not vary with the machine's mood.
+    once: bool = False
+
+
+SCENARIOS = {
+    "room": Scenario(our_room),
+    "token": Scenario(token_room),
+    "latency": Scenario(quiet_rooms),
+    "small": Scenario(small_room, once=True),
+    "lone": Scenario(lone_viewers, once=True),
+    "churn": Scenario(churning_room, once=True),
+}
+
+
+def one_round(
+    number: int, scenarios: Sequence[str], peers: Mapping[str, Peer], with_heartbeats: bool
+) -> Iterator[tuple[str, str, Callable[[Stage], Awaitable[Figures]]]]:
+    """Scenario, server and job. Rounds count from 0, and a different server opens each."""
+    if "room" in scenarios:
+        rooms = [(name, partial(peer_room, peer=peer)) for name, peer in peers.items()]
+        rooms.insert(0, (OURS, partial(our_room)))
+        first = number % len(rooms)
+        for server, job in rooms[first:] + rooms[:first]:
+            yield "room", server, job
+        if with_heartbeats and number == 0:
+            yield "room", HEARTBEATS, heartbeats
+    for name in scenarios:
+        if name != "room" and (number == 0 or not SCENARIOS[name].once):
+            yield name, OURS, SCENARIOS[name].run

@@ -1,0 +1,93 @@
+"""Where a scenario runs: servers and Redis on one core, the crowd on another."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+import psutil
+
+from loadtest.bench.costs import Prices
+from loadtest.crowd import Crowds, Habits
+from loadtest.deployment import Deployment
+from loadtest.errors import LoadError
+from loadtest.peers.install import Peer
+from loadtest.rig import Process, Server
+
+OURS = "presence-ws"
+# The same for every server. They keep a run short, and no figure is per second.
+PUSH_INTERVAL = 0.5
+PING_INTERVAL = 10
+SETTLE_SECONDS = 30
+
+
+class PeerProcess(Process):
+    def __init__(self, peer: Peer) -> None:
+        super().__init__()
+        self._peer = peer
+
+    def command(self) -> Sequence[str]:
+        return [*self._peer.command, str(self.port), str(PUSH_INTERVAL), str(PING_INTERVAL)]
+
+
+@dataclass
+class Stage:
+    viewers: int
+    flags: Sequence[tuple[str, str]]
+    # Our latest prices, which spare the token scenario from finding them again.
+    prices: Prices | None = None
+    cores: list[int] = field(default_factory=lambda: psutil.Process().cpu_affinity() or [])
+
+    def __post_init__(self) -> None:
+        if len(self.cores) < 2:
+            raise LoadError("the benchmark needs two cores, one for servers and one for the crowd")
+
+    @contextmanager
+    def _on_server_core(self) -> Iterator[None]:
+        # Children inherit this from birth, so it holds for every thread that they start.
+        psutil.Process().cpu_affinity(self.cores[-1:])
+        try:
+            yield
+        finally:
+            psutil.Process().cpu_affinity(self.cores[:1])
+
+    @contextmanager
+    def peer(self, peer: Peer) -> Iterator[PeerProcess]:
+        with ExitStack() as stack:
+            with self._on_server_core():
+                process = stack.enter_context(PeerProcess(peer))
+            yield process
+
+    @contextmanager
+    def ours(self, nodes: int = 1, **flags: object) -> Iterator[tuple[Deployment, list[Server]]]:
+        with ExitStack() as stack:
+            with self._on_server_core():
+                deployment = stack.enter_context(Deployment(self.flags))
+                servers = [deployment.node(**flags) for _ in range(nodes)]
+            yield deployment, servers
+
+    @asynccontextmanager
+    async def crowd(
+        self,
+        servers: Sequence[Process],
+        *,
+        jwt_key: str | None = None,
+        socket_io: bool = False,
+        background: bool = False,
+    ) -> AsyncIterator[Crowds]:
+        """A `background` crowd gives way to others on its core, so it adds no delay to theirs."""
+        urls = [f"ws://127.0.0.1:{server.port}" for server in servers]
+        habits = Habits(urls, jwt_key=jwt_key, socket_io=socket_io)
+        async with Crowds(habits, self.viewers, processes=1) as crowd:
+            if background:
+                os.sched_setscheduler(crowd.pids[0], os.SCHED_IDLE, os.sched_param(0))
+            yield crowd
+
+
+async def require_exact(crowd: Crowds) -> None:
+    """Figures from a run that lost viewers or miscounted them would mean nothing."""
+    verdict = await crowd.settle(SETTLE_SECONDS)
+    if failures := (await crowd.tally()).failures:
+        raise LoadError(f"viewers failed: {dict(failures)}")
+    if not verdict.exact:
+        raise LoadError(f"wrong counts: {'; '.join(verdict.examples)}")

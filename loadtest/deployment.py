@@ -1,0 +1,93 @@
+"""presence-ws with every feature on, beside a Redis of its own, watched from outside."""
+
+import argparse
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
+
+from loadtest.meter import Meter
+from loadtest.peers.heartbeats import beat
+from loadtest.rig import RedisServer, Server
+
+ARCHIVE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class RedisLoad:
+    commands_per_second: float
+    core_share: float
+
+
+class Deployment(ExitStack):
+    """`overrides` are flags of `serve`, and win over those that a run chooses."""
+
+    def __init__(self, overrides: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__()
+        self.jwt_key = secrets.token_hex(16)
+        self._overrides = dict(overrides)
+
+    def __enter__(self) -> Self:
+        # As the embedded Redis runs.
+        self.redis = self.enter_context(RedisServer("--appendonly", "yes"))
+        return self
+
+    def node(self, **flags: object) -> Server:
+        features = {
+            "redis": self.redis.url,
+            "database": f"sqlite:///{self.redis.folder}/history.db",
+            "archive_interval": ARCHIVE_SECONDS,
+            "jwt_key": self.jwt_key,
+            "counter": "likes",
+        }
+        return self.enter_context(Server(**features | flags | self._overrides))  # type: ignore[arg-type]
+
+    def redis_bytes(self) -> int:
+        memory = self.redis.info("memory")
+        return int(memory["used_memory"]) - int(memory["mem_not_counted_for_evict"])
+
+    async def archived(self) -> None:
+        """Wait until what has happened so far has had its turn to reach SQL."""
+        await asyncio.sleep(ARCHIVE_SECONDS + 1)
+
+    async def idle_load(self) -> RedisLoad:
+        return await redis_load(self.redis, ARCHIVE_SECONDS)
+
+
+def add_flag_option(parser: argparse.ArgumentParser) -> None:
+    def flag(text: str) -> tuple[str, str]:
+        name, value = text.split("=", 1)
+        return name.replace("-", "_"), value
+
+    parser.add_argument(
+        "--flag",
+        type=flag,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a flag of `presence-ws serve`, such as database=none; repeats",
+    )
+
+
+def commands_run(redis: RedisServer) -> int:
+    """Redis counts the commands inside scripts too."""
+    return int(redis.info("stats")["total_commands_processed"])
+
+
+async def redis_load(redis: RedisServer, seconds: float) -> RedisLoad:
+    meter = Meter([redis.pid])
+    commands, began = commands_run(redis), meter.read()
+    await asyncio.sleep(seconds)
+    used = meter.read() - began
+    return RedisLoad((commands_run(redis) - commands) / used.seconds, used.share)
+
+
+async def heartbeat_load(viewers: int, seconds: float = 3) -> RedisLoad:
+    """What that many idle viewers cost Redis under the usual design."""
+    with RedisServer("--appendonly", "yes") as redis:
+        load, _ = await asyncio.gather(
+            redis_load(redis, seconds), beat(redis.url, viewers, seconds)
+        )
+        return load

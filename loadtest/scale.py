@@ -1,0 +1,156 @@
+"""Hold 100,000 viewers on several workers under churn, then kill a worker.
+
+Also compares idle Redis load at 1,500 viewers, at full size, and under the usual heartbeat design.
+Exits with 1 on a failure, a wrong count, or a missed target for that load.
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import time
+from dataclasses import asdict, dataclass
+
+import psutil
+import uvloop
+
+from loadtest.bench.targets import FLAT
+from loadtest.crowd import Crowds, Habits, seats
+from loadtest.crowd.dialer import socket_allowance
+from loadtest.deployment import Deployment, add_flag_option, heartbeat_load
+from loadtest.meter import Meter
+from loadtest.options import amount, count
+from loadtest.rig import Server
+from loadtest.swarm import Plan, Report, perform, progress, room_names
+
+FEW_VIEWERS = 1500
+LEASE_SECONDS = 10
+PATIENCE = 120
+SHARE_OF_HEARTBEATS = 0.2
+
+
+@dataclass(frozen=True)
+class Recovery:
+    dropped: int
+    reconnected_after: float
+    exact_after: float
+    exact_once_its_lease_has_gone: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    workers: int
+    swarm: Report
+    dropped_while_holding: int
+    server_megabytes: float
+    server_bytes_per_viewer: int
+    redis_megabytes: float
+    idle_server_core_share: float
+    idle_commands_few: float
+    idle_commands_all: float
+    idle_commands_heartbeats: float
+    recovery: Recovery
+
+    def verdicts(self) -> dict[str, bool]:
+        return {
+            "no failure, exact counts": self.swarm.passed and not self.dropped_while_holding,
+            "idle Redis load is flat": self.idle_commands_all <= FLAT * self.idle_commands_few,
+            "idle Redis load is at most a fifth of the usual design's": self.idle_commands_all
+            <= SHARE_OF_HEARTBEATS * self.idle_commands_heartbeats,
+            "exact after a worker's death": self.recovery.exact_once_its_lease_has_gone,
+        }
+
+    def __str__(self) -> str:
+        recovery = self.recovery
+        return "\n".join(
+            [
+                str(self.swarm),
+                f"server      {self.workers} workers, {self.server_megabytes:,.0f} MB resident, "
+                f"{self.server_bytes_per_viewer:,} bytes per viewer, "
+                f"{self.idle_server_core_share:.0%} of a core when idle",
+                f"Redis       {self.redis_megabytes:,.0f} MB; idle commands a second: "
+                f"{self.idle_commands_few:,.0f} at {FEW_VIEWERS:,} viewers, "
+                f"{self.idle_commands_all:,.0f} at {self.swarm.viewers:,}, "
+                f"{self.idle_commands_heartbeats:,.0f} with a ZADD per heartbeat",
+                f"kill -9     {recovery.dropped:,} dropped, back after "
+                f"{recovery.reconnected_after} s, every count exact after {recovery.exact_after} s",
+                *(f"{'met' if met else 'MISSED':<12}{aim}" for aim, met in self.verdicts().items()),
+            ]
+        )
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--viewers", type=count, default=100_000, help="default 100000")
+    add("--rooms", type=count, default=1, help="of Zipf sizes; default 1")
+    add("--churn", type=amount, default=500, metavar="PER_S", help="default 500")
+    add("--duration", type=amount, default=300, metavar="S", help="default 300")
+    add("--workers", type=count, help="default: as many as the sockets need, and a spare")
+    add_flag_option(parser)
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    outcome = uvloop.run(_scale(arguments))
+    verdicts = outcome.verdicts()
+    print(json.dumps(asdict(outcome) | {"met": verdicts}, indent=2) if arguments.json else outcome)
+    return 0 if all(verdicts.values()) else 1
+
+
+async def _scale(arguments: argparse.Namespace) -> Outcome:
+    viewers = arguments.viewers
+    per_worker = min(socket_allowance() * 0.9, 18_000)
+    workers = arguments.workers or math.ceil(viewers / per_worker) + 1
+    taken = seats(viewers, room_names(arguments.rooms), zipf=True)
+    plan = Plan(taken, arguments.duration, arguments.churn, settle=PATIENCE)
+    with Deployment(arguments.flag) as deployment:
+        server = deployment.node(workers=workers, lease=LEASE_SECONDS)
+        habits = Habits([server.url], reconnect=True, patience=PATIENCE)
+        async with Crowds(habits, viewers) as crowd, progress(crowd):
+            await crowd.join(["few"] * FEW_VIEWERS)
+            await deployment.archived()
+            few = await deployment.idle_load()
+            await crowd.leave()
+            meter = Meter([server.pid])
+            empty = meter.resident_bytes()
+
+            report = await perform(crowd, plan)
+            await deployment.archived()
+            began = meter.read()
+            everyone = await deployment.idle_load()
+            idle, resident = meter.read() - began, meter.resident_bytes()
+            redis_bytes = deployment.redis_bytes()
+            dropped = (await crowd.tally()).setbacks.total()
+            recovery = await _kill_a_worker(server, crowd)
+    return Outcome(
+        workers=workers,
+        swarm=report,
+        dropped_while_holding=dropped,
+        server_megabytes=round(resident / 1e6, 1),
+        server_bytes_per_viewer=round((resident - empty) / viewers),
+        redis_megabytes=round(redis_bytes / 1e6, 1),
+        idle_server_core_share=round(idle.share, 3),
+        idle_commands_few=round(few.commands_per_second, 1),
+        idle_commands_all=round(everyone.commands_per_second, 1),
+        idle_commands_heartbeats=round((await heartbeat_load(viewers)).commands_per_second, 1),
+        recovery=recovery,
+    )
+
+
+async def _kill_a_worker(server: Server, crowd: Crowds) -> Recovery:
+    before = await crowd.tally()
+    busiest = max(server.family(), key=psutil.Process.num_fds)
+    busiest.kill()
+    began = time.monotonic()
+    while time.monotonic() - began < PATIENCE:
+        await asyncio.sleep(0.1)
+        change = await crowd.tally() - before
+        if change.reconnects and change.connected == 0:
+            break
+    reconnected = time.monotonic() - began
+    await crowd.settle(PATIENCE)
+    exact = time.monotonic() - began
+    # Sweeping the dead worker's lease must not take away those who came back.
+    await asyncio.sleep(max(1.5 * LEASE_SECONDS - exact, 0))
+    verdict = await crowd.verdict()
+    return Recovery(change.reconnects, round(reconnected, 1), round(exact, 1), verdict.exact)

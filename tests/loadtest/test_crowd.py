@@ -1,0 +1,131 @@
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+from websockets.frames import Frame, Opcode
+
+from loadtest.crowd import Habits, Tally, seats
+from loadtest.crowd.delay import Timing, percentile_ms, push_delays
+from loadtest.crowd.habits import Target
+from loadtest.crowd.tally import Census, judge
+from loadtest.crowd.viewer import Connection, Room
+from loadtest.errors import LoadError
+
+UPGRADE = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n"
+
+
+def frame(opcode, payload):
+    return Frame(opcode, payload).serialize(mask=False)
+
+
+def count_frame(count, room="a"):
+    message = {"type": "count", "room": room, "count": count, "recent": count}
+    return frame(Opcode.TEXT, json.dumps(message).encode())
+
+
+class Wire(asyncio.Transport):
+    def __init__(self):
+        self.written = []
+
+    def write(self, data):
+        self.written.append(data)
+
+    def is_closing(self):
+        return False
+
+    def close(self):
+        pass
+
+
+def connection(room=None):
+    room = room or Room("a", lambda *_: None)
+    made = Connection(room, Tally(), Target.parse("ws://127.0.0.1:1"), "guest=g")
+    made.connection_made(Wire())
+    return made
+
+
+@pytest.mark.parametrize("piece", [1, 2, 7, 64, 100_000])
+async def test_frames_are_read_however_they_are_cut(piece):
+    long_frame = count_frame(3, room="r" * 200)
+    stream = UPGRADE + count_frame(1) + frame(Opcode.PING, b"hi") + count_frame(2) + long_frame
+    viewer = connection()
+    for start in range(0, len(stream), piece):
+        viewer.data_received(stream[start : start + piece])
+    assert (viewer.last.count, viewer.tally.pushes, viewer.ended) == (3, 2, None)
+    assert viewer.transport.written[1:] == [b"\x8a\x82\0\0\0\0hi"]
+
+
+async def test_a_frame_is_parsed_once_for_its_room():
+    heard = []
+    room = Room("a", lambda name, count: heard.append(count.count))
+    viewers = [connection(room) for _ in range(3)]
+    for data in (UPGRADE + count_frame(3), count_frame(4)):
+        for viewer in viewers:
+            viewer.data_received(data)
+    assert heard == [3, 4]
+    assert [viewer.last.count for viewer in viewers] == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [
+        (b"HTTP/1.1 403 Forbidden\r\n\r\n", "HTTP/1.1 403"),
+        (UPGRADE + frame(Opcode.CLOSE, (1013).to_bytes(2) + b"node_full"), "close 1013 node_full"),
+        (UPGRADE + frame(Opcode.TEXT, b"{"), "unreadable message"),
+    ],
+)
+async def test_an_end_names_its_cause(data, why):
+    viewer = connection()
+    viewer.data_received(data)
+    assert viewer.ended == why
+    assert viewer.admitted.done()
+
+
+@pytest.mark.parametrize("host", ["192.0.2.1", "example.invalid", "0.0.0.0", "127.0.0.1.invalid"])
+def test_only_loopback_is_a_target(host):
+    # Parsing opens no socket and looks up no name.
+    with pytest.raises(LoadError, match="not a loopback address"):
+        Habits([f"ws://{host}:8765"]).targets()
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("http://localhost:8765/", ("127.0.0.1", 8765)),
+        ("WS://127.0.0.2", ("127.0.0.2", 80)),
+        ("ws://[::1]:9", ("::1", 9)),
+    ],
+)
+def test_ordinary_urls_work(url, address):
+    assert Target.parse(url).address == address
+
+
+def test_seats_fill_every_room():
+    rooms = [str(rank) for rank in range(1, 101)]
+    assert set(Counter(seats(1050, rooms)).values()) == {10, 11}
+    sizes = Counter(seats(10_000, rooms, zipf=True))
+    assert (sizes.total(), len(sizes)) == (10_000, 100)
+    assert sizes["1"] / sizes["10"] == pytest.approx(10, rel=0.02)
+
+
+def test_delay_runs_to_the_last_viewer_in_any_process():
+    here = Timing(start=10, joins=[1.0, 3.0], steps={(10, 11): 1.5, (11, 13): 3.25})
+    # This process's viewer skipped a push, and so heard of two joins late.
+    there = Timing(start=10, joins=[2.0], steps={(10, 12): 4.0, (12, 13): 4.125})
+    assert push_delays([{"a": here}, {"a": there}]) == [1.125, 2.0, 3.0]
+
+
+def test_percentiles_are_real_samples():
+    delays = [n / 1000 for n in range(1, 201)]
+    assert [percentile_ms(delays, p) for p in (50, 99)] == [100, 198]
+    assert percentile_ms([], 99) is None
+
+
+@pytest.mark.parametrize(
+    ("count", "likes", "wrong"), [(3, 5, 0), (2, 5, 1), (4, 5, 1), (None, 5, 1), (3, 4, 1)]
+)
+def test_one_viewer_with_a_wrong_figure_is_found(count, likes, wrong):
+    here = Census(Counter(a=2), Counter(a=5), Counter({("a", 3, 5): 2}))
+    there = Census(Counter(a=1), Counter(), Counter({("a", count, likes): 1}))
+    assert judge([here, there]).wrong == wrong
