@@ -65,6 +65,12 @@ BELL_CONNECTED = _gauge(
     "bell_connected", "1 while every worker hears Redis's notifications.", mode="livemin"
 )
 BELL_RECONNECTS = _counter("bell_reconnects", "Times that the notification link was replaced.")
+WEBHOOK_EVENTS = _counter("webhook_events", "Events that a receiver acknowledged.", "url")
+WEBHOOK_FAILURES = _counter("webhook_failures", "POSTs that were not acknowledged.", "url")
+WEBHOOK_LOST = _counter("webhook_lost_events", "Events that overflowed or expired unsent.", "url")
+WEBHOOK_BACKLOG = _gauge(
+    "webhook_backlog", "Events that wait for a receiver, before its filter.", "url", mode="livemax"
+)
 
 # rate() misses the first increase of a series that did not start at zero.
 for _code in OUTCOMES:

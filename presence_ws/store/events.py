@@ -19,6 +19,7 @@ from presence_ws.store.sync import Sync
 
 TAKE = script("events_take")
 ACK = script("events_ack")
+PROLONG = script("events_prolong")
 BUSY_RETRY = 0.5
 
 
@@ -40,9 +41,16 @@ class Event(NamedTuple):
 class Page(NamedTuple):
     shard: int
     events: list[Event]
-    lost: int  # events before these that the backlog's cap dropped
+    lost: int  # events before these that the consumer will never get
     through: int
     token: str
+    epoch: str = ""
+    lost_earlier: int = 0  # the part of `lost` that an earlier release() has recorded
+
+    @property
+    def after(self) -> int:
+        """The number of the last event before the page."""
+        return self.through - len(self.events)
 
 
 class EventLog:
@@ -52,7 +60,8 @@ class EventLog:
         self._consumer = consumer
         self._consumers = list(consumers)
         self._claim = round(claim * 1000)
-        self._cursors = [0] * SHARDS
+        self._cursors: dict[int, int] = {}
+        self._heads = [0] * SHARDS
         # When to look at each shard that may have unread events.
         self._unread = dict.fromkeys(range(SHARDS), 0.0)
         self._news = asyncio.Event()
@@ -64,7 +73,11 @@ class EventLog:
 
     def backlog(self) -> int:
         """Events not yet acknowledged, as far as this node knows."""
-        return sum(max(0, self._sync.shards[s].events - self._cursors[s]) for s in self._unread)
+        return sum(map(self.backlog_of, self._cursors))
+
+    def backlog_of(self, shard: int) -> int:
+        head = max(self._heads[shard], self._sync.shards[shard].events)
+        return max(0, head - self._cursors.get(shard, head))
 
     async def pending(self) -> list[int]:
         """Wait for shards that may have unread events, the longest neglected first."""
@@ -74,7 +87,9 @@ class EventLog:
                 return ready
             self._news.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(BUSY_RETRY if self._unread else None):
+                async with asyncio.timeout(
+                    min(self._unread.values()) - now if self._unread else None
+                ):
                     await self._news.wait()
 
     async def take(self, shard: int, limit: int, token: str | None = None) -> Page | None:
@@ -86,36 +101,59 @@ class EventLog:
         request = {"consumer": self._consumer, "token": token, "claim": self._claim, "limit": limit}
         self._unread.pop(shard, None)
         try:
-            cursor, head, busy, *entries = await self._sync.store.call_raw(TAKE, shard, request)
+            reply = await self._sync.store.call_raw(TAKE, shard, request)
         except BaseException:
             self._unread[shard] = monotonic() + BUSY_RETRY
             raise
-        self._cursors[shard] = cursor
-        if cursor >= head:
+        cursor, head, missed, epoch, busy, *entries = reply
+        self._cursors[shard], self._heads[shard] = cursor, head
+        if cursor >= head and not missed:
             return None
-        # The shard stays unread until a later look finds nothing, whoever does the work.
+        # The shard stays unread until it is seen to be read, whoever does the work.
         self._unread[shard] = monotonic() + BUSY_RETRY
         if busy:
             return None
         events = [e for entry in entries for e in _unpack(shard, *entry) if e.number > cursor]
-        if not events:
-            return Page(shard, [], head - cursor, head, token)
         del events[limit:]
-        return Page(shard, events, events[0].number - cursor - 1, events[-1].number, token)
+        through = events[-1].number if events else head
+        lost = missed + through - len(events) - cursor
+        return Page(shard, events, lost, through, token, epoch.decode(), missed)
+
+    async def prolong(self, page: Page) -> None:
+        request = {"consumer": self._consumer, "token": page.token, "claim": self._claim}
+        await self._sync.store.call(PROLONG, page.shard, request)
 
     async def ack(self, page: Page) -> bool:
         """Mark a page done. False if its claim had lapsed, in which case it will come again."""
+        done = await self._let_go(page, page.through, missed=0)
+        if done and not self.backlog_of(page.shard):
+            self._unread.pop(page.shard, None)
+        else:
+            self._look_again(page.shard, 0)
+        return done
+
+    async def release(self, page: Page, delay: float = 0) -> bool:
+        """Give a page back undone: its events and its `lost` come again, here after `delay`."""
+        done = await self._let_go(page, page.after, missed=page.lost)
+        self._look_again(page.shard, delay)
+        return done
+
+    async def _let_go(self, page: Page, through: int, missed: int) -> bool:
         request = {
             "consumer": self._consumer,
             "consumers": self._consumers,
             "token": page.token,
-            "through": page.through,
+            "through": through,
+            "missed": missed,
         }
         done: bool = await self._sync.store.call(ACK, page.shard, request)
         if done:
-            self._cursors[page.shard] = page.through
-        self._unread[page.shard] = 0.0
+            self._cursors[page.shard] = through
         return done
+
+    def _look_again(self, shard: int, delay: float) -> None:
+        self._unread[shard] = monotonic() + delay
+        self._news.set()
 
 
 def _unpack(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:

@@ -24,9 +24,14 @@ ANSWER_WAIT = 0.25
 class DeliveryFailed(Exception):
     """Worth retrying. The message is safe to log."""
 
-    def __init__(self, reason: str, retry_after: float = 0) -> None:
+    def __init__(self, reason: str, retry_after: float = 0, maybe_too_big: bool = False) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
+        self.maybe_too_big = maybe_too_big
+
+
+def url_id(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:8]
 
 
 def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
@@ -46,8 +51,7 @@ class Endpoint:
             self._url = httpx.URL(url)
         except httpx.InvalidURL:
             raise StartupError("a --webhook-url is not a valid URL; check its host") from None
-        self.id = hashlib.sha256(url.encode()).hexdigest()[:8]
-        self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{self.id}"
+        self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{url_id(url)}"
         self._key = base64.b64decode(secret.removeprefix("whsec_"))
         self._client = httpx.AsyncClient(
             verify=tls,
@@ -69,13 +73,17 @@ class Endpoint:
             async with asyncio.timeout(TIMEOUT):
                 response = await self._client.send(request, stream=True)
         except TimeoutError:
-            raise DeliveryFailed(f"no answer within {TIMEOUT:g} s") from None
+            raise DeliveryFailed(f"no answer within {TIMEOUT:g} s", maybe_too_big=True) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise DeliveryFailed(_reason(error)) from None
         await _discard_body(response)
         if not response.is_success:
             hint = " (redirects are not followed)" if response.is_redirect else ""
-            raise DeliveryFailed(f"status {response.status_code}{hint}", _retry_after(response))
+            raise DeliveryFailed(
+                f"status {response.status_code}{hint}",
+                _retry_after(response),
+                maybe_too_big=response.status_code in (408, 413, 504),
+            )
 
     async def close(self) -> None:
         await self._client.aclose()
