@@ -1,18 +1,39 @@
 -- Move a consumer's cursor, give up its claim, and trim the stream behind the slowest consumer.
 --
--- request  consumer, consumers (all of them), token, through (the last event dealt with)
+-- request  consumer, consumers (all that this node knows), token,
+--          through (the last event dealt with), missed (lost events still to be reported)
 -- result   whether the claim was still good. If not, the events will be read again: Redis may
 --          have lost its data meanwhile, and `through` may now mean other events.
 --#include base
+
+-- A consumer that this node does not know is being rolled out, or was removed. Its events are kept
+-- this long: enough for the first case, and not for ever in the second.
+local STRANGER_WAIT = 600000
 
 local claim = base .. 'claim:' .. request.consumer
 if call('GET', claim) ~= request.token then return 'false' end
 call('DEL', claim)
 call('HSET', base .. 'cursors', request.consumer, digits(request.through))
+if request.missed > 0 then
+  call('HSET', base .. 'missed', request.consumer, digits(request.missed))
+else
+  call('HDEL', base .. 'missed', request.consumer)
+end
 
-local marks = call('HMGET', base .. 'cursors', '', unpack(request.consumers))
-local trimmed, slowest = tonumber(marks[1]) or 0, request.through
-for i = 2, #marks do slowest = math.min(slowest, tonumber(marks[i]) or trimmed) end
+local cursors, stored = {}, call('HGETALL', base .. 'cursors')
+for i = 1, #stored, 2 do cursors[stored[i]] = tonumber(stored[i + 1]) end
+local trimmed, slowest = cursors[''] or 0, request.through
+cursors[''] = nil
+for _, consumer in ipairs(request.consumers) do
+  slowest = math.min(slowest, cursors[consumer] or trimmed)
+  cursors[consumer] = nil
+end
+for _, cursor in pairs(cursors) do
+  if trimmed <= cursor and cursor < slowest then
+    local unread = call('XRANGE', base .. 'events', digits(cursor + 1), '+', 'COUNT', '1')[1]
+    if unread and now - tonumber(unread[2][4]) < STRANGER_WAIT then slowest = cursor end
+  end
+end
 if slowest > trimmed then
   call('HSET', base .. 'cursors', '', digits(slowest))
   call('XTRIM', base .. 'events', 'MINID', digits(slowest + 1))
