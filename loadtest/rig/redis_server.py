@@ -74,6 +74,12 @@ class RedisServer(Process):
         except redis.ConnectionError:
             return False
 
+    def wait_writable(self) -> None:
+        self.wait_ready()
+
+    def wait_healthy(self) -> None:
+        self.wait_ready()
+
     def kill(self) -> None:
         super().kill()
         self.client.connection_pool.disconnect()

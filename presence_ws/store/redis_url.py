@@ -1,5 +1,6 @@
 """What a `--redis` URL says. No message from here repeats any part that could be a password."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -24,13 +25,8 @@ _SCHEMES = (
     "redis+sentinel",
     "rediss+sentinel",
 )
-_TLS_OPTIONS = (
-    "ssl_ca_certs",
-    "ssl_certfile",
-    "ssl_keyfile",
-    "ssl_cert_reqs",
-    "ssl_check_hostname",
-)
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ESCAPE_HINT = "percent-encode any of / ? # [ ] in a password"
@@ -152,6 +148,9 @@ def _endpoint(text: str, default_port: int) -> Endpoint:
 
 def _tls(options: dict[str, str]) -> dict[str, Any]:
     tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+    for name in _TLS_FILES:
+        if name in tls and not os.access(tls[name], os.R_OK):
+            raise _bad(f"{name} names {tls[name]}, which cannot be read")
     tls["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower()
     if tls["ssl_cert_reqs"] not in ("required", "optional", "none"):
         raise _bad("ssl_cert_reqs is required, optional or none")

@@ -1,0 +1,112 @@
+"""A crowd that checks every count that it is sent, as well as the last.
+
+Each shard has two rooms. In the still one nobody comes or goes, so any count that is not marked
+stale must equal the truth. In the busy one passers-by join the residents, so no such count may be
+below the residents. When the churn stops, every viewer of every room must read the truth.
+"""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Self
+
+from loadtest.crowd import Crowd, Habits, Tally, Verdict, seats
+from loadtest.crowd.crowd import settle
+from loadtest.crowd.tally import judge
+from loadtest.crowd.viewer import Count
+from loadtest.errors import LoadError
+from presence_ws.core.ids import SHARDS, shard_of
+
+PATIENCE = 60.0
+FEWEST_VIEWERS = 3 * SHARDS
+_FOR_EVER = 1e6
+_MOST_EXAMPLES = 5
+
+
+def room_on_each_shard(stem: str) -> list[str]:
+    rooms: dict[int, str] = {}
+    names = (f"{stem}-{number}" for number in itertools.count())
+    while len(rooms) < SHARDS:
+        name = next(names)
+        rooms.setdefault(shard_of(name), name)
+    return list(rooms.values())
+
+
+class Audience:
+    def __init__(self, habits: Habits, viewers: int) -> None:
+        self.still_rooms = room_on_each_shard("still")
+        self.busy_rooms = room_on_each_shard("busy")
+        self.may_dip = False
+        self.checked = 0
+        self.stale = 0
+        self.wrong = 0
+        self.examples: list[str] = []
+        self._viewers = viewers
+        self._residents = Crowd(habits, self._check)
+        self._passers = Crowd(habits)
+        self._floor: Counter[str] = Counter()
+
+    async def __aenter__(self) -> Self:
+        passers = self._viewers // 3
+        await self._residents.join(
+            seats(self._viewers - passers, self.still_rooms + self.busy_rooms)
+        )
+        await self._passers.join(seats(passers, self.busy_rooms))
+        if not (verdict := await self.settle()).exact:
+            await self.__aexit__()
+            raise LoadError(f"counts are wrong before any fault: {'; '.join(verdict.examples)}")
+        self._floor = self._residents.truth()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._floor = Counter()
+        await self._residents.leave()
+        await self._passers.leave()
+
+    @property
+    def size(self) -> int:
+        return self._residents.truth().total() + self._passers.truth().total()
+
+    async def tally(self) -> Tally:
+        return await self._residents.tally() + await self._passers.tally()
+
+    @asynccontextmanager
+    async def churning(self, per_second: float) -> AsyncIterator[None]:
+        if per_second:
+            await self._passers.leave(max(self.size - self._viewers, 0))
+        churn = asyncio.create_task(self._passers.churn(per_second, _FOR_EVER))
+        try:
+            yield
+        finally:
+            churn.cancel()
+            with suppress(asyncio.CancelledError):
+                await churn
+
+    async def welcome(self) -> None:
+        """One newcomer on each shard, so that an old count cannot pass for a right one."""
+        await self._passers.join(self.busy_rooms)
+
+    async def settle(self, within: float = PATIENCE, others: Sequence[Crowd] = ()) -> Verdict:
+        async def verdict() -> Verdict:
+            crowds = (self._residents, self._passers, *others)
+            return judge([await crowd.census() for crowd in crowds])
+
+        return await settle(verdict, within)
+
+    def _check(self, room: str, said: Count) -> None:
+        floor = self._floor[room]
+        if not floor:
+            return
+        if said.stale:
+            self.stale += 1
+            return
+        self.checked += 1
+        too_low = said.count < floor and not self.may_dip
+        if too_low or (said.count > floor and room in self.still_rooms):
+            self.wrong += 1
+            if len(self.examples) < _MOST_EXAMPLES:
+                at = time.strftime("%H:%M:%S")
+                self.examples.append(f"{at} {room} was sent {said.count}; {floor} stayed")

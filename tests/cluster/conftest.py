@@ -1,0 +1,49 @@
+"""Fault stories run small and quick. With FULL_SIZE=1 they run at default timers and full size,
+print their times (use `-s`) and hold them to the documented limits."""
+
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+
+from loadtest.chaos.stage import Scale, staged
+from loadtest.chaos.trial import trial
+from loadtest.rig import SHORT_TIMERS
+
+FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
+SCALE = (
+    Scale(viewers=12_000, churn=100, outage=(60, 60))
+    if FULL_SIZE
+    else Scale(viewers=192, churn=30, nodes=2, outage=(3, 3), failure_after=2, timers=SHORT_TIMERS)
+)
+# For the `serve` fixture, whose own timers are the short ones.
+TIMERS = dict.fromkeys(SHORT_TIMERS) if FULL_SIZE else {}
+
+
+def within(limit, measured, what, unit="s"):
+    if FULL_SIZE:
+        print(f"\n{what}: {measured:.2f} {unit} (limit {limit:g})")
+        assert measured <= limit
+
+
+async def survives(stage, fault, linger=0):
+    """No wrong count, no needless close, and the truth for everybody afterwards."""
+    outcome = await trial(stage, fault, linger=linger)
+    assert outcome.problems == [], fault.name
+    within(fault.limit, outcome.seconds, fault.name)
+
+
+@pytest.fixture
+async def deploy():
+    """`await deploy("sentinel")` gives a Stage: Redis, nodes, and an audience on every shard."""
+    stages = []
+    async with AsyncExitStack() as stack:
+
+        async def deploy(topology="standalone", scale=SCALE):
+            stages.append(await stack.enter_async_context(staged(topology, scale)))
+            return stages[-1]
+
+        yield deploy
+        for node in (node for stage in stages for node in stage.nodes):
+            if not FULL_SIZE or "Traceback" in node.log:
+                print(f"--- node on port {node.port} ---\n{node.log}")

@@ -1,0 +1,148 @@
+"""Nodes die, freeze, restart, keep bad time and run out of descriptors."""
+
+import asyncio
+import os
+import subprocess
+import time
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+import pytest
+
+from loadtest.chaos import faults
+from loadtest.crowd import Crowd, Habits
+from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives, within
+from tests.support import eventually, require_program
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def two_nodes(serve, first=None, second=None, **flags):
+    nodes = [serve(wait=False, **TIMERS | flags | (own or {})) for own in (first, second)]
+    return [node.wait_ready() for node in nodes]
+
+
+async def test_a_killed_nodes_viewers_leave_even_rooms_with_no_survivor(
+    serve, own_redis, join, operator
+):
+    doomed, survivor = two_nodes(serve, redis=own_redis.url)
+    api, half = operator(survivor), SCALE.viewers // 2
+    witness = await join(survivor, "shared", guest="witness")
+    async with Crowd(Habits([doomed.url])) as crowd:
+        await crowd.join(["shared", "deserted"] * half)
+        await witness.sees(half + 1)
+        await api.sees("/v1/site", count=2 * half + 1)
+        own_redis.call("CONFIG", "SET", "slowlog-log-slower-than", 1000, "slowlog-max-len", 9999)
+
+        doomed.kill()
+        killed = time.monotonic()
+    await witness.sees(1)
+    await api.sees("/v1/rooms/deserted", count=0, connections=0)
+    await api.sees("/v1/site", count=1, rooms=1)
+
+    within(15, time.monotonic() - killed, "node killed")
+    slowest = max((entry[2] for entry in own_redis.call("SLOWLOG", "GET", -1)), default=0)
+    within(50, slowest / 1000, "slowest Redis command", "ms")
+    assert survivor.metric("presence_swept_holds_total") >= 2 * half
+
+
+async def test_a_frozen_nodes_viewers_leave_then_return_on_the_same_sockets(serve, join):
+    sleeper, awake = two_nodes(serve)
+    witness = await join(awake, "hall", guest="witness")
+    companion = await join(sleeper, "hall", guest="companion")
+    async with Crowd(Habits([sleeper.url])) as crowd:
+        await crowd.join(["hall"] * SCALE.viewers)
+        await witness.sees(SCALE.viewers + 2)
+
+        sleeper.freeze()
+        frozen = time.monotonic()
+        await witness.sees(1)
+        within(15, time.monotonic() - frozen, "frozen node's viewers gone")
+
+        sleeper.resume()
+        resumed = time.monotonic()
+        await witness.sees(SCALE.viewers + 2)
+        await companion.sees(SCALE.viewers + 2)
+        within(10, time.monotonic() - resumed, "frozen node's viewers back")
+        assert not (await crowd.tally()).failures
+        assert max(witness.counts) == SCALE.viewers + 2
+
+
+async def test_a_rolling_restart_moves_no_count(deploy):
+    stage = await deploy()
+    await survives(stage, faults.rolling_restart, linger=SCALE.lease * 1.3)
+    assert (await stage.audience.tally()).setbacks["close 1012 restarting"] >= SCALE.viewers / 2
+
+
+def clock_off_by(offset):
+    faketime = require_program("faketime")
+    library = subprocess.check_output([faketime, "-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+    return {
+        "env": {
+            "LD_PRELOAD": os.fsdecode(library).strip(),
+            "FAKETIME": offset,
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+        }
+    }
+
+
+async def test_wall_clocks_five_minutes_off_change_nothing(serve, join, operator):
+    fast, slow = two_nodes(serve, clock_off_by("+5m"), clock_off_by("-5m"))
+    for node, offset in ((fast, 300), (slow, -300)):
+        date = parsedate_to_datetime((await operator(node).get("/healthz")).headers["date"])
+        assert (date - datetime.now(UTC)).total_seconds() == pytest.approx(offset, abs=60)
+
+    early = await join(fast, "hall", guest="early")
+    await early.sees(1)
+    late = await join(slow, "hall", guest="late")
+    await early.sees(2)
+    await asyncio.sleep(SCALE.lease * 1.5)
+    assert set(late.counts) == {2}
+    arrivals = (await operator(slow).read("/v1/rooms/hall/viewers", order="oldest"))["items"]
+    assert [item["viewer"] for item in arrivals] == ["guest:early", "guest:late"]
+    for item in arrivals:
+        assert (
+            0 <= (datetime.now(UTC) - datetime.fromisoformat(item["since"])).total_seconds() < 200
+        )
+
+    fast.kill()
+    await late.sees(1, recent=2)
+
+
+async def test_sockets_beyond_the_descriptors_are_refused_and_the_rest_served(
+    serve, join, operator
+):
+    limit = 12_000 if FULL_SIZE else 400
+    node = serve(wrapper=["sh", "-c", f'ulimit -n {limit} && exec "$@"', "sh"], **TIMERS)
+    witness = await join(node, "hall", guest="witness")
+    async with Crowd(Habits([node.url])) as crowd:
+        await crowd.join(["hall"] * (limit * 5 // 4))
+        tally = await crowd.tally()
+        assert set(tally.failures) == {"close 1013 node_full"}
+        assert tally.connected > limit / 4
+        await witness.sees(tally.connected + 1)
+        for path in ("/healthz", "/readyz", "/v1/rooms/hall"):
+            await operator(node).read(path)
+        if FULL_SIZE:
+            print(f"\n{limit} descriptors: {tally.connected + 1} served, {dict(tally.failures)}")
+    await eventually(lambda: node.metric("presence_sockets") == 1)
+    await (await join(node, "hall", guest="next")).sees(2)
+
+
+@pytest.mark.parametrize("apart_by", ["prefix", "database"])
+async def test_two_deployments_on_one_redis_never_meet(serve, own_redis, join, operator, apart_by):
+    other = {"prefix": "other"} if apart_by == "prefix" else {"redis": f"{own_redis.url}/1"}
+    ours, theirs = two_nodes(serve, None, other, redis=own_redis.url, database="none")
+    here = await join(ours, "hall", guest="same")
+    there = await join(theirs, "hall", guest="same")
+    await join(theirs, "hall", guest="second")
+    await there.sees(2)
+
+    kick = await operator(theirs).post("/v1/viewers/guest:same/kick", json={"ban_seconds": 60})
+    assert kick.is_success
+    assert (await there.closed())[0] == 4403
+    await asyncio.sleep(SCALE.lease / 2)
+
+    await operator(ours).sees("/v1/site", count=1, nodes=1)
+    assert here.is_open and set(here.counts) == {1}

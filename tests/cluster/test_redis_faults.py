@@ -1,0 +1,92 @@
+"""Redis fails under a churning audience, whose every count is checked on arrival."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from loadtest.chaos import faults
+from loadtest.chaos.trial import trial
+from loadtest.crowd import Crowd, Habits
+from presence_ws.core.ids import SHARDS
+from tests.cluster.conftest import FULL_SIZE, SCALE, survives, within
+from tests.support import eventually
+
+# Long enough for the leases from before a fault to run out.
+AFTERMATH = SCALE.lease * 1.3
+
+pytestmark = pytest.mark.timeout(600)
+
+
+async def test_redis_loses_its_scripts_then_its_data_and_nobody_notices(deploy):
+    stage = await deploy()
+    await survives(stage, faults.script_flush)
+    assert not any(node.metric("presence_refills_total") for node in stage.nodes)
+    await survives(stage, faults.flushall)
+    assert all(node.metric("presence_refills_total") >= SHARDS for node in stage.nodes)
+    await survives(stage, faults.redis_restarted_empty)
+    await survives(stage, faults.redis_restarted_from_old_snapshot, linger=AFTERMATH)
+
+
+@pytest.mark.parametrize("outage", [faults.redis_down, faults.redis_frozen], ids=lambda f: f.name)
+async def test_viewers_stay_and_newcomers_enter_while_redis_is_away(deploy, join, outage):
+    stage = await deploy()
+    node, room = stage.nodes[0], stage.audience.busy_rooms[0]
+    screen = await join(node, room, observe=1)
+    await screen.sees()
+    memory = psutil.Process(node.pid).memory_info
+
+    async def meanwhile():
+        await screen.sees(stale=True)
+        early = memory().rss
+        newcomer = await join(node, "opened-in-the-dark", guest="newcomer")
+        assert (await newcomer.sees(stale=True))["count"] == 1
+        await newcomer.close()
+        await asyncio.sleep(SCALE.outage[0] * 0.8 if FULL_SIZE else 0)
+        within(10, (memory().rss - early) / 1e6, "a node's growth during the outage", "MB")
+
+    await asyncio.gather(survives(stage, outage, linger=AFTERMATH), meanwhile())
+    await screen.sees(stale=False)
+
+
+async def test_counts_arrive_without_the_bell_and_the_bell_is_replaced(deploy):
+    stage = await deploy()
+    await survives(stage, faults.bell_black_holed)
+    for node in stage.nodes:
+        await eventually(lambda node=node: node.metric("presence_bell_reconnects_total") >= 1)
+        assert node.metric("presence_bell_connected") == 1
+
+
+async def test_sentinel_replaces_a_killed_primary(deploy):
+    stage = await deploy("sentinel")
+    old = stage.redis.primary
+    await survives(stage, faults.primary_killed, linger=AFTERMATH)
+    assert stage.redis.primary is not old
+
+
+async def test_sentinel_replaces_a_primary_that_still_accepts_writes(deploy):
+    stage = await deploy("sentinel")
+    await survives(stage, faults.failover_by_command, linger=AFTERMATH)
+
+
+async def test_cluster_slots_move_and_then_a_primary_is_killed(deploy):
+    stage = await deploy("cluster")
+    await survives(stage, faults.slots_moved)
+    await asyncio.to_thread(stage.redis.wait_healthy)
+    await survives(stage, faults.primary_killed, linger=AFTERMATH)
+
+
+async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(deploy):
+    stage = await deploy(scale=replace(SCALE, nodes=1, viewers=96))
+
+    @asynccontextmanager
+    async def intruder(stage):
+        async with Crowd(Habits([stage.nodes[0].url])) as crowd:
+            await crowd.join(stage.audience.still_rooms[:1])
+            await eventually(lambda: stage.audience.wrong)
+        yield
+
+    outcome = await trial(stage, replace(faults.flushall, strike=intruder))
+    assert not outcome.survived and outcome.wrong_counts >= 1
