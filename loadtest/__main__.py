@@ -10,6 +10,7 @@ from loadtest.errors import LoadError
 # Each module has a docstring, `configure(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
     "swarm": "loadtest.swarm",
+    "events": "loadtest.events",
     "chaos": "loadtest.chaos",
     "bench": "loadtest.bench.command",
     "chart": "loadtest.bench.chart",

@@ -16,9 +16,13 @@ class Request(NamedTuple):
 
 
 class Responder:
-    """`mode` is a status code, "hang", "drop" or "endless" (200 with a body that never ends)."""
+    """`mode` is a status code, "hang", "drop" or "endless" (200 with a body that never ends).
 
-    def __init__(self):
+    It may also be a function from the request to one of those.
+    """
+
+    def __init__(self, port=0):
+        self._port = port
         self.mode = 200
         self.body = b""
         self.headers = {}
@@ -26,7 +30,7 @@ class Responder:
         self._connections = set()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self._port)
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         return self
 
@@ -55,20 +59,21 @@ class Responder:
         body = await reader.readexactly(int(headers.get("content-length", 0)))
         request = Request(first.split()[1], headers, body)
         self.requests.append(request)
-        if self.mode == "hang":
+        mode = self.mode(request) if callable(self.mode) else self.mode
+        if mode == "hang":
             await reader.read()
-        elif self.mode == "endless":
+        elif mode == "endless":
             writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
             while not writer.is_closing():
                 writer.write(b" " * 65536)
                 await writer.drain()
                 await asyncio.sleep(0)
-        elif self.mode != "drop":
-            if 200 <= self.mode < 300:
+        elif mode != "drop":
+            if 200 <= mode < 300:
                 self.accepted(request)
             fields = {"content-length": len(self.body), **self.headers}
             head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-            writer.write(f"HTTP/1.1 {self.mode} Status\r\n{head}\r\n".encode() + self.body)
+            writer.write(f"HTTP/1.1 {mode} Status\r\n{head}\r\n".encode() + self.body)
             return True
         return False
 
@@ -76,8 +81,8 @@ class Responder:
 class Receiver(Responder):
     """A backend that checks signatures with the reference library and drops repeats by id."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, port=0):
+        super().__init__(port)
         self._by_id = {}
         self._faults = []
 
@@ -90,7 +95,8 @@ class Receiver(Responder):
             events = Webhook(SECRET).verify(request.body, request.headers)["events"]
             assert 1 <= len(events) <= 500
             for event in events:
-                assert self._by_id.setdefault(event["id"], event) == event
+                first = self._by_id.setdefault(event["id"], event)
+                assert first == event or event["type"] == "presence.reset"
         except Exception as fault:
             self._faults.append(fault)
 

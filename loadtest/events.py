@@ -1,0 +1,154 @@
+"""Measure how many webhook events one node delivers a second.
+
+Viewers are written straight into a fresh Redis, which leaves a backlog of two events each. Then a
+real server starts and posts it to a receiver in this process, which checks every signature. The
+time runs from the first POST to the last event. It fails if one is missing, repeated or misordered.
+"""
+
+import argparse
+import asyncio
+import base64
+import contextlib
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Self
+
+import orjson
+from standardwebhooks import Webhook
+
+from loadtest.errors import LoadError
+from loadtest.options import amount, count
+from loadtest.rig import RedisServer, Server
+from presence_ws.core.messages import Figures
+from presence_ws.core.registry import Registry
+from presence_ws.settings import Settings
+from presence_ws.store.client import Store
+from presence_ws.store.connect import connect
+from presence_ws.store.sync import Sync
+
+PATIENCE = 30
+
+
+class Ledger:
+    """A node's path to Redis with no sockets: change `registry`, then `await settle()`."""
+
+    def __init__(self, settings: Settings, clock: Callable[[], int] | None = None) -> None:
+        self.registry = Registry()
+        self._settings = settings
+        self._clock = clock
+
+    async def __aenter__(self) -> Self:
+        link = await connect(str(self._settings.redis), timeout=PATIENCE)
+        self.sync = Sync(Store(link, self._settings, self._clock), self.registry)
+        await self.sync.open(_Deaf(), _Deaf())
+        self._running = asyncio.create_task(self.sync.run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.sync.stop()
+        await self._running
+        await self.sync.store.link.close()
+
+    async def settle(self) -> None:
+        while any(shard.lease.has_work() for shard in self.sync.shards):
+            await self.sync.flush()
+            await asyncio.sleep(0)
+
+
+class _Deaf:
+    def on_figures(self, room: str, figures: Figures, stale: bool) -> None: ...
+    def on_changed(self, room: str) -> None: ...
+    def on_outage(self, shard: int) -> None: ...
+    def on_kick(self, viewer: str, room: str | None) -> None: ...
+    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
+
+    def rooms_in(self, shard: int) -> Iterable[str]:
+        return ()
+
+
+class _Receiver:
+    def __init__(self, secret: str, latency: float) -> None:
+        self.ids: set[str] = set()
+        self.posts = self.events = self.misordered = 0
+        self.first = self.last = 0.0
+        self._newest: dict[str, int] = {}
+        self._verifier = Webhook(secret)
+        self._latency = latency
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                head = (await reader.readuntil(b"\r\n\r\n")).decode()
+                self.first = self.first or time.monotonic()
+                headers = {k.lower(): v for k, v in re.findall(r"\n([\w-]+): ([^\r]*)", head)}
+                body = await reader.readexactly(int(headers["content-length"]))
+                self._verifier.verify(body, headers, json_parse=False)
+                await asyncio.sleep(self._latency)
+                self._record(orjson.loads(body)["events"])
+                writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    def _record(self, events: list[dict[str, str]]) -> None:
+        self.posts += 1
+        self.events += len(events)
+        self.last = time.monotonic()
+        for event in events:
+            self.ids.add(event["id"])
+            if event["type"] == "viewer.joined":
+                viewer = int(event["viewer"])
+                self.misordered += viewer < self._newest.get(event["room"], 0)
+                self._newest[event["room"]] = viewer
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--viewers", type=count, default=100_000, help="default: %(default)s")
+    parser.add_argument("--rooms", type=count, default=1, help="default: %(default)s")
+    parser.add_argument(
+        "--latency", type=amount, default=0, help="seconds that the receiver takes over each POST"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with RedisServer() as redis:
+        return asyncio.run(
+            _measure(redis.url, arguments.viewers, arguments.rooms, arguments.latency)
+        )
+
+
+async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> int:
+    # The long lease keeps these viewers present while their events are delivered.
+    async with Ledger(Settings(redis=redis_url, lease=3600)) as ledger:
+        for viewer in range(viewers):
+            ledger.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
+        await ledger.settle()
+    expected = 2 * viewers + min(rooms, viewers)
+
+    secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+    receiver = _Receiver(secret, latency)
+    async with await asyncio.start_server(receiver.serve, "127.0.0.1", 0) as listener:
+        server = Server(
+            redis=redis_url,
+            database="none",
+            webhook_url=f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}",
+            webhook_secret=secret,
+            webhook_event="*",
+        )
+        try:
+            await asyncio.to_thread(server.start)
+            waiting_since = time.monotonic()
+            while len(receiver.ids) < expected:
+                if time.monotonic() - max(waiting_since, receiver.last) > PATIENCE:
+                    raise LoadError(f"only {len(receiver.ids):,} of {expected:,} events arrived")
+                await asyncio.sleep(0.05)
+        finally:
+            await asyncio.to_thread(server.close)
+
+    seconds = receiver.last - receiver.first
+    repeated = receiver.events - len(receiver.ids)
+    print(
+        f"{len(receiver.ids):,} events in {receiver.posts:,} POSTs and {seconds:.2f} s: "
+        f"{len(receiver.ids) / seconds:,.0f} a second; "
+        f"{repeated} repeated, {receiver.misordered} out of order"
+    )
+    return int(receiver.events != expected or receiver.misordered > 0)
