@@ -127,10 +127,11 @@ class Outbox:
 
     def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
         """Take back what does no harm if it was applied after all."""
-        self._hurried.update(dict.fromkeys(batch.get("hurried", ())))
         for hold, weight, lasts, address in batch.get("beats", ()):
-            beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
-            self._beats.setdefault(hold, beat)
+            if hold not in self._hurried:
+                beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
+                self._beats.setdefault(hold, beat)
+        self._hurried.update(dict.fromkeys(batch.get("hurried", ())))
 
     def resend_holds(self) -> None:
         self.unsent = dict.fromkeys(self.held, 0)

@@ -18,9 +18,10 @@ local WORK, CHANGED_LISTED = 200, 500
 local NONE = {}
 
 local function apply(lease, batch)
+  -- First, because the node dropped the beats that came before a hurry: those here came after.
+  for _, hold in ipairs(batch.hurried or NONE) do holds.hurry(hold) end
   for _, hold in ipairs(batch.holds or NONE) do holds.set(lease, hold[1], hold[2]) end
   for _, beat in ipairs(batch.beats or NONE) do holds.beat(unpack(beat)) end
-  for _, hold in ipairs(batch.hurried or NONE) do holds.hurry(hold) end
   for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
   for _, counter in ipairs(batch.counters or NONE) do figures.add(unpack(counter)) end
   for _, former in ipairs(batch.retire or NONE) do leases.retire(former) end
