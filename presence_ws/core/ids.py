@@ -4,6 +4,7 @@ A name that passed through here is in NFC and has no control character, so it is
 everywhere and a newline can safely join two of them.
 """
 
+import hashlib
 import re
 import secrets
 import unicodedata
@@ -79,3 +80,8 @@ def is_guest(viewer: str) -> bool:
 
 def is_counter_name(name: str) -> bool:
     return bool(_COUNTER.fullmatch(name)) and name not in ("count", "recent", "total")
+
+
+def address_digest(address: str, prefix: str) -> str:
+    """What stands for an address on its way into a sketch, so that Redis's log never holds one."""
+    return hashlib.blake2b(f"{prefix}\n{address}".encode(), digest_size=8).hexdigest()

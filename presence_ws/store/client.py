@@ -8,7 +8,6 @@ from typing import Any
 
 import orjson
 
-from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.settings import Settings
@@ -69,17 +68,8 @@ class Store:
         request = {**request, "shard": shard}
         if self._clock:
             request["now"] = self._clock()
-        started = time.monotonic()
-        metrics.REDIS_CALLS.inc()
-        try:
-            reply = await self.link.run(
-                script, self._keys[shard], (self._encoded_config, orjson.dumps(request))
-            )
-        except StoreUnavailable:
-            metrics.REDIS_ERRORS.inc()
-            raise
-        metrics.REDIS_LATENCY.observe(time.monotonic() - started)
-        return reply
+        arguments = (self._encoded_config, orjson.dumps(request))
+        return await self.link.run(script, self._keys[shard], arguments)
 
     async def call(self, script: Script, shard: int, request: dict[str, Any]) -> Any:
         """Run a script that answers in JSON. Lua's empty list arrives as an empty dict."""

@@ -1,0 +1,112 @@
+"""The opening handshake. httptools parses the request once, and `websockets` judges it."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+
+import httptools
+from websockets.datastructures import Headers
+from websockets.exceptions import InvalidHandshake, InvalidHeader, InvalidUpgrade
+from websockets.http11 import Request
+from websockets.server import ServerProtocol
+from websockets.typing import Subprotocol
+
+from presence_ws.core.problems import MEDIA_TYPE, problem
+
+SUBPROTOCOL = Subprotocol("presence.v1")
+BEARER = "bearer."
+
+_JUDGED = (
+    b"connection",
+    b"upgrade",
+    b"sec-websocket-key",
+    b"sec-websocket-version",
+    b"sec-websocket-protocol",
+)
+_KEPT = frozenset((*_JUDGED, b"origin", b"authorization", b"x-forwarded-for"))
+
+
+class HandshakeFailed(Exception):
+    def __init__(self, status: int, code: str, detail: str, headers: bytes = b"") -> None:
+        self.response = error_response(status, code, detail, headers)
+
+
+def error_response(status: int, code: str, detail: str, headers: bytes = b"") -> bytes:
+    body = problem(status, code, detail)
+    head = (
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nConnection: close\r\n"
+        f"Content-Type: {MEDIA_TYPE}\r\nContent-Length: {len(body)}\r\n"
+    )
+    return head.encode() + headers + b"\r\n" + body
+
+
+class Head:
+    """What the gateway needs of a request. Cookies and the like are not kept."""
+
+    __slots__ = ("headers", "method", "target", "version")
+
+    def __init__(self, method: str = "GET", version: str = "1.1") -> None:
+        self.method, self.version = method, version
+        self.target = b""
+        self.headers: dict[bytes, str] = {}
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Head":
+        head = cls()
+        parser = httptools.HttpRequestParser(head)
+        try:
+            parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            pass
+        except httptools.HttpParserError:
+            raise HandshakeFailed(400, "bad_request", "this is not valid HTTP") from None
+        head.version = parser.get_http_version()
+        return head
+
+    def on_url(self, part: bytes) -> None:
+        self.target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name in _KEPT:
+            text = value.decode("latin-1").rstrip(" \t")
+            self.headers[name] = f"{self.headers[name]}, {text}" if name in self.headers else text
+
+
+class Handshaker(ServerProtocol):
+    """One serves every socket: judging a request leaves nothing that the next one could see."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._offered: Sequence[Subprotocol] = ()
+
+    def select_subprotocol(self, subprotocols: Sequence[Subprotocol]) -> Subprotocol | None:
+        self._offered = subprotocols
+        return SUBPROTOCOL if SUBPROTOCOL in subprotocols else None
+
+    def answer(self, head: Head) -> tuple[bytes, str | None]:
+        """The 101 response, and the token if one came as a subprotocol."""
+        headers = Headers()
+        for name in _JUDGED:
+            if name in head.headers:
+                headers.set_insecure(name.decode(), head.headers[name])
+        request = Request("", headers, head.method, f"HTTP/{head.version}")
+        try:
+            accept, _, subprotocol = self.process_request(request)
+        except InvalidUpgrade:
+            detail = "this address is for WebSocket clients"
+            upgrade = b"Upgrade: websocket\r\n"
+            raise HandshakeFailed(426, "upgrade_required", detail, upgrade) from None
+        except (InvalidHandshake, ValueError) as error:
+            # The library's words would repeat the header, which may hold a token.
+            what = error.name if isinstance(error, InvalidHeader) else "the request line"
+            detail = f"this is no valid WebSocket handshake: check {what}"
+            versions = b"Sec-WebSocket-Version: 13\r\n"
+            raise HandshakeFailed(400, "bad_handshake", detail, versions) from None
+        response = (
+            "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            f"Sec-WebSocket-Accept: {accept}\r\n"
+        )
+        if subprotocol:
+            response += f"Sec-WebSocket-Protocol: {subprotocol}\r\n"
+        tokens = (name[len(BEARER) :] for name in self._offered if name.startswith(BEARER))
+        return f"{response}\r\n".encode(), next(tokens, None)

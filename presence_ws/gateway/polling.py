@@ -1,0 +1,142 @@
+"""`count` and `heartbeat`, for viewers without a socket.
+
+These two are plain ASGI in front of the FastAPI app, whose routing would cost more than they do.
+"""
+
+import re
+from time import monotonic
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from presence_ws import metrics
+from presence_ws.core.errors import Refusal
+from presence_ws.core.messages import BadMessage, parse_object, parse_status
+from presence_ws.core.problems import MEDIA_TYPE, problem
+from presence_ws.core.registry import Registry
+from presence_ws.gateway.admission import Admission, Knock, Ticket
+from presence_ws.gateway.handshake import Head
+from presence_ws.gateway.rooms import Rooms
+from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.wire import MAX_MESSAGE
+
+Header = tuple[bytes, bytes]
+
+_ROUTE = re.compile(rb"/v1/rooms/([^/]*)/(count|heartbeat)")
+_METHODS = {b"count": ("GET", "HEAD", "OPTIONS"), b"heartbeat": ("POST", "OPTIONS")}
+_JSON = (b"content-type", b"application/json")
+_PROBLEM = (b"content-type", MEDIA_TYPE.encode())
+_CACHEABLE = (b"cache-control", b"public, max-age=1")
+_PRIVATE = (b"cache-control", b"no-store")
+_PREFLIGHT = [
+    (b"access-control-allow-headers", b"authorization, content-type"),
+    (b"access-control-max-age", b"86400"),
+]
+
+
+class Polling:
+    def __init__(
+        self, app: ASGIApp, admission: Admission, registry: Registry, rooms: Rooms, timeout: float
+    ) -> None:
+        self._app = app
+        self._admission = admission
+        self._registry = registry
+        self._rooms = rooms
+        self._timeout = timeout
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = _ROUTE.fullmatch(scope["raw_path"])
+        if route is None:
+            await self._app(scope, receive, send)
+            return
+        head = Head()
+        for name, value in scope["headers"]:
+            head.on_header(name, value)
+        peer = scope["client"][0] if scope["client"] else ""
+        knock = Knock(route[1], scope["query_string"], head.headers, peer)
+        headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
+        try:
+            self._allow_origin(head.headers.get(b"origin"), headers)
+            status, body = await self._answer(scope["method"], route[2], knock, receive, headers)
+        except Refusal as refusal:
+            status, body = refusal.http_status, _refuse(refusal, headers)
+        if body:
+            headers.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    def _allow_origin(self, origin: str | None, headers: list[Header]) -> None:
+        self._admission.check_origin(origin)
+        if self._admission.origins.any:
+            headers.append((b"access-control-allow-origin", b"*"))
+        elif origin:
+            headers.append((b"access-control-allow-origin", origin.encode("latin-1")))
+
+    async def _answer(
+        self, method: str, action: bytes, knock: Knock, receive: Receive, headers: list[Header]
+    ) -> tuple[int, bytes]:
+        if method == "OPTIONS" or method not in _METHODS[action]:
+            allowed = ", ".join(_METHODS[action])
+            headers.append((b"allow", allowed.encode()))
+            if method == "OPTIONS":
+                headers += [*_PREFLIGHT, (b"access-control-allow-methods", allowed.encode())]
+                return 204, b""
+            headers.append(_PROBLEM)
+            return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
+        try:
+            ticket = self._admission.admit(knock, keys_are_fresh=False)
+        except KeysNeeded:
+            await self._admission.tokens.refresh()
+            ticket = self._admission.admit(knock, keys_are_fresh=True)
+        newcomer = None
+        if action == b"heartbeat":
+            newcomer = self._beat(ticket, await _read_status(receive, ticket.status))
+        message = await self._rooms.poll(ticket.room, newcomer)
+        headers += _JSON, _CACHEABLE if action == b"count" and not ticket.is_user else _PRIVATE
+        return 200, message
+
+    def _beat(self, ticket: Ticket, status: str) -> str | None:
+        """Returns the viewer if they are new here, since their answer must include them."""
+        if ticket.observe:
+            return None
+        room, viewer, now = ticket.room, ticket.viewer, monotonic()
+        if viewer is None:
+            raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
+        ends, leaving = now + self._timeout, status == "offline"
+        if not ticket.is_user and not leaving:
+            self._admission.limits.take_http(ticket.address, f"{room}\n{viewer}", now, ends)
+        address = None if ticket.resume else self._admission.digest(ticket.address)
+        known = self._registry.beat(room, viewer, status, ends, address)
+        if ticket.replaces and not known:
+            self._registry.hurry(room, ticket.replaces)
+        return None if known or leaving else viewer
+
+
+async def _read_status(receive: Receive, default: str) -> str:
+    body, more = b"", True
+    while more:
+        event = await receive()
+        if event["type"] == "http.disconnect":
+            raise Refusal("bad_body", "the body was cut short")
+        body, more = body + event["body"], event["more_body"]
+        if len(body) > MAX_MESSAGE:
+            raise Refusal("body_too_large", f"a heartbeat's body may take {MAX_MESSAGE} bytes")
+    if not body.strip():
+        return default
+    try:
+        status = parse_object(body).get("status", default)
+        return parse_status(status, ("online", "away", "offline"))
+    except BadMessage as error:
+        raise Refusal("bad_body", f"body: {error}") from None
+
+
+def _refuse(refusal: Refusal, headers: list[Header]) -> bytes:
+    metrics.REFUSALS.labels(refusal.code).inc()
+    headers += _PROBLEM, _PRIVATE
+    if refusal.retry_after:
+        headers.append((b"retry-after", b"%d" % refusal.retry_after))
+        headers.append((b"access-control-expose-headers", b"retry-after"))
+    if refusal.http_status == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
+    if refusal.http_status == 413:
+        headers.append((b"connection", b"close"))
+    return problem(refusal.http_status, refusal.code, refusal.message)

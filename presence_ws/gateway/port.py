@@ -1,0 +1,69 @@
+"""uvicorn on the node's listener, with the doorway as the first protocol of each connection."""
+
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from presence_ws.gateway.doorway import Lobby
+
+BACKLOG = 16_384
+# Longer than proxies keep an idle connection, so that they never reuse one as it closes.
+KEEP_ALIVE = 75
+# The kernel would buffer megabytes for a client that does not read.
+KERNEL_UNSENT = 16 * 1024
+LAST_RESPONSES = 1
+
+
+class Port(uvicorn.Server):
+    def __init__(self, app: ASGIApp, lobby: Lobby, on_ready: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            app,
+            http=cast(Any, lobby.protocol),
+            ws="none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=LAST_RESPONSES,
+        )
+        super().__init__(config)
+        self._lobby = lobby
+        self._on_ready = on_ready
+        # uvicorn warns of each malformed request, which would let any client fill the log.
+        logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+
+    async def serve_on(self, listener: socket.socket) -> None:
+        # Accepted sockets inherit this.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_UNSENT)
+        await self.serve([listener])
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn waits for every connection, but can close only those that it knows.
+        for server in self.servers:
+            server.close()
+        known = {connection.transport for connection in self.server_state.connections}
+        for transport in [
+            *self._lobby.waiting,
+            *(w.transport for w in self._lobby.sockets.lingering),
+        ]:
+            if transport not in known:
+                transport.close()
+        await super().shutdown(sockets)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The node handles signals: it has sockets to drain before the port may close."""
+        yield

@@ -1,0 +1,109 @@
+"""One node: the one place where the parts are wired together, started and stopped."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+from collections.abc import Callable
+
+import uvloop
+
+from presence_ws.api.app import create_app
+from presence_ws.api.services import Services
+from presence_ws.core.registry import Registry
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.doorway import Lobby
+from presence_ws.gateway.polling import Polling
+from presence_ws.gateway.port import Port
+from presence_ws.gateway.rooms import Rooms
+from presence_ws.gateway.sockets import Sockets
+from presence_ws.settings import Settings
+from presence_ws.store.client import RENEWALS_PER_LEASE, Store
+from presence_ws.store.connect import connect
+from presence_ws.store.sync import Sync
+from presence_ws.webhooks.service import Webhooks, consumer_names
+
+SHORTEST_REDIS_TIMEOUT = 1.0
+LONGEST_REDIS_TIMEOUT = 5.0
+# Descriptors that no client may take: they are for Redis, SQL, webhooks and files.
+OWN_DESCRIPTORS = 64
+
+
+class Node:
+    def __init__(self, settings: Settings, store: Store, on_ready: Callable[[], None]) -> None:
+        self._settings = settings
+        self._on_ready = on_ready
+        self._stop = asyncio.Event()
+
+        registry = Registry()
+        self._sync = Sync(store, registry)
+        self._rooms = Rooms(settings, registry, self._sync)
+        self._admission = Admission(settings, store.now)
+        self._sockets = Sockets(settings, registry, self._rooms, self._admission)
+
+        consumers = consumer_names(settings)
+        self._webhooks = Webhooks(settings, self._sync, consumers)
+
+        services = Services(
+            settings,
+            store,
+            self._sync,
+            is_ready=lambda: not self._stop.is_set(),
+            connections=lambda: self._sockets.count,
+            webhook_health=self._webhooks.status,
+        )
+        app = Polling(
+            create_app(services), self._admission, registry, self._rooms, settings.timeout
+        )
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
+        self._port = Port(app, Lobby(self._sockets, self._admission, descriptors), self._started)
+
+    def _started(self) -> None:
+        # What was loaded so far stays for good, so the collector need never walk it again.
+        gc.collect()
+        gc.freeze()
+        self._on_ready()
+
+    async def run(self, listener: socket.socket) -> None:
+        """Serve until told to stop. If any part fails, the whole node does."""
+        await self._sync.open(self._rooms, self._sockets)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sync.run())
+            tasks.create_task(self._webhooks.run())
+            endless = [
+                tasks.create_task(self._sockets.wheel.run()),
+                tasks.create_task(self._admission.tokens.run()),
+            ]
+            serving = tasks.create_task(self._port.serve_on(listener))
+
+            await self._stop.wait()
+            self._webhooks.stop()
+            await self._sockets.drain(self._settings.drain)
+            self._port.should_exit = True
+            await serving
+            # Last, so that the leases are renewed, and heartbeats delivered, to the very end.
+            self._sync.stop()
+            for task in endless:
+                task.cancel()
+
+
+async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    assert settings.redis is not None
+    renewal = settings.lease / RENEWALS_PER_LEASE
+    timeout = min(max(renewal, SHORTEST_REDIS_TIMEOUT), LONGEST_REDIS_TIMEOUT)
+    link = await connect(settings.redis, timeout=timeout)
+    try:
+        await Node(settings, Store(link, settings), on_ready).run(listener)
+    finally:
+        await link.close()
+
+
+def run_node(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    try:
+        uvloop.run(_run(settings, listener, on_ready))
+    except ExceptionGroup as failures:
+        # The first is the cause, and the caller knows some causes by their type.
+        raise failures.exceptions[0] from None
