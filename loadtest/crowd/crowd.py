@@ -20,6 +20,7 @@ from loadtest.crowd.tally import Census, Tally, Verdict, judge
 from loadtest.crowd.viewer import LIKE, Connection, Count, Room, SocketIoConnection
 
 HANDSHAKES_AT_ONCE = 64
+JOINS_PER_TURN = 16
 TOKEN_SECONDS = 86_400
 
 
@@ -71,7 +72,8 @@ class Crowd:
             # Wait for a free handshake first, so that waiting viewers take no memory.
             async with self._handshakes:
                 entries.append(self._add(seats[index]))
-            await asyncio.sleep(0)
+            if index % JOINS_PER_TURN == 0:
+                await asyncio.sleep(0)
         if entries:
             await asyncio.wait(entries)
 

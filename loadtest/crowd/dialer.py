@@ -35,7 +35,12 @@ class Dialer:
             if SOURCES and target.family == socket.AF_INET:
                 sock.setsockopt(socket.IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1)
                 sock.bind((next(self._sources), 0))
-            await loop.sock_connect(sock, target.address)
+            sock.connect_ex(target.address)
+            try:
+                # Loopback has nearly always connected by now, and uvloop's way takes a thread.
+                sock.getpeername()
+            except OSError:
+                await loop.sock_connect(sock, target.address)
             await loop.create_connection(
                 lambda: connection,
                 sock=sock,

@@ -5,10 +5,13 @@ import gc
 import itertools
 import math
 import multiprocessing
+import os
+import pickle
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection as Pipe
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import uvloop
@@ -39,6 +42,8 @@ class Crowds:
         ]
 
     async def __aenter__(self) -> Self:
+        for member in self._members:
+            await member.connect()
         await self.tally()
         return self
 
@@ -96,19 +101,21 @@ class Crowds:
 
 
 class _Member:
-    """A process with a crowd in it, and the pipe that carries calls to it."""
+    """A process with a crowd in it, and the socket that carries calls to it."""
 
     def __init__(self, habits: Habits) -> None:
+        self._socket, far_end = socket.socketpair()
         context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(habits, far_end), daemon=True)
         self._process.start()
         far_end.close()
         self.pid = self._process.pid or 0
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
-        self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._pipe.fileno(), self._read)
+
+    async def connect(self) -> None:
+        reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
+        self._reading = asyncio.create_task(self._read(reader))
 
     async def call(
         self,
@@ -117,56 +124,54 @@ class _Member:
         **kwargs: P.kwargs,
     ) -> T:
         number = next(self._numbers)
-        answer: asyncio.Future[T] = self._loop.create_future()
+        answer: asyncio.Future[T] = asyncio.Future()
         self._waiting[number] = answer
-        try:
-            self._pipe.send((number, method, args, kwargs))
-            return await answer
-        except (OSError, EOFError):
-            raise LoadError(f"crowd process {self.pid} died") from None
-        finally:
-            del self._waiting[number]
+        if not self._reading.done():
+            _send(self._writer, (number, method, args, kwargs))
+        await asyncio.wait([answer, self._reading], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise LoadError(f"crowd process {self.pid} died")
+        return answer.result()
 
     def stop(self) -> None:
-        self._loop.remove_reader(self._pipe.fileno())
         self._process.kill()
         self._process.join()
-        self._pipe.close()
+        self._reading.cancel()
+        self._writer.close()
 
-    def _read(self) -> None:
-        try:
-            number, result = self._pipe.recv()
-        except (OSError, EOFError) as error:
-            self._loop.remove_reader(self._pipe.fileno())
-            for waiter in self._waiting.values():
-                if not waiter.done():
-                    waiter.set_exception(error)
-            return
-        if (answer := self._waiting.get(number)) and not answer.done():
-            answer.set_result(result)
+    async def _read(self, reader: asyncio.StreamReader) -> None:
+        async for number, result in _messages(reader):
+            self._waiting.pop(number).set_result(result)
 
 
-def _serve(habits: Habits, pipe: Pipe) -> None:
-    # The parent hears Ctrl-C. If it dies instead, the pipe closes and that ends this process.
+def _serve(habits: Habits, parent: socket.socket) -> None:
+    # The parent hears Ctrl-C. If it dies instead, its socket closes and that ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Collections in the crowd would read as delay in the server, so make them rare.
     gc.set_threshold(200_000, 50, 1_000)
-    uvloop.run(_answer_calls(habits, pipe))
+    uvloop.run(_answer_calls(habits, parent))
 
 
-async def _answer_calls(habits: Habits, pipe: Pipe) -> None:
+async def _answer_calls(habits: Habits, parent: socket.socket) -> None:
     crowd = Crowd(habits)
-    readable = asyncio.Event()
-    asyncio.get_running_loop().add_reader(pipe.fileno(), readable.set)
+    reader, writer = await asyncio.open_unix_connection(sock=parent)
 
     async def answer(number: int, method: Any, args: Any, kwargs: Any) -> None:
-        pipe.send((number, await method(crowd, *args, **kwargs)))
+        _send(writer, (number, await method(crowd, *args, **kwargs)))
 
-    try:
-        async with asyncio.TaskGroup() as calls:
-            while await readable.wait():
-                readable.clear()
-                while pipe.poll():
-                    calls.create_task(answer(*pipe.recv()))
-    except* (EOFError, ConnectionError):
-        pass
+    async with asyncio.TaskGroup() as calls:
+        async for call in _messages(reader):
+            calls.create_task(answer(*call))
+        os._exit(0)
+
+
+def _send(writer: asyncio.StreamWriter, message: object) -> None:
+    body = pickle.dumps(message)
+    writer.write(len(body).to_bytes(4) + body)
+
+
+async def _messages(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
+    with suppress(EOFError, ConnectionError):
+        while True:
+            size = int.from_bytes(await reader.readexactly(4))
+            yield pickle.loads(await reader.readexactly(size))
