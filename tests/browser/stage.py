@@ -19,7 +19,7 @@ _POLICY = (
 )
 _PAGE = """<!doctype html><html lang="{lang}"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
-<script type="module" src="http://{host}/v1/presence.js"></script>{body}"""
+{body}"""
 
 # Joins from script, and keeps the handle and all that it hears on `window`.
 _JOIN = """async ([room, options]) => {
@@ -56,6 +56,8 @@ def customer_site(folder):
 
         def publish(server, body="", lang="en"):
             host, name = f"127.0.0.1:{server.port}", f"{secrets.token_hex(6)}.html"
+            if "<script" not in body:
+                body = f'<script type="module" src="http://{host}/v1/presence.js"></script>{body}'
             page = _PAGE.format(lang=lang, policy=_POLICY.format(host=host), host=host, body=body)
             (folder / name).write_text(page, encoding="utf-8")
             return f"http://127.0.0.1:{site.server_port}/{name}"

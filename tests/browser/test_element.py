@@ -36,7 +36,7 @@ async def test_two_browsers_on_the_demo_read_2_and_then_1(server, new_profile):
     await expect(first.locator("[metric=total]")).to_have_text("2")
 
 
-async def test_the_welcome_page_offers_embed_code_that_works(serve, new_profile):
+async def test_the_welcome_page_offers_embed_code_that_works(serve, publish, new_profile):
     server = await asyncio.to_thread(serve)
     profile = await new_profile(permissions=["clipboard-read", "clipboard-write"])
     page = await profile.open(server.url)
@@ -45,9 +45,7 @@ async def test_the_welcome_page_offers_embed_code_that_works(serve, new_profile)
     code = await page.evaluate("navigator.clipboard.readText()")
     assert profile.sockets == []
 
-    await page.route("**/pasted", lambda route: route.fulfill(body=code, content_type="text/html"))
-    await page.route("**/favicon.ico", lambda route: route.fulfill())
-    await page.goto(f"{server.url}/pasted")
+    await page.goto(publish(server, code))
     await expect(page.locator("body")).to_have_text("1 watching")
 
 
