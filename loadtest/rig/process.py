@@ -1,9 +1,7 @@
 """Child processes and ports that several test runs can use side by side."""
 
-import atexit
 import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,6 +13,8 @@ from pathlib import Path
 from typing import Self
 
 import psutil
+
+from presence_ws.tether import Tether
 
 HOST = "127.0.0.1"
 PATIENCE = 60.0
@@ -82,7 +82,9 @@ class Process(Running):
         self._log = self.folder / "output.log"
         self._log.touch()
         self._child: subprocess.Popen[bytes] | None = None
-        atexit.register(self.close)
+        # Ends the program and removes the folder, even if this process is killed.
+        self._tether = Tether("KILL", self.folder)
+        self._closed = False
 
     def command(self) -> Sequence[str]:
         raise NotImplementedError
@@ -112,14 +114,13 @@ class Process(Running):
         """Start without waiting."""
         assert not self.running, "already running"
         with self._log.open("ab") as log:
-            self._child = subprocess.Popen(
+            self._child = self._tether.spawn(
                 self.command(),
                 env=self.environment(),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
             )
         return self
 
@@ -162,10 +163,11 @@ class Process(Running):
         self._signal(signal.SIGCONT)
 
     def close(self) -> None:
-        atexit.unregister(self.close)
-        self.kill()
-        release_port(self.port)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self._closed:
+            self._closed = True
+            self.kill()
+            self._tether.close()
+            release_port(self.port)
 
     def family(self) -> list[psutil.Process]:
         """The process, then its descendants."""
