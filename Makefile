@@ -5,7 +5,7 @@ PYTHON := $(VENV)/bin/python
 RUNNABLE := $(VENV)/.runnable
 READY := $(VENV)/.ready
 
-.PHONY: run test lint format bench clean
+.PHONY: run test lint format bench autobahn clean
 
 run: $(RUNNABLE)
 	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
@@ -25,6 +25,9 @@ format: $(READY)
 
 bench: $(READY)
 	$(PYTHON) -m loadtest bench $(ARGS)
+
+autobahn: $(READY)
+	$(PYTHON) -m loadtest autobahn $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

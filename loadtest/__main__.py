@@ -16,6 +16,8 @@ COMMANDS = {
     "chart": "loadtest.bench.chart",
     "scale": "loadtest.scale",
     "soak": "loadtest.soak",
+    "million": "loadtest.million.command",
+    "autobahn": "loadtest.autobahn",
 }
 
 

@@ -21,6 +21,7 @@ from presence_ws.gateway.sockets import Sockets
 from presence_ws.settings import Settings
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
 from presence_ws.store.connect import connect
+from presence_ws.store.roster import Roster
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.service import Webhooks, consumer_names
 
@@ -45,12 +46,13 @@ class Node:
         consumers = consumer_names(settings)
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
+        self._roster = Roster(store, lambda: self._sockets.count)
         services = Services(
             settings,
             store,
             self._sync,
             is_ready=lambda: not self._stop.is_set(),
-            connections=lambda: self._sockets.count,
+            roster=self._roster,
             webhook_health=self._webhooks.status,
         )
         app = Polling(
@@ -72,6 +74,7 @@ class Node:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sync.run())
+            tasks.create_task(self._roster.run())
             tasks.create_task(self._webhooks.run())
             endless = [
                 tasks.create_task(self._sockets.wheel.run()),
@@ -84,17 +87,21 @@ class Node:
             await self._sockets.drain(self._settings.drain)
             self._port.should_exit = True
             await serving
+            self._roster.stop()
             # Last, so that the leases are renewed, and heartbeats delivered, to the very end.
             self._sync.stop()
             for task in endless:
                 task.cancel()
 
 
+def redis_timeout(settings: Settings) -> float:
+    renewal = settings.lease / RENEWALS_PER_LEASE
+    return min(max(renewal, SHORTEST_REDIS_TIMEOUT), LONGEST_REDIS_TIMEOUT)
+
+
 async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     assert settings.redis is not None
-    renewal = settings.lease / RENEWALS_PER_LEASE
-    timeout = min(max(renewal, SHORTEST_REDIS_TIMEOUT), LONGEST_REDIS_TIMEOUT)
-    link = await connect(settings.redis, timeout=timeout)
+    link = await connect(settings.redis, timeout=redis_timeout(settings))
     try:
         await Node(settings, Store(link, settings), on_ready).run(listener)
     finally:

@@ -1,0 +1,126 @@
+"""Run the Autobahn test suite against the gateway's WebSocket layer, made to echo.
+
+The suite needs Python 2.7. The first run installs that from conda-forge, and the suite from PyPI,
+into the user's cache. Exits with 1 if a case fails.
+"""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import cast
+
+import rattler
+import uvloop
+from platformdirs import user_cache_path
+from websockets.frames import Frame, Opcode
+
+from loadtest.errors import LoadError
+from loadtest.rig.process import HOST
+from presence_ws.gateway.handshake import Handshaker, Head
+from presence_ws.gateway.wheel import Wheel
+from presence_ws.gateway.wire import Wire, Wiring, text_frame
+
+# Framing, pings, reserved bits, opcodes, fragments, UTF-8, closing, and automatic fragmenting.
+# Left out: messages of megabytes (9) and compression (12, 13), which the server does not take.
+CASES = [f"{section}.*" for section in (1, 2, 3, 4, 5, 6, 7, 10)]
+# The server's limits on size and rate would end most cases before they showed anything.
+LARGEST_MESSAGE = 1 << 20
+MESSAGES_PER_SECOND = 1e9
+ACCEPTED = {"OK", "NON-STRICT", "INFORMATIONAL"}
+AGENT = "presence-ws"
+
+
+class Echo(Wire):
+    def on_message(self, message: str | bytes) -> None:
+        if isinstance(message, str):
+            self.send(text_frame(message.encode()))
+        else:
+            self.send(Frame(Opcode.BINARY, message).serialize(mask=False))
+
+
+class Entrance(asyncio.Protocol):
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._data = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._data += data
+        head, end, early = self._data.partition(b"\r\n\r\n")
+        if end:
+            response, _ = Handshaker().answer(Head.parse(head + end))
+            self._transport.write(response)
+            Echo(self._wiring, self._transport).data_received(early)
+
+
+async def _install() -> Path:
+    prefix = user_cache_path("presence-ws") / "autobahn"
+    program = prefix / "bin" / "wstest"
+    if not program.exists():
+        print(f"Installing Python 2.7 and the Autobahn suite into {prefix}", file=sys.stderr)
+        try:
+            machine = rattler.VirtualPackage.detect()
+            wanted = ["python 2.7.*", "pip"]
+            records = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
+            await rattler.install(records, prefix, show_progress=False)
+            pip = [str(prefix / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+            subprocess.run([*pip, "autobahntestsuite==25.10.1"], check=True)
+        except Exception as error:  # rattler's errors have no common base
+            raise LoadError(f"cannot install the Autobahn suite: {error}") from error
+    return program
+
+
+async def _run_suite(folder: Path, cases: list[str]) -> None:
+    program = await _install()
+    wheel = Wheel(ping_interval=3600, timeout=7200)
+    wiring = Wiring(wheel, LARGEST_MESSAGE, MESSAGES_PER_SECOND)
+    turning = asyncio.create_task(wheel.run())
+    server = await asyncio.get_running_loop().create_server(lambda: Entrance(wiring), HOST, 0)
+    url = f"ws://{HOST}:{server.sockets[0].getsockname()[1]}"
+    spec = {"outdir": str(folder), "servers": [{"agent": AGENT, "url": url}], "cases": cases}
+    (folder / "spec.json").write_text(json.dumps(spec))
+    with (folder / "wstest.log").open("w") as log:
+        command = [str(program), "--mode", "fuzzingclient", "--spec", str(folder / "spec.json")]
+        await asyncio.to_thread(subprocess.run, command, stdout=log, stderr=log)
+    turning.cancel()
+    server.close()
+
+
+def judge(folder: Path) -> int:
+    """`wstest` exits with 0 whatever happens, so the verdict comes from its report."""
+    index = folder / "index.json"
+    results = json.loads(index.read_text()).get(AGENT) if index.exists() else None
+    if not results:
+        raise LoadError(f"the suite ran no case; see {folder / 'wstest.log'}")
+    failed = [
+        case
+        for case, result in results.items()
+        if not {result["behavior"], result["behaviorClose"]} <= ACCEPTED
+    ]
+    outcomes = {case: "FAILED" if case in failed else r["behavior"] for case, r in results.items()}
+    for outcome, number in Counter(outcomes.values()).most_common():
+        cases = "" if outcome == "OK" else " ".join(c for c in outcomes if outcomes[c] == outcome)
+        print(f"{number:4} {outcome.lower():<14}{cases}".rstrip())
+    print(f"{len(results):4} cases; the report is {folder / 'index.html'}")
+    return 1 if failed else 0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cases", nargs="*", default=CASES, help="such as 7.1.5 or '6.*'")
+    parser.add_argument(
+        "--report", type=Path, default=Path("build/autobahn"), help="default: %(default)s"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder = arguments.report.absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "index.json").unlink(missing_ok=True)
+    uvloop.run(_run_suite(folder, arguments.cases))
+    return judge(folder)

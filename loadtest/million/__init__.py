@@ -1,0 +1,1 @@
+"""The store's own code under a crowd that has no sockets."""

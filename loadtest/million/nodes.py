@@ -1,0 +1,187 @@
+"""Simulated nodes, many to a process. Each is a real node from its registry down to Redis."""
+
+import asyncio
+import gc
+import logging
+import multiprocessing
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, cast
+
+import uvloop
+
+from loadtest.errors import LoadError
+from presence_ws.core.messages import Figures
+from presence_ws.core.registry import Registry
+from presence_ws.gateway.rooms import Rooms
+from presence_ws.node import redis_timeout
+from presence_ws.settings import Settings
+from presence_ws.store.client import Store
+from presence_ws.store.connect import RedisLink, connect
+from presence_ws.store.sync import Sync
+
+
+class Troubles(NamedTuple):
+    low_counts: int  # below the truth and not marked stale
+    outages: int  # times that a node gave a shard up as out of reach
+
+
+class _Sink:
+    """Stands for a room's sockets, so that pushes are paced as usual."""
+
+    __slots__ = ("frame",)
+    writable = True
+
+    def __init__(self) -> None:
+        self.frame = b""
+
+    @property
+    def transport(self) -> "_Sink":
+        return self
+
+    def write(self, frame: bytes) -> None:
+        pass
+
+
+class _Node(Rooms):
+    def __init__(self, settings: Settings, link: RedisLink) -> None:
+        self.registry = Registry()
+        self.sync = Sync(Store(link, settings), self.registry)
+        super().__init__(settings, self.registry, self.sync)
+        self.shown: dict[str, int | None] = {}  # None while stale
+        self.truth: Mapping[str, int] = {}
+        self.low_counts = self.outages = 0
+
+    def seat(self, number: int, rooms: Sequence[str]) -> None:
+        """Half users, half guests, each with an address of their own and a page view."""
+        for seat, room in enumerate(rooms):
+            name = f"{number:04x}{seat:012x}"
+            self.registry.join(room, f"guest:{name}" if seat % 2 else name, "online")
+            self.registry.view(room, name)
+        for room in dict.fromkeys(rooms):
+            self.shown[room] = None
+            self.enter(room).sockets.add(cast(Any, _Sink()))
+            self.on_changed(room)
+
+    def is_exact(self) -> bool:
+        return self.sync.state == "ok" and self.shown.items() <= self.truth.items()
+
+    def on_figures(self, name: str, figures: Figures, stale: bool) -> None:
+        if name in self.shown:
+            self.shown[name] = None if stale else figures.viewers
+            self.low_counts += not stale and figures.viewers < self.truth.get(name, 0)
+        super().on_figures(name, figures, stale)
+
+    def on_outage(self, shard: int) -> None:
+        self.outages += 1
+        super().on_outage(shard)
+
+    def on_kick(self, viewer: str, room: str | None) -> None:
+        pass
+
+    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
+        pass
+
+
+class _Host:
+    """The nodes of one process. Its public methods are what `Hosts.ask` can call."""
+
+    def __init__(self, settings: Settings, seating: Mapping[int, Sequence[str]]) -> None:
+        self._settings = settings
+        self._seating = seating
+        self._nodes: dict[int, _Node] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+
+    async def start(self) -> None:
+        for number in self._seating:
+            link = await connect(str(self._settings.redis), timeout=redis_timeout(self._settings))
+            node = self._nodes[number] = _Node(self._settings, link)
+            await node.sync.open(node, node)
+            self._tasks[number] = asyncio.create_task(node.sync.run())
+
+    async def fill(self) -> None:
+        for number, node in self._nodes.items():
+            node.seat(number, self._seating[number])
+            await asyncio.sleep(0)
+
+    async def expect(self, truth: Mapping[str, int]) -> None:
+        for node in self._nodes.values():
+            node.truth = truth
+
+    async def are_exact(self) -> bool:
+        for task in self._tasks.values():
+            if task.done():
+                task.result()
+        return all(node.is_exact() for node in self._nodes.values())
+
+    async def kill(self, number: int) -> None:
+        if node := self._nodes.pop(number, None):
+            self._tasks.pop(number).cancel()
+            await node.sync.store.link.close()
+
+    async def troubles(self) -> Troubles:
+        """Since this was last asked."""
+        nodes = self._nodes.values()
+        found = Troubles(sum(n.low_counts for n in nodes), sum(n.outages for n in nodes))
+        for node in nodes:
+            node.low_counts = node.outages = 0
+        return found
+
+
+def _serve(pipe: Connection, settings: Settings, seating: Mapping[int, Sequence[str]]) -> None:
+    # One collection here would walk the heaps of dozens of nodes, and stall them all at once.
+    gc.disable()
+    logging.getLogger("presence_ws").setLevel(logging.ERROR)
+
+    async def obey() -> None:
+        host = _Host(settings, seating)
+        while True:
+            name, arguments = await asyncio.to_thread(pipe.recv)
+            pipe.send(await getattr(host, name)(*arguments))
+
+    uvloop.run(obey())
+
+
+class Hosts:
+    """The processes that the nodes run in."""
+
+    def __init__(
+        self, settings: Settings, seats: Sequence[str], nodes: int, processes: int
+    ) -> None:
+        self._seating = {number: seats[number::nodes] for number in range(nodes)}
+        self._pipes = []
+        self._processes = []
+        context = multiprocessing.get_context("spawn")
+        for index in range(min(processes, nodes)):
+            ours, theirs = context.Pipe()
+            own = {n: rooms for n, rooms in self._seating.items() if n % processes == index}
+            process = context.Process(target=_serve, args=(theirs, settings, own), daemon=True)
+            process.start()
+            theirs.close()
+            self._pipes.append(ours)
+            self._processes.append(process)
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes if process.pid]
+
+    def truth(self) -> Counter[str]:
+        return Counter(room for rooms in self._seating.values() for room in rooms)
+
+    async def ask(self, name: str, *arguments: object) -> list[Any]:
+        try:
+            for pipe in self._pipes:
+                pipe.send((name, arguments))
+            return [await asyncio.to_thread(pipe.recv) for pipe in self._pipes]
+        except (EOFError, OSError):
+            raise LoadError("a process of simulated nodes failed; its error is above") from None
+
+    async def kill_one(self) -> None:
+        number, _ = self._seating.popitem()
+        await self.ask("kill", number)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()
