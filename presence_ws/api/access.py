@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
-from presence_ws.api.problems import Problem
+from presence_ws.api.problems import PROBLEM_RESPONSES, Problem
 from presence_ws.api.services import services_of
 
 Access = Literal["read", "write"]
@@ -42,9 +42,7 @@ class OperatorRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        only_reads = self.methods == {"GET"} or ONLY_READS.items() <= (
-            (self.openapi_extra or {}).items()
-        )
+        only_reads = self.methods == {"GET"} or (self.openapi_extra or {}).get("x-access") == "read"
 
         async def guarded(request: Request) -> Response:
             if access_of(request) == "read" and not only_reads:
@@ -59,4 +57,4 @@ class OperatorRoute(APIRoute):
 
 def operator_router(tag: str) -> APIRouter:
     """Its GETs take either kind of key, and its other methods an API key."""
-    return APIRouter(route_class=OperatorRoute, tags=[tag])
+    return APIRouter(route_class=OperatorRoute, tags=[tag], responses=PROBLEM_RESPONSES)

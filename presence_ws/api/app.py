@@ -1,24 +1,28 @@
 """Puts the routes together."""
 
+from functools import cache
+
 from fastapi import FastAPI
 
-from presence_ws import __version__
-from presence_ws.api import health
+from presence_ws.api import bans, health, rooms, site, viewers
 from presence_ws.api.intake import Intake
+from presence_ws.api.openapi import describe
 from presence_ws.api.pages import pages_router
 from presence_ws.api.problems import answer_errors_with_problems
 from presence_ws.api.services import Services
 
 ROUTERS = [
-    health.probes,
+    site.router,
+    rooms.router,
+    viewers.router,
+    bans.router,
     health.router,
+    health.probes,
 ]
 
 
 def create_app(services: Services) -> FastAPI:
     app = FastAPI(
-        title="presence-ws",
-        version=__version__,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -30,4 +34,5 @@ def create_app(services: Services) -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     app.include_router(pages_router(services.settings.demo))
+    app.openapi = cache(lambda: describe(app))  # type: ignore[method-assign]
     return app

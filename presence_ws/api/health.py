@@ -1,36 +1,101 @@
 """Probes for orchestrators, and the state of the deployment for its operator."""
 
 import asyncio
-from typing import Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Response
-from pydantic import BaseModel
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
 from presence_ws import metrics
-from presence_ws.api.access import operator_router
+from presence_ws.api.access import Access, access_of, operator_router
+from presence_ws.api.schema import example
 from presence_ws.api.services import Node
+from presence_ws.api.times import Time, format_time
+from presence_ws.core.errors import StoreUnavailable
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")
 
+_NO_KEY: dict[str, Any] = {"security": []}
+_METRICS_TEXT = {"text/plain": {"schema": {"type": "string"}, "example": "presence_sockets 1410.0"}}
+
 
 class Alive(BaseModel):
+    model_config = example(status="ok")
+
     status: Literal["ok"]
 
 
 class Readiness(BaseModel):
+    model_config = example(ready=True, redis="ok", database="ok")
+
     ready: bool
     redis: str
     database: str
 
 
-@probes.get("/healthz")
+class NodeHealth(BaseModel):
+    id: str
+    host: str
+    pid: int
+    version: str
+    started_at: Time
+    connections: int = Field(description="Open sockets, observers included.")
+
+
+class RedisHealth(BaseModel):
+    state: str = Field(description="`ok`, `recovering` or `down`.")
+
+
+class DatabaseHealth(BaseModel):
+    state: str = Field(description="`ok`, `down`, `mismatch` or `none`.")
+    detail: str | None
+
+
+class WebhookHealth(BaseModel):
+    url: str
+    state: str = Field(description="`ok` or `failing`.")
+    backlog: int = Field(description="Events not yet acknowledged.")
+
+
+class Health(BaseModel):
+    model_config = example(
+        nodes=[
+            {
+                "id": "3f9c0a1b7e52",
+                "host": "presence-0",
+                "pid": 7,
+                "version": "0.1.0",
+                "started_at": "2026-05-01T12:00:00.000Z",
+                "connections": 1410,
+            }
+        ],
+        redis={"state": "ok"},
+        database={"state": "ok", "detail": None},
+        webhooks=[{"url": "https://example.com/hook", "state": "ok", "backlog": 0}],
+        timezone="UTC",
+        access="write",
+    )
+
+    nodes: list[NodeHealth] = Field(description="Only the answering one while Redis is down.")
+    redis: RedisHealth
+    database: DatabaseHealth
+    webhooks: list[WebhookHealth]
+    timezone: str
+    access: Access = Field(description="What the key of this request may do.")
+
+
+@probes.get("/healthz", openapi_extra=_NO_KEY)
 async def liveness() -> Alive:
     """Answers for as long as the process does."""
     return Alive(status="ok")
 
 
-@probes.get("/readyz", responses={503: {"model": Readiness, "description": "Not ready."}})
+@probes.get(
+    "/readyz",
+    responses={503: {"model": Readiness, "description": "Not ready."}},
+    openapi_extra=_NO_KEY,
+)
 async def readiness(node: Node, response: Response) -> Readiness:
     """Fails only while starting or draining: a node without its stores still serves viewers."""
     ready = node.is_ready()
@@ -38,7 +103,31 @@ async def readiness(node: Node, response: Response) -> Readiness:
     return Readiness(ready=ready, redis=node.sync.state, database=node.database_health()[0])
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/v1/health")
+async def read_health(node: Node, request: Request) -> Health:
+    """Nodes, stores and webhooks, as this node sees them. It answers in an outage too."""
+    try:
+        members, redis = await node.roster.members(), node.sync.state
+    except StoreUnavailable:
+        members, redis = [node.roster.me()], "down"
+    database, detail = node.database_health()
+    timezone = node.settings.timezone
+    return Health(
+        nodes=[
+            NodeHealth.model_validate(
+                each._asdict() | {"started_at": format_time(each.started_at, timezone)}
+            )
+            for each in members
+        ],
+        redis=RedisHealth(state=redis),
+        database=DatabaseHealth(state=database, detail=detail),
+        webhooks=[WebhookHealth(**each) for each in node.webhook_health()],
+        timezone=timezone,
+        access=access_of(request),
+    )
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": _METRICS_TEXT}})
 async def read_metrics() -> Response:
     """Prometheus text for all workers behind the port."""
     return Response(await asyncio.to_thread(metrics.render), media_type=metrics.CONTENT_TYPE)

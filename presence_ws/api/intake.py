@@ -51,6 +51,9 @@ class Intake:
         # The decoded path would split a room named a/b, so each parameter decodes its own segment.
         path = quote(scope["raw_path"], safe=punctuation)
         scope = {**scope, "path": path, "query_string": query.encode()}
+        if scope["method"] == "HEAD":
+            # The server still knows the real method, and leaves the body out.
+            scope["method"] = "GET"
         headers = MutableHeaders(scope=scope)
         # Every body is JSON, and `curl -d` calls it a form.
         headers["content-type"] = "application/json"

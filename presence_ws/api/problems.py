@@ -1,22 +1,39 @@
 """Every error leaves as an RFC 9457 problem document with a stable `code`."""
 
-import json
 from collections.abc import Mapping
-from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
+from presence_ws.api.schema import example
 from presence_ws.core.errors import OUTCOMES, Refusal, StoreUnavailable
+from presence_ws.core.problems import MEDIA_TYPE, problem
 
-MEDIA_TYPE = "application/problem+json"
 _LONGEST_FIELD = 100
+_METHODS = ("GET", "POST", "DELETE")
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
+
+PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "The request is at fault.", "content": _CONTENT},
+    503: {"description": "A store is out of reach. Try again.", "content": _CONTENT},
+}
 
 
 class ProblemDocument(BaseModel):
-    type: str = "about:blank"
+    model_config = example(
+        type="about:blank",
+        title="Bad Request",
+        status=400,
+        code="bad_query",
+        detail="until: is before `since`",
+        field="until",
+    )
+
+    type: str
     title: str
     status: int
     code: str = Field(description="Stable. Branch on this, not on `detail`.")
@@ -39,17 +56,9 @@ class Problem(HTTPException):
         super().__init__(status, f"{self.field}: {detail}" if field else detail, headers)
 
     def response(self) -> Response:
-        document = {
-            "type": "about:blank",
-            "title": HTTPStatus(self.status_code).phrase,
-            "status": self.status_code,
-            "code": self.code,
-            "detail": self.detail,
-        }
-        if self.field:
-            document["field"] = self.field
-        # Unlike orjson, this can quote a field name that holds a lone surrogate.
-        return Response(json.dumps(document), self.status_code, self.headers, MEDIA_TYPE)
+        extra = {"field": self.field} if self.field else {}
+        document = problem(self.status_code, self.code, self.detail, **extra)
+        return Response(document, self.status_code, self.headers, MEDIA_TYPE)
 
 
 def bad_query(field: str, detail: str) -> Problem:
@@ -71,24 +80,35 @@ def _from_validation(error: RequestValidationError) -> Problem:
     return Problem(400, code, reason, field=field.removeprefix(".") or where)
 
 
-def _from_framework(error: HTTPException) -> Problem:
+def _allowed_methods(request: Request) -> str:
+    """The router names only the first route's method, and each method is a route of its own."""
+    return ", ".join(
+        method
+        for method in _METHODS
+        for route in request.app.routes
+        if route.matches({**request.scope, "method": method})[0] == Match.FULL
+    )
+
+
+def _from_framework(request: Request, error: HTTPException) -> Problem:
     if error.status_code == 404:
         reason = "there is no such route; a '/' inside a room or viewer is written %2F"
         return Problem(404, "not_found", reason)
     if error.status_code == 405:
-        reason = "this route does not take that method"
-        return Problem(405, "method_not_allowed", reason, headers=error.headers)
+        allowed = _allowed_methods(request)
+        reason = f"this route takes {allowed}"
+        return Problem(405, "method_not_allowed", reason, headers={"Allow": allowed})
     return Problem(400, "bad_body", "not valid JSON in UTF-8", field="body")
 
 
-def _as_problem(error: Exception) -> Problem:
+def _as_problem(request: Request, error: Exception) -> Problem:
     match error:
         case Problem():
             return error
         case RequestValidationError():
             return _from_validation(error)
         case HTTPException():
-            return _from_framework(error)
+            return _from_framework(request, error)
         case Refusal():
             wait = {"Retry-After": str(error.retry_after)} if error.retry_after else None
             return Problem(error.http_status, error.code, error.message, headers=wait)
@@ -98,7 +118,7 @@ def _as_problem(error: Exception) -> Problem:
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    return _as_problem(error).response()
+    return _as_problem(request, error).response()
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:

@@ -1,6 +1,6 @@
 """What the routes may use of the running node."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -8,11 +8,8 @@ from fastapi import Depends, Request
 
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
+from presence_ws.store.roster import Roster
 from presence_ws.store.sync import Sync
-
-
-async def _no_webhooks() -> list[dict[str, Any]]:
-    return []
 
 
 @dataclass
@@ -21,11 +18,11 @@ class Services:
     store: Store
     sync: Sync
     is_ready: Callable[[], bool]
-    connections: Callable[[], int]
+    roster: Roster
     # The state and its detail, from memory: a readiness probe must not wait for SQL.
     database_health: Callable[[], tuple[str, str | None]] = lambda: ("none", None)
     # `url`, `state` and `backlog` of each receiver.
-    webhook_health: Callable[[], Awaitable[list[dict[str, Any]]]] = _no_webhooks
+    webhook_health: Callable[[], Sequence[Mapping[str, Any]]] = list
 
 
 def services_of(request: Request) -> Services:

@@ -1,0 +1,90 @@
+"""The OpenAPI document: what FastAPI derives, plus the two routes that the gateway answers."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, FastAPI, Query
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel, Field
+
+from presence_ws import __version__
+from presence_ws.api.names import RoomPath
+from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
+from presence_ws.api.schema import Live, example
+
+_DESCRIPTION = """\
+Live counts, who is online, and audience history.
+
+Viewers normally connect to the WebSocket at `/v1/rooms/{room}/ws`, which OpenAPI cannot describe.
+Errors are RFC 9457 problem documents with a stable `code`. Ignore fields that you do not know.
+"""
+_SCHEMES = {
+    "key": {"type": "http", "scheme": "bearer", "description": "An API key, or a read key."},
+    "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+}
+_TOKEN_OPTIONAL: dict[str, Any] = {"security": [{}, {"token": []}]}
+
+Guest = Annotated[str | None, Query(pattern="^[A-Za-z0-9_-]{1,64}$", examples=["a1"])]
+Token = Annotated[str | None, Query(description="A JWT. Or send it as a bearer token.")]
+
+
+class Count(Live):
+    model_config = example(
+        type="count",
+        room="lobby",
+        count=1234,
+        recent=1300,
+        total=5678,
+        counters={"likes": 90},
+        interval=15,
+    )
+
+    type: Literal["count"]
+    room: str
+    count: int = Field(description="Distinct viewers now.")
+    recent: int = Field(description="Distinct viewers in the last 300 seconds.")
+    total: int = Field(description="Distinct viewers of this show. An estimate above 1,000.")
+    counters: dict[str, int]
+    interval: float = Field(description="Seconds until the next heartbeat is due.")
+
+
+class Heartbeat(BaseModel):
+    model_config = example(status="away")
+
+    status: Literal["online", "away", "offline"] = "online"
+
+
+# Never mounted: these signatures are only read for the document.
+_gateway = APIRouter(
+    tags=["For viewers"],
+    responses=PROBLEM_RESPONSES,
+    generate_unique_id_function=lambda route: route.name,
+)
+
+
+@_gateway.get("/v1/rooms/{room}/count", response_model=Count, openapi_extra=_TOKEN_OPTIONAL)
+def read_count(room: RoomPath, guest: Guest = None, token: Token = None) -> None:
+    """The socket's message, at most a second old or marked stale. It counts nobody."""
+
+
+@_gateway.post("/v1/rooms/{room}/heartbeat", response_model=Count, openapi_extra=_TOKEN_OPTIONAL)
+def send_heartbeat(
+    room: RoomPath,
+    guest: Guest = None,
+    token: Token = None,
+    resume: Annotated[bool, Query(description="This begins no new page view.")] = False,
+    heartbeat: Heartbeat | None = None,
+) -> None:
+    """Presence without a socket. Needs `guest` or a token. The body may have any content type."""
+
+
+def describe(app: FastAPI) -> dict[str, Any]:
+    document = get_openapi(
+        title="presence-ws",
+        version=__version__,
+        description=_DESCRIPTION,
+        routes=[*_gateway.routes, *app.routes],
+    )
+    document["security"] = [{"key": []}]
+    document["components"]["securitySchemes"] = _SCHEMES
+    document["components"]["schemas"]["ProblemDocument"] = ProblemDocument.model_json_schema()
+    return document

@@ -1,0 +1,35 @@
+"""The site as a whole."""
+
+from pydantic import Field
+
+from presence_ws.api.access import operator_router
+from presence_ws.api.live import RECENT, Fresh, Window
+from presence_ws.api.schema import Live, example
+from presence_ws.api.services import Node
+from presence_ws.store.live import site_audience
+
+router = operator_router("Site")
+
+
+class Site(Live):
+    model_config = example(count=1234, recent=1300, connections=1410, rooms=17, nodes=2)
+
+    count: int = Field(description="Distinct viewers now. One in three rooms counts once.")
+    recent: int = Field(description="Distinct viewers present at any time in the window.")
+    connections: int = Field(description="Counted sockets.")
+    rooms: int = Field(description="Rooms with somebody in them.")
+    nodes: int
+
+
+@router.get("/v1/site")
+async def read_site(node: Node, reading: Fresh, window: Window = RECENT) -> Site:
+    """How many are here now."""
+    audience, rooms = await site_audience(reading, round(window * 1000))
+    return Site(
+        count=audience.viewers,
+        recent=audience.recent,
+        connections=audience.connections,
+        rooms=rooms,
+        nodes=len(await node.roster.members()),
+        stale=reading.stale,
+    )

@@ -1,0 +1,109 @@
+"""Viewers across the site: who is online, and where."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from presence_ws.api.access import ONLY_READS, operator_router
+from presence_ws.api.live import LONGEST_WINDOW, Fresh, Order, next_cursor, select
+from presence_ws.api.names import JsonViewer, ViewerPath
+from presence_ws.api.paging import MAX_LIMIT, Page, Paging
+from presence_ws.api.schema import Live, example
+from presence_ws.api.services import Node
+from presence_ws.api.times import Span, Time, format_time
+from presence_ws.store.listings import site_viewers
+from presence_ws.store.live import Status, whereabouts
+from presence_ws.store.reading import Reading
+
+router = operator_router("Viewers")
+
+_NOON = "2026-05-01T12:00:00.000Z"
+_EXAMPLE = {"viewer": "42", "status": "online", "rooms": ["lobby"], "last_seen": _NOON}
+
+
+class Visitor(BaseModel):
+    viewer: str
+    since: Time | None = Field(description="When they arrived, or null if they have left.")
+    last_seen: Time
+
+
+class VisitorPage(Page[Visitor], Live):
+    model_config = example(items=[{"viewer": "42", "since": _NOON, "last_seen": _NOON}], next=None)
+
+
+class ViewerState(BaseModel):
+    viewer: str
+    status: Status = Field(description="`online` if any connection is, else `away`, or `offline`.")
+    rooms: list[str]
+    last_seen: Time | None = Field(description="Null if unknown. A guest's is kept for an hour.")
+
+
+class OneViewer(ViewerState, Live):
+    model_config = example(**_EXAMPLE)
+
+
+class ViewerStates(Page[ViewerState], Live):
+    model_config = example(items=[_EXAMPLE], next=None)
+
+
+class Lookup(BaseModel):
+    model_config = example(ids=["42", 43, "guest:a1"]) | ConfigDict(extra="forbid")
+
+    ids: list[JsonViewer] = Field(max_length=MAX_LIMIT, fail_fast=True)
+
+
+async def _states(reading: Reading, viewers: list[str], timezone: str) -> list[ViewerState]:
+    found = await whereabouts(reading, viewers)
+    states = []
+    for viewer in viewers:
+        status, rooms, seen = found[viewer]
+        last_seen = None if seen is None else format_time(seen, timezone)
+        states.append(ViewerState(viewer=viewer, status=status, rooms=rooms, last_seen=last_seen))
+    return states
+
+
+@router.get("/v1/viewers")
+async def list_viewers(
+    node: Node,
+    reading: Fresh,
+    span: Span,
+    page: Paging,
+    order: Order = "newest",
+    window: Annotated[
+        float,
+        Query(ge=0, le=LONGEST_WINDOW, description="Add those who left in this many seconds past."),
+    ] = 0,
+) -> VisitorPage:
+    """Who is on the site, by time of arrival; then, with `window`, who left, by time of leaving.
+
+    `since` and `until` filter on those same times, and `order=oldest` reverses the whole list.
+    """
+    selection = select("site", order, span, page)
+    rows = await site_viewers(reading, selection, round(window * 1000), page.limit + 1)
+    now = format_time(reading.now, node.settings.timezone)
+    # Somebody who left or came back while the page was being read may have been met twice.
+    items = {}
+    for present, stamp, _, viewer in rows[: page.limit]:
+        at = format_time(stamp // 1000, node.settings.timezone)
+        since, last_seen = (at, now) if present else (None, at)
+        items[viewer] = Visitor(viewer=viewer, since=since, last_seen=last_seen)
+    return VisitorPage(
+        items=list(items.values()),
+        next=next_cursor("site", order, rows, page.limit),
+        stale=reading.stale,
+    )
+
+
+@router.post("/v1/viewers/lookup", openapi_extra=ONLY_READS)
+async def look_up_viewers(node: Node, reading: Fresh, lookup: Lookup) -> ViewerStates:
+    """The status of up to 1,000 viewers, in the order asked. A read key will do."""
+    items = await _states(reading, lookup.ids, node.settings.timezone)
+    return ViewerStates(items=items, next=None, stale=reading.stale)
+
+
+@router.get("/v1/viewers/{viewer}")
+async def read_viewer(node: Node, reading: Fresh, viewer: ViewerPath) -> OneViewer:
+    """A viewer's status and rooms. One who was never seen is offline."""
+    [state] = await _states(reading, [viewer], node.settings.timezone)
+    return OneViewer(**dict(state), stale=reading.stale)

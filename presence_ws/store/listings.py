@@ -1,0 +1,151 @@
+"""Pages of rooms and of viewers.
+
+Every page starts from a position in the sort order, never from an offset. So it costs the same
+however long the list is, and those who come and go meanwhile move nobody else.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.store.live import arrival_stamp
+from presence_ws.store.reading import Reading, scored
+from presence_ws.store.scripts import script
+
+ROOMS_PAGE = script("rooms_page")
+STAMPS_PAGE = script("stamps_page")
+
+LAST_STAMP = 2**53
+_ALL_SHARDS = range(SHARDS)
+
+Row = TypeVar("Row", bound=tuple[Any, ...])
+
+
+class RoomRank(NamedTuple):
+    minus_count: int
+    room: str
+
+
+class Sighting(NamedTuple):
+    """Stamps are microseconds, and unique in a shard: the first three fields are a position."""
+
+    present: int  # 1 with the stamp of arrival, or 0 with that of leaving
+    stamp: int
+    shard: int
+    viewer: str = ""
+
+
+class Selection(NamedTuple):
+    newest: bool
+    since: int | None  # milliseconds
+    until: int | None
+    after: Sighting | None
+
+    def stamps(self, present: int, shard: int) -> range:
+        """The stamps that are still to be listed from one shard's set."""
+        start = 0 if self.since is None else self.since * 1000
+        stop = LAST_STAMP if self.until is None else self.until * 1000
+        after = self.after
+        if after is None:
+            return range(start, stop)
+        if present != after.present:
+            return range(start, stop) if (present < after.present) == self.newest else range(0)
+        if self.newest:
+            return range(start, min(stop, after.stamp + (shard < after.shard)))
+        return range(max(start, after.stamp + (shard <= after.shard)), stop)
+
+
+async def _merge(
+    fetch: Callable[[Row | None, int], Awaitable[list[list[Row]]]],
+    after: Row | None,
+    limit: int,
+    *,
+    shards: int,
+    descending: bool = False,
+) -> list[Row]:
+    """The first `limit` rows of several sorted lists, without reading that many from each."""
+    quota = min(limit, 2 * limit // shards + 8)
+    rows: list[Row] = []
+    while len(rows) < limit:
+        runs = await fetch(after, quota)
+        merged = sorted((row for run in runs for row in run), reverse=descending)
+        ends = [run[-1] for run in runs if len(run) == quota]
+        if not ends:
+            rows += merged
+            break
+        # Past the end of a run that was cut short, its shard may hold rows that were not read.
+        after = max(ends) if descending else min(ends)
+        rows += merged[: merged.index(after) + 1]
+    return rows[:limit]
+
+
+async def busiest_rooms(reading: Reading, after: RoomRank | None, limit: int) -> list[RoomRank]:
+    async def fetch(after: RoomRank | None, quota: int) -> list[list[RoomRank]]:
+        request: dict[str, Any] = {"limit": quota}
+        if after:
+            request["after"] = [str(after.minus_count), after.room]
+        pages = await reading.many(ROOMS_PAGE, dict.fromkeys(_ALL_SHARDS, request))
+        return [[RoomRank(rank, room) for room, rank in scored(page)] for page in pages.values()]
+
+    return await _merge(fetch, after, limit, shards=SHARDS)
+
+
+async def _sightings(
+    reading: Reading,
+    selection: Selection,
+    limit: int,
+    *,
+    name: str,
+    shards: Sequence[int],
+    present: int,
+) -> list[Sighting]:
+    async def fetch(after: Sighting | None, quota: int) -> list[list[Sighting]]:
+        requests = {}
+        for shard in shards:
+            if stamps := selection._replace(after=after).stamps(present, shard):
+                order = stamps[::-1] if selection.newest else stamps
+                bounds = {"from": str(order[0]), "to": str(order[-1])}
+                requests[shard] = {"set": name, "newest": selection.newest, "limit": quota} | bounds
+        pages = await reading.many(STAMPS_PAGE, requests)
+        return [
+            [Sighting(present, stamp, shard, viewer) for viewer, stamp in scored(page)]
+            for shard, page in pages.items()
+        ]
+
+    return await _merge(
+        fetch, selection.after, limit, shards=len(shards), descending=selection.newest
+    )
+
+
+async def room_viewers(
+    reading: Reading, room: str, selection: Selection, limit: int
+) -> list[Sighting]:
+    return await _sightings(
+        reading, selection, limit, name=f"room:{room}", shards=[shard_of(room)], present=1
+    )
+
+
+async def room_viewer(
+    reading: Reading, room: str, selection: Selection, viewer: str
+) -> list[Sighting]:
+    """The same list, narrowed to one viewer."""
+    stamp, shard = await arrival_stamp(reading, room, viewer), shard_of(room)
+    if stamp is None or stamp not in selection.stamps(1, shard):
+        return []
+    return [Sighting(1, stamp, shard, viewer)]
+
+
+async def site_viewers(
+    reading: Reading, selection: Selection, window: int, limit: int
+) -> list[Sighting]:
+    """Newest first, that is those present and then those who left in the last `window` ms."""
+    read = partial(_sightings, reading, shards=_ALL_SHARDS)
+    parts = [partial(read, selection, name="online", present=1)]
+    if window:
+        since = max(selection.since or 0, reading.now - window + 1)
+        parts.append(partial(read, selection._replace(since=since), name="seen", present=0))
+    rows: list[Sighting] = []
+    for part in parts if selection.newest else reversed(parts):
+        rows += await part(limit - len(rows))
+    return rows

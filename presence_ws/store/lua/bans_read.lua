@@ -1,0 +1,5 @@
+-- request  viewer
+-- result   room ('' is everywhere), when the ban ends or ended, room, ...
+--#include reading
+
+return answer(call('HGETALL', base .. 'bans:' .. request.viewer))

@@ -1,0 +1,10 @@
+-- request  room, window (milliseconds)
+-- result   {viewers, viewers who left within the window, sockets}
+--#include reading
+
+local room = request.room
+return answer({
+  call('ZCARD', base .. 'room:' .. room),
+  call('ZCOUNT', base .. 'departed:' .. room, '(' .. digits(now - request.window), '+inf'),
+  tonumber(call('HGET', base .. 'connections', room)) or 0,
+})
