@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-_WATCH = 'read -r line; [ -z "$2" ] || command -p rm -rf -- "$2"; kill -s "$1" 0'
+_WATCH = """trap '' HUP INT TERM; read -r line
+[ -z "$2" ] || command -p rm -rf -- "$2"
+kill -s "$1" 0"""
 
 
 class Tether:

@@ -1,6 +1,5 @@
 """`presence-ws serve`: fill in what the operator left to us, then run the nodes."""
 
-import signal
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from presence_ws.store.embedded import embedded_redis
 
 def serve(settings: Settings) -> None:
     logs.configure(settings)
-    worker.exit_on(signal.SIGTERM, signal.SIGINT)
+    worker.exit_on_signals()
     with ExitStack() as stack:
         listener = stack.enter_context(port.bind(settings.host, settings.port))
         greeting.warn_of_likely_mistakes(settings)

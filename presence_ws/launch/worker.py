@@ -15,9 +15,9 @@ from presence_ws.settings import Settings
 READY = b"\x06"
 
 
-def exit_on(*signals: signal.Signals) -> None:
-    """Unwind quietly on a signal that comes before a node has taken it over."""
-    for number in signals:
+def exit_on_signals() -> None:
+    """Unwind quietly on a signal that comes while no node is there to handle it."""
+    for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
 
 
@@ -31,11 +31,13 @@ def run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None
         if error.errno != errno.EADDRINUSE:
             raise
         raise cannot_listen(settings.host, settings.port, error) from None
+    finally:
+        exit_on_signals()
 
 
 def main(listener_fd: int, channel_fd: int) -> None:
     """Settings come down the channel; READY, or why the node cannot start, goes back up."""
-    exit_on(signal.SIGTERM, signal.SIGINT)
+    exit_on_signals()
     # We are outside the terminal's foreground group, where `stty tostop` would halt us for logging.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     listener, channel = socket.socket(fileno=listener_fd), socket.socket(fileno=channel_fd)

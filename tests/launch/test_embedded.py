@@ -93,7 +93,9 @@ async def test_ctrl_c_drains_the_nodes_while_redis_still_runs(serve, join, room,
     viewers = [await join(server, room) for _ in range(10)]
     await viewers[0].sees(10)
     family = server.family()
-    os.killpg(server.pid, signal.SIGINT)
+    group = os.getpgid(server.pid)
+    assert group != os.getpgrp()
+    os.killpg(group, signal.SIGINT)
     for viewer in viewers:
         assert await viewer.closed() == (1012, "restarting")
     assert server.wait() == 0

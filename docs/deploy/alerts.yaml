@@ -1,0 +1,67 @@
+# Prometheus alert rules. They expect a scrape job named "presence".
+groups:
+  - name: presence
+    rules:
+      - alert: PresenceServerDown
+        expr: up{job="presence"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, or refuses the scrape's key."
+
+      - alert: PresenceRedisUnreachable
+        expr: presence_shards_down > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach some or all of Redis, so counts are stale."
+
+      - alert: PresenceServerFull
+        expr: increase(presence_refusals_total{code="node_full"}[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is turning viewers away. Add nodes."
+
+      - alert: PresenceNotificationsLost
+        expr: presence_bell_connected == 0 unless presence_shards_down > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has no pub/sub link, so counts are right but late."
+
+      - alert: PresenceRedisSlow
+        expr: histogram_quantile(0.99, rate(presence_redis_latency_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One Redis call in 100 from {{ $labels.instance }} takes over 250 ms."
+
+      - alert: PresenceServerOverloaded
+        expr: histogram_quantile(0.99, rate(presence_loop_lag_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The event loop of {{ $labels.instance }} runs late. Add workers or CPU."
+
+      - alert: PresenceKeepsRefilling
+        # One loss of Redis's data is one burst, which leaves this window before the alert fires.
+        expr: increase(presence_refills_total[10m]) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing its leases, or Redis its data."
+
+      - alert: PresenceWebhookFailing
+        expr: >-
+          sum by (url) (rate(presence_webhook_failures_total[10m])) > 0
+          unless sum by (url) (rate(presence_webhook_events_total[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.url }} acknowledges no events."
+
+      - alert: PresenceWebhookEventsLost
+        expr: sum by (url) (increase(presence_webhook_lost_events_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Events for {{ $labels.url }} were dropped. It must read the state again."

@@ -1,0 +1,74 @@
+# Two servers, Redis, PostgreSQL and Caddy. From this directory:
+#
+#   printf 'API_KEY=%s\nPOSTGRES_PASSWORD=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) >.env
+#   echo SITE=presence.example.com >>.env
+#   docker compose up --detach --build
+name: presence
+
+x-descriptors: &descriptors
+  nofile: { soft: 1048576, hard: 1048576 }
+
+x-server: &server
+  build: ../..
+  restart: unless-stopped
+  environment:
+    PRESENCE_REDIS: redis://redis:6379
+    PRESENCE_DATABASE: postgresql://presence:${POSTGRES_PASSWORD:?set it in .env}@postgres/presence
+    PRESENCE_API_KEY: ${API_KEY:?set it in .env}
+    PRESENCE_JWT_KEY: ${JWT_KEY:-}
+    PRESENCE_ORIGIN: ${ORIGIN:-}
+    # Only Caddy publishes ports, so only Caddy can reach the servers.
+    PRESENCE_TRUSTED_PROXY: private
+  ulimits: *descriptors
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  stop_grace_period: 30s
+  depends_on:
+    redis: { condition: service_healthy }
+    postgres: { condition: service_healthy }
+
+services:
+  server-1: *server
+  server-2: *server
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes: [redis:/data]
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      start_period: 60s
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: presence
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    volumes: [postgres:/var/lib/postgresql/data]
+    healthcheck:
+      # Over TCP, because the first start runs a temporary server on the Unix socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, presence]
+      interval: 2s
+      start_period: 60s
+
+  proxy:
+    image: caddy:2
+    restart: unless-stopped
+    environment:
+      SITE: ${SITE:-localhost}
+      SERVERS: server-1:8765 server-2:8765
+    ports: ["80:80", "443:443"]
+    ulimits: *descriptors
+    volumes:
+      - ./Caddyfile:/etc/caddy/Caddyfile:ro
+      - caddy:/data
+    depends_on: [server-1, server-2]
+
+volumes:
+  redis:
+  postgres:
+  caddy:

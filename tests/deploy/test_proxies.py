@@ -1,0 +1,143 @@
+"""The published nginx and Caddy files, with only their names, ports and paths changed."""
+
+import json
+import os
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from loadtest.rig import Process
+from tests.support import Viewer, eventually, require_program, segment
+
+ROOT = Path(__file__).parents[2]
+FILES = ROOT / "docs" / "deploy"
+
+
+class Front(Process):
+    def __init__(self, servers):
+        super().__init__()
+        self.servers = [f"127.0.0.1:{server.port}" for server in servers]
+        self.url = f"https://127.0.0.1:{self.port}"
+
+    def tls(self):
+        return ssl.create_default_context(cafile=self.ca_file)
+
+    def is_ready(self):
+        try:
+            return httpx.get(f"{self.url}/readyz", verify=self.tls(), trust_env=False).is_success
+        except (OSError, httpx.TransportError):
+            return False
+
+    async def join(self, room, query="", **options):
+        url = f"wss://127.0.0.1:{self.port}/v1/rooms/{segment(room)}/ws?{query}"
+        return await Viewer.open(url, ssl=self.tls(), **options)
+
+
+class Nginx(Front):
+    def command(self):
+        program = require_program("nginx")
+        self.ca_file = self.folder / "fullchain.pem"
+        request = (
+            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test "
+            "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
+        )
+        subprocess.run([require_program("openssl"), *request.split()], cwd=self.folder, check=True)
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        text = (FILES / "nginx.conf").read_text()
+        for published, local in {
+            "127.0.0.1:8765": self.servers[0],
+            "127.0.0.1:8766": self.servers[1],
+            "listen 443": f"listen 127.0.0.1:{self.port}",
+            "/etc/ssl/presence": str(self.folder),
+            "/var/log/nginx": str(self.folder),
+            "http {": "http { access_log off;" + "".join(f"{k}_temp_path {k};" for k in kinds),
+        }.items():
+            assert published in text
+            text = text.replace(published, local)
+        config = self.folder / "nginx.conf"
+        config.write_text(text)
+        foreground = "daemon off; pid nginx.pid;"
+        return [program, "-p", self.folder, "-e", "stderr", "-c", config, "-g", foreground]
+
+
+class Caddy(Front):
+    def command(self):
+        self.ca_file = self.folder / "data/pki/authorities/local/root.crt"
+        options = (
+            "admin off",
+            "skip_install_trust",
+            "local_certs",
+            "default_bind 127.0.0.1",
+            "auto_https disable_redirects",
+            # HTTP/3 would need the UDP port by which the rig reserves the TCP one.
+            "servers {\nprotocols h1 h2\n}",
+            f"storage file_system {self.folder}/data",
+        )
+        text = "\n".join(["{", *options, "}", (FILES / "Caddyfile").read_text()])
+        (self.folder / "Caddyfile").write_text(text)
+        return [require_program("caddy"), "run"]
+
+    def environment(self):
+        folders = dict.fromkeys(["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(self.folder))
+        return {**os.environ, **folders, "SITE": self.url, "SERVERS": " ".join(self.servers)}
+
+
+@pytest.fixture(scope="module")
+def servers(serve_for_module):
+    return [serve_for_module(max_per_address=1) for _ in range(2)]
+
+
+@pytest.fixture(scope="module", params=[Nginx, Caddy])
+def front(request, servers):
+    with request.param(servers) as front:
+        yield front
+
+
+def test_a_swarm_over_tls_reaches_both_servers_and_counts_exactly(front, servers):
+    before = [server.metric("presence_joins_total") for server in servers]
+    swarm = [sys.executable, "-m", "loadtest", "swarm", front.url.replace("https", "wss")]
+    plan = "--viewers 150 --rooms 3 --churn 20 --duration 1 --room 直播/a{b} --json"
+    result = subprocess.run(
+        [*swarm, *plan.split(), "--ca-file", front.ca_file], cwd=ROOT, capture_output=True
+    )
+    assert result.returncode == 0, result
+    assert json.loads(result.stdout)["exact"]
+    for server, joins in zip(servers, before, strict=True):
+        assert server.metric("presence_joins_total") > joins
+
+
+async def test_odd_names_and_large_cookies_pass_and_forged_addresses_do_not(front, room):
+    name = f"{room}/a b%2F?"
+    headers = {"Cookie": "c=" + "x" * 16_000, "X-Forwarded-For": "203.0.113.9"}
+    # Were the forged address believed, --max-per-address would refuse one of the three.
+    viewers = [await front.join(name, additional_headers=headers) for _ in range(3)]
+    for viewer in viewers:
+        await viewer.sees(3, room=name)
+    async with httpx.AsyncClient(verify=front.tls(), trust_env=False) as client:
+        answer = await client.get(f"{front.url}/v1/rooms/{segment(name)}/count")
+    assert answer.json()["room"] == name
+    for viewer in viewers:
+        await viewer.close()
+
+
+async def test_a_stopped_server_is_passed_over(front, servers, room):
+    servers[0].stop()
+    try:
+        viewers = [await front.join(room) for _ in range(4)]
+        await viewers[0].sees(4)
+        for viewer in viewers:
+            await viewer.close()
+    finally:
+        servers[0].start()
+
+
+async def test_nginx_keeps_tokens_out_of_its_access_log(servers, room):
+    with Nginx(servers) as front:
+        await (await front.join(room, "token=hush")).closed()
+        log = front.folder / "presence.log"
+        await eventually(lambda: room in log.read_text())
+        assert "hush" not in log.read_text()
