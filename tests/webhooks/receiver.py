@@ -27,6 +27,7 @@ class Responder:
         self.body = b""
         self.headers = {}
         self.requests = []
+        self.hanging_ports = set()
         self._connections = set()
 
     async def __aenter__(self):
@@ -61,7 +62,12 @@ class Responder:
         self.requests.append(request)
         mode = self.mode(request) if callable(self.mode) else self.mode
         if mode == "hang":
-            await reader.read()
+            port = writer.get_extra_info("peername")[1]
+            self.hanging_ports.add(port)
+            try:
+                await reader.read()
+            finally:
+                self.hanging_ports.discard(port)
         elif mode == "endless":
             writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
             while not writer.is_closing():
