@@ -106,6 +106,8 @@ async def _soak(arguments: argparse.Namespace) -> Outcome:
                 plan = Plan(seats(arguments.viewers, rooms, zipf=True), duration=1, likes=100)
                 report = await perform(crowd, plan)
                 await crowd.leave()
+            if not report.passed:
+                print(report, file=sys.stderr)
             await asyncio.sleep(GRACE_SECONDS + 1)
             if number in (arguments.waves // 2, arguments.waves):
                 await deployment.archived()

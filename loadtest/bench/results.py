@@ -22,7 +22,6 @@ LABELS = {
     "redis_join_us": "Redis: CPU per join, µs",
     "redis_bytes": "Redis: bytes per viewer",
     "token_join_us": "token: CPU per join, µs",
-    "token_redis_join_us": "token: Redis CPU per join, µs",
     "one_node_p50_ms": "quiet room, one node, p50, ms",
     "one_node_p99_ms": "quiet room, one node, p99, ms",
     "two_nodes_p50_ms": "quiet room, two nodes, p50, ms",

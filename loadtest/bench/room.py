@@ -56,7 +56,7 @@ class Run:
         await require_exact(self._crowd)
         if deployment:
             await deployment.archived()
-            self.figures["redis_join_us"] = (redis.read() - redis_before).cpu / self.viewers * MICRO
+            self._redis_filling = redis.read() - redis_before
             self.figures["redis_bytes"] = (deployment.redis_bytes() - redis_bytes) / self.viewers
         return await self.work() - before
 
@@ -66,6 +66,8 @@ class Run:
             load, _ = await asyncio.gather(deployment.idle_load(), asyncio.sleep(seconds))
             self.figures["redis_idle_commands"] = load.commands_per_second
             self.figures["redis_idle_percent"] = load.core_share * 100
+            joining = self._redis_filling.cpu - load.core_share * self._redis_filling.seconds
+            self.figures["redis_join_us"] = joining / self.viewers * MICRO
         else:
             await asyncio.sleep(seconds)
         idle = await self.work() - before
@@ -131,10 +133,7 @@ async def token_room(stage: Stage) -> Figures:
             run = Run(servers[0], crowd, [ROOM] * stage.viewers)
             filling = await run.fill(deployment)
             prices = stage.prices or await run.push(await run.idle(PING_INTERVAL))
-            return {
-                "token_join_us": prices.per_join(filling) * MICRO,
-                "token_redis_join_us": run.figures["redis_join_us"],
-            }
+            return {"token_join_us": prices.per_join(filling) * MICRO}
 
 
 async def lone_viewers(stage: Stage) -> Figures:

@@ -115,7 +115,7 @@ class _Member:
 
     async def connect(self) -> None:
         reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
-        self._reading = asyncio.create_task(self._read(reader))
+        self._reading: asyncio.Future[Any] = asyncio.create_task(self._read(reader))
 
     async def call(
         self,

@@ -163,9 +163,9 @@ class Connection(asyncio.Protocol):
             room.frame = frame
             room.on_count(room.name, room.said)
             self._count(room.said)
-        elif message["type"] == "error" and self.last is not None:
-            # A refusal on entry is counted once, by the close that follows it.
-            self.tally.failures[f"error {message['code']}"] += 1
+        elif message["type"] == "error" and message["code"] == "bad_message":
+            # Other errors are counted by the close that follows them.
+            self.tally.failures["bad_message"] += 1
 
     def _count(self, count: Count) -> None:
         last, self.last = self.last, count

@@ -82,6 +82,15 @@ async def test_an_end_names_its_cause(data, why):
     assert viewer.admitted.done()
 
 
+async def test_only_an_error_that_leaves_the_socket_open_is_a_failure_by_itself():
+    viewer = connection()
+    viewer.data_received(UPGRADE + count_frame(1))
+    for code in ("bad_message", "restarting"):
+        error = {"type": "error", "code": code}
+        viewer.data_received(frame(Opcode.TEXT, json.dumps(error).encode()))
+    assert viewer.tally.failures == {"bad_message": 1}
+
+
 @pytest.mark.parametrize("host", ["192.0.2.1", "example.invalid", "0.0.0.0", "127.0.0.1.invalid"])
 def test_only_loopback_is_a_target(host):
     # Parsing opens no socket and looks up no name.
