@@ -1,5 +1,6 @@
 """The OpenAPI document: what FastAPI derives, plus the two routes that the gateway answers."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, Query
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field
 from presence_ws import __version__
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
-from presence_ws.api.schema import Live, example
+from presence_ws.api.schema import EXAMPLE_TEXT, Live, example
 
 _DESCRIPTION = """\
 Live counts, who is online, and audience history.
@@ -86,5 +87,9 @@ def describe(app: FastAPI) -> dict[str, Any]:
     )
     document["security"] = [{"key": []}]
     document["components"]["securitySchemes"] = _SCHEMES
-    document["components"]["schemas"]["ProblemDocument"] = ProblemDocument.model_json_schema()
+    schemas = document["components"]["schemas"]
+    schemas["ProblemDocument"] = ProblemDocument.model_json_schema()
+    for schema in schemas.values():
+        if EXAMPLE_TEXT in schema:
+            schema["examples"] = [json.loads(schema.pop(EXAMPLE_TEXT))]
     return document
