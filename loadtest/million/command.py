@@ -1,7 +1,7 @@
 """Drive the real store with a million socketless viewers against a real Redis Cluster.
 
-All viewers arrive at once and idle, then one node dies, then every primary is flushed. Timers are
-the defaults. Exits with 1 if a count is wrong or a viewer who stayed is reported to have left.
+All viewers arrive at once and idle, then one node dies, then every primary is flushed.
+Exits with 1 if a count is wrong or a viewer who stayed is reported to have left.
 """
 
 import argparse
@@ -13,16 +13,18 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 import uvloop
+from redis import Redis
 
 from loadtest.crowd import seats
 from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.million.nodes import Hosts
 from loadtest.options import amount, count
-from loadtest.rig import RedisCluster
-from loadtest.rig.process import PATIENCE
+from loadtest.rig import RedisCluster, RedisServer
+from loadtest.rig.process import HOST, PATIENCE
 from presence_ws.core.ids import SHARDS
 from presence_ws.core.registry import Registry
 from presence_ws.settings import Settings
@@ -109,7 +111,7 @@ class Trial:
         redis, nodes = self._redis.read() - redis, self._nodes.read() - nodes
 
         commands = self._commands()
-        slow = [e[2] / 1000 for s in self._cluster.servers for e in s.call("SLOWLOG", "GET", -1)]
+        slow = [ms for server in self._cluster.servers for ms in _slow_commands(server)]
         troubles = await self._hosts.ask("troubles")
         return Phase(
             name,
@@ -176,8 +178,14 @@ class Trial:
         return departures
 
 
+def _slow_commands(server: RedisServer) -> list[float]:
+    """Milliseconds. The rig's own client would try to read the commands' arguments as text."""
+    with Redis(HOST, server.port) as client:
+        return [entry["duration"] / 1000 for entry in cast(Any, client.slowlog_get(-1))]
+
+
 async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
-    settings = Settings(redis=cluster.url)
+    settings = Settings(redis=cluster.url, lease=arguments.lease)
     rooms = [f"room-{number}" for number in range(arguments.rooms)]
     seating = seats(arguments.viewers, rooms, zipf=True)
     link = await connect(cluster.url, timeout=PATIENCE)
@@ -221,6 +229,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--nodes", type=count, default=60, help="default: %(default)s")
     add("--primaries", type=count, default=3, help="default: %(default)s")
     add("--processes", type=count, default=os.cpu_count() or 1, help="default: one for each core")
+    add("--lease", type=amount, default=Settings().lease, help="default: %(default)s")
     add("--idle", type=amount, default=20, help="seconds; default: %(default)s")
     add("--patience", type=amount, default=300, help="seconds a phase may take; default: 300")
     add("--json", action="store_true", help="print the report as JSON")

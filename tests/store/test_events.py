@@ -1,0 +1,99 @@
+"""The event streams, as their consumers read them."""
+
+import pytest
+
+from presence_ws.core.registry import Registry
+from presence_ws.store.events import EventLog
+from presence_ws.store.sync import Sync
+from tests.store.stage import ROOMS, SHARD, VIEWERS, Stage, names
+from tests.support import PATIENCE, eventually
+
+LOBBY = ROOMS[0]
+
+
+@pytest.fixture
+def reader(stage):
+    def reader(consumer="one", consumers=("one",), claim=PATIENCE):
+        return EventLog(Sync(stage.store, Registry()), consumer, consumers, claim)
+
+    return reader
+
+
+async def arrive(node, viewers):
+    for viewer in viewers:
+        node.join(LOBBY, viewer)
+        await node.sync()
+
+
+async def read_all(log, limit=1000):
+    pages = []
+    while page := await log.take(SHARD, limit):
+        pages.append(page)
+        assert await log.ack(page)
+    return pages
+
+
+async def test_pages_are_bounded_and_hold_every_event_once(stage, reader):
+    node = await stage.node()
+    crowd = names("user", 20)
+    for viewer in crowd:
+        node.join(LOBBY, viewer)
+    await node.sync()
+    head = (await stage.state()).last_event
+    pages = await read_all(reader(), limit=7)
+    events = [event for page in pages for event in page.events]
+    assert max(len(page.events) for page in pages) == 7
+    assert [event.number for event in events] == list(range(1, head + 1))
+    assert [event.viewer for event in events if event.type == "viewer.joined"] == crowd
+    assert not any(page.lost for page in pages)
+
+
+async def test_a_dead_readers_page_goes_to_the_next_with_the_same_ids(stage, reader):
+    await arrive(await stage.node(), VIEWERS)
+    dead, next_one = reader(), reader()
+    page = await dead.take(SHARD, 100)
+    assert await next_one.take(SHARD, 100) is None
+    await stage.redis("PEXPIRE", "claim:one", 1)
+    again = await eventually(lambda: next_one.take(SHARD, 100))
+    assert again.events == page.events
+    assert not await dead.ack(page)
+
+
+async def test_the_stream_is_trimmed_behind_the_slowest_consumer(stage, reader):
+    await arrive(await stage.node(), VIEWERS)
+    entries = await stage.redis("XLEN", "events")
+    both = ("quick", "slow")
+    await read_all(reader("quick", both))
+    assert await stage.redis("XLEN", "events") == entries > 0
+    await read_all(reader("slow", both))
+    assert await stage.redis("XLEN", "events") == 0
+
+
+async def test_the_cap_drops_the_oldest_events_and_says_how_many(stage, reader):
+    node = await stage.node()
+    node.store.configure(backlog=100)
+    await arrive(node, names("user", 200))
+    head = (await stage.state()).last_event
+    [page] = await read_all(reader())
+    assert 100 <= len(page.events) < head / 2
+    assert page.lost == head - len(page.events)
+    assert page.events[-1].number == head
+
+
+async def test_a_page_from_before_a_flush_cannot_acknowledge_later_events(stage, reader):
+    node, log = await stage.node(), reader()
+    await arrive(node, VIEWERS)
+    old = await log.take(SHARD, 100)
+    await stage.replace()
+    await node.sync()
+    assert not await log.ack(old)
+    [new] = await read_all(log)
+    assert "presence.reset" in [event.type for event in new.events]
+    assert not {event.id for event in old.events} & {event.id for event in new.events}
+
+
+async def test_no_events_are_kept_when_nothing_reads_them(link, prefix):
+    stage = Stage(link, prefix, database="none")
+    await arrive(await stage.node(), VIEWERS)
+    assert (await stage.state()).counts == {LOBBY: 3}
+    assert "events" not in await stage.keys()

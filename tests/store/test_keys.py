@@ -1,0 +1,32 @@
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.store.keys import shard_key
+
+SLOTS = [key_slot(shard_key("presence", shard, "meta").encode()) for shard in range(SHARDS)]
+
+
+def test_the_shards_slots_are_evenly_spaced():
+    gaps = {after - before for before, after in pairwise(SLOTS)}
+    assert all(abs(gap - REDIS_CLUSTER_HASH_SLOTS // SHARDS) <= 1 for gap in gaps)
+
+
+@pytest.mark.parametrize("primaries", range(2, 17))
+def test_equal_slot_ranges_get_equal_shares_of_the_shards(primaries):
+    shares = Counter(slot * primaries // REDIS_CLUSTER_HASH_SLOTS for slot in SLOTS)
+    assert len(shares) == primaries
+    assert max(shares.values()) - min(shares.values()) <= 1
+
+
+@pytest.mark.parametrize("room", ["{other}", "a{b}c", "}{", "直播间"])
+def test_a_name_cannot_move_its_key_to_another_slot(room):
+    assert key_slot(shard_key("presence", 3, f"room:{room}").encode()) == SLOTS[3]
+
+
+def test_a_name_has_the_same_shard_in_every_release():
+    # 0xCBF43926 is the published check value of CRC-32.
+    assert shard_of("123456789") == 0xCBF43926 % 32

@@ -1,0 +1,183 @@
+"""Random histories of viewers and faults against the real scripts. world.py has the checks.
+
+For a longer search with new seeds: MODEL_EXAMPLES=2000 pytest --timeout 0 tests/store/test_model.py
+"""
+
+import asyncio
+import os
+import secrets
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from presence_ws.store.connect import connect
+from tests.store.stage import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, Stage
+from tests.store.world import FATES, World
+from tests.support import PATIENCE
+
+EXAMPLES = os.environ.get("MODEL_EXAMPLES")
+MOST_NODES = 3
+
+pick = st.integers(0, 5)
+room, viewer = st.sampled_from(ROOMS), st.sampled_from(VIEWERS)
+status = st.sampled_from(["online", "away"])
+duration = st.sampled_from([1, RENEWAL, GRACE - 1, GRACE + 1, 3 * RENEWAL, LEASE + RENEWAL])
+
+
+def one(things, index):
+    return things[index % len(things)]
+
+
+class Steps:
+    """What can happen. A step that names a socket when there is none does nothing."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def _node(self, index):
+        return one(self.world.nodes, index)
+
+    def _sockets(self, index):
+        return [one(self.world.sockets, index)] if self.world.sockets else []
+
+    async def join(self, node, room, viewer, status):
+        self.world.join(self._node(node), room, viewer, status)
+
+    async def crowd(self, node, status):
+        for room in ROOMS:
+            for viewer in VIEWERS:
+                self.world.join(self._node(node), room, viewer, status)
+        await self.world.sync(self._node(node))
+
+    async def leave(self, index):
+        for socket in self._sockets(index):
+            self.world.leave(socket)
+
+    async def reload(self, index, node):
+        for socket in self._sockets(index):
+            self.world.reload(socket, self._node(node))
+
+    async def switch_status(self, index):
+        for socket in self._sockets(index):
+            self.world.switch_status(socket)
+
+    async def beat(self, node, room, viewer, status):
+        self.world.beat(self._node(node), room, viewer, status)
+
+    async def stop_beating(self, room, viewer):
+        self.world.beaters.pop((room, viewer), None)
+
+    async def kick(self, room, viewer):
+        self.world.kick(room, viewer)
+
+    async def like(self, node, fate):
+        self.world.like(self._node(node))
+        await self.call(node, fate)
+
+    async def call(self, node, fate):
+        await self.world.call(self._node(node), fate)
+
+    async def sync(self):
+        await self.world.sync()
+
+    async def deliver_late(self, index):
+        if self.world.late:
+            await self.world.deliver_late(index % len(self.world.late))
+
+    async def wait(self, duration, node, fate):
+        await self.world.wait(duration, {self._node(node): fate})
+
+    async def outage(self, duration):
+        self.world.outage(duration)
+
+    async def start(self):
+        if len(self.world.nodes) < MOST_NODES:
+            await self.world.start()
+
+    async def replace_node(self, node):
+        self.world.kill(self._node(node))
+        await self.world.start()
+
+    async def begin_drain(self, node):
+        self.world.begin_drain(self._node(node))
+
+    async def flush(self):
+        await self.world.flush()
+
+    async def snapshot(self):
+        await self.world.snapshot()
+
+    async def roll_back(self, noticed):
+        await self.world.roll_back(noticed=noticed)
+
+    async def settle(self):
+        await self.world.settle()
+
+
+def step(weight, name, *arguments):
+    return [st.tuples(st.just(name), *arguments)] * weight
+
+
+fate = st.sampled_from(FATES)
+STEPS = [
+    *step(4, "join", pick, room, viewer, status),
+    *step(4, "call", pick, fate),
+    *step(3, "sync"),
+    *step(4, "wait", duration, pick, fate),
+    *step(1, "crowd", pick, status),
+    *step(3, "leave", pick),
+    *step(2, "reload", pick, pick),
+    *step(2, "switch_status", pick),
+    *step(2, "beat", pick, room, viewer, st.sampled_from(["online", "away", "offline"])),
+    *step(1, "stop_beating", room, viewer),
+    *step(1, "kick", room, viewer),
+    *step(2, "like", pick, fate),
+    *step(2, "deliver_late", pick),
+    *step(1, "outage", duration),
+    *step(1, "start"),
+    *step(1, "replace_node", pick),
+    *step(1, "begin_drain", pick),
+    *step(1, "flush"),
+    *step(1, "snapshot"),
+    *step(1, "roll_back", st.booleans()),
+    *step(1, "settle"),
+]
+histories = st.lists(st.sampled_from(STEPS).flatmap(lambda chosen: chosen), min_size=40)
+
+
+async def live_through(link, history):
+    stage = Stage(link, "t" + secrets.token_hex(6))
+    world = World(stage)
+    try:
+        await world.start()
+        await world.start()
+        steps = Steps(world)
+        for name, *arguments in history:
+            await getattr(steps, name)(*arguments)
+        await world.settle()
+        await world.check_nothing_is_left()
+    finally:
+        await stage.replace()
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
+    @settings(
+        max_examples=int(EXAMPLES or 40),
+        derandomize=not EXAMPLES,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(histories)
+    def check(history):
+        loop.run(live_through(link, history))
+
+    with asyncio.Runner() as loop:
+        link = loop.run(connect(any_redis.url, timeout=PATIENCE))
+        try:
+            check()
+        finally:
+            loop.run(link.close())

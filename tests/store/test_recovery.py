@@ -1,0 +1,210 @@
+"""One story for each rule of recovery. The checks of world.py run after every call."""
+
+import pytest
+
+from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, names
+from tests.store.world import World
+
+LOBBY = ROOMS[0]
+ANN, BOB, GUEST = VIEWERS
+
+
+@pytest.fixture
+def world(stage, small_batches):
+    return World(stage)
+
+
+def heard(world, *types):
+    return [(event.type, event.viewer) for event in world.events if event.type in types]
+
+
+async def test_a_retry_does_not_absorb_newer_changes(world):
+    node = await world.start()
+    world.join(node, LOBBY, ANN)
+    await world.call(node, "reply lost")
+    world.join(node, LOBBY, BOB)
+    await world.settle()
+    assert heard(world, "viewer.joined") == [("viewer.joined", ANN), ("viewer.joined", BOB)]
+
+
+async def test_a_late_join_cannot_land_after_its_leave(world):
+    node = await world.start()
+    socket = world.join(node, LOBBY, ANN)
+    await world.call(node, "late")
+    world.leave(socket)
+    await world.sync()
+    await world.deliver_late()
+    await world.settle()
+    assert (await world.stage.state()).present == set()
+
+
+async def test_a_repeated_call_changes_nothing_but_still_renews(world):
+    node = await world.start()
+    world.join(node, LOBBY, ANN)
+    await world.sync()
+    name = node.lease.name
+    world.like(node)
+    await world.wait(3 * LEASE, {node: "reply lost"})
+    await world.settle()
+    assert node.lease.name == name
+    assert heard(world, "viewer.left") == []
+
+
+async def test_a_retried_first_batch_cannot_revive_a_swept_lease(world):
+    node, _ = await world.start(), await world.start()
+    name = node.lease.name
+    world.like(node)
+    await world.call(node, "reply lost")
+    await world.wait(LEASE + RENEWAL, {node: "lost"})
+    await world.settle()
+    assert node.lease.name != name
+
+
+async def test_increments_in_doubt_are_dropped_with_the_lease(world):
+    node, _ = await world.start(), await world.start()
+    await world.wait(RENEWAL)
+    world.like(node)
+    await world.call(node, "reply lost")
+    await world.wait(LEASE + RENEWAL, {node: "lost"})
+    await world.settle()
+    assert (await node.figures(LOBBY))[3] == {"likes": "1"}
+
+
+async def test_increments_not_in_doubt_outlive_the_lease(world):
+    node, other = await world.start(), await world.start()
+    await world.stage.wait(LEASE + RENEWAL, other)
+    world.like(node)
+    await world.settle()
+    assert (await node.figures(LOBBY))[3] == {"likes": "1"}
+
+
+async def test_an_outage_costs_nobody_their_lease(world):
+    first, second = await world.start(), await world.start()
+    world.join(first, LOBBY, ANN)
+    world.join(second, LOBBY, BOB)
+    await world.sync()
+    world.outage(MINUTE)
+    await world.settle()
+    assert heard(world, "viewer.left") == []
+
+
+async def test_ghosts_go_even_while_nodes_crash_in_a_loop(world):
+    node = await world.start()
+    world.join(node, LOBBY, ANN)
+    await world.sync()
+    for _ in range(LEASE // RENEWAL):
+        assert heard(world, "viewer.left") == []
+        world.kill(node)
+        world.outage(3 * RENEWAL)
+        node = await world.start()
+    assert heard(world, "viewer.left") == [("viewer.left", ANN)]
+
+
+async def test_a_reload_across_nodes_during_an_outage_is_no_departure(world):
+    first, second = await world.start(), await world.start()
+    socket = world.join(first, LOBBY, ANN)
+    await world.sync()
+    world.reload(socket, second)
+    world.outage(MINUTE)
+    await world.sync(first, second)
+    await world.settle()
+    assert heard(world, "viewer.left", "viewer.offline") == []
+
+
+async def test_viewers_closed_early_in_a_drain_do_not_leave(world):
+    old, new = await world.start(), await world.start()
+    socket = world.join(old, LOBBY, ANN)
+    await world.sync()
+    world.begin_drain(old)
+    world.leave(socket)
+    await world.wait(GRACE + 2 * RENEWAL)
+    await old.call(closing=True)
+    world.kill(old)
+    await world.wait(LEASE - RENEWAL)
+    world.join(new, LOBBY, ANN)
+    await world.settle()
+    assert heard(world, "viewer.left", "viewer.offline") == []
+
+
+async def test_a_frozen_node_loses_its_viewers_and_brings_them_back(world):
+    frozen, _ = await world.start(), await world.start()
+    world.join(frozen, LOBBY, ANN)
+    await world.sync()
+    await world.wait(LEASE, {frozen: "lost"})
+    assert (await world.stage.state()).present == set()
+    await world.settle()
+    types = [kind for kind, _ in heard(world, "viewer.joined", "viewer.left")]
+    assert types == ["viewer.joined", "viewer.left", "viewer.joined"]
+
+
+async def test_a_lease_cannot_be_renewed_once_its_sweep_has_begun(stage):
+    frozen, sweeper = await stage.node(), await stage.node()
+    for viewer in names("user", 300):
+        frozen.join(LOBBY, viewer)
+    await frozen.sync()
+    await stage.wait(LEASE - 1, sweeper)
+    stage.now += 1
+    assert 0 < (await sweeper.call())["swept"] < 600
+    await stage.wait(LEASE, frozen, sweeper)
+    state = await stage.state()
+    assert len(state.present) == len(state.statuses) == state.site_connections == 300
+
+
+async def test_a_new_deployment_does_not_pause(world):
+    node = await world.start()
+    assert not (await world.call(node))["settling"]
+    assert world.events == []
+
+
+@pytest.mark.parametrize("loss", ["flush", "roll_back"])
+async def test_a_long_refill_gives_no_false_departure_and_no_low_count(world, loss):
+    slow, quick = await world.start(), await world.start()
+    world.join(slow, LOBBY, ANN)
+    await world.sync()
+    await world.snapshot()
+    for viewer in names("other", 8):
+        world.join(slow, LOBBY, viewer)
+    await world.sync()
+    world.reload(world.sockets[0], slow)
+    await getattr(world, loss)()
+    await world.call(quick)
+    # One batch a renewal: the refill outlasts the old lease.
+    await world.wait(LEASE + RENEWAL)
+    assert slow.lease.refilling
+    assert (await world.call(quick))["settling"]
+    await world.settle()
+    assert heard(world, "viewer.left", "viewer.offline") == []
+    assert len(heard(world, "presence.reset")) == 1
+
+
+async def test_a_rollback_is_noticed_by_a_node_that_lost_nothing(world):
+    idle, busy = await world.start(), await world.start()
+    await world.snapshot()
+    world.switch_status(world.join(busy, LOBBY, ANN))
+    await world.sync(busy)
+    await world.roll_back()
+    assert (await world.call(idle))["settling"]
+    await world.settle()
+
+
+async def test_a_gap_in_the_sequence_gives_away_a_rollback_on_the_same_server(world):
+    node = await world.start()
+    world.join(node, LOBBY, ANN)
+    await world.sync()
+    await world.snapshot()
+    world.switch_status(world.sockets[0])
+    await world.sync()
+    epoch = node.lease.epoch
+    await world.roll_back(noticed=False)
+    assert (await world.call(node))["epoch"] != epoch
+    await world.settle()
+
+
+async def test_http_viewers_are_refilled_without_a_new_beat(world):
+    node = await world.start()
+    world.beat(node, LOBBY, GUEST, "away")
+    await world.sync()
+    await world.flush()
+    await world.sync()
+    state = await world.stage.state()
+    assert (state.present, state.statuses) == ({(LOBBY, GUEST)}, {GUEST: "away"})
