@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from presence_ws.core.errors import StartupError
+from presence_ws.outbound import http_client
 from presence_ws.settings.checks import PEM_START
 
 log = logging.getLogger(__name__)
@@ -108,7 +109,7 @@ class KeySet:
         self.keys: list[Key] = []
         self.failure: str | None = None
         self._url = url
-        self._tls = httpx.create_ssl_context()
+        self._client = http_client(keep_idle=0)
         self._fetching: asyncio.Task[None] | None = None
         self._next_demand = 0.0
 
@@ -155,11 +156,7 @@ class KeySet:
         self.failure = failure
 
     async def _download(self) -> bytes:
-        headers = {"accept": "application/json", "accept-encoding": "identity"}
-        async with (
-            httpx.AsyncClient(verify=self._tls, timeout=None) as client,
-            client.stream("GET", self._url, headers=headers) as response,
-        ):
+        async with self._client.stream("GET", self._url) as response:
             if response.status_code != 200:
                 hint = " (redirects are not followed)" if response.is_redirect else ""
                 raise _BadKeySet(f"status {response.status_code}{hint}")

@@ -8,17 +8,18 @@ import base64
 import contextlib
 import hashlib
 import hmac
-import ssl
 import time
 
 import httpx
 
-from presence_ws import __version__
 from presence_ws.core.errors import StartupError
+from presence_ws.outbound import http_client
 
 TIMEOUT = 10.0
 MAX_ANSWER_BYTES = 64 * 1024
 ANSWER_WAIT = 0.25
+# Shorter than the 2 to 5 s after which common servers close an idle connection.
+KEEP_IDLE = 1.5
 
 
 class DeliveryFailed(Exception):
@@ -46,30 +47,20 @@ def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
 
 
 class Endpoint:
-    def __init__(self, url: str, secret: str, tls: ssl.SSLContext) -> None:
+    def __init__(self, url: str, secret: str) -> None:
         try:
             self._url = httpx.URL(url)
         except httpx.InvalidURL:
             raise StartupError("a --webhook-url is not a valid URL; check its host") from None
         self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{url_id(url)}"
         self._key = base64.b64decode(secret.removeprefix("whsec_"))
-        self._client = httpx.AsyncClient(
-            verify=tls,
-            timeout=None,
-            follow_redirects=False,
-            # Shorter than the 2 to 5 s after which common servers close an idle connection.
-            limits=httpx.Limits(keepalive_expiry=1.5),
-            headers={
-                "content-type": "application/json",
-                "user-agent": f"presence-ws/{__version__}",
-            },
-        )
+        self._client = http_client(KEEP_IDLE)
 
     async def post(self, body: bytes) -> None:
         headers = signed_headers(self._key, body, int(time.time()))
+        headers["content-type"] = "application/json"
         request = self._client.build_request("POST", self._url, content=body, headers=headers)
         try:
-            # One deadline for the whole exchange: httpx's own are reset by each byte.
             async with asyncio.timeout(TIMEOUT):
                 response = await self._client.send(request, stream=True)
         except TimeoutError:

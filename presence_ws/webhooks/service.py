@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-import httpx
-
 from presence_ws import metrics
 from presence_ws.settings import Settings
 from presence_ws.store.events import EventLog
@@ -37,11 +35,10 @@ class Webhooks:
         self._stopped = asyncio.Event()
         if not settings.webhook_url or not settings.webhook_secret:
             return
-        tls = httpx.create_ssl_context()
         types = wanted_types(settings.webhook_event)
         for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
             events = EventLog(sync, name, consumers, claim=settings.lease)
-            endpoint = Endpoint(url, settings.webhook_secret, tls)
+            endpoint = Endpoint(url, settings.webhook_secret)
             self._couriers.append(Courier(endpoint, events, sync.store, types))
 
     def status(self) -> list[Status]:

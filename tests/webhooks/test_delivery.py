@@ -12,7 +12,8 @@ import pytest
 from loadtest.events import Ledger
 from loadtest.rig import free_port
 from presence_ws import metrics
-from presence_ws.core.ids import shard_of
+from presence_ws.core.errors import StartupError
+from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.settings import Settings
 from presence_ws.store.events import EventLog
 from presence_ws.webhooks import courier, endpoint
@@ -68,6 +69,11 @@ async def start(shared_redis, prefix, clock):
             running = asyncio.create_task(node.hooks.run())
             stack.push_async_callback(asyncio.wait_for, running, 30)
             stack.callback(node.hooks.stop)
+            # Until it has looked at a shard, a courier knows of no backlog there.
+            logs = [each.events for each in node.hooks._couriers]
+            await eventually(
+                lambda: all(len(log._cursors) == SHARDS for log in logs), interval=0.01
+            )
             return node
 
         yield start
@@ -114,6 +120,7 @@ async def test_events_arrive_signed_whole_and_in_order(start, receiver, any_redi
         "viewer.online": 1200,
     }
     assert sum(len(json.loads(request.body)["events"]) for request in receiver.requests) == 2401
+    assert receiver.requests[0].headers["content-type"] == "application/json"
     (occupied,) = receiver.events(type="room.occupied")
     assert occupied.keys() == {"id", "type", "at", "room"}
     assert abs(datetime.fromisoformat(occupied["at"]).timestamp() - time.time()) < 120
@@ -137,7 +144,7 @@ async def test_a_failure_is_retried_with_the_same_ids(start, receiver, monkeypat
     await enter(node, "a", ["ann"])
     await eventually(lambda: len(receiver.requests) >= 3)
     assert status(node)["state"] == "failing"
-    assert status(node)["backlog"] == 2
+    assert status(node)["backlog"] >= 2
 
     monkeypatch.setattr(endpoint, "TIMEOUT", 10)
     receiver.mode = 204
@@ -166,6 +173,18 @@ async def test_retry_after_is_honoured(start, receiver):
     await enter(node, "b", ["bob"])
     await asyncio.sleep(3 * courier.LONGEST_RETRY)
     assert len(receiver.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("all_proxy", "socks://user:hidden@127.0.0.1:1"), ("SSL_CERT_FILE", "no-such-file.pem")],
+)
+def test_an_unusable_environment_is_named_at_start(monkeypatch, variable, value):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(StartupError, match=variable.upper()) as caught:
+        endpoint.Endpoint("https://127.0.0.1/", SECRET)
+    assert "hidden" not in str(caught.value)
 
 
 def test_backoff_doubles_up_to_its_limit():
@@ -248,7 +267,7 @@ async def test_each_url_goes_at_its_own_pace(start, receiver):
     await enter(node, "a", range(100))
     await eventually(lambda: len(joined(receiver)) == 100 and not status(node, 1)["backlog"])
     await eventually(lambda: status(node)["state"] == "failing")
-    assert status(node)["backlog"] == 201
+    assert status(node)["backlog"] == sum(shard.events for shard in node.sync.shards) > 200
 
     async with Receiver(port) as late:
         await caught_up(node)

@@ -1,0 +1,28 @@
+"""The HTTP client for the server's own requests: webhooks and key sets."""
+
+import httpx
+
+from presence_ws import __version__
+from presence_ws.core.errors import StartupError
+
+
+def http_client(keep_idle: float) -> httpx.AsyncClient:
+    """Callers set one deadline for a whole exchange, since each byte resets httpx's own."""
+    try:
+        return httpx.AsyncClient(
+            timeout=None,
+            follow_redirects=False,
+            limits=httpx.Limits(
+                keepalive_expiry=keep_idle, max_keepalive_connections=None if keep_idle else 0
+            ),
+            headers={"user-agent": f"presence-ws/{__version__}", "accept-encoding": "identity"},
+        )
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise StartupError(
+            "the proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used for --webhook-url "
+            "or --jwks-url; name an http:// proxy, or set NO_PROXY='*'"
+        ) from None
+    except OSError as error:
+        raise StartupError(
+            f"cannot read the trusted certificates ({error}); check SSL_CERT_FILE"
+        ) from None
