@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-_WATCH = """trap '' HUP INT TERM; read -r line
-[ -z "$2" ] || command -p rm -rf -- "$2"
+_WATCH = """trap '' HUP INT TERM; read -r line;
+[ -z "$2" ] || command -p rm -rf -- "$2";
 kill -s "$1" 0"""
 
 

@@ -32,15 +32,6 @@ EVENT_TYPES = (
     "room.vacated",
     "presence.reset",
 )
-REDIS_SCHEMES = (
-    "redis",
-    "rediss",
-    "unix",
-    "redis+cluster",
-    "rediss+cluster",
-    "redis+sentinel",
-    "rediss+sentinel",
-)
 
 _ORIGIN = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])"
@@ -102,12 +93,8 @@ def directory(value: Path | str) -> Path:
 
 
 def redis_url(value: str) -> str | None:
-    if value.strip().lower() == "embedded":
-        return None
-    scheme, separator, rest = value.strip().partition("://")
-    if not separator or scheme.lower() not in REDIS_SCHEMES:
-        raise ValueError(f"must start with one of {', '.join(f'{s}://' for s in REDIS_SCHEMES)}")
-    return f"{scheme.lower()}://{rest}"
+    """The store checks the URL as it connects."""
+    return None if value.strip().lower() == "embedded" else text(value).strip()
 
 
 def database_url(value: str) -> str:

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -135,7 +135,12 @@ class _Server:
             status = self._process.wait()
             if self._stopping.is_set():
                 return
-            log.error("the embedded Redis %s; restarting it", describe_exit(status))
+            last_words = self._log.with_name("crash.log")
+            with suppress(OSError):
+                self._log.replace(last_words)
+            log.error(
+                "the embedded Redis %s (see %s); restarting it", describe_exit(status), last_words
+            )
             if not self._restart():
                 return
             log.info("the embedded Redis is back")

@@ -47,6 +47,10 @@ def test_token_carries_what_the_server_will_check():
         (["serve", "--api-kye=hush"], "did you mean --api-key?"),
         (["serve", "--api-key", "a", "hush"], "repeat the flag"),
         (["serve", "--lease", "soon"], "--lease (PRESENCE_LEASE) must be a number"),
+        (
+            ["serve", "--port=0", "--redis=:hush@host", "--database=none", "--api-key", SECRET],
+            "redis://",
+        ),
         (["serve", "--port", 0, "--data-dir", "/dev/null/data"], "choose a --data-dir"),
     ],
 )

@@ -72,6 +72,7 @@ async def test_a_redis_that_dies_is_restarted_and_no_socket_notices(serve, join,
     [first] = embedded(server)
     first.kill()
     await eventually(lambda: "the embedded Redis is back" in server.log)
+    assert (server.flags["data_dir"] / "redis" / "crash.log").exists()
     await join(server, room)
     await viewer.sees(2)
 
