@@ -12,6 +12,7 @@ from presence_ws.api.paging import MAX_LIMIT, Page, Paging, cursor_for
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import Node
 from presence_ws.api.times import Span, Time, format_time
+from presence_ws.store.figures import room_figures
 from presence_ws.store.listings import RoomRank, busiest_rooms, room_viewer, room_viewers
 from presence_ws.store.live import room_audience, room_counts
 
@@ -89,7 +90,7 @@ async def read_room(
 ) -> RoomFigures:
     """A room's figures now. One that nobody has entered is all zeros."""
     audience = await room_audience(reading, room, round(window * 1000))
-    total, peak, counters = 0, 0, dict[str, int]()
+    total, peak, counters = await room_figures(node.store, room)
     shown = node.settings.counter + node.settings.public_counter
     return RoomFigures(
         room=room,

@@ -10,6 +10,7 @@ from pydantic import WithJsonSchema
 
 from presence_ws.api.problems import bad_query
 from presence_ws.api.services import Node
+from presence_ws.core.days import format_time as format_time
 
 # As a field of an answer: what format_time() returns.
 Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
@@ -22,11 +23,6 @@ _TIME = re.compile(
     re.ASCII,
 )
 _HELP = "RFC 3339. Without an offset it is read in the server's time zone."
-
-
-def format_time(milliseconds: int, timezone: str) -> str:
-    moment = (_EPOCH + milliseconds * _MILLISECOND).astimezone(ZoneInfo(timezone))
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_time(text: str, timezone: str, field: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.settings import Settings
@@ -36,6 +37,10 @@ class Store:
         self._clock_offset = time.time() - time.monotonic()
         self._keys = [(self.key(s, "meta"), self.key(s, "absent")) for s in range(SHARDS)]
         self._config: dict[str, Any] = {}
+        self.calendar = Calendar(settings.timezone)
+        self._offsets_at = -DAY
+        # When no node has called for this many milliseconds, nobody is taken to have watched.
+        self.gap = max(2 * MINUTE, round(2000 * settings.lease))
         has_consumers = settings.webhook_url or settings.database != "none"
         self.configure(
             node=self.node,
@@ -45,6 +50,9 @@ class Store:
             grace=round(settings.grace * 1000),
             retention=round(settings.retention_days * 86_400_000),
             backlog=EVENT_BACKLOG if has_consumers else 0,
+            archive=settings.database != "none",
+            counters=settings.counter + settings.public_counter,
+            gap=self.gap,
         )
 
     def configure(self, **values: Any) -> None:
@@ -64,11 +72,17 @@ class Store:
     def set_time(self, redis_now: int) -> None:
         self._clock_offset = redis_now / 1000 - time.monotonic()
 
-    async def call_raw(self, script: Script, shard: int, request: dict[str, Any]) -> Any:
+    async def call_raw(
+        self, script: Script, shard: int, request: dict[str, Any], *blobs: bytes
+    ) -> Any:
+        """`blobs` follow the request in ARGV, for bytes that JSON cannot carry."""
+        if abs((now := self.now()) - self._offsets_at) >= DAY:
+            self._offsets_at = now
+            self.configure(offsets=self.calendar.offsets(now))
         request = {**request, "shard": shard}
         if self._clock:
             request["now"] = self._clock()
-        arguments = (self._encoded_config, orjson.dumps(request))
+        arguments = (self._encoded_config, orjson.dumps(request), *blobs)
         return await self.link.run(script, self._keys[shard], arguments)
 
     async def call(self, script: Script, shard: int, request: dict[str, Any]) -> Any:

@@ -113,7 +113,7 @@ class EventLog:
         self._unread[shard] = monotonic() + BUSY_RETRY
         if busy:
             return None
-        events = [e for entry in entries for e in _unpack(shard, *entry) if e.number > cursor]
+        events = [e for entry in entries for e in unpack_entry(shard, *entry) if e.number > cursor]
         del events[limit:]
         through = events[-1].number if events else head
         lost = missed + through - len(events) - cursor
@@ -156,7 +156,7 @@ class EventLog:
         self._news.set()
 
 
-def _unpack(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:
+def unpack_entry(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:
     epoch, at, rows = fields[1].decode(), int(fields[3]), orjson.loads(fields[5])
     first = int(entry_id.partition(b"-")[0]) - len(rows) + 1
     return [

@@ -45,7 +45,7 @@ do
     call('ZREM', base .. 'departed:' .. room, viewer)
     recount(room, 1)
     shard.emit('viewer.joined', viewer, room)
-    figures.entered(room, viewer, stamp)
+    figures.entered(room, viewer)
     return false
   end
 
@@ -62,6 +62,7 @@ do
       call('ZADD', base .. 'departed:' .. room, digits(now), viewer)
       recount(room, -1).departures = true
       shard.emit('viewer.left', viewer, room)
+      figures.left(room, viewer)
     end
   end
 

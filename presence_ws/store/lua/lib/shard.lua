@@ -5,9 +5,9 @@
 local FORMAT = 1
 local FIELDS = {
   'format', 'clock', 'wall', 'checked', 'settle', 'announced', 'version', 'events', 'stamp',
-  'orders', 'connections', 'epoch', 'replid',
+  'orders', 'connections', 'day', 'roll', 'hushed', 'turn', 'archived', 'epoch', 'replid',
 }
-local NUMERIC_FIELDS = 11
+local NUMERIC_FIELDS = 16
 local REPLID_CHECK_GAP = 50
 local CHANGED_KEPT = 600
 local BELL_ROOMS = 50

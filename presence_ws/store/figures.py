@@ -1,0 +1,100 @@
+"""What the operator reads of, and does to, the audience figures in Redis."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.store.client import Store
+from presence_ws.store.moderation import kick
+from presence_ws.store.scripts import script
+
+ORDER = script("figures_order")
+FORGET = script("figures_forget")
+
+LARGEST_COUNTER = 2**53 - 1
+MAX_COUNTERS = 100
+
+
+class OrderRefused(Exception):
+    """Nothing was done. The reason is `overflow`, `full` or `key_reused`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class ShowFigures(NamedTuple):
+    total: int
+    peak: int
+    counters: dict[str, int]
+
+
+def counters_in(fields: dict[str, str]) -> dict[str, int]:
+    return {name[2:]: int(value) for name, value in fields.items() if name.startswith("c:")}
+
+
+def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
+    return {k.decode(): v.decode() for k, v in zip(flat[::2], flat[1::2], strict=True)}
+
+
+async def room_figures(store: Store, room: str) -> ShowFigures:
+    key = store.key(shard_of(room), f"figures:{room}")
+    fields = as_fields(await store.link.command("HGETALL", key))
+    return ShowFigures(int(fields.get("total", 0)), int(fields.get("peak", 0)), counters_in(fields))
+
+
+async def add_to_counter(store: Store, room: str, counter: str, by: int, key: str | None) -> int:
+    result = await _order(store, "add", room, key, counter, counter=counter, by=by)
+    return int(result["value"])
+
+
+async def record_view(store: Store, room: str, viewer: str, address: str, key: str | None) -> None:
+    await _order(store, "view", room, key, viewer=viewer, address=address)
+
+
+async def start_show(store: Store, room: str, key: str | None) -> tuple[int, ShowFigures]:
+    """The show's id, which is when it began, and its figures at that moment."""
+    result = await _order(store, "start_show", room, key)
+    return int(result["id"]), ShowFigures(result["total"], result["peak"], {})
+
+
+async def erase_room(store: Store, room: str) -> None:
+    await _order(store, "erase", room, None)
+
+
+async def _order(
+    store: Store, action: str, room: str, key: str | None, *scope: str, **fields: Any
+) -> Any:
+    """An idempotency key counts for one action, room and `scope`: that is, for one URL."""
+    request = {"action": action, "room": room, **fields}
+    if key is not None:
+        request |= {"key": _digest(action, room, scope, key), "digest": _digest(fields)}
+    result = await store.call(ORDER, shard_of(room), request)
+    if "refused" in result:
+        raise OrderRefused(result["refused"])
+    return result
+
+
+def _digest(*values: object) -> str:
+    return hashlib.blake2b(orjson.dumps(values), digest_size=16).hexdigest()
+
+
+async def erase_viewer(store: Store, viewer: str, patience: float) -> None:
+    """Their leaving writes their id once more, so this waits for it: `patience` seconds at most."""
+    rooms = (await kick(store, viewer)).rooms
+    sets = [store.key(shard_of(room), f"room:{room}") for room in rooms]
+    sets.append(store.key(shard_of(viewer), "online"))
+    deadline = asyncio.get_running_loop().time() + patience
+    while sets and asyncio.get_running_loop().time() < deadline:
+        if await store.link.command("ZSCORE", sets[-1], viewer):
+            await asyncio.sleep(0.05)
+        else:
+            sets.pop()
+    for shard in range(SHARDS):
+        place = await store.call(FORGET, shard, {"viewer": viewer, "place": "0"})
+        while place != "0":
+            place = await store.call(FORGET, shard, {"viewer": viewer, "place": place})

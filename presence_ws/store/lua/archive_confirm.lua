@@ -1,0 +1,90 @@
+-- SQL has committed what archive_take read. Drop that, and put back what only SQL has.
+--
+-- request  epoch, turn: as read. A new show or an erasure since then makes repairs out of date.
+--          rooms: {room, version as read, repair or null}; see Repair in store/archive.py
+--          archived: {from, to}, to move the mark of SQL's last write that this shard reflects
+--          roll: SQL wants a roll call
+-- ARGV[3..] the sketches and member lists that repairs refer to
+-- result   whether all was done. If not, the rooms in question will be read again.
+--#include figures
+
+local function merge_members(record, repair)
+  local key = base .. 'members:' .. record.room
+  local members, current = ARGV[repair.members], call('GET', key) or ''
+  -- SQL's list has all that was read. Only those who came since can be missing from it.
+  for i = repair.members_read + 1, #current, records.DIGEST do
+    local digest = string.sub(current, i, i + records.DIGEST - 1)
+    if not string.find(members, digest, 1, true) then members = members .. digest end
+  end
+  if members ~= '' then call('SET', key, members) end
+  return members
+end
+
+local function mend(record, repair)
+  local room = record.room
+  if repair.erase then records.erase(record) end
+  if repair.restart then
+    records.begin_show(record, repair.show > 0 and repair.show or now)
+    roll_call.walk(room)
+  end
+  shard.touch(room)
+  record.renew = true
+  if not record.fields.born then records.set(record, 'born', shard.stamp()) end
+  if repair.show == 0 then return end
+  records.set(record, 'show', repair.show)
+  records.set(record, 'known', 1)
+  for name, amount in pairs(repair.counters) do
+    records.set(record, 'c:' .. name, records.number(record, 'c:' .. name) + amount)
+  end
+  records.raise(record, 'peak', repair.peak)
+  records.raise(record, 'total', repair.total)
+  if ARGV[repair.crowd] ~= '' then
+    call('SET', base .. 'restoring', ARGV[repair.crowd])
+    call('PFMERGE', base .. 'crowd:' .. room, base .. 'restoring')
+    call('DEL', base .. 'restoring')
+  end
+  if repair.rough then records.set(record, 'rough', 1) end
+  records.recount(record, record.fields.rough and '' or merge_members(record, repair))
+end
+
+local function release(record, version)
+  local fields, settled = record.fields, {}
+  local unchanged = (fields.version or '0') == version
+  for field, value in pairs(fields) do
+    local part, day = string.match(field, '^t:((%d+)/.*):#$')
+    if part and tonumber(value) <= tonumber(version) then
+      settled[part] = part ~= fields.part
+      if unchanged then call('DEL', records.sketch_keys(record.room, tonumber(day))) end
+    end
+  end
+  records.drop(record, function(field) return settled[string.match(field, '^t:([^:]*)') or ''] end)
+  if unchanged then
+    call('ZREM', base .. 'unarchived', record.room)
+  else
+    call('ZADD', base .. 'unarchived', 'XX', shard.stamp(), record.room)
+  end
+end
+
+local done = request.epoch == meta.epoch
+if done then
+  local current, mended = request.turn == meta.turn, false
+  for _, row in ipairs(request.rooms) do
+    local repair = row[3] ~= cjson.null and row[3]
+    if repair and not current then
+      done = false
+    else
+      local record = records.open(row[1])
+      release(record, row[2])
+      if repair then mend(record, repair) end
+      mended = mended or repair
+    end
+  end
+  -- Repairs add to counters, so two archivers must not both make them.
+  if mended then meta.turn = meta.turn + 1 end
+  if done and request.archived and request.archived[1] == meta.archived then
+    meta.archived = request.archived[2]
+  end
+  if request.roll and meta.roll == 0 then roll_call.request() end
+end
+shard.commit()
+return cjson.encode(done)

@@ -1,0 +1,222 @@
+-- A room's audience figures. A call reads each room's record once and writes it once.
+--
+-- figures:<room>    hash    born (a stamp), version (the stamp of the last change to archive),
+--                           kept (the operator has used the room), and for the current show:
+--                           show (when it began), known (it is not just "whichever is current"),
+--                           total, rough (total is an estimate), peak, c:<counter>;
+--                           part, and t:<part>:<what> for each part not yet archived
+-- members:<room>    string  six bytes of digest for each viewer of the show, while total is exact
+-- crowd:<room>      sketch  the viewers of the show
+-- uv:<day>:<room>   sketch  the day's viewers since the room was last archived; likewise ips
+-- unarchived        sorted set  room -> stamp of its oldest change that SQL lacks
+-- audiences         sorted set  room -> the last day on which it had a record
+--
+-- A part holds what one day, show and epoch added: pv, peak, c:<counter>, and # (its version).
+-- Parts are running sums that SQL compares with the last it saw, so archiving one twice adds
+-- nothing, and whatever Redis has lost or rolled back, it goes on in a new part.
+--#include shard
+
+local records = {DIGEST = 6, EXACT = 1000, SKETCH_DAYS = 7}
+do
+  local DAY, TRIM = 86400000, 20
+  local opened, order = {}, {}
+
+  function records.opened(room)
+    return opened[room]
+  end
+
+  function records.open(room)
+    local record = opened[room]
+    if not record then
+      record = {room = room, key = base .. 'figures:' .. room, fields = {}, changed = {}}
+      local flat = call('HGETALL', record.key)
+      for i = 1, #flat, 2 do record.fields[flat[i]] = flat[i + 1] end
+      opened[room], order[#order + 1] = record, record
+    end
+    return record
+  end
+
+  function records.number(record, field)
+    return tonumber(record.fields[field]) or 0
+  end
+
+  function records.set(record, field, value)
+    record.fields[field] = type(value) == 'number' and digits(value) or value
+    record.changed[field] = true
+  end
+  local number, set = records.number, records.set
+
+  -- Remove the fields for which `unwanted` is true.
+  function records.drop(record, unwanted)
+    local dropped = {}
+    for field in pairs(record.fields) do
+      if unwanted(field) then dropped[#dropped + 1] = field end
+    end
+    for _, field in ipairs(dropped) do
+      record.fields[field], record.changed[field] = nil, nil
+      call('HDEL', record.key, field)
+    end
+  end
+
+  function records.raise(record, field, value)
+    if value <= number(record, field) then return false end
+    set(record, field, value)
+    return true
+  end
+
+  local function is_tally(field) return string.sub(field, 1, 2) == 't:' end
+
+  -- Mark the record as changed. Returns the prefix of the current part's fields.
+  function records.part(record)
+    if record.tally then return record.tally end
+    local fields, stamp = record.fields, shard.stamp()
+    if not fields.born then set(record, 'born', stamp) end
+    local archived = config.archive and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
+    local basis = digits(meta.day) .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
+    if string.sub(fields.part or '', 1, #basis) ~= basis then
+      if archived or not config.archive then records.drop(record, is_tally) end
+      set(record, 'part', basis .. stamp)
+      record.renew = true
+    end
+    record.tally = 't:' .. fields.part .. ':'
+    set(record, 'version', stamp)
+    set(record, record.tally .. '#', stamp)
+    return record.tally
+  end
+
+  function records.tally(record, what, amount)
+    local field = records.part(record) .. what
+    set(record, field, number(record, field) + amount)
+  end
+
+  function records.begin_show(record, id)
+    records.drop(record, function(field)
+      return string.sub(field, 1, 2) == 'c:' or field == 'total' or field == 'rough' or field == 'peak'
+    end)
+    call('DEL', base .. 'members:' .. record.room, base .. 'crowd:' .. record.room)
+    set(record, 'show', id)
+    record.tally = nil
+  end
+
+  -- The room's record, with a show under way.
+  function records.showing(room)
+    local record = records.open(room)
+    if not record.fields.show then
+      set(record, 'show', now)
+      record.tally = nil
+    end
+    return record
+  end
+
+  function records.sketch_keys(room, day)
+    local rest = digits(day) .. ':' .. room
+    return base .. 'uv:' .. rest, base .. 'ips:' .. rest
+  end
+
+  function records.erase(record)
+    records.begin_show(record, 0)
+    record.fields, record.changed = {}, {}
+    call('DEL', record.key)
+    for day = meta.day - records.SKETCH_DAYS, meta.day do
+      call('DEL', records.sketch_keys(record.room, day))
+    end
+  end
+
+  -- Gather an item for one of the lists that are counted at the end of the call:
+  -- `viewers` (the show and the day), `readers` (the day alone) or `addresses`.
+  function records.gather(record, list, item)
+    local items = record[list]
+    if items then items[#items + 1] = item else record[list] = {item} end
+  end
+
+  local function add_to_sketch(key, items)
+    local grew = 0
+    for i = 1, #items, 1000 do
+      grew = grew + call('PFADD', key, unpack(items, i, math.min(i + 999, #items)))
+    end
+    return grew > 0
+  end
+
+  -- Bring `total` up to date with the sketch, or with `members` if there is such a list.
+  function records.recount(record, members)
+    if members and #members > records.EXACT * records.DIGEST then
+      set(record, 'rough', 1)
+      records.raise(record, 'total', records.EXACT + 1)
+    end
+    if record.fields.rough then
+      if members then call('DEL', base .. 'members:' .. record.room) end
+      records.raise(record, 'total', call('PFCOUNT', base .. 'crowd:' .. record.room))
+    else
+      records.raise(record, 'total', #members / records.DIGEST)
+    end
+  end
+
+  local function count_in_show(record)
+    local room, members = record.room, nil
+    local grew = add_to_sketch(base .. 'crowd:' .. room, record.viewers)
+    if not record.fields.rough then
+      local known = record.fields.total and call('GET', base .. 'members:' .. room) or ''
+      local added, seen = {}, {}
+      for _, viewer in ipairs(record.viewers) do
+        local digest = struct.pack('>I6', tonumber(string.sub(redis.sha1hex(room .. viewer), 1, 12), 16))
+        if not seen[digest] and not string.find(known, digest, 1, true) then
+          added[#added + 1], seen[digest] = digest, true
+        end
+      end
+      if #added == 0 then return end
+      members = known .. table.concat(added)
+      call('APPEND', base .. 'members:' .. room, table.concat(added))
+      record.renew = record.renew or known == ''
+    elseif not grew then
+      return
+    end
+    records.part(record)
+    records.recount(record, members)
+  end
+
+  local function count_in_day(record, key, items)
+    if items and add_to_sketch(key, items) then
+      call('PEXPIRE', key, digits(records.SKETCH_DAYS * DAY))
+      records.part(record)
+    end
+  end
+
+  -- At least once on each day in use, so a record outlasts its last use by the retention period.
+  local function renew(record, kept)
+    call('PEXPIRE', record.key, kept)
+    if record.fields.total then
+      call('PEXPIRE', base .. 'members:' .. record.room, kept)
+      call('PEXPIRE', base .. 'crowd:' .. record.room, kept)
+    end
+    return call('ZADD', base .. 'audiences', digits(meta.day), record.room)
+  end
+
+  function records.save()
+    if #order == 0 then return end
+    local kept, listed, waiting = digits(config.retention + DAY + DAY / 24), 0, false
+    for _, record in ipairs(order) do
+      if record.viewers then count_in_show(record) end
+      if config.archive and (record.viewers or record.readers or record.addresses) then
+        local viewers, addresses = records.sketch_keys(record.room, meta.day)
+        count_in_day(record, viewers, record.viewers)
+        count_in_day(record, viewers, record.readers)
+        count_in_day(record, addresses, record.addresses)
+      end
+      local flat = {}
+      for field in pairs(record.changed) do
+        flat[#flat + 1] = field
+        flat[#flat + 1] = record.fields[field]
+      end
+      if #flat > 0 then call('HSET', record.key, unpack(flat)) end
+      if record.renew then listed = listed + 1 + renew(record, kept) end
+      waiting = waiting or record.tally
+    end
+    if waiting and config.archive then call('PEXPIRE', base .. 'unarchived', kept) end
+    if listed > 0 then
+      local key = base .. 'audiences'
+      local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))
+      if gone > 0 then call('ZREMRANGEBYRANK', key, '0', digits(math.min(gone, TRIM * listed) - 1)) end
+      call('PEXPIRE', key, kept)
+    end
+  end
+end
