@@ -14,6 +14,7 @@ from presence_ws.api.services import Services
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.doorway import Lobby
+from presence_ws.gateway.orders import Orders
 from presence_ws.gateway.polling import Polling
 from presence_ws.gateway.port import Port
 from presence_ws.gateway.rooms import Rooms
@@ -42,6 +43,7 @@ class Node:
         self._rooms = Rooms(settings, registry, self._sync)
         self._admission = Admission(settings, store.now)
         self._sockets = Sockets(settings, registry, self._rooms, self._admission)
+        self._orders = Orders(self._sockets, self._admission, registry, settings.timeout)
 
         consumers = consumer_names(settings)
         self._webhooks = Webhooks(settings, self._sync, consumers)
@@ -56,7 +58,12 @@ class Node:
             webhook_health=self._webhooks.status,
         )
         app = Polling(
-            create_app(services), self._admission, registry, self._rooms, settings.timeout
+            create_app(services),
+            self._admission,
+            registry,
+            self._rooms,
+            self._orders,
+            settings.timeout,
         )
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
         self._port = Port(app, Lobby(self._sockets, self._admission, descriptors), self._started)
@@ -69,7 +76,7 @@ class Node:
 
     async def run(self, listener: socket.socket) -> None:
         """Serve until told to stop. If any part fails, the whole node does."""
-        await self._sync.open(self._rooms, self._sockets)
+        await self._sync.open(self._rooms, self._orders)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with asyncio.TaskGroup() as tasks:

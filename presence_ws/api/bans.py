@@ -65,6 +65,7 @@ async def kick_viewer(node: Node, viewer: ViewerPath, order: Kick | None = None)
         )
     except TooManyBans as error:
         raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None
+    await node.sync.catch_up(viewer)
     until = None if ends is None else format_time(ends, node.settings.timezone)
     return KickResult(viewer=viewer, rooms=rooms, banned_until=until)
 
@@ -92,3 +93,4 @@ async def lift_viewer_bans(
 ) -> None:
     """Lift all of a viewer's bans, or one."""
     await lift_bans(node.store, viewer, room)
+    await node.sync.catch_up(viewer)

@@ -41,7 +41,7 @@ class Outbox:
         self._hurried: dict[str, None] = {}
         self._beats: dict[str, Beat] = {}
         # Beats that still keep somebody present, to be sent again if Redis loses them.
-        self._live_beats: OrderedDict[str, Beat] = OrderedDict()
+        self.live_beats: OrderedDict[str, Beat] = OrderedDict()
         self._views: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[str, str], int] = {}
 
@@ -71,15 +71,15 @@ class Outbox:
 
     def forget_beats(self, hold: str) -> None:
         self._beats.pop(hold, None)
-        self._live_beats.pop(hold, None)
+        self.live_beats.pop(hold, None)
 
     def beat(self, hold: str, beat: Beat) -> bool:
         """True if this node knew the viewer to be beating already."""
-        known = self._live_beats.pop(hold, None) is not None
+        known = self.live_beats.pop(hold, None) is not None
         if beat.weight:
-            self._live_beats[hold] = beat
-            if len(self._live_beats) > MAX_BEATS:
-                self._live_beats.popitem(last=False)
+            self.live_beats[hold] = beat
+            if len(self.live_beats) > MAX_BEATS:
+                self.live_beats.popitem(last=False)
         if waiting := self._beats.get(hold):
             self._beats[hold] = beat._replace(address=waiting.address or beat.address)
         elif len(self._beats) < MAX_BEATS:
@@ -96,8 +96,8 @@ class Outbox:
 
     def take(self, now: float) -> dict[str, Any]:
         """Remove and return the next batch, in the form that the sync script reads."""
-        while self._live_beats and next(iter(self._live_beats.values())).ends <= now:
-            self._live_beats.popitem(last=False)
+        while self.live_beats and next(iter(self.live_beats.values())).ends <= now:
+            self.live_beats.popitem(last=False)
         batch: dict[str, Any] = {}
         if self.unsent:
             changed = take_oldest(self.unsent, BATCH)
@@ -137,7 +137,7 @@ class Outbox:
         self.unsent = dict.fromkeys(self.held, 0)
 
     def resend_beats(self) -> None:
-        for hold, beat in self._live_beats.items():
+        for hold, beat in self.live_beats.items():
             waiting = self._beats.get(hold)
             # A viewer who was present all along makes no new page view.
             self._beats[hold] = waiting or Beat(beat.weight, beat.ends, None)

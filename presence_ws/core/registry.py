@@ -53,6 +53,12 @@ class Registry:
         self._outbox(viewer).beat(f"v{room}\n{viewer}", beat)
         return self._outbox(room).beat(f"r{room}\n{viewer}", beat)
 
+    def beating(self, viewer: str) -> list[str]:
+        """The rooms in which the viewer's heartbeats have lately come to this node."""
+        ending = f"\n{viewer}"
+        holds = self.outboxes[shard_of(viewer)].live_beats
+        return [h[1 : -len(ending)] for h in holds if h.endswith(ending) and h.startswith("v")]
+
     def view(self, room: str, address: str) -> None:
         self._outbox(room).view(room, address)
 

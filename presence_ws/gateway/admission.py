@@ -1,6 +1,7 @@
 """Who is at the door, and may they come in? Sockets, polls and heartbeats all ask here."""
 
 import fnmatch
+import hmac
 import math
 import re
 from collections.abc import Callable
@@ -54,6 +55,7 @@ class Admission:
         self._addresses = Addresses(settings.trusted_proxy)
         globs = () if settings.no_guests else settings.guest_room
         self._guest_rooms = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
+        self._operator_keys = [key.encode() for key in (*settings.api_key, *settings.read_key)]
         self._prefix = settings.prefix
 
     def check_origin(self, origin: str | None) -> None:
@@ -96,6 +98,10 @@ class Admission:
         if claims.rooms is not None and room not in claims.rooms:
             raise Refusal("room_forbidden", "the token is not for this room")
         return Ticket(room, claims.viewer, True, guest, observe, resume, status, address)
+
+    def is_operator(self, knock: Knock) -> bool:
+        offered = (_bearer(knock.headers.get(b"authorization")) or "").encode()
+        return any(hmac.compare_digest(offered, key) for key in self._operator_keys)
 
     def digest(self, address: str) -> str:
         return ids.address_digest(address, self._prefix)

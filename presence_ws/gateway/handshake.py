@@ -14,6 +14,7 @@ from presence_ws.core.problems import MEDIA_TYPE, problem
 
 SUBPROTOCOL = Subprotocol("presence.v1")
 BEARER = "bearer."
+NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the Upgrade header on"
 
 _JUDGED = (
     b"connection",
@@ -93,9 +94,8 @@ class Handshaker(ServerProtocol):
         try:
             accept, _, subprotocol = self.process_request(request)
         except InvalidUpgrade:
-            detail = "this address is for WebSocket clients"
             upgrade = b"Upgrade: websocket\r\n"
-            raise HandshakeFailed(426, "upgrade_required", detail, upgrade) from None
+            raise HandshakeFailed(426, "upgrade_required", NEEDS_WEBSOCKET, upgrade) from None
         except (InvalidHandshake, ValueError) as error:
             # The library's words would repeat the header, which may hold a token.
             what = error.name if isinstance(error, InvalidHeader) else "the request line"

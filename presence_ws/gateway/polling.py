@@ -10,18 +10,20 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import decode_segment, room_name
 from presence_ws.core.messages import BadMessage, parse_object, parse_status
 from presence_ws.core.problems import MEDIA_TYPE, problem
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission, Knock, Ticket
-from presence_ws.gateway.handshake import Head
+from presence_ws.gateway.handshake import NEEDS_WEBSOCKET, Head
+from presence_ws.gateway.orders import Orders
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.wire import MAX_MESSAGE
 
 Header = tuple[bytes, bytes]
 
-_ROUTE = re.compile(rb"/v1/rooms/([^/]*)/(count|heartbeat)")
+_ROUTE = re.compile(rb"/v1/rooms/([^/]*)/(count|heartbeat|ws)")
 _METHODS = {b"count": ("GET", "HEAD", "OPTIONS"), b"heartbeat": ("POST", "OPTIONS")}
 _JSON = (b"content-type", b"application/json")
 _PROBLEM = (b"content-type", MEDIA_TYPE.encode())
@@ -35,12 +37,19 @@ _PREFLIGHT = [
 
 class Polling:
     def __init__(
-        self, app: ASGIApp, admission: Admission, registry: Registry, rooms: Rooms, timeout: float
+        self,
+        app: ASGIApp,
+        admission: Admission,
+        registry: Registry,
+        rooms: Rooms,
+        orders: Orders,
+        timeout: float,
     ) -> None:
         self._app = app
         self._admission = admission
         self._registry = registry
         self._rooms = rooms
+        self._orders = orders
         self._timeout = timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,6 +83,9 @@ class Polling:
     async def _answer(
         self, method: str, action: bytes, knock: Knock, receive: Receive, headers: list[Header]
     ) -> tuple[int, bytes]:
+        if action == b"ws":
+            headers += _PROBLEM, (b"upgrade", b"websocket")
+            return 426, problem(426, "upgrade_required", NEEDS_WEBSOCKET)
         if method == "OPTIONS" or method not in _METHODS[action]:
             allowed = ", ".join(_METHODS[action])
             headers.append((b"allow", allowed.encode()))
@@ -82,6 +94,10 @@ class Polling:
                 return 204, b""
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
+        if action == b"count" and self._admission.is_operator(knock):
+            message = await self._rooms.poll(room_name(decode_segment(knock.room)))
+            headers += _JSON, _PRIVATE
+            return 200, message
         try:
             ticket = self._admission.admit(knock, keys_are_fresh=False)
         except KeysNeeded:
@@ -101,6 +117,7 @@ class Polling:
         room, viewer, now = ticket.room, ticket.viewer, monotonic()
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
+        self._orders.check_beat(room, viewer, ticket.resume)
         ends, leaving = now + self._timeout, status == "offline"
         if not ticket.is_user and not leaving:
             self._admission.limits.take_http(ticket.address, f"{room}\n{viewer}", now, ends)

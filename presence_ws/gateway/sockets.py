@@ -6,7 +6,6 @@ from time import monotonic
 
 from presence_ws import metrics
 from presence_ws.core import ids
-from presence_ws.core.bans import EVERYWHERE
 from presence_ws.core.errors import Refusal
 from presence_ws.core.messages import BadMessage, SetStatus, error_message, parse_message
 from presence_ws.core.registry import Registry
@@ -125,7 +124,7 @@ class Sockets(Wiring):
         # Most viewers have one socket, and a set would be the largest thing that they own.
         self._by_viewer: dict[str, ViewerSocket | set[ViewerSocket]] = {}
 
-    def _sockets_of(self, viewer: str) -> set[ViewerSocket]:
+    def of(self, viewer: str) -> set[ViewerSocket]:
         found = self._by_viewer.get(viewer)
         return found if isinstance(found, set) else {found} if found else set()
 
@@ -137,7 +136,7 @@ class Sockets(Wiring):
 
     def open(self, transport: asyncio.Transport, response: bytes, ticket: Ticket) -> ViewerSocket:
         viewer = ticket.viewer or ids.anonymous_viewer()
-        others = self._sockets_of(viewer)
+        others = self.of(viewer)
         place = None
         if not ticket.is_user:
             place = self._admission.limits.take(ticket.address, monotonic())
@@ -179,31 +178,12 @@ class Sockets(Wiring):
         socket.room.sockets.discard(socket)
         self._rooms.leave(socket.room)
 
-    def on_kick(self, viewer: str, room: str | None) -> None:
-        for socket in tuple(self._sockets_of(viewer)):
-            if room in (None, socket.room.name):
-                self._throw_out(socket)
-
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
-        now = self._admission.now()
-        self._admission.bans.replace(viewer, ends_by_room, now)
-        for room, end in ends_by_room.items():
-            if end > now:
-                self.on_kick(viewer, None if room == EVERYWHERE else room)
-
-    def _throw_out(self, socket: ViewerSocket) -> None:
-        self.registry.hurry(socket.room.name, socket.viewer)
-        if self._admission.bans.end(socket.viewer, socket.room.name) > self._admission.now():
-            socket.refuse(Refusal("banned", "you were banned"))
-        else:
-            socket.refuse(Refusal("kicked", "you were removed from the room"))
-
     async def drain(self, seconds: float) -> None:
         """Close every socket, a few at a time, so that they do not all come back together."""
         self.draining = True
         self.registry.stop_releasing()
         deadline = monotonic() + seconds
-        sockets = [socket for viewer in self._by_viewer for socket in self._sockets_of(viewer)]
+        sockets = [socket for viewer in self._by_viewer for socket in self.of(viewer)]
         while (sockets or self.lingering) and (left := deadline - monotonic()) > 0:
             # Aim to finish early, leaving the last ones time to hear why they were closed.
             steps = max(1.0, (left - seconds / 5) / DRAIN_STEP)

@@ -187,7 +187,10 @@ class Wire(asyncio.Protocol):
                 self._collect(reading, frame)
             if not self.is_open:
                 return
-        if reading.parser.state is not State.OPEN:
+        if reading.parser.close_rcvd and reading.parser.parser_exc:
+            # The parser takes a close between fragments for an error, but RFC 6455 allows it.
+            self.close(CloseCode.NORMAL_CLOSURE)
+        elif reading.parser.state is not State.OPEN:
             self.send(b"".join(replies))
             self._hang_up()
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
-from presence_ws.core.ids import SHARDS
+from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.lease import Lease
 from presence_ws.core.messages import Figures
 from presence_ws.core.outbox import take_oldest
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SYNC = script("sync")
 READS_PER_CALL = 200
+OPENING_CALLS = 64
 # The least time from one call to the next, by what is waiting. A quiet shard is called at once.
 VIEWER_WAITING_GAP = 0.003
 NOBODY_WAITING_GAP = 0.1
@@ -58,7 +59,8 @@ class ShardSync:
         self._due = 0.0
         self._alarm: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._answered: asyncio.Future[None] | None = None
+        # Resolves to the time at which the answered call began.
+        self._answered: asyncio.Future[float] | None = None
 
     def read(self, room: str) -> None:
         self._reads[room] = None
@@ -71,15 +73,21 @@ class ShardSync:
             if self._alarm:
                 self._set_alarm(self._alarm)
 
-    async def flush(self) -> None:
-        """Wait until what is in the outbox now has reached Redis, or has failed to."""
-        # The call in flight may have been built before the newest changes.
-        for _ in range(2):
-            if self.down or not self.lease.has_work():
+    async def open(self) -> None:
+        """Call until the lease is taken and every page of bans is read."""
+        for _ in range(OPENING_CALLS):
+            await self.call()
+            if self._due > self._called:
                 return
+
+    async def catch_up(self) -> None:
+        """Wait for a call that begins after now to be answered, or to fail."""
+        now = monotonic()
+        while not self.down and not self._owner.stopping:
             self.wake(0)
             self._answered = self._answered or asyncio.get_running_loop().create_future()
-            await asyncio.shield(self._answered)
+            if await asyncio.shield(self._answered) >= now:
+                return
 
     def _set_alarm(self, alarm: asyncio.Future[None]) -> None:
         if self._timer:
@@ -123,7 +131,7 @@ class ShardSync:
             raise
         finally:
             if self._answered:
-                self._answered.set_result(None)
+                self._answered.set_result(self._called)
                 self._answered = None
 
     def _on_failure(self, error: StoreUnavailable) -> None:
@@ -207,7 +215,7 @@ class Sync:
     async def open(self, rooms: RoomListener, orders: OrderListener) -> None:
         """Take the leases and learn the bans, before any viewer is let in."""
         self.rooms, self.orders = rooms, orders
-        outcomes = await asyncio.gather(*(s.call() for s in self.shards), return_exceptions=True)
+        outcomes = await asyncio.gather(*(s.open() for s in self.shards), return_exceptions=True)
         errors = [outcome for outcome in outcomes if outcome is not None]
         for error in errors:
             if isinstance(error, NewerFormat):
@@ -242,9 +250,11 @@ class Sync:
 
     async def flush(self) -> None:
         """Let a query see what this node's own viewers have just done."""
-        waiting = [shard.flush() for shard in self.shards if shard.lease.has_work()]
-        if waiting and not self.stopping:
-            await asyncio.gather(*waiting)
+        await asyncio.gather(*(s.catch_up() for s in self.shards if s.lease.has_work()))
+
+    async def catch_up(self, name: str) -> None:
+        """Learn now what was just written to the shard of a room or a viewer."""
+        await self.shards[shard_of(name)].catch_up()
 
     def on_state(self, error: StoreUnavailable | None) -> None:
         down = sum(shard.down for shard in self.shards)

@@ -25,7 +25,8 @@ do
     if shard.schedule(holder .. hold, delay, 'GT') then
       return not side.add(room, viewer, holder, weight)
     end
-    side.update(room, viewer, holder, weight)
+    -- Of tabs that close one after another, the best status waits out the grace period.
+    if holder ~= 'g' or viewers.is_online(weight) then side.update(room, viewer, holder, weight) end
     return false
   end
 
@@ -50,7 +51,13 @@ do
     end
     call('HSET', key, hold, digits(weight))
     if before > 0 then
+      -- Reloading the tab in front must not leave the viewer as away as the tabs behind it.
+      local opened = side == viewers and viewers.sockets(weight) - viewers.sockets(before) or 0
+      if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
+        hold_for('g', hold, before, config.grace)
+      end
       side.update(room, viewer, lease, weight)
+      if opened > 0 then drop('g', hold) end
     elseif side.add(room, viewer, lease, weight) then
       -- The closed tab's status must not outlast the reload.
       drop('g', hold)

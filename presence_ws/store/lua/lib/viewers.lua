@@ -18,10 +18,18 @@ do
     return call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
   end
 
+  function viewers.is_online(weight)
+    return weight >= ONLINE_WEIGHT
+  end
+
+  function viewers.sockets(weight)
+    return math.floor(weight / ONLINE_WEIGHT) + weight % ONLINE_WEIGHT
+  end
+
   -- True if the viewer was on the site already.
   function viewers.add(room, viewer, holder, weight)
     local key = base .. 'viewer:' .. viewer
-    local status = weight >= ONLINE_WEIGHT and '2' or '1'
+    local status = viewers.is_online(weight) and '2' or '1'
     local present = call('ZADD', base .. 'online', 'NX', shard.stamp(), viewer) == 0
     local before = present and best_status(key)
     call('ZADD', key, status, holder .. '\n' .. room)
