@@ -1,0 +1,42 @@
+from presence_ws.core.bans import Bans
+from presence_ws.core.outbox import BATCH, MAX_TALLIES, Outbox
+
+
+def test_churn_during_an_outage_leaves_no_backlog():
+    outbox = Outbox()
+    for number in range(10_000):
+        outbox.adjust(f"rlobby\n{number}", 1)
+        outbox.adjust(f"rlobby\n{number}", -1)
+    assert (len(outbox), outbox.held) == (0, {})
+
+
+def test_a_batch_is_bounded_and_in_order_of_arrival():
+    outbox = Outbox()
+    holds = [f"rlobby\n{number}" for number in range(BATCH + 1)]
+    for hold in holds:
+        outbox.adjust(hold, 1)
+    assert outbox.take(0) == {"holds": [(hold, 1) for hold in holds[:BATCH]]}
+    assert outbox.is_sent(holds[0])
+    assert not outbox.is_sent(holds[-1])
+
+
+def test_a_flood_of_addresses_loses_no_page_view():
+    outbox = Outbox()
+    for number in range(2 * MAX_TALLIES):
+        outbox.view("lobby", str(number))
+    assert len(outbox) <= MAX_TALLIES
+    views = 0
+    while batch := outbox.take(0):
+        views += sum(number for _, number, _ in batch["views"])
+    assert views == 2 * MAX_TALLIES
+
+
+def test_bans_cover_their_room_or_all_and_ended_ones_are_forgotten():
+    bans = Bans()
+    bans.replace("ann", {"lobby": 10**9}, 0)
+    bans.replace("bob", {"": 5}, 0)
+    assert (bans.end("ann", "lobby"), bans.end("ann", "hall")) == (10**9, 0)
+    assert bans.end("bob", "hall") == 5
+    for number in range(2000):
+        bans.replace(str(number), {"": number + 1}, number)
+    assert (bans.end("ann", "lobby"), bans.end("bob", "hall")) == (10**9, 0)

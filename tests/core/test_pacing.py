@@ -1,0 +1,33 @@
+import heapq
+
+from presence_ws.core.pacing import Pacer
+
+
+def simulate(costs, seconds=30):
+    """Rooms that always have a change. Returns the share of a core and each room's last gap."""
+    pacer, now, spent, gaps = Pacer(0.25), 0.0, 0.0, {}
+    due = [(0.0, room) for room in range(len(costs))]
+    while now < seconds:
+        at, room = heapq.heappop(due)
+        started = max(now, at)
+        now = started + costs[room]
+        spent += costs[room] * (started > seconds / 2)
+        gaps[room] = pacer.gap_after(costs[room], now)
+        heapq.heappush(due, (started + gaps[room], room))
+    return spent / (now - seconds / 2), gaps
+
+
+def test_a_cheap_room_is_pushed_every_interval():
+    assert simulate([0.002])[1] == {0: 0.25}
+
+
+def test_a_huge_room_slows_itself_and_not_a_small_one():
+    share, gaps = simulate([0.4, 0.002])
+    assert 0.4 < share < 0.52
+    assert gaps[0] >= 0.8
+    assert gaps[1] == 0.25
+
+
+def test_many_middling_rooms_together_keep_to_half_a_core():
+    share, _ = simulate([0.002] * 200, seconds=60)
+    assert 0.4 < share < 0.52
