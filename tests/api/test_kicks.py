@@ -1,0 +1,142 @@
+"""Kicks and bans are given to one node and obeyed by another."""
+
+import asyncio
+
+import pytest
+
+from presence_ws.core.ids import shard_of
+from presence_ws.store.keys import shard_key
+from presence_ws.store.moderation import MAX_ORDERS, MAX_ROOMS_BANNED
+from tests.api.support import JWT_KEY, NEVER, assert_problem, beat, listed, token
+from tests.support import eventually
+
+
+@pytest.fixture(scope="module")
+def nodes(serve_for_module):
+    flags = {"jwt_key": JWT_KEY, "grace": NEVER, "timeout": NEVER, "database": "none"}
+    return serve_for_module(**flags), serve_for_module(**flags)
+
+
+@pytest.fixture
+def far(nodes, operator):
+    """A viewer's HTTP client for the node that is not given the orders."""
+    return operator(nodes[1], "")
+
+
+async def kick(api, viewer, **body):
+    response = await api.post(f"/v1/viewers/{viewer}/kick", json=body or None)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+async def answers(client, room, user, status, code=None):
+    async def matches():
+        response = await client.get(f"/v1/rooms/{room}/count", params={"token": token(user)})
+        return (response.status_code, response.json().get("code")) == (status, code)
+
+    await eventually(matches)
+
+
+async def test_a_kick_closes_every_tab_with_no_grace(nodes, api, join, room, user):
+    tabs = [await join(node, room + end, token=token(user)) for node in nodes for end in "ab"]
+    bystander = await join(nodes[1], room + "a", guest="b")
+    await api.sees(f"/v1/rooms/{room}a", connections=3)
+    await api.sees(f"/v1/viewers/{user}", rooms=[room + "a", room + "b"])
+
+    answer = await kick(api, user)
+    assert answer == {"viewer": user, "rooms": [room + "a", room + "b"], "banned_until": None}
+    for tab in tabs:
+        assert await tab.closed() == (4403, "kicked")
+    await bystander.sees(1)
+    await api.sees(f"/v1/viewers/{user}", status="offline")
+
+    await (await join(nodes[1], room + "a", token=token(user))).sees(2)
+
+
+async def test_a_kick_from_one_room_leaves_the_others(nodes, api, join, room, user):
+    here, there = [await join(nodes[1], room + end, token=token(user)) for end in "ab"]
+    await api.sees(f"/v1/viewers/{user}", rooms=[room + "a", room + "b"])
+    assert (await kick(api, user, room=room + "a"))["rooms"] == [room + "a"]
+    assert await here.closed() == (4403, "kicked")
+    await api.sees(f"/v1/viewers/{user}", status="online", rooms=[room + "b"])
+    assert there.is_open
+
+
+async def test_a_kick_ends_heartbeats_and_the_grace_period(nodes, api, far, join, room, user):
+    await beat(far, room + "a", token=token(user))
+    tab = await join(nodes[1], room + "b", token=token(user))
+    await api.sees(f"/v1/viewers/{user}", rooms=[room + "a", room + "b"])
+    await tab.close()
+    await api.sees(f"/v1/rooms/{room}b", count=1, connections=0)
+    watcher = await join(nodes[1], room + "a", observe=True)
+    await watcher.sees(1)
+
+    await kick(api, user)
+    await watcher.sees(0)
+    await api.sees(f"/v1/rooms/{room}b", count=0)
+    await api.sees(f"/v1/viewers/{user}", status="offline")
+
+
+async def test_a_ban_holds_on_every_node_until_it_is_lifted(nodes, api, far, join, room, user):
+    tab = await join(nodes[1], room, token=token(user))
+    await tab.sees(1)
+    until = (await kick(api, user, ban_seconds=NEVER))["banned_until"]
+    assert await tab.closed() == (4403, "banned")
+    assert await (await join(nodes[1], room + "b", token=token(user))).closed() == (4403, "banned")
+    assert (await beat(far, room, token=token(user))).json()["code"] == "banned"
+    assert (await api.read(f"/v1/viewers/{user}/bans"))["items"] == [{"room": None, "until": until}]
+
+    assert (await api.delete(f"/v1/viewers/{user}/bans")).status_code == 204
+    assert await listed(api, f"/v1/viewers/{user}/bans") == []
+    await answers(far, room, user, 200)
+
+
+async def test_bans_from_rooms_are_lifted_one_by_one(api, far, room, user):
+    for end in "ab":
+        await kick(api, user, room=room + end, ban_seconds=NEVER)
+    await answers(far, room + "b", user, 403, "banned")
+    await answers(far, room + "c", user, 200)
+    path = f"/v1/viewers/{user}/bans"
+    assert await listed(api, path, "room", limit=1) == [room + "a", room + "b"]
+
+    await api.delete(path, params={"room": room + "a"})
+    await answers(far, room + "a", user, 200)
+    await answers(far, room + "b", user, 403, "banned")
+    assert await listed(api, path, "room") == [room + "b"]
+
+
+async def test_a_new_ban_replaces_the_old_and_ends_by_itself(api, far, room, user):
+    await kick(api, user, ban_seconds=NEVER)
+    await answers(far, room, user, 403, "banned")
+    await kick(api, user, ban_seconds=0.2)
+    await answers(far, room, user, 200)
+    await api.sees(f"/v1/viewers/{user}/bans", items=[])
+
+
+async def test_a_node_started_later_knows_the_bans(api, serve_for_module, join, room, user):
+    await kick(api, f"guest:{user}", ban_seconds=NEVER)
+    later = serve_for_module(database="none")
+    assert await (await join(later, room, guest=user)).closed() == (4403, "banned")
+    later.stop()
+
+
+async def test_one_viewers_bans_are_capped(api, user):
+    await asyncio.gather(
+        *(kick(api, user, room=f"r{n}", ban_seconds=NEVER) for n in range(MAX_ROOMS_BANNED))
+    )
+    refused = await api.post(f"/v1/viewers/{user}/kick", json={"room": "x", "ban_seconds": 1})
+    assert_problem(refused, 409, "too_many_bans", "ban_seconds")
+    await kick(api, user, room="r0", ban_seconds=NEVER)
+    await kick(api, user, ban_seconds=NEVER)
+
+
+async def test_the_number_of_bans_is_capped_but_kicks_go_on(node, api, shared_redis, user):
+    orders = shard_key(node.flags["prefix"], shard_of(user), "orders")
+    shared_redis.call("ZADD", orders, *(part for n in range(MAX_ORDERS) for part in (0, f"b{n}\n")))
+    try:
+        refused = await api.post(f"/v1/viewers/{user}/kick", json={"ban_seconds": NEVER})
+        assert_problem(refused, 409, "too_many_bans", "ban_seconds")
+        assert await listed(api, f"/v1/viewers/{user}/bans") == []
+        await kick(api, user)
+    finally:
+        shared_redis.call("ZREMRANGEBYSCORE", orders, 0, 0)

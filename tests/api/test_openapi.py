@@ -1,0 +1,61 @@
+"""The document is complete, and the server keeps to it whatever it is sent."""
+
+import subprocess
+import sys
+
+import jsonschema_rs
+import pytest
+
+from tests.api.support import JWT_KEY
+
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+)
+
+
+async def test_every_body_has_a_model_with_an_example_that_fits_it(api):
+    document = await api.read("/openapi.json")
+    components = document["components"]
+    bodies = [
+        (f"{method} {path}", body["content"]["application/json"]["schema"])
+        for path, methods in document["paths"].items()
+        for method, operation in methods.items()
+        for body in (operation.get("requestBody", {}), *operation["responses"].values())
+        if "application/json" in body.get("content", {})
+    ]
+    assert len(bodies) >= 15
+    for route, schema in bodies:
+        reference = schema.get("anyOf", [schema])[0].get("$ref")
+        assert reference, f"{route} has no model"
+        model = components["schemas"][reference.rpartition("/")[2]]
+        assert model.get("examples"), f"{route} has no example"
+        for example in model["examples"]:
+            jsonschema_rs.validate({**model, "components": components}, example)
+
+
+@pytest.mark.timeout(400)
+def test_no_input_gives_a_500_or_an_answer_outside_the_document(serve, tmp_path):
+    node = serve(jwt_key=JWT_KEY, counter="likes", timezone="America/New_York")
+    (tmp_path / "schemathesis.toml").write_text(
+        f"""
+        [warnings]
+        fail-on = ["missing_auth"]
+        [auth.openapi.key]
+        bearer = "{node.api_key}"
+        """
+    )
+    run = subprocess.run(
+        [
+            *(sys.executable, "-m", "schemathesis.cli", "run", f"{node.url}/openapi.json"),
+            *("--seed=1", "--max-examples=15", "--phases=examples,coverage,fuzzing"),
+            *("--checks", ",".join(CHECKS), "--generation-database=none", "--no-color"),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "Traceback" not in node.log
