@@ -90,6 +90,7 @@ class Trial:
         self._hosts = hosts
         self._store = store
         self._patience = patience
+        self._truth: Counter[str] = Counter()
         self._events = EventLog(Sync(store, Registry()), "loadtest", ["loadtest"], PATIENCE)
         self._redis = Meter(server.pid for server in cluster.servers)
         self._nodes = Meter(hosts.pids)
@@ -99,11 +100,12 @@ class Trial:
         for server in self._cluster.servers:
             server.call("SLOWLOG", "RESET")
             server.call("CONFIG", "RESETSTAT")
-        viewers = self._hosts.truth().total()
+        before = self._truth
+        await self._hosts.ask("expect", before, before)
         redis, nodes = self._redis.read(), self._nodes.read()
         await action()
-        truth = self._hosts.truth()
-        await self._hosts.ask("expect", truth)
+        truth = self._truth = self._hosts.truth()
+        await self._hosts.ask("expect", truth, truth & before)
         while not (all(await self._hosts.ask("are_exact")) and await self._redis_has(truth)):
             if time.monotonic() - redis.seconds > self._patience:
                 raise LoadError(f"{name}: counts were still wrong after {self._patience:g} s")
@@ -125,7 +127,7 @@ class Trial:
             outages=sum(each.outages for each in troubles),
             low_counts=sum(each.low_counts for each in troubles),
             departures=await self._read_departures(),
-            true_departures=viewers - truth.total(),
+            true_departures=(before - truth).total(),
         )
 
     async def flush(self) -> None:

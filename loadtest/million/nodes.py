@@ -51,6 +51,7 @@ class _Node(Rooms):
         super().__init__(settings, self.registry, self.sync)
         self.shown: dict[str, int | None] = {}  # None while stale
         self.truth: Mapping[str, int] = {}
+        self.least: Mapping[str, int] = {}
         self.low_counts = self.outages = 0
 
     def seat(self, number: int, rooms: Sequence[str]) -> None:
@@ -70,7 +71,7 @@ class _Node(Rooms):
     def on_figures(self, name: str, figures: Figures, stale: bool) -> None:
         if name in self.shown:
             self.shown[name] = None if stale else figures.viewers
-            self.low_counts += not stale and figures.viewers < self.truth.get(name, 0)
+            self.low_counts += not stale and figures.viewers < self.least.get(name, 0)
         super().on_figures(name, figures, stale)
 
     def on_outage(self, shard: int) -> None:
@@ -105,9 +106,10 @@ class _Host:
             node.seat(number, self._seating[number])
             await asyncio.sleep(0)
 
-    async def expect(self, truth: Mapping[str, int]) -> None:
+    async def expect(self, truth: Mapping[str, int], least: Mapping[str, int]) -> None:
+        """The counts to reach, and those below which no count may fall on the way."""
         for node in self._nodes.values():
-            node.truth = truth
+            node.truth, node.least = truth, least
 
     async def are_exact(self) -> bool:
         for task in self._tasks.values():

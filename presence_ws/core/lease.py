@@ -29,6 +29,7 @@ class Lease:
         self._version = 0
         self._orders = "0"
         self._batch: dict[str, Any] | None = None
+        self._from_outbox = False
         self._sent_at = 0.0
         self._attempts = 0
         self._refill_batches = 0
@@ -46,9 +47,10 @@ class Lease:
     def is_behind(self) -> bool:
         return self.refilling or bool(self._former) or len(self.outbox) >= BATCH
 
-    def request(self, now: float) -> dict[str, Any]:
+    def request(self, now: float, *, renew_only: bool = False) -> dict[str, Any]:
         if self._batch is None:
-            self._batch = self.outbox.take(now) if self.name else {}
+            self._from_outbox = bool(self.name) and not renew_only
+            self._batch = self.outbox.take(now) if self._from_outbox else {}
             self._sent_at, self._attempts = now, 0
             if self._former and not self.refilling:
                 self._batch["retire"] = list(self._former)
@@ -74,7 +76,8 @@ class Lease:
         )
         if reply["lease"] == self.name:
             self._sequence += 1
-            self._refill_batches = max(0, self._refill_batches - 1)
+            if self._from_outbox and self.refilling:
+                self._refill_batches -= 1
             if "retire" in batch:
                 self._former.clear()
         else:

@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 
 SYNC = script("sync")
 READS_PER_CALL = 200
+# Calls with more work than this take turns. If every node sent one to every shard at once, as after
+# a flush, renewals would queue behind them in Redis until live leases ran out.
+LIGHT_WORK = 20
+HEAVY_CALLS = 2
 OPENING_CALLS = 64
 # The least time from one call to the next, by what is waiting. A quiet shard is called at once.
 VIEWER_WAITING_GAP = 0.003
@@ -55,6 +59,7 @@ class ShardSync:
         self._owner = owner
         self._reads: dict[str, None] = {}
         self._failures = 0
+        self._redis_is_behind = False
         self._called = 0.0
         self._due = 0.0
         self._alarm: asyncio.Future[None] | None = None
@@ -112,14 +117,33 @@ class ShardSync:
             self._set_alarm(alarm)
             await alarm
             with contextlib.suppress(StoreUnavailable):
-                await self.call()
+                await self._call_in_turn()
 
-    async def call(self, *, closing: bool = False) -> None:
+    async def _call_in_turn(self) -> None:
+        if len(self.lease.outbox) + len(self._reads) <= LIGHT_WORK and not self._redis_is_behind:
+            await self.call()
+        # A shard that does not answer must not keep a turn from those that do.
+        elif not self._failures and await self._take_turn():
+            try:
+                await self.call()
+            finally:
+                self._owner.turns.release()
+        else:
+            await self.call(renew_only=True)
+
+    async def _take_turn(self) -> bool:
+        """False if the lease needs renewing before a turn is free."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._called + self._owner.store.renewal - monotonic()):
+                return await self._owner.turns.acquire()
+        return False
+
+    async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
         store = self._owner.store
         self._called = monotonic()
         self._due = self._called + store.renewal
-        request = self.lease.request(self._called)
-        if self._reads:
+        request = self.lease.request(self._called, renew_only=renew_only)
+        if self._reads and not renew_only:
             request["read"] = [room for room, _ in take_oldest(self._reads, READS_PER_CALL)]
         if closing:
             request["closing"] = True
@@ -178,7 +202,8 @@ class ShardSync:
             for listener in owner.event_listeners:
                 listener(self.shard)
 
-        if lease.is_behind() or reply["due"] == 0:
+        self._redis_is_behind = reply["due"] == 0
+        if lease.is_behind() or self._redis_is_behind:
             self.wake(0)
         elif self._reads:
             self.wake(VIEWER_WAITING_GAP)
@@ -208,6 +233,7 @@ class Sync:
         self.stopping = False
         self.state = "ok"
         self.event_listeners: list[Callable[[int], None]] = []
+        self.turns = asyncio.Semaphore(HEAVY_CALLS)
         self.shards = [ShardSync(self, shard) for shard in range(SHARDS)]
         self._bell = Bell(store.link, store.bell, self._on_bell, store.renewal)
         registry.on_change = self._on_change

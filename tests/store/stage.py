@@ -95,8 +95,8 @@ class Node:
         self.registry = Registry()
         self.lease = Lease(self.registry.outboxes[SHARD])
 
-    def request(self, **extra):
-        return self.lease.request(self.stage.now / 1000) | extra
+    def request(self, *, renew_only=False, **extra):
+        return self.lease.request(self.stage.now / 1000, renew_only=renew_only) | extra
 
     async def send(self, request):
         return await self.store.call(SYNC, SHARD, request)

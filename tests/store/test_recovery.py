@@ -177,6 +177,16 @@ async def test_a_long_refill_gives_no_false_departure_and_no_low_count(world, lo
     assert len(heard(world, "presence.reset")) == 1
 
 
+async def test_renewals_alone_do_not_end_a_refill(world):
+    node = await world.start()
+    world.join(node, LOBBY, ANN)
+    await world.sync()
+    await world.flush()
+    await world.wait(LEASE, {node: "only renews"})
+    assert node.lease.refilling
+    await world.settle()
+
+
 async def test_a_rollback_is_noticed_by_a_node_that_lost_nothing(world):
     idle, busy = await world.start(), await world.start()
     await world.snapshot()

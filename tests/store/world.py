@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 
 from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, Node
 
-FATES = ("answered", "lost", "reply lost", "late")
+FATES = ("answered", "lost", "only renews", "reply lost", "late")
 MOST_LIKES = 20
 
 
@@ -164,10 +164,10 @@ class World:
         node.registry.stop_releasing()
 
     async def call(self, node, fate="answered"):
-        request = node.request(read=ROOMS)
+        request = node.request(read=ROOMS, renew_only=fate == "only renews")
         if fate == "late":
             self.late.append((node, copy.deepcopy(request)))
-        if fate != "answered":
+        if fate in ("lost", "reply lost", "late"):
             node.in_doubt = True
         if fate in ("lost", "late"):
             return None

@@ -1,0 +1,60 @@
+"""The loops that call Redis, on the real clock."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from presence_ws.core.ids import SHARDS
+from presence_ws.core.registry import Registry
+from presence_ws.gateway.rooms import Rooms
+from presence_ws.settings import Settings
+from presence_ws.store.client import Store
+from presence_ws.store.sync import HEAVY_CALLS, LIGHT_WORK, Sync
+from tests.support import eventually
+
+
+class SlowStore(Store):
+    """Holds back every call with a large batch until the gate opens."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.gate = asyncio.Event()
+        self.held_back = 0
+        self.answered = Counter()
+
+    async def call(self, script, shard, request):
+        if len(request.get("batch", {}).get("holds", ())) > LIGHT_WORK:
+            self.held_back += 1
+            await self.gate.wait()
+        reply = await super().call(script, shard, request)
+        self.answered[shard] += 1
+        return reply
+
+
+@pytest.fixture
+async def sync(link, prefix):
+    settings = Settings(prefix=prefix, lease=1)
+    sync = Sync(SlowStore(link, settings), Registry())
+    await sync.open(Rooms(settings, sync.registry, sync), orders=None)
+    running = asyncio.create_task(sync.run())
+    yield sync
+    sync.store.gate.set()
+    sync.stop()
+    await running
+
+
+async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):
+    store, crowd = sync.store, 3 * LIGHT_WORK * SHARDS
+    for number in range(crowd):
+        sync.registry.join("lobby", f"user{number}", "online")
+    store.answered.clear()
+    await eventually(lambda: sum(n >= 3 for n in store.answered.values()) == SHARDS - HEAVY_CALLS)
+    assert store.held_back == HEAVY_CALLS
+
+    async def all_are_online():
+        sizes = [await store.link.command("ZCARD", store.key(s, "online")) for s in range(SHARDS)]
+        return sum(sizes) == crowd
+
+    store.gate.set()
+    await eventually(all_are_online)
