@@ -20,6 +20,8 @@ Argument = str | bytes | int | float
 Dial = Callable[[Endpoint], Awaitable[AbstractConnection]]
 
 MAX_WAITING = 10_000
+# An alarm this late means that the node itself stalled, and the reply may be lying unread.
+_STALL = 0.1
 
 
 class _Session:
@@ -111,20 +113,24 @@ class Pipe:
         except (RedisError, OSError, IndexError) as error:
             self._break(session, str(error), error)
 
-    def _set_alarm(self, when: float) -> None:
+    def _set_alarm(self, when: float, *, last_chance: bool = False) -> None:
         if self._alarm is not None:
             self._alarm.cancel()
         # uvloop gives a handle with no when() for a time that has already come.
-        self._alarm = self._loop.call_later(max(when - self._loop.time(), 0.002), self._check)
+        delay = max(when - self._loop.time(), 0.002)
+        self._alarm = self._loop.call_later(delay, self._check, last_chance)
 
-    def _check(self) -> None:
+    def _check(self, last_chance: bool) -> None:
         self._alarm = None
         session = self._session
         if session is None or not session.waiting:
             return
         earliest = min(deadline for _, deadline in session.waiting)
-        if earliest > self._loop.time():
+        now = self._loop.time()
+        if earliest > now:
             self._set_alarm(earliest)
+        elif now - earliest > _STALL and not last_chance:
+            self._set_alarm(now + _STALL, last_chance=True)
         else:
             self._break(session, "no answer in time")
 

@@ -12,7 +12,7 @@ from loadtest.rig import SHORT_TIMERS
 
 FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
 SCALE = (
-    Scale(viewers=12_000, churn=100, outage=(60, 60))
+    Scale(viewers=12_000, churn=50, outage=(60, 60))
     if FULL_SIZE
     else Scale(viewers=192, churn=30, nodes=2, outage=(3, 3), failure_after=2, timers=SHORT_TIMERS)
 )

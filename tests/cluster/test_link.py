@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -93,6 +94,15 @@ async def test_calls_do_not_pile_up_at_a_frozen_server(own_redis):
                 await link.command("INCR", "n")
         own_redis.resume()
         assert await link.command("INCR", "n") <= 2
+
+
+async def test_a_node_that_stalls_does_not_blame_redis(shared_redis):
+    async with linked(shared_redis.url, timeout=0.5) as link:
+        call = asyncio.create_task(link.command("PING"))
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        time.sleep(0.8)
+        assert await call == b"PONG"
 
 
 async def test_a_closed_link_stays_closed(shared_redis):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -69,8 +70,10 @@ async def test_a_frozen_nodes_viewers_leave_then_return_on_the_same_sockets(serv
 
 
 async def test_a_rolling_restart_moves_no_count(deploy):
-    stage = await deploy()
-    await survives(stage, faults.rolling_restart, linger=SCALE.lease * 1.3)
+    # Viewers must be back within a lease, while a starting node takes a whole core.
+    timers = {**SCALE.timers, "lease": max(SCALE.lease, 5)}
+    stage = await deploy(scale=replace(SCALE, timers=timers))
+    await survives(stage, faults.rolling_restart, linger=stage.scale.lease)
     assert (await stage.audience.tally()).setbacks["close 1012 restarting"] >= SCALE.viewers / 2
 
 

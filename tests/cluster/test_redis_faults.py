@@ -1,17 +1,17 @@
 """Redis fails under a churning audience, whose every count is checked on arrival."""
 
 import asyncio
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections import Counter
 
 import psutil
 import pytest
 
 from loadtest.chaos import faults
-from loadtest.chaos.trial import trial
-from loadtest.crowd import Crowd, Habits
-from presence_ws.core.ids import SHARDS
-from tests.cluster.conftest import FULL_SIZE, SCALE, survives, within
+from loadtest.chaos.audience import room_on_each_shard
+from loadtest.rig import RedisCluster
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.store.keys import shard_key
+from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives, within
 from tests.support import eventually
 
 # Long enough for the leases from before a fault to run out.
@@ -78,15 +78,22 @@ async def test_cluster_slots_move_and_then_a_primary_is_killed(deploy):
     await survives(stage, faults.primary_killed, linger=AFTERMATH)
 
 
-async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(deploy):
-    stage = await deploy(scale=replace(SCALE, nodes=1, viewers=96))
+async def test_rooms_are_spread_evenly_and_a_dead_primary_takes_only_its_own(serve, join, prefix):
+    with RedisCluster() as cluster:
+        node, rooms = serve(redis=cluster.url, **TIMERS), room_on_each_shard("hall")
+        owners = {room: cluster.owner(shard_key(prefix, shard_of(room), "")) for room in rooms}
+        assert sorted(Counter(owners.values()).values()) == [10, 11, 11]
+        viewers = {room: await join(node, room) for room in rooms}
+        for viewer in viewers.values():
+            await viewer.sees(1)
 
-    @asynccontextmanager
-    async def intruder(stage):
-        async with Crowd(Habits([stage.nodes[0].url])) as crowd:
-            await crowd.join(stage.audience.still_rooms[:1])
-            await eventually(lambda: stage.audience.wrong)
-        yield
+        dead = cluster.servers[0]
+        dead.kill()
+        for room in rooms:
+            await join(node, room)
+        for room, viewer in viewers.items():
+            await (viewer.sees(1, stale=True) if owners[room] is dead else viewer.sees(2))
 
-    outcome = await trial(stage, replace(faults.flushall, strike=intruder))
-    assert not outcome.survived and outcome.wrong_counts >= 1
+        await asyncio.to_thread(dead.start)
+        for viewer in viewers.values():
+            await viewer.sees(2)
