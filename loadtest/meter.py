@@ -25,12 +25,15 @@ class Meter:
     """Some processes, with all their threads and children."""
 
     def __init__(self, pids: Iterable[int]) -> None:
-        roots = [psutil.Process(pid) for pid in pids]
-        self._processes = [p for root in roots for p in (root, *root.children(recursive=True))]
+        self._roots = [psutil.Process(pid) for pid in pids]
 
     def read(self) -> Usage:
-        times = [process.cpu_times() for process in self._processes]
-        return Usage(time.monotonic(), sum(t.user + t.system for t in times))
+        times = [process.cpu_times() for process in self._processes()]
+        cpu = sum(t.user + t.system + t.children_user + t.children_system for t in times)
+        return Usage(time.monotonic(), cpu)
 
     def resident_bytes(self) -> int:
-        return sum(process.memory_info().rss for process in self._processes)
+        return sum(process.memory_info().rss for process in self._processes())
+
+    def _processes(self) -> list[psutil.Process]:
+        return [each for root in self._roots for each in (root, *root.children(recursive=True))]

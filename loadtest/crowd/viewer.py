@@ -7,6 +7,7 @@ others only compare.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, cast
@@ -94,7 +95,9 @@ class Connection(asyncio.Protocol):
     def leave(self) -> None:
         self.on_end = None
         if self.answered.done():
-            self.send(GOODBYE)
+            # uvloop closes a transport whose opening is cancelled, but does not say so.
+            with suppress(RuntimeError):
+                self.send(GOODBYE)
         self._end("left")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
