@@ -77,6 +77,7 @@ export default {
   "No viewers in this range": "该时段没有观众",
   "New figures appear within about a minute.": "新数据约一分钟内显示。",
   "Viewers over time. The arrow keys read out values.": "在线人数曲线，可用方向键查看数值。",
+  "Times in {zone}": "时区：{zone}",
   "Curve CSV": "曲线 CSV",
   "Days CSV": "每日 CSV",
   "Visits CSV": "访问 CSV",

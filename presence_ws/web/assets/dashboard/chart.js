@@ -125,7 +125,10 @@ export class Chart {
       h("i", { class: "dot", style: `left: ${x}%; top: ${this.#y(mean)}%` }),
       h(
         "div",
-        { class: "tooltip", style: x > 50 ? `right: ${100 - x}%` : `left: ${x}%` },
+        {
+          class: this.#y(mean) < 50 ? "tooltip low" : "tooltip",
+          style: x > 50 ? `right: ${100 - x}%` : `left: ${x}%`,
+        },
         h("strong", {}, format.dateTime(at)),
         entry("peak", t("Peak"), format.number(peak)),
         entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),

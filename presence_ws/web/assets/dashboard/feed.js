@@ -45,8 +45,14 @@ export class Feed {
       (failure) => [this.data, failure],
     );
     if (turn !== this.#turn || this.signal.aborted) return;
-    this.#timer = setTimeout(() => document.hidden || this.reload(), this.period);
+    this.postpone();
     this.#publish(data, error);
+  }
+
+  /** Puts the next reload a whole period from now. */
+  postpone() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => document.hidden || this.reload(), this.period);
   }
 
   #publish(data, error) {
@@ -93,7 +99,8 @@ export function placeholder(feed) {
 
 /** Keeps `render(data)` on the page. */
 export function feedBody(feed, render) {
-  const body = h("div", { class: "body", tabindex: -1 });
+  // Rows must not shift under a pointer that is on its way to one of them.
+  const body = h("div", { class: "body", tabindex: -1, onpointermove: () => feed.postpone() });
   feed.subscribe(({ data }) => refresh(body, data ? render(data) : placeholder(feed)));
   return [feedNotice(feed), body];
 }

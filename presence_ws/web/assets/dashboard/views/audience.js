@@ -65,7 +65,7 @@ export function audienceCard(signal, path, name) {
     { class: "chart-footer" },
     h("span", { class: "key mean" }, t("Average")),
     h("span", { class: "key peak" }, t("Peak")),
-    h("span", { class: "zone" }, session.timeZone),
+    h("span", { class: "zone" }, t("Times in {zone}", { zone: session.timeZone })),
     h(
       "div",
       { class: "controls" },
