@@ -77,6 +77,24 @@ async def test_a_kick_ends_heartbeats_and_the_grace_period(nodes, api, far, join
     await api.sees(f"/v1/viewers/{user}", status="offline")
 
 
+async def test_a_kicked_viewers_next_beat_is_refused_once(node, api, operator, room, user):
+    client = operator(node, "")
+    await beat(client, room, guest=user)
+    await kick(api, f"guest:{user}")
+    assert_problem(await beat(client, room, guest=user), 403, "kicked")
+    assert (await api.read(f"/v1/rooms/{room}"))["count"] == 0
+    assert (await beat(client, room, guest=user)).json()["count"] == 1
+
+
+async def test_the_node_that_answers_has_already_obeyed(node, api, operator, room, user):
+    client = operator(node, "")
+    for _ in range(10):
+        await kick(api, f"guest:{user}", ban_seconds=NEVER)
+        assert_problem(await beat(client, room, guest=user), 403, "banned")
+        await api.delete(f"/v1/viewers/guest:{user}/bans")
+        assert (await client.get(f"/v1/rooms/{room}/count?guest={user}")).status_code == 200
+
+
 async def test_a_ban_holds_on_every_node_until_it_is_lifted(nodes, api, far, join, room, user):
     tab = await join(nodes[1], room, token=token(user))
     await tab.sees(1)
