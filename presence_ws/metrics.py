@@ -24,7 +24,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Workers share values through files. These are named by the worker's slot rather than its pid, so
 # a replacement carries its predecessor's counters on and the number of files is fixed.
-_SLOT = os.environ.get("_PRESENCE_WORKER_SLOT")
+# The variable is taken away, or a child of the worker would write to the same files.
+_SLOT = os.environ.pop("_PRESENCE_WORKER_SLOT", None)
 values.ValueClass = (
     values.MultiProcessValue(lambda: _SLOT)  # type: ignore[no-untyped-call]
     if _SLOT
@@ -71,6 +72,9 @@ WEBHOOK_LOST = _counter("webhook_lost_events", "Events that overflowed or expire
 WEBHOOK_BACKLOG = _gauge(
     "webhook_backlog", "Events that wait for a receiver, before its filter.", "url", mode="livemax"
 )
+DATABASE_UP = _gauge("database_up", "1 while every worker can use the database.", mode="livemin")
+ARCHIVE_LAG = _gauge("archive_lag_seconds", "How far history is behind.", mode="livemax")
+ARCHIVE_LOST_EVENTS = _counter("archive_lost_events", "Events dropped before they were archived.")
 
 # rate() misses the first increase of a series that did not start at zero.
 for _code in OUTCOMES:
