@@ -19,6 +19,7 @@ from presence_ws.gateway.polling import Polling
 from presence_ws.gateway.port import Port
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.gateway.sockets import Sockets
+from presence_ws.history.client import History, archiver_names
 from presence_ws.settings import Settings
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
 from presence_ws.store.connect import connect
@@ -45,7 +46,8 @@ class Node:
         self._sockets = Sockets(settings, registry, self._rooms, self._admission)
         self._orders = Orders(self._sockets, self._admission, registry, settings.timeout)
 
-        consumers = consumer_names(settings)
+        consumers = consumer_names(settings) + archiver_names(settings)
+        self._history = History(settings, self._sync, consumers)
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
         self._roster = Roster(store, lambda: self._sockets.count)
@@ -55,6 +57,7 @@ class Node:
             self._sync,
             is_ready=lambda: not self._stop.is_set(),
             roster=self._roster,
+            history=self._history,
             webhook_health=self._webhooks.status,
         )
         app = Polling(
@@ -76,6 +79,15 @@ class Node:
 
     async def run(self, listener: socket.socket) -> None:
         """Serve until told to stop. If any part fails, the whole node does."""
+        try:
+            # First, so that a node with the wrong time zone is refused before it counts anything.
+            await self._history.open()
+            await self._serve(listener)
+            await self._history.finish()
+        finally:
+            self._history.close()
+
+    async def _serve(self, listener: socket.socket) -> None:
         await self._sync.open(self._rooms, self._orders)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
@@ -84,6 +96,7 @@ class Node:
             tasks.create_task(self._roster.run())
             tasks.create_task(self._webhooks.run())
             endless = [
+                tasks.create_task(self._history.run()),
                 tasks.create_task(self._sockets.wheel.run()),
                 tasks.create_task(self._admission.tokens.run()),
             ]

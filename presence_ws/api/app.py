@@ -4,7 +4,18 @@ from functools import cache
 
 from fastapi import FastAPI
 
-from presence_ws.api import bans, health, rooms, site, viewers
+from presence_ws.api import (
+    bans,
+    erasure,
+    health,
+    rooms,
+    shows,
+    site,
+    stats,
+    tallies,
+    viewers,
+    visits,
+)
 from presence_ws.api.intake import Intake
 from presence_ws.api.openapi import describe
 from presence_ws.api.pages import pages_router
@@ -16,6 +27,11 @@ ROUTERS = [
     rooms.router,
     viewers.router,
     bans.router,
+    stats.router,
+    visits.router,
+    shows.router,
+    tallies.router,
+    erasure.router,
     health.router,
     health.probes,
 ]

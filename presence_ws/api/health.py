@@ -100,7 +100,7 @@ async def readiness(node: Node, response: Response) -> Readiness:
     """Fails only while starting or draining: a node without its stores still serves viewers."""
     ready = node.is_ready()
     response.status_code = 200 if ready else 503
-    return Readiness(ready=ready, redis=node.sync.state, database=node.database_health()[0])
+    return Readiness(ready=ready, redis=node.sync.state, database=node.history.health()[0])
 
 
 @router.get("/v1/health")
@@ -110,7 +110,7 @@ async def read_health(node: Node, request: Request) -> Health:
         members, redis = await node.roster.members(), node.sync.state
     except StoreUnavailable:
         members, redis = [node.roster.me()], "down"
-    database, detail = node.database_health()
+    database, detail = node.history.health()
     timezone = node.settings.timezone
     return Health(
         nodes=[

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from presence_ws.history.client import History
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.roster import Roster
@@ -19,8 +20,7 @@ class Services:
     sync: Sync
     is_ready: Callable[[], bool]
     roster: Roster
-    # The state and its detail, from memory: a readiness probe must not wait for SQL.
-    database_health: Callable[[], tuple[str, str | None]] = lambda: ("none", None)
+    history: History
     # `url`, `state` and `backlog` of each receiver.
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]] = list
 

@@ -1,0 +1,33 @@
+"""Erasing a viewer, or a room's history."""
+
+from fastapi import Response
+
+from presence_ws.api.access import operator_router
+from presence_ws.api.names import RoomPath, ViewerPath
+from presence_ws.api.services import Node
+from presence_ws.store import figures
+
+router = operator_router("Erasing")
+
+
+@router.delete("/v1/viewers/{viewer}", status_code=204, response_class=Response)
+async def erase_viewer(node: Node, viewer: ViewerPath) -> None:
+    """Disconnect a viewer and erase their id from both stores. Totals and bans stay.
+
+    After a 503 the erasure may be only queued. It is safe to repeat.
+    """
+    await node.sync.flush()
+    # Long enough for a dead node's hold on them to be swept.
+    await figures.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
+    await node.history.archive()
+
+
+@router.delete("/v1/rooms/{room}", status_code=204, response_class=Response)
+async def erase_room(node: Node, room: RoomPath) -> None:
+    """Erase a room's figures, shows and visits. Those present stay, and begin a new history.
+
+    The site's figures keep what the room added to them.
+    """
+    await node.sync.flush()
+    await figures.erase_room(node.store, room)
+    await node.history.archive(room)

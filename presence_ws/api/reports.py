@@ -1,0 +1,117 @@
+"""What the routes that read history have in common: days, paging, and JSON or CSV."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Any, Literal, NamedTuple
+
+import orjson
+from fastapi import Depends, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BeforeValidator, WithJsonSchema
+
+from presence_ws.api.paging import PageRequest, cursor_for
+from presence_ws.api.problems import Problem, bad_query
+from presence_ws.api.services import Node, Services
+
+LONGEST_RANGE = 400  # days
+CSV_PAGE = 5000
+
+Day = Annotated[str, WithJsonSchema({"type": "string", "format": "date"})]
+Format = Annotated[
+    Literal["json", "csv"],
+    BeforeValidator(str.lower),
+    Query(description="CSV holds the whole range, whatever `limit` and `cursor` say."),
+]
+# As a route's `responses`.
+ALSO_CSV: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/csv": {"schema": {"type": "string"}}}}
+}
+
+_DAY = re.compile(r"\s*(\d{4})-(\d\d?)-(\d\d?)\s*", re.ASCII)
+
+
+def parse_day(text: str, field: str, expected: str = "a day such as 2026-05-01") -> date:
+    if not (match := _DAY.fullmatch(text)):
+        raise bad_query(field, f"expected {expected}")
+    try:
+        day = date(*map(int, match.groups()))
+    except ValueError as error:
+        raise bad_query(field, f"there is no such date: {error}") from None
+    if not 1970 <= day.year < 9999:
+        raise bad_query(field, "the year must be from 1970 to 9998")
+    return day
+
+
+def today(node: Services) -> date:
+    return node.store.calendar.day_of(node.store.now())
+
+
+class DayRange(NamedTuple):
+    first: date
+    last: date
+
+
+async def _day_range(
+    node: Node,
+    first: Annotated[Day | None, Query(alias="from", description="Today by default.")] = None,
+    last: Annotated[Day | None, Query(alias="to", description="Included; today too.")] = None,
+) -> DayRange:
+    end = today(node) if last is None else parse_day(last, "to")
+    start = min(end, today(node)) if first is None else parse_day(first, "from")
+    if end < start:
+        raise bad_query("to", f"{end} is before `from`")
+    if (end - start).days >= LONGEST_RANGE:
+        raise bad_query("from", f"a range is at most {LONGEST_RANGE} days")
+    return DayRange(start, end)
+
+
+Days = Annotated[DayRange, Depends(_day_range)]
+
+
+@dataclass
+class Listing:
+    """One of the history process's reports, as HTTP."""
+
+    kind: str
+    key: Sequence[type[int] | type[str]] = ()  # the types in its cursor
+    columns: Sequence[str] = ()
+    csv_page: int = CSV_PAGE
+
+    async def answer(
+        self, node: Services, page: PageRequest | None, format: str = "json", **options: Any
+    ) -> Response:
+        """The history process makes the items. Checking them again here would stall sockets."""
+        if format == "csv":
+            return await self._csv(node, options | ({"limit": self.csv_page} if page else {}))
+        # A cursor of one order means nothing in the other.
+        name = f"{self.kind} newest" if options.get("newest") else self.kind
+        if page:
+            options |= {"after": page.after(name, *self.key), "limit": page.limit}
+        fields, after = await self._report(node, options, None)
+        if page:
+            fields["next"] = after and cursor_for(name, *after)
+        return Response(orjson.dumps(fields), media_type="application/json")
+
+    async def _csv(self, node: Services, options: dict[str, Any]) -> Response:
+        # The first page comes before the headers, so that a failure is still a problem document.
+        start = {"after": None} if self.key else {}
+        first = await self._report(node, options | start, self.columns)
+
+        async def pages() -> AsyncIterator[bytes]:
+            rows, after = first
+            yield rows
+            while after:
+                rows, after = await self._report(node, options | {"after": after}, self.columns)
+                yield rows
+
+        headers = {"Content-Disposition": f'attachment; filename="{self.kind}.csv"'}
+        return StreamingResponse(pages(), media_type="text/csv; charset=utf-8", headers=headers)
+
+    async def _report(
+        self, node: Services, options: dict[str, Any], columns: Sequence[str] | None
+    ) -> Any:
+        if found := await node.history.report(self.kind, options, columns):
+            return found
+        raise Problem(404, "no_such_show", "this room has no show with that id", field="show")

@@ -1,0 +1,143 @@
+"""Audience figures by day, and the count over time."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Response
+from pydantic import BaseModel, Field
+
+from presence_ws.api.access import operator_router
+from presence_ws.api.names import Room, RoomPath
+from presence_ws.api.paging import Page, Paging
+from presence_ws.api.problems import bad_query
+from presence_ws.api.reports import ALSO_CSV, LONGEST_RANGE, Day, Days, Format, Listing
+from presence_ws.api.schema import example
+from presence_ws.api.services import Node
+from presence_ws.api.times import Span, Time
+from presence_ws.core.days import DAY, SECOND
+
+router = operator_router("Figures")
+
+MAX_ROOMS_MERGED = 100
+DEFAULT_STEPS = 60
+
+_FIGURES = ("pv", "uv", "ips", "peak", "watch_seconds", "counters")
+_STATS = Listing("stats", columns=("day", "final", *_FIGURES))
+_BY_ROOM = Listing("stats_by_room", (str,))
+_SERIES = Listing("series", (int,), ("at", "mean", "peak"))
+_EXAMPLE = dict(zip(_FIGURES, (7100, 5678, 4900, 2000, 3_400_000, {"likes": 90}), strict=True))
+
+
+class Figures(BaseModel):
+    pv: int = Field(description="Page views. A reconnect is none.")
+    uv: int = Field(description="Distinct viewers, estimated.")
+    ips: int = Field(description="Distinct addresses, estimated.")
+    peak: int = Field(description="The highest `count`. Of merged rooms, the highest of any one.")
+    watch_seconds: int = Field(description="Time present, added over viewers and rooms.")
+    counters: dict[str, int] = Field(description="What was added to each counter.")
+
+
+class DayFigures(Figures):
+    day: Day
+    final: bool = Field(description="The day is over and wholly archived.")
+
+
+class Stats(Figures):
+    model_config = example(
+        **{"from": "2026-05-01", "to": "2026-05-01"},
+        **_EXAMPLE,
+        days=[{"day": "2026-05-01", "final": True, **_EXAMPLE}],
+    )
+
+    first: Day = Field(alias="from")
+    to: Day
+    days: list[DayFigures]
+
+
+class RoomStats(Figures):
+    room: str
+
+
+class RoomStatsPage(Page[RoomStats]):
+    model_config = example(items=[{"room": "lobby", **_EXAMPLE}], next=None)
+
+
+class Point(BaseModel):
+    at: Time = Field(description="The start of the step.")
+    mean: float
+    peak: int
+
+
+class Series(Page[Point]):
+    model_config = example(
+        items=[{"at": "2026-05-01T12:00:00.000Z", "mean": 1180.5, "peak": 1234}], next=None
+    )
+
+
+async def _steps(
+    node: Node,
+    span: Span,
+    step: Annotated[
+        int,
+        Query(
+            ge=60,
+            le=LONGEST_RANGE * DAY // SECOND,
+            multiple_of=60,
+            description=f"Seconds. Without `since`, the last {DEFAULT_STEPS} steps are given.",
+        ),
+    ] = 60,
+) -> dict[str, int]:
+    step *= SECOND
+    until = node.store.now() if span.until is None else span.until
+    since = span.since
+    if since is None:
+        since = until - min(DEFAULT_STEPS * step, LONGEST_RANGE * DAY)
+    if until - since > LONGEST_RANGE * DAY:
+        raise bad_query("since", f"a range is at most {LONGEST_RANGE} days")
+    return {"since": max(since, 0), "until": max(until, 0) if since < until else 0, "step": step}
+
+
+Steps = Annotated[dict[str, int], Depends(_steps)]
+
+
+@router.get("/v1/rooms/{room}/stats", response_model=Stats, responses=ALSO_CSV)
+async def read_room_stats(
+    node: Node, room: RoomPath, days: Days, format: Format = "json"
+) -> Response:
+    """A room's figures for a range of days, and for each day."""
+    return await _STATS.answer(node, None, format, names=[room], **days._asdict())
+
+
+@router.get("/v1/site/stats", response_model=Stats, responses=ALSO_CSV)
+async def read_site_stats(
+    node: Node,
+    days: Days,
+    room: Annotated[
+        list[Room] | None,
+        Query(max_length=MAX_ROOMS_MERGED, description="Merge only these rooms. Repeats."),
+    ] = None,
+    format: Format = "json",
+) -> Response:
+    """The site's figures. A viewer of several rooms, or on several days, counts once."""
+    return await _STATS.answer(node, None, format, names=room or [], **days._asdict())
+
+
+@router.get("/v1/site/stats/rooms", response_model=RoomStatsPage)
+async def list_room_stats(node: Node, days: Days, page: Paging) -> Response:
+    """The figures of each room that was in use in the range, by name."""
+    return await _BY_ROOM.answer(node, page, **days._asdict())
+
+
+@router.get("/v1/rooms/{room}/series", response_model=Series, responses=ALSO_CSV)
+async def read_room_series(
+    node: Node, room: RoomPath, steps: Steps, page: Paging, format: Format = "json"
+) -> Response:
+    """A room's count over time, oldest first."""
+    return await _SERIES.answer(node, page, format, name=room, **steps)
+
+
+@router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV)
+async def read_site_series(
+    node: Node, steps: Steps, page: Paging, format: Format = "json"
+) -> Response:
+    """The site's count over time, from a sample each second."""
+    return await _SERIES.answer(node, page, format, name=None, **steps)

@@ -1,0 +1,123 @@
+"""Who came: visits, returning users, and the days of one user."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Response
+from pydantic import BaseModel, Field
+
+from presence_ws.api.access import operator_router
+from presence_ws.api.live import Order
+from presence_ws.api.names import RoomPath, Viewer, ViewerPath
+from presence_ws.api.paging import Page, Paging
+from presence_ws.api.reports import (
+    ALSO_CSV,
+    LONGEST_RANGE,
+    Day,
+    Format,
+    Listing,
+    parse_day,
+    today,
+)
+from presence_ws.api.schema import example
+from presence_ws.api.services import Node
+from presence_ws.api.times import Span, Time
+
+router = operator_router("Visits")
+
+_VISITS = Listing("visits", (int, int), ("viewer", "room", "joined_at", "left_at"))
+_RETURNING = Listing("returning", (str,))
+_DAYS = Listing("days")
+
+
+class Visit(BaseModel):
+    viewer: str
+    room: str
+    joined_at: Time
+    left_at: Time | None = Field(description="Null while they are present.")
+
+
+class VisitPage(Page[Visit]):
+    model_config = example(
+        items=[
+            {
+                "viewer": "42",
+                "room": "lobby",
+                "joined_at": "2026-05-01T12:00:00.000Z",
+                "left_at": "2026-05-01T12:45:10.000Z",
+            }
+        ],
+        distinct=1,
+        next=None,
+    )
+
+    distinct: int = Field(description="How many viewers made the visits of all the pages. Exact.")
+
+
+class User(BaseModel):
+    viewer: str
+
+
+class Returning(Page[User]):
+    model_config = example(count=1, items=[{"viewer": "42"}], next=None)
+
+    count: int
+
+
+class UserDays(BaseModel):
+    model_config = example(viewer="42", month="2026-05", days=["2026-05-01", "2026-05-03"])
+
+    viewer: str
+    month: str
+    days: list[Day]
+
+
+async def _search(
+    span: Span,
+    viewer: Annotated[Viewer | None, Query(description="Only this viewer's visits.")] = None,
+    order: Order = "oldest",
+    format: Format = "json",
+) -> dict[str, Any]:
+    options = {"viewer": viewer, "newest": order == "newest", "distinct": format == "json"}
+    return options | span._asdict() | {"format": format}
+
+
+Search = Annotated[dict[str, Any], Depends(_search)]
+
+
+@router.get("/v1/rooms/{room}/visits", response_model=VisitPage, responses=ALSO_CSV)
+async def list_room_visits(node: Node, room: RoomPath, search: Search, page: Paging) -> Response:
+    """The visits to a room that overlap the span, by time of arrival."""
+    return await _VISITS.answer(node, page, name=room, **search)
+
+
+@router.get("/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV)
+async def list_site_visits(node: Node, search: Search, page: Paging) -> Response:
+    """The visits to any room that overlap the span, by time of arrival."""
+    return await _VISITS.answer(node, page, name=None, **search)
+
+
+@router.get("/v1/site/returning", response_model=Returning)
+async def list_returning_users(
+    node: Node,
+    page: Paging,
+    day: Annotated[
+        list[Day], Query(min_length=1, max_length=LONGEST_RANGE, description="Repeats.")
+    ],
+) -> Response:
+    """The users who were seen on every one of the days. Exact, within the retention period."""
+    return await _RETURNING.answer(node, page, days=[parse_day(each, "day") for each in day])
+
+
+@router.get("/v1/viewers/{viewer}/days", response_model=UserDays)
+async def read_user_days(
+    node: Node,
+    viewer: ViewerPath,
+    month: Annotated[
+        str | None, Query(description="YYYY-MM. This month by default.", examples=["2026-05"])
+    ] = None,
+) -> Response:
+    """The dates on which a user was seen. A guest has none."""
+    first = today(node).replace(day=1)
+    if month is not None:
+        first = parse_day(f"{month.strip()}-01", "month", "a month such as 2026-05")
+    return await _DAYS.answer(node, None, viewer=viewer, month=first)

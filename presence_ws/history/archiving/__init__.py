@@ -1,0 +1,1 @@
+"""Writing history: from the events and records in Redis to rows."""

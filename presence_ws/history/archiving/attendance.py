@@ -1,0 +1,144 @@
+"""Who came and went: visits, the first users of each show, and each user's days."""
+
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import Any
+
+from sqlalchemy import select
+
+from presence_ws.core.ids import is_guest
+from presence_ws.history.archiving.book import Book
+from presence_ws.history.database import chunks, select_in, upsert
+from presence_ws.history.rows import Room, Shard, Show
+from presence_ws.history.schema import firsts, open_visits, shows, user_days, visits
+
+FIRST = 1000
+
+
+class Attendance:
+    """Arrivals and departures are facts about state: a second of either changes nothing."""
+
+    def __init__(self, book: Book, shard: Shard, viewers: Collection[str]) -> None:
+        """`viewers` are all who may arrive or leave before save()."""
+        self._book = book
+        self._shard = shard
+        query = select(*open_visits.c["id", "viewer", "room_id", "joined_at"])
+        self._stored = {
+            (room_id, viewer): (visit, joined_at)
+            for visit, viewer, room_id, joined_at in select_in(
+                book.connection, query, open_visits.c.viewer, viewers
+            )
+        }
+        self._opened: dict[tuple[int, str], tuple[int, int]] = {}
+        self._answered: list[int] = []
+        self._finished: list[int] = []
+        self._closed: list[dict[str, Any]] = []
+        self._longest = 0
+        self._candidates: list[tuple[Room, str, int]] = []
+        self._new_shows: list[Show] = []
+        self._days: dict[tuple[date, str], int] = {}
+
+    def arrive(self, room: Room, viewer: str, at: int) -> None:
+        key, is_user = (room.id, viewer), not is_guest(viewer)
+        if is_user:
+            self.see(viewer, at)
+        if key in self._stored:
+            self._answered.append(self._stored[key][0])
+        elif key not in self._opened:
+            self._opened[key] = (self._book.new_id(), at)
+            room.active_at = max(room.active_at, at)
+            if not room.show_id:
+                room.show_id = at
+                self._new_shows.append(Show(room.id, at))
+            if is_user:
+                room.kept = True
+                if room.ranked < FIRST:
+                    self._candidates.append((room, viewer, at))
+
+    def leave(self, room: Room, viewer: str, at: int) -> None:
+        key = (room.id, viewer)
+        found = self._opened.pop(key, None)
+        if found is None:
+            if (found := self._stored.pop(key, None)) is None:
+                return
+            self._finished.append(found[0])
+        visit, joined_at = found
+        at = max(at, joined_at)
+        self._closed.append(
+            {
+                "id": visit,
+                "viewer": viewer,
+                "room_id": room.id,
+                "joined_at": joined_at,
+                "left_at": at,
+            }
+        )
+        room.longest_visit = max(room.longest_visit, at - joined_at)
+        self._longest = max(self._longest, at - joined_at)
+        self.see(viewer, at)
+
+    def see(self, viewer: str, at: int) -> None:
+        if not is_guest(viewer):
+            day = self._book.calendar.day_of(at)
+            key = (day.replace(day=1), viewer)
+            self._days[key] = self._days.get(key, 0) | 1 << day.day - 1
+
+    def save(self) -> None:
+        execute, roll = self._book.connection.execute, self._shard.roll
+        for some in chunks(self._answered):
+            execute(open_visits.update().where(open_visits.c.id.in_(some)).values(roll=roll))
+        for some in chunks(self._finished):
+            execute(open_visits.delete().where(open_visits.c.id.in_(some)))
+        if self._opened:
+            rows = [
+                {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, "roll": roll}
+                for (room_id, viewer), (visit, at) in self._opened.items()
+            ]
+            execute(open_visits.insert(), rows)
+        if self._closed:
+            execute(visits.insert(), self._closed)
+            site = self._book.room("")
+            site.longest_visit = max(site.longest_visit, self._longest)
+        if self._new_shows:
+            execute(shows.insert(), [vars(show) for show in self._new_shows])
+        rank(self._book, self._candidates)
+        upsert(
+            self._book.connection,
+            user_days,
+            [{"month": m, "viewer": v, "days": bits} for (m, v), bits in self._days.items()],
+            lambda new: {"days": user_days.c.days.bitwise_or(new.days)},
+        )
+
+
+def rank(book: Book, arrivals: Iterable[tuple[Room, str, int]]) -> None:
+    """Give users the next places in their rooms' current shows, unless they have one."""
+    arrivals = list(arrivals)
+    users = {viewer for _, viewer, _ in arrivals}
+    query = select(*firsts.c["room_id", "show_id", "viewer"])
+    placed = {tuple(row) for row in select_in(book.connection, query, firsts.c.viewer, users)}
+    rows = []
+    for room, viewer, at in arrivals:
+        if room.ranked < FIRST and (room.id, room.show_id, viewer) not in placed:
+            placed.add((room.id, room.show_id, viewer))
+            room.ranked += 1
+            show = {"room_id": room.id, "show_id": room.show_id}
+            rows.append(show | {"place": room.ranked, "viewer": viewer, "at": at})
+    if rows:
+        book.connection.execute(firsts.insert(), rows)
+
+
+def begin_show(book: Book, room: Room, show_id: int) -> None:
+    """Those present take the first places, in order of arrival."""
+    room.show_id, room.ranked = show_id, 0
+    book.connection.execute(shows.insert(), vars(Show(room.id, show_id)))
+    ended = (shows.c.room_id == room.id) & (shows.c.id < show_id) & (shows.c.sketch != b"")
+    book.connection.execute(shows.update().where(ended).values(members=b"", sketch=b""))
+    present = (
+        select(open_visits.c.viewer, open_visits.c.joined_at)
+        # Not LIKE, which ignores letter case in SQLite. ';' is the character after ':'.
+        .where(open_visits.c.room_id == room.id)
+        .where((open_visits.c.viewer < "guest:") | (open_visits.c.viewer >= "guest;"))
+        .order_by(open_visits.c.joined_at, open_visits.c.id)
+        .limit(FIRST)
+    )
+    rank(book, ((room, viewer, at) for viewer, at in book.connection.execute(present)))

@@ -1,0 +1,73 @@
+"""A room's count over time: minute rows, and each day's peak and watch time.
+
+The count is a step function. Nothing is written between steps: a minute with no row had the
+closing count of the row before, and readers add the watch time since the last step themselves.
+"""
+
+from datetime import date
+from typing import Any
+
+from sqlalchemy import case
+
+from presence_ws.core.days import MINUTE
+from presence_ws.history.archiving.book import Book
+from presence_ws.history.database import upsert
+from presence_ws.history.rows import Day, Room
+from presence_ws.history.schema import SITE_ID, days, minutes
+
+
+class Curve:
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._minutes: dict[tuple[int, int], dict[str, int]] = {}
+        self._days: dict[tuple[int, date], Day] = {}
+
+    def step(self, room: Room, at: int, viewers: int) -> None:
+        calendar, before = self._book.calendar, room.viewers
+        at = max(at, room.since)
+        today = calendar.day_of(at)
+        # An unchanged count still gets a row each day, since retention takes the old ones.
+        if viewers == before and (not viewers or today == calendar.day_of(room.since)):
+            return
+        if before:
+            for day, duration in calendar.split(room.since, at):
+                self._add(room, day, before, before * duration)
+        if viewers:
+            self._add(room, today, viewers, 0)
+
+        minute = at - at % MINUTE
+        if room.since < minute:
+            room.minute_ms, room.minute_peak = before * MINUTE, before if at > minute else 0
+        room.minute_ms += (viewers - before) * (minute + MINUTE - at)
+        room.minute_peak = max(room.minute_peak, viewers)
+        room.viewers, room.since = viewers, at
+        room.active_at = max(room.active_at, at)
+        self._minutes[room.id, minute] = {
+            "room_id": room.id,
+            "at": minute,
+            "viewer_ms": room.minute_ms,
+            "peak": room.minute_peak,
+            "closing": viewers,
+        }
+
+    def _add(self, room: Room, day: date, peak: int, watch_ms: int) -> None:
+        """The site's watch time is the sum of its rooms', and it was as full as any of them."""
+        if room.id == SITE_ID:
+            watch_ms = 0
+        for room_id in {room.id, SITE_ID}:
+            row = self._days.get((room_id, day))
+            if row is None:
+                row = self._days[room_id, day] = Day(room_id, day)
+            row.peak = max(row.peak, peak)
+            row.watch_ms += watch_ms
+
+    def save(self) -> None:
+        upsert(self._book.connection, minutes, list(self._minutes.values()))
+        upsert(self._book.connection, days, [vars(row) for row in self._days.values()], _added)
+
+
+def _added(new: Any) -> dict[str, Any]:
+    return {
+        "peak": case((new.peak > days.c.peak, new.peak), else_=days.c.peak),
+        "watch_ms": days.c.watch_ms + new.watch_ms,
+    }

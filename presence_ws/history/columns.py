@@ -1,0 +1,22 @@
+"""Column types that mean the same on every database. Migrations use them, so they never change."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Dialect, Integer, String, TypeDecorator
+from sqlalchemy.types import TypeEngine
+
+# SQLite keeps rows in the order of a primary key of exactly this type.
+Id = BigInteger().with_variant(Integer(), "sqlite")
+
+
+class Name(TypeDecorator[str]):
+    """Compared byte by byte: letter case, accents, emoji and trailing spaces all count."""
+
+    impl = String(200)
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        collations = {"postgresql": "C", "mysql": "utf8mb4_0900_bin"}
+        is_mariadb = getattr(dialect, "is_mariadb", False)
+        collation = "utf8mb4_nopad_bin" if is_mariadb else collations.get(dialect.name)
+        return dialect.type_descriptor(String(200, collation=collation))

@@ -1,0 +1,149 @@
+"""The database: opening and migrating it, transactions, and writing rows in bulk."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Row, Select, Table, column, inspect, select, table
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.exc import SQLAlchemyError
+
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.ids import SHARDS
+from presence_ws.history import engines, schema
+from presence_ws.history.rows import Room, Shard
+from presence_ws.settings import Settings
+
+T = TypeVar("T")
+IN_LIST = 1000
+
+
+class DatabaseDown(StoreUnavailable):
+    """It was SQL, not Redis, that did not answer."""
+
+
+class OtherDeployment(StoreUnavailable):
+    """This node must keep out of the database that it was given."""
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.engine = engines.make_engine(engines.database_url(settings))
+        # Threads queue here in turn. SQLite's own lock would let the busiest starve the rest.
+        self._writer = threading.Lock()
+
+    def open(self) -> str:
+        """Migrate and check the database, and return the id that tells it from any other."""
+        with self._connect() as connection, engines.migration_lock(connection):
+            _migrate(connection)
+            return self._adopt(connection)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._connect() as connection:
+            engines.begin(connection, writing=False)
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One writer at a time in the whole deployment, so a row can be read and then changed."""
+        with self._writer, self._connect() as connection:
+            engines.begin(connection, writing=True)
+            connection.execute(select(schema.archive.c.id).with_for_update())
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except SQLAlchemyError as error:
+            reason = " ".join(str(getattr(error, "orig", None) or error).split())[:300]
+            raise DatabaseDown(f"the database does not answer: {reason}") from error
+
+    def _adopt(self, connection: Connection) -> str:
+        prefix, timezone = self._settings.prefix, self._settings.timezone
+        found = connection.execute(select(schema.archive)).first()
+        if found is None:
+            identity = secrets.token_hex(8)
+            row = {"id": 1, "identity": identity, "prefix": prefix, "timezone": timezone}
+            connection.execute(schema.archive.insert(), row | {"last_id": schema.SITE_ID})
+            connection.execute(schema.shards.insert(), [vars(Shard(n)) for n in range(SHARDS)])
+            connection.execute(schema.rooms.insert(), vars(Room(schema.SITE_ID, "", -1, kept=True)))
+            return identity
+        if found.prefix != prefix:
+            raise OtherDeployment(
+                f"this database holds the history of --prefix {found.prefix}; "
+                "give each deployment a --database of its own"
+            )
+        if found.timezone != timezone:
+            if connection.execute(select(schema.days.c.day).limit(1)).first():
+                raise StartupError(
+                    f"the history in this database counts days in {found.timezone}, not "
+                    f"{timezone}; set --timezone {found.timezone}, or use a new --database"
+                )
+            connection.execute(schema.archive.update().values(timezone=timezone))
+        return str(found.identity)
+
+
+def _migrate(connection: Connection) -> None:
+    found = None
+    if inspect(connection).has_table(schema.VERSION_TABLE):
+        found = connection.scalar(select(table(schema.VERSION_TABLE, column("version_num"))))
+    if found == schema.REVISION:
+        return
+    if found is not None and found > schema.REVISION:
+        raise StartupError(
+            f"the database has schema {found}, which is newer than this release reads "
+            f"({schema.REVISION}); upgrade presence-ws or use another --database"
+        )
+    # Imported late: it is slow to load, and most starts have nothing to migrate.
+    from alembic import command, config
+
+    options = config.Config(attributes={"connection": connection})
+    location = str(Path(__file__).with_name("migrations"))
+    options.set_main_option("script_location", location.replace("%", "%%"))
+    command.upgrade(options, "head")
+
+
+def chunks(items: Iterable[T], size: int = IN_LIST) -> Iterator[list[T]]:
+    listed = list(items)
+    return (listed[start : start + size] for start in range(0, len(listed), size))
+
+
+def select_in(
+    connection: Connection, query: Select[*tuple[Any, ...]], key: Any, values: Iterable[Any]
+) -> Iterator[Row[*tuple[Any, ...]]]:
+    for some in chunks(values):
+        yield from connection.execute(query.where(key.in_(some))).all()
+
+
+def upsert(
+    connection: Connection,
+    target: Table,
+    rows: Sequence[Mapping[str, Any]],
+    changes: Callable[[Any], dict[str, Any]] | None = None,
+) -> None:
+    """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
+    if not rows:
+        return
+
+    def assignments(new: Any) -> dict[str, Any]:
+        if changes:
+            return changes(new)
+        return {each.name: new[each.name] for each in target.c if not each.primary_key}
+
+    if connection.dialect.name == "mysql":
+        duplicate = mysql.insert(target)
+        connection.execute(duplicate.on_duplicate_key_update(assignments(duplicate.inserted)), rows)
+    else:
+        conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
+        statement = conflict.on_conflict_do_update(
+            index_elements=list(target.primary_key), set_=assignments(conflict.excluded)
+        )
+        connection.execute(statement, rows)

@@ -1,0 +1,126 @@
+"""From `--database` to an engine whose transactions behave alike on every database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from presence_ws.core.errors import StartupError
+from presence_ws.settings import Settings
+
+SQLITE_FILE = "history.db"
+_DRIVERS = {
+    "sqlite": ("sqlite", "pysqlite"),
+    "postgres": ("postgresql", "psycopg"),
+    "postgresql": ("postgresql", "psycopg"),
+    "mysql": ("mysql", "pymysql"),
+    "mariadb": ("mysql", "pymysql"),
+}
+# A node that is frozen, or cut off, in the middle of a write must not hold the lock for ever.
+_SESSIONS = {
+    "sqlite": (
+        "PRAGMA busy_timeout = 20000",
+        "PRAGMA journal_mode = WAL",
+        "PRAGMA synchronous = NORMAL",
+        "PRAGMA cache_size = -16000",
+        "PRAGMA wal_autocheckpoint = 16000",
+        "PRAGMA journal_size_limit = 134217728",
+    ),
+    "postgresql": ("SET idle_in_transaction_session_timeout = '60s'", "SET lock_timeout = '30s'"),
+    "mysql": ("SET SESSION wait_timeout = 60", "SET SESSION innodb_lock_wait_timeout = 30"),
+}
+_CONNECT_OPTIONS: dict[str, dict[str, str]] = {
+    "pysqlite": {},
+    "psycopg": {
+        "connect_timeout": "5",
+        "keepalives_idle": "10",
+        "keepalives_interval": "5",
+        "tcp_user_timeout": "30000",
+        "client_encoding": "utf8",
+    },
+    "pymysql": {
+        "connect_timeout": "5",
+        "read_timeout": "600",
+        "write_timeout": "60",
+        "charset": "utf8mb4",
+    },
+}
+_MIGRATION_LOCK = 0x70726573  # any number that other programs are unlikely to pick
+
+
+def database_url(settings: Settings) -> URL:
+    if settings.database is None:
+        return URL.create("sqlite", database=str(settings.data_dir / SQLITE_FILE))
+    try:
+        url = make_url(settings.database)
+    except (ArgumentError, ValueError):
+        raise StartupError(
+            "--database is not a URL such as postgresql://user:password@host/name"
+        ) from None
+    scheme, _, driver = url.drivername.lower().partition("+")
+    if scheme not in _DRIVERS:
+        raise StartupError(
+            f"--database cannot be {scheme}://; use sqlite, postgresql, mysql or mariadb"
+        )
+    backend, usual = _DRIVERS[scheme]
+    if backend == "sqlite" and url.database in (None, "", ":memory:"):
+        raise StartupError("--database needs a file for SQLite, as in sqlite:////path/history.db")
+    url = url.set(drivername=f"{backend}+{driver or usual}")
+    return url.update_query_dict(_CONNECT_OPTIONS.get(driver or usual, {}) | dict(url.query))
+
+
+def make_engine(url: URL) -> Engine:
+    backend = url.get_backend_name()
+    try:
+        engine = create_engine(url, pool_pre_ping=backend != "sqlite", hide_parameters=True)
+    except ImportError as error:
+        usual = url.get_driver_name() in _CONNECT_OPTIONS
+        package = f"'.[{backend}]' in the checkout, or pip install " if usual else ""
+        name = "'psycopg[binary]'" if error.name == "psycopg" else error.name
+        raise StartupError(
+            f"--database needs the driver {error.name}; run pip install {package}{name}"
+        ) from None
+    except (SQLAlchemyError, ValueError) as error:
+        raise StartupError(f"--database cannot be used: {str(error).splitlines()[0]}") from None
+    if engine.dialect.is_async:
+        raise StartupError(f"--database names an asyncio driver; write just {backend}://")
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        if backend == "sqlite":
+            connection.isolation_level = None
+        cursor = connection.cursor()
+        for statement in _SESSIONS[backend]:
+            cursor.execute(statement)
+        connection.commit()
+
+    return engine
+
+
+def begin(connection: Connection, *, writing: bool) -> None:
+    """A reader sees one moment throughout. A writer sees all that was committed before its lock."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+    else:
+        level = "READ COMMITTED" if writing else "REPEATABLE READ"
+        connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
+
+
+@contextmanager
+def migration_lock(connection: Connection) -> Iterator[None]:
+    """For one transaction, which this commits."""
+    begin(connection, writing=True)
+    name = connection.dialect.name
+    if name == "postgresql":
+        connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+    if name == "mysql" and not connection.scalar(text("SELECT GET_LOCK('presence-ws', 60)")):
+        raise SQLAlchemyError("another node has been migrating the database for a minute")
+    try:
+        yield
+        connection.commit()
+    finally:
+        if name == "mysql":
+            connection.rollback()
+            connection.execute(text("SELECT RELEASE_LOCK('presence-ws')"))

@@ -1,0 +1,185 @@
+"""The history process's standing work: watch the database and, if chosen, archive.
+
+Every node runs this. One is chosen to archive and to sample the site's count, so that the load on
+Redis does not grow with the nodes. That is only thrift: two archivers at once write nothing twice.
+"""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from sqlalchemy import select
+
+from presence_ws.core.days import DAY
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.history.archiving.archiver import Archiver
+from presence_ws.history.archiving.erasure import expire
+from presence_ws.history.channel import Status
+from presence_ws.history.database import Database, DatabaseDown, OtherDeployment
+from presence_ws.history.schema import archive
+from presence_ws.settings import Settings
+from presence_ws.store.archive import Feed
+
+SAMPLE_PERIOD = 1.0
+SAMPLES_KEPT = 86_400
+EXPIRY_PERIOD = 3600
+EXPIRY_SHARE = 0.3  # of the time between rounds
+LONGEST_RETRY = 2.0
+MISMATCH = (
+    "this node's database is not the one that its live peers use; "
+    "give every node of a deployment the same --database"
+)
+
+
+class Keeper:
+    def __init__(
+        self, settings: Settings, database: Database, feed: Feed, report: Callable[[Status], None]
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._feed = feed
+        self._report = report
+        self._retention = settings.retention_days * DAY
+        self.archiver = Archiver(database, feed, self._retention)
+        self._identity: str | None = None
+        self._failure: Exception | None = None
+        self._role = "follower"
+        self._stranger_until = 0.0
+        self._lag = 0.0
+        self._samples: deque[tuple[int, int]] = deque(maxlen=SAMPLES_KEPT)
+        self._expiry: Iterator[None] | None = None
+        self._expiry_due = 0.0
+        self._nudged = asyncio.Event()
+
+    @property
+    def status(self) -> Status:
+        if isinstance(self._failure, OtherDeployment | StartupError):
+            return Status("mismatch", str(self._failure))
+        if self._role == "mismatch":
+            return Status("mismatch", MISMATCH)
+        state = "down" if self._failure or not self._identity else "ok"
+        detail = str(self._failure) if self._failure else None
+        return Status(state, detail, self._lag, self.archiver.lost_events)
+
+    async def open(self) -> None:
+        """Raises StartupError for a database that this node must never use."""
+        try:
+            self._identity = await asyncio.to_thread(self._database.open)
+        except (StoreUnavailable, StartupError) as error:
+            self._failure = error
+            if isinstance(error, StartupError):
+                raise
+        else:
+            self._failure = None
+            await self._elect()
+
+    def check(self) -> None:
+        """Before a request. One that finds the database down may as well try it."""
+        if not self._identity or self.status.state == "mismatch":
+            raise StoreUnavailable(self.status.detail or "the database is not open yet")
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._work(), self._stand(), self._sample())
+
+    async def finish(self) -> None:
+        with contextlib.suppress(StoreUnavailable):
+            if self._identity and self._role == "leader":
+                self._role = "follower"
+                await self._feed.elect(self._identity, resign=True)
+                await self._archive()
+
+    async def _stand(self) -> None:
+        """Apart from the work, which may take longer than the choice lasts."""
+        while True:
+            await asyncio.sleep(self._feed.store.renewal * (1 if self._role == "leader" else 2))
+            if not self.archiver.stopping:
+                await self._elect()
+
+    async def _elect(self) -> None:
+        if not self._identity:
+            return
+        before = self._role
+        with contextlib.suppress(StoreUnavailable):
+            # After Redis loses its data, the peers must have time to name their database first.
+            holding_back = before == "mismatch" and monotonic() < self._stranger_until
+            if holding_back and await self._feed.database_of_peers() is None:
+                return
+            self._role = await self._feed.elect(self._identity)
+            if self._role == "mismatch":
+                self._stranger_until = monotonic() + self._settings.lease
+        if self._role != before:
+            self._lag = 0
+            self._report(self.status)
+            self.nudge()
+
+    async def _work(self) -> None:
+        while True:
+            started = monotonic()
+            self._nudged.clear()
+            try:
+                await self._turn()
+            except (DatabaseDown, StartupError) as error:
+                self._failure = error
+            except StoreUnavailable:
+                pass  # The node itself reports on Redis.
+            self._report(self.status)
+            pause = self._settings.archive_interval
+            if self._failure:
+                pause = min(pause, LONGEST_RETRY)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(started + pause - monotonic()):
+                    await self._nudged.wait()
+                await self._elect()
+
+    async def _turn(self) -> None:
+        if self._identity and not await asyncio.to_thread(self._is_same_database):
+            self._identity = None
+        if not self._identity:
+            await self.open()
+        if not self._identity:
+            return
+        if self._role == "leader":
+            await self._archive()
+            await asyncio.to_thread(self._expire_some)
+        self._failure = None
+
+    def _is_same_database(self) -> bool:
+        """After a failure it may have come back empty, or as another."""
+        if self._failure:
+            return self._database.open() == self._identity
+        with self._database.reading() as connection:
+            return bool(connection.scalar(select(archive.c.identity)) == self._identity)
+
+    async def _archive(self) -> None:
+        complete_at = await asyncio.to_thread(self.archiver.round)
+        if samples := list(self._samples):
+            await asyncio.to_thread(self.archiver.record_site, samples)
+            while self._samples and self._samples[0][0] <= samples[-1][0]:
+                self._samples.popleft()
+        if complete_at:
+            self._lag = max(0, self._feed.store.now() - complete_at) / 1000
+
+    def _expire_some(self) -> None:
+        now, store = monotonic(), self._feed.store
+        if self._expiry is None and now >= self._expiry_due:
+            self._expiry = expire(self._database, store.calendar, store.now(), self._retention)
+        steps, self._expiry = self._expiry, None
+        for _ in steps or ():
+            if monotonic() - now > EXPIRY_SHARE * min(self._settings.archive_interval, 10):
+                self._expiry = steps
+                return
+        if steps:
+            self._expiry_due = now + EXPIRY_PERIOD
+
+    async def _sample(self) -> None:
+        while True:
+            await asyncio.sleep(SAMPLE_PERIOD - monotonic() % SAMPLE_PERIOD)
+            if self._role == "leader":
+                with contextlib.suppress(StoreUnavailable):
+                    if (viewers := await self._feed.site_count()) is not None:
+                        self._samples.append((self._feed.store.now(), viewers))

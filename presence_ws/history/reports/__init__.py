@@ -1,0 +1,1 @@
+"""Reading history: one function for each kind of answer."""

@@ -1,0 +1,33 @@
+"""Reports as CSV that a spreadsheet opens as it is: right encoding, and no cell a formula."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def to_csv(items: Sequence[Mapping[str, Any]], columns: Sequence[str], *, first: bool) -> bytes:
+    """The column `counters` becomes one for each counter, so its rows must all come at once."""
+    plain = [column for column in columns if column != "counters"]
+    counters = sorted({name for item in items for name in item.get("counters", ())})
+    output = io.StringIO()
+    # With quotes, no spreadsheet that splits on ';' finds the start of a cell inside a name.
+    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
+    if first:
+        output.write("\ufeff")
+        csv.writer(output).writerow([*plain, *(f"counters.{name}" for name in counters)])
+    writer.writerows(
+        [*(_cell(item[c]) for c in plain), *(item["counters"].get(name, 0) for name in counters)]
+        for item in items
+    )
+    return output.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value

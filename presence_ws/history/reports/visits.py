@@ -1,0 +1,109 @@
+"""Visits that overlap a span, ended ones and open ones together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Table, exists, func, null, select
+
+from presence_ws.history.database import select_in
+from presence_ws.history.reports.reader import Reader, Report
+from presence_ws.history.rows import Room
+from presence_ws.history.schema import SITE_ID, open_visits, rooms, visits
+
+# SQLite counts distinct viewers about this many times faster along the index of viewers than by
+# sorting, and does not know it.
+_SORTING_COST = 8
+
+
+@dataclass
+class _Search:
+    room: Room
+    viewer: str | None
+    since: int | None
+    until: int | None
+
+    def conditions(self, table: Table, *, by_viewer: bool = False) -> list[ColumnElement[bool]]:
+        """`by_viewer` hides the other indexes from the planner."""
+        room_id, joined_at = (
+            column + 0 if by_viewer or self.viewer else column
+            for column in table.c["room_id", "joined_at"]
+        )
+        found = []
+        if self.room.id != SITE_ID:
+            found.append(room_id == self.room.id)
+        if self.viewer:
+            found.append(table.c.viewer == self.viewer)
+        if self.until is not None:
+            found.append(joined_at < self.until)
+        if self.since is not None and table is visits:
+            found.append(visits.c.left_at > self.since)
+            if not by_viewer:
+                found.append(joined_at >= self.since - self.room.longest_visit)
+        return found
+
+
+def list_visits(
+    reader: Reader,
+    name: str | None,
+    viewer: str | None,
+    since: int | None,
+    until: int | None,
+    newest: bool,
+    distinct: bool,
+    after: tuple[int, int] | None,
+    limit: int,
+) -> Report:
+    if since is not None and since == until:
+        return Report({"items": [], "distinct": 0})
+    search = _Search(reader.room(name), viewer, since, until)
+    found: list[Any] = []
+    for table, left_at in ((visits, visits.c.left_at), (open_visits, null())):
+        joined_at, visit = table.c["joined_at", "id"]
+        query = select(joined_at, visit, table.c.viewer, table.c.room_id, left_at)
+        query = query.where(*search.conditions(table))
+        if after and newest:
+            query = query.where(joined_at <= after[0], (joined_at < after[0]) | (visit < after[1]))
+        elif after:
+            query = query.where(joined_at >= after[0], (joined_at > after[0]) | (visit > after[1]))
+        order = (joined_at.desc(), visit.desc()) if newest else (joined_at, visit)
+        found += map(tuple, reader.connection.execute(query.order_by(*order).limit(limit + 1)))
+    found.sort(reverse=newest)
+    page = found[:limit]
+    named = select(rooms.c.id, rooms.c.name)
+    rows = select_in(reader.connection, named, rooms.c.id, {row[3] for row in page})
+    names = {row.id: row.name for row in rows}
+    fields: dict[str, Any] = {
+        "items": [
+            {
+                "viewer": who,
+                "room": names[room_id],
+                "joined_at": reader.calendar.format(joined),
+                "left_at": None if left is None else reader.calendar.format(left),
+            }
+            for joined, _, who, room_id, left in page
+        ]
+    }
+    more = len(found) > limit
+    if distinct:
+        fields["distinct"] = (
+            _distinct(reader, search) if more or after else len({row[2] for row in page})
+        )
+    return Report(fields, page[-1][:2] if more else None)
+
+
+def _distinct(reader: Reader, search: _Search) -> int:
+    scalar = reader.connection.scalar
+    by_viewer = False
+    if reader.connection.dialect.name == "sqlite" and not search.viewer:
+        newest, oldest = (scalar(select(end(visits.c.id))) or 0 for end in (func.max, func.min))
+        many = select(1).select_from(visits).where(*search.conditions(visits))
+        by_viewer = bool(scalar(many.offset((newest - oldest) // _SORTING_COST).limit(1)))
+    ended = select(visits.c.viewer).where(*search.conditions(visits, by_viewer=by_viewer))
+    came_before = exists().where(
+        visits.c.viewer == open_visits.c.viewer, *search.conditions(visits, by_viewer=True)
+    )
+    only_open = select(open_visits.c.viewer).where(*search.conditions(open_visits), ~came_before)
+    return sum(
+        scalar(select(func.count()).select_from(viewers.distinct().subquery())) or 0
+        for viewers in (ended, only_open)
+    )

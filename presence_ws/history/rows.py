@@ -1,0 +1,81 @@
+"""Rows that the archiver reads, changes and writes back whole. Field names are column names."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+_LARGEST = 2**63 - 1
+
+
+@dataclass
+class Shard:
+    id: int
+    epoch: str = ""
+    number: int = 0  # of the last event applied
+    cursors: dict[str, int] = field(default_factory=dict)  # the same for each recent epoch
+    serial: int = 0  # counts writes. Redis keeps a copy, so a loss there shows as a difference.
+    heard_at: int = 0  # when the shard was last known to be alive
+    complete_at: int = 0  # nothing before this is still to come
+    doubt_at: int = 0  # if set, changes after this may be missing, until a roll call
+    roll: int = 0  # counts roll calls
+    calling: bool = False  # every event of the roll call so far has been seen
+
+
+@dataclass
+class Room:
+    id: int
+    name: str
+    shard: int
+    viewers: int = 0
+    since: int = 0  # watch time is in `days` up to here
+    minute_ms: int = 0  # the row in `minutes` that `since` falls in
+    minute_peak: int = 0
+    show_id: int = 0
+    ranked: int = 0  # places given in that show
+    longest_visit: int = 0  # bounds how far back a search for overlapping visits must look
+    active_at: int = 0
+    kept: bool = False  # a user or the operator has been here
+    erased: int = 0  # a stamp. Figures in Redis that were born before it do not count.
+    serial: int = 0  # the shard's write that last changed its show
+    roll: int = 0
+
+
+@dataclass
+class Day:
+    room_id: int
+    day: date
+    pv: int = 0
+    uv: int = 0
+    ips: int = 0
+    peak: int = 0
+    watch_ms: int = 0
+    counters: dict[str, int] = field(default_factory=dict)
+    # Name -> version, pv and counters of each part, as last added.
+    parts: dict[str, tuple[int, int, dict[str, int]]] = field(default_factory=dict)
+    uv_sketch: bytes = b""
+    ips_sketch: bytes = b""
+
+
+@dataclass
+class Show:
+    room_id: int
+    id: int  # when it began
+    total: int = 0
+    peak: int = 0
+    counters: dict[str, int] = field(default_factory=dict)
+    rough: bool = False
+    members: bytes = b""
+    sketch: bytes = b""
+
+
+def add_counters(counters: dict[str, int], amounts: dict[str, int]) -> None:
+    for name, amount in amounts.items():
+        counters[name] = max(-_LARGEST, min(_LARGEST, counters.get(name, 0) + amount))
+
+
+def difference(after: dict[str, int], before: dict[str, int]) -> dict[str, int]:
+    """What to add to one set of counters to get another."""
+    return {
+        name: after.get(name, 0) - before.get(name, 0)
+        for name in after | before
+        if after.get(name) != before.get(name)
+    }

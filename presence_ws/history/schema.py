@@ -1,0 +1,157 @@
+"""The tables. Moments are milliseconds since 1970; days are in the deployment's time zone.
+
+A change here needs a migration, and a new REVISION.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+)
+
+from presence_ws.history.columns import Id, Name
+
+REVISION = "0001"
+VERSION_TABLE = "presence_version"
+# The whole site has a row in `rooms`, `days` and `minutes`, as if it were a room with no name.
+SITE_ID = 0
+
+metadata = MetaData()
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _columns(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+archive = Table(
+    "presence_archive",
+    metadata,
+    _key("id", Id),
+    *_columns(String(64), "identity", "prefix", "timezone"),
+    *_columns(BigInteger, "last_id"),
+)
+
+shards = Table(
+    "presence_shards",
+    metadata,
+    _key("id", Id),
+    *_columns(String(64), "epoch"),
+    *_columns(JSON, "cursors"),
+    *_columns(BigInteger, "number", "serial", "heard_at", "complete_at", "doubt_at", "roll"),
+    *_columns(Boolean, "calling"),
+)
+
+rooms = Table(
+    "presence_rooms",
+    metadata,
+    _key("id", Id),
+    *_columns(Name, "name"),
+    *_columns(Integer, "shard", "viewers", "minute_peak", "ranked"),
+    *_columns(BigInteger, "since", "minute_ms", "show_id", "longest_visit", "active_at"),
+    *_columns(BigInteger, "erased", "serial", "roll"),
+    *_columns(Boolean, "kept"),
+    Index("presence_rooms_name", "name", unique=True),
+    Index("presence_rooms_serial", "shard", "serial"),
+    Index("presence_rooms_occupied", "viewers"),
+)
+
+days = Table(
+    "presence_days",
+    metadata,
+    _key("room_id"),
+    _key("day", Date),
+    *_columns(BigInteger, "pv", "uv", "ips", "peak", "watch_ms"),
+    *_columns(JSON, "counters", "parts"),
+    *_columns(LargeBinary, "uv_sketch", "ips_sketch"),
+    Index("presence_days_day", "day", "room_id"),
+)
+
+minutes = Table(
+    "presence_minutes",
+    metadata,
+    _key("room_id"),
+    _key("at"),
+    *_columns(BigInteger, "viewer_ms"),
+    *_columns(Integer, "peak", "closing"),
+    Index("presence_minutes_at", "at"),
+    sqlite_with_rowid=False,
+)
+
+shows = Table(
+    "presence_shows",
+    metadata,
+    _key("room_id"),
+    _key("id"),
+    *_columns(BigInteger, "total", "peak"),
+    *_columns(JSON, "counters"),
+    *_columns(Boolean, "rough"),
+    *_columns(LargeBinary, "members", "sketch"),
+)
+
+firsts = Table(
+    "presence_firsts",
+    metadata,
+    _key("room_id"),
+    _key("show_id"),
+    _key("place", Integer),
+    *_columns(Name, "viewer"),
+    *_columns(BigInteger, "at"),
+    Index("presence_firsts_viewer", "viewer"),
+    Index("presence_firsts_at", "at"),
+    sqlite_with_rowid=False,
+)
+
+open_visits = Table(
+    "presence_open_visits",
+    metadata,
+    _key("id", Id),
+    *_columns(Name, "viewer"),
+    *_columns(BigInteger, "room_id", "joined_at", "roll"),
+    Index("presence_open_visits_viewer", "viewer"),
+    Index("presence_open_visits_room", "room_id", "joined_at"),
+)
+
+visits = Table(
+    "presence_visits",
+    metadata,
+    _key("id", Id),
+    *_columns(Name, "viewer"),
+    *_columns(BigInteger, "room_id", "joined_at", "left_at"),
+    Index("presence_visits_viewer", "viewer", "joined_at", "left_at", "room_id"),
+    Index("presence_visits_room", "room_id", "joined_at", "left_at"),
+    Index("presence_visits_time", "joined_at", "left_at"),
+)
+
+user_days = Table(
+    "presence_user_days",
+    metadata,
+    _key("month", Date),
+    _key("viewer", Name),
+    *_columns(Integer, "days"),
+    Index("presence_user_days_viewer", "viewer"),
+    sqlite_with_rowid=False,
+)
+
+bans = Table(
+    "presence_bans",
+    metadata,
+    _key("viewer", Name),
+    _key("room", Name),
+    *_columns(Integer, "shard"),
+    *_columns(BigInteger, "ends_at", "serial"),
+    *_columns(Boolean, "lifted"),
+)

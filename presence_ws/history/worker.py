@@ -1,0 +1,157 @@
+"""A node's history process. SQL, sketches and CSV would stall the sockets, even from a thread.
+
+It ends when its channel closes, so it never outlives the node, however that ends.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from presence_ws import logs
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.ids import shard_of
+from presence_ws.history.channel import Channel
+from presence_ws.history.database import Database
+from presence_ws.history.keeper import Keeper
+from presence_ws.history.reports import series, shows, stats, users, visits
+from presence_ws.history.reports.reader import Reader, Report
+from presence_ws.history.reports.spreadsheet import to_csv
+from presence_ws.settings import Settings
+from presence_ws.store.archive import Feed
+from presence_ws.store.client import Store
+from presence_ws.store.connect import connect
+
+log = logging.getLogger("presence_ws.history")
+
+READERS = 4
+REDIS_TIMEOUT = 5.0
+# Viewers come first when they share a core with history.
+NICENESS = 5
+REPORTS: dict[str, Callable[..., Report | None]] = {
+    "stats": stats.stats,
+    "stats_by_room": stats.stats_by_room,
+    "series": series.series,
+    "visits": visits.list_visits,
+    "shows": shows.list_shows,
+    "first": shows.list_first,
+    "returning": users.returning,
+    "days": users.days_of,
+}
+
+
+class Worker:
+    def __init__(self, channel: Channel, keeper: Keeper, database: Database, store: Store) -> None:
+        self._channel = channel
+        self._keeper = keeper
+        self._database = database
+        self._store = store
+        self._readers = ThreadPoolExecutor(READERS)
+        self._started = asyncio.Event()
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep())
+            while message := await self._channel.receive():
+                tasks.create_task(self._answer(*message))
+            # Threads may be waiting for SQL, and a transaction that is cut short does no harm.
+            os._exit(0)
+
+    async def _keep(self) -> None:
+        await self._started.wait()
+        os.nice(NICENESS)
+        await self._keeper.run()
+
+    async def _answer(self, number: int, name: str, arguments: dict[str, Any]) -> None:
+        try:
+            outcome = await getattr(self, name)(**arguments)
+        except StartupError as error:
+            outcome = error
+        except StoreUnavailable as error:
+            outcome = StoreUnavailable(str(error))
+        except Exception:
+            log.exception("a history request failed")
+            outcome = RuntimeError("the history process failed; its traceback is above")
+        self._channel.send((number, outcome))
+
+    async def open(self) -> None:
+        await self._keeper.open()
+        self._channel.send((None, self._keeper.status))
+
+    async def nudge(self) -> None:
+        self._started.set()
+        self._keeper.nudge()
+
+    async def finish(self) -> None:
+        await self._keeper.finish()
+
+    async def archive(self, room: str | None) -> None:
+        """Bring SQL up to date now: with one room's shard, or with all."""
+        self._keeper.check()
+        archiver = self._keeper.archiver
+        if room is not None:
+            while not (
+                await asyncio.to_thread(archiver.copy, shard_of(room), [room])
+            ).taken.complete:
+                pass
+        elif await asyncio.to_thread(archiver.round) is None:
+            raise StoreUnavailable("a part of Redis is out of reach")
+
+    async def report(
+        self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
+    ) -> tuple[Any, Any] | None:
+        """The answer's fields, or with `columns` its rows as CSV; and where a next page starts."""
+        self._keeper.check()
+        read = partial(self._read, kind, options, columns)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, read)
+
+    def _read(
+        self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
+    ) -> tuple[Any, Any] | None:
+        with self._database.reading() as connection:
+            reader = Reader(connection, self._store.calendar, self._store.now())
+            report = REPORTS[kind](reader, **options)
+        if report is None:
+            return None
+        if columns is None:
+            return report.fields, report.after
+        rows = report.fields["days" if kind == "stats" else "items"]
+        return to_csv(rows, columns, first=not options.get("after")), report.after
+
+
+async def _run(end: socket.socket) -> None:
+    channel = await Channel.open(end)
+    if not (greeting := await channel.receive()):
+        return
+    settings: Settings = greeting[0]
+    consumers, now = greeting[1:]
+    logs.configure(settings)
+    try:
+        database = Database(settings)
+        store = Store(await connect(settings.redis or "", timeout=REDIS_TIMEOUT), settings)
+    except StartupError as error:
+        while message := await channel.receive():
+            channel.send((message[0], error))
+        return
+    store.set_time(now)
+    keeper = Keeper(
+        settings, database, Feed(store, consumers), lambda status: channel.send((None, status))
+    )
+    await Worker(channel, keeper, database, store).serve()
+
+
+if __name__ == "__main__":
+    # A signal to the whole group or unit is for the node, which says when to finish.
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
+        signal.signal(ignored, signal.SIG_IGN)
+    try:
+        asyncio.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))
+    except Exception:
+        log.exception("the history process failed")
+        os._exit(1)
