@@ -75,6 +75,19 @@ async def test_a_closed_tab_does_not_lend_its_status_to_the_reloaded_one(stage):
     assert (await stage.state()).statuses == {ANN: "away"}
 
 
+async def test_reloading_the_front_tab_beside_an_away_one_changes_no_status(stage):
+    node = await stage.node()
+    node.join(LOBBY, ANN, "online")
+    node.join(LOBBY, ANN, "away")
+    await node.sync()
+    node.leave(LOBBY, ANN, "online")
+    await node.sync()
+    await stage.wait(GRACE - 1, node)
+    node.join(LOBBY, ANN, "online")
+    await stage.wait(LEASE, node)
+    assert await event_types(stage) == ["room.occupied", "viewer.joined", "viewer.online"]
+
+
 @pytest.mark.parametrize(("goodbye", "stays"), [(False, TIMEOUT), (True, GRACE)])
 async def test_an_http_viewer_stays_until_the_timeout_or_a_goodbye(stage, goodbye, stays):
     first, second = await stage.node(), await stage.node()

@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, names
+from presence_ws.store.connect import connect
+from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, Stage, names
 from tests.store.world import World
+from tests.support import PATIENCE
 
 LOBBY = ROOMS[0]
 ANN, BOB, GUEST = VIEWERS
@@ -195,6 +197,22 @@ async def test_a_rollback_is_noticed_by_a_node_that_lost_nothing(world):
     await world.roll_back()
     assert (await world.call(idle))["settling"]
     await world.settle()
+
+
+async def test_a_real_restart_from_a_snapshot_begins_a_new_epoch(own_redis, prefix):
+    link = await connect(own_redis.url, timeout=PATIENCE)
+    stage = Stage(link, prefix)
+    node = await stage.node()
+    epoch = node.lease.epoch
+    own_redis.call("SAVE")
+    await link.close()
+    own_redis.restart()
+    link = node.store.link = await connect(own_redis.url, timeout=PATIENCE)
+    stage.now += RENEWAL
+    name, reply = node.lease.name, await node.call()
+    await link.close()
+    assert (reply["lease"], reply["settling"]) == (name, True)
+    assert reply["epoch"] != epoch
 
 
 async def test_a_gap_in_the_sequence_gives_away_a_rollback_on_the_same_server(world):

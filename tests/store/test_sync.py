@@ -5,11 +5,12 @@ from collections import Counter
 
 import pytest
 
-from presence_ws.core.ids import SHARDS
+from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
+from presence_ws.store.keys import shard_key
 from presence_ws.store.sync import HEAVY_CALLS, LIGHT_WORK, Sync
 from tests.support import eventually
 
@@ -58,3 +59,38 @@ async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync
 
     store.gate.set()
     await eventually(all_are_online)
+
+
+async def test_a_draining_node_releases_nothing_and_renews_until_it_exits(
+    serve, join, shared_redis, prefix, room
+):
+    def read(command, name):
+        return shared_redis.call(command, shard_key(prefix, shard_of(room), name))
+
+    server = serve(drain=5, database="none")
+    viewer, deaf = await join(server, room), await join(server, room)
+    await viewer.sees(2)
+    # The drain waits for this one to hang up, for several renewals.
+    deaf.socket.transport.pause_reading()
+    stopping = asyncio.create_task(asyncio.to_thread(server.stop))
+    await viewer.closed()
+    [calls_before] = read("HVALS", "sequences")
+    await stopping
+    [calls_after] = read("HVALS", "sequences")
+    assert int(calls_after) - int(calls_before) >= 4
+    assert read("ZCARD", f"room:{room}") == 2
+
+
+async def test_no_lower_count_is_pushed_while_a_node_has_yet_to_refill(
+    serve, join, own_redis, room
+):
+    first, second = (serve(redis=own_redis.url, lease=5, database="none") for _ in range(2))
+    viewer, _ = await join(first, room), await join(second, room)
+    await viewer.sees(2)
+    seen = len(viewer.counts)
+    second.freeze()
+    own_redis.call("FLUSHALL")
+    await viewer.sees(stale=True)
+    second.resume()
+    await viewer.sees(2)
+    assert set(viewer.counts[seen:]) == {2}
