@@ -1,0 +1,151 @@
+"""A deployment with a clock that the test turns: real scripts, archiver and SQL, and no sockets."""
+
+import asyncio
+from datetime import date
+
+from presence_ws.api.times import parse_time
+from presence_ws.core.days import DAY, HOUR
+from presence_ws.core.registry import Registry
+from presence_ws.history.archiving.archiver import Archiver
+from presence_ws.history.archiving.erasure import expire
+from presence_ws.history.database import Database
+from presence_ws.history.reports.reader import Reader
+from presence_ws.history.worker import REPORTS
+from presence_ws.store.archive import CONSUMER, Feed
+from presence_ws.store.client import Store
+from presence_ws.store.figures import room_figures
+from presence_ws.store.sync import Sync
+
+
+class Unheeded:
+    """Stands where the gateway would, which these tests do not need."""
+
+    def rooms_in(self, shard):
+        return ()
+
+    def __getattr__(self, name):
+        return lambda *arguments: None
+
+
+class Stage:
+    def __init__(self, link, settings, start):
+        self.settings = settings
+        self.now = self.moment(start)
+        self.store = Store(link, settings, clock=lambda: self.now)
+        self.database = Database(settings)
+        self.feed = Feed(self.store, [CONSUMER])
+        self.archiver = self.new_archiver()
+
+    def new_archiver(self):
+        return Archiver(self.database, self.feed, self.settings.retention_days * DAY)
+
+    def moment(self, text):
+        return parse_time(text, self.settings.timezone, "time")
+
+    async def start_node(self):
+        """Any earlier node is never heard of again."""
+        self.node = Registry()
+        self._sync = Sync(self.store, self.node)
+        await self._sync.open(Unheeded(), Unheeded())
+
+    async def sync(self):
+        """Let the node call every shard until it has nothing left to send."""
+        shards = self._sync.shards
+        while shards:
+            await asyncio.gather(*(shard.call() for shard in shards))
+            shards = [shard for shard in shards if shard.lease.has_work()]
+
+    async def join(self, room, *viewers, address="here", resume=False):
+        for viewer in viewers:
+            self.node.join(room, viewer, "online")
+            if not resume:
+                self.node.view(room, address)
+        await self.sync()
+
+    async def leave(self, room, *viewers):
+        for viewer in viewers:
+            self.node.leave(room, viewer, "online")
+        await self.sync()
+
+    async def wait(self, seconds):
+        await self.until(self.now + round(seconds * 1000))
+
+    async def until(self, time):
+        """The node keeps calling, at least each hour on the hour and within each lease."""
+        end = self.moment(time) if isinstance(time, str) else time
+        while self.now < end:
+            stride = min(HOUR - self.now % HOUR, round(self.settings.lease * 1000))
+            self.now = min(end, self.now + stride)
+            await self.sync()
+
+    async def settle(self):
+        """Long enough for a refill and the roll call after it."""
+        for _ in range(8):
+            await self.wait(self.store.renewal)
+        await self.archive()
+
+    async def archive(self):
+        await asyncio.to_thread(self.archiver.round)
+
+    def expire(self):
+        retention = self.settings.retention_days * DAY
+        return len(list(expire(self.database, self.store.calendar, self.now, retention)))
+
+    async def live(self, room):
+        return await room_figures(self.store, room)
+
+    def report(self, kind, **options):
+        with self.database.reading() as connection:
+            return REPORTS[kind](Reader(connection, self.store.calendar, self.now), **options)
+
+    def items(self, kind, limit=1000, **options):
+        found, after = [], None
+        while True:
+            fields, after = self.report(kind, after=after, limit=limit, **options)
+            found += fields["items"]
+            if after is None:
+                return found
+
+    def stats(self, *rooms, first=None, last=None):
+        first = date.fromisoformat(first) if first else self.store.calendar.day_of(self.now)
+        last = date.fromisoformat(last) if last else first
+        return self.report("stats", names=rooms, first=first, last=last).fields
+
+    def _search(self, room=None, since=None, until=None, viewer=None, newest=False):
+        since, until = (time and self.moment(time) for time in (since, until))
+        span = {"since": since, "until": until, "newest": newest}
+        return {"name": room, "viewer": viewer, "distinct": True, **span}
+
+    def visits(self, room=None, limit=1000, **search):
+        return self.items("visits", limit, **self._search(room, **search))
+
+    def distinct(self, room=None, **search):
+        options = self._search(room, **search)
+        return self.report("visits", after=None, limit=1, **options).fields["distinct"]
+
+    def present(self, room):
+        return sorted(visit["viewer"] for visit in self.visits(room) if not visit["left_at"])
+
+    def first(self, room, show=None):
+        return [(i["rank"], i["viewer"]) for i in self.items("first", 400, name=room, show=show)]
+
+    def shows(self, room):
+        return self.items("shows", 1, name=room)
+
+    def series(self, room, since, until, step=60):
+        span = {"since": self.moment(since), "until": self.moment(until), "step": step * 1000}
+        return [(i["mean"], i["peak"]) for i in self.items("series", 2, name=room, **span)]
+
+    def days(self, viewer, month):
+        found = self.report("days", viewer=viewer, month=date.fromisoformat(f"{month}-01"))
+        return found.fields["days"]
+
+    def returning(self, *days):
+        days = [date.fromisoformat(day) for day in days]
+        users = [item["viewer"] for item in self.items("returning", 1, days=days)]
+        assert self.report("returning", days=days, after=None, limit=1).fields["count"] == len(users)
+        return users
+
+
+def pick(fields, *names):
+    return tuple(fields[name] for name in names)

@@ -1,0 +1,73 @@
+"""Opening a database: migrations, and what is refused."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from presence_ws.core.errors import StartupError
+from presence_ws.history import schema
+from presence_ws.history.database import Database, OtherDeployment
+from presence_ws.history.rows import Day
+from presence_ws.settings import Settings
+
+
+@pytest.fixture
+def connect(database):
+    made = []
+
+    def connect(**settings):
+        made.append(Database(Settings(database=database, **settings)))
+        return made[-1]
+
+    yield connect
+    for each in made:
+        each.engine.dispose()
+
+
+def test_nodes_that_start_together_migrate_once_and_to_the_schema(connect):
+    nodes = [connect() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(Database.open, nodes))) == 1
+    with nodes[0].reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert context.get_current_revision() == schema.REVISION
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_what_would_spoil_the_history_is_refused(connect):
+    identity = connect(timezone="Europe/Paris").open()
+    database = connect(timezone="Asia/Shanghai")
+    assert database.open() == identity
+    with database.writing() as connection:
+        connection.execute(schema.days.insert(), vars(Day(1, date(2026, 5, 1))))
+    with pytest.raises(StartupError, match="set --timezone Asia/Shanghai"):
+        connect().open()
+    with pytest.raises(OtherDeployment, match="--prefix presence"):
+        connect(prefix="other").open()
+    with database.writing() as connection:
+        connection.exec_driver_sql(f"UPDATE {schema.VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(StartupError, match="schema 9999, which is newer"):
+        database.open()
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgres://u:secret@127.0.0.1/db", r"pip install '\.\[postgresql\]'"),
+        ("mariadb://u:secret@127.0.0.1/db", r"driver pymysql; run pip install '\.\[mysql\]'"),
+        ("oracle://u:secret@127.0.0.1/db", "use sqlite, postgresql, mysql or mariadb"),
+        ("postgresql+nothing://u:secret@127.0.0.1/db", "cannot be used"),
+        ("postgresql://u:secret@127.0.0.1:port/db", "is not a URL"),
+        ("sqlite://", "needs a file"),
+    ],
+)
+def test_a_url_that_cannot_work_is_refused_with_the_remedy(monkeypatch, url, words):
+    for driver in ("psycopg", "pymysql"):
+        monkeypatch.setitem(sys.modules, driver, None)
+    with pytest.raises(StartupError, match=words) as refusal:
+        Database(Settings(database=url))
+    assert "secret" not in str(refusal.value)

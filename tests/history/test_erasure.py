@@ -1,0 +1,82 @@
+"""Retention, and erasing on request."""
+
+from sqlalchemy import select
+
+from presence_ws.core.days import DAY
+from presence_ws.history import schema
+from presence_ws.history.archiving import erasure
+from presence_ws.store import figures
+from tests.history.stage import pick
+
+
+def everything(stage):
+    with stage.database.reading() as connection:
+        tables = schema.metadata.sorted_tables
+        return repr([connection.execute(select(table)).all() for table in tables])
+
+
+async def test_retention_keeps_figures_and_drops_names(open_stage, monkeypatch):
+    monkeypatch.setattr(erasure, "BATCH", 2)
+    stage = await open_stage("2026-04-30T12:00", retention_days=10)
+    users = [f"old-user{n}" for n in range(5)]
+    for _ in range(2):
+        await stage.join("show", "regular", *users)
+        await stage.join("squatted", "guest:old")
+        await figures.record_view(stage.store, "article", "guest:old", "", None)
+        await stage.wait(10)
+        await stage.leave("show", "regular", *users)
+        await stage.leave("squatted", "guest:old")
+        stage.now += DAY
+    stage.now = stage.moment("2026-05-12T12:00")
+    await stage.join("show", "regular")
+    await stage.join("fresh", "guest:new")
+    await stage.leave("fresh", "guest:new")
+    await stage.archive()
+    span = {"first": "2026-04-30", "last": "2026-05-12"}
+    before = stage.stats(**span), stage.stats("show", **span), stage.shows("show")
+
+    assert stage.expire() > 15
+    assert (stage.stats(**span), stage.stats("show", **span), stage.shows("show")) == before
+    assert stage.stats("article", **span)["pv"] == 2
+    assert [visit["room"] for visit in stage.visits(viewer="guest:new")] == ["fresh"]
+    assert stage.days("regular", "2026-05") == ["2026-05-12"]
+    assert set(stage.series("show", "2026-04-30T12:00", "2026-04-30T12:02")) == {(0, 0)}
+    stored = everything(stage)
+    assert "regular" in stored
+    assert not any(name in stored for name in ("old-user", "guest:old", "squatted"))
+
+
+async def test_erasing_a_viewer_keeps_the_totals(open_stage):
+    stage = await open_stage()
+    await stage.join("show", "forget-me", "bob")
+    await stage.archive()
+    # This visit is still in Redis when the erasure comes.
+    await stage.join("chat", "forget-me")
+    await stage.leave("chat", "forget-me")
+    await figures.erase_viewer(stage.store, "forget-me", patience=0)
+    await stage.leave("show", "forget-me")
+    await stage.archive()
+    assert "forget-me" not in everything(stage)
+    assert stage.first("show") == [(2, "bob")]
+    assert pick(stage.stats(), "pv", "uv") == (3, 2)
+    assert (await stage.live("show")).total == 2
+
+
+async def test_erasing_a_room_begins_a_new_history_with_those_present(open_stage):
+    stage = await open_stage()
+    stage.node.add("show", "likes", 3)
+    await stage.join("show", "ann", "bob")
+    await stage.join("other", "bob")
+    await stage.wait(10)
+    await stage.archive()
+    await stage.leave("show", "ann")
+    await figures.erase_room(stage.store, "show")
+    await stage.sync()
+    await stage.wait(5)
+    await stage.archive()
+    kept = pick(stage.stats("show"), "pv", "uv", "peak", "watch_seconds", "counters")
+    assert kept == (0, 1, 1, 5, {})
+    assert await stage.live("show") == (1, 1, {})
+    assert [pick(show, "total", "counters") for show in stage.shows("show")] == [(1, {})]
+    assert (stage.first("show"), len(stage.visits("show"))) == ([(1, "bob")], 1)
+    assert (stage.stats("other")["pv"], stage.stats()["pv"]) == (1, 3)

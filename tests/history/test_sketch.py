@@ -1,0 +1,30 @@
+"""Sketches are checked against Redis itself."""
+
+import pytest
+
+from presence_ws.history.sketch import Sketch
+from presence_ws.store.connect import connect
+from tests.support import PATIENCE
+
+
+@pytest.mark.parametrize("size", [1, 30, 250, 900, 6000, 100_000])
+async def test_a_union_is_what_redis_would_count(shared_redis, prefix, size):
+    link = await connect(shared_redis.url, timeout=PATIENCE)
+    union, keys = Sketch(), [f"{prefix}:{part}" for part in "abc"]
+    for key, viewers in zip(keys, (range(size // 2 + 1), range(size // 3, size), [0]), strict=True):
+        await link.command("PFADD", key, *(f"user{n}" for n in viewers))
+        part = Sketch().add_redis(await link.command("GET", key))
+        assert part.count() == await link.command("PFCOUNT", key)
+        union.add_stored(part.to_stored())
+    assert union.count() == await link.command("PFCOUNT", *keys) == pytest.approx(size, rel=0.02)
+
+    await link.command("SET", prefix, union.to_redis())
+    assert await link.command("PFCOUNT", prefix) == union.count()
+    assert await link.command("PFADD", prefix, "user0") == 0
+    await link.command("PFMERGE", *keys)
+    assert Sketch().add_redis(await link.command("GET", keys[0])).to_redis() == union.to_redis()
+    await link.close()
+
+
+def test_nothing_takes_no_room():
+    assert (Sketch().to_stored(), Sketch().add_stored(b"").count()) == (b"", 0)
