@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,10 @@ from loadtest.meter import Meter
 from loadtest.peers.heartbeats import beat
 from loadtest.rig import RedisServer, Server
 
-ARCHIVE_SECONDS = 10
+# Half the default, to shorten the waits. That can only add to our load.
+ARCHIVE_SECONDS = 5
+# Whole periods of both the archiver and the lease renewals.
+IDLE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Deployment(ExitStack):
         await asyncio.sleep(ARCHIVE_SECONDS + 1)
 
     async def idle_load(self) -> RedisLoad:
-        return await redis_load(self.redis, ARCHIVE_SECONDS)
+        return await redis_load(self.redis, asyncio.sleep(IDLE_SECONDS))
 
 
 def add_flag_option(parser: argparse.ArgumentParser) -> None:
@@ -76,10 +79,10 @@ def commands_run(redis: RedisServer) -> int:
     return int(redis.info("stats")["total_commands_processed"])
 
 
-async def redis_load(redis: RedisServer, seconds: float) -> RedisLoad:
+async def redis_load(redis: RedisServer, during: Awaitable[None]) -> RedisLoad:
     meter = Meter([redis.pid])
     commands, began = commands_run(redis), meter.read()
-    await asyncio.sleep(seconds)
+    await during
     used = meter.read() - began
     return RedisLoad((commands_run(redis) - commands) / used.seconds, used.share)
 
@@ -87,7 +90,4 @@ async def redis_load(redis: RedisServer, seconds: float) -> RedisLoad:
 async def heartbeat_load(viewers: int, seconds: float = 3) -> RedisLoad:
     """What that many idle viewers cost Redis under the usual design."""
     with RedisServer("--appendonly", "yes") as redis:
-        load, _ = await asyncio.gather(
-            redis_load(redis, seconds), beat(redis.url, viewers, seconds)
-        )
-        return load
+        return await redis_load(redis, beat(redis.url, viewers, seconds))

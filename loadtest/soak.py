@@ -128,10 +128,16 @@ def keys_without_expiry(redis: RedisServer) -> Lasting:
     keys: Counter[str] = Counter()
     entries: Counter[str] = Counter()
     for key in redis.call("KEYS", "*"):
-        if redis.call("TTL", key) == -1:
+        if redis.call("TTL", key) == -1 and not _is_due_a_trim(redis, key):
             # Hash tags, and names with a digit in them, vary within a kind.
             kind = re.sub(r"\{.*?\}|[^:{}]*\d[^:{}]*", "*", key)
             size = SIZE_COMMANDS.get(redis.call("TYPE", key))
             keys[kind] += 1
             entries[kind] += redis.call(size, key) if size else 1
     return Lasting(dict(keys), dict(entries))
+
+
+def _is_due_a_trim(redis: RedisServer, key: str) -> bool:
+    """A room's departed viewers expire by a deadline in their shard, not by a TTL."""
+    shard, departed, room = key.partition("departed:")
+    return bool(departed) and redis.call("ZSCORE", f"{shard}deadlines", f"d{room}") is not None

@@ -9,7 +9,7 @@ from loadtest.bench.results import Figures
 from loadtest.bench.stage import Stage, require_exact
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
-from loadtest.deployment import ARCHIVE_SECONDS
+from loadtest.errors import LoadError
 from loadtest.swarm import room_names
 
 # Several rooms take the joins in turn, so that each is quiet when its turn comes.
@@ -19,13 +19,15 @@ JOINS_PER_SECOND = 20
 BIG_ROOM_SHARE = 14 / 15
 FILL_RATE = 2000
 CHURN = 200
+# Longer than the grace period and the archive interval, so that both play their part.
+BESIDE_SECONDS = 7
 STALL_PROBE_GAP = 0.005
 
 
 async def quiet_rooms(stage: Stage) -> Figures:
     with stage.ours(2) as (_, servers):
         async with stage.crowd(servers[:1]) as crowd:
-            figures = await _time_joins(crowd, await _seat(crowd, "one"), "one_node", 5)
+            figures = await _time_joins(crowd, await _seat(crowd, "one"), "one_node", 3)
         async with stage.crowd(servers) as crowd, stage.crowd(servers[:1], background=True) as big:
             rooms = await _seat(crowd, "two")
             figures |= await _time_joins(crowd, rooms, "two_nodes", 5)
@@ -33,10 +35,11 @@ async def quiet_rooms(stage: Stage) -> Figures:
                 await big.join(["big"] * round(stage.viewers * BIG_ROOM_SHARE), FILL_RATE)
                 figures["fill_stall_ms"] = max(trips) * 1000
                 beside, _nothing = await asyncio.gather(
-                    _time_joins(crowd, rooms, "beside_big", ARCHIVE_SECONDS),
-                    big.churn(CHURN, ARCHIVE_SECONDS),
+                    _time_joins(crowd, rooms, "beside_big", BESIDE_SECONDS),
+                    big.churn(CHURN, BESIDE_SECONDS),
                 )
-            await require_exact(big)
+            if failures := (await big.tally()).failures:
+                raise LoadError(f"viewers of the large room failed: {dict(failures)}")
             return figures | beside | {"stall_ms": max(trips) * 1000}
 
 

@@ -87,5 +87,9 @@ def test_the_soak_finds_keys_that_never_expire(own_redis):
     own_redis.call("SET", "p:{a}:seen:wave1-1", 1, "EX", 100)
     own_redis.call("ZADD", "p:{a}:room:wave1-1", 1, "x", 2, "y")
     own_redis.call("ZADD", "p:{b}:room:wave2-7", 1, "x")
+    own_redis.call("ZADD", "p:{a}:departed:wave1-1", 1, "x")
+    own_redis.call("ZADD", "p:{a}:departed:wave1-2", 1, "x")
+    own_redis.call("ZADD", "p:{a}:deadlines", 1, "dwave1-1")
     lasting = keys_without_expiry(own_redis)
-    assert (lasting.keys, lasting.entries) == ({"p:*:room:*": 2}, {"p:*:room:*": 3})
+    assert lasting.keys == {"p:*:room:*": 2, "p:*:departed:*": 1, "p:*:deadlines": 1}
+    assert lasting.entries["p:*:room:*"] == 3
