@@ -110,36 +110,39 @@ class KeySet:
         self.failure: str | None = None
         self._url = url
         self._client = http_client(keep_idle=0)
-        self._fetching: asyncio.Task[None] | None = None
+        self._demanded: asyncio.Task[None] | None = None
         self._next_demand = 0.0
+        self._fetched_at = 0.0
 
     def may_refresh(self) -> bool:
         """Anyone can send an unknown key id, so the fetches that they cause are spaced out."""
-        return self._fetching is not None or time.monotonic() >= self._next_demand
+        return self._demanded is not None or time.monotonic() >= self._next_demand
 
     async def refresh(self) -> None:
-        if not self.may_refresh():
-            return
-        if self._fetching is None:
+        # A periodic fetch in flight is not enough: its answer may be older than the token's key.
+        if self._demanded is None and self.may_refresh():
             self._next_demand = time.monotonic() + DEMAND_GAP
-        await asyncio.shield(self._shared_fetch())
+            self._demanded = asyncio.create_task(self._fetch_on_demand())
+        if self._demanded:
+            await asyncio.shield(self._demanded)
 
     async def run(self) -> None:
         while True:
-            await self._shared_fetch()
+            await self._fetch()
             await asyncio.sleep(RETRY_PERIOD if self.failure else REFRESH_PERIOD)
 
-    def _shared_fetch(self) -> asyncio.Task[None]:
-        if self._fetching is None:
-            self._fetching = asyncio.create_task(self._fetch())
-        return self._fetching
+    async def _fetch_on_demand(self) -> None:
+        try:
+            await self._fetch()
+        finally:
+            self._demanded = None
 
     async def _fetch(self) -> None:
-        failure = None
+        started, keys, failure = time.monotonic(), None, None
         try:
             async with asyncio.timeout(FETCH_TIMEOUT):
-                self.keys = await asyncio.to_thread(_read_key_set, await self._download())
-            if not self.keys:
+                keys = await asyncio.to_thread(_read_key_set, await self._download())
+            if not keys:
                 failure = "it has no public signing key of a supported kind"
         except TimeoutError:
             failure = f"no answer within {FETCH_TIMEOUT:g} s"
@@ -147,8 +150,10 @@ class KeySet:
             failure = str(error)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             failure = type(error).__name__
-        finally:
-            self._fetching = None
+        if started < self._fetched_at:
+            return  # A later fetch overtook this one.
+        if keys is not None:
+            self.keys, self._fetched_at = keys, started
         if failure and failure != self.failure:
             log.warning("Cannot use --jwks-url: %s. Keys still known: %d", failure, len(self.keys))
         elif self.failure and not failure:

@@ -10,6 +10,7 @@ from presence_ws.gateway import keys
 from presence_ws.gateway.tokens import KeysNeeded, TokenVerifier
 from presence_ws.settings import Settings
 from tests.gateway.test_tokens import CLAIMS, SECRET, refused
+from tests.support import eventually
 from tests.webhooks.receiver import Responder
 
 
@@ -136,3 +137,13 @@ async def test_the_set_is_fetched_again_unasked(issuer, checker, monkeypatch):
     running.cancel()
     assert checker.verify(issuer.token("new")).viewer == "42"
     assert refused(checker, issuer.token("old"), final=True).code == "token_invalid"
+
+
+async def test_a_new_key_does_not_wait_for_a_periodic_fetch(issuer, checker):
+    issuer.mode = "hang"
+    running = asyncio.create_task(checker.run())
+    await eventually(lambda: issuer.hanging_ports)
+    issuer.mode = 200
+    issuer.publish(issuer.jwk("new"))
+    assert await admit(checker, issuer.token("new")) == "42"
+    running.cancel()
