@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import multiprocessing
+import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
@@ -104,7 +105,8 @@ class _Host:
     async def fill(self) -> None:
         for number, node in self._nodes.items():
             node.seat(number, self._seating[number])
-            await asyncio.sleep(0)
+            # Let the other nodes of this process hear their replies.
+            await asyncio.sleep(0.1)
 
     async def expect(self, truth: Mapping[str, int], least: Mapping[str, int]) -> None:
         """The counts to reach, and those below which no count may fall on the way."""
@@ -134,6 +136,7 @@ class _Host:
 def _serve(pipe: Connection, settings: Settings, seating: Mapping[int, Sequence[str]]) -> None:
     # One collection here would walk the heaps of dozens of nodes, and stall them all at once.
     gc.disable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.getLogger("presence_ws").setLevel(logging.ERROR)
 
     async def obey() -> None:
