@@ -76,6 +76,7 @@ async def test_a_reload_changes_nothing(server, publish, profile, enter, room):
 async def test_back_brings_the_viewer_back(server, publish, profile, enter, room):
     observer = await enter(room, observe=1)
     page = await profile.open(publish(server, count_element(room)))
+    await expect(count(page)).to_have_text("1")
     await observer.sees(1)
     await page.goto(publish(server))
     await observer.sees(0)

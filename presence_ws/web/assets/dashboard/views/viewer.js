@@ -48,7 +48,12 @@ function visitList(signal, viewer) {
   return pagedTable(signal, {
     period: ARCHIVED,
     load: (query) =>
-      getHistory("site/visits", { ...query, viewer, since: `${addDays(today(), -6)}T00:00:00` }),
+      getHistory("site/visits", {
+        ...query,
+        viewer,
+        order: "newest",
+        since: `${addDays(today(), -6)}T00:00:00`,
+      }),
     columns: [
       { title: t("Room"), kind: "name", cell: ({ room }) => roomLink(room) },
       { title: t("Arrived"), kind: "numeric", cell: (visit) => dateTime(visit.joined_at) },
