@@ -1,15 +1,20 @@
-"""How long a room must wait between pushes.
-
-A room's gap grows with what its own pass cost, so a huge room slows itself and not the small ones.
-When many rooms together take more than the share, every gap is stretched by the same factor.
-"""
+"""How often to push to a room, and to call a shard: at once when quiet, in batches when busy."""
 
 CORE_SHARE = 0.5
 WINDOW = 1.0
 MAX_STRETCH = 100_000.0
 
+# Seconds between calls to a busy shard, with and without a viewer waiting for the answer.
+VIEWER_GAP, VIEWER_BURST = 0.02, 4
+NOBODY_GAP = 0.2
 
-class Pacer:
+
+class PushPace:
+    """A room's gap grows with what its own pass cost, so a huge room slows only itself.
+
+    When many rooms together take more than the share, every gap is stretched by the same factor.
+    """
+
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._stretch = 1.0
@@ -25,3 +30,17 @@ class Pacer:
             self._stretch = min(MAX_STRETCH, max(1.0, self._stretch * overuse))
             self._window_start, self._spent = now, 0.0
         return max(self._interval, cost * self._stretch / CORE_SHARE)
+
+
+class CallPace:
+    """A call costs as much as several joins do, so a busy shard's changes wait and share one."""
+
+    def __init__(self) -> None:
+        self.gap_for_viewer = 0.0
+        self._paid_until = 0.0
+
+    def note_call(self, now: float) -> None:
+        allowance = (VIEWER_BURST - 1) * VIEWER_GAP
+        owed = min(max(self._paid_until - now, 0.0), allowance) + VIEWER_GAP
+        self._paid_until = now + owed
+        self.gap_for_viewer = max(0.0, owed - allowance)

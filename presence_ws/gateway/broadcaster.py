@@ -11,9 +11,13 @@ from time import monotonic, perf_counter
 from typing import Protocol
 
 from presence_ws import metrics
-from presence_ws.core.pacing import Pacer
+from presence_ws.core.pacing import PushPace
 
 WRITES_PER_TURN = 64
+# A join takes a dozen turns of the loop, and the loop accepts one connection per turn. So while
+# turns are finding other work to do, the next slice stands back, up to a limit.
+EMPTY_TURN = 0.00003
+LONGEST_PAUSE = 0.002
 
 
 class Receiver(Protocol):
@@ -28,7 +32,8 @@ class Audience:
     __slots__ = ("changed_at", "frame", "next_push", "pushing", "sockets")
 
     def __init__(self) -> None:
-        self.sockets: set[Receiver] = set()
+        # In order of arrival, which is also their order in memory, ours and the kernel's.
+        self.sockets: dict[Receiver, None] = {}
         self.frame = b""
         self.changed_at: float | None = None  # of the oldest change that no pass has taken up
         self.pushing = False  # a pass is under way, or waiting for its time
@@ -48,9 +53,10 @@ class _Pass:
 
 class Broadcaster:
     def __init__(self, push_interval: float) -> None:
-        self._pacer = Pacer(push_interval)
+        self._pacer = PushPace(push_interval)
         self._passes: deque[_Pass] = deque()
         self._loop = asyncio.get_running_loop()
+        self._paused_at = self._last_turn = 0.0
 
     def publish(self, audience: Audience, frame: bytes) -> None:
         audience.frame = frame
@@ -75,6 +81,11 @@ class Broadcaster:
         audience.changed_at = None
 
     def _turn(self) -> None:
+        now = perf_counter()
+        if now - self._last_turn > EMPTY_TURN and now - self._paused_at < LONGEST_PAUSE:
+            self._last_turn = now
+            self._loop.call_soon(self._turn)
+            return
         budget = WRITES_PER_TURN
         finished = []
         while self._passes and budget > 0:
@@ -90,6 +101,7 @@ class Broadcaster:
             else:
                 finished.append(current)
         if self._passes:
+            self._paused_at = self._last_turn = perf_counter()
             self._loop.call_soon(self._turn)
         for current in finished:
             self._finish(current)

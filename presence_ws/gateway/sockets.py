@@ -59,7 +59,7 @@ class ViewerSocket(Wire):
 
     def greet(self) -> None:
         if self.is_open:
-            self.room.sockets.add(self)
+            self.room.sockets[self] = None
             self._send_state()
 
     def _send_state(self, then: bytes = b"") -> None:
@@ -175,7 +175,7 @@ class Sockets(Wiring):
             self._admission.limits.give_back(socket.place)
         if socket.status:
             self.registry.leave(socket.room.name, socket.viewer, socket.status)
-        socket.room.sockets.discard(socket)
+        socket.room.sockets.pop(socket, None)
         self._rooms.leave(socket.room)
 
     async def drain(self, seconds: float) -> None:

@@ -14,6 +14,7 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.lease import Lease
 from presence_ws.core.messages import Figures
 from presence_ws.core.outbox import take_oldest
+from presence_ws.core.pacing import NOBODY_GAP, CallPace
 from presence_ws.core.registry import Registry
 from presence_ws.store.bell import Bell
 from presence_ws.store.client import NewerFormat, Store
@@ -28,9 +29,7 @@ READS_PER_CALL = 200
 LIGHT_WORK = 20
 HEAVY_CALLS = 2
 OPENING_CALLS = 64
-# The least time from one call to the next, by what is waiting. A quiet shard is called at once.
-VIEWER_WAITING_GAP = 0.003
-NOBODY_WAITING_GAP = 0.1
+# Every node hears of the same deadlines, so none calls for them more often than this.
 DEADLINE_GAP = 0.2
 LONGEST_RETRY_GAP = 0.5
 
@@ -58,6 +57,7 @@ class ShardSync:
         self.events = 0
         self._owner = owner
         self._reads: dict[str, None] = {}
+        self._pace = CallPace()
         self._failures = 0
         self._redis_is_behind = False
         self._called = 0.0
@@ -69,7 +69,13 @@ class ShardSync:
 
     def read(self, room: str) -> None:
         self._reads[room] = None
-        self.wake(VIEWER_WAITING_GAP)
+        self.wake_for_viewer()
+
+    def wake_for_viewer(self) -> None:
+        self.wake(self._pace.gap_for_viewer)
+
+    def wake_soon(self) -> None:
+        self.wake(NOBODY_GAP)
 
     def wake(self, gap: float) -> None:
         due = self._called + gap
@@ -142,6 +148,7 @@ class ShardSync:
         store = self._owner.store
         self._called = monotonic()
         self._due = self._called + store.renewal
+        self._pace.note_call(self._called)
         request = self.lease.request(self._called, renew_only=renew_only)
         if self._reads and not renew_only:
             request["read"] = [room for room, _ in take_oldest(self._reads, READS_PER_CALL)]
@@ -206,9 +213,9 @@ class ShardSync:
         if lease.is_behind() or self._redis_is_behind:
             self.wake(0)
         elif self._reads:
-            self.wake(VIEWER_WAITING_GAP)
+            self.wake_for_viewer()
         elif lease.has_work():
-            self.wake(NOBODY_WAITING_GAP)
+            self.wake_soon()
         self.wake(max(DEADLINE_GAP, now - self._called + (reply["due"] + 2) / 1000))
 
     def _obey(self, orders: list[list[Any]]) -> None:
@@ -297,13 +304,13 @@ class Sync:
             log.info("Redis is back and counts are exact")
 
     def _on_change(self, shard: int) -> None:
-        self.shards[shard].wake(NOBODY_WAITING_GAP)
+        self.shards[shard].wake_soon()
 
     def _on_bell(self, message: bytes) -> None:
         ringer, shard, *rooms = message.decode().split("\n")
         if ringer == self.store.node:
             return
         if not rooms:
-            self.shards[int(shard)].wake(VIEWER_WAITING_GAP)
+            self.shards[int(shard)].wake_for_viewer()
         for room in rooms:
             self.rooms.on_changed(room)

@@ -1,11 +1,13 @@
 import heapq
 
-from presence_ws.core.pacing import Pacer
+import pytest
+
+from presence_ws.core.pacing import VIEWER_BURST, VIEWER_GAP, CallPace, PushPace
 
 
 def simulate(costs, seconds=30):
     """Rooms that always have a change. Returns the share of a core and each room's last gap."""
-    pacer, now, spent, gaps = Pacer(0.25), 0.0, 0.0, {}
+    pacer, now, spent, gaps = PushPace(0.25), 0.0, 0.0, {}
     due = [(0.0, room) for room in range(len(costs))]
     while now < seconds:
         at, room = heapq.heappop(due)
@@ -31,3 +33,15 @@ def test_a_huge_room_slows_itself_and_not_a_small_one():
 def test_many_middling_rooms_together_keep_to_half_a_core():
     share, _ = simulate([0.002] * 200, seconds=60)
     assert 0.4 < share < 0.52
+
+
+def test_a_shard_is_called_at_once_until_it_gets_busy_and_again_after_a_rest():
+    pace, now, gaps = CallPace(), 100.0, []
+    for _ in range(20):
+        pace.note_call(now)
+        gaps.append(pace.gap_for_viewer)
+        now += pace.gap_for_viewer
+    burst = VIEWER_BURST - 1
+    assert gaps == pytest.approx([0] * burst + [VIEWER_GAP] * (20 - burst), abs=1e-9)
+    pace.note_call(now + 1)
+    assert pace.gap_for_viewer == 0

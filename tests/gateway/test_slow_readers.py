@@ -36,7 +36,7 @@ async def wired():
 
 async def test_pushes_stop_at_the_first_frame_that_does_not_fit(wired):
     stuck, audience, broadcaster = await wired(), Audience(), Broadcaster(0)
-    audience.sockets.add(stuck)
+    audience.sockets[stuck] = None
     for number in range(200):
         broadcaster.publish(audience, b"%20000d" % number)
         await eventually(lambda: not audience.pushing, interval=0)
