@@ -51,6 +51,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps losing its leases, or Redis its data."
 
+      - alert: PresenceDatabaseUnusable
+        expr: presence_database_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use SQL. Live counts go on, and history waits."
+
+      - alert: PresenceHistoryBehind
+        expr: max(presence_archive_lag_seconds) > 300
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "History is over five minutes behind."
+
+      - alert: PresenceHistoryLost
+        expr: sum(increase(presence_archive_lost_events_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Events were dropped before they reached SQL."
+
       - alert: PresenceWebhookFailing
         expr: >-
           sum by (url) (rate(presence_webhook_failures_total[10m])) > 0
