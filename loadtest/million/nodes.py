@@ -63,7 +63,7 @@ class _Node(Rooms):
             self.registry.view(room, name)
         for room in dict.fromkeys(rooms):
             self.shown[room] = None
-            self.enter(room).sockets.add(cast(Any, _Sink()))
+            self.enter(room).sockets[cast(Any, _Sink())] = None
             self.on_changed(room)
 
     def is_exact(self) -> bool:
