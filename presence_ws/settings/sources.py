@@ -15,7 +15,7 @@ def load(
     flags: Mapping[str, Any], environment: Mapping[str, str], names: Iterable[str] = OPTIONS
 ) -> Settings:
     """Read the named settings. A flag that is None and a variable that is empty are not set."""
-    values = {}
+    values: dict[str, Any] = {}
     for name in names:
         value = flags.get(name)
         if value is None:
