@@ -5,6 +5,7 @@ import os
 from contextlib import AsyncExitStack
 
 import pytest
+import uvloop
 
 from loadtest.chaos.stage import Scale, staged
 from loadtest.chaos.trial import trial
@@ -18,6 +19,11 @@ SCALE = (
 )
 # For the `serve` fixture, whose own timers are the short ones.
 TIMERS = dict.fromkeys(SHORT_TIMERS) if FULL_SIZE else {}
+
+
+def pytest_asyncio_loop_factories():
+    """The loop that nodes run on, and one that keeps up with a crowd."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 def within(limit, measured, what, unit="s"):
