@@ -9,12 +9,13 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.admission import Admission, Knock
 from presence_ws.gateway.handshake import HandshakeFailed, Handshaker, Head, error_response
+from presence_ws.gateway.one_write import OneWrite
 from presence_ws.gateway.sockets import Sockets, refusal_frames
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.wire import LINGER
@@ -233,6 +234,10 @@ class Http(HttpToolsProtocol):
         if self.transport in self._lobby.waiting:
             self._lobby.waiting[self.transport] = self._lobby.waiting.pop(self.transport)
         super().on_message_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        OneWrite(cycle)
+        super()._start_asgi_task(cycle, app)
 
     def send_400_response(self, msg: str) -> None:
         too_large = self.headers is not None and self._parsed_head_size() > MAX_HEAD

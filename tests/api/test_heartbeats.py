@@ -96,3 +96,19 @@ async def test_ten_thousand_polls_make_about_one_read_a_second(own_redis, serve,
     await asyncio.gather(*(poll(500) for _ in range(20)))
     # A poll that arrives while a read is on its way may ask for one more.
     assert 1 <= reads() - before <= 2 * (time.monotonic() - started + 1)
+
+
+async def test_a_head_with_no_body_to_follow_is_not_held_back(node, room):
+    reader, writer = await asyncio.open_connection("127.0.0.1", node.port)
+
+    async def status_after(text):
+        writer.write(text.encode())
+        return int((await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 30)).split()[1])
+
+    start = f"/v1/rooms/{room}/heartbeat?guest=a HTTP/1.1\r\nHost: x\r\n"
+    assert await status_after(f"HEAD /v1/rooms/{room}/count HTTP/1.1\r\nHost: x\r\n\r\n") == 200
+    assert await status_after(f"OPTIONS {start}\r\n") == 204
+    expect = "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+    assert await status_after(f"POST {start}{expect}") == 100
+    assert await status_after("{}") == 200
+    writer.close()
