@@ -46,8 +46,8 @@ class Outbox:
         self._counters: dict[tuple[str, str], int] = {}
 
     def __len__(self) -> int:
-        tables = (self.unsent, self._hurried, self._beats, self._views, self._counters)
-        return sum(map(len, tables))
+        changes = len(self.unsent) + len(self._hurried) + len(self._beats)
+        return changes + len(self._views) + len(self._counters)
 
     def adjust(self, hold: str, change: int) -> int:
         """Change a hold's weight, and return the new one."""

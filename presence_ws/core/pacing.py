@@ -4,9 +4,7 @@ CORE_SHARE = 0.5
 WINDOW = 1.0
 MAX_STRETCH = 100_000.0
 
-# Seconds between calls to a busy shard, with and without a viewer waiting for the answer.
-VIEWER_GAP, VIEWER_BURST = 0.02, 4
-NOBODY_GAP = 0.2
+CALL_BURST = 4
 
 
 class PushPace:
@@ -33,14 +31,18 @@ class PushPace:
 
 
 class CallPace:
-    """A call costs as much as several joins do, so a busy shard's changes wait and share one."""
+    """A call costs as much as several joins do, so a busy shard's changes wait and share one.
 
-    def __init__(self) -> None:
-        self.gap_for_viewer = 0.0
+    After a short burst, `gap` holds calls to one in each `busy_gap`.
+    """
+
+    def __init__(self, busy_gap: float) -> None:
+        self.gap = 0.0
+        self._busy_gap = busy_gap
         self._paid_until = 0.0
 
     def note_call(self, now: float) -> None:
-        allowance = (VIEWER_BURST - 1) * VIEWER_GAP
-        owed = min(max(self._paid_until - now, 0.0), allowance) + VIEWER_GAP
+        allowance = (CALL_BURST - 1) * self._busy_gap
+        owed = min(max(self._paid_until - now, 0.0), allowance) + self._busy_gap
         self._paid_until = now + owed
-        self.gap_for_viewer = max(0.0, owed - allowance)
+        self.gap = max(0.0, owed - allowance)

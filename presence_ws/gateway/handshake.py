@@ -1,5 +1,6 @@
 """The opening handshake. httptools parses the request once, and `websockets` judges it."""
 
+import re
 from collections.abc import Sequence
 from http import HTTPStatus
 
@@ -9,6 +10,7 @@ from websockets.exceptions import InvalidHandshake, InvalidHeader, InvalidUpgrad
 from websockets.http11 import Request
 from websockets.server import ServerProtocol
 from websockets.typing import Subprotocol
+from websockets.utils import accept_key
 
 from presence_ws.core.problems import MEDIA_TYPE, problem
 
@@ -16,14 +18,12 @@ SUBPROTOCOL = Subprotocol("presence.v1")
 BEARER = "bearer."
 NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the Upgrade header on"
 
-_JUDGED = (
-    b"connection",
-    b"upgrade",
-    b"sec-websocket-key",
-    b"sec-websocket-version",
-    b"sec-websocket-protocol",
-)
-_KEPT = frozenset((*_JUDGED, b"origin", b"authorization", b"x-forwarded-for"))
+MAX_FORMS = 32
+
+_KEY = b"sec-websocket-key"
+_USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
+_FORM = (b"connection", b"upgrade", b"sec-websocket-version", b"sec-websocket-protocol")
+_KEPT = frozenset((_KEY, *_FORM, b"origin", b"authorization", b"x-forwarded-for"))
 
 
 class HandshakeFailed(Exception):
@@ -74,10 +74,11 @@ class Head:
 
 
 class Handshaker(ServerProtocol):
-    """One serves every socket: judging a request leaves nothing that the next one could see."""
+    """One serves every socket: it only judges requests, and never reads a frame."""
 
     def __init__(self) -> None:
         super().__init__()
+        self._valid_forms: set[tuple[str | None, ...]] = set()
         self._offered: Sequence[Subprotocol] = ()
 
     def select_subprotocol(self, subprotocols: Sequence[Subprotocol]) -> Subprotocol | None:
@@ -86,8 +87,20 @@ class Handshaker(ServerProtocol):
 
     def answer(self, head: Head) -> tuple[bytes, str | None]:
         """The 101 response, and the token if one came as a subprotocol."""
+        key = head.headers.get(_KEY, "")
+        form = (head.method, head.version, *map(head.headers.get, _FORM))
+        # Clients word their handshakes in a few ways, and the verdict on each can be kept.
+        if form in self._valid_forms and _USUAL_KEY.fullmatch(key):
+            return _switching(accept_key(key), None), None
+        accept, subprotocol = self._judge(head)
+        if not self._offered and len(self._valid_forms) < MAX_FORMS:
+            self._valid_forms.add(form)
+        tokens = (name[len(BEARER) :] for name in self._offered if name.startswith(BEARER))
+        return _switching(accept, subprotocol), next(tokens, None)
+
+    def _judge(self, head: Head) -> tuple[str, str | None]:
         headers = Headers()
-        for name in _JUDGED:
+        for name in (_KEY, *_FORM):
             if name in head.headers:
                 headers.set_insecure(name.decode(), head.headers[name])
         request = Request("", headers, head.method, f"HTTP/{head.version}")
@@ -102,11 +115,12 @@ class Handshaker(ServerProtocol):
             detail = f"this is no valid WebSocket handshake: check {what}"
             versions = b"Sec-WebSocket-Version: 13\r\n"
             raise HandshakeFailed(400, "bad_handshake", detail, versions) from None
-        response = (
-            "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-            f"Sec-WebSocket-Accept: {accept}\r\n"
-        )
-        if subprotocol:
-            response += f"Sec-WebSocket-Protocol: {subprotocol}\r\n"
-        tokens = (name[len(BEARER) :] for name in self._offered if name.startswith(BEARER))
-        return f"{response}\r\n".encode(), next(tokens, None)
+        return accept, subprotocol
+
+
+def _switching(accept: str, subprotocol: str | None) -> bytes:
+    chosen = f"Sec-WebSocket-Protocol: {subprotocol}\r\n" if subprotocol else ""
+    return (
+        "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        f"Sec-WebSocket-Accept: {accept}\r\n{chosen}\r\n"
+    ).encode()

@@ -31,6 +31,7 @@ class Store:
         self.link = link
         self.prefix = settings.prefix
         self.node = secrets.token_hex(6)
+        self.grace = settings.grace
         self.renewal = settings.lease / RENEWALS_PER_LEASE
         self.bell = bell_channel(settings.prefix, link.database)
         self._clock = clock

@@ -14,7 +14,7 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.lease import Lease
 from presence_ws.core.messages import Figures
 from presence_ws.core.outbox import take_oldest
-from presence_ws.core.pacing import NOBODY_GAP, CallPace
+from presence_ws.core.pacing import CallPace
 from presence_ws.core.registry import Registry
 from presence_ws.store.bell import Bell
 from presence_ws.store.client import NewerFormat, Store
@@ -29,6 +29,11 @@ READS_PER_CALL = 200
 LIGHT_WORK = 20
 HEAVY_CALLS = 2
 OPENING_CALLS = 64
+# Seconds between calls to a busy shard: if a viewer waits for the answer, if a room has changed,
+# and if only viewers' statuses have. The last stays well within the grace period.
+ANSWER_GAP = 0.02
+ROOM_GAP = 0.1
+STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
 # Every node hears of the same deadlines, so none calls for them more often than this.
 DEADLINE_GAP = 0.2
 LONGEST_RETRY_GAP = 0.5
@@ -57,7 +62,8 @@ class ShardSync:
         self.events = 0
         self._owner = owner
         self._reads: dict[str, None] = {}
-        self._pace = CallPace()
+        self._answer_pace = CallPace(ANSWER_GAP)
+        self._status_pace = CallPace(min(STATUS_GAP, owner.store.grace / STATUS_GAPS_PER_GRACE))
         self._failures = 0
         self._redis_is_behind = False
         self._called = 0.0
@@ -72,10 +78,10 @@ class ShardSync:
         self.wake_for_viewer()
 
     def wake_for_viewer(self) -> None:
-        self.wake(self._pace.gap_for_viewer)
+        self.wake(self._answer_pace.gap)
 
-    def wake_soon(self) -> None:
-        self.wake(NOBODY_GAP)
+    def wake_soon(self, room_changed: bool) -> None:
+        self.wake(ROOM_GAP if room_changed else max(ROOM_GAP, self._status_pace.gap))
 
     def wake(self, gap: float) -> None:
         due = self._called + gap
@@ -148,7 +154,8 @@ class ShardSync:
         store = self._owner.store
         self._called = monotonic()
         self._due = self._called + store.renewal
-        self._pace.note_call(self._called)
+        self._answer_pace.note_call(self._called)
+        self._status_pace.note_call(self._called)
         request = self.lease.request(self._called, renew_only=renew_only)
         if self._reads and not renew_only:
             request["read"] = [room for room, _ in take_oldest(self._reads, READS_PER_CALL)]
@@ -215,7 +222,7 @@ class ShardSync:
         elif self._reads:
             self.wake_for_viewer()
         elif lease.has_work():
-            self.wake_soon()
+            self.wake_soon(room_changed=False)
         self.wake(max(DEADLINE_GAP, now - self._called + (reply["due"] + 2) / 1000))
 
     def _obey(self, orders: list[list[Any]]) -> None:
@@ -303,8 +310,8 @@ class Sync:
         else:
             log.info("Redis is back and counts are exact")
 
-    def _on_change(self, shard: int) -> None:
-        self.shards[shard].wake_soon()
+    def _on_change(self, shard: int, room_changed: bool) -> None:
+        self.shards[shard].wake_soon(room_changed)
 
     def _on_bell(self, message: bytes) -> None:
         ringer, shard, *rooms = message.decode().split("\n")

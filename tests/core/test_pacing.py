@@ -2,7 +2,7 @@ import heapq
 
 import pytest
 
-from presence_ws.core.pacing import VIEWER_BURST, VIEWER_GAP, CallPace, PushPace
+from presence_ws.core.pacing import CALL_BURST, CallPace, PushPace
 
 
 def simulate(costs, seconds=30):
@@ -36,12 +36,12 @@ def test_many_middling_rooms_together_keep_to_half_a_core():
 
 
 def test_a_shard_is_called_at_once_until_it_gets_busy_and_again_after_a_rest():
-    pace, now, gaps = CallPace(), 100.0, []
+    pace, now, gaps = CallPace(0.02), 100.0, []
     for _ in range(20):
         pace.note_call(now)
-        gaps.append(pace.gap_for_viewer)
-        now += pace.gap_for_viewer
-    burst = VIEWER_BURST - 1
-    assert gaps == pytest.approx([0] * burst + [VIEWER_GAP] * (20 - burst), abs=1e-9)
+        gaps.append(pace.gap)
+        now += pace.gap
+    burst = CALL_BURST - 1
+    assert gaps == pytest.approx([0] * burst + [0.02] * (20 - burst), abs=1e-9)
     pace.note_call(now + 1)
-    assert pace.gap_for_viewer == 0
+    assert pace.gap == 0

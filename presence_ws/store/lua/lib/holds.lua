@@ -38,7 +38,8 @@ do
   function holds.set(lease, hold, weight, at_once)
     local key = base .. 'lease:' .. lease
     local side, room, viewer = parse(hold)
-    local before = tonumber(call('HGET', key, hold)) or 0
+    local is_new = weight > 0 and call('HSETNX', key, hold, digits(weight)) == 1
+    local before = not is_new and tonumber(call('HGET', key, hold)) or 0
     if weight == before then return end
     if side == rooms then rooms.connect(room, weight - before) end
     if weight == 0 then
@@ -49,8 +50,8 @@ do
       side.remove(room, viewer, lease)
       return
     end
-    call('HSET', key, hold, digits(weight))
     if before > 0 then
+      call('HSET', key, hold, digits(weight))
       -- Reloading the tab in front must not leave the viewer as away as the tabs behind it.
       local opened = side == viewers and viewers.sockets(weight) - viewers.sockets(before) or 0
       if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
