@@ -1,6 +1,7 @@
 // The presence-ws browser client. presence.d.ts describes its API.
 const HOME = new URL("..", import.meta.url).href;
 const FINAL = [1009, 4400, 4403];
+const GUEST_KEY = "presence:guest";
 const PATIENCE = 8000;
 const links = new Map();
 const pageGuest = crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -9,7 +10,7 @@ let idleTimer;
 
 function guestId(storage) {
   try {
-    if (storage !== "none") return (localStorage["presence:guest"] ||= pageGuest);
+    if (storage !== "none") return (localStorage[GUEST_KEY] ||= pageGuest);
   } catch {} // Storage is blocked.
   return pageGuest;
 }
@@ -314,6 +315,8 @@ tabs.onmessage = ({ data }) =>
 addEventListener("pagehide", () => links.forEach((link) => link.stop()));
 addEventListener("pageshow", (event) => event.persisted && wake());
 addEventListener("online", wake);
+// Tabs that opened together each made an id. The last one stored wins.
+addEventListener("storage", (event) => event.key === GUEST_KEY && wake());
 addEventListener("visibilitychange", watchIdle);
 watchIdle();
 if (!customElements.get("presence-count")) customElements.define("presence-count", PresenceCount);

@@ -11,10 +11,14 @@ from tests.support import Operator, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-# Headless tabs are never hidden, and the minute before turning away is cut to 0.1 s.
-HIDEABLE = """
+# Cuts the minute before turning away, and the jittered wait between tries of a blocked socket.
+SHORT_WAITS = """
 const realTimeout = setTimeout;
-window.setTimeout = (action, ms, ...rest) => realTimeout(action, ms === 60000 ? 100 : ms, ...rest);
+const isLong = (ms) => ms === 60000 || (ms > 6000 && ms % 1);
+window.setTimeout = (action, ms, ...rest) => realTimeout(action, isLong(ms) ? 600 : ms, ...rest);
+"""
+# Headless tabs are never hidden.
+HIDEABLE = """
 window.hide = (value) => {
   Object.defineProperty(document, "hidden", { value, configurable: true });
   document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
@@ -23,7 +27,7 @@ window.hide = (value) => {
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=JWT_KEY, ping_interval=1, timeout=6, grace=1.5)
+    return serve_for_module(jwt_key=JWT_KEY, ping_interval=1, timeout=6, grace=3)
 
 
 async def reaches(page, state):
@@ -180,6 +184,7 @@ async def test_blocked_websockets_fall_back_to_heartbeats_and_come_back(
     server, publish, profile, api, enter, room
 ):
     profile.expects_failed_requests = True
+    await profile.context.add_init_script(SHORT_WAITS)
     async with Firewall(server).running() as firewall:
         page = await profile.open(publish(firewall, count_element(room)))
         await join_in_script(page, room, token=token("gus"))
@@ -192,9 +197,24 @@ async def test_blocked_websockets_fall_back_to_heartbeats_and_come_back(
         assert (await api.read(f"/v1/rooms/{room}"))["connections"] == 1
 
         firewall.blocking = False
-        await api.sees(f"/v1/rooms/{room}", connections=2, timeout=60)
+        await api.sees(f"/v1/rooms/{room}", connections=2)
         await api.sees("/v1/viewers/gus", status="away")
         assert set(observer.counts) == {2}
+        await page.close()
+
+
+async def test_without_sockets_observers_poll_and_kicks_are_obeyed(
+    server, publish, profile, api, room
+):
+    profile.expects_failed_requests = True
+    async with Firewall(server).running() as firewall:
+        page = await profile.open(publish(firewall, count_element(room, "observe")))
+        await expect(page.locator("presence-count")).to_have_text("0")
+        await join_in_script(page, room, guest="ivy")
+        await expect(page.locator("presence-count")).to_have_text("1")
+        await api.post("/v1/viewers/guest:ivy/kick", json={})
+        await reaches(page, "closed")
+        await expect(page.locator("presence-count")).to_have_text("0")
         await page.close()
 
 
@@ -217,7 +237,7 @@ async def test_a_heartbeat_ends_with_the_last_tab_and_not_before(serve, publish,
 
 
 async def test_a_hidden_tab_turns_away_unless_its_video_plays(server, publish, profile, api, room):
-    await profile.context.add_init_script(HIDEABLE)
+    await profile.context.add_init_script(SHORT_WAITS + HIDEABLE)
     page = await profile.open(publish(server, "<video muted></video><canvas></canvas>"))
     await join_in_script(page, room, token=token("hal"))
     await api.sees("/v1/viewers/hal", status="online")
@@ -227,7 +247,7 @@ async def test_a_hidden_tab_turns_away_unless_its_video_plays(server, publish, p
       video.play().catch(() => {});
       hide(true);
     }""")
-    await asyncio.sleep(1)
+    await asyncio.sleep(1.5)
     assert (await api.read("/v1/viewers/hal"))["status"] == "online"
 
     await page.evaluate("document.querySelector('video').pause()")

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -15,7 +15,8 @@ from tests.support import eventually, segment
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 READ_KEY = "a-read-key-for-browser-tests"
-ZONE = "Asia/Shanghai"
+# A zone where it is about noon, so that no test runs into midnight.
+ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
 
 
 @pytest.fixture(scope="module")

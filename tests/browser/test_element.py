@@ -62,6 +62,14 @@ async def test_two_tabs_are_one_viewer_and_two_profiles_are_two(
         await expect(count(page)).to_have_text("2")
 
 
+async def test_tabs_that_made_an_id_each_settle_on_one(server, publish, profile, api, room):
+    await profile.open(publish(server, count_element(room)))
+    await api.sees(f"/v1/rooms/{room}", count=1)
+    rival = await profile.open(publish(server))
+    await rival.evaluate("localStorage['presence:guest'] = 'stored-last'")
+    await api.sees("/v1/viewers/guest:stored-last", rooms=[room])
+
+
 async def test_a_reload_changes_nothing(server, publish, profile, enter, room):
     page = await profile.open(publish(server, count_element(room)))
     await expect(count(page)).to_have_text("1")

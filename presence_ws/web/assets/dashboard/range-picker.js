@@ -38,7 +38,7 @@ export function rangePicker(onChange) {
     });
   const from = dayField(t("First day"), addDays(today(), -1));
   const to = dayField(t("Last day"), addDays(today(), -1));
-  const fields = h("div", { class: "controls", hidden: true }, from, "–", to);
+  const fields = h("div", { class: "dates", hidden: true }, from, "–", to);
   let days = [from.value, to.value];
 
   const custom = () => dayRange(...days);
