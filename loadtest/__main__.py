@@ -11,6 +11,7 @@ from loadtest.errors import LoadError
 COMMANDS = {
     "swarm": "loadtest.swarm",
     "events": "loadtest.events",
+    "history": "loadtest.history.command",
     "queries": "loadtest.queries",
     "chaos": "loadtest.chaos",
     "bench": "loadtest.bench.command",

@@ -3,11 +3,23 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, Select, Table, column, inspect, select, table
+from sqlalchemy import (
+    Connection,
+    Insert,
+    Row,
+    Select,
+    Table,
+    bindparam,
+    column,
+    inspect,
+    select,
+    table,
+)
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -18,6 +30,7 @@ from presence_ws.history.rows import Room, Shard
 from presence_ws.settings import Settings
 
 T = TypeVar("T")
+Changes = Callable[[Any], dict[str, Any]]
 IN_LIST = 1000
 
 
@@ -41,6 +54,11 @@ class Database:
         with self._connect() as connection, engines.migration_lock(connection):
             _migrate(connection)
             return self._adopt(connection)
+
+    def ping(self) -> None:
+        """Returns once the database has answered, or has failed to."""
+        with suppress(DatabaseDown), self._connect() as connection:
+            connection.execute(select(1))
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -119,31 +137,41 @@ def chunks(items: Iterable[T], size: int = IN_LIST) -> Iterator[list[T]]:
 def select_in(
     connection: Connection, query: Select[*tuple[Any, ...]], key: Any, values: Iterable[Any]
 ) -> Iterator[Row[*tuple[Any, ...]]]:
+    query = query.where(key.in_(bindparam("some", expanding=True)))
     for some in chunks(values):
-        yield from connection.execute(query.where(key.in_(some))).all()
+        yield from connection.execute(query, {"some": some}).all()
+
+
+def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
+    """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
+    if rows:
+        compiled = statement.compile(connection)
+        order = compiled.positiontup
+        values: Any = list(map(itemgetter(*order), rows)) if order else rows
+        connection.exec_driver_sql(str(compiled), values)
 
 
 def upsert(
     connection: Connection,
     target: Table,
     rows: Sequence[Mapping[str, Any]],
-    changes: Callable[[Any], dict[str, Any]] | None = None,
+    changes: Changes | None = None,
 ) -> None:
-    """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
-    if not rows:
-        return
+    if rows:
+        connection.execute(upserting(connection, target, changes), rows)
 
-    def assignments(new: Any) -> dict[str, Any]:
-        if changes:
-            return changes(new)
+
+def upserting(connection: Connection, target: Table, changes: Changes | None = None) -> Insert:
+    """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
+
+    def replace(new: Any) -> dict[str, Any]:
         return {each.name: new[each.name] for each in target.c if not each.primary_key}
 
+    changes = changes or replace
     if connection.dialect.name == "mysql":
         duplicate = mysql.insert(target)
-        connection.execute(duplicate.on_duplicate_key_update(assignments(duplicate.inserted)), rows)
-    else:
-        conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
-        statement = conflict.on_conflict_do_update(
-            index_elements=list(target.primary_key), set_=assignments(conflict.excluded)
-        )
-        connection.execute(statement, rows)
+        return duplicate.on_duplicate_key_update(changes(duplicate.inserted))
+    conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
+    return conflict.on_conflict_do_update(
+        index_elements=list(target.primary_key), set_=changes(conflict.excluded)
+    )

@@ -27,6 +27,7 @@ SAMPLES_KEPT = 86_400
 EXPIRY_PERIOD = 3600
 EXPIRY_SHARE = 0.3  # of the time between rounds
 LONGEST_RETRY = 2.0
+SILENCE = 5.0
 MISMATCH = (
     "this node's database is not the one that its live peers use; "
     "give every node of a deployment the same --database"
@@ -47,7 +48,8 @@ class Keeper:
         self._failure: Exception | None = None
         self._role = "follower"
         self._stranger_until = 0.0
-        self._lag = 0.0
+        self._silent = False
+        self._complete_at = 0
         self._samples: deque[tuple[int, int]] = deque(maxlen=SAMPLES_KEPT)
         self._expiry: Iterator[None] | None = None
         self._expiry_due = 0.0
@@ -59,9 +61,13 @@ class Keeper:
             return Status("mismatch", str(self._failure))
         if self._role == "mismatch":
             return Status("mismatch", MISMATCH)
-        state = "down" if self._failure or not self._identity else "ok"
         detail = str(self._failure) if self._failure else None
-        return Status(state, detail, self._lag, self.archiver.lost_events)
+        if self._silent:
+            detail = f"the database has not answered for {SILENCE:g} s or more"
+        leading = self._role == "leader" and self._complete_at
+        lag = max(0, self._feed.store.now() - self._complete_at) / 1000 if leading else 0
+        state = "down" if detail or not self._identity else "ok"
+        return Status(state, detail, lag, self.archiver.lost_events)
 
     async def open(self) -> None:
         """Raises StartupError for a database that this node must never use."""
@@ -76,15 +82,17 @@ class Keeper:
             await self._elect()
 
     def check(self) -> None:
-        """Before a request. One that finds the database down may as well try it."""
-        if not self._identity or self.status.state == "mismatch":
+        """Before a request. A database that only refuses may be back, and is quick to ask."""
+        if not self._identity or self._silent or self.status.state == "mismatch":
             raise StoreUnavailable(self.status.detail or "the database is not open yet")
 
     def nudge(self) -> None:
         self._nudged.set()
 
     async def run(self) -> None:
-        await asyncio.gather(self._work(), self._stand(), self._sample())
+        await asyncio.gather(
+            self._work(), self._stand(), self._listen_for_silence(), self._sample()
+        )
 
     async def finish(self) -> None:
         with contextlib.suppress(StoreUnavailable):
@@ -100,6 +108,15 @@ class Keeper:
             if not self.archiver.stopping:
                 await self._elect()
 
+    async def _listen_for_silence(self) -> None:
+        """A frozen database raises no error: the work just stops."""
+        while True:
+            await asyncio.sleep(min(self._settings.archive_interval, LONGEST_RETRY))
+            probe = asyncio.create_task(asyncio.to_thread(self._database.ping))
+            self._silent = not (await asyncio.wait([probe], timeout=SILENCE))[0]
+            self._report(self.status)
+            await probe
+
     async def _elect(self) -> None:
         if not self._identity:
             return
@@ -109,11 +126,12 @@ class Keeper:
             holding_back = before == "mismatch" and monotonic() < self._stranger_until
             if holding_back and await self._feed.database_of_peers() is None:
                 return
-            self._role = await self._feed.elect(self._identity)
+            healthy = not (self._failure or self._silent)
+            self._role = await self._feed.elect(self._identity, healthy=healthy)
             if self._role == "mismatch":
                 self._stranger_until = monotonic() + self._settings.lease
         if self._role != before:
-            self._lag = 0
+            self._complete_at = 0
             self._report(self.status)
             self.nudge()
 
@@ -161,8 +179,7 @@ class Keeper:
             await asyncio.to_thread(self.archiver.record_site, samples)
             while self._samples and self._samples[0][0] <= samples[-1][0]:
                 self._samples.popleft()
-        if complete_at:
-            self._lag = max(0, self._feed.store.now() - complete_at) / 1000
+        self._complete_at = complete_at or self._complete_at
 
     def _expire_some(self) -> None:
         now, store = monotonic(), self._feed.store

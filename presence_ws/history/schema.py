@@ -121,7 +121,9 @@ open_visits = Table(
     _key("id", Id),
     *_columns(Name, "viewer"),
     *_columns(BigInteger, "room_id", "joined_at", "roll"),
-    Index("presence_open_visits_viewer", "viewer"),
+    *_columns(Integer, "shard"),
+    # A transaction is about one shard, so with this order it dirties few pages.
+    Index("presence_open_visits_viewer", "shard", "viewer"),
     Index("presence_open_visits_room", "room_id", "joined_at"),
 )
 
@@ -142,7 +144,6 @@ user_days = Table(
     _key("month", Date),
     _key("viewer", Name),
     *_columns(Integer, "days"),
-    Index("presence_user_days_viewer", "viewer"),
     sqlite_with_rowid=False,
 )
 

@@ -166,9 +166,10 @@ class Feed:
         )
         return int(sum(counts)) if hushed == b"0" else None
 
-    async def elect(self, database: str, *, resign: bool = False) -> str:
-        request = {"database": database, "node": self.store.node, "resign": resign}
-        return str(await self.store.call(ELECT, 0, request))
+    async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
+        request = {"database": database, "node": self.store.node}
+        options = {"healthy": healthy, "resign": resign}
+        return str(await self.store.call(ELECT, 0, request | options))
 
     async def database_of_peers(self) -> str | None:
         found: bytes | None = await self.store.link.command("GET", self.store.key(0, "database"))

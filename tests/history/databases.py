@@ -48,7 +48,9 @@ class Postgres(SqlServer):
     scheme, driver, user, admin_database = "postgresql", "psycopg", "presence", "postgres"
 
     def __init__(self):
-        initdb, postgres = (_program(n, "/usr/lib/postgresql/*/bin") for n in ("initdb", "postgres"))
+        initdb, postgres = (
+            _program(n, "/usr/lib/postgresql/*/bin") for n in ("initdb", "postgres")
+        )
         super().__init__()
         as_user = []
         # PostgreSQL refuses to run as root.

@@ -143,7 +143,9 @@ class Stage:
     def returning(self, *days):
         days = [date.fromisoformat(day) for day in days]
         users = [item["viewer"] for item in self.items("returning", 1, days=days)]
-        assert self.report("returning", days=days, after=None, limit=1).fields["count"] == len(users)
+        assert self.report("returning", days=days, after=None, limit=1).fields["count"] == len(
+            users
+        )
         return users
 
 

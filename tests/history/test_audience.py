@@ -1,13 +1,16 @@
 """Scripted audiences whose true figures are worked out by hand."""
 
+import re
 from datetime import date
 
 import pytest
 
+from presence_ws.core.ids import shard_of
 from presence_ws.store import figures
 from tests.history.stage import pick
 
 HOURS = 3600
+FIGURE_KEYS = "}:(figures|members|crowd|uv|ips|unarchived|audiences|once|walks|restoring)"
 FIGURES = ("pv", "uv", "ips", "peak", "watch_seconds")
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -57,7 +60,10 @@ async def test_three_days_in_shanghai(open_stage):
     assert pick(stage.stats(**span), *FIGURES) == (8, 4, 3, 3, 9 * HOURS + 600)
     assert pick(stage.stats("chat", "article", "chat", **span), "pv", "uv") == (2, 2)
     listed = stage.items("stats_by_room", 2, first=date(2026, 5, 1), last=date(2026, 5, 2))
-    assert [pick(item, "room", "pv", "uv") for item in listed] == [("article", 1, 1), ("show", 3, 3)]
+    assert [pick(item, "room", "pv", "uv") for item in listed] == [
+        ("article", 1, 1),
+        ("show", 3, 3),
+    ]
 
     assert stage.first("show") == [(1, "ann"), (2, "bob"), (3, "cat")]
     assert await stage.live("show") == (4, 3, {"likes": 12})
@@ -85,7 +91,10 @@ async def test_three_days_in_shanghai(open_stage):
 @sqlite_only
 @pytest.mark.parametrize(
     ("eve", "day", "morrow", "hours"),
-    [("2026-03-07", "2026-03-08", "2026-03-09", 23), ("2026-10-31", "2026-11-01", "2026-11-02", 25)],
+    [
+        ("2026-03-07", "2026-03-08", "2026-03-09", 23),
+        ("2026-10-31", "2026-11-01", "2026-11-02", 25),
+    ],
 )
 async def test_a_day_with_a_clock_change_in_new_york(open_stage, eve, day, morrow, hours):
     stage = await open_stage(f"{eve}T23:30", timezone="America/New_York", lease=3600)
@@ -194,3 +203,38 @@ async def test_names_stay_themselves(open_stage):
     assert stage.returning("2026-05-01") == sorted(users)
     assert stage.present("😁") == sorted(users)
     assert stage.distinct() == len(users)
+
+
+@sqlite_only
+async def test_a_hundred_thousand_viewers_are_counted_within_two_percent(open_stage, own_redis):
+    stage = await open_stage(redis=own_redis)
+    # Only the figures are under test, so the visits are left out, and the viewers' own ledger.
+    stage.store.configure(backlog=0)
+    for room, viewers in (("show", range(70_000)), ("chat", range(65_000, 100_000))):
+        for n in viewers:
+            stage.node.outboxes[shard_of(room)].adjust(f"r{room}\nguest:{n}", 1)
+    await stage.sync()
+    await stage.archive()
+    assert stage.stats()["uv"] == pytest.approx(100_000, rel=0.02)
+    assert stage.stats("show", "chat")["uv"] == stage.stats()["uv"]
+    assert 70_000 <= (await stage.live("show")).total <= 71_400
+
+
+@sqlite_only
+async def test_every_key_of_the_figures_expires(open_stage, own_redis):
+    stage = await open_stage(redis=own_redis)
+
+    def lasting():
+        keys = [key for key in own_redis.call("KEYS", "*") if own_redis.call("TTL", key) < 0]
+        return [key for key in keys if re.search(FIGURE_KEYS, str(key))]
+
+    await stage.join("show", "ann")
+    await figures.start_show(stage.store, "show", "key")
+    await figures.add_to_counter(stage.store, "shop", "sales", 1, None)
+    await stage.join("big", *(f"guest:{n}" for n in range(1100)))
+    assert lasting() == []
+    await stage.archive()
+    own_redis.call("FLUSHALL")
+    await stage.settle()
+    assert (await stage.live("big")).total > 1000
+    assert lasting() == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -16,7 +17,9 @@ sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 async def banned_from(stage, viewer):
-    rooms = await stage.store.link.command("HKEYS", stage.store.key(shard_of(viewer), f"bans:{viewer}"))
+    rooms = await stage.store.link.command(
+        "HKEYS", stage.store.key(shard_of(viewer), f"bans:{viewer}")
+    )
     return sorted(room.decode() for room in rooms)
 
 
@@ -35,12 +38,9 @@ def snapshot(redis):
 
 
 async def reconnect(stage):
-    """The first call finds the old connection closed."""
-    for _ in range(10):
-        try:
-            return await stage.store.link.command("GET", "anything")
-        except StoreUnavailable:
-            await asyncio.sleep(0.05)
+    """The first call may find the old connection closed."""
+    with suppress(StoreUnavailable):
+        await stage.store.link.command("GET", "anything")
 
 
 async def test_a_flush_at_midday(open_stage, own_redis):

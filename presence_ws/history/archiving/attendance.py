@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 from datetime import date
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.book import Book
-from presence_ws.history.database import chunks, select_in, upsert
+from presence_ws.history.database import chunks, insert, select_in, upserting
 from presence_ws.history.rows import Room, Shard, Show
 from presence_ws.history.schema import firsts, open_visits, shows, user_days, visits
 
@@ -23,6 +23,7 @@ class Attendance:
         self._book = book
         self._shard = shard
         query = select(*open_visits.c["id", "viewer", "room_id", "joined_at"])
+        query = query.where(open_visits.c.shard == shard.id)
         self._stored = {
             (room_id, viewer): (visit, joined_at)
             for visit, viewer, room_id, joined_at in select_in(
@@ -75,7 +76,8 @@ class Attendance:
         )
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
-        self.see(viewer, at)
+        if self._book.calendar.day_of(at) != self._book.calendar.day_of(joined_at):
+            self.see(viewer, at)
 
     def see(self, viewer: str, at: int) -> None:
         if not is_guest(viewer):
@@ -84,30 +86,33 @@ class Attendance:
             self._days[key] = self._days.get(key, 0) | 1 << day.day - 1
 
     def save(self) -> None:
-        execute, roll = self._book.connection.execute, self._shard.roll
+        connection, mark = (
+            self._book.connection,
+            {"roll": self._shard.roll, "shard": self._shard.id},
+        )
+        among = open_visits.c.id.in_(bindparam("ids", expanding=True))
         for some in chunks(self._answered):
-            execute(open_visits.update().where(open_visits.c.id.in_(some)).values(roll=roll))
+            connection.execute(open_visits.update().where(among).values(mark), {"ids": some})
         for some in chunks(self._finished):
-            execute(open_visits.delete().where(open_visits.c.id.in_(some)))
-        if self._opened:
-            rows = [
-                {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, "roll": roll}
-                for (room_id, viewer), (visit, at) in self._opened.items()
-            ]
-            execute(open_visits.insert(), rows)
-        if self._closed:
-            execute(visits.insert(), self._closed)
+            connection.execute(open_visits.delete().where(among), {"ids": some})
+        opened = [
+            {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, **mark}
+            for (room_id, viewer), (visit, at) in self._opened.items()
+        ]
+        insert(connection, open_visits.insert(), opened)
+        insert(connection, visits.insert(), self._closed)
+        if self._longest:
             site = self._book.room("")
             site.longest_visit = max(site.longest_visit, self._longest)
         if self._new_shows:
-            execute(shows.insert(), [vars(show) for show in self._new_shows])
+            connection.execute(shows.insert(), [vars(show) for show in self._new_shows])
         rank(self._book, self._candidates)
-        upsert(
-            self._book.connection,
-            user_days,
-            [{"month": m, "viewer": v, "days": bits} for (m, v), bits in self._days.items()],
-            lambda new: {"days": user_days.c.days.bitwise_or(new.days)},
-        )
+        seen = [{"month": str(m), "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
+        insert(connection, upserting(connection, user_days, _with_more_days), seen)
+
+
+def _with_more_days(new: Any) -> dict[str, Any]:
+    return {"days": user_days.c.days.bitwise_or(new.days)}
 
 
 def rank(book: Book, arrivals: Iterable[tuple[Room, str, int]]) -> None:
@@ -123,8 +128,7 @@ def rank(book: Book, arrivals: Iterable[tuple[Room, str, int]]) -> None:
             room.ranked += 1
             show = {"room_id": room.id, "show_id": room.show_id}
             rows.append(show | {"place": room.ranked, "viewer": viewer, "at": at})
-    if rows:
-        book.connection.execute(firsts.insert(), rows)
+    insert(book.connection, firsts.insert(), rows)
 
 
 def begin_show(book: Book, room: Room, show_id: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, func, select
 
 from presence_ws.core.days import Calendar
 from presence_ws.history import schema
@@ -21,10 +21,16 @@ def erase_rooms(connection: Connection, ids: Sequence[int]) -> None:
 
 def erase_viewer(connection: Connection, viewer: str, shard: int) -> None:
     """Each shard says when it has handed over the last of the viewer's events."""
-    for table in (firsts, open_visits, visits):
+    for table in (firsts, visits):
         in_shard = select(rooms.c.shard).where(rooms.c.id == table.c.room_id).scalar_subquery()
         connection.execute(table.delete().where(table.c.viewer == viewer, in_shard == shard))
-    connection.execute(user_days.delete().where(user_days.c.viewer == viewer))
+    connection.execute(open_visits.delete().filter_by(shard=shard, viewer=viewer))
+    # Month by month, which spares the archiver an index of users.
+    earliest = select(func.min(user_days.c.month))
+    month = connection.scalar(earliest)
+    while month:
+        connection.execute(user_days.delete().filter_by(month=month, viewer=viewer))
+        month = connection.scalar(earliest.where(user_days.c.month > month))
 
 
 def expire(database: Database, calendar: Calendar, now: int, retention: int) -> Iterator[None]:

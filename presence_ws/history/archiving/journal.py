@@ -125,7 +125,7 @@ class Journal:
         unanswered = (
             select(rooms.c.name, open_visits.c.viewer)
             .join(rooms, rooms.c.id == open_visits.c.room_id)
-            .where(in_shard, open_visits.c.roll < roll)
+            .where(open_visits.c.shard == self._shard.id, open_visits.c.roll < roll)
             .limit(VISITS_PER_STEP)
         )
         while rows := book.connection.execute(unanswered).all():

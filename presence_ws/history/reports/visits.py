@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, exists, func, null, select
 
+from presence_ws.core.ids import SHARDS
 from presence_ws.history.database import select_in
 from presence_ws.history.reports.reader import Reader, Report
 from presence_ws.history.rows import Room
@@ -33,6 +34,8 @@ class _Search:
             found.append(room_id == self.room.id)
         if self.viewer:
             found.append(table.c.viewer == self.viewer)
+        if self.viewer and table is open_visits:
+            found.append(open_visits.c.shard.in_(range(SHARDS)))
         if self.until is not None:
             found.append(joined_at < self.until)
         if self.since is not None and table is visits:

@@ -153,8 +153,9 @@ def upgrade() -> None:
             "room_id": sa.BigInteger,
             "joined_at": sa.BigInteger,
             "roll": sa.BigInteger,
+            "shard": sa.Integer,
         },
-        {"room": "room_id joined_at", "viewer": "viewer"},
+        {"room": "room_id joined_at", "viewer": "shard viewer"},
     )
     _create(
         "visits",
@@ -176,7 +177,7 @@ def upgrade() -> None:
         "user_days",
         2,
         {"month": sa.Date, "viewer": Name, "days": sa.Integer},
-        {"viewer": "viewer"},
+        {},
         sqlite_with_rowid=False,
     )
     _create(

@@ -1,0 +1,1 @@
+"""Measures history: the archiver, the reports, and a storm of likes."""
