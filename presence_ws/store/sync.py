@@ -28,6 +28,7 @@ READS_PER_CALL = 200
 # a flush, renewals would queue behind them in Redis until live leases ran out.
 LIGHT_WORK = 20
 HEAVY_CALLS = 2
+PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
 OPENING_CALLS = 64
 # Seconds between calls to a busy shard: if a viewer waits for the answer, if a room has changed,
 # and if only viewers' statuses have. The last stays well within the grace period.
@@ -139,9 +140,17 @@ class ShardSync:
             try:
                 await self.call()
             finally:
-                self._owner.turns.release()
+                self._give_back_turn(took=monotonic() - self._called)
         else:
             await self.call(renew_only=True)
+
+    def _give_back_turn(self, took: float) -> None:
+        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
+        rest = min(REST_PER_DELAY * (took - PROMPT_ANSWER), self._owner.store.renewal)
+        if rest > 0 and not self._failures:
+            asyncio.get_running_loop().call_later(rest, self._owner.turns.release)
+        else:
+            self._owner.turns.release()
 
     async def _take_turn(self) -> bool:
         """False if the lease needs renewing before a turn is free."""
