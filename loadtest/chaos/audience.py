@@ -9,12 +9,12 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from loadtest.crowd import Crowd, Habits, Tally, Verdict, seats
-from loadtest.crowd.crowd import settle
+from loadtest.crowd.crowd import Viewer, settle
 from loadtest.crowd.tally import judge
 from loadtest.crowd.viewer import Count
 from loadtest.errors import LoadError
@@ -35,6 +35,26 @@ def room_on_each_shard(stem: str) -> list[str]:
     return list(rooms.values())
 
 
+class _Residents(Crowd):
+    """A crowd that times how long its viewers take to get back in."""
+
+    def __init__(self, habits: Habits, on_count: Callable[[str, Count], None]) -> None:
+        super().__init__(habits, on_count)
+        self._away_since: dict[Viewer, float] = {}
+        self._longest = 0.0
+
+    def longest_absence(self) -> float:
+        now = time.monotonic()
+        return max(self._longest, now - min(self._away_since.values(), default=now))
+
+    async def _enter(self, viewer: Viewer) -> None:
+        if viewer.has_joined:
+            self._away_since[viewer] = time.monotonic()
+        await super()._enter(viewer)
+        if since := self._away_since.pop(viewer, None):
+            self._longest = max(self._longest, time.monotonic() - since)
+
+
 class Audience:
     def __init__(self, habits: Habits, viewers: int) -> None:
         self.still_rooms = room_on_each_shard("still")
@@ -45,7 +65,7 @@ class Audience:
         self.wrong = 0
         self.examples: list[str] = []
         self._viewers = viewers
-        self._residents = Crowd(habits, self._check)
+        self._residents = _Residents(habits, self._check)
         self._passers = Crowd(habits)
         self._floor: Counter[str] = Counter()
 
@@ -109,4 +129,9 @@ class Audience:
             self.wrong += 1
             if len(self.examples) < _MOST_EXAMPLES:
                 at = time.strftime("%H:%M:%S")
-                self.examples.append(f"{at} {room} was sent {said.count}; {floor} stayed")
+                # On a starved machine viewers may be away for a whole lease, and rightly leave.
+                away = self._residents.longest_absence()
+                self.examples.append(
+                    f"{at} {room} was sent {said.count}; {floor} stayed "
+                    f"(slowest reconnect so far: {away:.1f} s)"
+                )
