@@ -15,8 +15,9 @@ Redis last heard from each node. After every call that reaches Redis it checks t
 import copy
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from tests.store.listener import Listener
 from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, Node
 
 FATES = ("answered", "lost", "only renews", "reply lost", "late")
@@ -44,34 +45,6 @@ class Socket:
     @property
     def pair(self):
         return self.room, self.viewer
-
-
-@dataclass
-class Listener:
-    """What a consumer of the events believes."""
-
-    present: set = field(default_factory=set)
-    occupied: set = field(default_factory=set)
-    statuses: dict = field(default_factory=dict)
-    last: int = 0
-
-    def hear(self, event):
-        assert event.id[1] == self.last + 1, f"a gap before {event}"
-        self.last += 1
-        pair = event.room, event.viewer
-        match event.type:
-            case "viewer.joined" | "viewer.left":
-                assert (pair in self.present) == (event.type == "viewer.left"), f"twice: {event}"
-                assert event.room in self.occupied, f"in a vacant room: {event}"
-                self.present ^= {pair}
-            case "room.occupied" | "room.vacated":
-                assert (event.room in self.occupied) == (event.type == "room.vacated"), event
-                self.occupied ^= {event.room}
-            case "viewer.online" | "viewer.away" | "viewer.offline":
-                status = event.type.removeprefix("viewer.")
-                assert self.statuses.pop(event.viewer, "offline") != status, f"twice: {event}"
-                if status != "offline":
-                    self.statuses[event.viewer] = status
 
 
 class World:
