@@ -14,6 +14,8 @@ from presence_ws import metrics
 from presence_ws.core.pacing import PushPace
 
 WRITES_PER_TURN = 64
+# Time beyond this is not a write's cost: the process was paused, and its room must not pay for it.
+DEAREST_WRITE = 0.001
 # A join takes a dozen turns of the loop, and the loop accepts one connection per turn. So while
 # turns are finding other work to do, the next slice stands back, up to a limit.
 EMPTY_TURN = 0.00003
@@ -95,7 +97,7 @@ class Broadcaster:
             budget -= len(sockets) or 1
             started = perf_counter()
             _write(sockets, current.audience.frame)
-            current.cost += perf_counter() - started
+            current.cost += min(perf_counter() - started, len(sockets) * DEAREST_WRITE)
             if current.remaining:
                 self._passes.append(current)
             else:
