@@ -18,6 +18,8 @@ class _Link:
     requests_lost: bool = False
     replies_lost: bool = False
     transports: list[asyncio.WriteTransport] = field(default_factory=list)
+    # The loop keeps no strong reference to a task that waits on silenced sockets.
+    task: object = field(default_factory=asyncio.current_task)
 
     def abort(self) -> None:
         for transport in self.transports:
