@@ -11,7 +11,7 @@ from presence_ws.core.registry import Registry
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.connect import Script
-from presence_ws.store.sync import SYNC
+from presence_ws.store.shard_sync import SYNC
 
 SHARD = 7
 # Milliseconds. A grace period longer than a renewal, as by default.

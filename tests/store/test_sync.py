@@ -11,7 +11,8 @@ from presence_ws.gateway.rooms import Rooms
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
-from presence_ws.store.sync import HEAVY_CALLS, LIGHT_WORK, Sync
+from presence_ws.store.shard_sync import HEAVY_CALLS, LIGHT_WORK
+from presence_ws.store.sync import Sync
 from tests.support import eventually
 
 

@@ -1,0 +1,253 @@
+"""The loop that keeps one shard's copy of presence equal to this node's, one call at a time."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable, Iterable
+from time import monotonic
+from typing import Any, Protocol
+
+from presence_ws import metrics
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.lease import Lease
+from presence_ws.core.messages import Figures
+from presence_ws.core.outbox import take_oldest
+from presence_ws.core.pacing import CallPace
+from presence_ws.core.registry import Registry
+from presence_ws.store.client import Store
+from presence_ws.store.scripts import script
+
+SYNC = script("sync")
+READS_PER_CALL = 200
+# Calls with more work than this take turns. If every node sent one to every shard at once, as after
+# a flush, renewals would queue behind them in Redis until live leases ran out.
+LIGHT_WORK = 20
+HEAVY_CALLS = 2
+PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
+OPENING_CALLS = 64
+# Seconds between calls to a busy shard: if a viewer waits for the answer, if a room has changed,
+# and if only viewers' statuses have. The last stays well within the grace period.
+ANSWER_GAP = 0.02
+ROOM_GAP = 0.1
+STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
+# Every node hears of the same deadlines, so none calls for them more often than this.
+DEADLINE_GAP = 0.2
+LONGEST_RETRY_GAP = 0.5
+
+
+class RoomListener(Protocol):
+    def on_figures(self, room: str, figures: Figures, stale: bool) -> None: ...
+    def on_changed(self, room: str) -> None: ...
+    def on_outage(self, shard: int) -> None: ...
+    def rooms_in(self, shard: int) -> Iterable[str]: ...
+
+
+class OrderListener(Protocol):
+    def on_kick(self, viewer: str, room: str | None) -> None: ...
+    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
+
+
+class Owner(Protocol):
+    """What the shards' loops share."""
+
+    store: Store
+    registry: Registry
+    rooms: RoomListener
+    orders: OrderListener
+    event_listeners: list[Callable[[int], None]]
+    turns: asyncio.Semaphore
+    stopping: bool
+
+    def on_state(self, error: StoreUnavailable | None) -> None: ...
+
+
+class ShardSync:
+    """Sleep until something is due, call, and hand out the reply."""
+
+    def __init__(self, owner: Owner, shard: int) -> None:
+        self.shard = shard
+        self.lease = Lease(owner.registry.outboxes[shard])
+        self.down = False
+        self.unsure = False
+        self.events = 0
+        self._owner = owner
+        self._reads: dict[str, None] = {}
+        self._answer_pace = CallPace(ANSWER_GAP)
+        self._status_pace = CallPace(min(STATUS_GAP, owner.store.grace / STATUS_GAPS_PER_GRACE))
+        self._failures = 0
+        self._redis_is_behind = False
+        self._called = 0.0
+        self._due = 0.0
+        self._alarm: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        # Resolves to the time at which the answered call began.
+        self._answered: asyncio.Future[float] | None = None
+
+    def read(self, room: str) -> None:
+        self._reads[room] = None
+        self.wake_for_viewer()
+
+    def wake_for_viewer(self) -> None:
+        self.wake(self._answer_pace.gap)
+
+    def wake_soon(self, room_changed: bool) -> None:
+        self.wake(ROOM_GAP if room_changed else max(ROOM_GAP, self._status_pace.gap))
+
+    def wake(self, gap: float) -> None:
+        due = self._called + gap
+        if due < self._due and not self._failures:
+            self._due = due
+            if self._alarm:
+                self._set_alarm(self._alarm)
+
+    async def open(self) -> None:
+        """Call until the lease is taken and every page of bans is read."""
+        for _ in range(OPENING_CALLS):
+            await self.call()
+            if self._due > self._called:
+                return
+
+    async def catch_up(self) -> None:
+        """Wait for a call that begins after now to be answered, or to fail."""
+        now = monotonic()
+        while not self.down and not self._owner.stopping:
+            self.wake(0)
+            self._answered = self._answered or asyncio.get_running_loop().create_future()
+            if await asyncio.shield(self._answered) >= now:
+                return
+
+    def _set_alarm(self, alarm: asyncio.Future[None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        delay = self._due - monotonic()
+        if delay > 0:
+            self._timer = alarm.get_loop().call_later(delay, self._ring, alarm)
+        else:
+            self._ring(alarm)
+
+    def _ring(self, alarm: asyncio.Future[None]) -> None:
+        self._alarm = self._timer = None
+        if not alarm.done():
+            alarm.set_result(None)
+
+    async def run(self) -> None:
+        # Spread the shards' renewals over the period.
+        self._due = min(self._due, monotonic() + random.random() * self._owner.store.renewal)
+        while not self._owner.stopping:
+            alarm = self._alarm = asyncio.get_running_loop().create_future()
+            self._set_alarm(alarm)
+            await alarm
+            with contextlib.suppress(StoreUnavailable):
+                await self._call_in_turn()
+
+    async def _call_in_turn(self) -> None:
+        if len(self.lease.outbox) + len(self._reads) <= LIGHT_WORK and not self._redis_is_behind:
+            await self.call()
+        # A shard that does not answer must not keep a turn from those that do.
+        elif not self._failures and await self._take_turn():
+            try:
+                await self.call()
+            finally:
+                self._give_back_turn(took=monotonic() - self._called)
+        else:
+            await self.call(renew_only=True)
+
+    def _give_back_turn(self, took: float) -> None:
+        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
+        rest = min(REST_PER_DELAY * (took - PROMPT_ANSWER), self._owner.store.renewal)
+        if rest > 0 and not self._failures:
+            asyncio.get_running_loop().call_later(rest, self._owner.turns.release)
+        else:
+            self._owner.turns.release()
+
+    async def _take_turn(self) -> bool:
+        """False if the lease needs renewing before a turn is free."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._called + self._owner.store.renewal - monotonic()):
+                return await self._owner.turns.acquire()
+        return False
+
+    async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
+        store = self._owner.store
+        self._called = monotonic()
+        self._due = self._called + store.renewal
+        self._answer_pace.note_call(self._called)
+        self._status_pace.note_call(self._called)
+        request = self.lease.request(self._called, renew_only=renew_only)
+        if self._reads and not renew_only:
+            request["read"] = [room for room, _ in take_oldest(self._reads, READS_PER_CALL)]
+        if closing:
+            request["closing"] = True
+        try:
+            self._on_reply(await store.call(SYNC, self.shard, request))
+        except StoreUnavailable as error:
+            self._reads.update(dict.fromkeys(request.get("read", ())))
+            self._on_failure(error)
+            raise
+        finally:
+            if self._answered:
+                self._answered.set_result(self._called)
+                self._answered = None
+
+    def _on_failure(self, error: StoreUnavailable) -> None:
+        self._failures += 1
+        now = monotonic()
+        # A connection that was closed while idle fails at once, and the next one works.
+        if self._failures == 1 and now - self._called < LONGEST_RETRY_GAP:
+            self._due = now
+            return
+        self._due = now + min(LONGEST_RETRY_GAP, self._owner.store.renewal / 4)
+        self._reads.clear()
+        if not self.down:
+            self.down = True
+            self._owner.on_state(error)
+            self._owner.rooms.on_outage(self.shard)
+
+    def _on_reply(self, reply: dict[str, Any]) -> None:
+        owner, lease, now = self._owner, self.lease, monotonic()
+        owner.store.set_time(reply["now"])
+        lost, new_epoch = lease.on_reply(reply)
+        unsure = reply["settling"] or lease.refilling
+        state_changed = self.down or unsure != self.unsure
+        self._failures, self.down, self.unsure = 0, False, unsure
+        if lost:
+            metrics.REFILLS.inc()
+        if reply["swept"]:
+            metrics.SWEEPS.inc(reply["swept"])
+        if state_changed:
+            owner.on_state(None)
+
+        if state_changed or lost or new_epoch or reply["changed"] is True:
+            self._reads.update(dict.fromkeys(owner.rooms.rooms_in(self.shard)))
+        else:
+            fresh = {row[0] for row in reply["rooms"]}
+            for room in reply["changed"]:
+                if room not in fresh:
+                    owner.rooms.on_changed(room)
+        for room, count, recent, total, counters in reply["rooms"]:
+            values = {name: int(value) for name, value in counters.items()}
+            owner.rooms.on_figures(room, Figures(count, recent, int(total), values), unsure)
+        self._obey(reply["orders"])
+        if new_epoch or reply["events"] != self.events:
+            self.events = reply["events"]
+            for listener in owner.event_listeners:
+                listener(self.shard)
+
+        self._redis_is_behind = reply["due"] == 0
+        if lease.is_behind() or self._redis_is_behind:
+            self.wake(0)
+        elif self._reads:
+            self.wake_for_viewer()
+        elif lease.has_work():
+            self.wake_soon(room_changed=False)
+        self.wake(max(DEADLINE_GAP, now - self._called + (reply["due"] + 2) / 1000))
+
+    def _obey(self, orders: list[list[Any]]) -> None:
+        for kind, viewer, detail in orders:
+            if kind == "k":
+                self._owner.orders.on_kick(viewer, detail or None)
+            else:
+                flat = list(detail)
+                ends = dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
+                self._owner.orders.on_bans(viewer, ends)
