@@ -15,6 +15,7 @@ from presence_ws.core.registry import Registry
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.database import Database
 from presence_ws.history.schema import visits
+from presence_ws.history.worker import calm_collector
 from presence_ws.settings import Settings
 from presence_ws.store.archive import CONSUMER, Feed
 from presence_ws.store.client import Store
@@ -46,6 +47,7 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
     sync = Sync(store, registry)
     await sync.open(_NoSockets(), _NoSockets())
     archiver = Archiver(database, Feed(store, [CONSUMER]), settings.retention_days * DAY)
+    calm_collector()
     before = _stored(database)
     present: list[tuple[str, str]] = []
     rates = []

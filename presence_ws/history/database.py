@@ -145,7 +145,7 @@ def select_in(
 def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
     """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
     if rows:
-        compiled = statement.compile(connection)
+        compiled: Any = statement.compile(connection)
         order = compiled.positiontup
         values: Any = list(map(itemgetter(*order), rows)) if order else rows
         connection.exec_driver_sql(str(compiled), values)
@@ -170,7 +170,8 @@ def upserting(connection: Connection, target: Table, changes: Changes | None = N
     changes = changes or replace
     if connection.dialect.name == "mysql":
         duplicate = mysql.insert(target)
-        return duplicate.on_duplicate_key_update(changes(duplicate.inserted))
+        statement: Insert = duplicate.on_duplicate_key_update(changes(duplicate.inserted))
+        return statement
     conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
     return conflict.on_conflict_do_update(
         index_elements=list(target.primary_key), set_=changes(conflict.excluded)

@@ -74,7 +74,10 @@ def database_url(settings: Settings) -> URL:
 def make_engine(url: URL) -> Engine:
     backend = url.get_backend_name()
     try:
-        engine = create_engine(url, pool_pre_ping=backend != "sqlite", hide_parameters=True)
+        # The connection used last has the warm cache.
+        engine = create_engine(
+            url, pool_use_lifo=True, pool_pre_ping=backend != "sqlite", hide_parameters=True
+        )
     except ImportError as error:
         usual = url.get_driver_name() in _CONNECT_OPTIONS
         package = f"'.[{backend}]' in the checkout, or pip install " if usual else ""

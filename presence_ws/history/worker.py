@@ -4,6 +4,7 @@ It ends when its channel closes, so it never outlives the node, however that end
 """
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -46,6 +47,13 @@ REPORTS: dict[str, Callable[..., Report | None]] = {
 }
 
 
+def calm_collector() -> None:
+    """A page is many small objects and no cycles. Walking them took a sixth of archiving's time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 class Worker:
     def __init__(self, channel: Channel, keeper: Keeper, database: Database, store: Store) -> None:
         self._channel = channel
@@ -66,6 +74,7 @@ class Worker:
     async def _keep(self) -> None:
         await self._started.wait()
         os.nice(NICENESS)
+        calm_collector()
         await self._keeper.run()
 
     async def _answer(self, number: int, name: str, arguments: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ CONFIRM = script("archive_confirm")
 ELECT = script("archive_elect")
 
 CONSUMER = "archiver"
-PAGE_BYTES = 500_000
+PAGE_BYTES = 1_000_000
 PAGE_ROOMS = 100
 
 

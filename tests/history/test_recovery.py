@@ -210,3 +210,19 @@ async def test_a_night_with_every_node_off_is_not_watch_time(open_stage, own_red
     assert 0 < days[1]["watch_seconds"] <= 32
     assert stage.visits(viewer="bob")[0]["left_at"] == "2026-05-01T22:01:00.000Z"
     assert (stage.present("show"), stage.returning("2026-05-02")) == (["ann"], ["ann"])
+
+
+@sqlite_only
+async def test_a_database_added_later_takes_over_the_show(open_stage):
+    stage = await open_stage("2026-05-01T23:59:50")
+    stage.store.configure(archive=False, backlog=0)
+    stage.node.add("show", "likes", 5)
+    await stage.join("show", "ann", "bob")
+    await stage.wait(20)
+    await stage.leave("show", "bob")
+    stage.store.configure(archive=True, backlog=1000)
+    stage.node.add("show", "likes", 1)
+    await stage.sync()
+    await stage.archive()
+    assert await stage.live("show") == (2, 2, {"likes": 6})
+    assert pick(stage.shows("show")[0], "total", "peak", "counters") == (2, 2, {"likes": 6})

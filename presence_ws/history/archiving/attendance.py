@@ -76,7 +76,8 @@ class Attendance:
         )
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
-        if self._book.calendar.day_of(at) != self._book.calendar.day_of(joined_at):
+        day_of = self._book.calendar.day_of
+        if not is_guest(viewer) and day_of(at) != day_of(joined_at):
             self.see(viewer, at)
 
     def see(self, viewer: str, at: int) -> None:
@@ -118,6 +119,8 @@ def _with_more_days(new: Any) -> dict[str, Any]:
 def rank(book: Book, arrivals: Iterable[tuple[Room, str, int]]) -> None:
     """Give users the next places in their rooms' current shows, unless they have one."""
     arrivals = list(arrivals)
+    if not arrivals:
+        return
     users = {viewer for _, viewer, _ in arrivals}
     query = select(*firsts.c["room_id", "show_id", "viewer"])
     placed = {tuple(row) for row in select_in(book.connection, query, firsts.c.viewer, users)}

@@ -85,6 +85,8 @@ class Tallies:
         return self._shows.setdefault((room.id, found.id), found)
 
     def _add(self, room: Room, record: Record) -> None:
+        show = self._show(room, record.show) if record.show else None
+        is_new = show is not None and not (show.total or show.counters)
         for part in record.parts:
             self._add_part(room, part)
         for day, encoded in record.sketches.items():
@@ -95,7 +97,10 @@ class Tallies:
                 site[1].add(addresses)
                 _merge_sketches(self._day(room.id, day), viewers, addresses)
         room.kept |= record.kept
-        if record.show and (show := self._show(room, record.show)).id == room.show_id:
+        if show and show.id == room.show_id:
+            # The show may be older than this database, and Redis then has more than its parts.
+            if is_new:
+                show.counters = dict(record.counters)
             _merge_audience(show, record)
 
     def _add_part(self, room: Room, part: Part) -> None:

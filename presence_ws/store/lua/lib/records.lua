@@ -19,7 +19,7 @@
 local records = {DIGEST = 6, EXACT = 1000, SKETCH_DAYS = 7}
 do
   local DAY, TRIM = 86400000, 20
-  local opened, order = {}, {}
+  local opened, order, waiting = {}, {}, false
 
   function records.opened(room)
     return opened[room]
@@ -72,6 +72,7 @@ do
     local fields, stamp = record.fields, shard.stamp()
     if not fields.born then set(record, 'born', stamp) end
     local archived = config.archive and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
+    waiting = waiting or archived
     local basis = digits(meta.day) .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
     if string.sub(fields.part or '', 1, #basis) ~= basis then
       if archived or not config.archive then records.drop(record, is_tally) end
@@ -193,7 +194,7 @@ do
 
   function records.save()
     if #order == 0 then return end
-    local kept, listed, waiting = digits(config.retention + DAY + DAY / 24), 0, false
+    local kept, listed = digits(config.retention + DAY + DAY / 24), 0
     for _, record in ipairs(order) do
       if record.viewers then count_in_show(record) end
       if config.archive and (record.viewers or record.readers or record.addresses) then
@@ -209,9 +210,8 @@ do
       end
       if #flat > 0 then call('HSET', record.key, unpack(flat)) end
       if record.renew then listed = listed + 1 + renew(record, kept) end
-      waiting = waiting or record.tally
     end
-    if waiting and config.archive then call('PEXPIRE', base .. 'unarchived', kept) end
+    if waiting then call('PEXPIRE', base .. 'unarchived', kept) end
     if listed > 0 then
       local key = base .. 'audiences'
       local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))
