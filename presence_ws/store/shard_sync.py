@@ -30,6 +30,8 @@ OPENING_CALLS = 64
 ANSWER_GAP = 0.02
 ROOM_GAP = 0.1
 STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
+# This many changes share a call's cost well enough, so a viewer need not wait for more.
+WORTH_A_CALL = 60
 # Every node hears of the same deadlines, so none calls for them more often than this.
 DEADLINE_GAP = 0.2
 LONGEST_RETRY_GAP = 0.5
@@ -88,7 +90,7 @@ class ShardSync:
         self.wake_for_viewer()
 
     def wake_for_viewer(self) -> None:
-        self.wake(self._answer_pace.gap)
+        self.wake(0 if len(self.lease.outbox) >= WORTH_A_CALL else self._answer_pace.gap)
 
     def wake_soon(self, room_changed: bool) -> None:
         self.wake(ROOM_GAP if room_changed else max(ROOM_GAP, self._status_pace.gap))
