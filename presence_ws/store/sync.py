@@ -95,10 +95,14 @@ class Sync:
         self.shards[shard].wake_soon(room_changed)
 
     def _on_bell(self, message: bytes) -> None:
-        ringer, shard, *rooms = message.decode().split("\n")
+        try:
+            ringer, number, *rooms = message.decode().split("\n")
+            shard = self.shards[int(number)]
+        except (ValueError, IndexError):
+            return  # Anybody who shares the Redis can publish here.
         if ringer == self.store.node:
             return
         if not rooms:
-            self.shards[int(shard)].wake_for_viewer()
+            shard.wake_for_viewer()
         for room in rooms:
             self.rooms.on_changed(room)
