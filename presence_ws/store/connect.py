@@ -11,7 +11,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from redis.exceptions import AuthenticationError, MovedError, NoScriptError, ResponseError
+from redis.exceptions import (
+    AuthenticationError,
+    MovedError,
+    NoPermissionError,
+    NoScriptError,
+    ResponseError,
+)
 
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
@@ -105,7 +111,9 @@ async def _check_memory_policy(topology: Standalone) -> None:
         return_exceptions=True,
     )
     reports = [reply.decode() for reply in replies if isinstance(reply, bytes)]
-    if not reports:
+    # Redis files INFO under @dangerous, which many accounts lack.
+    causes = [reply.__cause__ for reply in replies if isinstance(reply, StoreUnavailable)]
+    if not reports and not any(isinstance(cause, NoPermissionError) for cause in causes):
         raise replies[0]
     for report in reports:
         memory = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
