@@ -7,15 +7,12 @@ A socket's handshake ends here. Anything else goes on to uvicorn, under the same
 import asyncio
 import re
 from collections.abc import Callable
-from typing import Any, cast
-
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from typing import cast
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.admission import Admission, Knock
 from presence_ws.gateway.handshake import HandshakeFailed, Handshaker, Head, error_response
-from presence_ws.gateway.one_write import OneWrite
 from presence_ws.gateway.sockets import Sockets, refusal_frames
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.wire import LINGER
@@ -25,13 +22,13 @@ MAX_HEAD = 64 * 1024
 
 _SOCKET_TARGET = re.compile(rb"/v1/rooms/([^/? ]*)/ws(?:\?([^ ]*))?")
 _SOCKET_REQUEST = re.compile(rb"GET " + _SOCKET_TARGET.pattern + rb" ")
-_TOO_LARGE = error_response(431, "headers_too_large", "a request's headers may take 64 KiB")
-_TOO_SLOW = error_response(408, "request_timeout", "a request must arrive within 10 seconds")
-_MALFORMED = error_response(400, "bad_request", "this is not valid HTTP")
+TOO_LARGE = error_response(431, "headers_too_large", "a request's headers may take 64 KiB")
+TOO_SLOW = error_response(408, "request_timeout", "a request must arrive within 10 seconds")
+MALFORMED = error_response(400, "bad_request", "this is not valid HTTP")
 
 
 class Lobby:
-    """Makes the protocol of each new connection, and keeps their number within the descriptors."""
+    """What all doorways share. It keeps the number of connections within the descriptors."""
 
     def __init__(self, sockets: Sockets, admission: Admission, descriptors: int) -> None:
         self.sockets = sockets
@@ -41,9 +38,6 @@ class Lobby:
         self.waiting: dict[asyncio.Transport, None] = {}
         self.key_fetches: set[asyncio.Task[None]] = set()
         self._descriptors = descriptors
-
-    def protocol(self, **uvicorn_arguments: Any) -> "Doorway":
-        return Doorway(self, lambda: Http(self, **uvicorn_arguments))
 
     def enter(self, transport: asyncio.Transport) -> None:
         self.waiting[transport] = None
@@ -64,7 +58,9 @@ class Lobby:
 class Doorway(asyncio.Protocol):
     __slots__ = ("_data", "_deadline", "_lobby", "_make_http", "_refused", "_transport")
 
-    def __init__(self, lobby: Lobby, make_http: Callable[[], "Http"] | None = None) -> None:
+    def __init__(
+        self, lobby: Lobby, make_http: Callable[[], asyncio.Protocol] | None = None
+    ) -> None:
         self._lobby = lobby
         self._make_http = make_http
         self._data = bytearray()
@@ -86,7 +82,7 @@ class Doorway(asyncio.Protocol):
         if self._refused or not self._data:
             self._transport.abort()
         else:
-            self.refuse(_TOO_SLOW)
+            self.refuse(TOO_SLOW)
 
     def refuse(self, response: bytes) -> None:
         """Answer, then read and drop the rest for a moment, or a reset could lose the answer."""
@@ -105,10 +101,10 @@ class Doorway(asyncio.Protocol):
         self._data += data
         end = self._data.find(b"\r\n\r\n", searched) + 4
         if end > MAX_HEAD or (end < 4 and len(self._data) > MAX_HEAD):
-            self.refuse(_TOO_LARGE)
+            self.refuse(TOO_LARGE)
         elif not self._data[:1].isalpha() and not self._data[:1].isspace():
             # Most likely TLS, which would otherwise hang until the deadline.
-            self.refuse(_MALFORMED)
+            self.refuse(MALFORMED)
         elif end < 4:
             return
         elif _SOCKET_REQUEST.match(self._data):
@@ -168,102 +164,3 @@ class Doorway(asyncio.Protocol):
         if not self._refused and not self._transport.is_closing():
             self._transport.resume_reading()
             self._admit(knock, response, early, keys_are_fresh=True)
-
-
-class Http(HttpToolsProtocol):
-    """uvicorn's protocol, with the doorway's limits on every request of a connection."""
-
-    def __init__(self, lobby: Lobby, **uvicorn_arguments: Any) -> None:
-        super().__init__(**uvicorn_arguments)
-        self._lobby = lobby
-        self._request_deadline: int | None = None
-        self._in_head = True
-        self._head_size = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._lobby.enter(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._step_aside()
-        super().connection_lost(exc)
-
-    def _step_aside(self) -> None:
-        self._clear_deadline()
-        self._lobby.waiting.pop(self.transport, None)
-        self.connections.discard(self)
-
-    def _set_deadline(self) -> None:
-        if self._request_deadline is None:
-            self._request_deadline = self._lobby.wheel.set_deadline(self, REQUEST_DEADLINE)
-
-    def _clear_deadline(self) -> None:
-        if self._request_deadline is not None:
-            self._lobby.wheel.clear_deadline(self, self._request_deadline)
-            self._request_deadline = None
-
-    def on_deadline(self) -> None:
-        self.transport.abort()
-
-    def data_received(self, data: bytes) -> None:
-        self._set_deadline()
-        if self._in_head:
-            self._head_size += len(data)
-        super().data_received(data)
-        # httptools keeps an unfinished header to itself, so only the bytes fed tell its size.
-        if self._in_head and self._head_size > MAX_HEAD:
-            self._back_to_doorway().refuse(_TOO_LARGE)
-
-    def on_message_begin(self) -> None:
-        self._set_deadline()
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._in_head = False
-        if self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD:
-            raise ValueError("too large")  # uvicorn calls send_400_response
-        super().on_headers_complete()
-
-    def _parsed_head_size(self) -> int:
-        return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
-
-    def on_message_complete(self) -> None:
-        self._in_head, self._head_size = True, 0
-        self._clear_deadline()
-        # Move to the back of the queue for eviction.
-        if self.transport in self._lobby.waiting:
-            self._lobby.waiting[self.transport] = self._lobby.waiting.pop(self.transport)
-        super().on_message_complete()
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        OneWrite(cycle)
-        super()._start_asgi_task(cycle, app)
-
-    def send_400_response(self, msg: str) -> None:
-        too_large = self.headers is not None and self._parsed_head_size() > MAX_HEAD
-        self._back_to_doorway().refuse(_TOO_LARGE if too_large else _MALFORMED)
-
-    def _should_upgrade_to_ws(self) -> bool:
-        return True
-
-    def handle_websocket_upgrade(self) -> None:
-        """A proxy may send a handshake down a connection that has carried other requests."""
-        head = Head(self.scope["method"], self.scope["http_version"])
-        head.on_url(self.url)
-        for name, value in self.headers:
-            head.on_header(name, value)
-        self._back_to_doorway().upgrade(head, b"")
-
-    def _back_to_doorway(self) -> Doorway:
-        self._step_aside()
-        self._in_head = False
-        self._unset_keepalive_if_required()
-        if self.cycle and not self.cycle.response_complete:
-            # A pipelined request's answer must not land in the middle of what follows.
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
-            self.transport.abort()
-        doorway = Doorway(self._lobby)
-        self.transport.set_protocol(doorway)
-        doorway.connection_made(self.transport)
-        return doorway

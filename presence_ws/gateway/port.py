@@ -9,7 +9,8 @@ from typing import Any, cast
 import uvicorn
 from starlette.types import ASGIApp
 
-from presence_ws.gateway.doorway import Lobby
+from presence_ws.gateway.doorway import Doorway, Lobby
+from presence_ws.gateway.plain_http import Http
 
 BACKLOG = 16_384
 # Longer than proxies keep an idle connection, so that they never reuse one as it closes.
@@ -21,9 +22,12 @@ LAST_RESPONSES = 1
 
 class Port(uvicorn.Server):
     def __init__(self, app: ASGIApp, lobby: Lobby, on_ready: Callable[[], None]) -> None:
+        def protocol(**uvicorn_arguments: Any) -> Doorway:
+            return Doorway(lobby, lambda: Http(lobby, **uvicorn_arguments))
+
         config = uvicorn.Config(
             app,
-            http=cast(Any, lobby.protocol),
+            http=cast(Any, protocol),
             ws="none",
             interface="asgi3",
             lifespan="off",
