@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
     Connection,
@@ -170,8 +170,7 @@ def upserting(connection: Connection, target: Table, changes: Changes | None = N
     changes = changes or replace
     if connection.dialect.name == "mysql":
         duplicate = mysql.insert(target)
-        statement: Insert = duplicate.on_duplicate_key_update(changes(duplicate.inserted))
-        return statement
+        return cast(Insert, duplicate.on_duplicate_key_update(changes(duplicate.inserted)))
     conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
     return conflict.on_conflict_do_update(
         index_elements=list(target.primary_key), set_=changes(conflict.excluded)

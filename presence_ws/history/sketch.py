@@ -5,6 +5,7 @@ dict. Many are kept in one integer, a byte each, so that arithmetic handles them
 """
 
 import math
+import re
 import zlib
 from collections import Counter
 from typing import Self
@@ -16,6 +17,7 @@ _HEADER = 16
 # The last byte marks the cached count as stale.
 _DENSE, _SPARSE = (b"HYLL" + bytes([kind, *[0] * 10, 0x80]) for kind in (0, 1))
 _HIGHEST_SPARSE_RANK = 32
+_SET = re.compile(b"[^\0]")
 _TOP_BITS = int.from_bytes(b"\x80" * REGISTERS, "little")
 _LANES = [int.from_bytes(b"\x3f\0\0\0" * (REGISTERS // 4), "little") << 8 * n for n in range(4)]
 
@@ -60,7 +62,7 @@ class Sketch:
             registers = self._registers()
             if REGISTERS - registers.count(0) > _FEW or max(registers) > _HIGHEST_SPARSE_RANK:
                 return _DENSE + _pack(self._many)
-            few = {index: rank for index, rank in enumerate(registers) if rank}
+            few = {found.start(): found[0][0] for found in _SET.finditer(registers)}
         if not few:
             return b""
         encoded, reached = bytearray(_SPARSE), 0

@@ -53,9 +53,10 @@ class Tallies:
         for record in records:
             room = named[record.room]
             erased = 0 < record.born < room.erased
+            crowd = Sketch().add_redis(record.crowd)
             if not erased:
-                self._add(room, record)
-            if repair := self._repair(room, record, erased):
+                self._add(room, record, crowd)
+            if repair := self._repair(room, record, crowd, erased):
                 repairs[record.room] = repair
         for day, sketches in self._site_sketches.items():
             _merge_sketches(self._day(SITE_ID, day), *sketches)
@@ -84,7 +85,7 @@ class Tallies:
         found = show_at(self._book.connection, room, moment)
         return self._shows.setdefault((room.id, found.id), found)
 
-    def _add(self, room: Room, record: Record) -> None:
+    def _add(self, room: Room, record: Record, crowd: Sketch) -> None:
         show = self._show(room, record.show) if record.show else None
         is_new = show is not None and not (show.total or show.counters)
         for part in record.parts:
@@ -101,7 +102,7 @@ class Tallies:
             # The show may be older than this database, and Redis then has more than its parts.
             if is_new:
                 show.counters = dict(record.counters)
-            _merge_audience(show, record)
+            _merge_audience(show, record, crowd)
 
     def _add_part(self, room: Room, part: Part) -> None:
         row = self._day(room.id, part.day)
@@ -118,7 +119,7 @@ class Tallies:
             add_counters(self._show(room, part.show).counters, gained)
         room.active_at, room.serial = max(room.active_at, part.version // 1000), self._shard.serial
 
-    def _repair(self, room: Room, record: Record, erased: bool) -> Repair | None:
+    def _repair(self, room: Room, record: Record, crowd: Sketch, erased: bool) -> Repair | None:
         if not room.show_id:
             return Repair(erase=True, restart=True) if erased else None
         show = self._shows[room.id, room.show_id]
@@ -141,7 +142,7 @@ class Tallies:
             peak=record.peak,
             counters={},
             members=record.members,
-            crowd=Sketch().add_redis(record.crowd).to_redis(),
+            crowd=crowd.to_redis(),
             restart=False,
         )
         return None if repair == in_redis else repair
@@ -154,8 +155,8 @@ def _merge_sketches(row: Day, viewers: Sketch, addresses: Sketch) -> None:
     row.ips, row.ips_sketch = addresses.count(), addresses.to_stored()
 
 
-def _merge_audience(show: Show, record: Record) -> None:
-    crowd = Sketch().add_redis(record.crowd).add_stored(show.sketch)
+def _merge_audience(show: Show, record: Record, in_redis: Sketch) -> None:
+    crowd = Sketch().add(in_redis).add_stored(show.sketch)
     show.sketch = crowd.to_stored()
     if record.members.startswith(show.members):
         show.members = record.members
