@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
 OUTCOMES = {
     "restarting": Outcome(1012, 503),
     "node_full": Outcome(1013, 503),
+    "keys_unavailable": Outcome(1013, 503),
     "bad_room": Outcome(4400, 400),
     "bad_guest": Outcome(4400, 400),
     "bad_query": Outcome(4400, 400),

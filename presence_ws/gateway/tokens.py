@@ -16,7 +16,7 @@ from jwt.utils import base64url_decode
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name, user_id
-from presence_ws.gateway.keys import Key, KeySet, configured_key
+from presence_ws.gateway.keys import DEMAND_GAP, Key, KeySet, configured_key
 from presence_ws.settings import Settings
 
 MAX_TOKEN_BYTES = 16 * 1024
@@ -104,7 +104,8 @@ class TokenVerifier:
             if not final and self._key_set.may_refresh():
                 raise KeysNeeded
             if not published and self._key_set.failure:
-                raise _invalid("the server cannot get the key set that would check this token")
+                reason = "the server cannot get the key set that would check this token"
+                raise Refusal("keys_unavailable", reason, retry_after=round(DEMAND_GAP))
             candidates = candidates + published
         if any(algorithm in key.algorithms for key in candidates):
             raise _invalid("the token's signature does not match the server's keys")

@@ -94,7 +94,7 @@ async def test_a_failed_fetch_keeps_the_known_keys(
     await checker.refresh()
     await checker.refresh()
     assert checker.verify(issuer.token("old")).viewer == "42"
-    assert "key set" in refused(checker, issuer.token("new"), final=True).message
+    assert refused(checker, issuer.token("new"), final=True).code == "keys_unavailable"
     assert len(caplog.messages) == 1
     assert "hidden-word" not in caplog.text
     assert all(request.target.startswith("/keys") for request in issuer.requests)

@@ -72,6 +72,23 @@ async def test_a_key_set_is_followed_and_its_silence_delays_nobody_else(serve, s
         assert hanging <= issuer.hanging_ports
 
 
+async def test_a_token_is_not_blamed_while_the_key_set_is_out_of_reach(serve, join, operator, room):
+    async with Issuer() as issuer:
+        issuer.mode = 500
+        server, token = serve(jwks_url=issuer.url, database="none"), issuer.token("old")
+        assert await (await join(server, room, token=token)).closed() == (1013, "keys_unavailable")
+        client, path = operator(server, token), f"/v1/rooms/{room}/heartbeat"
+        answer = await client.post(path)
+        assert (answer.status_code, answer.json()["code"]) == (503, "keys_unavailable")
+        assert int(answer.headers["retry-after"]) > 0
+
+        async def is_let_in():
+            return (await client.post(path)).status_code == 200
+
+        issuer.mode = 200
+        await eventually(is_let_in, interval=0.25)
+
+
 @pytest.mark.parametrize(
     ("token", "close_code", "status", "code"),
     [
