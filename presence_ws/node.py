@@ -66,7 +66,7 @@ class Node:
             registry,
             self._rooms,
             self._orders,
-            settings.timeout,
+            settings,
         )
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
         self._port = Port(app, Lobby(self._sockets, self._admission, descriptors), self._started)

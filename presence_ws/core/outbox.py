@@ -31,6 +31,13 @@ class Beat(NamedTuple):
     weight: int  # zero says goodbye
     ends: float
     address: str | None  # set if the beat may be a page view
+    then_goodbye: bool = False
+
+    def followed_by(self, later: "Beat") -> "Beat":
+        # A goodbye must not swallow the beat before it: the hold's other side may have heard that.
+        if self.weight and not later.weight:
+            return self._replace(ends=later.ends, then_goodbye=True)
+        return later._replace(address=self.address or later.address)
 
 
 class Outbox:
@@ -81,7 +88,7 @@ class Outbox:
             if len(self.live_beats) > MAX_BEATS:
                 self.live_beats.popitem(last=False)
         if waiting := self._beats.get(hold):
-            self._beats[hold] = beat._replace(address=waiting.address or beat.address)
+            self._beats[hold] = waiting.followed_by(beat)
         elif len(self._beats) < MAX_BEATS:
             self._beats[hold] = beat
         return known
@@ -104,9 +111,10 @@ class Outbox:
             batch["holds"] = [(hold, self.held.get(hold, 0)) for hold, _ in changed]
         if self._beats:
             batch["beats"] = [
-                (hold, weight, round((ends - now) * 1000), address is not None and address)
-                for hold, (weight, ends, address) in take_oldest(self._beats, BATCH)
+                (hold, each, round((ends - now) * 1000), address is not None and address)
+                for hold, (weight, ends, address, then_goodbye) in take_oldest(self._beats, BATCH)
                 if ends > now
+                for each in ((weight, 0) if then_goodbye else (weight,))
             ]
         if self._hurried:
             batch["hurried"] = [hold for hold, _ in take_oldest(self._hurried, BATCH)]
@@ -127,10 +135,11 @@ class Outbox:
 
     def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
         """Take back what does no harm if it was applied after all."""
-        for hold, weight, lasts, address in batch.get("beats", ()):
+        for hold, weight, lasts, address in reversed(batch.get("beats", ())):
             if hold not in self._hurried:
                 beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
-                self._beats.setdefault(hold, beat)
+                later = self._beats.get(hold)
+                self._beats[hold] = beat.followed_by(later) if later else beat
         self._hurried.update(dict.fromkeys(batch.get("hurried", ())))
 
     def resend_holds(self) -> None:

@@ -169,6 +169,12 @@ class AddressLimits:
         end = self._ends[place] = math.ceil(until * _TICKS_PER_SECOND)
         self._ending.setdefault(end, set()).add(place)
 
+    def leave_http(self, address: str, hold: str, now: float, until: float) -> None:
+        """End an HTTP viewer's place by `until`. One who has none is given none."""
+        key = _limit_key(address)
+        if key is not None and self._ends.get((key, hold), 0) > until * _TICKS_PER_SECOND:
+            self.take_http(address, hold, now, until)
+
     def _occupy(self, key: str) -> None:
         taken = self._places.get(key, 0)
         if taken >= self._max_places:

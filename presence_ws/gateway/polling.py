@@ -20,6 +20,7 @@ from presence_ws.gateway.orders import Orders
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.wire import MAX_MESSAGE
+from presence_ws.settings import Settings
 
 Header = tuple[bytes, bytes]
 
@@ -43,14 +44,15 @@ class Polling:
         registry: Registry,
         rooms: Rooms,
         orders: Orders,
-        timeout: float,
+        settings: Settings,
     ) -> None:
         self._app = app
         self._admission = admission
         self._registry = registry
         self._rooms = rooms
         self._orders = orders
-        self._timeout = timeout
+        self._timeout = settings.timeout
+        self._grace = settings.grace
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = _ROUTE.fullmatch(scope["raw_path"])
@@ -119,12 +121,16 @@ class Polling:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
         self._orders.check_beat(room, viewer, ticket.resume)
         ends, leaving = now + self._timeout, status == "offline"
-        if not ticket.is_user and not leaving:
-            self._admission.limits.take_http(ticket.address, f"{room}\n{viewer}", now, ends)
+        limits = self._admission.limits
+        if leaving:
+            limits.leave_http(ticket.address, f"{room}\n{viewer}", now, now + self._grace)
+        elif not ticket.is_user:
+            limits.take_http(ticket.address, f"{room}\n{viewer}", now, ends)
         address = None if ticket.resume else self._admission.digest(ticket.address)
         known = self._registry.beat(room, viewer, status, ends, address)
         if ticket.replaces and not known:
             self._registry.hurry(room, ticket.replaces)
+            limits.leave_http(ticket.address, f"{room}\n{ticket.replaces}", now, now)
         return None if known or leaving else viewer
 
 

@@ -42,6 +42,16 @@ async def test_a_beacon_sets_the_status_and_says_goodbye(api, clients, room, use
     await api.sees(f"/v1/rooms/{room}", count=0)
 
 
+async def test_the_briefest_visit_is_seen_on_the_site_too(api, clients, room, user):
+    guests = [f"{user}-{number}" for number in range(40)]
+    for guest in guests:
+        await beat(clients[0], room, guest=guest)
+        await beat(clients[0], room, {"status": "offline"}, guest=guest)
+    await api.sees(f"/v1/rooms/{room}", count=0, recent=len(guests))
+    found = await api.post("/v1/viewers/lookup", json={"ids": [f"guest:{g}" for g in guests]})
+    assert all(item["last_seen"] for item in found.json()["items"])
+
+
 async def test_a_bad_beat_counts_nobody(api, clients, room):
     assert_problem(await beat(clients[0], room), 400, "bad_guest")
     assert_problem(await beat(clients[0], room, {"status": "busy"}, guest="a"), 400, "bad_body")

@@ -1,5 +1,5 @@
 from presence_ws.core.bans import Bans
-from presence_ws.core.outbox import BATCH, MAX_TALLIES, Outbox
+from presence_ws.core.outbox import BATCH, MAX_TALLIES, Beat, Outbox
 
 
 def test_churn_during_an_outage_leaves_no_backlog():
@@ -18,6 +18,20 @@ def test_a_batch_is_bounded_and_in_order_of_arrival():
     assert outbox.take(0) == {"holds": [(hold, 1) for hold in holds[:BATCH]]}
     assert outbox.is_sent(holds[0])
     assert not outbox.is_sent(holds[-1])
+
+
+def test_a_goodbye_follows_a_beat_that_was_not_yet_sent():
+    outbox = Outbox()
+    for weight in (1, 0, 0):
+        outbox.beat("vlobby\nann", Beat(weight, 30, None))
+    batch = outbox.take(0)
+    assert [weight for _, weight, _, _ in batch["beats"]] == [1, 0]
+    outbox.put_back_repeatable(batch, 0)
+    assert outbox.take(0) == batch
+
+    for weight in (1, 0, 1):
+        outbox.beat("vlobby\nann", Beat(weight, 30, None))
+    assert [weight for _, weight, _, _ in outbox.take(0)["beats"]] == [1]
 
 
 def test_a_flood_of_addresses_loses_no_page_view():

@@ -98,7 +98,10 @@ def test_sockets_and_http_viewers_share_the_places():
 def test_going_offline_frees_a_place_early():
     guard = AddressLimits(1, 100)
     guard.take_http(HOME, "a", 0, 30)
-    guard.take_http(HOME, "a", 1, 4)
+    guard.leave_http(HOME, "a", 1, 4)
+    guard.leave_http(HOME, "a", 3, 6)
+    guard.leave_http(HOME, "stranger", 3, 6)
+    refusal(guard.take, HOME, 3)
     guard.take(HOME, 4)
     refusal(guard.take, HOME, 31)
 

@@ -67,6 +67,28 @@ async def test_heartbeats_and_sockets_share_places_and_give_them_back(
     assert (await beat("c")).status_code == 200
 
 
+async def test_a_goodbye_or_a_login_frees_a_heartbeat_guests_place(serve, operator, room, address):
+    server = serve(jwt_key=SECRET, max_per_address=1, timeout=600, database="none")
+
+    async def beat(status="online", **query):
+        answer = await operator(server, "").post(
+            f"/v1/rooms/{room}/heartbeat",
+            params=query,
+            json={"status": status},
+            headers={"X-Forwarded-For": address},
+        )
+        return answer.json().get("count")
+
+    assert await beat(guest="a") == 1
+    assert await beat(guest="b") is None
+    await beat("offline", guest="a")
+    await eventually(lambda: beat(guest="b"))
+    await operator(server).sees(f"/v1/rooms/{room}", count=1)
+
+    assert await beat(guest="b", token=mint(SECRET, "ann", [], 600)) == 1
+    assert await eventually(lambda: beat(guest="c")) == 2
+
+
 async def test_the_rate_covers_polls_handshakes_and_bad_tokens(
     server, join, operator, room, address
 ):
