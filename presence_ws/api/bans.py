@@ -3,14 +3,14 @@
 from math import ceil
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import Fresh
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
-from presence_ws.api.problems import Problem
+from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import Node
 from presence_ws.api.times import Time, format_time
@@ -55,8 +55,13 @@ class BanPage(Page[Ban], Live):
 
 
 @router.post("/v1/viewers/{viewer}/kick")
-async def kick_viewer(node: Node, viewer: ViewerPath, order: Kick | None = None) -> KickResult:
+async def kick_viewer(
+    node: Node, request: Request, viewer: ViewerPath, order: Kick | None = None
+) -> KickResult:
     """Remove a viewer, with no grace period, on every node within one lease renewal."""
+    for name in Kick.model_fields:
+        if name in request.query_params:
+            raise bad_query(name, "belongs in the JSON body")
     order = order or Kick()
     await node.sync.flush()
     try:
@@ -88,9 +93,13 @@ async def list_bans(node: Node, reading: Fresh, viewer: ViewerPath, page: Paging
 @router.delete("/v1/viewers/{viewer}/bans", status_code=204, response_class=Response)
 async def lift_viewer_bans(
     node: Node,
+    request: Request,
     viewer: ViewerPath,
     room: Annotated[Room | None, Query(description="Only the ban from this room.")] = None,
 ) -> None:
     """Lift all of a viewer's bans, or one."""
+    # Passing over a `room` in a body would lift every ban.
+    if (await request.body()).strip() not in (b"", b"{}", b"null"):
+        raise Problem(400, "bad_body", "this route takes none; write ?room=", field="body")
     await lift_bans(node.store, viewer, room)
     await node.sync.catch_up(viewer)

@@ -158,3 +158,13 @@ async def test_the_number_of_bans_is_capped_but_kicks_go_on(node, api, shared_re
         await kick(api, user)
     finally:
         shared_redis.call("ZREMRANGEBYSCORE", orders, 0, 0)
+
+
+async def test_a_room_in_the_wrong_place_does_not_mean_everywhere(api, room, user):
+    path = f"/v1/viewers/{user}"
+    assert_problem(await api.post(f"{path}/kick?room={room}"), 400, "bad_query", "room")
+    assert_problem(await api.post(f"{path}/kick?ban_seconds=9"), 400, "bad_query", "ban_seconds")
+    await api.post(f"{path}/kick", json={"ban_seconds": 600})
+    lifting = await api.request("DELETE", f"{path}/bans", json={"room": room})
+    assert_problem(lifting, 400, "bad_body", "body")
+    assert len((await api.read(f"{path}/bans"))["items"]) == 1
