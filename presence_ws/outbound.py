@@ -6,12 +6,18 @@ from presence_ws import __version__
 from presence_ws.core.errors import StartupError
 
 
+async def _forget_location(response: httpx.Response) -> None:
+    """httpx works out a redirect that it will not follow, and a bad host makes it raise."""
+    response.headers.pop("location", None)
+
+
 def http_client(keep_idle: float) -> httpx.AsyncClient:
     """Callers set one deadline for a whole exchange, since each byte resets httpx's own."""
     try:
         return httpx.AsyncClient(
             timeout=None,
             follow_redirects=False,
+            event_hooks={"response": [_forget_location]},
             limits=httpx.Limits(
                 keepalive_expiry=keep_idle, max_keepalive_connections=None if keep_idle else 0
             ),

@@ -305,3 +305,13 @@ async def test_a_quiet_deployment_reads_no_streams(start, receiver):
     calls.clear()
     await eventually(lambda: calls["renewals"] > 200)
     assert calls["events"] == 0
+
+
+@pytest.mark.parametrize("location", ["http://xn--/", "http://localhost:x/"])
+async def test_a_malformed_redirect_is_a_failure_like_any_other(start, receiver, caplog, location):
+    receiver.mode, receiver.headers = 302, {"location": location}
+    node = await start(receiver.url)
+    await enter(node, "a", ["ann"])
+    await eventually(lambda: "status 302" in caplog.text)
+    receiver.mode = 200
+    await eventually(lambda: joined(receiver) == ["ann"])
