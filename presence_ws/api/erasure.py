@@ -1,10 +1,13 @@
 """Erasing a viewer, or a room's history."""
 
+import contextlib
+
 from fastapi import Response
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.names import RoomPath, ViewerPath
 from presence_ws.api.services import Node
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store import figures
 
 router = operator_router("Erasing")
@@ -29,5 +32,8 @@ async def erase_room(node: Node, room: RoomPath) -> None:
     The site's figures keep what the room added to them.
     """
     await node.sync.flush()
+    # What has not reached SQL by the erasure never reaches the site's figures.
+    with contextlib.suppress(StoreUnavailable):
+        await node.history.archive()
     await figures.erase_room(node.store, room)
     await node.history.archive(room)

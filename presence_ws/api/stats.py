@@ -1,5 +1,6 @@
 """Audience figures by day, and the count over time."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Depends, Query, Response
@@ -20,9 +21,10 @@ router = operator_router("Figures")
 MAX_ROOMS_MERGED = 100
 DEFAULT_STEPS = 60
 
-_FIGURES = ("pv", "uv", "ips", "peak", "watch_seconds", "counters")
+_NUMBERS = ("pv", "uv", "ips", "peak", "watch_seconds")
+_FIGURES = (*_NUMBERS, "counters")
 _STATS = Listing("stats", columns=("day", "final", *_FIGURES))
-_BY_ROOM = Listing("stats_by_room", (str,))
+_BY_ROOM = Listing("stats_by_room", (str,), csv_page=200)
 _SERIES = Listing("series", (int,), ("at", "mean", "peak"))
 _EXAMPLE = dict(zip(_FIGURES, (7100, 5678, 4900, 2000, 3_400_000, {"likes": 90}), strict=True))
 
@@ -121,10 +123,18 @@ async def read_site_stats(
     return await _STATS.answer(node, None, format, names=room or [], **days._asdict())
 
 
-@router.get("/v1/site/stats/rooms", response_model=RoomStatsPage)
-async def list_room_stats(node: Node, days: Days, page: Paging) -> Response:
+@router.get("/v1/site/stats/rooms", response_model=RoomStatsPage, responses=ALSO_CSV)
+async def list_room_stats(
+    node: Node, days: Days, page: Paging, format: Format = "json"
+) -> Response:
     """The figures of each room that was in use in the range, by name."""
-    return await _BY_ROOM.answer(node, page, **days._asdict())
+    listing = _BY_ROOM
+    if format == "csv":
+        # The header comes before the rooms are read, and the site has the counters of them all.
+        site, _ = await node.history.report("stats", {"names": [], **days._asdict()})
+        counters = (f"counters.{name}" for name in site["counters"])
+        listing = replace(listing, columns=("room", *_NUMBERS, *counters))
+    return await listing.answer(node, page, format, **days._asdict())
 
 
 @router.get("/v1/rooms/{room}/series", response_model=Series, responses=ALSO_CSV)

@@ -15,7 +15,7 @@ from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.history.channel import Channel, Status
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER
+from presence_ws.store.archive import CONSUMER, Feed
 from presence_ws.store.sync import Sync
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,8 @@ class History:
 
     async def run(self) -> None:
         """Until cancelled. Archiving starts here, when the node's own shards are open."""
+        if not self.enabled:
+            await self._warn_of_peers_with_history()
         while self._listening:
             self._nudge()
             await asyncio.shield(self._listening)
@@ -75,6 +77,19 @@ class History:
             except (StartupError, OSError) as error:
                 self._on_status(Status("down", str(error)))
                 self._end_process()
+
+    async def _warn_of_peers_with_history(self) -> None:
+        feed = Feed(self._sync.store, self._consumers)
+        while True:
+            # By then the mark of a peer that has died is gone.
+            await asyncio.sleep(2 * self._settings.lease)
+            with contextlib.suppress(StoreUnavailable):
+                if await feed.database_of_peers():
+                    break
+        log.warning(
+            "This node runs with --database none while its live peers keep history, which will be "
+            "incomplete; give every node of a deployment the same --database"
+        )
 
     async def finish(self) -> None:
         """Archive what is left, if that is quick. Otherwise it waits in Redis."""

@@ -172,6 +172,7 @@ def upserting(connection: Connection, target: Table, changes: Changes | None = N
         duplicate = mysql.insert(target)
         return cast(Insert, duplicate.on_duplicate_key_update(changes(duplicate.inserted)))
     conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
-    return conflict.on_conflict_do_update(
+    statement: Insert = conflict.on_conflict_do_update(
         index_elements=list(target.primary_key), set_=changes(conflict.excluded)
     )
+    return statement

@@ -79,6 +79,7 @@ async def test_three_days_in_shanghai(open_stage):
     assert stage.distinct("show", since="2026-05-01", until="2026-05-02") == 2
     assert stage.distinct("show", since="2026-05-01T02:00", until="2026-05-01T10:00") == 0
     assert stage.distinct(since="2026-05-01T10:05") == 3
+    assert [stage.distinct(since=time) for time in ("2026-05-02T10:00", "2026-05-03")] == [1, 0]
     assert stage.returning("2026-04-30", "2026-05-02") == ["ann", "bob"]
     assert stage.returning("2026-05-01", "2026-05-02") == ["ann", "cat"]
     assert stage.returning("2026-04-30", "2026-05-01", "2026-05-02") == ["ann"]

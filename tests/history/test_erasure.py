@@ -80,3 +80,26 @@ async def test_erasing_a_room_begins_a_new_history_with_those_present(open_stage
     assert [pick(show, "total", "counters") for show in stage.shows("show")] == [(1, {})]
     assert (stage.first("show"), len(stage.visits("show"))) == ([(1, "bob")], 1)
     assert (stage.stats("other")["pv"], stage.stats()["pv"]) == (1, 3)
+
+
+async def test_the_site_keeps_the_watch_time_of_an_erased_room(open_stage):
+    stage = await open_stage()
+    await stage.join("show", "ann", "bob")
+    await stage.wait(10)
+    await stage.archive()
+    assert stage.stats()["watch_seconds"] == 20
+    await figures.erase_room(stage.store, "show")
+    await stage.sync()
+    await stage.wait(5)
+    await stage.archive()
+    assert (stage.stats("show")["watch_seconds"], stage.stats()["watch_seconds"]) == (10, 30)
+
+
+async def test_the_site_keeps_the_latest_views_of_an_erased_room(serve, operator, room):
+    api = operator(serve(archive_interval=3600))
+    await api.post(f"/v1/rooms/{room}/views", json={"viewer": "ann"})
+    await api.post(f"/v1/rooms/{room}/counters/sales", json={"by": 4})
+    assert (await api.delete(f"/v1/rooms/{room}")).status_code == 204
+    names = ("pv", "uv", "counters")
+    assert pick(await api.read(f"/v1/rooms/{room}/stats"), *names) == (0, 0, {})
+    assert pick(await api.read("/v1/site/stats"), *names) == (1, 1, {"sales": 4})

@@ -106,6 +106,12 @@ async def test_a_node_with_another_database_says_so(serve, join, operator, tmp_p
     assert "Traceback" not in str(refusal.value)
 
 
+async def test_a_node_with_no_database_warns_of_peers_that_have_one(serve):
+    serve()
+    stranger = serve(database="none")
+    await eventually(lambda: "the same --database" in stranger.log)
+
+
 async def test_without_a_database_totals_and_counters_still_work(serve, join, operator, room):
     server = serve(database="none", counter="likes")
     api = operator(server)

@@ -121,6 +121,18 @@ async def test_csv_keeps_formulas_as_text_and_holds_the_whole_range(server, api,
     )
 
 
+async def test_the_figures_of_all_rooms_come_as_csv(serve, operator):
+    api = operator(serve())
+    rooms = [f"={n:03}" for n in range(201)]  # more than one page of the export
+    for name in rooms:
+        await api.post(f"/v1/rooms/{segment(name)}/views", json={"viewer": "ann"})
+    await api.post(f"/v1/rooms/{segment(rooms[-1])}/counters/sales", json={"by": -3})
+    await api.sees("/v1/site/stats", pv=201, counters={"sales": -3})
+    rows = await table(api, "/v1/site/stats/rooms", limit=1)
+    assert [(row["room"], row["pv"]) for row in rows] == [(f"'{name}", "1") for name in rooms]
+    assert [row["counters.sales"] for row in rows] == ["0"] * 200 + ["-3"]
+
+
 async def test_the_site_is_sampled(server, api, join, room):
     await (await join(server, room, guest="a")).sees(1)
 

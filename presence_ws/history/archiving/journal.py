@@ -150,6 +150,10 @@ class Journal:
 
     def _erase_room(self, event: Event) -> None:
         room = self._book.room(event.room or "")
+        # The site keeps the watch time since the room's last step, which is in no row yet.
+        curve = Curve(self._book)
+        curve.step(room, event.at, 0)
+        curve.save()
         erasure.erase_rooms(self._book.connection, [room.id])
         vars(room).update(vars(Room(room.id, room.name, room.shard)))
         room.erased, room.active_at = int(event.detail), event.at

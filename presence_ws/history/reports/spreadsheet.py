@@ -9,9 +9,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def to_csv(items: Sequence[Mapping[str, Any]], columns: Sequence[str], *, first: bool) -> bytes:
-    """The column `counters` becomes one for each counter, so its rows must all come at once."""
-    plain = [column for column in columns if column != "counters"]
-    counters = sorted({name for item in items for name in item.get("counters", ())})
+    """The column `counters` becomes one for each counter, so its rows must all come at once.
+
+    Rows that come in pages name theirs instead, as in `counters.likes`.
+    """
+    plain = [column for column in columns if not column.startswith("counters")]
+    counters = [column.partition(".")[2] for column in columns if column.startswith("counters.")]
+    if "counters" in columns:
+        counters = sorted({name for item in items for name in item["counters"]})
     output = io.StringIO()
     # With quotes, no spreadsheet that splits on ';' finds the start of a cell inside a name.
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)

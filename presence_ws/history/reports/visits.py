@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, exists, func, null, select
 
+from presence_ws.core.days import MINUTE
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.database import select_in
 from presence_ws.history.reports.reader import Reader, Report
@@ -56,7 +57,8 @@ def list_visits(
     after: tuple[int, int] | None,
     limit: int,
 ) -> Report:
-    if since is not None and since == until:
+    # An open visit has not reached the future. The minute allows for the asker's clock.
+    if since is not None and (since == until or since > reader.now + MINUTE):
         return Report({"items": [], "distinct": 0})
     search = _Search(reader.room(name), viewer, since, until)
     found: list[Any] = []
