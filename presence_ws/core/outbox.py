@@ -107,8 +107,8 @@ class Outbox:
             self.live_beats.popitem(last=False)
         batch: dict[str, Any] = {}
         if self.unsent:
-            changed = take_oldest(self.unsent, BATCH)
-            batch["holds"] = [(hold, self.held.get(hold, 0)) for hold, _ in changed]
+            batch["holds"] = [hold for hold, _ in take_oldest(self.unsent, BATCH)]
+            batch["weights"] = [str(self.held.get(hold, 0)) for hold in batch["holds"]]
         if self._beats:
             batch["beats"] = [
                 (hold, each, round((ends - now) * 1000), address is not None and address)

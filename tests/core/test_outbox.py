@@ -15,7 +15,7 @@ def test_a_batch_is_bounded_and_in_order_of_arrival():
     holds = [f"rlobby\n{number}" for number in range(BATCH + 1)]
     for hold in holds:
         outbox.adjust(hold, 1)
-    assert outbox.take(0) == {"holds": [(hold, 1) for hold in holds[:BATCH]]}
+    assert outbox.take(0) == {"holds": holds[:BATCH], "weights": ["1"] * BATCH}
     assert outbox.is_sent(holds[0])
     assert not outbox.is_sent(holds[-1])
 

@@ -3,7 +3,7 @@
 -- request  lease ('' to open one), sequence, epoch, version, orders: where the node stands
 --          refilling: it is still adding its holds again after Redis lost data
 --          closing: it is about to exit
---          batch: holds, hurried, beats, views, counters, retire; each optional
+--          batch: holds with their weights (as text), hurried, beats, views, counters, retire
 --          read: rooms whose figures it wants
 -- result   lease: if not the one asked for, that one is lost and the batch was not applied
 --          epoch, version, orders_read: where the node stands now
@@ -20,7 +20,7 @@ local NONE = {}
 local function apply(lease, batch)
   -- First, because the node dropped the beats that came before a hurry: those here came after.
   for _, hold in ipairs(batch.hurried or NONE) do holds.hurry(hold) end
-  for _, hold in ipairs(batch.holds or NONE) do holds.set(lease, hold[1], hold[2]) end
+  holds.set(lease, batch.holds or NONE, batch.weights)
   for _, beat in ipairs(batch.beats or NONE) do holds.beat(unpack(beat)) end
   for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
   for _, counter in ipairs(batch.counters or NONE) do figures.add(unpack(counter)) end

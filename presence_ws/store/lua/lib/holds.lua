@@ -34,16 +34,10 @@ do
     if shard.cancel(holder .. hold) then remove(holder, hold) end
   end
 
-  -- Make a lease's hold weigh this much. Zero releases it, into the grace period unless `at_once`.
-  function holds.set(lease, hold, weight, at_once)
-    local key = base .. 'lease:' .. lease
+  local function reweigh(lease, hold, before, weight, at_once)
     local side, room, viewer = parse(hold)
-    local is_new = weight > 0 and call('HSETNX', key, hold, digits(weight)) == 1
-    local before = not is_new and tonumber(call('HGET', key, hold)) or 0
-    if weight == before then return end
     if side == rooms then rooms.connect(room, weight - before) end
     if weight == 0 then
-      call('HDEL', key, hold)
       if not at_once and not call('ZSCORE', base .. 'deadlines', 'h' .. hold) then
         hold_for('g', hold, before, config.grace)
       end
@@ -51,7 +45,6 @@ do
       return
     end
     if before > 0 then
-      call('HSET', key, hold, digits(weight))
       -- Reloading the tab in front must not leave the viewer as away as the tabs behind it.
       local opened = side == viewers and viewers.sockets(weight) - viewers.sockets(before) or 0
       if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
@@ -63,6 +56,28 @@ do
       -- The closed tab's status must not outlast the reload.
       drop('g', hold)
     end
+  end
+
+  -- Give a lease's holds, each named once, these weights. One with none is released, into the grace
+  -- period unless `at_once`.
+  function holds.set(lease, names, weights, at_once)
+    if #names == 0 then return end
+    local key, kept, released = base .. 'lease:' .. lease, {}, {}
+    local stored = call('HMGET', key, unpack(names))
+    for i, hold in ipairs(names) do
+      local before, weight = tonumber(stored[i]) or 0, tonumber(weights[i]) or 0
+      if weight ~= before then
+        reweigh(lease, hold, before, weight, at_once)
+        if weight == 0 then
+          released[#released + 1] = hold
+        else
+          kept[#kept + 1] = hold
+          kept[#kept + 1] = weights[i]
+        end
+      end
+    end
+    if #kept > 0 then call('HSET', key, unpack(kept)) end
+    if #released > 0 then call('HDEL', key, unpack(released)) end
   end
 
   -- Weight zero is a goodbye. `address` is false unless the beat may count as a page view.

@@ -39,7 +39,7 @@ function leases.sweep(limit)
     if expiry > meta.clock or steps >= limit then return swept, expiry end
     call('HDEL', base .. 'sequences', lease)
     local held = call('HRANDFIELD', base .. 'lease:' .. lease, digits(limit - steps))
-    for _, hold in ipairs(held) do holds.set(lease, hold, 0, true) end
+    holds.set(lease, held, {}, true)
     leases.forget_if_empty(lease)
     swept, steps = swept + #held, steps + #held + 1
   end

@@ -42,7 +42,7 @@ do
       call('HINCRBY', base .. 'extra', room .. '\n' .. viewer, '1')
       return true
     end
-    call('ZREM', base .. 'departed:' .. room, viewer)
+    shard.unlist(base .. 'departed:' .. room, viewer)
     recount(room, 1)
     shard.emit('viewer.joined', viewer, room)
     figures.entered(room, viewer)
@@ -59,7 +59,7 @@ do
     elseif extra then
       call('HINCRBY', base .. 'extra', pair, '-1')
     elseif call('ZREM', base .. 'room:' .. room, viewer) == 1 then
-      call('ZADD', base .. 'departed:' .. room, digits(now), viewer)
+      shard.list(base .. 'departed:' .. room, digits(now), viewer)
       recount(room, -1).departures = true
       shard.emit('viewer.left', viewer, room)
       figures.left(room, viewer)

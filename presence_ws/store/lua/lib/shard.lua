@@ -17,7 +17,7 @@ local shard = {
   chores = {},        -- first letter of a deadline -> function(rest), which may return its cost
   before_commit = {}, -- functions that write what a module gathered; the last added runs first
 }
-local meta, stored, events = {}, {}, {}
+local meta, stored, events, unlisted = {}, {}, {}, {}
 
 do
   local values = call('HMGET', KEYS[1], unpack(FIELDS))
@@ -47,6 +47,17 @@ function shard.touch(room)
     shard.touched[room] = true
     shard.touched[#shard.touched + 1] = room
   end
+end
+
+-- Take a member off a sorted set at the end of the call, when one command does for them all.
+function shard.unlist(key, member)
+  unlisted[key] = unlisted[key] or {}
+  unlisted[key][member] = true
+end
+
+function shard.list(key, score, member)
+  if unlisted[key] then unlisted[key][member] = nil end
+  call('ZADD', key, score, member)
 end
 
 -- Run a chore after `delay` on the shard's clock. Options are ZADD's. True if it is a new one.
@@ -131,7 +142,16 @@ local function ring()
   redis.pcall('PUBLISH', config.bell, message)
 end
 
+local function remove_unlisted()
+  for key, set in pairs(unlisted) do
+    local members = {}
+    for member in pairs(set) do members[#members + 1] = member end
+    if #members > 0 then call('ZREM', key, unpack(members)) end
+  end
+end
+
 function shard.commit()
+  remove_unlisted()
   for i = #shard.before_commit, 1, -1 do shard.before_commit[i]() end
   if #events > 0 then append_events() end
   if #shard.touched > 0 then index_changes() end

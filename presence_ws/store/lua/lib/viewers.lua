@@ -34,7 +34,7 @@ do
     local before = present and best_status(key)
     call('ZADD', key, status, holder .. '\n' .. room)
     if not present then
-      call('ZREM', base .. 'seen', viewer)
+      shard.unlist(base .. 'seen', viewer)
     elseif status == '1' then
       status = best_status(key)
     end
@@ -54,7 +54,7 @@ do
     if status then return end
     local stamp = shard.stamp()
     call('ZREM', base .. 'online', viewer)
-    call('ZADD', base .. 'seen', stamp, viewer)
+    shard.list(base .. 'seen', stamp, viewer)
     if string.sub(viewer, 1, 6) ~= 'guest:' then call('ZADD', base .. 'users', stamp, viewer) end
     departures = true
   end
