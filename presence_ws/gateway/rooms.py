@@ -149,7 +149,8 @@ class Rooms:
     def _show(self, room: Room, figures: Figures, stale: bool) -> None:
         message = count_message(room.name, figures, self._counters, self._interval, stale)
         if message != room.message:
-            room.message = message
+            # A copy, since orjson's result holds on to a buffer of 4 KB.
+            room.message = bytes(memoryview(message))
             self._broadcaster.publish(room, text_frame(message))
 
     def _release_waiting(self, room: Room, *, everybody: bool) -> None:

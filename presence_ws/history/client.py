@@ -148,6 +148,8 @@ class History:
         # Its calls to Redis must not land in this worker's metrics files.
         environment = {k: v for k, v in os.environ.items() if "PRESENCE_" not in k}
         environment.pop("PROMETHEUS_MULTIPROC_DIR", None)
+        # Or glibc keeps the memory of a whole page of events for each thread that ever held one.
+        environment.setdefault("MALLOC_ARENA_MAX", "1")
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "presence_ws.history.worker", str(theirs.fileno())],

@@ -21,7 +21,8 @@ CONFIRM = script("archive_confirm")
 ELECT = script("archive_elect")
 
 CONSUMER = "archiver"
-PAGE_BYTES = 1_000_000
+# Large pages are quicker, and small ones take less memory, so their size follows the backlog.
+SMALLEST_PAGE, LARGEST_PAGE, BYTES_PER_WAITING_EVENT = 64_000, 1_000_000, 3
 PAGE_ROOMS = 100
 
 
@@ -104,6 +105,7 @@ class Feed:
         """`consumers` names all that read the event streams."""
         self.store = store
         self._consumers = list(consumers)
+        self._page = SMALLEST_PAGE
 
     async def glance(self) -> list[Glance | None]:
         """None stands for a shard that is out of reach, unless they all are."""
@@ -116,11 +118,13 @@ class Feed:
         if answered is None:
             raise replies[0]
         self.store.set_time(answered.now)
+        waiting = sum(glance.head - glance.cursor for glance in glances if glance)
+        self._page = min(LARGEST_PAGE, max(SMALLEST_PAGE, waiting * BYTES_PER_WAITING_EVENT))
         return glances
 
     async def take(self, shard: int, rooms: Sequence[str] | None = None) -> Handover:
         token = secrets.token_hex(8)
-        request = {"consumer": CONSUMER, "token": token, "bytes": PAGE_BYTES, "limit": PAGE_ROOMS}
+        request = {"consumer": CONSUMER, "token": token, "bytes": self._page, "limit": PAGE_ROOMS}
         if rooms:
             request["rooms"] = rooms
         status, entries, rows = await self.store.call_raw(TAKE, shard, request)
