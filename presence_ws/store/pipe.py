@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store.redis_url import Endpoint
@@ -101,6 +101,9 @@ class Pipe:
             while session is self._session:
                 try:
                     result = await connection.read_response()
+                except ReadOnlyError:
+                    # A demoted primary keeps its clients, while its name moves on to the new one.
+                    raise
                 except ResponseError as error:
                     result = error
                 reply, _ = session.waiting.popleft()
