@@ -5,6 +5,17 @@ import httpx
 from presence_ws import __version__
 from presence_ws.core.errors import StartupError
 
+# httpx lets a TLS alert through as it is, if it comes after the handshake.
+REQUEST_ERRORS = (httpx.HTTPError, OSError)
+
+
+def request_url(text: str, flag: str) -> httpx.URL:
+    """Some hosts fail only as a request is built, so build one at start."""
+    try:
+        return httpx.Request("GET", text).url
+    except (httpx.InvalidURL, ValueError):
+        raise StartupError(f"{flag} is not a valid URL; check its host") from None
+
 
 async def _forget_location(response: httpx.Response) -> None:
     """httpx works out a redirect that it will not follow, and a bad host makes it raise."""

@@ -9,14 +9,13 @@ import logging
 import time
 from typing import Any, NamedTuple
 
-import httpx
 import jwt
 import orjson
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from presence_ws.core.errors import StartupError
-from presence_ws.outbound import http_client
+from presence_ws.outbound import REQUEST_ERRORS, http_client, request_url
 from presence_ws.settings.checks import PEM_START
 
 log = logging.getLogger(__name__)
@@ -108,7 +107,7 @@ class KeySet:
     def __init__(self, url: str) -> None:
         self.keys: list[Key] = []
         self.failure: str | None = None
-        self._url = url
+        self._url = request_url(url, "--jwks-url")
         self._client = http_client(keep_idle=0)
         self._demanded: asyncio.Task[None] | None = None
         self._next_demand = 0.0
@@ -148,7 +147,7 @@ class KeySet:
             failure = f"no answer within {FETCH_TIMEOUT:g} s"
         except _BadKeySet as error:
             failure = str(error)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except REQUEST_ERRORS as error:
             failure = type(error).__name__
         if started < self._fetched_at:
             return  # A later fetch overtook this one.

@@ -12,8 +12,7 @@ import time
 
 import httpx
 
-from presence_ws.core.errors import StartupError
-from presence_ws.outbound import http_client
+from presence_ws.outbound import REQUEST_ERRORS, http_client, request_url
 
 TIMEOUT = 10.0
 MAX_ANSWER_BYTES = 64 * 1024
@@ -48,10 +47,7 @@ def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
 
 class Endpoint:
     def __init__(self, url: str, secret: str) -> None:
-        try:
-            self._url = httpx.URL(url)
-        except httpx.InvalidURL:
-            raise StartupError("a --webhook-url is not a valid URL; check its host") from None
+        self._url = request_url(url, "a --webhook-url")
         self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{url_id(url)}"
         self._key = base64.b64decode(secret.removeprefix("whsec_"))
         self._client = http_client(KEEP_IDLE)
@@ -65,7 +61,7 @@ class Endpoint:
                 response = await self._client.send(request, stream=True)
         except TimeoutError:
             raise DeliveryFailed(f"no answer within {TIMEOUT:g} s", maybe_too_big=True) from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except REQUEST_ERRORS as error:
             raise DeliveryFailed(_reason(error)) from None
         await _discard_body(response)
         if not response.is_success:
@@ -90,7 +86,7 @@ def _reason(error: Exception) -> str:
 async def _discard_body(response: httpx.Response) -> None:
     """Only the status counts. A short body is read so that the connection can be used again."""
     try:
-        with contextlib.suppress(TimeoutError, httpx.HTTPError, OSError):
+        with contextlib.suppress(TimeoutError, *REQUEST_ERRORS):
             async with asyncio.timeout(ANSWER_WAIT):
                 async for _ in response.aiter_raw():
                     if response.num_bytes_downloaded > MAX_ANSWER_BYTES:
