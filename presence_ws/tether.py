@@ -6,8 +6,11 @@ works on macOS too. A group of their own also keeps the terminal's Ctrl-C from t
 choose the order in which they stop.
 """
 
+import fcntl
+import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +24,11 @@ class Tether:
         """At the end the children get `signal`, and the directory `scratch` is removed."""
         self._command = ["/bin/sh", "-c", _WATCH, "presence-ws-tether", signal, str(scratch or "")]
         self._watcher = self._watch()
+        # systemd-tmpfiles clears old files out of /tmp, but not from a directory that is locked.
+        self._scratch = os.open(scratch, os.O_RDONLY) if scratch else None
+        if self._scratch is not None:
+            with suppress(OSError):
+                fcntl.flock(self._scratch, fcntl.LOCK_SH)
 
     def _watch(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(self._command, stdin=subprocess.PIPE, process_group=0)
@@ -32,6 +40,9 @@ class Tether:
 
     def close(self) -> None:
         self._watcher.communicate()
+        if self._scratch is not None:
+            os.close(self._scratch)
+            self._scratch = None
 
 
 def describe_exit(status: int) -> str:

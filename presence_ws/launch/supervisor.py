@@ -32,6 +32,9 @@ _PAUSES = (0, 0.5, 1, 2, 5)
 _STEADY_SECONDS = 10
 # What a worker may take after its drain to write its last figures.
 _FAREWELL_SECONDS = 15
+# A worker that hangs is still dealt its share of new connections. One that only stalls keeps its
+# sockets, so the wait is long.
+HUNG_SECONDS = 60
 
 
 @dataclass
@@ -41,6 +44,7 @@ class _Slot:
     channel: socket.socket | None = None
     report: bytes = b""
     ready: bool = False
+    silence: float = 0
     start_at: float = 0
     failures: int = 0
     last_complaint: str = ""
@@ -55,6 +59,8 @@ class Supervisor:
         self._tether = Tether("KILL", scratch=self._metrics_dir)
         self._serving = False
         self._stopping = False
+        self._patience = max(HUNG_SECONDS, 2 * settings.lease)
+        self._tended_at = time.monotonic()
 
     def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -73,19 +79,26 @@ class Supervisor:
         self._stopping = True
 
     def _tend(self) -> None:
+        now = time.monotonic()
+        # If we were paused too, as with the whole container, that time is not a worker's fault.
+        elapsed, self._tended_at = min(now - self._tended_at, worker.PULSE_PERIOD), now
         for slot in self._slots:
             if slot.process is None:
-                if time.monotonic() >= slot.start_at:
+                if now >= slot.start_at:
                     self._start(slot)
             elif (status := slot.process.poll()) is not None:
                 self._bury(slot, status)
+            elif slot.ready:
+                slot.silence += elapsed
+                if slot.silence > self._patience:
+                    slot.process.kill()
         channels = {slot.channel: slot for slot in self._slots if slot.channel}
         for channel in select.select(list(channels), [], [], _TICK)[0]:
             self._hear(channels[channel])
 
     def _start(self, slot: _Slot) -> None:
         slot.start_at = time.monotonic()
-        slot.report = b""
+        slot.report, slot.silence = b"", 0
         try:
             slot.channel, theirs = socket.socketpair()
             with theirs, self._port.listener() as listener:
@@ -117,13 +130,11 @@ class Supervisor:
         if not data:
             slot.channel.close()
             slot.channel = None
-        elif data == worker.READY:
-            slot.ready = True
-            slot.last_complaint = ""
-            if self._serving:
+        slot.report += data.replace(worker.PULSE, b"")
+        if worker.PULSE in data:
+            if self._serving and not slot.ready:
                 log.info("worker %d is back", slot.number)
-        else:
-            slot.report += data
+            slot.ready, slot.silence, slot.last_complaint = True, 0, ""
 
     def _bury(self, slot: _Slot, status: int) -> None:
         while slot.channel:
@@ -137,7 +148,10 @@ class Supervisor:
         reason = slot.report.decode(errors="replace")
         if reason and not self._serving:
             raise StartupError(reason)
-        self._retry(slot, f"cannot start: {reason}" if reason else describe_exit(status))
+        if slot.silence > self._patience:
+            self._retry(slot, f"hung for {self._patience:g} s and was killed")
+        else:
+            self._retry(slot, f"cannot start: {reason}" if reason else describe_exit(status))
 
     def _retry(self, slot: _Slot, complaint: str) -> None:
         if not self._serving:

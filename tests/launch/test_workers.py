@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import sys
@@ -42,6 +43,12 @@ async def test_workers_share_the_port_and_a_dead_one_is_replaced(serve, join, ro
     # Five standard deviations either side of an even share.
     assert 25 <= kept <= 75
     await eventually(lambda: server.metric("presence_sockets") == 100)
+    assert await (await join(server, room, guest="not an id")).closed() == (4400, "bad_guest")
+    assert server.metric("presence_refusals_total", code="bad_guest") == 1
+    for name in ("pushes_total", "redis_calls_total", "redis_latency_seconds_count"):
+        assert server.metric(f"presence_{name}") >= 100
+    for name in ("push_delay", "loop_lag"):
+        await eventually(lambda name=name: server.metric(f"presence_{name}_seconds_count"))
     files = set(metrics_dir(server).iterdir())
 
     victim.kill()
@@ -57,9 +64,27 @@ async def test_workers_share_the_port_and_a_dead_one_is_replaced(serve, join, ro
     assert sockets_held(replacement, server) > 0
 
 
+async def test_a_worker_that_hangs_is_replaced(serve):
+    # Stands in for `python -c PROGRAM`, and runs that program with a shorter wait.
+    impatient = (
+        "import sys; from presence_ws.launch import supervisor; supervisor.HUNG_SECONDS = 4; "
+        "del sys.argv[:3]; exec(sys.argv[0])"
+    )
+    server = await started(serve, wrapper=[sys.executable, "-c", impatient], database="none")
+    hung, healthy = workers(server)
+    hung.suspend()
+    await eventually(lambda: "is back" in server.log)
+    assert server.log.count("hung for 4 s and was killed; replacing it") == 1
+    assert (alive(hung), alive(healthy)) == (False, True)
+
+
 async def test_nothing_outlives_a_killed_supervisor_not_even_a_frozen_worker(serve):
     server = await started(serve, redis=None)
     family, scratch = server.family(), metrics_dir(server)
+    directory = os.open(scratch, os.O_RDONLY)
+    with pytest.raises(BlockingIOError):  # as a cleaner of /tmp finds it
+        fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(directory)
     workers(server)[0].suspend()
     os.kill(server.pid, signal.SIGKILL)
     await eventually(lambda: not any(map(alive, family)))
@@ -86,7 +111,7 @@ async def test_a_replacement_that_cannot_start_is_retried_until_it_can(serve, ow
     own_redis.kill()
     workers(server)[0].kill()
     await eventually(lambda: "cannot start" in server.log)
-    assert server.is_ready()
+    assert all(server.is_ready() for _ in range(20)), "no connection waits for the replacement"
     own_redis.start()
     await eventually(lambda: any(f"worker {n} is back" in server.log for n in (1, 2)))
 
