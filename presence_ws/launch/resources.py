@@ -33,16 +33,24 @@ def make_data_dir(data_dir: Path) -> None:
 def stored_api_key(data_dir: Path) -> str:
     """The key in the data dir, generated on first use."""
     path = data_dir / API_KEY_FILE
-    if not path.exists():
-        # Linked into place whole, with mode 0600, so servers that start together agree on one.
-        with tempfile.NamedTemporaryFile("w", dir=data_dir) as draft, suppress(FileExistsError):
-            print(secrets.token_hex(24), file=draft, flush=True)
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
     try:
+        if not path.exists():
+            _generate_key(path)
         return checks.bearer_key(path.read_text().strip())
     except ValueError:
         raise StartupError(f"{path} holds no valid key; delete it to get a new one") from None
+    except OSError as error:
+        raise StartupError(
+            f"cannot use {path} ({error.strerror}); give it to this user, or set PRESENCE_API_KEY"
+        ) from None
+
+
+def _generate_key(path: Path) -> None:
+    """Linked into place whole, with mode 0600, so servers that start together agree on one."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+        print(secrets.token_hex(24), file=draft, flush=True)
+        os.fsync(draft.fileno())
+        os.link(draft.name, path)
 
 
 def connection_limit(wanted: int | None) -> int:

@@ -1,5 +1,6 @@
 """Where settings come from: a flag, else a variable, else the file that a variable names."""
 
+import difflib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,6 +10,8 @@ from presence_ws.core.errors import StartupError
 from presence_ws.settings import OPTIONS, Option, Settings
 
 _PEM_OR_LINE = re.compile(r"-----BEGIN .+?-----END [A-Z ]+-----|[^\r\n]+", re.DOTALL)
+# Kubernetes sets these in every pod, for each Service whose name starts with "presence".
+_SERVICE_LINK = re.compile(r"_(SERVICE_HOST|PORT)(_|$)")
 
 
 def load(
@@ -23,6 +26,18 @@ def load(
         if value is not None:
             values[name] = value
     return Settings(**values)
+
+
+def misspelt(environment: Mapping[str, str]) -> dict[str, str]:
+    """Variables that nothing reads, each with the one that was probably meant."""
+    found = {}
+    for variable in environment:
+        name = variable.removeprefix("PRESENCE_").removesuffix("_FILE").lower()
+        if variable.startswith("PRESENCE_") and not _SERVICE_LINK.search(variable):
+            for meant in difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.7):
+                if variable.removesuffix("_FILE") != OPTIONS[meant].variable:
+                    found[variable] = OPTIONS[meant].variable
+    return found
 
 
 def _from_environment(option: Option, environment: Mapping[str, str]) -> str | list[str] | None:

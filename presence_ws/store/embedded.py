@@ -39,14 +39,21 @@ _CONFIG = {
 def embedded_redis(data_dir: Path) -> Iterator[str]:
     """Run Redis on the files in `data_dir`, and give its URL."""
     home = data_dir.absolute() / "redis"
-    home.mkdir(mode=0o700, exist_ok=True)
     with ExitStack() as stack:
-        if not _try_lock(stack.enter_context((home / "owner.lock").open("w"))):
+        try:
+            home.mkdir(mode=0o700, exist_ok=True)
+            owner_lock = stack.enter_context((home / "owner.lock").open("w"))
+            files_lock = stack.enter_context((home / "files.lock").open("w"))
+        except OSError as error:
+            raise StartupError(
+                f"cannot write in {home} ({error.strerror}); "
+                "make it a directory of this user's, or choose another --data-dir"
+            ) from None
+        if not _try_lock(owner_lock):
             raise StartupError(
                 f"another presence-ws runs its Redis in {data_dir}; choose another --data-dir, "
                 "or add nodes with --workers or a shared --redis"
             )
-        files_lock = stack.enter_context((home / "files.lock").open("w"))
         _wait_for_predecessor(files_lock, home)
         program = find_redis_server()
 

@@ -68,6 +68,12 @@ def test_a_port_in_use_is_named_before_anything_is_written(tmp_path):
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.parametrize("name", ["api-key", "redis"])
+def test_a_part_of_the_data_dir_that_cannot_be_used_is_named(tmp_path, name):
+    (tmp_path / name).symlink_to("/dev/null/nothing")
+    assert str(tmp_path / name) in only_line(command("serve", "--port", 0, "--data-dir", tmp_path))
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_unreachable_redis_gets_one_line_without_its_password(tmp_path, workers):
     url = f"redis://:hush@127.0.0.1:{free_port()}"

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import OPTIONS, Settings
-from presence_ws.settings.sources import load
+from presence_ws.settings.sources import load, misspelt
 
 SECRET = "hush" * 8
 WEBHOOK_SECRET = "whsec_" + base64.b64encode(SECRET.encode()).decode()
@@ -173,3 +173,14 @@ def test_secrets_stay_out_of_repr():
     )
     assert "hush" not in repr(settings)
     assert "whsec" not in repr(settings)
+
+
+def test_a_misspelt_variable_is_noticed_and_those_of_others_are_not():
+    wrong = {
+        "PRESENCE_REDIS_URL": "PRESENCE_REDIS",
+        "PRESENCE_NO_GUEST": "PRESENCE_NO_GUESTS",
+        "PRESENCE_APIKEY_FILE": "PRESENCE_API_KEY",
+    }
+    ours = [option.variable + end for option in OPTIONS.values() for end in ("", "_FILE")]
+    others = ["PRESENCE_REDIS_PORT", "PRESENCE_SERVICE_HOST", "PRESENCE_URL", "REDIS_URL"]
+    assert misspelt(dict.fromkeys([*wrong, *ours, *others], "x")) == wrong
