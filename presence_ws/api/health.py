@@ -72,7 +72,7 @@ class Health(BaseModel):
         ],
         redis={"state": "ok"},
         database={"state": "ok", "detail": None},
-        webhooks=[{"url": "https://example.com/hook", "state": "ok", "backlog": 0}],
+        webhooks=[{"url": "https://example.com#1a2b3c4d", "state": "ok", "backlog": 0}],
         timezone="UTC",
         access="write",
     )

@@ -22,7 +22,7 @@ class Services:
     roster: Roster
     history: History
     # `url`, `state` and `backlog` of each receiver.
-    webhook_health: Callable[[], Sequence[Mapping[str, Any]]] = list
+    webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
 
 
 def services_of(request: Request) -> Services:

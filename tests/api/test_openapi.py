@@ -1,11 +1,15 @@
 """The document is complete, and the server keeps to it whatever it is sent."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
 
+import presence_ws
+from presence_ws.core.errors import OUTCOMES
 from tests.api.support import JWT_KEY
 
 CHECKS = (
@@ -59,3 +63,16 @@ def test_no_input_gives_a_500_or_an_answer_outside_the_document(serve, tmp_path)
     )
     assert run.returncode == 0, run.stdout + run.stderr
     assert "Traceback" not in node.log
+
+
+async def test_the_manual_lists_every_route_and_every_error_code(api):
+    root = Path(presence_ws.__file__).parent
+    manual = "".join(
+        (root.parent / "docs" / page).read_text() for page in ("api.md", "protocol.md")
+    )
+    source = "".join(file.read_text() for file in root.rglob("*.py"))
+    codes = {*OUTCOMES, *re.findall(r'\(\s*[45]\d\d,\s+"([a-z_]+)"', source)}
+    assert len(codes) > len(OUTCOMES) + 10
+    assert [code for code in codes if f"`{code}`" not in manual] == []
+    paths = (await api.read("/openapi.json"))["paths"]
+    assert [path for path in paths if f"{path}`" not in manual] == []
