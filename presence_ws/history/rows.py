@@ -11,7 +11,8 @@ class Shard:
     id: int
     epoch: str = ""
     number: int = 0  # of the last event applied
-    cursors: dict[str, int] = field(default_factory=dict)  # the same for each recent epoch
+    # The same for each recent epoch, oldest first. Pairs, because MySQL sorts an object's keys.
+    cursors: list[tuple[str, int]] = field(default_factory=list)
     serial: int = 0  # counts writes. Redis keeps a copy, so a loss there shows as a difference.
     heard_at: int = 0  # when the shard was last known to be alive
     complete_at: int = 0  # nothing before this is still to come

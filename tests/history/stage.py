@@ -3,6 +3,8 @@
 import asyncio
 from datetime import date
 
+import pytest
+
 from presence_ws.api.times import parse_time
 from presence_ws.core.days import DAY, HOUR
 from presence_ws.core.registry import Registry
@@ -15,6 +17,8 @@ from presence_ws.store.archive import CONSUMER, Feed
 from presence_ws.store.client import Store
 from presence_ws.store.figures import room_figures
 from presence_ws.store.sync import Sync
+
+sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 class Unheeded:

@@ -7,12 +7,11 @@ import pytest
 
 from presence_ws.core.ids import shard_of
 from presence_ws.store import figures
-from tests.history.stage import pick
+from tests.history.stage import pick, sqlite_only
 
 HOURS = 3600
 FIGURE_KEYS = "}:(figures|members|crowd|uv|ips|unarchived|audiences|once|walks|restoring)"
 FIGURES = ("pv", "uv", "ips", "peak", "watch_seconds")
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 async def test_three_days_in_shanghai(open_stage):
@@ -113,6 +112,9 @@ async def test_a_day_with_a_clock_change_in_new_york(open_stage, eve, day, morro
         (1, 3, 3, 180),
     ]
     assert stage.returning(day) == ["ann", "bob"]
+    assert stage.distinct("show", since=day, until=morrow) == 2
+    assert stage.days("bob", day[:7]) == [day, morrow]
+    assert stage.first("show") == [(1, "ann"), (2, "bob"), (3, "cat")]
 
 
 async def test_the_series_weighs_time_and_fills_quiet_minutes(open_stage):

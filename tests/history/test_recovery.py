@@ -10,10 +10,9 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.store import figures
 from presence_ws.store.moderation import kick, lift_bans
-from tests.history.stage import pick
+from tests.history.stage import pick, sqlite_only
 
 FIGURES = ("pv", "uv", "peak", "counters")
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 async def banned_from(stage, viewer):
@@ -137,6 +136,26 @@ async def test_a_rollback_to_an_old_snapshot(open_stage, own_redis):
     assert await stage.live("erased") == (0, 0, {})
     assert (stage.visits("erased"), stage.stats("erased")["pv"]) == ([], 0)
     assert await banned_from(stage, "troll") == ["show"]
+
+
+@sqlite_only
+async def test_a_rollback_by_an_hour_is_not_an_hour_with_no_node(open_stage, own_redis):
+    stage = await open_stage(redis=own_redis, lease=600)
+    await stage.join("show", "ann")
+    roll_back = snapshot(own_redis)
+    await stage.wait(3600)
+    await stage.archive()
+    assert stage.stats("show")["watch_seconds"] == 3600
+
+    roll_back()
+    await reconnect(stage)
+    await stage.sync()
+    await stage.archive()
+    assert stage.stats("show")["watch_seconds"] == 3600
+    await stage.settle()
+    await stage.settle()
+    assert stage.stats("show")["watch_seconds"] == 3600 + 16 * stage.store.renewal
+    assert [visit["left_at"] for visit in stage.visits("show")] == [None]
 
 
 @pytest.mark.parametrize("moment", ["before the commit", "after the commit"])

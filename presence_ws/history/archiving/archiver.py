@@ -60,7 +60,7 @@ class Archiver:
         rooms_left = {s: g.unarchived for s, g in reached.items() if _has_news(g, known[s])}
         behind: dict[int, Handover] = {}
         # A page from each in turn, so that one busy shard holds no other up.
-        while rooms_left and not self.stopping:
+        while rooms_left:
             for shard in list(rooms_left):
                 try:
                     taken, is_behind, _ = self.copy(shard)
@@ -77,7 +77,7 @@ class Archiver:
                     del rooms_left[shard]
         for taken in behind.values():
             self._restore_rooms(taken)
-        complete_at = self._mark({s: g for s, g in reached.items() if s not in rooms_left})
+        complete_at = self._mark(reached)
         return complete_at if len(reached) == len(glances) else None
 
     def copy(
@@ -135,7 +135,7 @@ class Archiver:
         with self._database.reading() as connection:
             names = connection.scalars(missed.order_by(rooms.c.active_at.desc())).all()
         for some in chunks(names, ROOMS_PER_RESTORE):
-            if self.stopping or not self.copy(loss.shard, some).confirmed:
+            if not self.copy(loss.shard, some).confirmed:
                 return
         self.copy(loss.shard, restored=loss)
 

@@ -31,11 +31,13 @@ class Journal:
         self._book = book
         self._shard = shard
         self._gap = gap
+        self._cursors = dict(shard.cursors)
         self._gathered: list[Event] = []
+        self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
         self._handlers: dict[str, Callable[[Event], None]] = {
             "figures.show": self._begin_show,
-            "figures.gap": lambda event: self._empty(event.detail),
+            "figures.gap": self._after_gap,
             "figures.roll_began": self._begin_roll,
             "figures.roll_ended": self._end_roll,
             "figures.room_erased": self._erase_room,
@@ -47,13 +49,14 @@ class Journal:
     def apply(self, taken: Handover) -> None:
         shard = self._shard
         for event in taken.events:
-            if event.number <= shard.cursors.get(event.epoch, 0):
+            if event.number <= self._cursors.get(event.epoch, 0):
                 continue
             if event.epoch != shard.epoch or event.number != shard.number + 1:
                 alive_at = event.detail if event.type == "figures.gap" else event.at
                 self._reach(event.epoch, event.number - 1, alive_at)
-            shard.number = shard.cursors[event.epoch] = event.number
-            shard.heard_at = event.at
+            shard.number = self._cursors[event.epoch] = event.number
+            if event.at != shard.heard_at:
+                self._heard_before, shard.heard_at = shard.heard_at, event.at
             if event.type in _ORDINARY:
                 self._gathered.append(event)
             elif handle := self._handlers.get(event.type):
@@ -64,6 +67,7 @@ class Journal:
                 self._reach(taken.epoch, taken.head, taken.now)
             shard.heard_at = taken.now
         self._write_gathered()
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:]
 
     def _reach(self, epoch: str, number: int, at: int) -> None:
         """Go on from a place in the stream other than where the last event left off."""
@@ -76,8 +80,7 @@ class Journal:
         elif shard.epoch and at - shard.heard_at > self._gap:
             self._empty(shard.heard_at)
         shard.epoch, shard.number = epoch, number
-        shard.cursors[epoch] = max(number, shard.cursors.pop(epoch, 0))
-        shard.cursors = dict(list(shard.cursors.items())[-EPOCHS_KEPT:])
+        self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
 
     def _write_gathered(self) -> None:
         events, self._gathered = self._gathered, []
@@ -110,6 +113,12 @@ class Journal:
         if self._shard.calling:
             self._close_unanswered(self._shard.doubt_at or event.at, self._shard.roll)
             self._shard.calling, self._shard.doubt_at = False, 0
+
+    def _after_gap(self, event: Event) -> None:
+        """To a Redis that has gone back to a snapshot, all the time since looks like a gap."""
+        alive_at = max(event.detail, self._heard_before)
+        if event.at - alive_at > self._gap:
+            self._empty(alive_at)
 
     def _empty(self, at: int) -> None:
         self._close_unanswered(at, self._shard.roll + 1)
