@@ -52,6 +52,7 @@ class Database:
     def open(self) -> str:
         """Migrate and check the database, and return the id that tells it from any other."""
         with self._connect() as connection, engines.migration_lock(connection):
+            _check_encoding(connection)
             _migrate(connection)
             return self._adopt(connection)
 
@@ -107,6 +108,17 @@ class Database:
                 )
             connection.execute(schema.archive.update().values(timezone=timezone))
         return str(found.identity)
+
+
+def _check_encoding(connection: Connection) -> None:
+    """One name that the database cannot hold would stop all archiving, and anybody can send one."""
+    if connection.dialect.name == "postgresql":
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StartupError(
+                f"the database's encoding is {encoding}, which cannot hold every name; use a "
+                "--database made by CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0"
+            )
 
 
 def _migrate(connection: Connection) -> None:

@@ -13,6 +13,7 @@ from presence_ws.history import schema
 from presence_ws.history.database import Database, OtherDeployment
 from presence_ws.history.rows import Day
 from presence_ws.settings import Settings
+from tests.history.stage import sqlite_only
 
 
 @pytest.fixture
@@ -54,6 +55,20 @@ def test_what_would_spoil_the_history_is_refused(connect):
         connection.exec_driver_sql(f"UPDATE {schema.VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(StartupError, match="schema 9999, which is newer"):
         database.open()
+
+
+@sqlite_only
+def test_sqlite_is_in_wal_mode(connect):
+    with connect().reading() as connection:
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+
+
+def test_a_database_that_cannot_hold_every_name_is_refused(postgresql):
+    postgresql.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    database = Database(Settings(database=postgresql.url("latin")))
+    with pytest.raises(StartupError, match=r"LATIN1.*ENCODING 'UTF8'"):
+        database.open()
+    database.engine.dispose()
 
 
 @pytest.mark.parametrize(
