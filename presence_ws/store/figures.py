@@ -95,6 +95,6 @@ async def erase_viewer(store: Store, viewer: str, patience: float) -> None:
         else:
             sets.pop()
     for shard in range(SHARDS):
-        place = await store.call(FORGET, shard, {"viewer": viewer, "place": "0"})
+        place = None
         while place != "0":
-            place = await store.call(FORGET, shard, {"viewer": viewer, "place": place})
+            place = await store.call(FORGET, shard, {"viewer": viewer, "place": place or "0"})

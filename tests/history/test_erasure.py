@@ -6,13 +6,20 @@ from presence_ws.core.days import DAY
 from presence_ws.history import schema
 from presence_ws.history.archiving import erasure
 from presence_ws.store import figures
-from tests.history.stage import pick
+from tests.history.stage import pick, sqlite_only
 
 
 def everything(stage):
     with stage.database.reading() as connection:
         tables = schema.metadata.sorted_tables
         return repr([connection.execute(select(table)).all() for table in tables])
+
+
+def everything_in(redis):
+    """A dump holds each name as it is, once it is not compressed."""
+    redis.call("CONFIG", "SET", "rdbcompression", "no")
+    redis.call("SAVE")
+    return (redis.folder / "dump.rdb").read_bytes()
 
 
 async def test_retention_keeps_figures_and_drops_names(open_stage, monkeypatch):
@@ -44,6 +51,30 @@ async def test_retention_keeps_figures_and_drops_names(open_stage, monkeypatch):
     stored = everything(stage)
     assert "regular" in stored
     assert not any(name in stored for name in ("old-user", "guest:old", "squatted"))
+
+
+@sqlite_only
+async def test_retention_leaves_the_curve_of_its_oldest_day_whole(open_stage):
+    stage = await open_stage("2026-05-01T10:00", retention_days=1, lease=3600)
+    await stage.join("show", "ann")
+    await stage.until("2026-05-02T12:00")
+    await stage.archive()
+    stage.expire()
+    assert stage.series("show", "2026-05-01T13:00", "2026-05-01T13:01") == [(1, 1)]
+
+
+@sqlite_only
+async def test_an_erased_id_is_gone_from_redis_after_a_minute(open_stage, own_redis):
+    stage = await open_stage(redis=own_redis)
+    await stage.join("show", "forget-me", "remember-me")
+    await stage.leave("show", "forget-me", "remember-me")
+    await figures.record_view(stage.store, "article", "forget-me", "", None)
+    await figures.erase_viewer(stage.store, "forget-me", patience=0)
+    for _ in range(4):
+        await stage.settle()
+    stored = everything_in(own_redis)
+    assert b"remember-me" in stored
+    assert b"forget-me" not in stored
 
 
 async def test_erasing_a_viewer_keeps_the_totals(open_stage):

@@ -40,7 +40,8 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
     month, old_days = day.replace(day=1), (1 << day.day - 1) - 1
     for table, condition in (
         (visits, (visits.c.joined_at < cutoff) & (visits.c.left_at < cutoff)),
-        (minutes, minutes.c.at < cutoff),
+        # By whole days: the row at midnight gives the count of the quiet minutes after it.
+        (minutes, minutes.c.at < calendar.start_of(day)),
         (firsts, firsts.c.at < cutoff),
         (bans, bans.c.ends_at < now),
         (user_days, user_days.c.month < month),
