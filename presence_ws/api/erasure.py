@@ -5,6 +5,7 @@ import contextlib
 from fastapi import Response
 
 from presence_ws.api.access import operator_router
+from presence_ws.api.misplaced import ERASES_ALL
 from presence_ws.api.names import RoomPath, ViewerPath
 from presence_ws.api.services import Node
 from presence_ws.core.errors import StoreUnavailable
@@ -13,7 +14,9 @@ from presence_ws.store import figures
 router = operator_router("Erasing")
 
 
-@router.delete("/v1/viewers/{viewer}", status_code=204, response_class=Response)
+@router.delete(
+    "/v1/viewers/{viewer}", status_code=204, response_class=Response, dependencies=ERASES_ALL
+)
 async def erase_viewer(node: Node, viewer: ViewerPath) -> None:
     """Disconnect a viewer and erase their id from both stores. Totals and bans stay.
 
@@ -25,7 +28,9 @@ async def erase_viewer(node: Node, viewer: ViewerPath) -> None:
     await node.history.archive()
 
 
-@router.delete("/v1/rooms/{room}", status_code=204, response_class=Response)
+@router.delete(
+    "/v1/rooms/{room}", status_code=204, response_class=Response, dependencies=ERASES_ALL
+)
 async def erase_room(node: Node, room: RoomPath) -> None:
     """Erase a room's figures, shows and visits. Those present stay, and begin a new history.
 

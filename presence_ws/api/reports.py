@@ -7,10 +7,11 @@ from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
-from fastapi import Depends, Query, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, WithJsonSchema
 
+from presence_ws.api.misplaced import refuse_options
 from presence_ws.api.paging import PageRequest, cursor_for
 from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.services import Node, Services
@@ -55,9 +56,11 @@ class DayRange(NamedTuple):
 
 async def _day_range(
     node: Node,
+    request: Request,
     first: Annotated[Day | None, Query(alias="from", description="Today by default.")] = None,
     last: Annotated[Day | None, Query(alias="to", description="Included; today too.")] = None,
 ) -> DayRange:
+    refuse_options(request, "since", "until", reason="this route takes days, as `from` and `to`")
     end = today(node) if last is None else parse_day(last, "to")
     start = min(end, today(node)) if first is None else parse_day(first, "from")
     if end < start:

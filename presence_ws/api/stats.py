@@ -7,6 +7,7 @@ from fastapi import Depends, Query, Response
 from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
+from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.names import Room, RoomPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.problems import bad_query
@@ -123,7 +124,12 @@ async def read_site_stats(
     return await _STATS.answer(node, None, format, names=room or [], **days._asdict())
 
 
-@router.get("/v1/site/stats/rooms", response_model=RoomStatsPage, responses=ALSO_CSV)
+@router.get(
+    "/v1/site/stats/rooms",
+    response_model=RoomStatsPage,
+    responses=ALSO_CSV,
+    dependencies=WHOLE_SITE,
+)
 async def list_room_stats(
     node: Node, days: Days, page: Paging, format: Format = "json"
 ) -> Response:
@@ -145,7 +151,7 @@ async def read_room_series(
     return await _SERIES.answer(node, page, format, name=room, **steps)
 
 
-@router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV)
+@router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV, dependencies=WHOLE_SITE)
 async def read_site_series(
     node: Node, steps: Steps, page: Paging, format: Format = "json"
 ) -> Response:

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from ipaddress import IPv6Address, ip_address
 from typing import Annotated
 
-from fastapi import Header, Path, Response
+from fastapi import Header, Path, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router
+from presence_ws.api.misplaced import refuse_options
 from presence_ws.api.names import JsonViewer, RoomPath
 from presence_ws.api.problems import Problem
 from presence_ws.api.schema import example
@@ -69,12 +70,14 @@ class View(BaseModel):
 @router.post("/v1/rooms/{room}/counters/{name}")
 async def add_to_counter(
     node: Node,
+    request: Request,
     room: RoomPath,
     name: Annotated[str, Path(description="`[a-z][a-z0-9_]{0,31}`", examples=["sales"])],
     addition: Addition | None = None,
     key: IdempotencyKey = None,
 ) -> Counter:
     """Add to a counter of the current show, or take from it."""
+    refuse_options(request, "by", reason="belongs in the JSON body")
     if not is_counter_name(name := decode_segment(name)):
         reason = "a counter's name matches [a-z][a-z0-9_]{0,31} and is not count, recent or total"
         raise Problem(400, "bad_counter", reason, field="name")

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import Order
+from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.reports import (
@@ -90,13 +91,15 @@ async def list_room_visits(node: Node, room: RoomPath, search: Search, page: Pag
     return await _VISITS.answer(node, page, name=room, **search)
 
 
-@router.get("/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV)
+@router.get(
+    "/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV, dependencies=WHOLE_SITE
+)
 async def list_site_visits(node: Node, search: Search, page: Paging) -> Response:
     """The visits to any room that overlap the span, by time of arrival."""
     return await _VISITS.answer(node, page, name=None, **search)
 
 
-@router.get("/v1/site/returning", response_model=Returning)
+@router.get("/v1/site/returning", response_model=Returning, dependencies=WHOLE_SITE)
 async def list_returning_users(
     node: Node,
     page: Paging,

@@ -175,6 +175,14 @@ async def test_an_erased_viewer_is_in_neither_store(server, api, join, room):
         ("site/series?since=0001-01-02", None, "since"),
         ("site/visits?cursor=x", None, "cursor"),
         ("site/returning", None, "day"),
+        ("site/visits?since=2026-05-02&until=2026-05-01", None, "until"),
+        ("rooms/a/stats?since=2026-05-01", None, "since"),
+        ("rooms/a/series?from=2026-05-01", None, "from"),
+        ("site/visits?to=2026-05-01", None, "to"),
+        ("site/visits?room=a", None, "room"),
+        ("site/series?room=a", None, "room"),
+        ("site/stats/rooms?room=a", None, "room"),
+        ("site/returning?day=2026-05-01&room=a", None, "room"),
         ("viewers/42/days?month=2026-13", None, "month"),
         ("rooms/a/counters/total", {"by": 1}, "name"),
         ("rooms/a/counters/Likes", {"by": 1}, "name"),
@@ -186,3 +194,19 @@ async def test_an_erased_viewer_is_in_neither_store(server, api, join, room):
 async def test_bad_input_is_refused_by_name(api, path, body, field):
     response = await api.request("POST" if body else "GET", f"/v1/{path}", json=body)
     assert (response.status_code, response.json()["field"]) == (400, field)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "field"),
+    [
+        ("POST", "rooms/{}/counters/sales?by=5", None, "by"),
+        ("DELETE", "rooms/{}?to=2026-05-01", None, "to"),
+        ("DELETE", "rooms/{}", {"show": "1"}, "body"),
+        ("DELETE", "viewers/{}?room=a", None, "room"),
+    ],
+)
+async def test_an_option_in_the_wrong_place_changes_nothing(api, room, method, path, body, field):
+    await api.post(f"/v1/rooms/{room}/counters/sales", json={"by": 2})
+    response = await api.request(method, f"/v1/{path.format(room)}", json=body)
+    assert (response.status_code, response.json()["field"]) == (400, field)
+    assert (await api.read(f"/v1/rooms/{room}"))["counters"]["sales"] == 2
