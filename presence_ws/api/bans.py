@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import Fresh
+from presence_ws.api.misplaced import refuse_options
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
-from presence_ws.api.problems import Problem, bad_query
+from presence_ws.api.problems import Problem
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import Node
 from presence_ws.api.times import Time, format_time
@@ -59,9 +60,7 @@ async def kick_viewer(
     node: Node, request: Request, viewer: ViewerPath, order: Kick | None = None
 ) -> KickResult:
     """Remove a viewer, with no grace period, on every node within one lease renewal."""
-    for name in Kick.model_fields:
-        if name in request.query_params:
-            raise bad_query(name, "belongs in the JSON body")
+    refuse_options(request, *request.query_params, reason="options belong in the JSON body")
     order = order or Kick()
     await node.sync.flush()
     try:
@@ -98,7 +97,8 @@ async def lift_viewer_bans(
     room: Annotated[Room | None, Query(description="Only the ban from this room.")] = None,
 ) -> None:
     """Lift all of a viewer's bans, or one."""
-    # Passing over a `room` in a body would lift every ban.
+    # Passing over a `room` that is misspelt, or in a body, would lift every ban.
+    refuse_options(request, *request.query_params.keys() - {"room"}, reason="write ?room=")
     if (await request.body()).strip() not in (b"", b"{}", b"null"):
         raise Problem(400, "bad_body", "this route takes none; write ?room=", field="body")
     await lift_bans(node.store, viewer, room)

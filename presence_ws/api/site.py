@@ -4,6 +4,7 @@ from pydantic import Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import RECENT, Fresh, Window
+from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import Node
 from presence_ws.store.live import site_audience
@@ -21,7 +22,7 @@ class Site(Live):
     nodes: int
 
 
-@router.get("/v1/site")
+@router.get("/v1/site", dependencies=WHOLE_SITE)
 async def read_site(node: Node, reading: Fresh, window: Window = RECENT) -> Site:
     """How many are here now."""
     audience, rooms = await site_audience(reading, round(window * 1000))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import ONLY_READS, operator_router
 from presence_ws.api.live import LONGEST_WINDOW, Fresh, Order, next_cursor, select
+from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
 from presence_ws.api.schema import Live, example
@@ -63,7 +64,7 @@ async def _states(reading: Reading, viewers: list[str], timezone: str) -> list[V
     return states
 
 
-@router.get("/v1/viewers")
+@router.get("/v1/viewers", dependencies=WHOLE_SITE)
 async def list_viewers(
     node: Node,
     reading: Fresh,

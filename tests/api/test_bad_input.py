@@ -74,6 +74,8 @@ async def test_the_scheme_may_be_in_any_case_and_answers_are_not_cached(node, ap
         ("/v1/viewers?cursor=" + cursor_for("site newest", 1, 2**63, 1), "bad_query", "cursor"),
         ("/v1/rooms?room=a&room=", "bad_room", "room"),
         ("/v1/rooms?room=%FF", "bad_query", "room"),
+        ("/v1/site?room=lobby", "bad_query", "room"),
+        ("/v1/viewers?room=lobby", "bad_query", "room"),
         ("/v1/site?window=3601", "bad_query", "window"),
         ("/v1/site?window=-1", "bad_query", "window"),
         ("/v1/site?window=nan", "bad_query", "window"),

@@ -165,6 +165,8 @@ async def test_a_room_in_the_wrong_place_does_not_mean_everywhere(api, room, use
     assert_problem(await api.post(f"{path}/kick?room={room}"), 400, "bad_query", "room")
     assert_problem(await api.post(f"{path}/kick?ban_seconds=9"), 400, "bad_query", "ban_seconds")
     await api.post(f"{path}/kick", json={"ban_seconds": 600})
+    assert_problem(await api.post(f"{path}/kick?rooms={room}"), 400, "bad_query", "rooms")
+    assert_problem(await api.delete(f"{path}/bans?rooms={room}"), 400, "bad_query", "rooms")
     lifting = await api.request("DELETE", f"{path}/bans", json={"room": room})
     assert_problem(lifting, 400, "bad_body", "body")
     assert len((await api.read(f"{path}/bans"))["items"]) == 1
