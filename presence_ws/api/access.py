@@ -1,8 +1,6 @@
 """API keys and read keys. A route on an operator's router cannot forget to ask for one."""
 
-import hashlib
-import hmac
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +8,7 @@ from fastapi.routing import APIRoute
 
 from presence_ws.api.problems import PROBLEM_RESPONSES, Problem
 from presence_ws.api.services import services_of
+from presence_ws.core.credentials import bearer, is_among
 
 Access = Literal["read", "write"]
 
@@ -17,20 +16,14 @@ Access = Literal["read", "write"]
 ONLY_READS = {"x-access": "read"}
 
 
-def _is_among(offered: str, keys: Iterable[str]) -> bool:
-    """Digests hide a key's length, and the sum hides which key matched."""
-    digest = hashlib.sha256(offered.encode()).digest()
-    return sum(hmac.compare_digest(digest, hashlib.sha256(k.encode()).digest()) for k in keys) > 0
-
-
 def access_of(request: Request) -> Access:
     settings = services_of(request).settings
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
+    key = bearer(request.headers.get("authorization"))
+    if key is None:
         code, reason = "key_required", "send 'Bearer' and an API key"
-    elif _is_among(key.strip(), settings.api_key):
+    elif is_among(key, settings.api_key):
         return "write"
-    elif _is_among(key.strip(), settings.read_key):
+    elif is_among(key, settings.read_key):
         return "read"
     else:
         code, reason = "key_invalid", "this is not one of the server's keys"

@@ -1,7 +1,6 @@
 """Who is at the door, and may they come in? Sockets, polls and heartbeats all ask here."""
 
 import fnmatch
-import hmac
 import math
 import re
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from urllib.parse import unquote_plus
 
 from presence_ws.core import ids
 from presence_ws.core.bans import Bans
+from presence_ws.core.credentials import bearer, is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.messages import BadMessage, parse_status
 from presence_ws.core.origins import Origins
@@ -55,7 +55,7 @@ class Admission:
         self._addresses = Addresses(settings.trusted_proxy)
         globs = () if settings.no_guests else settings.guest_room
         self._guest_rooms = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
-        self._operator_keys = [key.encode() for key in (*settings.api_key, *settings.read_key)]
+        self._operator_keys = (*settings.api_key, *settings.read_key)
         self._prefix = settings.prefix
 
     def check_origin(self, origin: str | None) -> None:
@@ -89,7 +89,7 @@ class Admission:
         except BadMessage as error:
             raise Refusal("bad_query", str(error)) from None
 
-        token = query.get("token", knock.token or _bearer(knock.headers.get(b"authorization")))
+        token = query.get("token", knock.token or bearer(knock.headers.get(b"authorization")))
         if token is None:
             if not self._guest_rooms.match(room):
                 raise Refusal("token_required", "this room is not open to guests")
@@ -100,8 +100,8 @@ class Admission:
         return Ticket(room, claims.viewer, True, guest, observe, resume, status, address)
 
     def is_operator(self, knock: Knock) -> bool:
-        offered = (_bearer(knock.headers.get(b"authorization")) or "").encode()
-        return any(hmac.compare_digest(offered, key) for key in self._operator_keys)
+        offered = bearer(knock.headers.get(b"authorization"))
+        return offered is not None and is_among(offered, self._operator_keys)
 
     def digest(self, address: str) -> str:
         return ids.address_digest(address, self._prefix)
@@ -128,9 +128,3 @@ def _switch(query: dict[str, str], name: str) -> bool:
     if value is None:
         raise Refusal("bad_query", f"{name} must be 1 or 0")
     return value
-
-
-def _bearer(authorization: str | None) -> str | None:
-    """Other schemes are meant for a proxy in front, such as a staging site's password."""
-    scheme, _, token = (authorization or "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None

@@ -1,0 +1,17 @@
+"""Reading an Authorization header, and checking the operator's keys."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+
+
+def bearer(authorization: str | None) -> str | None:
+    """Other schemes are meant for a proxy in front, such as a staging site's password."""
+    scheme, _, token = (authorization or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def is_among(offered: str, keys: Iterable[str]) -> bool:
+    """In constant time: digests hide a key's length, and the sum hides which key matched."""
+    digest = hashlib.sha256(offered.encode()).digest()
+    return sum(hmac.compare_digest(digest, hashlib.sha256(k.encode()).digest()) for k in keys) > 0
