@@ -163,7 +163,6 @@ class Crowd:
         viewers = self._viewers
         viewers[index], viewers[-1] = viewers[-1], viewers[index]
         viewer = viewers.pop()
-        self._tally.leaves += 1
         if entry := self._entering.pop(viewer, None):
             entry.cancel()
         if viewer.connection is not None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, fields
 class Tally:
     connected: int = 0
     joins: int = 0
-    leaves: int = 0
     reconnects: int = 0
     # Count messages, apart from the one that each socket gets on entry.
     pushes: int = 0

@@ -49,6 +49,7 @@ class Keeper:
         self._role = "follower"
         self._stranger_until = 0.0
         self._silent = False
+        self._finishing = False
         self._complete_at = 0
         self._samples: deque[tuple[int, int]] = deque(maxlen=SAMPLES_KEPT)
         self._expiry: Iterator[None] | None = None
@@ -95,6 +96,7 @@ class Keeper:
         )
 
     async def finish(self) -> None:
+        self._finishing = True
         with contextlib.suppress(StoreUnavailable):
             if self._identity and self._role == "leader":
                 self._role = "follower"
@@ -105,8 +107,7 @@ class Keeper:
         """Apart from the work, which may take longer than the choice lasts."""
         while True:
             await asyncio.sleep(self._feed.store.renewal * (1 if self._role == "leader" else 2))
-            if not self.archiver.stopping:
-                await self._elect()
+            await self._elect()
 
     async def _listen_for_silence(self) -> None:
         """A frozen database raises no error: the work just stops."""
@@ -118,7 +119,7 @@ class Keeper:
             await probe
 
     async def _elect(self) -> None:
-        if not self._identity:
+        if not self._identity or self._finishing:
             return
         before = self._role
         with contextlib.suppress(StoreUnavailable):

@@ -1,6 +1,5 @@
 """Runs scripts against the shards of one deployment."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import Callable
@@ -96,6 +95,3 @@ class Store:
                 "--prefix"
             )
         return reply
-
-    async def call_all(self, script: Script, request: dict[str, Any]) -> list[Any]:
-        return await asyncio.gather(*(self.call(script, s, request) for s in range(SHARDS)))

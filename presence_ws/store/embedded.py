@@ -18,8 +18,6 @@ from presence_ws.core.errors import StartupError
 from presence_ws.store.program import find_redis_server
 from presence_ws.tether import Tether, describe_exit
 
-__all__ = ["embedded_redis", "find_redis_server"]
-
 log = logging.getLogger(__name__)
 
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux

@@ -43,7 +43,6 @@ class Archiver:
         self._retention = retention
         self._loop = asyncio.get_running_loop()
         self.lost_events = 0
-        self.stopping = False
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
