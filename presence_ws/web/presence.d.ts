@@ -57,7 +57,10 @@ export interface Room {
   setToken(token: Token): void;
   /** Adds 1 to 100 to a counter. False if there is no open socket, and nothing was sent. */
   add(counter: string, by?: number): boolean;
-  /** Ends this handle. The connection closes with the last handle or element in the room. */
+  /**
+   * Ends this handle. The connection closes with the last handle or element in the room, and signs
+   * out with the last that gave a token.
+   */
   leave(): void;
 }
 

@@ -7,6 +7,7 @@ const links = new Map();
 const pageGuest = crypto.getRandomValues(new Uint32Array(4)).join("-");
 let idle = false;
 let idleTimer;
+let tabs;
 
 function guestId(storage) {
   try {
@@ -17,7 +18,7 @@ function guestId(storage) {
 
 // One room's connection, shared by all who join it.
 class Link extends EventTarget {
-  users = 0;
+  handles = new Map(); // Each with the token that it gave.
   token = null;
   last = { state: "connecting" };
 
@@ -56,6 +57,12 @@ class Link extends EventTarget {
   sendStatus() {
     if (this.polling) this.pollIn(0);
     else if (!this.options.observe) this.send({ type: "status", status: this.status() });
+  }
+
+  setToken(token) {
+    if (token === this.token) return;
+    this.token = token;
+    this.start();
   }
 
   start(delay) {
@@ -193,7 +200,7 @@ class Link extends EventTarget {
     clearTimeout(this.polling);
     if (this.polled && !this.options.observe) {
       this.request("offline").catch(() => {});
-      tabs.postMessage(this.url);
+      tabs?.postMessage(this.url);
     }
     this.polling = this.polled = null;
   }
@@ -206,7 +213,6 @@ export function join(room, options = {}) {
   const key = [url, !options.observe, options.guest].join();
   const link = links.get(key) || new Link(url, options);
   links.set(key, link);
-  link.users++;
   const left = new AbortController();
   const { signal } = left;
   const handle = {
@@ -228,9 +234,9 @@ export function join(room, options = {}) {
       link.sendStatus();
     },
     setToken(token = null) {
-      if (signal.aborted || token === link.token) return;
-      link.token = token;
-      link.start();
+      if (signal.aborted) return;
+      link.handles.set(handle, token);
+      link.setToken(token);
     },
     add: (counter, by = 1) => link.send({ type: "add", counter, by }),
     leave() {
@@ -238,12 +244,15 @@ export function join(room, options = {}) {
       left.abort();
       // Deferred, so that remounting keeps the socket.
       setTimeout(() => {
-        if (--link.users) return;
-        links.delete(key);
-        link.stop();
+        link.handles.delete(handle);
+        if (!link.handles.size) {
+          links.delete(key);
+          link.stop();
+        } else if (![...link.handles.values()].some(Boolean)) link.setToken(null);
       });
     },
   };
+  link.handles.set(handle, null);
   if (options.token) handle.setToken(options.token);
   return handle;
 }
@@ -274,7 +283,8 @@ class PresenceCount extends HTMLElement {
     const style = isOn(compact) ? { notation: "compact", maximumFractionDigits: 1 } : {};
     let format = new Intl.NumberFormat([], style);
     try {
-      format = new Intl.NumberFormat(this.closest("[lang]").lang.replace("_", "-"), style);
+      const { lang } = this.closest("[lang]") || document.documentElement;
+      format = new Intl.NumberFormat(lang.replace("_", "-"), style);
     } catch {}
     this.ariaLive ||= "off";
     this.#room = join(name, { observe: isOn(observe), token, server, storage });
@@ -295,6 +305,7 @@ class PresenceCount extends HTMLElement {
     this.#room = null;
     this.textContent = "";
     this.removeAttribute("stale");
+    this.removeAttribute("state");
   }
 }
 
@@ -308,10 +319,12 @@ function watchIdle(waited) {
 }
 
 const wake = () => links.forEach((link) => link.ended || link.start(Math.random() * 500));
-// Tabs share one heartbeat, so when one ends it the others renew it.
-const tabs = new BroadcastChannel("presence");
-tabs.onmessage = ({ data }) =>
-  links.forEach((link) => link.polled && link.url === data && link.pollIn(500));
+try {
+  // Tabs share one heartbeat, so when one ends it the others renew it.
+  tabs = new BroadcastChannel("presence");
+  tabs.onmessage = ({ data }) =>
+    links.forEach((link) => link.polled && link.url === data && link.pollIn(500));
+} catch {} // Storage is blocked.
 addEventListener("pagehide", () => links.forEach((link) => link.stop()));
 addEventListener("pageshow", (event) => event.persisted && wake());
 addEventListener("online", wake);

@@ -167,6 +167,23 @@ async def test_a_login_in_mid_stream_stays_one_viewer(server, publish, profile, 
     assert "resume=1" in profile.sockets[-1].url
 
 
+async def test_a_token_goes_with_the_last_handle_that_gave_one(server, publish, profile, api, room):
+    """As in a React effect that depends on the token, when the user signs out."""
+    page = await profile.open(publish(server))
+    await join_in_script(page, room, guest="after", token=token("fay"))
+    await has_viewers(api, room, ["fay"])
+    remount = """async ([name, token]) => {
+      const { join } = await import(document.querySelector("script").src);
+      room.leave();
+      window.room = join(name, { guest: "after", token });
+    }"""
+    await page.evaluate(remount, [room, token("gil")])
+    await api.sees("/v1/viewers/gil", rooms=[room])
+    await page.evaluate(remount, [room, None])
+    await has_viewers(api, room, ["guest:after"])
+    assert len(profile.sockets) == 3
+
+
 async def test_a_kicked_viewer_stays_out(server, publish, profile, api, room):
     page = await profile.open(publish(server))
     await join_in_script(page, room, token=token("flo"))
