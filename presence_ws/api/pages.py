@@ -16,8 +16,6 @@ _MEDIA_TYPES = {
     ".css": "text/css",
     ".html": "text/html",
     ".js": "text/javascript",
-    ".json": "application/json",
-    ".png": "image/png",
     ".svg": "image/svg+xml",
     ".ts": "text/plain",
 }
@@ -72,9 +70,8 @@ def pages_router(demo: bool) -> APIRouter:
         "/": _File(web / ("demo.html" if demo else "index.html"), _OWN_PAGES),
         "/v1/presence.js": _File(web / "presence.js", _ANY_PAGE),
         "/v1/presence.d.ts": _File(web / "presence.d.ts", _ANY_PAGE),
+        "/dashboard": _File(web / "dashboard.html", _OWN_PAGES),
     }
-    if (web / "dashboard.html").is_file():
-        named["/dashboard"] = _File(web / "dashboard.html", _OWN_PAGES)
     assets = {name: _File(source, _OWN_PAGES) for name, source in _walk(web / "assets", "")}
 
     async def serve_asset(request: Request) -> Response:

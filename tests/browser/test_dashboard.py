@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -146,6 +148,42 @@ async def test_a_room_shows_its_figures_curve_and_csv(server, profile, api, ente
     await expect(figure(audience, "Page views")).to_have_text("2")
 
 
+async def test_days_that_have_outlived_their_curve_are_not_drawn_as_empty(
+    server, profile, api, enter, room
+):
+    await enter(room)
+    await archived(
+        api, f"/v1/rooms/{room}/series", lambda series: any(it["peak"] for it in series["items"])
+    )
+    # What retention leaves of a day: its figures, and no minutes.
+    old_day = """
+        CREATE TEMP TABLE old AS SELECT presence_days.* FROM presence_days, presence_rooms
+            WHERE room_id = id AND name = '{room}';
+        UPDATE old SET day = date(day, '-1 day'), peak = 9;
+        INSERT INTO presence_days SELECT * FROM old;"""
+    await archived(api, f"/v1/rooms/{room}/stats", lambda day: day["pv"])
+    with closing(sqlite3.connect(server.flags["database"].removeprefix("sqlite:///"))) as database:
+        database.executescript(old_day.format(room=room))
+    audience = card(await sign_in(profile, server, f"rooms/{room}"), "Audience")
+
+    await button(audience, "Dates").click()
+    await expect(figure(audience, "Peak")).to_have_text("9")
+    await expect(audience.get_by_text("The curve of these days is no longer kept")).to_be_visible()
+    await button(audience, "7 days").click()
+    await expect(audience.get_by_text("earlier days is no longer kept")).to_be_visible()
+    await audience.locator(".chart").press("Home")
+    today = datetime.now(ZoneInfo(ZONE))
+    await expect(audience.locator(".tooltip")).to_contain_text(f"{today:%b} {today.day}, 00:00")
+
+
+async def test_dots_are_no_names(server, profile):
+    """A browser would resolve them in the API's path, and so ask about something else."""
+    page = await sign_in(profile, server)
+    for place in "rooms/.", "rooms/..", "viewers/..":
+        await page.goto(f"{server.url}/dashboard#/{place}")
+        await expect(page.get_by_role("heading", level=1)).to_have_text("Not found")
+
+
 async def test_shows_first_arrivals_and_erasing_a_room(server, profile, api, enter, room):
     early = await enter(room, token=token("jo"))
     await archived(api, f"/v1/rooms/{room}/first", lambda first: first["items"])
@@ -182,6 +220,8 @@ async def test_paging_searching_and_kicking_viewers(server, profile, api, enter,
     await button(viewers, "Previous page").click()
     await expect(viewers.get_by_role("link")).to_have_count(8)
 
+    await viewers.get_by_role("searchbox").fill("长" * 70)
+    await expect(viewers.get_by_text("Nobody here matches")).to_be_visible()
     await viewers.get_by_role("searchbox").fill("N-0")
     await expect(viewers.get_by_role("link")).to_have_text(["fan-0"])
     await button(viewers, "Kick fan-0").press("Enter")
@@ -280,10 +320,13 @@ async def test_no_history_and_no_server_are_said_and_never_shown_as_zero(serve, 
     profile.expects_failed_requests = True
     await asyncio.to_thread(server.kill)
     await expect(page.get_by_text("Showing the last known figures.").first).to_be_visible()
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    await expect(card(page, "Health").locator(".badge")).to_have_text(["Unknown", "Off", "Unknown"])
     await page.evaluate("location.hash = '#/rooms/lobby'")
     await expect(figure(page, "Watching now")).to_have_text("–")
     await expect(card(page, "Viewers").get_by_role("alert")).to_contain_text("cannot be reached")
     await button(card(page, "Viewers"), "Try again").click()
+    assert await page.locator(".brand img").evaluate("logo => logo.naturalWidth") > 0
 
     server.flags["api_key"] = "the-key-that-replaced-the-old-one"
     await asyncio.to_thread(server.start)

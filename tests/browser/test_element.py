@@ -24,9 +24,10 @@ def count(page):
 
 async def test_two_browsers_on_the_demo_read_2_and_then_1(server, new_profile):
     first = await (await new_profile()).open(server.url)
-    second = await (await new_profile()).open(server.url)
+    second = await (await new_profile(viewport={"width": 320, "height": 640})).open(server.url)
     for page in first, second:
         await expect(page.locator("#count")).to_have_text("2")
+    assert await second.evaluate("document.documentElement.scrollWidth") <= 320
 
     await second.get_by_role("button", name="Like").click(click_count=3)
     await expect(first.locator("[metric=likes]")).to_have_text("3")
@@ -110,6 +111,16 @@ async def test_numbers_follow_the_language_of_the_page(
     await expect(count(page)).to_have_text(text)
 
 
+async def test_the_language_of_the_page_reaches_into_a_shadow_root(
+    server, publish, profile, api, room
+):
+    await api.post(f"/v1/rooms/{room}/counters/likes", json={"by": 123456})
+    body = count_element(room, 'metric="likes" compact')
+    page = await profile.open(publish(server, body, "zh-CN"))
+    await count(page).evaluate("it => document.body.attachShadow({ mode: 'open' }).append(it)")
+    await expect(count(page)).to_have_text("12.3万")
+
+
 @pytest.mark.parametrize("name", ["直播间/a?b#c%2F", MARKUP_NAME])
 async def test_any_room_name_reaches_that_room(server, publish, profile, api, name):
     await profile.open(publish(server, count_element(escape(name))))
@@ -151,9 +162,11 @@ async def test_an_observer_is_not_counted(server, publish, profile, enter, room)
 
 
 async def test_blocked_storage_still_gives_a_count(server, publish, profile, room):
-    await profile.context.add_init_script("""Object.defineProperty(window, "localStorage", {
-      get() { throw new DOMException("denied", "SecurityError"); }
-    })""")
+    # Firefox refuses both when cookies are blocked.
+    await profile.context.add_init_script("""
+      function deny() { throw new DOMException("denied", "SecurityError"); }
+      Object.defineProperty(window, "localStorage", { get: deny });
+      window.BroadcastChannel = deny;""")
     page = await profile.open(publish(server, count_element(room)))
     await expect(count(page)).to_have_text("1")
 

@@ -75,6 +75,8 @@ export default {
   "Watch time": "观看时长",
   "{time} per viewer": "人均 {time}",
   "No viewers in this range": "该时段没有观众",
+  "The curve of these days is no longer kept": "这些日期的曲线已超过保留期限",
+  "The curve of earlier days is no longer kept": "更早日期的曲线已超过保留期限",
   "New figures appear within about a minute.": "新数据约一分钟内显示。",
   "Viewers over time. The arrow keys read out values.": "在线人数曲线，可用方向键查看数值。",
   "Times in {zone}": "时区：{zone}",

@@ -6,6 +6,7 @@ import { session } from "./session.js";
 
 const ROOT = new URL("../../v1/", import.meta.url);
 const TIMEOUT_MS = 15000;
+const MAX_NAME_BYTES = 200;
 
 /** `status` is the HTTP status, or 0 if there was no answer. */
 export class ApiError extends Error {
@@ -17,6 +18,11 @@ export class ApiError extends Error {
 
 /** Not a fault: the server was told to keep no history. */
 export class HistoryOff extends Error {}
+
+/** Whether a path can carry `text` as a room or a viewer. A browser resolves `.` and `..`. */
+export function isName(text) {
+  return !/^\.{0,2}$|\p{Cc}/u.test(text) && new Blob([text]).size <= MAX_NAME_BYTES;
+}
 
 export const roomPath = (room) => `rooms/${encodeURIComponent(room)}`;
 export const viewerPath = (viewer) => `viewers/${encodeURIComponent(viewer)}`;

@@ -4,6 +4,7 @@ import { session } from "./session.js";
 
 export const UNKNOWN = "–";
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const EXACT_CLOCK = { ...CLOCK, second: "2-digit" };
 const DATE = { month: "short", day: "numeric" };
 
 export function number(value, maximumFractionDigits = 0) {
@@ -31,6 +32,7 @@ function moment(instant, options) {
 export const clock = (instant) => moment(instant, CLOCK);
 export const date = (instant) => moment(instant, DATE);
 export const dateTime = (instant) => moment(instant, { ...DATE, ...CLOCK });
-export const exactTime = (instant) => moment(instant, { ...DATE, ...CLOCK, second: "2-digit" });
+export const exactClock = (instant) => moment(instant, EXACT_CLOCK);
+export const exactTime = (instant) => moment(instant, { ...DATE, ...EXACT_CLOCK });
 /** A calendar day or month belongs to no zone. */
 export const day = (text, options = DATE) => moment(text, { ...options, timeZone: "UTC" });

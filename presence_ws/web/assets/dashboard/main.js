@@ -2,6 +2,7 @@
 import { h, replace } from "../dom.js";
 import { t } from "../language.js";
 import { apiKey, chosenTheme } from "../preferences.js";
+import { isName } from "./api.js";
 import { currentRoute } from "./routes.js";
 import { session } from "./session.js";
 import { shell } from "./shell.js";
@@ -34,7 +35,7 @@ function render() {
   document.documentElement.dataset.theme = chosenTheme.get() ?? "";
   if (session.health) {
     const { section, name } = currentRoute();
-    const view = VIEWS.get(section) ?? notFound;
+    const view = ((!name || isName(name)) && VIEWS.get(section)) || notFound;
     replace(app, shell(section, view(shown.signal, name), render));
   } else {
     replace(app, signInView(apiKey.get(), render));

@@ -6,9 +6,11 @@ import { icon } from "./icons.js";
 import { session } from "./session.js";
 import { badge } from "./widgets.js";
 
+// One element for every view: a new one would be a broken image while the server is away.
+const logo = h("img", { src: new URL("../logo.svg", import.meta.url), alt: "" });
+
 export function brand() {
-  const logo = new URL("../logo.svg", import.meta.url);
-  return h("a", { class: "brand", href: "#/" }, h("img", { src: logo, alt: "" }), "presence-ws");
+  return h("a", { class: "brand", href: "#/" }, logo, "presence-ws");
 }
 
 function tool(name, label, onclick) {

@@ -66,7 +66,7 @@ export function roomLink(room) {
 
 export function viewerLink(viewer) {
   const isGuest = viewer.startsWith("guest:");
-  const hue = [...viewer].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 0);
+  const hue = [...viewer].reduce((sum, letter) => ((sum + letter.codePointAt(0)) * 137) % 360, 0);
   const avatar = h(
     "i",
     { class: isGuest ? "avatar guest" : "avatar", style: `--hue: ${hue}` },

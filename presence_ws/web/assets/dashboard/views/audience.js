@@ -4,6 +4,7 @@ import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory } from "../api.js";
 import { Chart } from "../chart.js";
+import { today } from "../days.js";
 import { ARCHIVED, Feed, feedNotice, placeholder } from "../feed.js";
 import { day, duration, number } from "../format.js";
 import { rangePicker } from "../range-picker.js";
@@ -27,6 +28,21 @@ function figures({ days, stats }) {
   ];
 }
 
+/** A day's figures outlive its curve, which the API then gives as zeros. Those are left out. */
+function keptCurve(points, stats) {
+  const dayOf = (point) => point.at.slice(0, 10);
+  const first = points.find((point) => point.peak > 0);
+  const start = first ? dayOf(first) : today();
+  const lost = stats.days.findLast(({ day, peak }) => peak > 0 && day < start);
+  return { isCut: Boolean(lost), points: points.filter((it) => !lost || dayOf(it) > lost.day) };
+}
+
+function noCurve({ isCut }) {
+  return isCut
+    ? emptyState(t("The curve of these days is no longer kept"))
+    : emptyState(t("No viewers in this range"), t("New figures appear within about a minute."));
+}
+
 /** `path` is `site` or a room's; `name` starts the names of saved files. */
 export function audienceCard(signal, path, name) {
   const picker = rangePicker(() => feed.restart());
@@ -36,22 +52,20 @@ export function audienceCard(signal, path, name) {
       getHistory(`${path}/series`, { ...span, step, limit: 1000 }),
       getHistory(`${path}/stats`, days),
     ]);
-    return { days, stats, points: series.items };
+    return { days, stats, ...keptCurve(series.items, stats) };
   });
 
   const chart = new Chart();
   const standIn = h("div", { class: "chart-stand-in" });
+  const cut = h("p", { class: "notice" }, t("The curve of earlier days is no longer kept"));
   const totals = h("dl", { class: "figures" });
   feed.subscribe(({ data }) => {
     const hasCurve = Boolean(data?.points.some((point) => point.peak > 0));
     chart.element.hidden = !hasCurve;
     standIn.hidden = hasCurve;
     if (hasCurve) chart.draw(data.points);
-    const nobody = emptyState(
-      t("No viewers in this range"),
-      t("New figures appear within about a minute."),
-    );
-    refresh(standIn, data ? nobody : placeholder(feed));
+    cut.hidden = !(hasCurve && data.isCut);
+    refresh(standIn, data ? noCurve(data) : placeholder(feed));
     refresh(totals, data && figures(data));
   });
 
@@ -79,6 +93,7 @@ export function audienceCard(signal, path, name) {
     t("Audience"),
     picker.controls,
     feedNotice(feed),
+    cut,
     totals,
     chart.element,
     standIn,

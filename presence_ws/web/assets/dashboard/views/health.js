@@ -14,21 +14,21 @@ function stateBadge(state) {
     down: ["bad", t("Down")],
     mismatch: ["bad", t("Mismatch")],
     none: ["plain", t("Off")],
+    unknown: ["plain", t("Unknown")],
   }[state] ?? ["plain", state];
   return badge(tone, text);
 }
 
-function service(name, detail, state) {
-  return h(
-    "li",
-    {},
-    h("strong", {}, name),
-    h("span", { class: "detail" }, detail),
-    stateBadge(state),
-  );
-}
-
-function services({ redis, database, webhooks }) {
+/** An old answer must not go on saying "Healthy". */
+function services({ redis, database, webhooks }, isOld) {
+  const service = (name, detail, state) =>
+    h(
+      "li",
+      {},
+      h("strong", {}, name),
+      h("span", { class: "detail" }, detail),
+      stateBadge(isOld && state !== "none" ? "unknown" : state),
+    );
   const hook = ({ url, state, backlog }) =>
     service(t("Webhook"), `${url} · ${t("{n} waiting", { n: number(backlog) })}`, state);
   return h(
@@ -56,7 +56,7 @@ export function healthCard(signal) {
     t("Health"),
     null,
     feedBody(feed, (health) => [
-      services(health),
+      services(health, Boolean(feed.error)),
       health.nodes.length > 0 && table(columns, health.nodes),
     ]),
   );

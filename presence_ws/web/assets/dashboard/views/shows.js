@@ -4,7 +4,7 @@ import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory, roomPath, send } from "../api.js";
 import { ARCHIVED } from "../feed.js";
-import { UNKNOWN, dateTime, elapsed, exactTime, number } from "../format.js";
+import { UNKNOWN, date, dateTime, elapsed, exactClock, number } from "../format.js";
 import { actionButton } from "../moderation.js";
 import { pagedTable } from "../paged-table.js";
 import { badge, card, emptyState, viewerLink } from "../widgets.js";
@@ -12,6 +12,7 @@ import { badge, card, emptyState, viewerLink } from "../widgets.js";
 function firstArrivals(signal, room) {
   const path = `${roomPath(room)}/first`;
   const caption = h("span", { class: "hint" }, t("Current show"));
+  const arrival = ({ at }) => [h("span", { class: "minor" }, date(at), " "), exactClock(at)];
   let show = null;
   const list = pagedTable(signal, {
     period: ARCHIVED,
@@ -19,7 +20,7 @@ function firstArrivals(signal, room) {
     columns: [
       { title: "#", kind: "numeric", cell: ({ rank }) => number(rank) },
       { title: t("Viewer"), kind: "name", cell: ({ viewer }) => viewerLink(viewer) },
-      { title: t("Arrived"), kind: "numeric", cell: ({ at }) => exactTime(at) },
+      { title: t("Arrived"), kind: "numeric", cell: arrival },
     ],
     empty: () => emptyState(t("No signed-in viewers yet"), t("Guests are not ranked.")),
   });

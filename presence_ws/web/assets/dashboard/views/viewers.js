@@ -1,7 +1,7 @@
 // Who is present, in one room or on the whole site, with search, kick and ban.
 import { h } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, roomPath, viewerPath } from "../api.js";
+import { get, isName, roomPath, viewerPath } from "../api.js";
 import { STEADY } from "../feed.js";
 import { UNKNOWN, elapsed, number } from "../format.js";
 import { banButton, kickButton } from "../moderation.js";
@@ -16,7 +16,7 @@ const TYPING_MS = 250;
 async function search(path, room, text, limit) {
   const [newest, named] = await Promise.all([
     get(path, { order: "newest", limit: SEARCHED }),
-    /^\.\.?$/.test(text) ? null : get(viewerPath(text)),
+    isName(text) ? get(viewerPath(text)) : null,
   ]);
   const found = newest.items.filter(({ viewer }) =>
     viewer.toLowerCase().includes(text.toLowerCase()),
