@@ -29,12 +29,21 @@ def test_the_flag_table_matches_the_settings():
             assert not option.default, option.flag
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     broken = [
-        f"{page.name}: {target}"
+        f"{page.name}: {link}"
         for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-        for target in re.findall(r"\]\((?![a-z]+:)([^)#\s]+)", page.read_text())
-        if not (page.parent / target).exists()
+        for link in re.findall(r"\]\((?![a-z]+:)([^)\s]+)", page.read_text())
+        if not leads_somewhere(page, link)
     ]
     assert broken == []
 

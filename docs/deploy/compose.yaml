@@ -3,6 +3,8 @@
 #   printf 'API_KEY=%s\nPOSTGRES_PASSWORD=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) >.env
 #   echo SITE=presence.example.com >>.env
 #   docker compose up --detach --build
+#
+# Other settings go in .env too, as PRESENCE_TIMEZONE=Asia/Shanghai. Set that one first.
 name: presence
 
 x-descriptors: &descriptors
@@ -11,12 +13,11 @@ x-descriptors: &descriptors
 x-server: &server
   build: ../..
   restart: unless-stopped
+  env_file: .env
   environment:
     PRESENCE_REDIS: redis://redis:6379
     PRESENCE_DATABASE: postgresql://presence:${POSTGRES_PASSWORD:?set it in .env}@postgres/presence
     PRESENCE_API_KEY: ${API_KEY:?set it in .env}
-    PRESENCE_JWT_KEY: ${JWT_KEY:-}
-    PRESENCE_ORIGIN: ${ORIGIN:-}
     # Only Caddy publishes ports, so only Caddy can reach the servers.
     PRESENCE_TRUSTED_PROXY: private
   ulimits: *descriptors

@@ -3,6 +3,7 @@
 #   kubectl create secret generic presence \
 #     --from-literal=PRESENCE_REDIS=redis://... \
 #     --from-literal=PRESENCE_DATABASE=postgresql://... \
+#     --from-literal=PRESENCE_TIMEZONE=UTC \
 #     --from-literal=PRESENCE_API_KEY=$(openssl rand -hex 24)
 #   kubectl apply -f kubernetes.yaml
 apiVersion: apps/v1
