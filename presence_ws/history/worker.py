@@ -74,6 +74,8 @@ class Worker:
     async def _keep(self) -> None:
         await self._started.wait()
         os.nice(NICENESS)
+        # On Linux that holds only for this thread and those that it starts from now on.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
         calm_collector()
         await self._keeper.run()
 
