@@ -31,6 +31,8 @@ SHORTEST_REDIS_TIMEOUT = 1.0
 LONGEST_REDIS_TIMEOUT = 5.0
 # Descriptors that no client may take: they are for Redis, SQL, webhooks and files.
 OWN_DESCRIPTORS = 64
+# By default the collector takes requests in flight for old objects, and keeps walking every viewer.
+COLLECTOR_THRESHOLDS = (10_000, 1, 20)
 
 
 class Node:
@@ -75,6 +77,7 @@ class Node:
         # What was loaded so far stays for good, so the collector need never walk it again.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(*COLLECTOR_THRESHOLDS)
         self._on_ready()
 
     async def run(self, listener: socket.socket) -> None:
