@@ -30,6 +30,8 @@ OPENING_CALLS = 64
 ANSWER_GAP = 0.02
 ROOM_GAP = 0.1
 STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
+# Viewers wait for the room's call and not for the one about their status, which lets it go first.
+HEAD_START = 0.015
 # This many changes share a call's cost well enough, so a viewer need not wait for more.
 WORTH_A_CALL = 60
 # Every node hears of the same deadlines, so none calls for them more often than this.
@@ -93,7 +95,10 @@ class ShardSync:
         self.wake(0 if len(self.lease.outbox) >= WORTH_A_CALL else self._answer_pace.gap)
 
     def wake_soon(self, room_changed: bool) -> None:
-        self.wake(ROOM_GAP if room_changed else max(ROOM_GAP, self._status_pace.gap))
+        if room_changed:
+            self.wake(ROOM_GAP)
+        else:
+            self.wake(max(ROOM_GAP, self._status_pace.gap, monotonic() - self._called + HEAD_START))
 
     def wake(self, gap: float) -> None:
         due = self._called + gap
