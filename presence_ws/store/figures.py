@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 import orjson
@@ -85,16 +86,15 @@ def _digest(*values: object) -> str:
 
 async def erase_viewer(store: Store, viewer: str, patience: float) -> None:
     """Their leaving writes their id once more, so this waits for it: `patience` seconds at most."""
-    rooms = (await kick(store, viewer)).rooms
-    sets = [store.key(shard_of(room), f"room:{room}") for room in rooms]
-    sets.append(store.key(shard_of(viewer), "online"))
-    deadline = asyncio.get_running_loop().time() + patience
-    while sets and asyncio.get_running_loop().time() < deadline:
-        if await store.link.command("ZSCORE", sets[-1], viewer):
-            await asyncio.sleep(0.05)
-        else:
-            sets.pop()
+    await kick(store, viewer)
+    deadline = monotonic() + patience
     for shard in range(SHARDS):
-        place = None
-        while place != "0":
-            place = await store.call(FORGET, shard, {"viewer": viewer, "place": place or "0"})
+        request: dict[str, Any] = {"viewer": viewer, "place": "0"}
+        while True:
+            place = await store.call(FORGET, shard, request | {"patient": monotonic() < deadline})
+            if place == "0":
+                break
+            if place:
+                request["place"] = place
+            else:
+                await asyncio.sleep(0.05)

@@ -1,8 +1,11 @@
 """Retention, and erasing on request."""
 
+import asyncio
+
 from sqlalchemy import select
 
 from presence_ws.core.days import DAY
+from presence_ws.core.ids import shard_of
 from presence_ws.history import schema
 from presence_ws.history.archiving import erasure
 from presence_ws.store import figures
@@ -75,6 +78,21 @@ async def test_an_erased_id_is_gone_from_redis_after_a_minute(open_stage, own_re
     stored = everything_in(own_redis)
     assert b"remember-me" in stored
     assert b"forget-me" not in stored
+
+
+@sqlite_only
+async def test_erasing_waits_for_a_room_that_hears_of_the_leave_last(open_stage):
+    stage = await open_stage()
+    room_side = stage.node.outboxes[shard_of("show")]
+    room_side.adjust("rshow\nforget-me", 1)
+    await stage.sync()
+    erasing = asyncio.create_task(figures.erase_viewer(stage.store, "forget-me", patience=60))
+    await asyncio.wait([erasing], timeout=0.3)
+    room_side.adjust("rshow\nforget-me", -1)
+    await stage.settle()
+    await erasing
+    departed = stage.store.key(shard_of("show"), "departed:show")
+    assert await stage.store.link.command("ZCARD", departed) == 0
 
 
 async def test_erasing_a_viewer_keeps_the_totals(open_stage):
