@@ -66,7 +66,11 @@ class RedisServer(Process):
         return self.client.execute_command(*command)  # type: ignore[no-untyped-call]
 
     def info(self, section: str = "default") -> dict[str, str]:
-        return parse_info(self.call("INFO", section))
+        try:
+            return parse_info(self.call("INFO", section))
+        except redis.ConnectionError:
+            # A sentinel closes all of a server's connections when it changes that server's role.
+            return parse_info(self.call("INFO", section))
 
     def is_ready(self) -> bool:
         try:
