@@ -11,19 +11,15 @@ from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.lease import Lease
 from presence_ws.core.messages import Figures
-from presence_ws.core.outbox import take_oldest
+from presence_ws.core.outbox import BATCH, take_oldest
 from presence_ws.core.pacing import CallPace
 from presence_ws.core.registry import Registry
 from presence_ws.store.client import Store
 from presence_ws.store.scripts import script
+from presence_ws.store.turns import LIGHT_WORK, Turns
 
 SYNC = script("sync")
 READS_PER_CALL = 200
-# Calls with more work than this take turns. If every node sent one to every shard at once, as after
-# a flush, renewals would queue behind them in Redis until live leases ran out.
-LIGHT_WORK = 20
-HEAVY_CALLS = 2
-PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
 OPENING_CALLS = 64
 # Seconds between calls to a busy shard: if a viewer waits for the answer, if a room has changed,
 # and if only viewers' statuses have. The last stays well within the grace period.
@@ -36,6 +32,9 @@ HEAD_START = 0.015
 WORTH_A_CALL = 60
 # Every node hears of the same deadlines, so none calls for them more often than this.
 DEADLINE_GAP = 0.2
+# A Redis that answers later than this is short of CPU, and fewer calls do the same work with less.
+# Each second of delay lengthens the gaps by so many, up to a part of the grace period.
+USUAL_ANSWER, RELIEF_PER_DELAY, RELIEFS_PER_GRACE = 0.03, 8, 3
 LONGEST_RETRY_GAP = 0.5
 
 
@@ -59,7 +58,7 @@ class Owner(Protocol):
     rooms: RoomListener
     orders: OrderListener
     event_listeners: list[Callable[[int], None]]
-    turns: asyncio.Semaphore
+    turns: Turns
     stopping: bool
 
     def on_state(self, error: StoreUnavailable | None) -> None: ...
@@ -78,6 +77,7 @@ class ShardSync:
         self._reads: dict[str, None] = {}
         self._answer_pace = CallPace(ANSWER_GAP)
         self._status_pace = CallPace(min(STATUS_GAP, owner.store.grace / STATUS_GAPS_PER_GRACE))
+        self._relief = 0.0
         self._failures = 0
         self._redis_is_behind = False
         self._called = 0.0
@@ -92,13 +92,14 @@ class ShardSync:
         self.wake_for_viewer()
 
     def wake_for_viewer(self) -> None:
-        self.wake(0 if len(self.lease.outbox) >= WORTH_A_CALL else self._answer_pace.gap)
+        worth_it = len(self.lease.outbox) >= WORTH_A_CALL
+        self.wake(0 if worth_it else max(self._answer_pace.gap, self._relief / 2))
 
     def wake_soon(self, room_changed: bool) -> None:
-        if room_changed:
-            self.wake(ROOM_GAP)
-        else:
-            self.wake(max(ROOM_GAP, self._status_pace.gap, monotonic() - self._called + HEAD_START))
+        gap = max(ROOM_GAP, self._relief)
+        if not room_changed:
+            gap = max(gap, self._status_pace.gap, monotonic() - self._called + HEAD_START)
+        self.wake(gap)
 
     def wake(self, gap: float) -> None:
         due = self._called + gap
@@ -148,32 +149,23 @@ class ShardSync:
             with contextlib.suppress(StoreUnavailable):
                 await self._call_in_turn()
 
+    def _work(self) -> int:
+        waiting = len(self.lease.outbox) + len(self._reads)
+        return BATCH if self._redis_is_behind else min(waiting, BATCH)
+
     async def _call_in_turn(self) -> None:
-        if len(self.lease.outbox) + len(self._reads) <= LIGHT_WORK and not self._redis_is_behind:
+        turns, renewal_due = self._owner.turns, self._called + self._owner.store.renewal
+        if self._work() <= LIGHT_WORK:
             await self.call()
         # A shard that does not answer must not keep a turn from those that do.
-        elif not self._failures and await self._take_turn():
+        elif not self._failures and await turns.wait(renewal_due - monotonic()):
+            turns.begin(work := self._work())
             try:
                 await self.call()
             finally:
-                self._give_back_turn(took=monotonic() - self._called)
+                turns.end(work, took=0 if self._failures else monotonic() - self._called)
         else:
             await self.call(renew_only=True)
-
-    def _give_back_turn(self, took: float) -> None:
-        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
-        rest = min(REST_PER_DELAY * (took - PROMPT_ANSWER), self._owner.store.renewal)
-        if rest > 0 and not self._failures:
-            asyncio.get_running_loop().call_later(rest, self._owner.turns.release)
-        else:
-            self._owner.turns.release()
-
-    async def _take_turn(self) -> bool:
-        """False if the lease needs renewing before a turn is free."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._called + self._owner.store.renewal - monotonic()):
-                return await self._owner.turns.acquire()
-        return False
 
     async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
         store = self._owner.store
@@ -241,6 +233,8 @@ class ShardSync:
             for listener in owner.event_listeners:
                 listener(self.shard)
 
+        delay = now - self._called - USUAL_ANSWER
+        self._relief = min(RELIEF_PER_DELAY * delay, owner.store.grace / RELIEFS_PER_GRACE)
         self._redis_is_behind = reply["due"] == 0
         if lease.is_behind() or self._redis_is_behind:
             self.wake(0)
@@ -248,7 +242,8 @@ class ShardSync:
             self.wake_for_viewer()
         elif lease.has_work():
             self.wake_soon(room_changed=False)
-        self.wake(max(DEADLINE_GAP, now - self._called + (reply["due"] + 2) / 1000))
+        deadline = now - self._called + (reply["due"] + 2) / 1000
+        self.wake(max(DEADLINE_GAP, self._relief, deadline))
 
     def _obey(self, orders: list[list[Any]]) -> None:
         for kind, viewer, detail in orders:

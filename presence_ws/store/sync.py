@@ -11,7 +11,8 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.store.bell import Bell
 from presence_ws.store.client import NewerFormat, Store
-from presence_ws.store.shard_sync import HEAVY_CALLS, OrderListener, RoomListener, ShardSync
+from presence_ws.store.shard_sync import OrderListener, RoomListener, ShardSync
+from presence_ws.store.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Sync:
         self.stopping = False
         self.state = "ok"
         self.event_listeners: list[Callable[[int], None]] = []
-        self.turns = asyncio.Semaphore(HEAVY_CALLS)
+        self.turns = Turns(store.renewal)
         self.shards = [ShardSync(self, shard) for shard in range(SHARDS)]
         self._bell = Bell(store.link, store.bell, self._on_bell, store.renewal)
         registry.on_change = self._on_change

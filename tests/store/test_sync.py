@@ -6,13 +6,14 @@ from collections import Counter
 import pytest
 
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.outbox import BATCH
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
-from presence_ws.store.shard_sync import HEAVY_CALLS, LIGHT_WORK
 from presence_ws.store.sync import Sync
+from presence_ws.store.turns import FULL_CALLS, LIGHT_WORK, Turns
 from tests.support import eventually
 
 
@@ -46,13 +47,25 @@ async def sync(link, prefix):
     await running
 
 
+async def test_small_calls_share_the_room_of_a_large_one():
+    turns = Turns(longest_rest=0)
+    for _ in range(4 * FULL_CALLS):
+        assert await turns.wait(patience=0)
+        turns.begin(BATCH // 4)
+    assert not await turns.wait(patience=0.01)
+    waiting = asyncio.create_task(turns.wait(patience=30))
+    await asyncio.sleep(0)
+    turns.end(BATCH // 4, took=0)
+    assert await waiting
+
+
 async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):
-    store, crowd = sync.store, 3 * LIGHT_WORK * SHARDS
+    store, crowd = sync.store, BATCH * SHARDS * 5 // 4
     for number in range(crowd):
         sync.registry.join("lobby", f"user{number}", "online")
     store.answered.clear()
-    await eventually(lambda: sum(n >= 3 for n in store.answered.values()) == SHARDS - HEAVY_CALLS)
-    assert store.held_back == HEAVY_CALLS
+    await eventually(lambda: sum(n >= 3 for n in store.answered.values()) == SHARDS - FULL_CALLS)
+    assert store.held_back == FULL_CALLS
 
     async def all_are_online():
         sizes = [await store.link.command("ZCARD", store.key(s, "online")) for s in range(SHARDS)]

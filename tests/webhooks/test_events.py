@@ -73,7 +73,9 @@ async def test_tabs_and_reloads_are_one_viewer(nodes, receiver, join, operator):
         await tab.close()
     await api.sees("/v1/rooms/lobby", connections=0)
     tabs = [await join(server, "lobby", guest="ann") for server in (two, one, two)]
-    await api.sees("/v1/rooms/lobby", connections=3)
+    # A query makes a node send what it has, and statuses travel later than counts.
+    for server in (one, two):
+        await operator(server).sees("/v1/rooms/lobby", connections=3)
 
     def statuses():
         return [e["type"] for e in receiver.events(viewer="guest:ann") if "room" not in e]

@@ -1,0 +1,45 @@
+"""A limit on the work that one node has waiting in Redis.
+
+If every node sent a large call to every shard at once, as after a flush, renewals would queue
+behind them until live leases ran out.
+"""
+
+import asyncio
+
+from presence_ws.core.outbox import BATCH
+
+# Calls with no more work than this need no turn.
+LIGHT_WORK = 20
+FULL_CALLS = 2
+PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
+
+
+class Turns:
+    def __init__(self, longest_rest: float) -> None:
+        self._longest_rest = longest_rest
+        self._in_flight = 0
+        self._queue = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    async def wait(self, patience: float) -> bool:
+        """Callers go in order of arrival, and must `begin` at once. False if time ran out."""
+        try:
+            async with asyncio.timeout(patience), self._queue:
+                while self._in_flight >= FULL_CALLS * BATCH:
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            return False
+        return True
+
+    def begin(self, work: int) -> None:
+        self._in_flight += work
+
+    def end(self, work: int, took: float) -> None:
+        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
+        rest = min(REST_PER_DELAY * (took - PROMPT_ANSWER), self._longest_rest)
+        if rest > 0:
+            asyncio.get_running_loop().call_later(rest, self.end, work, 0)
+        else:
+            self._in_flight -= work
+            self._freed.set()
