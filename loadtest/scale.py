@@ -17,8 +17,8 @@ import uvloop
 from loadtest.bench.targets import FLAT
 from loadtest.crowd import Crowds, Habits, seats
 from loadtest.crowd.dialer import socket_allowance
-from loadtest.deployment import Deployment, add_flag_option, heartbeat_load
-from loadtest.meter import Meter
+from loadtest.deployment import Deployment, RedisLoad, add_flag_option, heartbeat_load
+from loadtest.meter import Meter, Usage
 from loadtest.options import amount, count
 from loadtest.rig import Server
 from loadtest.swarm import Plan, Report, perform, progress, room_names
@@ -114,11 +114,17 @@ async def _scale(arguments: argparse.Namespace) -> Outcome:
             meter = Meter([server.pid])
             empty = meter.resident_bytes()
 
-            report = await perform(crowd, plan)
-            await deployment.archived()
-            began = meter.read()
-            everyone = await deployment.idle_load()
-            idle, resident = meter.read() - began, meter.resident_bytes()
+            idle: list[tuple[RedisLoad, Usage]] = []
+
+            async def rest() -> None:
+                """Before the churn, since `recent` goes on changing for five minutes after it."""
+                await deployment.archived()
+                began = meter.read()
+                idle.append((await deployment.idle_load(), meter.read() - began))
+
+            report = await perform(crowd, plan, once_full=rest)
+            [(everyone, usage)] = idle
+            resident = meter.resident_bytes()
             redis_bytes = deployment.redis_bytes()
             dropped = (await crowd.tally()).setbacks.total()
             recovery = await _kill_a_worker(server, crowd)
@@ -129,7 +135,7 @@ async def _scale(arguments: argparse.Namespace) -> Outcome:
         server_megabytes=round(resident / 1e6, 1),
         server_bytes_per_viewer=round((resident - empty) / viewers),
         redis_megabytes=round(redis_bytes / 1e6, 1),
-        idle_server_core_share=round(idle.share, 3),
+        idle_server_core_share=round(usage.share, 3),
         idle_commands_few=round(few.commands_per_second, 1),
         idle_commands_all=round(everyone.commands_per_second, 1),
         idle_commands_heartbeats=round((await heartbeat_load(viewers)).commands_per_second, 1),

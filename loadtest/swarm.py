@@ -10,7 +10,7 @@ import json
 import secrets
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass
 
 import uvloop
@@ -141,13 +141,17 @@ def room_names(rooms: int, stem: str | None = None) -> list[str]:
     return [stem] if rooms == 1 else [f"{stem}-{number}" for number in range(1, rooms + 1)]
 
 
-async def perform(crowd: Crowds, plan: Plan) -> Report:
+async def perform(
+    crowd: Crowds, plan: Plan, once_full: Callable[[], Awaitable[None]] | None = None
+) -> Report:
     """Fill, churn and check. The viewers stay connected."""
     meter = Meter(crowd.pids)
     empty, began = await crowd.tally(), meter.read()
     await crowd.join(plan.seats, plan.join_rate)
     fill = meter.read() - began
     await crowd.settle(plan.settle)
+    if once_full:
+        await once_full()
 
     await crowd.start_timing()
     full, began = await crowd.tally(), meter.read()
