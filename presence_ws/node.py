@@ -16,7 +16,7 @@ from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.doorway import Lobby
 from presence_ws.gateway.orders import Orders
 from presence_ws.gateway.polling import Polling
-from presence_ws.gateway.port import Port
+from presence_ws.gateway.port import Port, accepts_per_turn
 from presence_ws.gateway.rooms import Rooms
 from presence_ws.gateway.sockets import Sockets
 from presence_ws.history.client import History, archiver_names
@@ -30,7 +30,9 @@ from presence_ws.webhooks.service import Webhooks, consumer_names
 SHORTEST_REDIS_TIMEOUT = 1.0
 LONGEST_REDIS_TIMEOUT = 5.0
 # Descriptors that no client may take: they are for Redis, SQL, webhooks and files.
-OWN_DESCRIPTORS = 64
+OWN_DESCRIPTORS = 60
+# Each accept of a turn has a listener, and its connections come before room is made for them.
+ACCEPT_DESCRIPTORS = 4
 # By default the collector takes requests in flight for old objects, and keeps walking every viewer.
 COLLECTOR_THRESHOLDS = (10_000, 1, 20)
 
@@ -70,8 +72,11 @@ class Node:
             self._orders,
             settings,
         )
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
-        self._port = Port(app, Lobby(self._sockets, self._admission, descriptors), self._started)
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        accepts = accepts_per_turn(descriptors)
+        descriptors -= OWN_DESCRIPTORS + accepts * ACCEPT_DESCRIPTORS
+        lobby = Lobby(self._sockets, self._admission, descriptors)
+        self._port = Port(app, lobby, accepts, self._started)
 
     def _started(self) -> None:
         # What was loaded so far stays for good, so the collector need never walk it again.

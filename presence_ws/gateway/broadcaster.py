@@ -16,8 +16,8 @@ from presence_ws.core.pacing import PushPace
 WRITES_PER_TURN = 64
 # Time beyond this is not a write's cost: the process was paused, and its room must not pay for it.
 DEAREST_WRITE = 0.001
-# A join takes a dozen turns of the loop, and the loop accepts one connection per turn. So while
-# turns are finding other work to do, the next slice stands back, up to a limit.
+# A join takes a dozen turns of the loop. So while turns are finding other work to do, the next
+# slice stands back, up to a limit.
 EMPTY_TURN = 0.00003
 LONGEST_PAUSE = 0.002
 

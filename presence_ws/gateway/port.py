@@ -13,6 +13,10 @@ from presence_ws.gateway.doorway import Doorway, Lobby
 from presence_ws.gateway.plain_http import Http
 
 BACKLOG = 16_384
+# In each turn the loop accepts one connection from each descriptor that it listens on. With only
+# one, newcomers would queue in the kernel whenever turns are long.
+MOST_ACCEPTS_PER_TURN = 16
+DESCRIPTORS_PER_ACCEPT = 512
 # Longer than proxies keep an idle connection, so that they never reuse one as it closes.
 KEEP_ALIVE = 75
 # The kernel would buffer megabytes for a client that does not read.
@@ -20,8 +24,14 @@ KERNEL_UNSENT = 16 * 1024
 LAST_RESPONSES = 1
 
 
+def accepts_per_turn(descriptors: int) -> int:
+    return min(max(descriptors // DESCRIPTORS_PER_ACCEPT, 1), MOST_ACCEPTS_PER_TURN)
+
+
 class Port(uvicorn.Server):
-    def __init__(self, app: ASGIApp, lobby: Lobby, on_ready: Callable[[], None]) -> None:
+    def __init__(
+        self, app: ASGIApp, lobby: Lobby, accepts: int, on_ready: Callable[[], None]
+    ) -> None:
         def protocol(**uvicorn_arguments: Any) -> Doorway:
             return Doorway(lobby, lambda: Http(lobby, **uvicorn_arguments))
 
@@ -41,6 +51,7 @@ class Port(uvicorn.Server):
         )
         super().__init__(config)
         self._lobby = lobby
+        self._accepts = accepts
         self._on_ready = on_ready
         # uvicorn warns of each malformed request, which would let any client fill the log.
         logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
@@ -48,7 +59,7 @@ class Port(uvicorn.Server):
     async def serve_on(self, listener: socket.socket) -> None:
         # Accepted sockets inherit this.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_UNSENT)
-        await self.serve([listener])
+        await self.serve([listener, *(listener.dup() for _ in range(self._accepts - 1))])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
