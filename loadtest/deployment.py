@@ -3,17 +3,21 @@
 import argparse
 import asyncio
 import secrets
+import sqlite3
+import time
 from collections.abc import Awaitable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
 
+from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.peers.heartbeats import beat
 from loadtest.rig import RedisServer, Server
 
 # Half the default, to shorten the waits. That can only add to our load.
 ARCHIVE_SECONDS = 5
+ARCHIVE_PATIENCE = 300
 # Whole periods of both the archiver and the lease renewals.
 IDLE_SECONDS = 10
 
@@ -35,12 +39,13 @@ class Deployment(ExitStack):
     def __enter__(self) -> Self:
         # As the embedded Redis runs.
         self.redis = self.enter_context(RedisServer("--appendonly", "yes"))
+        self._history = self.redis.folder / "history.db"
         return self
 
     def node(self, **flags: object) -> Server:
         features = {
             "redis": self.redis.url,
-            "database": f"sqlite:///{self.redis.folder}/history.db",
+            "database": f"sqlite:///{self._history}",
             "archive_interval": ARCHIVE_SECONDS,
             "jwt_key": self.jwt_key,
             "counter": "likes",
@@ -52,8 +57,18 @@ class Deployment(ExitStack):
         return int(memory["used_memory"]) - int(memory["mem_not_counted_for_evict"])
 
     async def archived(self) -> None:
-        """Wait until what has happened so far has had its turn to reach SQL."""
+        """Wait until what has happened so far is in SQL. Another database only gets its turn."""
+        began = time.time()
         await asyncio.sleep(ARCHIVE_SECONDS + 1)
+        while self._history.exists() and self._complete_at() < began:
+            if time.time() - began > ARCHIVE_PATIENCE:
+                raise LoadError(f"the archiver is still behind after {ARCHIVE_PATIENCE} s")
+            await asyncio.sleep(0.25)
+
+    def _complete_at(self) -> float:
+        with closing(sqlite3.connect(self._history)) as history:
+            [(mark,)] = history.execute("SELECT min(complete_at) FROM presence_shards")
+            return int(mark) / 1000
 
     async def idle_load(self) -> RedisLoad:
         return await redis_load(self.redis, asyncio.sleep(IDLE_SECONDS))
