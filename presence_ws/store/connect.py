@@ -1,7 +1,7 @@
 """The link to Redis, the same for one server, Sentinel and Cluster.
 
 A call that may have run is never sent again: only the caller knows whether that is safe. Any
-failure is StoreUnavailable, within the link's timeout.
+failure is StoreUnavailable, as is a server that stays silent for the link's timeout.
 """
 
 import asyncio
@@ -41,7 +41,6 @@ class RedisLink:
     def __init__(self, topology: Standalone) -> None:
         self.topology = topology
         self.database = topology.url.database
-        self._loop = asyncio.get_running_loop()
 
     async def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument]) -> Any:
         """Run a script on the server that holds its keys, which share one slot."""
@@ -57,13 +56,12 @@ class RedisLink:
 
     async def _call(self, key: Argument, command: Sequence[Argument], script: Script | None) -> Any:
         started = time.perf_counter()
-        deadline = self._loop.time() + self.topology.timeout
         metrics.REDIS_CALLS.inc()
         try:
             pipe = self.topology.route(key)
             for _ in range(_MAX_SENDS):
                 try:
-                    reply = await pipe.send(command, deadline)
+                    reply = await pipe.send(command)
                 except ResponseError as error:
                     # These two replies prove that nothing ran.
                     if isinstance(error, MovedError):

@@ -1,8 +1,9 @@
 """One pipelined connection to one Redis server, shared by every caller on the node.
 
 Commands sent in one turn of the loop leave in one write, and replies are matched by order. A
-command is written at most once. A reply that is overdue breaks the connection and fails all who
-wait on it; the next command opens a new one.
+command is written at most once. Silence for the whole timeout breaks the connection and fails all
+who wait on it; the next command opens a new one. A Redis that is slow but answering is waited for,
+since to hang up and ask again would only add to its work.
 """
 
 import asyncio
@@ -30,13 +31,18 @@ class _Session:
     def __init__(self) -> None:
         self.unsent: list[Sequence[Argument]] = []
         self.has_unsent = asyncio.Event()
-        self.waiting: deque[tuple[asyncio.Future[Any], float]] = deque()
+        self.waiting: deque[asyncio.Future[Any]] = deque()
+        # Since when the next reply has been awaited.
+        self.silent_since = 0.0
         self.tasks: list[asyncio.Task[None]] = []
 
 
 class Pipe:
-    def __init__(self, endpoint: Endpoint, dial: Dial, on_break: Callable[[], None]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, dial: Dial, timeout: float, on_break: Callable[[], None]
+    ) -> None:
         self.endpoint = endpoint
+        self._timeout = timeout
         self._dial = dial
         self._on_break = on_break
         self._loop = asyncio.get_running_loop()
@@ -45,17 +51,19 @@ class Pipe:
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    def send(self, command: Sequence[Argument], deadline: float) -> asyncio.Future[Any]:
-        """The future gives the reply, Redis's ResponseError, or StoreUnavailable by `deadline`."""
+    def send(self, command: Sequence[Argument]) -> asyncio.Future[Any]:
+        """The future gives the reply, Redis's ResponseError, or StoreUnavailable."""
         session = self._session or self._open()
         if len(session.waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"Redis at {self.endpoint}: {MAX_WAITING} calls are waiting")
+        if not session.waiting:
+            session.silent_since = self._loop.time()
         reply = self._loop.create_future()
-        session.waiting.append((reply, deadline))
+        session.waiting.append(reply)
         session.unsent.append(command)
         session.has_unsent.set()
-        if self._alarm is None or deadline < self._alarm.when():
-            self._set_alarm(deadline)
+        if self._alarm is None:
+            self._set_alarm(self._timeout)
         return reply
 
     def close(self, reason: str = "the connection is closed") -> None:
@@ -106,7 +114,8 @@ class Pipe:
                     raise
                 except ResponseError as error:
                     result = error
-                reply, _ = session.waiting.popleft()
+                reply = session.waiting.popleft()
+                session.silent_since = self._loop.time()
                 if reply.done():
                     continue
                 if isinstance(result, ResponseError):
@@ -116,11 +125,7 @@ class Pipe:
         except (RedisError, OSError, IndexError) as error:
             self._break(session, str(error), error)
 
-    def _set_alarm(self, when: float, *, last_chance: bool = False) -> None:
-        if self._alarm is not None:
-            self._alarm.cancel()
-        # uvloop gives a handle with no when() for a time that has already come.
-        delay = max(when - self._loop.time(), 0.002)
+    def _set_alarm(self, delay: float, *, last_chance: bool = False) -> None:
         self._alarm = self._loop.call_later(delay, self._check, last_chance)
 
     def _check(self, last_chance: bool) -> None:
@@ -128,12 +133,11 @@ class Pipe:
         session = self._session
         if session is None or not session.waiting:
             return
-        earliest = min(deadline for _, deadline in session.waiting)
-        now = self._loop.time()
-        if earliest > now:
-            self._set_alarm(earliest)
-        elif now - earliest > _STALL and not last_chance:
-            self._set_alarm(now + _STALL, last_chance=True)
+        overdue = self._loop.time() - session.silent_since - self._timeout
+        if overdue < 0:
+            self._set_alarm(-overdue)
+        elif overdue > _STALL and not last_chance:
+            self._set_alarm(_STALL, last_chance=True)
         else:
             self._break(session, "no answer in time")
 
@@ -147,7 +151,7 @@ class Pipe:
         for task in session.tasks:
             if task is not asyncio.current_task():
                 task.cancel()
-        for reply, _ in session.waiting:
+        for reply in session.waiting:
             if not reply.done():
                 failure = StoreUnavailable(f"Redis at {self.endpoint}: {reason}")
                 failure.__cause__ = cause

@@ -111,12 +111,14 @@ class Standalone:
         if pipe is None:
             if self._closed:
                 raise StoreUnavailable("the link to Redis is closed")
-            pipe = self._pipes[endpoint] = Pipe(endpoint, dial or self.dial, self.doubt)
+            pipe = self._pipes[endpoint] = Pipe(
+                endpoint, dial or self.dial, self.timeout, self.doubt
+            )
         return pipe
 
     async def ask(self, pipe: Pipe, *command: Argument) -> Any:
         try:
-            return await pipe.send(command, asyncio.get_running_loop().time() + self.timeout)
+            return await pipe.send(command)
         except ResponseError as error:
             raise StoreUnavailable(f"Redis at {pipe.endpoint}: {error}") from error
 

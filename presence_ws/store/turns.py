@@ -5,6 +5,7 @@ behind them until live leases ran out.
 """
 
 import asyncio
+from time import monotonic
 
 from presence_ws.core.outbox import BATCH
 
@@ -12,6 +13,8 @@ from presence_ws.core.outbox import BATCH
 LIGHT_WORK = 20
 FULL_CALLS = 2
 PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
+# However quick Redis is, a call takes this many turns of the node's own loop.
+LOOP_TURNS_PER_CALL = 4
 
 
 class Turns:
@@ -36,10 +39,18 @@ class Turns:
         self._in_flight += work
 
     def end(self, work: int, took: float) -> None:
-        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
-        rest = min(REST_PER_DELAY * (took - PROMPT_ANSWER), self._longest_rest)
-        if rest > 0:
-            asyncio.get_running_loop().call_later(rest, self.end, work, 0)
+        if took <= PROMPT_ANSWER:
+            self._free(work)
         else:
-            self._in_flight -= work
-            self._freed.set()
+            asyncio.get_running_loop().call_soon(self._rest, work, took, monotonic())
+
+    def _rest(self, work: int, took: float, turn_began: float) -> None:
+        # A slow answer means a queue in Redis. Resting shortens it, and Redis stays as busy.
+        # Where the node itself is what is slow, resting would only put it further behind.
+        queued = took - LOOP_TURNS_PER_CALL * (monotonic() - turn_began)
+        rest = min(REST_PER_DELAY * (queued - PROMPT_ANSWER), self._longest_rest)
+        asyncio.get_running_loop().call_later(max(rest, 0), self._free, work)
+
+    def _free(self, work: int) -> None:
+        self._in_flight -= work
+        self._freed.set()

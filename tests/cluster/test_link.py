@@ -86,6 +86,13 @@ async def test_a_call_whose_reply_is_lost_runs_once(own_redis):
             assert await link.run(ADD, ["n"], ["1"]) == 3
 
 
+async def test_a_slow_redis_is_waited_for_while_it_answers(own_redis):
+    async with linked(own_redis.url, timeout=1) as link:
+        # Redis ends each of these waits after 0.2 s or more, and only then begins the next.
+        waits = [link.command("BLPOP", "nothing", 0.2) for _ in range(8)]
+        assert await asyncio.gather(*waits) == [None] * 8
+
+
 async def test_calls_do_not_pile_up_at_a_frozen_server(own_redis):
     async with linked(own_redis.url, timeout=0.5) as link:
         own_redis.freeze()

@@ -1,6 +1,7 @@
 """The loops that call Redis, on the real clock."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -57,6 +58,18 @@ async def test_small_calls_share_the_room_of_a_large_one():
     await asyncio.sleep(0)
     turns.end(BATCH // 4, took=0)
     assert await waiting
+
+
+async def test_a_node_rests_for_a_slow_redis_but_not_for_its_own_slowness():
+    turns = Turns(longest_rest=600)
+    turns.begin(FULL_CALLS * BATCH)
+    asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+    turns.end(FULL_CALLS * BATCH, took=1.2)
+    assert await turns.wait(patience=3)
+
+    turns.begin(FULL_CALLS * BATCH)
+    turns.end(FULL_CALLS * BATCH, took=100)
+    assert not await turns.wait(patience=0.1)
 
 
 async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):
