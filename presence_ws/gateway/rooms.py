@@ -9,7 +9,7 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.messages import Figures, count_message
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.broadcaster import Audience, Broadcaster
-from presence_ws.gateway.wire import text_frame
+from presence_ws.gateway.wire import payload_of, text_frame
 from presence_ws.settings import Settings
 from presence_ws.store.sync import Sync
 
@@ -20,16 +20,7 @@ MAX_POLLED = 20_000
 
 
 class Room(Audience):
-    __slots__ = (
-        "figures",
-        "members",
-        "message",
-        "name",
-        "read_at",
-        "read_due",
-        "shard",
-        "waiting",
-    )
+    __slots__ = ("figures", "members", "name", "read_at", "read_due", "shard", "waiting")
 
     def __init__(self, name: str, shard: int) -> None:
         super().__init__()
@@ -37,7 +28,6 @@ class Room(Audience):
         self.shard = shard
         self.members = 0  # sockets, including those still waiting for their first frame
         self.figures: Figures | None = None
-        self.message = b""
         self.read_at = 0.0
         self.read_due = False
         # Who waits for the next figures, and the viewer, if any, that those must include.
@@ -103,7 +93,7 @@ class Rooms:
             ready = asyncio.Event()
             self.when_counted(room, newcomer, ready.set)
             await ready.wait()
-        return room.message
+        return payload_of(room.frame)
 
     def rooms_in(self, shard: int) -> Iterable[str]:
         return [name for name, room in self._rooms[shard].items() if room.members or room.waiting]
@@ -148,9 +138,7 @@ class Rooms:
 
     def _show(self, room: Room, figures: Figures, stale: bool) -> None:
         message = count_message(room.name, figures, self._counters, self._interval, stale)
-        if message != room.message:
-            # A copy, since orjson's result holds on to a buffer of 4 KB.
-            room.message = bytes(memoryview(message))
+        if message != payload_of(room.frame):
             self._broadcaster.publish(room, text_frame(message))
 
     def _release_waiting(self, room: Room, *, everybody: bool) -> None:

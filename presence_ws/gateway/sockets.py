@@ -23,6 +23,7 @@ from presence_ws.gateway.wire import (
 )
 from presence_ws.settings import Settings
 
+LATE_PUSH = 2.0
 DRAIN_STEP = 0.02
 DRAIN_LEAST_PER_STEP = 40
 RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retry_after=1)
@@ -68,10 +69,16 @@ class ViewerSocket(Wire):
         metrics.PUSHES.inc()
 
     def ping(self) -> None:
-        """A page cannot see pings, so a quiet room's state goes along, in the same packet."""
+        """A page cannot see pings, so a quiet room's state goes along, in the same packet.
+
+        So does that of a room whose push is overdue, or the pages of an overloaded node would take
+        their links for dead and all connect again.
+        """
         if not self.writable:
             return
-        if self.frame and monotonic() > self.room.next_push and not self.room.pushing:
+        room, now = self.room, monotonic()
+        quiet = now > room.next_push and not room.pushing
+        if self.frame and (quiet or now - (room.changed_at or now) > self.wiring.push_overdue):
             self._send_state(then=PING)
         else:
             self.send(PING)
@@ -115,6 +122,7 @@ class Sockets(Wiring):
         super().__init__(Wheel(settings.ping_interval, settings.timeout))
         self.registry = registry
         self.counters = settings.counter
+        self.push_overdue = settings.push_interval + LATE_PUSH
         self.count = 0
         self.draining = False
         self._rooms = rooms

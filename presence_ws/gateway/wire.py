@@ -27,10 +27,16 @@ LINGER = 2.0
 PING = Frame(Opcode.PING, b"").serialize(mask=False)
 # The answer to PING is these two bytes and a four-byte mask. It needs no parser.
 _PONG_HEAD, _PONG_SIZE = b"\x8a\x80", 6
+_HEAD_SIZES = {b"\x7e": 4, b"\x7f": 10}
 
 
 def text_frame(message: bytes) -> bytes:
     return Frame(Opcode.TEXT, message).serialize(mask=False)
+
+
+def payload_of(frame: bytes) -> bytes:
+    """The message in a `text_frame`, which spares each room from keeping both."""
+    return frame[_HEAD_SIZES.get(frame[1:2], 2) :]
 
 
 def close_frame(code: int, reason: str) -> bytes:
