@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import json
 import math
+import os
 import time
 from dataclasses import asdict, dataclass
 
@@ -86,6 +87,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--churn", type=amount, default=500, metavar="PER_S", help="default 500")
     add("--duration", type=amount, default=300, metavar="S", help="default 300")
     add("--workers", type=count, help="default: as many as the sockets need, and a spare")
+    add(
+        "--nice",
+        type=int,
+        choices=range(20),
+        default=10,
+        metavar="0..19",
+        help="how far the workers and the crowd give way to Redis; default 10",
+    )
     add_flag_option(parser)
     add("--json", action="store_true", help="print the report as JSON")
 
@@ -104,6 +113,8 @@ async def _scale(arguments: argparse.Namespace) -> Outcome:
     taken = seats(viewers, room_names(arguments.rooms), zipf=True)
     plan = Plan(taken, arguments.duration, arguments.churn, settle=PATIENCE)
     with Deployment(arguments.flag) as deployment:
+        # Redis has started. As one of a dozen equals it would get a seventh of a core on two.
+        os.nice(arguments.nice)
         server = deployment.node(workers=workers, lease=LEASE_SECONDS)
         habits = Habits([server.url], reconnect=True, patience=PATIENCE)
         async with Crowds(habits, viewers) as crowd, progress(crowd):

@@ -9,6 +9,7 @@ from loadtest.bench.results import Figures
 from loadtest.bench.stage import Stage, require_exact
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
+from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
 from loadtest.swarm import room_names
 
@@ -25,11 +26,12 @@ STALL_PROBE_GAP = 0.005
 
 
 async def quiet_rooms(stage: Stage) -> Figures:
-    with stage.ours(2) as (_, servers):
+    with stage.ours(2) as (deployment, servers):
         async with stage.crowd(servers[:1]) as crowd:
-            figures = await _time_joins(crowd, await _seat(crowd, "one"), "one_node", 3)
+            rooms = await _seat(deployment, crowd, "one")
+            figures = await _time_joins(crowd, rooms, "one_node", 3)
         async with stage.crowd(servers) as crowd, stage.crowd(servers[:1], background=True) as big:
-            rooms = await _seat(crowd, "two")
+            rooms = await _seat(deployment, crowd, "two")
             figures |= await _time_joins(crowd, rooms, "two_nodes", 5)
             async with _round_trips(servers[0].port) as trips:
                 await big.join(["big"] * round(stage.viewers * BIG_ROOM_SHARE), FILL_RATE)
@@ -43,12 +45,13 @@ async def quiet_rooms(stage: Stage) -> Figures:
             return figures | beside | {"stall_ms": max(trips) * 1000}
 
 
-async def _seat(crowd: Crowds, stem: str) -> list[str]:
+async def _seat(deployment: Deployment, crowd: Crowds, stem: str) -> list[str]:
     rooms = room_names(ROOMS, stem)
     # Room by room, so that each room's viewers alternate between the nodes.
     await crowd.join([room for room in rooms for _ in range(ROOM_SIZE)])
     await require_exact(crowd)
-    await asyncio.sleep(0.5)
+    # A quiet node is done with these arrivals, and with the departures of the crowd before.
+    await deployment.archived()
     return rooms
 
 
