@@ -53,6 +53,7 @@ class Report:
     failures: dict[str, int]
     crowd_core_share: float
     crowd_was_the_limit: bool
+    settle_seconds: float
     wrong_viewers: int
     wrong_examples: list[str]
     exact: bool
@@ -70,6 +71,7 @@ class Report:
             )
         limit = "; the crowd, not the server, was the limit" if self.crowd_was_the_limit else ""
         wrong = "; ".join(self.wrong_examples) or "nobody is connected"
+        exact = f"all exact after {self.settle_seconds} s"
         rows = {
             "viewers": f"{self.viewers:,} in {self.rooms:,} room(s)",
             "fill": f"{self.fill_seconds} s, {self.joins_per_second:,.0f} joins a second",
@@ -82,7 +84,7 @@ class Report:
             "failures": ", ".join(f"{n:,} {why}" for why, n in self.failures.items()) or "none",
             "crowd": f"{self.processes} process(es), {self.crowd_core_share:.0%} of a core each"
             + limit,
-            "last counts": "all exact" if self.exact else f"WRONG: {wrong}",
+            "last counts": exact if self.exact else f"WRONG: {wrong}",
         }
         return "\n".join(f"{name:<12}{text}" for name, text in rows.items())
 
@@ -163,7 +165,9 @@ async def perform(
     during, held = await crowd.tally() - full, meter.read() - began
     most_pushes = await crowd.most_pushes()
 
+    began = meter.read()
     verdict = await crowd.settle(plan.settle)
+    settling = meter.read() - began
     delays, end = await crowd.delays(), await crowd.tally()
     share = max(fill.share, held.share if plan.duration else 0) / len(crowd.pids)
     return Report(
@@ -184,6 +188,7 @@ async def perform(
         failures=dict(end.failures),
         crowd_core_share=round(share, 2),
         crowd_was_the_limit=share > CROWD_LIMIT,
+        settle_seconds=round(settling.seconds, 1),
         wrong_viewers=verdict.wrong,
         wrong_examples=verdict.examples,
         exact=verdict.exact and verdict.viewers > 0,

@@ -36,6 +36,7 @@ async def quiet_rooms(stage: Stage) -> Figures:
             async with _round_trips(servers[0].port) as trips:
                 await big.join(["big"] * round(stage.viewers * BIG_ROOM_SHARE), FILL_RATE)
                 figures["fill_stall_ms"] = max(trips) * 1000
+                await deployment.archived()
                 beside, _nothing = await asyncio.gather(
                     _time_joins(crowd, rooms, "beside_big", BESIDE_SECONDS),
                     big.churn(CHURN, BESIDE_SECONDS),

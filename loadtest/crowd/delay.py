@@ -42,12 +42,13 @@ def _room_delays(timings: Sequence[Timing]) -> list[float]:
     if start is None:
         return []
     joins = sorted(sent for timing in timings for sent in timing.joins)
-    known: dict[int, float] = {}
-    for timing in timings:
-        for (before, after), at in timing.steps.items():
-            for index in range(max(before - start, 0), min(after - start, len(joins))):
-                known[index] = max(at, known.get(index, at))
-    return [at - joins[index] for index, at in known.items()]
+    known: list[float | None] = [None] * len(joins)
+    # In order of time, so that the last viewer to learn of a join has the last word.
+    for at, (before, after) in sorted((at, step) for t in timings for step, at in t.steps.items()):
+        covered = range(max(before - start, 0), min(after - start, len(joins)))
+        if covered:
+            known[covered.start : covered.stop] = [at] * len(covered)
+    return [at - sent for at, sent in zip(known, joins, strict=True) if at is not None]
 
 
 def percentile_ms(ascending: Sequence[float], percent: float) -> float | None:
