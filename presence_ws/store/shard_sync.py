@@ -93,7 +93,7 @@ class ShardSync:
 
     def wake_for_viewer(self) -> None:
         worth_it = len(self.lease.outbox) >= WORTH_A_CALL
-        self.wake(0 if worth_it else max(self._answer_pace.gap, self._relief / 2))
+        self.wake(0 if worth_it else self._answer_pace.gap)
 
     def wake_soon(self, room_changed: bool) -> None:
         gap = max(ROOM_GAP, self._relief)
@@ -235,6 +235,7 @@ class ShardSync:
 
         delay = now - self._called - USUAL_ANSWER
         self._relief = min(RELIEF_PER_DELAY * delay, owner.store.grace / RELIEFS_PER_GRACE)
+        self._answer_pace.busy_gap = max(ANSWER_GAP, self._relief / 2)
         self._redis_is_behind = reply["due"] == 0
         if lease.is_behind() or self._redis_is_behind:
             self.wake(0)
