@@ -7,6 +7,7 @@ read from the machine's monotonic clock, and every viewer is a witness. Time tha
 for a busy crowd is included, so a delay can be too long but not too short.
 """
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,13 +43,20 @@ def _room_delays(timings: Sequence[Timing]) -> list[float]:
     if start is None:
         return []
     joins = sorted(sent for timing in timings for sent in timing.joins)
-    known: list[float | None] = [None] * len(joins)
-    # In order of time, so that the last viewer to learn of a join has the last word.
-    for at, (before, after) in sorted((at, step) for t in timings for step, at in t.steps.items()):
-        covered = range(max(before - start, 0), min(after - start, len(joins)))
-        if covered:
-            known[covered.start : covered.stop] = [at] * len(covered)
-    return [at - sent for at, sent in zip(known, joins, strict=True) if at is not None]
+    steps = sorted((step, at) for timing in timings for step, at in timing.steps.items())
+    steps.reverse()
+    # Steps that began at or below the join in hand, the latest on top.
+    begun: list[tuple[float, int]] = []
+    delays = []
+    for recent_before, sent in enumerate(joins, start):
+        while steps and steps[-1][0][0] <= recent_before:
+            (_, after), at = steps.pop()
+            heapq.heappush(begun, (-at, after))
+        while begun and begun[0][1] <= recent_before:
+            heapq.heappop(begun)
+        if begun:
+            delays.append(-begun[0][0] - sent)
+    return delays
 
 
 def percentile_ms(ascending: Sequence[float], percent: float) -> float | None:

@@ -32,11 +32,9 @@ from presence_ws.store.connect import connect
 log = logging.getLogger("presence_ws.history")
 
 READERS = 4
-# Where they share a core, live counts go before history. This leaves it a quarter at least.
-NICENESS = 5
 REDIS_TIMEOUT = 5.0
 # Viewers come first when they share a core with history.
-NICENESS = 5
+NICENESS = 10
 REPORTS: dict[str, Callable[..., Report | None]] = {
     "stats": stats.stats,
     "stats_by_room": stats.stats_by_room,
@@ -156,7 +154,6 @@ async def _run(end: socket.socket) -> None:
     keeper = Keeper(
         settings, database, Feed(store, consumers), lambda status: channel.send((None, status))
     )
-    os.nice(NICENESS)
     await Worker(channel, keeper, database, store).serve()
 
 
