@@ -36,6 +36,8 @@ DEADLINE_GAP = 0.2
 # Each second of delay lengthens the gaps by so many, up to a part of the grace period.
 USUAL_ANSWER, RELIEF_PER_DELAY, RELIEFS_PER_GRACE = 0.03, 8, 3
 LONGEST_RETRY_GAP = 0.5
+# A slow Redis is waited for, but after this many of the link's timeouts viewers wait no longer.
+TIMEOUTS_UNTIL_STALE = 2
 
 
 class RoomListener(Protocol):
@@ -178,6 +180,9 @@ class ShardSync:
             request["read"] = [room for room, _ in take_oldest(self._reads, READS_PER_CALL)]
         if closing:
             request["closing"] = True
+        overdue = asyncio.get_running_loop().call_later(
+            TIMEOUTS_UNTIL_STALE * store.link.topology.timeout, self._on_overdue
+        )
         try:
             self._on_reply(await store.call(SYNC, self.shard, request))
         except StoreUnavailable as error:
@@ -185,6 +190,7 @@ class ShardSync:
             self._on_failure(error)
             raise
         finally:
+            overdue.cancel()
             if self._answered:
                 self._answered.set_result(self._called)
                 self._answered = None
@@ -197,6 +203,12 @@ class ShardSync:
             self._due = now
             return
         self._due = now + min(LONGEST_RETRY_GAP, self._owner.store.renewal / 4)
+        self._go_down(error)
+
+    def _on_overdue(self) -> None:
+        self._go_down(StoreUnavailable("it is too busy to answer in time"))
+
+    def _go_down(self, error: StoreUnavailable) -> None:
         self._reads.clear()
         if not self.down:
             self.down = True

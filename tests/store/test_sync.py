@@ -15,7 +15,7 @@ from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
 from presence_ws.store.sync import Sync
 from presence_ws.store.turns import FULL_CALLS, LIGHT_WORK, Turns
-from tests.support import eventually
+from tests.support import PATIENCE, eventually
 
 
 class SlowStore(Store):
@@ -70,6 +70,22 @@ async def test_a_node_rests_for_a_slow_redis_but_not_for_its_own_slowness():
     turns.begin(FULL_CALLS * BATCH)
     turns.end(FULL_CALLS * BATCH, took=100)
     assert not await turns.wait(patience=0.1)
+
+
+async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
+    sync.store.link.topology.timeout = 0.1
+    for number in range(LIGHT_WORK + 1):
+        sync.registry.join("lobby", f"user{number}", "online")
+    async with asyncio.timeout(PATIENCE):
+        assert b'"stale":true' in await sync.rooms.poll("lobby")
+
+    async def is_exact():
+        message = await sync.rooms.poll("lobby")
+        return b'"count":%d,' % (LIGHT_WORK + 1) in message and b"stale" not in message
+
+    sync.store.link.topology.timeout = PATIENCE
+    sync.store.gate.set()
+    await eventually(is_exact)
 
 
 async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):
