@@ -7,16 +7,21 @@ from loadtest.rig.process import Process, free_port, wait_until
 from loadtest.rig.proxy import Proxy
 from loadtest.rig.redis_groups import RedisCluster, RedisSentinel
 from loadtest.rig.redis_server import RedisServer
+from loadtest.rig.release import RELEASES, ReleasedServer, ReleaseNotInHistory, install_release
 from loadtest.rig.server import SHORT_TIMERS, Server
 
 __all__ = [
+    "RELEASES",
     "SHORT_TIMERS",
     "Process",
     "Proxy",
     "RedisCluster",
     "RedisSentinel",
     "RedisServer",
+    "ReleaseNotInHistory",
+    "ReleasedServer",
     "Server",
     "free_port",
+    "install_release",
     "wait_until",
 ]
