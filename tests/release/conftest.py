@@ -1,0 +1,45 @@
+"""These tests hold the present code to each release, from outside: none imports the package."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from loadtest.rig import RELEASES, ReleaseNotInHistory, install_release
+from tests.history.databases import Postgres
+from tests.release.support import Installation
+
+
+@pytest.fixture(scope="package", params=RELEASES, ids=lambda commit: commit[:7])
+def release(request):
+    """The commit of a release that is installed."""
+    try:
+        install_release(request.param)
+    except ReleaseNotInHistory as error:
+        pytest.skip(str(error))
+    return request.param
+
+
+@pytest.fixture(scope="package")
+def postgresql():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def installation(request, release, tmp_path):
+    """The test runs on each kind of database."""
+    if request.param == "sqlite":
+        database = f"sqlite:///{tmp_path}/history.db"
+    else:
+        database = request.getfixturevalue("postgresql").new_database()
+    with Installation(release, database) as installation:
+        yield installation
+
+
+@pytest.fixture(scope="package")
+def side_by_side(release):
+    """A node of the release and one of ours, which have the same flags and share nothing."""
+    with ExitStack() as stack:
+        old, new = (stack.enter_context(Installation(release)) for _ in range(2))
+        nodes = old.spawn_released(), new.spawn_present()
+        yield [(each, node.wait_ready()) for each, node in zip((old, new), nodes, strict=True)]
