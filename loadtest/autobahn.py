@@ -1,4 +1,4 @@
-"""Run the Autobahn test suite against the gateway's WebSocket layer, made to echo.
+"""Run the Autobahn test suite against the server's WebSocket layer, made to echo.
 
 The suite needs Python 2.7. The first run installs that from conda-forge, and the suite from PyPI,
 into the user's cache. Exits with 1 if a case fails.
@@ -20,9 +20,10 @@ from websockets.frames import Frame, Opcode
 
 from loadtest.errors import LoadError
 from loadtest.rig.process import HOST
-from presence_ws.gateway.handshake import Handshaker, Head
-from presence_ws.gateway.wheel import Wheel
-from presence_ws.gateway.wire import Wire, Wiring, text_frame
+from presence_ws.transport.frames import text_frame
+from presence_ws.transport.handshake import Handshaker, RequestHead
+from presence_ws.transport.timer_wheel import TimerWheel
+from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext, WebSocketHandler
 
 # Framing, pings, reserved bits, opcodes, fragments, UTF-8, closing, and automatic fragmenting.
 # Left out: messages of megabytes (9) and compression (12, 13), which the server does not take.
@@ -34,17 +35,20 @@ ACCEPTED = {"OK", "NON-STRICT", "INFORMATIONAL"}
 AGENT = "presence-ws"
 
 
-class Echo(Wire):
+class Echo(WebSocketHandler):
+    def __init__(self, socket: WebSocketConnection) -> None:
+        self._socket = socket
+
     def on_message(self, message: str | bytes) -> None:
         if isinstance(message, str):
-            self.send(text_frame(message.encode()))
+            self._socket.send(text_frame(message.encode()))
         else:
-            self.send(Frame(Opcode.BINARY, message).serialize(mask=False))
+            self._socket.send(Frame(Opcode.BINARY, message).serialize(mask=False))
 
 
-class Entrance(asyncio.Protocol):
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+class EchoHandshake(asyncio.Protocol):
+    def __init__(self, context: WebSocketContext) -> None:
+        self._context = context
         self._data = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -54,9 +58,11 @@ class Entrance(asyncio.Protocol):
         self._data += data
         head, end, early = self._data.partition(b"\r\n\r\n")
         if end:
-            response, _ = Handshaker().answer(Head.parse(head + end))
+            response, _ = Handshaker().answer(RequestHead.parse(head + end))
             self._transport.write(response)
-            Echo(self._wiring, self._transport).data_received(early)
+            socket = WebSocketConnection(self._context, self._transport)
+            socket.handler = Echo(socket)
+            socket.data_received(early)
 
 
 async def _install() -> Path:
@@ -78,10 +84,10 @@ async def _install() -> Path:
 
 async def _run_suite(folder: Path, cases: list[str]) -> None:
     program = await _install()
-    wheel = Wheel(ping_interval=3600, timeout=7200)
-    wiring = Wiring(wheel, LARGEST_MESSAGE, MESSAGES_PER_SECOND)
+    wheel = TimerWheel(ping_interval=3600, timeout=7200)
+    context = WebSocketContext(wheel, LARGEST_MESSAGE, MESSAGES_PER_SECOND)
     turning = asyncio.create_task(wheel.run())
-    server = await asyncio.get_running_loop().create_server(lambda: Entrance(wiring), HOST, 0)
+    server = await asyncio.get_running_loop().create_server(lambda: EchoHandshake(context), HOST, 0)
     url = f"ws://{HOST}:{server.sockets[0].getsockname()[1]}"
     spec = {"outdir": str(folder), "servers": [{"agent": AGENT, "url": url}], "cases": cases}
     (folder / "spec.json").write_text(json.dumps(spec))

@@ -21,17 +21,17 @@ from standardwebhooks import Webhook
 from loadtest.errors import LoadError
 from loadtest.options import amount, count
 from loadtest.rig import RedisServer, Server
-from presence_ws.core.messages import Figures
+from presence_ws.core.figures import LiveFigures
 from presence_ws.core.registry import Registry
+from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
-from presence_ws.store.connect import connect
 from presence_ws.store.sync import Sync
 
 PATIENCE = 30
 
 
-class Ledger:
+class SocketlessNode:
     """A node's path to Redis with no sockets: change `registry`, then `await settle()`."""
 
     def __init__(self, settings: Settings, clock: Callable[[], int] | None = None) -> None:
@@ -42,7 +42,7 @@ class Ledger:
     async def __aenter__(self) -> Self:
         link = await connect(str(self._settings.redis), timeout=PATIENCE)
         self.sync = Sync(Store(link, self._settings, self._clock), self.registry)
-        await self.sync.open(_Deaf(), _Deaf())
+        await self.sync.open(_NoListener(), _NoListener())
         self._running = asyncio.create_task(self.sync.run())
         return self
 
@@ -57,8 +57,8 @@ class Ledger:
             await asyncio.sleep(0)
 
 
-class _Deaf:
-    def on_figures(self, room: str, figures: Figures, stale: bool) -> None: ...
+class _NoListener:
+    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
     def on_changed(self, room: str) -> None: ...
     def on_outage(self, shard: int) -> None: ...
     def on_kick(self, viewer: str, room: str | None) -> None: ...
@@ -118,10 +118,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> int:
     # The long lease keeps these viewers present while their events are delivered.
-    async with Ledger(Settings(redis=redis_url, lease=3600)) as ledger:
+    async with SocketlessNode(Settings(redis=redis_url, lease=3600)) as node:
         for viewer in range(viewers):
-            ledger.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
-        await ledger.settle()
+            node.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
+        await node.settle()
     expected = 2 * viewers + min(rooms, viewers)
 
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

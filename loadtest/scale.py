@@ -22,7 +22,7 @@ from loadtest.deployment import Deployment, RedisLoad, add_flag_option, heartbea
 from loadtest.meter import Meter, Usage
 from loadtest.options import amount, count
 from loadtest.rig import Server
-from loadtest.swarm import Plan, Report, perform, progress, room_names
+from loadtest.swarm import Plan, SwarmReport, perform, progress, room_names
 
 FEW_VIEWERS = 1500
 LEASE_SECONDS = 10
@@ -39,9 +39,9 @@ class Recovery:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScaleResult:
     workers: int
-    swarm: Report
+    swarm: SwarmReport
     dropped_while_holding: int
     server_megabytes: float
     server_bytes_per_viewer: int
@@ -106,7 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if all(verdicts.values()) else 1
 
 
-async def _scale(arguments: argparse.Namespace) -> Outcome:
+async def _scale(arguments: argparse.Namespace) -> ScaleResult:
     viewers = arguments.viewers
     per_worker = min(socket_allowance() * 0.9, 18_000)
     workers = arguments.workers or math.ceil(viewers / per_worker) + 1
@@ -139,7 +139,7 @@ async def _scale(arguments: argparse.Namespace) -> Outcome:
             redis_bytes = deployment.redis_bytes()
             dropped = (await crowd.tally()).setbacks.total()
             recovery = await _kill_a_worker(server, crowd)
-    return Outcome(
+    return ScaleResult(
         workers=workers,
         swarm=report,
         dropped_while_holding=dropped,

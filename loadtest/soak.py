@@ -45,7 +45,7 @@ class Lasting:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SoakResult:
     waves: list[Wave]
     halfway: Lasting
     end: Lasting
@@ -93,7 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if all(verdicts.values()) else 1
 
 
-async def _soak(arguments: argparse.Namespace) -> Outcome:
+async def _soak(arguments: argparse.Namespace) -> SoakResult:
     waves, lasting = [], []
     with Deployment(arguments.flag) as deployment:
         server = deployment.node(grace=GRACE_SECONDS)
@@ -121,7 +121,7 @@ async def _soak(arguments: argparse.Namespace) -> Outcome:
                 )
             )
             print(f"wave {number}: {asdict(waves[-1])}", file=sys.stderr)
-    return Outcome(waves, *lasting)
+    return SoakResult(waves, *lasting)
 
 
 def keys_without_expiry(redis: RedisServer) -> Lasting:

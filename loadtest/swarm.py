@@ -35,7 +35,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Report:
+class SwarmReport:
     viewers: int
     rooms: int
     processes: int
@@ -115,7 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if report.passed else 1
 
 
-async def _swarm(arguments: argparse.Namespace) -> Report:
+async def _swarm(arguments: argparse.Namespace) -> SwarmReport:
     habits = Habits(
         arguments.urls,
         ca_file=arguments.ca_file,
@@ -145,7 +145,7 @@ def room_names(rooms: int, stem: str | None = None) -> list[str]:
 
 async def perform(
     crowd: Crowds, plan: Plan, once_full: Callable[[], Awaitable[None]] | None = None
-) -> Report:
+) -> SwarmReport:
     """Fill, churn and check. The viewers stay connected."""
     meter = Meter(crowd.pids)
     empty, began = await crowd.tally(), meter.read()
@@ -170,7 +170,7 @@ async def perform(
     settling = meter.read() - began
     delays, end = await crowd.delays(), await crowd.tally()
     share = max(fill.share, held.share if plan.duration else 0) / len(crowd.pids)
-    return Report(
+    return SwarmReport(
         viewers=verdict.viewers,
         rooms=len(set(plan.seats)),
         processes=len(crowd.pids),

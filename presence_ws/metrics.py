@@ -18,7 +18,7 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from presence_ws.core.errors import OUTCOMES
+from presence_ws.core.errors import REFUSAL_CODES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -62,10 +62,10 @@ REDIS_ERRORS = _counter("redis_errors", "Calls to Redis that failed or timed out
 REFILLS = _counter("refills", "Times that a node sent a shard all its viewers again.")
 SWEEPS = _counter("swept_holds", "Holds removed because their node's lease ran out.")
 SHARDS_DOWN = _gauge("shards_down", "Shards out of reach, on the worst worker.", mode="livemax")
-BELL_CONNECTED = _gauge(
+PUBSUB_CONNECTED = _gauge(
     "bell_connected", "1 while every worker hears Redis's notifications.", mode="livemin"
 )
-BELL_RECONNECTS = _counter("bell_reconnects", "Times that the notification link was replaced.")
+PUBSUB_RECONNECTS = _counter("bell_reconnects", "Times that the notification link was replaced.")
 WEBHOOK_EVENTS = _counter("webhook_events", "Events that a receiver acknowledged.", "url")
 WEBHOOK_FAILURES = _counter("webhook_failures", "POSTs that were not acknowledged.", "url")
 WEBHOOK_LOST = _counter("webhook_lost_events", "Events that overflowed or expired unsent.", "url")
@@ -77,7 +77,7 @@ ARCHIVE_LAG = _gauge("archive_lag_seconds", "How far history is behind.", mode="
 ARCHIVE_LOST_EVENTS = _counter("archive_lost_events", "Events dropped before they were archived.")
 
 # rate() misses the first increase of a series that did not start at zero.
-for _code in OUTCOMES:
+for _code in REFUSAL_CODES:
     REFUSALS.labels(_code)
 
 

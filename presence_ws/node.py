@@ -13,28 +13,32 @@ from presence_ws.api.app import create_app
 from presence_ws.api.services import Services
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission
-from presence_ws.gateway.doorway import Lobby
-from presence_ws.gateway.orders import Orders
+from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.polling import Polling
-from presence_ws.gateway.port import Port, accepts_per_turn
-from presence_ws.gateway.rooms import Rooms
-from presence_ws.gateway.sockets import Sockets
+from presence_ws.gateway.sockets import SocketServer
 from presence_ws.history.client import History, archiver_names
+from presence_ws.hub.hub import Hub
+from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
-from presence_ws.store.connect import connect
-from presence_ws.store.roster import Roster
+from presence_ws.store.nodes import NodeDirectory
 from presence_ws.store.sync import Sync
+from presence_ws.transport.listener import Listener, accepts_per_turn
+from presence_ws.transport.pending import PendingConnections
+from presence_ws.transport.timer_wheel import TimerWheel
+from presence_ws.transport.websocket import WebSocketContext
 from presence_ws.webhooks.service import Webhooks, consumer_names
 
 SHORTEST_REDIS_TIMEOUT = 1.0
 LONGEST_REDIS_TIMEOUT = 5.0
 # Descriptors that no client may take: they are for Redis, SQL, webhooks and files.
 OWN_DESCRIPTORS = 60
-# Each accept of a turn has a listener, and its connections come before room is made for them.
+# Set aside for each copy of the listening socket: its own descriptor, and the connections that it
+# accepts before idle ones are evicted to make room.
 ACCEPT_DESCRIPTORS = 4
-# By default the collector takes requests in flight for old objects, and keeps walking every viewer.
-COLLECTOR_THRESHOLDS = (10_000, 1, 20)
+# With the default thresholds, requests in flight survive into the oldest generation. That sets off
+# full collections, each of which visits every viewer.
+GC_THRESHOLDS = (10_000, 1, 20)
 
 
 class Node:
@@ -43,46 +47,41 @@ class Node:
         self._on_ready = on_ready
         self._stop = asyncio.Event()
 
-        registry = Registry()
-        self._sync = Sync(store, registry)
-        self._rooms = Rooms(settings, registry, self._sync)
-        self._admission = Admission(settings, store.now)
-        self._sockets = Sockets(settings, registry, self._rooms, self._admission)
-        self._orders = Orders(self._sockets, self._admission, registry, settings.timeout)
+        self._sync = Sync(store, Registry())
+        self._hub = Hub(settings, self._sync)
+        counts = CountPublisher(settings)
+        self._hub.add_listener(counts)
+        self._admission = Admission(settings, self._hub)
+        self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
+        websockets = WebSocketContext(self._wheel)
+        self._sockets = SocketServer(settings, websockets, self._hub, self._admission, counts)
 
         consumers = consumer_names(settings) + archiver_names(settings)
         self._history = History(settings, self._sync, consumers)
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
-        self._roster = Roster(store, lambda: self._sockets.count)
+        self._nodes = NodeDirectory(store, lambda: websockets.open_count)
         services = Services(
             settings,
             store,
             self._sync,
             is_ready=lambda: not self._stop.is_set(),
-            roster=self._roster,
+            nodes=self._nodes,
             history=self._history,
             webhook_health=self._webhooks.status,
         )
-        app = Polling(
-            create_app(services),
-            self._admission,
-            registry,
-            self._rooms,
-            self._orders,
-            settings,
-        )
+        app = Polling(create_app(services), settings, self._hub, self._admission, counts)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         accepts = accepts_per_turn(descriptors)
         descriptors -= OWN_DESCRIPTORS + accepts * ACCEPT_DESCRIPTORS
-        lobby = Lobby(self._sockets, self._admission, descriptors)
-        self._port = Port(app, lobby, accepts, self._started)
+        pending = PendingConnections(self._sockets, websockets, descriptors)
+        self._listener = Listener(app, pending, accepts, self._started)
 
     def _started(self) -> None:
-        # What was loaded so far stays for good, so the collector need never walk it again.
+        # What was loaded so far stays for good, so the collector need never visit it again.
         gc.collect()
         gc.freeze()
-        gc.set_threshold(*COLLECTOR_THRESHOLDS)
+        gc.set_threshold(*GC_THRESHOLDS)
         self._on_ready()
 
     async def run(self, listener: socket.socket) -> None:
@@ -96,26 +95,26 @@ class Node:
             self._history.close()
 
     async def _serve(self, listener: socket.socket) -> None:
-        await self._sync.open(self._rooms, self._orders)
+        await self._hub.open()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sync.run())
-            tasks.create_task(self._roster.run())
+            tasks.create_task(self._nodes.run())
             tasks.create_task(self._webhooks.run())
             endless = [
                 tasks.create_task(self._history.run()),
-                tasks.create_task(self._sockets.wheel.run()),
+                tasks.create_task(self._wheel.run()),
                 tasks.create_task(self._admission.tokens.run()),
             ]
-            serving = tasks.create_task(self._port.serve_on(listener))
+            serving = tasks.create_task(self._listener.serve_on(listener))
 
             await self._stop.wait()
             self._webhooks.stop()
             await self._sockets.drain(self._settings.drain)
-            self._port.should_exit = True
+            self._listener.should_exit = True
             await serving
-            self._roster.stop()
+            self._nodes.stop()
             # Last, so that the leases are renewed, and heartbeats delivered, to the very end.
             self._sync.stop()
             for task in endless:

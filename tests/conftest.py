@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
-from presence_ws.store.connect import connect
+from presence_ws.redis.link import connect
 from tests.support import PATIENCE, Operator, Viewer
 
 

@@ -18,7 +18,7 @@ import presence_ws
 from loadtest.bench import report
 from loadtest.bench.results import Results
 from loadtest.bench.scenarios import HEARTBEATS, SCENARIOS, one_round
-from loadtest.bench.stage import OURS, Stage
+from loadtest.bench.stage import OURS, BenchSetup
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import add_flag_option
 from loadtest.errors import LoadError
@@ -70,7 +70,7 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     with RedisServer() as redis:
         versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
 
-    stage, results = Stage(arguments.viewers, arguments.flag), Results()
+    stage, results = BenchSetup(arguments.viewers, arguments.flag), Results()
     for number in range(arguments.rounds):
         jobs = one_round(number, arguments.scenarios, peers, HEARTBEATS in arguments.peers)
         for scenario, server, job in jobs:

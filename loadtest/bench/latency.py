@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from loadtest.bench.results import Figures
-from loadtest.bench.stage import Stage, require_exact
+from loadtest.bench.stage import BenchSetup, require_exact
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
 from loadtest.deployment import Deployment
@@ -25,7 +25,7 @@ BESIDE_SECONDS = 7
 STALL_PROBE_GAP = 0.005
 
 
-async def quiet_rooms(stage: Stage) -> Figures:
+async def quiet_rooms(stage: BenchSetup) -> Figures:
     with stage.ours(2) as (deployment, servers):
         async with stage.crowd(servers[:1]) as crowd:
             rooms = await _seat(deployment, crowd, "one")

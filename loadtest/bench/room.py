@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from loadtest.bench.costs import Prices, Work
 from loadtest.bench.results import Figures
-from loadtest.bench.stage import PING_INTERVAL, PUSH_INTERVAL, SETTLE_SECONDS, Stage, require_exact
+from loadtest.bench.stage import (
+    PING_INTERVAL,
+    PUSH_INTERVAL,
+    SETTLE_SECONDS,
+    BenchSetup,
+    require_exact,
+)
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
 from loadtest.deployment import Deployment
@@ -111,7 +117,7 @@ class Run:
         return self.figures | totals, prices
 
 
-async def peer_room(stage: Stage, peer: Peer) -> Figures:
+async def peer_room(stage: BenchSetup, peer: Peer) -> Figures:
     with stage.peer(peer) as server:
         async with stage.crowd([server], socket_io=peer.socket_io) as crowd:
             run = Run(server, crowd, [ROOM] * stage.viewers)
@@ -119,7 +125,7 @@ async def peer_room(stage: Stage, peer: Peer) -> Figures:
             return figures
 
 
-async def our_room(stage: Stage) -> Figures:
+async def our_room(stage: BenchSetup) -> Figures:
     with stage.ours(1, **TIMERS) as (deployment, servers):
         async with stage.crowd(servers) as crowd:
             run = Run(servers[0], crowd, [ROOM] * stage.viewers)
@@ -127,7 +133,7 @@ async def our_room(stage: Stage) -> Figures:
             return figures
 
 
-async def token_room(stage: Stage) -> Figures:
+async def token_room(stage: BenchSetup) -> Figures:
     with stage.ours(1, **TIMERS) as (deployment, servers):
         async with stage.crowd(servers, jwt_key=deployment.jwt_key) as crowd:
             run = Run(servers[0], crowd, [ROOM] * stage.viewers)
@@ -136,7 +142,7 @@ async def token_room(stage: Stage) -> Figures:
             return {"token_join_us": prices.per_join(filling) * MICRO}
 
 
-async def lone_viewers(stage: Stage) -> Figures:
+async def lone_viewers(stage: BenchSetup) -> Figures:
     with stage.ours(1, **TIMERS) as (deployment, servers):
         async with stage.crowd(servers) as crowd:
             run = Run(servers[0], crowd, room_names(stage.viewers, ROOM))

@@ -7,7 +7,7 @@ from functools import partial
 from loadtest.bench.latency import CHURN, quiet_rooms
 from loadtest.bench.results import Figures
 from loadtest.bench.room import ROOM, TIMERS, lone_viewers, our_room, peer_room, token_room
-from loadtest.bench.stage import OURS, Stage, require_exact
+from loadtest.bench.stage import OURS, BenchSetup, require_exact
 from loadtest.deployment import heartbeat_load
 from loadtest.meter import Meter
 from loadtest.peers.install import Peer
@@ -17,7 +17,7 @@ HEARTBEATS = "zadd"
 CHURN_SECONDS = 60
 
 
-async def small_room(stage: Stage) -> Figures:
+async def small_room(stage: BenchSetup) -> Figures:
     with stage.ours(1, **TIMERS) as (deployment, servers):
         async with stage.crowd(servers) as crowd:
             await crowd.join([ROOM] * (stage.viewers // 10))
@@ -27,7 +27,7 @@ async def small_room(stage: Stage) -> Figures:
             return {"small_redis_idle_commands": load.commands_per_second}
 
 
-async def churning_room(stage: Stage) -> Figures:
+async def churning_room(stage: BenchSetup) -> Figures:
     with stage.ours() as (_, servers):
         async with stage.crowd(servers) as crowd:
             meter = Meter([servers[0].pid])
@@ -41,7 +41,7 @@ async def churning_room(stage: Stage) -> Figures:
             }
 
 
-async def heartbeats(stage: Stage) -> Figures:
+async def heartbeats(stage: BenchSetup) -> Figures:
     load = await heartbeat_load(stage.viewers)
     return {
         "redis_idle_commands": load.commands_per_second,
@@ -51,7 +51,7 @@ async def heartbeats(stage: Stage) -> Figures:
 
 @dataclass(frozen=True)
 class Scenario:
-    run: Callable[[Stage], Awaitable[Figures]]
+    run: Callable[[BenchSetup], Awaitable[Figures]]
     # Its targets are counts and sizes, which do not vary with the machine's mood.
     once: bool = False
 
@@ -68,7 +68,7 @@ SCENARIOS = {
 
 def one_round(
     number: int, scenarios: Sequence[str], peers: Mapping[str, Peer], with_heartbeats: bool
-) -> Iterator[tuple[str, str, Callable[[Stage], Awaitable[Figures]]]]:
+) -> Iterator[tuple[str, str, Callable[[BenchSetup], Awaitable[Figures]]]]:
     """Scenario, server and job. Rounds count from 0, and a different server opens each."""
     if "room" in scenarios:
         rooms = [(name, partial(peer_room, peer=peer)) for name, peer in peers.items()]

@@ -31,7 +31,7 @@ class PeerProcess(Process):
 
 
 @dataclass
-class Stage:
+class BenchSetup:
     viewers: int
     flags: Sequence[tuple[str, str]]
     # Our latest prices, which spare the token scenario from finding them again.

@@ -10,7 +10,7 @@ FLAT = 1.2
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetResult:
     target: str
     limit: float
     value: float | None
@@ -26,14 +26,16 @@ class Target:
     server: str | None = None
     other_figure: str | None = None
 
-    def judge(self, results: Results) -> Outcome:
+    def judge(self, results: Results) -> TargetResult:
         value = results.median(self.figure, OURS)
         if value is not None and (self.server or self.other_figure):
             other = results.median(self.other_figure or self.figure, self.server or OURS)
             value = value / other if other else None
         if value is None:
-            return Outcome(self.name, self.limit, None, "not measured")
-        return Outcome(self.name, self.limit, value, "met" if value <= self.limit else "missed")
+            return TargetResult(self.name, self.limit, None, "not measured")
+        return TargetResult(
+            self.name, self.limit, value, "met" if value <= self.limit else "missed"
+        )
 
 
 STOCK = "websockets"

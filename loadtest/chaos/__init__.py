@@ -21,7 +21,7 @@ from loadtest import options
 from loadtest.chaos.audience import FEWEST_VIEWERS
 from loadtest.chaos.faults import FAULTS, Fault
 from loadtest.chaos.stage import TOPOLOGIES, Scale, staged
-from loadtest.chaos.trial import Outcome, trial
+from loadtest.chaos.trial import TrialResult, trial
 from loadtest.errors import LoadError
 
 _MOST_VIEWERS = 15_000
@@ -67,7 +67,7 @@ def _shuffled_rounds(faults: list[Fault], chance: random.Random) -> Iterator[Fau
 async def _chaos(arguments: Namespace, faults: list[Fault]) -> dict[str, Any]:
     scale = Scale(arguments.viewers, arguments.churn)
     chance = random.Random(arguments.seed)
-    outcomes: list[Outcome] = []
+    outcomes: list[TrialResult] = []
     async with staged(arguments.topology, scale, arguments.seed) as stage:
         began = time.monotonic()
         try:
@@ -98,7 +98,7 @@ async def _chaos(arguments: Namespace, faults: list[Fault]) -> dict[str, Any]:
         }
 
 
-def _line(outcome: Outcome) -> str:
+def _line(outcome: TrialResult) -> str:
     verdict = "ok" if outcome.survived else "FAILED"
     timing = f"{outcome.seconds:5.1f} s of {outcome.limit:<2g}"
     return f"{outcome.fault:34} {timing}  {verdict} {'; '.join(outcome.problems)}".rstrip()

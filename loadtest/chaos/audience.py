@@ -14,9 +14,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from loadtest.crowd import Crowd, Habits, Tally, Verdict, seats
-from loadtest.crowd.crowd import Viewer, settle
+from loadtest.crowd.crowd import CrowdViewer, settle
 from loadtest.crowd.tally import judge
-from loadtest.crowd.viewer import Count
+from loadtest.crowd.viewer import ReceivedCount
 from loadtest.errors import LoadError
 from presence_ws.core.ids import SHARDS, shard_of
 
@@ -38,16 +38,16 @@ def room_on_each_shard(stem: str) -> list[str]:
 class _Residents(Crowd):
     """A crowd that times how long its viewers take to get back in."""
 
-    def __init__(self, habits: Habits, on_count: Callable[[str, Count], None]) -> None:
+    def __init__(self, habits: Habits, on_count: Callable[[str, ReceivedCount], None]) -> None:
         super().__init__(habits, on_count)
-        self._away_since: dict[Viewer, float] = {}
+        self._away_since: dict[CrowdViewer, float] = {}
         self._longest = 0.0
 
     def longest_absence(self) -> float:
         now = time.monotonic()
         return max(self._longest, now - min(self._away_since.values(), default=now))
 
-    async def _enter(self, viewer: Viewer) -> None:
+    async def _enter(self, viewer: CrowdViewer) -> None:
         if viewer.has_joined:
             self._away_since[viewer] = time.monotonic()
         await super()._enter(viewer)
@@ -116,7 +116,7 @@ class Audience:
 
         return await settle(verdict, within)
 
-    def _check(self, room: str, said: Count) -> None:
+    def _check(self, room: str, said: ReceivedCount) -> None:
         floor = self._floor[room]
         if not floor:
             return

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from loadtest.chaos.stage import TOPOLOGIES, Stage
+from loadtest.chaos.stage import TOPOLOGIES, ChaosDeployment
 from loadtest.crowd import Crowd, Habits
 from loadtest.rig import RedisCluster, RedisSentinel, RedisServer, wait_until
 
-Story = Callable[[Stage], AsyncIterator[None]]
+Story = Callable[[ChaosDeployment], AsyncIterator[None]]
 
 
 @dataclass(frozen=True)
 class Fault:
     name: str
-    strike: Callable[[Stage], AbstractAsyncContextManager[None]]
+    strike: Callable[[ChaosDeployment], AbstractAsyncContextManager[None]]
     topologies: tuple[str, ...]
     # Seconds allowed until every count is exact, at default timers.
     limit: float
@@ -38,7 +38,7 @@ def fault(
 
 
 @fault(limit=15, closes_sockets=True)
-async def node_killed(stage: Stage) -> AsyncIterator[None]:
+async def node_killed(stage: ChaosDeployment) -> AsyncIterator[None]:
     """Its residents reconnect elsewhere. Some others never come back."""
     node = stage.random.choice(stage.nodes)
     async with Crowd(Habits([node.url])) as doomed:
@@ -50,7 +50,7 @@ async def node_killed(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault()
-async def node_frozen(stage: Stage) -> AsyncIterator[None]:
+async def node_frozen(stage: ChaosDeployment) -> AsyncIterator[None]:
     """Past its lease, so its viewers rightly leave for a while."""
     node = stage.random.choice(stage.nodes)
     stage.audience.may_dip = True
@@ -62,28 +62,28 @@ async def node_frozen(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault(limit=15, closes_sockets=True)
-async def rolling_restart(stage: Stage) -> AsyncIterator[None]:
+async def rolling_restart(stage: ChaosDeployment) -> AsyncIterator[None]:
     for node in stage.nodes:
         await to_thread(node.restart)
     yield
 
 
 @fault()
-async def flushall(stage: Stage) -> AsyncIterator[None]:
+async def flushall(stage: ChaosDeployment) -> AsyncIterator[None]:
     for primary in stage.redis.primaries:
         primary.call("FLUSHALL")
     yield
 
 
 @fault()
-async def script_flush(stage: Stage) -> AsyncIterator[None]:
+async def script_flush(stage: ChaosDeployment) -> AsyncIterator[None]:
     for primary in stage.redis.primaries:
         primary.call("SCRIPT", "FLUSH")
     yield
 
 
 @fault()
-async def redis_restarted_empty(stage: Stage) -> AsyncIterator[None]:
+async def redis_restarted_empty(stage: ChaosDeployment) -> AsyncIterator[None]:
     primary = stage.random.choice(stage.redis.primaries)
     await to_thread(primary.kill)
     (primary.folder / "dump.rdb").unlink(missing_ok=True)
@@ -93,7 +93,7 @@ async def redis_restarted_empty(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault()
-async def redis_restarted_from_old_snapshot(stage: Stage) -> AsyncIterator[None]:
+async def redis_restarted_from_old_snapshot(stage: ChaosDeployment) -> AsyncIterator[None]:
     primary = stage.random.choice(stage.redis.primaries)
     await to_thread(primary.call, "SAVE")
     await sleep(stage.scale.lease / 2)
@@ -104,7 +104,7 @@ async def redis_restarted_from_old_snapshot(stage: Stage) -> AsyncIterator[None]
 
 
 @fault("standalone")
-async def redis_down(stage: Stage) -> AsyncIterator[None]:
+async def redis_down(stage: ChaosDeployment) -> AsyncIterator[None]:
     """It saves as it stops, as in an upgrade."""
     [redis] = stage.redis.primaries
     redis.call("CONFIG", "SET", "shutdown-on-sigterm", "save")
@@ -115,7 +115,7 @@ async def redis_down(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault()
-async def redis_frozen(stage: Stage) -> AsyncIterator[None]:
+async def redis_frozen(stage: ChaosDeployment) -> AsyncIterator[None]:
     """Under Sentinel or Cluster a replica takes over, and the old primary wakes unaware of it."""
     primary = stage.random.choice(stage.redis.primaries)
     primary.freeze()
@@ -125,7 +125,7 @@ async def redis_frozen(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault("standalone")
-async def redis_partitioned(stage: Stage) -> AsyncIterator[None]:
+async def redis_partitioned(stage: ChaosDeployment) -> AsyncIterator[None]:
     assert stage.proxy is not None
     stage.proxy.partition()
     await sleep(stage.random.uniform(*stage.scale.outage))
@@ -135,29 +135,29 @@ async def redis_partitioned(stage: Stage) -> AsyncIterator[None]:
 
 # Without churn, because a leave takes the whole of this limit in grace.
 @fault("standalone", limit=3, churn=False)
-async def bell_black_holed(stage: Stage) -> AsyncIterator[None]:
+async def pubsub_black_holed(stage: ChaosDeployment) -> AsyncIterator[None]:
     proxy = stage.proxy
     assert proxy is not None
 
     def all_subscribed() -> bool:
         return proxy.connections(b"SUBSCRIBE") == len(stage.nodes)
 
-    await to_thread(wait_until, all_subscribed, "every node to listen to the bell")
+    await to_thread(wait_until, all_subscribed, "every node to subscribe")
     proxy.black_hole(b"SUBSCRIBE")
     yield
-    await to_thread(wait_until, all_subscribed, "every node to replace its bell")
+    await to_thread(wait_until, all_subscribed, "every node to subscribe again")
     proxy.heal()
 
 
 @fault("sentinel", "cluster", limit=3, churn=False)
-async def bell_cut(stage: Stage) -> AsyncIterator[None]:
+async def pubsub_cut(stage: ChaosDeployment) -> AsyncIterator[None]:
     for primary in stage.redis.primaries:
         primary.call("CLIENT", "KILL", "TYPE", "pubsub")
     yield
 
 
 @fault("sentinel", "cluster")
-async def primary_killed(stage: Stage) -> AsyncIterator[None]:
+async def primary_killed(stage: ChaosDeployment) -> AsyncIterator[None]:
     primary: RedisServer = stage.random.choice(stage.redis.primaries)
     await to_thread(primary.kill)
     await to_thread(stage.redis.wait_writable)
@@ -166,14 +166,14 @@ async def primary_killed(stage: Stage) -> AsyncIterator[None]:
 
 
 @fault("sentinel")
-async def failover_by_command(stage: Stage) -> AsyncIterator[None]:
+async def failover_by_command(stage: ChaosDeployment) -> AsyncIterator[None]:
     assert isinstance(stage.redis, RedisSentinel)
     await to_thread(stage.redis.fail_over)
     yield
 
 
 @fault("cluster")
-async def slots_moved(stage: Stage) -> AsyncIterator[None]:
+async def slots_moved(stage: ChaosDeployment) -> AsyncIterator[None]:
     """Four slots, the last of which stays half moved for longer than a lease."""
     cluster = stage.redis
     assert isinstance(cluster, RedisCluster)

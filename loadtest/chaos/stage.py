@@ -42,7 +42,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Stage:
+class ChaosDeployment:
     scale: Scale
     redis: Redis
     # Between the nodes and a standalone Redis. The other kinds announce their own addresses.
@@ -53,7 +53,7 @@ class Stage:
     http: httpx.AsyncClient
 
     async def site_count(self) -> int | None:
-        """From the ledger kept by viewer, which no room's count shows. None unless fresh."""
+        """From the viewer side of the holds, which no room's count shows. None unless fresh."""
         node = next(node for node in self.nodes if node.running)
         key = {"Authorization": f"Bearer {node.api_key}"}
         answer = (await self.http.get(f"{node.url}/v1/site", headers=key)).json()
@@ -61,7 +61,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(topology: str, scale: Scale, seed: int = 0) -> AsyncIterator[Stage]:
+async def staged(topology: str, scale: Scale, seed: int = 0) -> AsyncIterator[ChaosDeployment]:
     async with AsyncExitStack() as stack:
         redis = TOPOLOGIES[topology](scale.failure_after)
         stack.enter_context(redis)
@@ -84,4 +84,4 @@ async def staged(topology: str, scale: Scale, seed: int = 0) -> AsyncIterator[St
         )
         audience = await stack.enter_async_context(Audience(habits, scale.viewers))
         http = await stack.enter_async_context(httpx.AsyncClient(timeout=PATIENCE, trust_env=False))
-        yield Stage(scale, redis, proxy, nodes, audience, random.Random(seed), http)
+        yield ChaosDeployment(scale, redis, proxy, nodes, audience, random.Random(seed), http)

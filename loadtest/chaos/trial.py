@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from loadtest.chaos.audience import PATIENCE
 from loadtest.chaos.faults import Fault
-from loadtest.chaos.stage import Stage
+from loadtest.chaos.stage import ChaosDeployment
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     fault: str
     # Until every viewer, and the site's count, showed the truth with a newcomer on each shard.
     seconds: float
@@ -24,7 +24,7 @@ class Outcome:
         return not self.problems and self.seconds <= self.limit
 
 
-async def trial(stage: Stage, fault: Fault, *, linger: float = 0) -> Outcome:
+async def trial(stage: ChaosDeployment, fault: Fault, *, linger: float = 0) -> TrialResult:
     """`linger` keeps watching after recovery, since an old lease can do harm when it ends."""
     audience = stage.audience
     before, wrong_before = await audience.tally(), audience.wrong
@@ -57,4 +57,4 @@ async def trial(stage: Stage, fault: Fault, *, linger: float = 0) -> Outcome:
         if not node.running or "Traceback" in node.log:
             problems.append(f"the node on port {node.port} died or logged a traceback")
     wrong = audience.wrong - wrong_before + verdict.wrong
-    return Outcome(fault.name, round(seconds, 2), fault.limit, wrong, problems)
+    return TrialResult(fault.name, round(seconds, 2), fault.limit, wrong, problems)

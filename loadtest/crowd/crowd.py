@@ -17,7 +17,7 @@ from loadtest.crowd.delay import TIMED_SECONDS, Timing
 from loadtest.crowd.dialer import Dialer, socket_allowance
 from loadtest.crowd.habits import Habits
 from loadtest.crowd.tally import Census, Tally, Verdict, judge
-from loadtest.crowd.viewer import LIKE, Connection, Count, Room, SocketIoConnection
+from loadtest.crowd.viewer import LIKE, Connection, ReceivedCount, RoomView, SocketIoConnection
 
 HANDSHAKES_AT_ONCE = 64
 JOINS_PER_TURN = 16
@@ -25,8 +25,8 @@ TOKEN_SECONDS = 86_400
 
 
 @dataclass(slots=True, eq=False)
-class Viewer:
-    room: Room
+class CrowdViewer:
+    room: RoomView
     identity: str
     # Counts up with each attempt, so that a retry goes to the next server.
     turn: int
@@ -41,7 +41,9 @@ class Crowd:
     """
 
     def __init__(
-        self, habits: Habits, on_count: Callable[[str, Count], None] = lambda room, count: None
+        self,
+        habits: Habits,
+        on_count: Callable[[str, ReceivedCount], None] = lambda room, count: None,
     ) -> None:
         socket_allowance()
         self._habits = habits
@@ -53,9 +55,9 @@ class Crowd:
         self._dialer = Dialer()
         self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
         self._tally = Tally()
-        self._rooms: dict[str, Room] = {}
-        self._viewers: list[Viewer] = []
-        self._entering: dict[Viewer, asyncio.Task[None]] = {}
+        self._rooms: dict[str, RoomView] = {}
+        self._viewers: list[CrowdViewer] = []
+        self._entering: dict[CrowdViewer, asyncio.Task[None]] = {}
         self._likes: Counter[str] = Counter()
         self._timed_until = 0.0
 
@@ -148,14 +150,14 @@ class Crowd:
 
     def _add(self, name: str) -> asyncio.Task[None]:
         if name not in self._rooms:
-            self._rooms[name] = Room(name, self._on_count)
+            self._rooms[name] = RoomView(name, self._on_count)
         serial = next(self._serial)
         person = f"{self._name}-{serial}"
         identity = f"guest={person}"
         if self._habits.jwt_key is not None:
             claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS}
             identity = f"token={jwt.encode(claims, self._habits.jwt_key, 'HS256')}"
-        viewer = Viewer(self._rooms[name], identity, turn=serial)
+        viewer = CrowdViewer(self._rooms[name], identity, turn=serial)
         self._viewers.append(viewer)
         return self._send_in(viewer)
 
@@ -169,11 +171,11 @@ class Crowd:
             viewer.connection.leave()
             self._tally.connected -= 1
 
-    def _send_in(self, viewer: Viewer) -> asyncio.Task[None]:
+    def _send_in(self, viewer: CrowdViewer) -> asyncio.Task[None]:
         entry = self._entering[viewer] = asyncio.create_task(self._enter(viewer))
         return entry
 
-    async def _enter(self, viewer: Viewer) -> None:
+    async def _enter(self, viewer: CrowdViewer) -> None:
         give_up_at = time.monotonic() + self._habits.patience
         retry = viewer.has_joined
         while True:
@@ -190,7 +192,7 @@ class Crowd:
             self._tally.setbacks[why] += 1
         del self._entering[viewer]
 
-    async def _attempt(self, viewer: Viewer) -> str | None:
+    async def _attempt(self, viewer: CrowdViewer) -> str | None:
         """Connect once. Returns why that failed, if it did."""
         target = self._targets[viewer.turn % len(self._targets)]
         viewer.turn += 1
@@ -212,7 +214,7 @@ class Crowd:
             if viewer.connection is not connection:
                 connection.leave()
 
-    def _seat(self, viewer: Viewer, connection: Connection) -> None:
+    def _seat(self, viewer: CrowdViewer, connection: Connection) -> None:
         viewer.connection = connection
         connection.on_end = partial(self._dropped, viewer)
         self._tally.connected += 1
@@ -224,7 +226,7 @@ class Crowd:
         if connection.sent_at < self._timed_until:
             viewer.room.timing.joins.append(connection.sent_at)
 
-    def _dropped(self, viewer: Viewer, why: str) -> None:
+    def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         viewer.connection = None
         self._tally.connected -= 1
         if self._habits.reconnect:
@@ -233,7 +235,7 @@ class Crowd:
         else:
             self._fail(viewer, why)
 
-    def _fail(self, viewer: Viewer, why: str) -> None:
+    def _fail(self, viewer: CrowdViewer, why: str) -> None:
         self._tally.failures[why] += 1
         self._viewers.remove(viewer)
 

@@ -6,7 +6,7 @@ import resource
 import socket
 import sys
 
-from loadtest.crowd.habits import Target
+from loadtest.crowd.habits import SocketTarget
 from loadtest.crowd.viewer import Connection
 
 # Linux answers on all of 127/8, and finds a free port fastest while an address has few in use.
@@ -27,7 +27,7 @@ class Dialer:
     def __init__(self) -> None:
         self._sources = itertools.cycle(SOURCES)
 
-    async def dial(self, target: Target, connection: Connection) -> None:
+    async def dial(self, target: SocketTarget, connection: Connection) -> None:
         loop = asyncio.get_running_loop()
         sock = socket.socket(target.family)
         try:

@@ -26,12 +26,12 @@ class Habits:
     socket_io: bool = False
     seed: int = 0
 
-    def targets(self) -> list["Target"]:
-        return [Target.parse(url, self.ca_file) for url in self.urls]
+    def targets(self) -> list["SocketTarget"]:
+        return [SocketTarget.parse(url, self.ca_file) for url in self.urls]
 
 
 @dataclass(frozen=True)
-class Target:
+class SocketTarget:
     host: str
     authority: str
     base_path: str
@@ -40,7 +40,7 @@ class Target:
     tls: ssl.SSLContext | None
 
     @classmethod
-    def parse(cls, url: str, ca_file: str | None = None) -> "Target":
+    def parse(cls, url: str, ca_file: str | None = None) -> "SocketTarget":
         try:
             parts = urlsplit(url)
             port = parts.port

@@ -16,7 +16,7 @@ from urllib.parse import quote
 import orjson
 
 from loadtest.crowd.delay import Timing
-from loadtest.crowd.habits import Target
+from loadtest.crowd.habits import SocketTarget
 from loadtest.crowd.tally import Tally
 
 TEXT, CLOSE, PING, PONG = 0x81, 0x88, 0x89, 0x8A
@@ -32,7 +32,7 @@ LIKE = client_frame(TEXT, b'{"type":"add","counter":"likes","by":1}')
 
 
 @dataclass(frozen=True, slots=True)
-class Count:
+class ReceivedCount:
     count: int
     recent: int
     likes: int
@@ -40,13 +40,13 @@ class Count:
 
 
 @dataclass(slots=True)
-class Room:
+class RoomView:
     name: str
-    on_count: Callable[[str, Count], None]
+    on_count: Callable[[str, ReceivedCount], None]
     timing: Timing = field(default_factory=Timing)
     # The last frame parsed here, and what it said.
     frame: bytes = b""
-    said: Count = Count(0, 0, 0, stale=True)
+    said: ReceivedCount = ReceivedCount(0, 0, 0, stale=True)
 
 
 class Connection(asyncio.Protocol):
@@ -65,7 +65,7 @@ class Connection(asyncio.Protocol):
         "unread",
     )
 
-    def __init__(self, room: Room, tally: Tally, target: Target, query: str) -> None:
+    def __init__(self, room: RoomView, tally: Tally, target: SocketTarget, query: str) -> None:
         loop = asyncio.get_running_loop()
         self.room = room
         self.tally = tally
@@ -80,7 +80,7 @@ class Connection(asyncio.Protocol):
         self.ended: str | None = None
         self.on_end: Callable[[str], None] | None = None
         self.transport: asyncio.Transport | None = None
-        self.last: Count | None = None
+        self.last: ReceivedCount | None = None
         self.pushes = 0
         self.sent_at = 0.0
         self.unread = b""
@@ -157,7 +157,7 @@ class Connection(asyncio.Protocol):
     def _message(self, frame: bytes, message: dict[str, Any]) -> None:
         if message["type"] == "count":
             room = self.room
-            room.said = Count(
+            room.said = ReceivedCount(
                 message["count"],
                 message.get("recent", 0),
                 message.get("counters", {}).get("likes", 0),
@@ -170,7 +170,7 @@ class Connection(asyncio.Protocol):
             # Other errors are counted by the close that follows them.
             self.tally.failures["bad_message"] += 1
 
-    def _count(self, count: Count) -> None:
+    def _count(self, count: ReceivedCount) -> None:
         last, self.last = self.last, count
         if last is None:
             if not self.admitted.done():

@@ -10,16 +10,16 @@ from sqlalchemy import func, select
 from loadtest.crowd import seats
 from loadtest.errors import LoadError
 from presence_ws.core.days import DAY
-from presence_ws.core.messages import Figures
+from presence_ws.core.figures import LiveFigures
 from presence_ws.core.registry import Registry
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.database import Database
+from presence_ws.history.process import tune_gc
 from presence_ws.history.schema import visits
-from presence_ws.history.worker import calm_collector
+from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER, Feed
+from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.client import Store
-from presence_ws.store.connect import connect
 from presence_ws.store.sync import Sync
 
 ROOMS = [f"live{n}" for n in range(100)]
@@ -29,7 +29,7 @@ class _NoSockets:
     def rooms_in(self, shard: int) -> Iterable[str]:
         return ()
 
-    def on_figures(self, room: str, figures: Figures, stale: bool) -> None: ...
+    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
     def on_changed(self, room: str) -> None: ...
     def on_outage(self, shard: int) -> None: ...
     def on_kick(self, viewer: str, room: str | None) -> None: ...
@@ -46,8 +46,8 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
     store, registry, database = Store(link, settings), Registry(), Database(settings)
     sync = Sync(store, registry)
     await sync.open(_NoSockets(), _NoSockets())
-    archiver = Archiver(database, Feed(store, [CONSUMER]), settings.retention_days * DAY)
-    calm_collector()
+    archiver = Archiver(database, ArchiveStore(store, [CONSUMER]), settings.retention_days * DAY)
+    tune_gc()
     before = _stored(database)
     present: list[tuple[str, str]] = []
     rates = []

@@ -9,7 +9,7 @@ from presence_ws.core.days import DAY, HOUR, MINUTE, Calendar
 from presence_ws.core.ids import shard_of
 from presence_ws.history import schema
 from presence_ws.history.database import Database
-from presence_ws.history.rows import Day, Room
+from presence_ws.history.rows import DayRow, RoomRow
 from presence_ws.history.sketch import REGISTERS, Sketch
 
 DAYS = 89
@@ -36,7 +36,9 @@ def fill(database: Database, visits: int, now: int) -> None:
     with database.writing() as connection:
         if connection.scalar(select(func.max(schema.visits.c.id))):
             return
-        rooms = [Room(n, f"room{n}", shard_of(f"room{n}"), kept=True) for n in range(1, ROOMS + 1)]
+        rooms = [
+            RoomRow(n, f"room{n}", shard_of(f"room{n}"), kept=True) for n in range(1, ROOMS + 1)
+        ]
         connection.execute(schema.rooms.insert(), [vars(room) for room in rooms])
         connection.execute(schema.rooms.update().values(longest_visit=HOUR))
         connection.execute(schema.archive.update().values(last_id=ROOMS + visits))
@@ -65,6 +67,6 @@ def _fill_figures(connection: Connection, room_id: int, start: int, now: int) ->
         groups = (random.getrandbits(24) & 0x3CF3CF for _ in range(REGISTERS // 4))
         sketch = Sketch().add_redis(header + b"".join(g.to_bytes(3, "little") for g in groups))
         stored, count = sketch.to_stored(), sketch.count()
-        day = Day(room_id, first + timedelta(days=number), count, count, count, 60, 50 * DAY)
+        day = DayRow(room_id, first + timedelta(days=number), count, count, count, 60, 50 * DAY)
         day.uv_sketch = day.ips_sketch = stored
         connection.execute(schema.days.insert(), vars(day))

@@ -27,10 +27,10 @@ from loadtest.rig import RedisCluster, RedisServer
 from loadtest.rig.process import HOST, PATIENCE
 from presence_ws.core.ids import SHARDS
 from presence_ws.core.registry import Registry
+from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
-from presence_ws.store.connect import connect
-from presence_ws.store.events import EventLog
+from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.sync import Sync
 
 POLL = 0.25
@@ -91,7 +91,7 @@ class Trial:
         self._store = store
         self._patience = patience
         self._truth: Counter[str] = Counter()
-        self._events = EventLog(Sync(store, Registry()), "loadtest", ["loadtest"], PATIENCE)
+        self._events = EventConsumer(Sync(store, Registry()), "loadtest", ["loadtest"], PATIENCE)
         self._redis = Meter(server.pid for server in cluster.servers)
         self._nodes = Meter(hosts.pids)
 

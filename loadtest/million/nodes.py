@@ -13,14 +13,16 @@ from typing import Any, NamedTuple, cast
 import uvloop
 
 from loadtest.errors import LoadError
-from presence_ws.core.messages import Figures
+from presence_ws.core.figures import LiveFigures
 from presence_ws.core.registry import Registry
-from presence_ws.gateway.rooms import Rooms
+from presence_ws.gateway.counts import CountPublisher
+from presence_ws.hub.topics import RoomTopics
 from presence_ws.node import redis_timeout
+from presence_ws.redis.link import RedisLink, connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
-from presence_ws.store.connect import RedisLink, connect
 from presence_ws.store.sync import Sync
+from presence_ws.transport.broadcaster import BroadcastGroup
 
 
 class Troubles(NamedTuple):
@@ -31,11 +33,8 @@ class Troubles(NamedTuple):
 class _Sink:
     """Stands for a room's sockets, so that pushes are paced as usual."""
 
-    __slots__ = ("frame",)
+    __slots__ = ()
     writable = True
-
-    def __init__(self) -> None:
-        self.frame = b""
 
     @property
     def transport(self) -> "_Sink":
@@ -45,11 +44,13 @@ class _Sink:
         pass
 
 
-class _Node(Rooms):
+class _Node(RoomTopics):
     def __init__(self, settings: Settings, link: RedisLink) -> None:
         self.registry = Registry()
         self.sync = Sync(Store(link, settings), self.registry)
         super().__init__(settings, self.registry, self.sync)
+        self._counts = CountPublisher(settings)
+        self.listeners.append(self._counts)
         self.shown: dict[str, int | None] = {}  # None while stale
         self.truth: Mapping[str, int] = {}
         self.least: Mapping[str, int] = {}
@@ -63,17 +64,18 @@ class _Node(Rooms):
             self.registry.view(room, name)
         for room in dict.fromkeys(rooms):
             self.shown[room] = None
-            self.enter(room).sockets[cast(Any, _Sink())] = None
+            group = self._counts.groups.setdefault(self.acquire(room), BroadcastGroup())
+            group.sockets[cast(Any, _Sink())] = None
             self.on_changed(room)
 
     def is_exact(self) -> bool:
         return self.sync.state == "ok" and self.shown.items() <= self.truth.items()
 
-    def on_figures(self, name: str, figures: Figures, stale: bool) -> None:
-        if name in self.shown:
-            self.shown[name] = None if stale else figures.viewers
-            self.low_counts += not stale and figures.viewers < self.least.get(name, 0)
-        super().on_figures(name, figures, stale)
+    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None:
+        if room in self.shown:
+            self.shown[room] = None if stale else figures.viewers
+            self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
+        super().on_figures(room, figures, stale)
 
     def on_outage(self, shard: int) -> None:
         self.outages += 1

@@ -14,7 +14,7 @@ from typing import Self
 
 import psutil
 
-from presence_ws.tether import Tether
+from presence_ws.child_process import ProcessGroup
 
 HOST = "127.0.0.1"
 PATIENCE = 60.0
@@ -83,7 +83,7 @@ class Process(Running):
         self._log.touch()
         self._child: subprocess.Popen[bytes] | None = None
         # Ends the program and removes the folder, even if this process is killed.
-        self._tether = Tether("KILL", self.folder)
+        self._group = ProcessGroup("KILL", self.folder)
         self._closed = False
 
     def command(self) -> Sequence[str]:
@@ -114,7 +114,7 @@ class Process(Running):
         """Start without waiting."""
         assert not self.running, "already running"
         with self._log.open("ab") as log:
-            self._child = self._tether.spawn(
+            self._child = self._group.spawn(
                 self.command(),
                 env=self.environment(),
                 cwd=self.folder,
@@ -166,7 +166,7 @@ class Process(Running):
         if not self._closed:
             self._closed = True
             self.kill()
-            self._tether.close()
+            self._group.close()
             release_port(self.port)
 
     def family(self) -> list[psutil.Process]:

@@ -11,7 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from loadtest.rig.process import HOST, PATIENCE, Process
-from presence_ws.store.program import find_redis_server
+from presence_ws.redis.program import find_redis_server
 
 
 @functools.cache

@@ -6,17 +6,17 @@ from fastapi import FastAPI
 
 from presence_ws.api import (
     bans,
+    counters,
     erasure,
     health,
     rooms,
     shows,
     site,
     stats,
-    tallies,
     viewers,
     visits,
 )
-from presence_ws.api.intake import Intake
+from presence_ws.api.middleware import PrepareRequest
 from presence_ws.api.openapi import describe
 from presence_ws.api.pages import pages_router
 from presence_ws.api.problems import answer_errors_with_problems
@@ -30,7 +30,7 @@ ROUTERS = [
     stats.router,
     visits.router,
     shows.router,
-    tallies.router,
+    counters.router,
     erasure.router,
     health.router,
     health.probes,
@@ -45,7 +45,7 @@ def create_app(services: Services) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.services = services
-    app.add_middleware(Intake)
+    app.add_middleware(PrepareRequest)
     answer_errors_with_problems(app)
     for router in ROUTERS:
         app.include_router(router)

@@ -7,13 +7,13 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.live import Fresh
-from presence_ws.api.misplaced import refuse_options
+from presence_ws.api.live import CurrentQuery
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
 from presence_ws.api.problems import Problem
+from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.schema import Live, example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.store.moderation import TooManyBans, bans_of, kick, lift_bans
 
@@ -57,7 +57,7 @@ class BanPage(Page[Ban], Live):
 
 @router.post("/v1/viewers/{viewer}/kick")
 async def kick_viewer(
-    node: Node, request: Request, viewer: ViewerPath, order: Kick | None = None
+    node: NodeServices, request: Request, viewer: ViewerPath, order: Kick | None = None
 ) -> KickResult:
     """Remove a viewer, with no grace period, on every node within one lease renewal."""
     refuse_options(request, *request.query_params, reason="options belong in the JSON body")
@@ -75,23 +75,25 @@ async def kick_viewer(
 
 
 @router.get("/v1/viewers/{viewer}/bans")
-async def list_bans(node: Node, reading: Fresh, viewer: ViewerPath, page: Paging) -> BanPage:
+async def list_bans(
+    node: NodeServices, query: CurrentQuery, viewer: ViewerPath, page: Paging
+) -> BanPage:
     """The bans in force."""
     after = page.after("bans", str)
-    rows = [row for row in await bans_of(reading, viewer) if not after or row[0] > after[0]]
+    rows = [row for row in await bans_of(query, viewer) if not after or row[0] > after[0]]
     return BanPage(
         items=[
             Ban(room=room or None, until=format_time(ends, node.settings.timezone))
             for room, ends in rows[: page.limit]
         ],
         next=cursor_for("bans", rows[page.limit - 1][0]) if len(rows) > page.limit else None,
-        stale=reading.stale,
+        stale=query.stale,
     )
 
 
 @router.delete("/v1/viewers/{viewer}/bans", status_code=204, response_class=Response)
 async def lift_viewer_bans(
-    node: Node,
+    node: NodeServices,
     request: Request,
     viewer: ViewerPath,
     room: Annotated[Room | None, Query(description="Only the ban from this room.")] = None,

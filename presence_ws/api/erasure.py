@@ -5,9 +5,9 @@ import contextlib
 from fastapi import Response
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.misplaced import ERASES_ALL
 from presence_ws.api.names import RoomPath, ViewerPath
-from presence_ws.api.services import Node
+from presence_ws.api.rejected_options import ERASES_ALL
+from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store import figures
 
@@ -17,7 +17,7 @@ router = operator_router("Erasing")
 @router.delete(
     "/v1/viewers/{viewer}", status_code=204, response_class=Response, dependencies=ERASES_ALL
 )
-async def erase_viewer(node: Node, viewer: ViewerPath) -> None:
+async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     """Disconnect a viewer and erase their id from both stores. Totals and bans stay.
 
     After a 503 the erasure may be only queued. It is safe to repeat.
@@ -31,7 +31,7 @@ async def erase_viewer(node: Node, viewer: ViewerPath) -> None:
 @router.delete(
     "/v1/rooms/{room}", status_code=204, response_class=Response, dependencies=ERASES_ALL
 )
-async def erase_room(node: Node, room: RoomPath) -> None:
+async def erase_room(node: NodeServices, room: RoomPath) -> None:
     """Erase a room's figures, shows and visits. Those present stay, and begin a new history.
 
     The site's figures keep what the room added to them.

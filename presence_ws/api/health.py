@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from presence_ws import metrics
 from presence_ws.api.access import Access, access_of, operator_router
 from presence_ws.api.schema import example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
 
@@ -96,7 +96,7 @@ async def liveness() -> Alive:
     responses={503: {"model": Readiness, "description": "Not ready."}},
     openapi_extra=_NO_KEY,
 )
-async def readiness(node: Node, response: Response) -> Readiness:
+async def readiness(node: NodeServices, response: Response) -> Readiness:
     """Fails only while starting or draining: a node without its stores still serves viewers."""
     ready = node.is_ready()
     response.status_code = 200 if ready else 503
@@ -104,12 +104,12 @@ async def readiness(node: Node, response: Response) -> Readiness:
 
 
 @router.get("/v1/health")
-async def read_health(node: Node, request: Request) -> Health:
+async def read_health(node: NodeServices, request: Request) -> Health:
     """Nodes, stores and webhooks, as this node sees them. It answers in an outage too."""
     try:
-        members, redis = await node.roster.members(), node.sync.state
+        alive, redis = await node.nodes.alive(), node.sync.state
     except StoreUnavailable:
-        members, redis = [node.roster.me()], "down"
+        alive, redis = [node.nodes.me()], "down"
     database, detail = node.history.health()
     timezone = node.settings.timezone
     return Health(
@@ -117,7 +117,7 @@ async def read_health(node: Node, request: Request) -> Health:
             NodeHealth.model_validate(
                 each._asdict() | {"started_at": format_time(each.started_at, timezone)}
             )
-            for each in members
+            for each in alive
         ],
         redis=RedisHealth(state=redis),
         database=DatabaseHealth(state=database, detail=detail),

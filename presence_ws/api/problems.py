@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from presence_ws.api.schema import example
-from presence_ws.core.errors import OUTCOMES, Refusal, StoreUnavailable
+from presence_ws.core.errors import REFUSAL_CODES, Refusal, StoreUnavailable
 from presence_ws.core.problems import MEDIA_TYPE, problem
 
 _LONGEST_FIELD = 100
@@ -75,7 +75,7 @@ def _from_validation(error: RequestValidationError) -> Problem:
         path = path[:1]
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     general = {"body": "bad_body", "header": "bad_header"}.get(where, "bad_query")
-    code = first["type"] if first["type"] in OUTCOMES else general
+    code = first["type"] if first["type"] in REFUSAL_CODES else general
     reason = first["msg"].removeprefix("Value error, ")
     return Problem(400, code, reason, field=field.removeprefix(".") or where)
 

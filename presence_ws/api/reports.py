@@ -11,10 +11,10 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, WithJsonSchema
 
-from presence_ws.api.misplaced import refuse_options
 from presence_ws.api.paging import PageRequest, cursor_for
 from presence_ws.api.problems import Problem, bad_query
-from presence_ws.api.services import Node, Services
+from presence_ws.api.rejected_options import refuse_options
+from presence_ws.api.services import NodeServices, Services
 
 LONGEST_RANGE = 400  # days
 CSV_PAGE = 5000
@@ -55,7 +55,7 @@ class DayRange(NamedTuple):
 
 
 async def _day_range(
-    node: Node,
+    node: NodeServices,
     request: Request,
     first: Annotated[Day | None, Query(alias="from", description="Today by default.")] = None,
     last: Annotated[Day | None, Query(alias="to", description="Included; today too.")] = None,

@@ -6,15 +6,15 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.live import RECENT, Fresh, Order, Window, next_cursor, select
+from presence_ws.api.live import RECENT, CurrentQuery, Order, Window, next_cursor, select
 from presence_ws.api.names import Room, RoomPath, Viewer
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging, cursor_for
 from presence_ws.api.schema import Live, example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.store.figures import room_figures
 from presence_ws.store.listings import RoomRank, busiest_rooms, room_viewer, room_viewers
-from presence_ws.store.live import room_audience, room_counts
+from presence_ws.store.live import room_counts, room_viewer_counts
 
 router = operator_router("Rooms")
 
@@ -59,7 +59,7 @@ class ArrivalPage(Page[Arrival], Live):
 
 @router.get("/v1/rooms")
 async def list_rooms(
-    reading: Fresh,
+    query: CurrentQuery,
     page: Paging,
     room: Annotated[
         list[Room] | None,
@@ -70,26 +70,26 @@ async def list_rooms(
     key = page.after("rooms", int, str)
     after = RoomRank(*key) if key else None
     if room:
-        counts = await room_counts(reading, room)
+        counts = await room_counts(query, room)
         ranks = sorted(RoomRank(-count, name) for name, count in counts.items())
         rows = [rank for rank in ranks if after is None or rank > after]
     else:
-        rows = await busiest_rooms(reading, after, page.limit + 1)
+        rows = await busiest_rooms(query, after, page.limit + 1)
     # A room whose count fell while the page was being read may have been met twice.
     counts = {name: -minus_count for minus_count, name in rows[: page.limit]}
     return RoomPage(
         items=[RoomCount(room=name, count=count) for name, count in counts.items()],
         next=cursor_for("rooms", *rows[page.limit - 1]) if len(rows) > page.limit else None,
-        stale=reading.stale,
+        stale=query.stale,
     )
 
 
 @router.get("/v1/rooms/{room}")
 async def read_room(
-    node: Node, reading: Fresh, room: RoomPath, window: Window = RECENT
+    node: NodeServices, query: CurrentQuery, room: RoomPath, window: Window = RECENT
 ) -> RoomFigures:
     """A room's figures now. One that nobody has entered is all zeros."""
-    audience = await room_audience(reading, room, round(window * 1000))
+    audience = await room_viewer_counts(query, room, round(window * 1000))
     total, peak, counters = await room_figures(node.store, room)
     shown = node.settings.counter + node.settings.public_counter
     return RoomFigures(
@@ -100,14 +100,14 @@ async def read_room(
         total=max(total, audience.viewers),
         peak=max(peak, audience.viewers),
         counters=dict.fromkeys(shown, 0) | counters,
-        stale=reading.stale,
+        stale=query.stale,
     )
 
 
 @router.get("/v1/rooms/{room}/viewers")
 async def list_room_viewers(
-    node: Node,
-    reading: Fresh,
+    node: NodeServices,
+    query: CurrentQuery,
     room: RoomPath,
     span: Span,
     page: Paging,
@@ -117,14 +117,14 @@ async def list_room_viewers(
     """Who is in a room, by time of arrival. `since` and `until` filter on that time."""
     selection = select("room", order, span, page)
     if viewer:
-        rows = await room_viewer(reading, room, selection, viewer)
+        rows = await room_viewer(query, room, selection, viewer)
     else:
-        rows = await room_viewers(reading, room, selection, page.limit + 1)
+        rows = await room_viewers(query, room, selection, page.limit + 1)
     return ArrivalPage(
         items=[
             Arrival(viewer=row.viewer, since=format_time(row.stamp // 1000, node.settings.timezone))
             for row in rows[: page.limit]
         ],
         next=next_cursor("room", order, rows, page.limit),
-        stale=reading.stale,
+        stale=query.stale,
     )

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from presence_ws.history.client import History
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
-from presence_ws.store.roster import Roster
+from presence_ws.store.nodes import NodeDirectory
 from presence_ws.store.sync import Sync
 
 
@@ -19,7 +19,7 @@ class Services:
     store: Store
     sync: Sync
     is_ready: Callable[[], bool]
-    roster: Roster
+    nodes: NodeDirectory
     history: History
     # `url`, `state` and `backlog` of each receiver.
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
@@ -35,4 +35,4 @@ async def _services(request: Request) -> Services:
     return services_of(request)
 
 
-Node = Annotated[Services, Depends(_services)]
+NodeServices = Annotated[Services, Depends(_services)]

@@ -7,19 +7,19 @@ from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
+from presence_ws.api.counters import IdempotencyKey, refusals
 from presence_ws.api.names import RoomPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.reports import ALSO_CSV, Format, Listing
 from presence_ws.api.schema import example
-from presence_ws.api.services import Node
-from presence_ws.api.tallies import IdempotencyKey, refusals
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store import figures
 
 router = operator_router("Shows")
 
-ARCHIVE_PATIENCE = 1.0
+ARCHIVE_TIMEOUT = 1.0
 
 _SHOW_COLUMNS = ("id", "started_at", "ended_at", "total", "peak", "counters")
 # In one page, because which counters there are decides the columns.
@@ -63,27 +63,29 @@ class PlacePage(Page[Place]):
 
 
 @router.get("/v1/rooms/{room}/shows", response_model=ShowPage, responses=ALSO_CSV)
-async def list_shows(node: Node, room: RoomPath, page: Paging, format: Format = "json") -> Response:
+async def list_shows(
+    node: NodeServices, room: RoomPath, page: Paging, format: Format = "json"
+) -> Response:
     """A room's shows, the newest first."""
     return await _SHOWS.answer(node, page, format, name=room)
 
 
 @router.post("/v1/rooms/{room}/shows")
-async def start_show(node: Node, room: RoomPath, key: IdempotencyKey = None) -> Show:
+async def start_show(node: NodeServices, room: RoomPath, key: IdempotencyKey = None) -> Show:
     """End the current show and start the next. Those present count in it, in order of arrival."""
     await node.sync.flush()
     with refusals():
         show, at_start = await figures.start_show(node.store, room, key)
     # The show has begun either way. This only spares the list of shows an archive interval.
     with contextlib.suppress(StoreUnavailable):
-        await node.history.archive(room, ARCHIVE_PATIENCE)
+        await node.history.archive(room, ARCHIVE_TIMEOUT)
     started_at = node.store.calendar.format(show)
     return Show(id=str(show), started_at=started_at, ended_at=None, **at_start._asdict())
 
 
 @router.get("/v1/rooms/{room}/first", response_model=PlacePage, responses=ALSO_CSV)
 async def list_first_users(
-    node: Node,
+    node: NodeServices,
     room: RoomPath,
     page: Paging,
     show: Annotated[

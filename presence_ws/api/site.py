@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.live import RECENT, Fresh, Window
-from presence_ws.api.misplaced import WHOLE_SITE
+from presence_ws.api.live import RECENT, CurrentQuery, Window
+from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
-from presence_ws.api.services import Node
-from presence_ws.store.live import site_audience
+from presence_ws.api.services import NodeServices
+from presence_ws.store.live import site_counts
 
 router = operator_router("Site")
 
@@ -23,14 +23,14 @@ class Site(Live):
 
 
 @router.get("/v1/site", dependencies=WHOLE_SITE)
-async def read_site(node: Node, reading: Fresh, window: Window = RECENT) -> Site:
+async def read_site(node: NodeServices, query: CurrentQuery, window: Window = RECENT) -> Site:
     """How many are here now."""
-    audience, rooms = await site_audience(reading, round(window * 1000))
+    audience, rooms = await site_counts(query, round(window * 1000))
     return Site(
         count=audience.viewers,
         recent=audience.recent,
         connections=audience.connections,
         rooms=rooms,
-        nodes=len(await node.roster.members()),
-        stale=reading.stale,
+        nodes=len(await node.nodes.alive()),
+        stale=query.stale,
     )

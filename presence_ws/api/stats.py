@@ -7,13 +7,13 @@ from fastapi import Depends, Query, Response
 from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.names import Room, RoomPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.problems import bad_query
+from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import ALSO_CSV, LONGEST_RANGE, Day, Days, Format, Listing
 from presence_ws.api.schema import example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time
 from presence_ws.core.days import DAY, SECOND
 
@@ -77,7 +77,7 @@ class Series(Page[Point]):
 
 
 async def _steps(
-    node: Node,
+    node: NodeServices,
     span: Span,
     step: Annotated[
         int,
@@ -104,7 +104,7 @@ Steps = Annotated[dict[str, int], Depends(_steps)]
 
 @router.get("/v1/rooms/{room}/stats", response_model=Stats, responses=ALSO_CSV)
 async def read_room_stats(
-    node: Node, room: RoomPath, days: Days, format: Format = "json"
+    node: NodeServices, room: RoomPath, days: Days, format: Format = "json"
 ) -> Response:
     """A room's figures for a range of days, and for each day."""
     return await _STATS.answer(node, None, format, names=[room], **days._asdict())
@@ -112,7 +112,7 @@ async def read_room_stats(
 
 @router.get("/v1/site/stats", response_model=Stats, responses=ALSO_CSV)
 async def read_site_stats(
-    node: Node,
+    node: NodeServices,
     days: Days,
     room: Annotated[
         list[Room] | None,
@@ -131,7 +131,7 @@ async def read_site_stats(
     dependencies=WHOLE_SITE,
 )
 async def list_room_stats(
-    node: Node, days: Days, page: Paging, format: Format = "json"
+    node: NodeServices, days: Days, page: Paging, format: Format = "json"
 ) -> Response:
     """The figures of each room that was in use in the range, by name."""
     listing = _BY_ROOM
@@ -145,7 +145,7 @@ async def list_room_stats(
 
 @router.get("/v1/rooms/{room}/series", response_model=Series, responses=ALSO_CSV)
 async def read_room_series(
-    node: Node, room: RoomPath, steps: Steps, page: Paging, format: Format = "json"
+    node: NodeServices, room: RoomPath, steps: Steps, page: Paging, format: Format = "json"
 ) -> Response:
     """A room's count over time, oldest first."""
     return await _SERIES.answer(node, page, format, name=room, **steps)
@@ -153,7 +153,7 @@ async def read_room_series(
 
 @router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV, dependencies=WHOLE_SITE)
 async def read_site_series(
-    node: Node, steps: Steps, page: Paging, format: Format = "json"
+    node: NodeServices, steps: Steps, page: Paging, format: Format = "json"
 ) -> Response:
     """The site's count over time, from a sample each second."""
     return await _SERIES.answer(node, page, format, name=None, **steps)

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from fastapi import Depends, Query, Request
 from pydantic import WithJsonSchema
 
-from presence_ws.api.misplaced import refuse_options
 from presence_ws.api.problems import bad_query
-from presence_ws.api.services import Node
+from presence_ws.api.rejected_options import refuse_options
+from presence_ws.api.services import NodeServices
 from presence_ws.core.days import format_time as format_time
 
 # As a field of an answer: what format_time() returns.
@@ -47,7 +47,7 @@ class Bounds(NamedTuple):
 
 
 async def _bounds(
-    node: Node,
+    node: NodeServices,
     request: Request,
     since: Annotated[Time | None, Query(description=f"Included. {_HELP}")] = None,
     until: Annotated[Time | None, Query(description=f"Left out. {_HELP}")] = None,

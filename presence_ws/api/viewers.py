@@ -6,16 +6,16 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import ONLY_READS, operator_router
-from presence_ws.api.live import LONGEST_WINDOW, Fresh, Order, next_cursor, select
-from presence_ws.api.misplaced import WHOLE_SITE
+from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, next_cursor, select
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
+from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.store.listings import site_viewers
-from presence_ws.store.live import Status, whereabouts
-from presence_ws.store.reading import Reading
+from presence_ws.store.live import ViewerStatus, viewer_presence
+from presence_ws.store.query import LiveQuery
 
 router = operator_router("Viewers")
 
@@ -35,7 +35,9 @@ class VisitorPage(Page[Visitor], Live):
 
 class ViewerState(BaseModel):
     viewer: str
-    status: Status = Field(description="`online` if any connection is, else `away`, or `offline`.")
+    status: ViewerStatus = Field(
+        description="`online` if any connection is, else `away`, or `offline`."
+    )
     rooms: list[str]
     last_seen: Time | None = Field(description="Null if unknown. A guest's is kept for an hour.")
 
@@ -54,8 +56,8 @@ class Lookup(BaseModel):
     ids: list[JsonViewer] = Field(max_length=MAX_LIMIT, fail_fast=True)
 
 
-async def _states(reading: Reading, viewers: list[str], timezone: str) -> list[ViewerState]:
-    found = await whereabouts(reading, viewers)
+async def _states(query: LiveQuery, viewers: list[str], timezone: str) -> list[ViewerState]:
+    found = await viewer_presence(query, viewers)
     states = []
     for viewer in viewers:
         status, rooms, seen = found[viewer]
@@ -66,8 +68,8 @@ async def _states(reading: Reading, viewers: list[str], timezone: str) -> list[V
 
 @router.get("/v1/viewers", dependencies=WHOLE_SITE)
 async def list_viewers(
-    node: Node,
-    reading: Fresh,
+    node: NodeServices,
+    query: CurrentQuery,
     span: Span,
     page: Paging,
     order: Order = "newest",
@@ -81,8 +83,8 @@ async def list_viewers(
     `since` and `until` filter on those same times, and `order=oldest` reverses the whole list.
     """
     selection = select("site", order, span, page)
-    rows = await site_viewers(reading, selection, round(window * 1000), page.limit + 1)
-    now = format_time(reading.now, node.settings.timezone)
+    rows = await site_viewers(query, selection, round(window * 1000), page.limit + 1)
+    now = format_time(query.now, node.settings.timezone)
     # Somebody who left or came back while the page was being read may have been met twice.
     items = {}
     for present, stamp, _, viewer in rows[: page.limit]:
@@ -92,19 +94,19 @@ async def list_viewers(
     return VisitorPage(
         items=list(items.values()),
         next=next_cursor("site", order, rows, page.limit),
-        stale=reading.stale,
+        stale=query.stale,
     )
 
 
 @router.post("/v1/viewers/lookup", openapi_extra=ONLY_READS)
-async def look_up_viewers(node: Node, reading: Fresh, lookup: Lookup) -> ViewerStates:
+async def look_up_viewers(node: NodeServices, query: CurrentQuery, lookup: Lookup) -> ViewerStates:
     """The status of up to 1,000 viewers, in the order asked. A read key will do."""
-    items = await _states(reading, lookup.ids, node.settings.timezone)
-    return ViewerStates(items=items, next=None, stale=reading.stale)
+    items = await _states(query, lookup.ids, node.settings.timezone)
+    return ViewerStates(items=items, next=None, stale=query.stale)
 
 
 @router.get("/v1/viewers/{viewer}")
-async def read_viewer(node: Node, reading: Fresh, viewer: ViewerPath) -> OneViewer:
+async def read_viewer(node: NodeServices, query: CurrentQuery, viewer: ViewerPath) -> OneViewer:
     """A viewer's status and rooms. One who was never seen is offline."""
-    [state] = await _states(reading, [viewer], node.settings.timezone)
-    return OneViewer(**dict(state), stale=reading.stale)
+    [state] = await _states(query, [viewer], node.settings.timezone)
+    return OneViewer(**dict(state), stale=query.stale)

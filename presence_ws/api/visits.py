@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import Order
-from presence_ws.api.misplaced import WHOLE_SITE
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
+from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import (
     ALSO_CSV,
     LONGEST_RANGE,
@@ -20,7 +20,7 @@ from presence_ws.api.reports import (
     today,
 )
 from presence_ws.api.schema import example
-from presence_ws.api.services import Node
+from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time
 
 router = operator_router("Visits")
@@ -86,7 +86,9 @@ Search = Annotated[dict[str, Any], Depends(_search)]
 
 
 @router.get("/v1/rooms/{room}/visits", response_model=VisitPage, responses=ALSO_CSV)
-async def list_room_visits(node: Node, room: RoomPath, search: Search, page: Paging) -> Response:
+async def list_room_visits(
+    node: NodeServices, room: RoomPath, search: Search, page: Paging
+) -> Response:
     """The visits to a room that overlap the span, by time of arrival."""
     return await _VISITS.answer(node, page, name=room, **search)
 
@@ -94,14 +96,14 @@ async def list_room_visits(node: Node, room: RoomPath, search: Search, page: Pag
 @router.get(
     "/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV, dependencies=WHOLE_SITE
 )
-async def list_site_visits(node: Node, search: Search, page: Paging) -> Response:
+async def list_site_visits(node: NodeServices, search: Search, page: Paging) -> Response:
     """The visits to any room that overlap the span, by time of arrival."""
     return await _VISITS.answer(node, page, name=None, **search)
 
 
 @router.get("/v1/site/returning", response_model=Returning, dependencies=WHOLE_SITE)
 async def list_returning_users(
-    node: Node,
+    node: NodeServices,
     page: Paging,
     day: Annotated[
         list[Day], Query(min_length=1, max_length=LONGEST_RANGE, description="Repeats.")
@@ -113,7 +115,7 @@ async def list_returning_users(
 
 @router.get("/v1/viewers/{viewer}/days", response_model=UserDays)
 async def read_user_days(
-    node: Node,
+    node: NodeServices,
     viewer: ViewerPath,
     month: Annotated[
         str | None, Query(description="YYYY-MM. This month by default.", examples=["2026-05"])

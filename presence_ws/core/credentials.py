@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def bearer(authorization: str | None) -> str | None:
-    """Other schemes are meant for a proxy in front, such as a staging site's password."""
+    """The Bearer token. Other schemes are ignored: they may be a proxy's, as with Basic."""
     scheme, _, token = (authorization or "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
 

@@ -11,30 +11,30 @@ class StoreUnavailable(Exception):
     """Redis or SQL did not answer. Worth retrying; a write may or may not have happened."""
 
 
-class Outcome(NamedTuple):
+class RefusalCodes(NamedTuple):
     close_code: int
     http_status: int
 
 
-OUTCOMES = {
-    "restarting": Outcome(1012, 503),
-    "node_full": Outcome(1013, 503),
-    "keys_unavailable": Outcome(1013, 503),
-    "bad_room": Outcome(4400, 400),
-    "bad_guest": Outcome(4400, 400),
-    "bad_query": Outcome(4400, 400),
-    "bad_viewer": Outcome(4400, 400),
-    "bad_body": Outcome(4400, 400),
-    "body_too_large": Outcome(1009, 413),
-    "token_required": Outcome(4401, 401),
-    "token_invalid": Outcome(4401, 401),
-    "token_expired": Outcome(4401, 401),
-    "origin_forbidden": Outcome(4403, 403),
-    "room_forbidden": Outcome(4403, 403),
-    "kicked": Outcome(4403, 403),
-    "banned": Outcome(4403, 403),
-    "rate_limited": Outcome(4429, 429),
-    "too_many_connections": Outcome(4429, 429),
+REFUSAL_CODES = {
+    "restarting": RefusalCodes(1012, 503),
+    "node_full": RefusalCodes(1013, 503),
+    "keys_unavailable": RefusalCodes(1013, 503),
+    "bad_room": RefusalCodes(4400, 400),
+    "bad_guest": RefusalCodes(4400, 400),
+    "bad_query": RefusalCodes(4400, 400),
+    "bad_viewer": RefusalCodes(4400, 400),
+    "bad_body": RefusalCodes(4400, 400),
+    "body_too_large": RefusalCodes(1009, 413),
+    "token_required": RefusalCodes(4401, 401),
+    "token_invalid": RefusalCodes(4401, 401),
+    "token_expired": RefusalCodes(4401, 401),
+    "origin_forbidden": RefusalCodes(4403, 403),
+    "room_forbidden": RefusalCodes(4403, 403),
+    "kicked": RefusalCodes(4403, 403),
+    "banned": RefusalCodes(4403, 403),
+    "rate_limited": RefusalCodes(4429, 429),
+    "too_many_connections": RefusalCodes(4429, 429),
 }
 
 
@@ -46,4 +46,4 @@ class Refusal(Exception):
         self.code = code
         self.message = message
         self.retry_after = retry_after
-        self.close_code, self.http_status = OUTCOMES[code]
+        self.close_code, self.http_status = REFUSAL_CODES[code]

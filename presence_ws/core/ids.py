@@ -83,5 +83,5 @@ def is_counter_name(name: str) -> bool:
 
 
 def address_digest(address: str, prefix: str) -> str:
-    """What stands for an address on its way into a sketch, so that Redis's log never holds one."""
+    """Addresses are counted by this digest, so that Redis's append-only file never holds one."""
     return hashlib.blake2b(f"{prefix}\n{address}".encode(), digest_size=8).hexdigest()

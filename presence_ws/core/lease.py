@@ -1,4 +1,4 @@
-"""One node's side of the conversation with one shard.
+"""A node's lease in one shard: builds each request for sync.lua, and tracks what was applied.
 
 Invariants:
 - A batch is frozen once sent, and goes again under the same sequence number until it is answered.
@@ -15,7 +15,7 @@ from presence_ws.core.outbox import BATCH, Outbox
 FORMER_LEASES_KEPT = 8
 
 
-class Upset(NamedTuple):
+class LeaseChange(NamedTuple):
     lease_lost: bool
     new_epoch: bool
 
@@ -27,7 +27,7 @@ class Lease:
         self.epoch = ""
         self._sequence = 0
         self._version = 0
-        self._orders = "0"
+        self._moderation_read = "0"
         self._batch: dict[str, Any] | None = None
         self._from_outbox = False
         self._sent_at = 0.0
@@ -60,7 +60,7 @@ class Lease:
             "sequence": self._sequence + 1,
             "epoch": self.epoch,
             "version": self._version,
-            "orders": self._orders,
+            "moderation": self._moderation_read,
         }
         if self._batch:
             request["batch"] = self._batch
@@ -68,9 +68,9 @@ class Lease:
             request["refilling"] = True
         return request
 
-    def on_reply(self, reply: dict[str, Any]) -> Upset:
+    def on_reply(self, reply: dict[str, Any]) -> LeaseChange:
         batch, self._batch = self._batch or {}, None
-        upset = Upset(
+        change = LeaseChange(
             lease_lost=self.name not in ("", reply["lease"]),
             new_epoch=self.epoch not in ("", reply["epoch"]),
         )
@@ -81,21 +81,21 @@ class Lease:
             if "retire" in batch:
                 self._former.clear()
         else:
-            self._start_over(reply["lease"], batch, upset)
-        self._data_lost = self.refilling and (self._data_lost or upset.new_epoch)
+            self._start_over(reply["lease"], batch, change)
+        self._data_lost = self.refilling and (self._data_lost or change.new_epoch)
         self.epoch, self._version = reply["epoch"], reply["version"]
-        self._orders = reply["orders_read"]
-        return upset
+        self._moderation_read = reply["moderation_read"]
+        return change
 
-    def _start_over(self, name: str, batch: dict[str, Any], upset: Upset) -> None:
+    def _start_over(self, name: str, batch: dict[str, Any], change: LeaseChange) -> None:
         if self.name:
             self._former.append(self.name)
         self.name, self._sequence = name, 0
         # An unanswered attempt may have been applied, and an increment must never count twice.
         if self._attempts == 1:
-            self.outbox.put_back_tallies(batch)
+            self.outbox.put_back_increments(batch)
         self.outbox.put_back_repeatable(batch, self._sent_at)
         self.outbox.resend_holds()
-        if upset.new_epoch:
+        if change.new_epoch:
             self.outbox.resend_beats()
         self._refill_batches = self.outbox.backlog()

@@ -14,7 +14,7 @@ V = TypeVar("V")
 
 BATCH = 200
 MAX_BEATS = 100_000
-MAX_TALLIES = 20_000
+MAX_INCREMENTS = 20_000
 
 
 def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
@@ -28,13 +28,16 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
 
 
 class Beat(NamedTuple):
+    """An HTTP viewer's heartbeat."""
+
     weight: int  # zero says goodbye
     ends: float
     address: str | None  # set if the beat may be a page view
     then_goodbye: bool = False
 
     def followed_by(self, later: "Beat") -> "Beat":
-        # A goodbye must not swallow the beat before it: the hold's other side may have heard that.
+        # Send both a beat and the goodbye after it. The beat may have reached the hold's other
+        # shard already, and the two sides must agree.
         if self.weight and not later.weight:
             return self._replace(ends=later.ends, then_goodbye=True)
         return later._replace(address=self.address or later.address)
@@ -42,10 +45,10 @@ class Beat(NamedTuple):
 
 class Outbox:
     def __init__(self) -> None:
-        self.held: dict[str, int] = {}
-        # Holds whose weight differs from the one last sent, with the one last sent.
+        self.held: dict[str, int] = {}  # hold -> weight
+        # Holds that have changed since they were last sent -> the weight that was last sent.
         self.unsent: dict[str, int] = {}
-        self._hurried: dict[str, None] = {}
+        self._expire_now: dict[str, None] = {}
         self._beats: dict[str, Beat] = {}
         # Beats that still keep somebody present, to be sent again if Redis loses them.
         self.live_beats: OrderedDict[str, Beat] = OrderedDict()
@@ -53,7 +56,7 @@ class Outbox:
         self._counters: dict[tuple[str, str], int] = {}
 
     def __len__(self) -> int:
-        changes = len(self.unsent) + len(self._hurried) + len(self._beats)
+        changes = len(self.unsent) + len(self._expire_now) + len(self._beats)
         return changes + len(self._views) + len(self._counters)
 
     def adjust(self, hold: str, change: int) -> int:
@@ -71,10 +74,10 @@ class Outbox:
     def is_sent(self, hold: str) -> bool:
         return self.unsent.get(hold) != 0 and hold not in self._beats
 
-    def hurry(self, hold: str) -> None:
+    def expire_now(self, hold: str) -> None:
         self.forget_beats(hold)
-        if len(self._hurried) < MAX_TALLIES:
-            self._hurried[hold] = None
+        if len(self._expire_now) < MAX_INCREMENTS:
+            self._expire_now[hold] = None
 
     def forget_beats(self, hold: str) -> None:
         self._beats.pop(hold, None)
@@ -95,11 +98,11 @@ class Outbox:
 
     def view(self, room: str, address: str) -> None:
         # When full, keep the number of views and give up the address.
-        key = (room, address if len(self._views) < MAX_TALLIES // 2 else "")
-        _tally(self._views, key, 1)
+        key = (room, address if len(self._views) < MAX_INCREMENTS // 2 else "")
+        _increment(self._views, key, 1)
 
     def add(self, room: str, counter: str, amount: int) -> None:
-        _tally(self._counters, (room, counter), amount)
+        _increment(self._counters, (room, counter), amount)
 
     def take(self, now: float) -> dict[str, Any]:
         """Remove and return the next batch, in the form that the sync script reads."""
@@ -116,8 +119,8 @@ class Outbox:
                 if ends > now
                 for each in ((weight, 0) if then_goodbye else (weight,))
             ]
-        if self._hurried:
-            batch["hurried"] = [hold for hold, _ in take_oldest(self._hurried, BATCH)]
+        if self._expire_now:
+            batch["expire_now"] = [hold for hold, _ in take_oldest(self._expire_now, BATCH)]
         if self._views:
             views = take_oldest(self._views, BATCH)
             batch["views"] = [(room, number, address) for (room, address), number in views]
@@ -126,21 +129,21 @@ class Outbox:
             batch["counters"] = [(room, name, amount) for (room, name), amount in counters]
         return batch
 
-    def put_back_tallies(self, batch: dict[str, Any]) -> None:
+    def put_back_increments(self, batch: dict[str, Any]) -> None:
         """Take back the increments of a batch that is known not to have been applied."""
         for room, number, address in batch.get("views", ()):
-            _tally(self._views, (room, address), number)
+            _increment(self._views, (room, address), number)
         for room, name, amount in batch.get("counters", ()):
-            _tally(self._counters, (room, name), amount)
+            _increment(self._counters, (room, name), amount)
 
     def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
         """Take back what does no harm if it was applied after all."""
         for hold, weight, lasts, address in reversed(batch.get("beats", ())):
-            if hold not in self._hurried:
+            if hold not in self._expire_now:
                 beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
                 later = self._beats.get(hold)
                 self._beats[hold] = beat.followed_by(later) if later else beat
-        self._hurried.update(dict.fromkeys(batch.get("hurried", ())))
+        self._expire_now.update(dict.fromkeys(batch.get("expire_now", ())))
 
     def resend_holds(self) -> None:
         self.unsent = dict.fromkeys(self.held, 0)
@@ -156,6 +159,6 @@ class Outbox:
         return -(-max(len(self.unsent), len(self._beats)) // BATCH)
 
 
-def _tally(table: dict[tuple[str, str], int], key: tuple[str, str], amount: int) -> None:
-    if key in table or len(table) < MAX_TALLIES:
+def _increment(table: dict[tuple[str, str], int], key: tuple[str, str], amount: int) -> None:
+    if key in table or len(table) < MAX_INCREMENTS:
         table[key] = table.get(key, 0) + amount

@@ -39,10 +39,10 @@ class CallPace:
     def __init__(self, busy_gap: float) -> None:
         self.gap = 0.0
         self.busy_gap = busy_gap
-        self._paid_until = 0.0
+        self._bucket_full_at = 0.0
 
     def note_call(self, now: float) -> None:
         allowance = (CALL_BURST - 1) * self.busy_gap
-        owed = min(max(self._paid_until - now, 0.0), allowance) + self.busy_gap
-        self._paid_until = now + owed
+        owed = min(max(self._bucket_full_at - now, 0.0), allowance) + self.busy_gap
+        self._bucket_full_at = now + owed
         self.gap = max(0.0, owed - allowance)

@@ -1,7 +1,7 @@
-"""Who this node holds where. The sockets are the truth; Redis has a copy that this can rebuild.
+"""Which viewers this node holds in which rooms. Redis has a copy, which this can rebuild.
 
-Each (room, viewer) is held twice: in the room's shard, weighing its sockets, and in the viewer's
-shard, with a weight that tells whether any of them is online.
+Each (room, viewer) pair is held twice. The room side is in the room's shard, and its weight is the
+number of sockets. The viewer side is in the viewer's shard, and its weight also tells their status.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,13 @@ from collections.abc import Callable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.outbox import Beat, Outbox
 
+ROOM_SIDE, VIEWER_SIDE = "r", "v"
+# What a socket adds to its viewer-side hold. The sum tells how many are online and how many away.
 WEIGHTS = {"offline": 0, "away": 1, "online": 1 << 20}
+
+
+def hold_name(side: str, room: str, viewer: str) -> str:
+    return f"{side}{room}\n{viewer}"
 
 
 class Registry:
@@ -31,38 +37,40 @@ class Registry:
         return self.outboxes[shard]
 
     def join(self, room: str, viewer: str, status: str) -> None:
-        if self._room_side(room).adjust(f"r{room}\n{viewer}", 1) == 1:
+        if self._room_side(room).adjust(hold_name(ROOM_SIDE, room, viewer), 1) == 1:
             self._viewers_by_room[room] = self._viewers_by_room.get(room, 0) + 1
-        self._viewer_side(viewer).adjust(f"v{room}\n{viewer}", WEIGHTS[status])
+        self._viewer_side(viewer).adjust(hold_name(VIEWER_SIDE, room, viewer), WEIGHTS[status])
 
     def leave(self, room: str, viewer: str, status: str) -> None:
         if not self._releasing:
             return
-        if self._room_side(room).adjust(f"r{room}\n{viewer}", -1) == 0:
+        if self._room_side(room).adjust(hold_name(ROOM_SIDE, room, viewer), -1) == 0:
             self._viewers_by_room[room] -= 1
             if not self._viewers_by_room[room]:
                 del self._viewers_by_room[room]
-        self._viewer_side(viewer).adjust(f"v{room}\n{viewer}", -WEIGHTS[status])
+        self._viewer_side(viewer).adjust(hold_name(VIEWER_SIDE, room, viewer), -WEIGHTS[status])
 
     def change_status(self, room: str, viewer: str, before: str, after: str) -> None:
-        self._viewer_side(viewer).adjust(f"v{room}\n{viewer}", WEIGHTS[after] - WEIGHTS[before])
+        self._viewer_side(viewer).adjust(
+            hold_name(VIEWER_SIDE, room, viewer), WEIGHTS[after] - WEIGHTS[before]
+        )
 
-    def hurry(self, room: str, viewer: str) -> None:
+    def expire_now(self, room: str, viewer: str) -> None:
         """The viewer is not coming back: no grace period, and no waiting for a next beat."""
-        self._room_side(room).hurry(f"r{room}\n{viewer}")
-        self._viewer_side(viewer).hurry(f"v{room}\n{viewer}")
+        self._room_side(room).expire_now(hold_name(ROOM_SIDE, room, viewer))
+        self._viewer_side(viewer).expire_now(hold_name(VIEWER_SIDE, room, viewer))
 
     def beat(self, room: str, viewer: str, status: str, ends: float, address: str | None) -> bool:
         """Keep a viewer with no socket until `ends`. True if they were beating here already."""
         beat = Beat(WEIGHTS[status], ends, address)
-        self._viewer_side(viewer).beat(f"v{room}\n{viewer}", beat)
-        return self._room_side(room).beat(f"r{room}\n{viewer}", beat)
+        self._viewer_side(viewer).beat(hold_name(VIEWER_SIDE, room, viewer), beat)
+        return self._room_side(room).beat(hold_name(ROOM_SIDE, room, viewer), beat)
 
     def beating(self, viewer: str) -> list[str]:
         """The rooms in which the viewer's heartbeats have lately come to this node."""
         ending = f"\n{viewer}"
         holds = self.outboxes[shard_of(viewer)].live_beats
-        return [h[1 : -len(ending)] for h in holds if h.endswith(ending) and h.startswith("v")]
+        return [h[1 : -len(ending)] for h in holds if h.endswith(ending) and h[0] == VIEWER_SIDE]
 
     def view(self, room: str, address: str) -> None:
         self._room_side(room).view(room, address)
@@ -71,7 +79,8 @@ class Registry:
         self._room_side(room).add(room, counter, amount)
 
     def is_sent(self, room: str, viewer: str) -> bool:
-        return self.outboxes[shard_of(room)].is_sent(f"r{room}\n{viewer}")
+        """Whether the viewer's join has left the outbox for Redis."""
+        return self.outboxes[shard_of(room)].is_sent(hold_name(ROOM_SIDE, room, viewer))
 
     def viewers_in(self, room: str) -> int:
         return self._viewers_by_room.get(room, 0)

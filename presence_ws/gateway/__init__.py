@@ -1,1 +1,1 @@
-"""The side of a node that faces viewers: sockets, polls and heartbeats."""
+"""The viewers' protocols, socket and HTTP: authentication, limits and messages."""

@@ -17,7 +17,7 @@ from presence_ws.settings import checks
 log = logging.getLogger(__name__)
 
 MAX_RATED_ADDRESSES = 100_000
-MAX_HTTP_PLACES = 250_000
+MAX_HTTP_SLOTS = 250_000
 MAX_PROXY_HOPS = 16
 MAX_WARNED_PEERS = 10
 
@@ -109,12 +109,13 @@ class AddressLimits:
     """`--address-rate` and `--max-per-address`, for one node."""
 
     def __init__(self, max_per_address: int, rate_per_minute: int) -> None:
-        self._max_places = max_per_address
+        self._max_slots = max_per_address
         self._rate = rate_per_minute
         # When each address's allowance is whole again, least recently active first.
         self._refilled_at: OrderedDict[str, float] = OrderedDict()
-        self._places: dict[str, int] = {}
-        # An HTTP viewer's place, (limit key, hold), is filed under the tick at which it ends.
+        self._slots: dict[str, int] = {}
+        # A slot is one viewer's share of --max-per-address. An HTTP viewer's slot, (limit key,
+        # hold), is filed under the tick at which it ends.
         self._ends: dict[tuple[str, str], int] = {}
         self._ending: dict[int, set[tuple[str, str]]] = {}
         self._tick = 0
@@ -136,13 +137,13 @@ class AddressLimits:
             )
         table[key] = now + owed
         table.move_to_end(key)
-        # Two out for each one in: the table shrinks without any call doing a long sweep.
+        # Each call evicts up to two old entries, so the table shrinks with no long sweep.
         for _ in range(2):
             if len(table) > MAX_RATED_ADDRESSES or next(iter(table.values())) <= now:
                 table.popitem(last=False)
 
     def take(self, address: str, now: float) -> str | None:
-        """Take a socket's place. Returns what to give back, or None for an exempt address."""
+        """Take a socket's slot. Returns what to give back, or None for an exempt address."""
         key = _limit_key(address)
         if key is not None:
             self._expire(now)
@@ -150,40 +151,40 @@ class AddressLimits:
         return key
 
     def give_back(self, key: str) -> None:
-        if left := self._places.pop(key) - 1:
-            self._places[key] = left
+        if left := self._slots.pop(key) - 1:
+            self._slots[key] = left
 
     def take_http(self, address: str, hold: str, now: float, until: float) -> None:
-        """Take an HTTP viewer's place, or move the end of the one that they have."""
+        """Take an HTTP viewer's slot, or move the end of the one that they have."""
         key = _limit_key(address)
         if key is None:
             return
         self._expire(now)
-        place = (key, hold)
-        if place in self._ends:
-            self._ending[self._ends[place]].remove(place)
-        elif len(self._ends) >= MAX_HTTP_PLACES:
+        slot = (key, hold)
+        if slot in self._ends:
+            self._ending[self._ends[slot]].remove(slot)
+        elif len(self._ends) >= MAX_HTTP_SLOTS:
             raise Refusal("node_full", "this node has no room for more guests", retry_after=5)
         else:
             self._occupy(key)
-        end = self._ends[place] = math.ceil(until * _TICKS_PER_SECOND)
-        self._ending.setdefault(end, set()).add(place)
+        end = self._ends[slot] = math.ceil(until * _TICKS_PER_SECOND)
+        self._ending.setdefault(end, set()).add(slot)
 
     def leave_http(self, address: str, hold: str, now: float, until: float) -> None:
-        """End an HTTP viewer's place by `until`. One who has none is given none."""
+        """End an HTTP viewer's slot by `until`. One who has none is given none."""
         key = _limit_key(address)
         if key is not None and self._ends.get((key, hold), 0) > until * _TICKS_PER_SECOND:
             self.take_http(address, hold, now, until)
 
     def _occupy(self, key: str) -> None:
-        taken = self._places.get(key, 0)
-        if taken >= self._max_places:
+        taken = self._slots.get(key, 0)
+        if taken >= self._max_slots:
             raise Refusal(
                 "too_many_connections",
-                f"one address may have {self._max_places} connections without a token",
+                f"one address may have {self._max_slots} connections without a token",
                 retry_after=30,
             )
-        self._places[key] = taken + 1
+        self._slots[key] = taken + 1
 
     def _expire(self, now: float) -> None:
         tick = math.floor(now * _TICKS_PER_SECOND)
@@ -191,6 +192,6 @@ class AddressLimits:
             return
         self._tick = tick
         for end in [end for end in self._ending if end <= tick]:
-            for place in self._ending.pop(end):
-                del self._ends[place]
-                self.give_back(place[0])
+            for slot in self._ending.pop(end):
+                del self._ends[slot]
+                self.give_back(slot[0])

@@ -11,16 +11,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import decode_segment, room_name
-from presence_ws.core.messages import BadMessage, parse_object, parse_status
 from presence_ws.core.problems import MEDIA_TYPE, problem
-from presence_ws.core.registry import Registry
-from presence_ws.gateway.admission import Admission, Knock, Ticket
-from presence_ws.gateway.handshake import NEEDS_WEBSOCKET, Head
-from presence_ws.gateway.orders import Orders
-from presence_ws.gateway.rooms import Rooms
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
+from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.wire import MAX_MESSAGE
+from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
+from presence_ws.transport.handshake import NEEDS_WEBSOCKET, RequestHead
+from presence_ws.transport.websocket import MAX_MESSAGE
 
 Header = tuple[bytes, bytes]
 
@@ -40,17 +41,16 @@ class Polling:
     def __init__(
         self,
         app: ASGIApp,
-        admission: Admission,
-        registry: Registry,
-        rooms: Rooms,
-        orders: Orders,
         settings: Settings,
+        hub: Hub,
+        admission: Admission,
+        counts: CountPublisher,
     ) -> None:
+        """`app` gets every request that is for another route."""
         self._app = app
+        self._hub = hub
         self._admission = admission
-        self._registry = registry
-        self._rooms = rooms
-        self._orders = orders
+        self._counts = counts
         self._timeout = settings.timeout
         self._grace = settings.grace
 
@@ -59,15 +59,15 @@ class Polling:
         if route is None:
             await self._app(scope, receive, send)
             return
-        head = Head()
+        head = RequestHead()
         for name, value in scope["headers"]:
             head.on_header(name, value)
         peer = scope["client"][0] if scope["client"] else ""
-        knock = Knock(route[1], scope["query_string"], head.headers, peer)
+        raw = ViewerRequest(route[1], scope["query_string"], head.headers, peer)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             self._allow_origin(head.headers.get(b"origin"), headers)
-            status, body = await self._answer(scope["method"], route[2], knock, receive, headers)
+            status, body = await self._answer(scope["method"], route[2], raw, receive, headers)
         except Refusal as refusal:
             status, body = refusal.http_status, _refuse(refusal, headers)
         if body:
@@ -83,7 +83,12 @@ class Polling:
             headers.append((b"access-control-allow-origin", origin.encode("latin-1")))
 
     async def _answer(
-        self, method: str, action: bytes, knock: Knock, receive: Receive, headers: list[Header]
+        self,
+        method: str,
+        action: bytes,
+        raw: ViewerRequest,
+        receive: Receive,
+        headers: list[Header],
     ) -> tuple[int, bytes]:
         if action == b"ws":
             headers += _PROBLEM, (b"upgrade", b"websocket")
@@ -96,42 +101,42 @@ class Polling:
                 return 204, b""
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
-        if action == b"count" and self._admission.is_operator(knock):
-            message = await self._rooms.poll(room_name(decode_segment(knock.room)))
+        if action == b"count" and self._admission.is_operator(raw):
+            topic = await self._hub.poll(room_name(decode_segment(raw.room)))
             headers += _JSON, _PRIVATE
-            return 200, message
+            return 200, self._counts.message(topic)
         try:
-            ticket = self._admission.admit(knock, keys_are_fresh=False)
+            identity, request = self._admission.admit(raw, keys_are_fresh=False)
         except KeysNeeded:
             await self._admission.tokens.refresh()
-            ticket = self._admission.admit(knock, keys_are_fresh=True)
+            identity, request = self._admission.admit(raw, keys_are_fresh=True)
         newcomer = None
         if action == b"heartbeat":
-            newcomer = self._beat(ticket, await _read_status(receive, ticket.status))
-        message = await self._rooms.poll(ticket.room, newcomer)
-        headers += _JSON, _CACHEABLE if action == b"count" and not ticket.is_user else _PRIVATE
-        return 200, message
+            status = await _read_status(receive, request.status)
+            newcomer = self._heartbeat(identity, request._replace(status=status))
+        topic = await self._hub.poll(request.room, newcomer)
+        headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
+        return 200, self._counts.message(topic)
 
-    def _beat(self, ticket: Ticket, status: str) -> str | None:
+    def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
         """Returns the viewer if they are new here, since their answer must include them."""
-        if ticket.observe:
+        if request.observe:
             return None
-        room, viewer, now = ticket.room, ticket.viewer, monotonic()
+        room, viewer, address, now = request.room, identity.viewer, identity.address, monotonic()
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
-        self._orders.check_beat(room, viewer, ticket.resume)
-        ends, leaving = now + self._timeout, status == "offline"
+        self._hub.check_kick(room, viewer, request.resume)
+        ends, leaving = now + self._timeout, request.status == "offline"
         limits = self._admission.limits
         if leaving:
-            limits.leave_http(ticket.address, f"{room}\n{viewer}", now, now + self._grace)
-        elif not ticket.is_user:
-            limits.take_http(ticket.address, f"{room}\n{viewer}", now, ends)
-        address = None if ticket.resume else self._admission.digest(ticket.address)
-        known = self._registry.beat(room, viewer, status, ends, address)
-        if ticket.replaces and not known:
-            self._registry.hurry(room, ticket.replaces)
-            limits.leave_http(ticket.address, f"{room}\n{ticket.replaces}", now, now)
-        return None if known or leaving else viewer
+            limits.leave_http(address, f"{room}\n{viewer}", now, now + self._grace)
+        elif not identity.is_user:
+            limits.take_http(address, f"{room}\n{viewer}", now, ends)
+        join = self._admission.join_of(identity, request)
+        is_first = self._hub.heartbeat(join, ends)
+        if join.replaces and is_first:
+            limits.leave_http(address, f"{room}\n{join.replaces}", now, now)
+        return viewer if is_first and not leaving else None
 
 
 async def _read_status(receive: Receive, default: str) -> str:

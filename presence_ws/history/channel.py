@@ -6,7 +6,7 @@ import socket
 from typing import Any, NamedTuple, Self
 
 
-class Status(NamedTuple):
+class HistoryStatus(NamedTuple):
     state: str  # ok, down, mismatch or none
     detail: str | None = None
     lag: float = 0  # seconds, on the node that archives

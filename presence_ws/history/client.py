@@ -6,25 +6,23 @@ import itertools
 import logging
 import os
 import socket
-import subprocess
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from presence_ws import metrics
+from presence_ws.child_process import ChildProcess, ProcessGroup
 from presence_ws.core.errors import StartupError, StoreUnavailable
-from presence_ws.history.channel import Channel, Status
+from presence_ws.history.channel import Channel, HistoryStatus
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER, Feed
+from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.sync import Sync
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 64
-PATIENCE = 30.0
-OPEN_PATIENCE = 20.0
-FINISH_PATIENCE = 3.0
-RESPAWN_GAP = 1.0
+REQUEST_TIMEOUT = 30.0
+OPEN_TIMEOUT = 20.0
+FINISH_TIMEOUT = 3.0
 
 
 def archiver_names(settings: Settings) -> list[str]:
@@ -39,15 +37,16 @@ class History:
         self._settings = settings
         self._sync = sync
         self._consumers = list(consumers)
-        self._status = Status("ok" if self.enabled else "none")
-        self._process: subprocess.Popen[bytes] | None = None
+        self._status = HistoryStatus("ok" if self.enabled else "none")
+        self._group = ProcessGroup("KILL")
+        self._process = ChildProcess("the history process", self._group)
         self._channel: Channel | None = None
         self._listening: asyncio.Task[None] | None = None
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
-        self._epochs: dict[int, str] = {}
         metrics.DATABASE_UP.set(1)
-        sync.event_listeners.append(self._on_events)
+        # Redis may have lost figures, and they should be back before its counts are trusted.
+        sync.epoch_listeners.append(self._wake)
 
     def health(self) -> tuple[str, str | None]:
         """From memory: a readiness probe must not wait for SQL."""
@@ -59,32 +58,34 @@ class History:
             return
         await self._spawn()
         try:
-            await self._ask("open", OPEN_PATIENCE)
+            await self._ask("open", OPEN_TIMEOUT)
         except StoreUnavailable as error:
-            self._on_status(Status("down", str(error)))
+            self._on_status(HistoryStatus("down", str(error)))
 
     async def run(self) -> None:
         """Until cancelled. Archiving starts here, when the node's own shards are open."""
         if not self.enabled:
             await self._warn_of_peers_with_history()
         while self._listening:
-            self._nudge()
+            self._wake()
             await asyncio.shield(self._listening)
-            self._on_status(Status("down", "the history process ended, and is being replaced"))
-            await asyncio.sleep(RESPAWN_GAP)
+            self._on_status(
+                HistoryStatus("down", "the history process ended, and is being replaced")
+            )
+            await asyncio.sleep(self._process.restart_pause())
             try:
                 await self.open()
             except (StartupError, OSError) as error:
-                self._on_status(Status("down", str(error)))
+                self._on_status(HistoryStatus("down", str(error)))
                 self._end_process()
 
     async def _warn_of_peers_with_history(self) -> None:
-        feed = Feed(self._sync.store, self._consumers)
+        archive_store = ArchiveStore(self._sync.store, self._consumers)
         while True:
-            # By then the mark of a peer that has died is gone.
+            # By then the entry of a peer that has died has expired.
             await asyncio.sleep(2 * self._settings.lease)
             with contextlib.suppress(StoreUnavailable):
-                if await feed.database_of_peers():
+                if await archive_store.database_of_peers():
                     break
         log.warning(
             "This node runs with --database none while its live peers keep history, which will be "
@@ -94,53 +95,49 @@ class History:
     async def finish(self) -> None:
         """Archive what is left, if that is quick. Otherwise it waits in Redis."""
         with contextlib.suppress(StoreUnavailable):
-            await self._ask("finish", FINISH_PATIENCE)
+            await self._ask("finish", FINISH_TIMEOUT)
 
     def close(self) -> None:
         self._end_process()
         if self._listening:
             self._listening.cancel()
+        self._group.close()
 
     async def report(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None = None
     ) -> Any:
-        """See `Worker.report`."""
-        return await self._ask("report", PATIENCE, kind=kind, options=options, columns=columns)
+        """See `HistoryProcess.report`."""
+        return await self._ask(
+            "report", REQUEST_TIMEOUT, kind=kind, options=options, columns=columns
+        )
 
-    async def archive(self, room: str | None = None, patience: float = PATIENCE) -> None:
+    async def archive(self, room: str | None = None, timeout: float = REQUEST_TIMEOUT) -> None:
         """Wait until SQL has all that Redis has now: of one room, or of all."""
         if self.enabled:
-            await self._ask("archive", patience, room=room)
+            await self._ask("archive", timeout, room=room)
 
-    async def _ask(self, name: str, patience: float, **arguments: Any) -> Any:
+    async def _ask(self, name: str, timeout: float, **arguments: Any) -> Any:
         if self._channel is None:
             raise StoreUnavailable(self._status.detail or self.OFF)
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable("too many requests are waiting for the database")
         number = next(self._numbers)
-        # It stays listed until answered, even if nobody waits, so that the cap holds over there.
+        # It stays listed even after a timeout, so MAX_WAITING also bounds the process's work.
         answer = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._channel.send((number, name, arguments))
         try:
-            outcome = await asyncio.wait_for(answer, patience)
+            outcome = await asyncio.wait_for(answer, timeout)
         except TimeoutError:
-            raise StoreUnavailable(f"the database did not answer in {patience:g} s") from None
+            raise StoreUnavailable(f"the database did not answer in {timeout:g} s") from None
         if isinstance(outcome, StartupError) and name != "open":
             raise StoreUnavailable(str(outcome))
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    def _nudge(self) -> None:
+    def _wake(self) -> None:
         if self._channel:
-            self._channel.send((-1, "nudge", {}))
-
-    def _on_events(self, shard: int) -> None:
-        """Redis may have lost figures, and they should be back before its counts are trusted."""
-        epoch = self._sync.shards[shard].lease.epoch
-        if self._epochs.setdefault(shard, epoch) != epoch:
-            self._epochs[shard] = epoch
-            self._nudge()
+            self._channel.send((-1, "wake", {}))
 
     async def _spawn(self) -> None:
         self._end_process()
@@ -148,15 +145,10 @@ class History:
         # Its calls to Redis must not land in this worker's metrics files.
         environment = {k: v for k, v in os.environ.items() if "PRESENCE_" not in k}
         environment.pop("PROMETHEUS_MULTIPROC_DIR", None)
-        # Or glibc keeps the memory of a whole page of events for each thread that ever held one.
+        # Otherwise glibc keeps an arena, as large as a page of events, for each thread.
         environment.setdefault("MALLOC_ARENA_MAX", "1")
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "presence_ws.history.worker", str(theirs.fileno())],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-            )
+            self._process.start_module("presence_ws.history.process", [theirs], environment)
         self._channel = await Channel.open(ours)
         self._channel.send((self._settings, self._consumers, self._sync.store.now()))
         self._listening = asyncio.create_task(self._listen(self._channel))
@@ -173,16 +165,14 @@ class History:
     def _end_process(self) -> None:
         if self._channel:
             self._channel.close()
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-        self._channel = self._process = None
+        self._process.kill()
+        self._channel = None
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(StoreUnavailable("the history process ended"))
         self._waiting.clear()
 
-    def _on_status(self, status: Status) -> None:
+    def _on_status(self, status: HistoryStatus) -> None:
         before, self._status = self._status, status
         metrics.DATABASE_UP.set(status.state == "ok")
         metrics.ARCHIVE_LAG.set(status.lag)

@@ -26,7 +26,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import engines, schema
-from presence_ws.history.rows import Room, Shard
+from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.settings import Settings
 
 T = TypeVar("T")
@@ -92,8 +92,10 @@ class Database:
             identity = secrets.token_hex(8)
             row = {"id": 1, "identity": identity, "prefix": prefix, "timezone": timezone}
             connection.execute(schema.archive.insert(), row | {"last_id": schema.SITE_ID})
-            connection.execute(schema.shards.insert(), [vars(Shard(n)) for n in range(SHARDS)])
-            connection.execute(schema.rooms.insert(), vars(Room(schema.SITE_ID, "", -1, kept=True)))
+            connection.execute(schema.shards.insert(), [vars(ShardRow(n)) for n in range(SHARDS)])
+            connection.execute(
+                schema.rooms.insert(), vars(RoomRow(schema.SITE_ID, "", -1, kept=True))
+            )
             return identity
         if found.prefix != prefix:
             raise OtherDeployment(

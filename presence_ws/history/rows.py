@@ -7,22 +7,22 @@ _LARGEST = 2**63 - 1
 
 
 @dataclass
-class Shard:
+class ShardRow:
     id: int
     epoch: str = ""
     number: int = 0  # of the last event applied
     # The same for each recent epoch, oldest first. Pairs, because MySQL sorts an object's keys.
     cursors: list[tuple[str, int]] = field(default_factory=list)
-    serial: int = 0  # counts writes. Redis keeps a copy, so a loss there shows as a difference.
+    serial: int = 0  # counts transactions. Redis keeps a copy, which falls behind if it loses data.
     heard_at: int = 0  # when the shard was last known to be alive
-    complete_at: int = 0  # nothing before this is still to come
-    doubt_at: int = 0  # if set, changes after this may be missing, until a roll call
-    roll: int = 0  # counts roll calls
-    calling: bool = False  # every event of the roll call so far has been seen
+    complete_at: int = 0  # every event before this is archived
+    doubt_at: int = 0  # if set, events after this may be missing, until a reconciliation ends
+    roll: int = 0  # counts reconciliations
+    calling: bool = False  # a reconciliation is under way, and none of its events is missing
 
 
 @dataclass
-class Room:
+class RoomRow:
     id: int
     name: str
     shard: int
@@ -36,12 +36,12 @@ class Room:
     active_at: int = 0
     kept: bool = False  # a user or the operator has been here
     erased: int = 0  # a stamp. Figures in Redis that were born before it do not count.
-    serial: int = 0  # the shard's write that last changed its show
-    roll: int = 0
+    serial: int = 0  # the shard's transaction that last changed its show
+    roll: int = 0  # the last reconciliation that confirmed its count
 
 
 @dataclass
-class Day:
+class DayRow:
     room_id: int
     day: date
     pv: int = 0
@@ -57,14 +57,14 @@ class Day:
 
 
 @dataclass
-class Show:
+class ShowRow:
     room_id: int
     id: int  # when it began
     total: int = 0
     peak: int = 0
     counters: dict[str, int] = field(default_factory=dict)
-    rough: bool = False
-    members: bytes = b""
+    rough: bool = False  # total is an estimate
+    members: bytes = b""  # a digest of each viewer, while total is exact
     sketch: bytes = b""
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from presence_ws import logs
-from presence_ws.launch import greeting, port, resources, worker
+from presence_ws.launch import banner, port, resources, worker
 from presence_ws.launch.supervisor import Supervisor
+from presence_ws.redis.embedded import embedded_redis
 from presence_ws.settings import Settings
-from presence_ws.store.embedded import embedded_redis
 
 
 def serve(settings: Settings) -> None:
@@ -16,7 +16,7 @@ def serve(settings: Settings) -> None:
     worker.exit_on_signals()
     with ExitStack() as stack:
         listener = stack.enter_context(port.bind(settings.host, settings.port))
-        greeting.warn_of_likely_mistakes(settings)
+        banner.warn_of_likely_mistakes(settings)
         if settings.redis is None or settings.database is None or not settings.api_key:
             resources.make_data_dir(settings.data_dir)
         key_file = None if settings.api_key else settings.data_dir / resources.API_KEY_FILE
@@ -27,7 +27,7 @@ def serve(settings: Settings) -> None:
             max_connections=resources.connection_limit(settings.max_connections),
             redis=settings.redis or stack.enter_context(embedded_redis(settings.data_dir)),
         )
-        on_ready = partial(greeting.announce, settings, key_file)
+        on_ready = partial(banner.announce, settings, key_file)
         if settings.workers == 1:
             worker.run(settings, listener, on_ready)
         else:

@@ -14,8 +14,8 @@ from presence_ws.core.errors import StartupError
 from presence_ws.launch.port import cannot_listen
 from presence_ws.settings import Settings
 
-PULSE = b"\x06"
-PULSE_PERIOD = 1.0
+ALIVE = b"\x06"
+ALIVE_PERIOD = 1.0
 
 
 def exit_on_signals() -> None:
@@ -38,16 +38,16 @@ def run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None
         exit_on_signals()
 
 
-def _pulse(channel: socket.socket) -> None:
+def _report_alive(channel: socket.socket) -> None:
     """Sent from the event loop, so it stops when that does. The first says that we are ready."""
     # A supervisor that has stopped reading must not stop us.
     with suppress(OSError):
-        channel.send(PULSE, socket.MSG_DONTWAIT)
-    asyncio.get_running_loop().call_later(PULSE_PERIOD, _pulse, channel)
+        channel.send(ALIVE, socket.MSG_DONTWAIT)
+    asyncio.get_running_loop().call_later(ALIVE_PERIOD, _report_alive, channel)
 
 
 def main(listener_fd: int, channel_fd: int) -> None:
-    """Settings come down the channel; pulses, or why the node cannot start, go back up."""
+    """The supervisor sends the settings. We send ALIVE bytes, or why we cannot start."""
     exit_on_signals()
     # We are outside the terminal's foreground group, where `stty tostop` would halt us for logging.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -58,7 +58,7 @@ def main(listener_fd: int, channel_fd: int) -> None:
         settings: Settings = pickle.load(incoming)
     logs.configure(settings)
     try:
-        run(settings, listener, lambda: _pulse(channel))
+        run(settings, listener, lambda: _report_alive(channel))
     except StartupError as error:
         channel.sendall(str(error).encode(errors="replace"))
         sys.exit(1)

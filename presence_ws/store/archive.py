@@ -1,7 +1,6 @@
-"""Redis's side of archiving: what a shard hands over, and what it may be given back."""
+"""Redis's side of archiving: reading events and records, and repairing records from SQL."""
 
 import asyncio
-import secrets
 from collections.abc import Sequence
 from datetime import date
 from typing import Any, NamedTuple
@@ -11,29 +10,31 @@ import orjson
 from presence_ws.core.days import numbered_day
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.client import Store
-from presence_ws.store.events import ACK, Event, unpack_entry
+from presence_ws.store.events import Event, EventReader
 from presence_ws.store.figures import as_fields, counters_in
 from presence_ws.store.scripts import script
 
-PEEK = script("archive_peek")
+STATUS = script("archive_status")
 TAKE = script("archive_take")
 CONFIRM = script("archive_confirm")
 ELECT = script("archive_elect")
 
 CONSUMER = "archiver"
+# Seconds. Archivers exclude each other by the database's lock, so this only needs to be long.
+CLAIM = 600
 # Large pages are quicker, and small ones take less memory, so their size follows the backlog.
 SMALLEST_PAGE, LARGEST_PAGE, BYTES_PER_WAITING_EVENT = 64_000, 1_000_000, 3
 PAGE_ROOMS = 100
 
 
-class Glance(NamedTuple):
+class ShardStatus(NamedTuple):
     epoch: str
     head: int  # the number of the last event
-    archived: int  # the last of SQL's writes that the shard reflects
-    calling: bool  # a roll call is owed or under way
-    wall: int  # when a node last called
-    cursor: int
-    unarchived: int  # rooms
+    archived: int  # the serial number of the last SQL transaction that the shard reflects
+    reconciling: bool  # a reconciliation is scheduled or under way
+    last_call_at: int  # of any node
+    cursor: int  # the last event that the archiver acknowledged
+    unarchived: int  # rooms with changes
     now: int
 
 
@@ -49,8 +50,8 @@ class Part(NamedTuple):
     counters: dict[str, int]
 
 
-class Record(NamedTuple):
-    """A room's figures in Redis. All is zero or empty if it has none."""
+class RoomRecord(NamedTuple):
+    """A room's figures in Redis. All is zero or empty if it has none. See records.lua."""
 
     room: str
     born: int
@@ -63,7 +64,7 @@ class Record(NamedTuple):
     peak: int
     counters: dict[str, int]
     members: bytes
-    crowd: bytes
+    sketch: bytes
     parts: list[Part]
     sketches: dict[date, tuple[bytes, bytes]]  # viewers and addresses
 
@@ -77,98 +78,108 @@ class Repair(NamedTuple):
     peak: int = 0
     counters: dict[str, int] = {}  # noqa: RUF012
     members: bytes = b""
-    crowd: bytes = b""
+    sketch: bytes = b""
     restart: bool = False  # Redis is still in an earlier show
     erase: bool = False  # Redis still has what was erased
 
 
-class Handover(NamedTuple):
+class ArchivePage(NamedTuple):
+    """One atomic read of a shard. The numbers mean what they do in ShardStatus and StreamRead."""
+
     shard: int
     token: str
     events: list[Event]
-    records: list[Record]
+    records: list[RoomRecord]  # only on a complete page
     epoch: str
     head: int
-    archived: int
-    calling: bool
-    now: int
-    turn: int
     through: int
+    archived: int
+    reconciling: bool
+    now: int
+    repair_version: int
 
     @property
     def complete(self) -> bool:
+        """Whether the page reaches the end of the stream."""
         return self.through >= self.head
 
 
-class Feed:
+class ArchiveStore:
     def __init__(self, store: Store, consumers: Sequence[str]) -> None:
         """`consumers` names all that read the event streams."""
         self.store = store
-        self._consumers = list(consumers)
+        self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
         self._page = SMALLEST_PAGE
 
-    async def glance(self) -> list[Glance | None]:
+    async def statuses(self) -> list[ShardStatus | None]:
         """None stands for a shard that is out of reach, unless they all are."""
         replies = await asyncio.gather(
-            *(self.store.call(PEEK, shard, {"consumer": CONSUMER}) for shard in range(SHARDS)),
+            *(self.store.call(STATUS, shard, {"consumer": CONSUMER}) for shard in range(SHARDS)),
             return_exceptions=True,
         )
-        glances = [None if isinstance(row, BaseException) else Glance(*row) for row in replies]
-        answered = next(filter(None, glances), None)
+        statuses = [
+            None if isinstance(row, BaseException) else ShardStatus(*row) for row in replies
+        ]
+        answered = next(filter(None, statuses), None)
         if answered is None:
             raise replies[0]
         self.store.set_time(answered.now)
-        waiting = sum(glance.head - glance.cursor for glance in glances if glance)
+        waiting = sum(status.head - status.cursor for status in statuses if status)
         self._page = min(LARGEST_PAGE, max(SMALLEST_PAGE, waiting * BYTES_PER_WAITING_EVENT))
-        return glances
+        return statuses
 
-    async def take(self, shard: int, rooms: Sequence[str] | None = None) -> Handover:
-        token = secrets.token_hex(8)
-        request = {"consumer": CONSUMER, "token": token, "bytes": self._page, "limit": PAGE_ROOMS}
+    async def take(self, shard: int, rooms: Sequence[str] | None = None) -> ArchivePage:
+        """The next page. With `rooms`, it has their records in place of the changed ones."""
+        options: dict[str, Any] = {"force": True, "bytes": self._page, "limit": PAGE_ROOMS}
         if rooms:
-            request["rooms"] = rooms
-        status, entries, rows = await self.store.call_raw(TAKE, shard, request)
-        events = [event for entry in entries for event in unpack_entry(shard, *entry)]
+            options["rooms"] = rooms
+        read, (status, rows) = await self._reader.take(shard, TAKE, **options)
         records = [_record(*row) for row in rows]
-        return Handover(shard, token, events, records, *orjson.loads(status))
+        position = (read.epoch, read.head, read.through)
+        return ArchivePage(
+            shard, read.token, read.events, records, *position, *orjson.loads(status)
+        )
 
     async def confirm(
-        self, taken: Handover, repairs: dict[str, Repair], *, roll: bool, archived: int | None
+        self,
+        page: ArchivePage,
+        repairs: dict[str, Repair],
+        *,
+        reconcile: bool,
+        archived: int | None,
     ) -> bool:
         """Tell the shard that SQL has it all. False if some repair came too late to be made."""
         blobs: list[bytes] = []
         rooms = []
-        for record in taken.records:
+        for record in page.records:
             fields = None
             if repair := repairs.get(record.room):
-                blobs += [repair.members, repair.crowd]
+                blobs += [repair.members, repair.sketch]
                 fields = repair._asdict() | {
                     "members": len(blobs) + 1,
-                    "crowd": len(blobs) + 2,
+                    "sketch": len(blobs) + 2,
                     "members_read": 0 if repair.restart else len(record.members),
                 }
             rooms.append((record.room, str(record.version), fields))
-        request = {"epoch": taken.epoch, "turn": taken.turn, "rooms": rooms, "roll": roll}
-        if archived is not None:
-            request["archived"] = (taken.archived, archived)
-        acknowledgement = {
-            "consumer": CONSUMER,
-            "consumers": self._consumers,
-            "token": taken.token,
-            "through": taken.through,
-            "missed": 0,
+        request = {
+            "epoch": page.epoch,
+            "repair_version": page.repair_version,
+            "rooms": rooms,
+            "reconcile": reconcile,
         }
-        await self.store.call(ACK, taken.shard, acknowledgement)
-        return bool(await self.store.call_raw(CONFIRM, taken.shard, request, *blobs) == b"true")
+        if archived is not None:
+            request["archived"] = (page.archived, archived)
+        await self._reader.ack(page.shard, page.token, page.through)
+        return bool(await self.store.call_raw(CONFIRM, page.shard, request, *blobs) == b"true")
 
     async def site_count(self) -> int | None:
-        """None while the shards' counts are in doubt after an upset."""
+        """None after Redis has lost data, until the rooms have been scanned again."""
         command, key = self.store.link.command, self.store.key
-        hushed, *counts = await asyncio.gather(
+        unreliable, *counts = await asyncio.gather(
             command("HGET", key(0, "meta"), "hushed"),
             *(command("ZCARD", key(shard, "online")) for shard in range(SHARDS)),
         )
-        return int(sum(counts)) if hushed == b"0" else None
+        return int(sum(counts)) if unreliable == b"0" else None
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}
@@ -181,15 +192,15 @@ class Feed:
 
 
 def _record(
-    room: bytes, flat: list[bytes], members: bytes, crowd: bytes, sketches: list[Any]
-) -> Record:
+    room: bytes, flat: list[bytes], members: bytes, sketch: bytes, sketches: list[Any]
+) -> RoomRecord:
     fields = as_fields(flat)
-    tallies: dict[str, dict[str, str]] = {}
+    parts: dict[str, dict[str, str]] = {}
     for field, value in fields.items():
         if field.startswith("t:"):
             _, part, what = field.split(":", 2)
-            tallies.setdefault(part, {})[what] = value
-    return Record(
+            parts.setdefault(part, {})[what] = value
+    return RoomRecord(
         room=room.decode(),
         born=int(fields.get("born", 0)),
         version=int(fields.get("version", 0)),
@@ -201,8 +212,8 @@ def _record(
         peak=int(fields.get("peak", 0)),
         counters=counters_in(fields),
         members=members,
-        crowd=crowd,
-        parts=[_part(*each) for each in tallies.items()],
+        sketch=sketch,
+        parts=[_part(*each) for each in parts.items()],
         sketches={numbered_day(int(day)): (uv, ips) for day, uv, ips in sketches},
     )
 

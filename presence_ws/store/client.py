@@ -10,9 +10,9 @@ import orjson
 from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.redis.link import RedisLink, Script
 from presence_ws.settings import Settings
-from presence_ws.store.connect import RedisLink, Script
-from presence_ws.store.keys import bell_channel, shard_key
+from presence_ws.store.keys import notification_channel, shard_key
 
 RENEWALS_PER_LEASE = 5
 EVENT_BACKLOG = 500_000  # per shard
@@ -32,19 +32,19 @@ class Store:
         self.node = secrets.token_hex(6)
         self.grace = settings.grace
         self.renewal = settings.lease / RENEWALS_PER_LEASE
-        self.bell = bell_channel(settings.prefix, link.database)
+        self.channel = notification_channel(settings.prefix, link.database)
         self._clock = clock
         self._clock_offset = time.time() - time.monotonic()
         self._keys = [(self.key(s, "meta"), self.key(s, "absent")) for s in range(SHARDS)]
         self._config: dict[str, Any] = {}
         self.calendar = Calendar(settings.timezone)
         self._offsets_at = -DAY
-        # When no node has called for this many milliseconds, nobody is taken to have watched.
+        # If no node calls for this many milliseconds, that time is not counted as watch time.
         self.gap = max(2 * MINUTE, round(2000 * settings.lease))
         has_consumers = settings.webhook_url or settings.database != "none"
         self.configure(
             node=self.node,
-            bell=self.bell,
+            channel=self.channel,
             lease=round(settings.lease * 1000),
             renewal=round(self.renewal * 1000),
             grace=round(settings.grace * 1000),

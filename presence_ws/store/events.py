@@ -1,26 +1,23 @@
-"""Reads the shards' event streams on behalf of one consumer, from any number of nodes.
+"""Reading the shards' event streams, for webhooks and for the archiver.
 
-No node is elected for good. Whichever learns of new events claims the shard, deals with a page
-and lets go, so a quiet deployment makes no calls and a dead node's claim simply lapses.
+A consumer is a named reader with a cursor in each shard. Any node may read for it: the node claims
+the shard, handles one page and releases the claim. So a quiet deployment makes no calls, and a dead
+node's claim simply expires.
 """
 
-import asyncio
-import contextlib
 import secrets
 from collections.abc import Sequence
-from time import monotonic
 from typing import Any, NamedTuple
 
 import orjson
 
-from presence_ws.core.ids import SHARDS
+from presence_ws.redis.link import Script
+from presence_ws.store.client import Store
 from presence_ws.store.scripts import script
-from presence_ws.store.sync import Sync
 
 TAKE = script("events_take")
 ACK = script("events_ack")
 PROLONG = script("events_prolong")
-BUSY_RETRY = 0.5
 
 
 class Event(NamedTuple):
@@ -38,125 +35,62 @@ class Event(NamedTuple):
         return f"{self.epoch}-{self.shard}-{self.number}"
 
 
-class Page(NamedTuple):
-    shard: int
+class StreamRead(NamedTuple):
+    """Events are numbered in each shard. These fields are such numbers, up to `missed`."""
+
+    cursor: int  # the last one acknowledged
+    through: int  # the last one read
+    head: int  # the last one that there is
+    missed: int  # how many the consumer has lost and not yet reported
+    epoch: str
+    claimed: bool  # if not, there was nothing to read, or another node has the claim
     events: list[Event]
-    lost: int  # events before these that the consumer will never get
-    through: int
     token: str
-    epoch: str = ""
-    lost_earlier: int = 0  # the part of `lost` that an earlier release() has recorded
-
-    @property
-    def after(self) -> int:
-        """The number of the last event before the page."""
-        return self.through - len(self.events)
 
 
-class EventLog:
-    def __init__(self, sync: Sync, consumer: str, consumers: Sequence[str], claim: float) -> None:
-        """`consumers` names all that read the streams. `claim` is how long a page may take."""
-        self._sync = sync
+class EventReader:
+    def __init__(self, store: Store, consumer: str, consumers: Sequence[str], claim: float) -> None:
+        """`consumers` names all that read the streams. `claim` is the seconds a page may take."""
+        self._store = store
         self._consumer = consumer
         self._consumers = list(consumers)
         self._claim = round(claim * 1000)
-        self._cursors: dict[int, int] = {}
-        self._heads = [0] * SHARDS
-        # When to look at each shard that may have unread events.
-        self._unread = dict.fromkeys(range(SHARDS), 0.0)
-        self._news = asyncio.Event()
-        sync.event_listeners.append(self._on_events)
 
-    def _on_events(self, shard: int) -> None:
-        self._unread.setdefault(shard, 0.0)
-        self._news.set()
+    async def take(
+        self, shard: int, take: Script = TAKE, **options: Any
+    ) -> tuple[StreamRead, list[Any]]:
+        """Claim a shard and read a page. `options` are those of `stream.take` in stream.lua.
 
-    def backlog(self) -> int:
-        """Events not yet acknowledged, as far as this node knows."""
-        return sum(map(self.backlog_of, self._cursors))
-
-    def backlog_of(self, shard: int) -> int:
-        head = max(self._heads[shard], self._sync.shards[shard].events)
-        return max(0, head - self._cursors.get(shard, head))
-
-    async def pending(self) -> list[int]:
-        """Wait for shards that may have unread events, the longest neglected first."""
-        while True:
-            now = monotonic()
-            if ready := [shard for shard, at in self._unread.items() if at <= now]:
-                return ready
-            self._news.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    min(self._unread.values()) - now if self._unread else None
-                ):
-                    await self._news.wait()
-
-    async def take(self, shard: int, limit: int, token: str | None = None) -> Page | None:
-        """Claim a shard and read on from the cursor. None if it is read, or claimed by another.
-
-        With the token of an earlier page, this prolongs that page's claim.
+        Another script than TAKE may read more in the same atomic step. That is returned too.
         """
-        token = token or secrets.token_hex(8)
-        request = {"consumer": self._consumer, "token": token, "claim": self._claim, "limit": limit}
-        self._unread.pop(shard, None)
-        try:
-            reply = await self._sync.store.call_raw(TAKE, shard, request)
-        except BaseException:
-            self._unread[shard] = monotonic() + BUSY_RETRY
-            raise
-        cursor, head, missed, epoch, busy, *entries = reply
-        self._cursors[shard], self._heads[shard] = cursor, head
-        if cursor >= head and not missed:
-            return None
-        # The shard stays unread until it is seen to be read, whoever does the work.
-        self._unread[shard] = monotonic() + BUSY_RETRY
-        if busy:
-            return None
-        events = [e for entry in entries for e in unpack_entry(shard, *entry) if e.number > cursor]
-        del events[limit:]
-        through = events[-1].number if events else head
-        lost = missed + through - len(events) - cursor
-        return Page(shard, events, lost, through, token, epoch.decode(), missed)
+        token = secrets.token_hex(8)
+        request = {"consumer": self._consumer, "token": token, "claim": self._claim, **options}
+        page, *more = await self._store.call_raw(take, shard, request)
+        cursor, through, head, missed, epoch, claimed, entries = page
+        # The cursor may stand in the middle of the first entry.
+        events = [e for entry in entries for e in _unpack(shard, *entry) if e.number > cursor]
+        read = StreamRead(
+            cursor, through, head, missed, epoch.decode(), claimed == 1, events, token
+        )
+        return read, more
 
-    async def prolong(self, page: Page) -> None:
-        request = {"consumer": self._consumer, "token": page.token, "claim": self._claim}
-        await self._sync.store.call(PROLONG, page.shard, request)
+    async def prolong(self, shard: int, token: str) -> None:
+        request = {"consumer": self._consumer, "token": token, "claim": self._claim}
+        await self._store.call(PROLONG, shard, request)
 
-    async def ack(self, page: Page) -> bool:
-        """Mark a page done. False if its claim had lapsed, in which case it will come again."""
-        done = await self._let_go(page, page.through, missed=0)
-        if done and not self.backlog_of(page.shard):
-            self._unread.pop(page.shard, None)
-        else:
-            self._look_again(page.shard, 0)
-        return done
-
-    async def release(self, page: Page, delay: float = 0) -> bool:
-        """Give a page back undone: its events and its `lost` come again, here after `delay`."""
-        done = await self._let_go(page, page.after, missed=page.lost)
-        self._look_again(page.shard, delay)
-        return done
-
-    async def _let_go(self, page: Page, through: int, missed: int) -> bool:
+    async def ack(self, shard: int, token: str, through: int, missed: int = 0) -> bool:
+        """Move the cursor and release the claim. False if the claim had expired."""
         request = {
             "consumer": self._consumer,
             "consumers": self._consumers,
-            "token": page.token,
+            "token": token,
             "through": through,
             "missed": missed,
         }
-        done: bool = await self._sync.store.call(ACK, page.shard, request)
-        if done:
-            self._cursors[page.shard] = through
-        return done
-
-    def _look_again(self, shard: int, delay: float) -> None:
-        self._unread[shard] = monotonic() + delay
-        self._news.set()
+        return bool(await self._store.call(ACK, shard, request))
 
 
-def unpack_entry(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:
+def _unpack(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:
     epoch, at, rows = fields[1].decode(), int(fields[3]), orjson.loads(fields[5])
     first = int(entry_id.partition(b"-")[0]) - len(rows) + 1
     return [

@@ -13,14 +13,14 @@ from presence_ws.store.client import Store
 from presence_ws.store.moderation import kick
 from presence_ws.store.scripts import script
 
-ORDER = script("figures_order")
-FORGET = script("figures_forget")
+CHANGE = script("figures_change")
+ERASE_VIEWER = script("viewer_erase")
 
 LARGEST_COUNTER = 2**53 - 1
 MAX_COUNTERS = 100
 
 
-class OrderRefused(Exception):
+class ChangeRefused(Exception):
     """Nothing was done. The reason is `overflow`, `full` or `key_reused`."""
 
     def __init__(self, reason: str) -> None:
@@ -49,34 +49,34 @@ async def room_figures(store: Store, room: str) -> ShowFigures:
 
 
 async def add_to_counter(store: Store, room: str, counter: str, by: int, key: str | None) -> int:
-    result = await _order(store, "add", room, key, counter, counter=counter, by=by)
+    result = await _change(store, "add", room, key, counter, counter=counter, by=by)
     return int(result["value"])
 
 
 async def record_view(store: Store, room: str, viewer: str, address: str, key: str | None) -> None:
-    await _order(store, "view", room, key, viewer=viewer, address=address)
+    await _change(store, "view", room, key, viewer=viewer, address=address)
 
 
 async def start_show(store: Store, room: str, key: str | None) -> tuple[int, ShowFigures]:
     """The show's id, which is when it began, and its figures at that moment."""
-    result = await _order(store, "start_show", room, key)
+    result = await _change(store, "start_show", room, key)
     return int(result["id"]), ShowFigures(result["total"], result["peak"], {})
 
 
 async def erase_room(store: Store, room: str) -> None:
-    await _order(store, "erase", room, None)
+    await _change(store, "erase", room, None)
 
 
-async def _order(
+async def _change(
     store: Store, action: str, room: str, key: str | None, *scope: str, **fields: Any
 ) -> Any:
     """An idempotency key counts for one action, room and `scope`: that is, for one URL."""
     request = {"action": action, "room": room, **fields}
     if key is not None:
         request |= {"key": _digest(action, room, scope, key), "digest": _digest(fields)}
-    result = await store.call(ORDER, shard_of(room), request)
+    result = await store.call(CHANGE, shard_of(room), request)
     if "refused" in result:
-        raise OrderRefused(result["refused"])
+        raise ChangeRefused(result["refused"])
     return result
 
 
@@ -84,17 +84,22 @@ def _digest(*values: object) -> str:
     return hashlib.blake2b(orjson.dumps(values), digest_size=16).hexdigest()
 
 
-async def erase_viewer(store: Store, viewer: str, patience: float) -> None:
-    """Their leaving writes their id once more, so this waits for it: `patience` seconds at most."""
+async def erase_viewer(store: Store, viewer: str, timeout: float) -> None:
+    """Kick the viewer, then erase their id.
+
+    Leaving a room stores the id again, so this waits up to `timeout` seconds for them to leave.
+    """
     await kick(store, viewer)
-    deadline = monotonic() + patience
+    deadline = monotonic() + timeout
     for shard in range(SHARDS):
-        request: dict[str, Any] = {"viewer": viewer, "place": "0"}
+        request: dict[str, Any] = {"viewer": viewer, "cursor": "0"}
         while True:
-            place = await store.call(FORGET, shard, request | {"patient": monotonic() < deadline})
-            if place == "0":
+            cursor = await store.call(
+                ERASE_VIEWER, shard, request | {"wait": monotonic() < deadline}
+            )
+            if cursor == "0":
                 break
-            if place:
-                request["place"] = place
+            if cursor:
+                request["cursor"] = cursor
             else:
                 await asyncio.sleep(0.05)

@@ -13,6 +13,6 @@ def shard_key(prefix: str, shard: int, name: str) -> str:
     return f"{prefix}:{{{TAGS[shard]}}}:{name}"
 
 
-def bell_channel(prefix: str, database: int) -> str:
-    """Channels are shared by all of a server's databases, so the number is in the name."""
+def notification_channel(prefix: str, database: int) -> str:
+    """All of a server's databases share channels, so the name has the number."""
     return f"{prefix}:{database}:bell"

@@ -1,7 +1,7 @@
 """Pages of rooms and of viewers.
 
 Every page starts from a position in the sort order, never from an offset. So it costs the same
-however long the list is, and those who come and go meanwhile move nobody else.
+however long the list is, and arrivals and departures between pages make it skip nobody.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.store.live import arrival_stamp
-from presence_ws.store.reading import Reading, scored
+from presence_ws.store.query import LiveQuery, scored
 from presence_ws.store.scripts import script
 
 ROOMS_PAGE = script("rooms_page")
@@ -27,7 +27,7 @@ class RoomRank(NamedTuple):
     room: str
 
 
-class Sighting(NamedTuple):
+class ViewerEntry(NamedTuple):
     """Stamps are microseconds, and unique in a shard: the first three fields are a position."""
 
     present: int  # 1 with the stamp of arrival, or 0 with that of leaving
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
     newest: bool
     since: int | None  # milliseconds
     until: int | None
-    after: Sighting | None
+    after: ViewerEntry | None
 
     def stamps(self, present: int, shard: int) -> range:
         """The stamps that are still to be listed from one shard's set."""
@@ -80,36 +80,36 @@ async def _merge(
     return rows[:limit]
 
 
-async def busiest_rooms(reading: Reading, after: RoomRank | None, limit: int) -> list[RoomRank]:
+async def busiest_rooms(query: LiveQuery, after: RoomRank | None, limit: int) -> list[RoomRank]:
     async def fetch(after: RoomRank | None, quota: int) -> list[list[RoomRank]]:
         request: dict[str, Any] = {"limit": quota}
         if after:
             request["after"] = [str(after.minus_count), after.room]
-        pages = await reading.many(ROOMS_PAGE, dict.fromkeys(_ALL_SHARDS, request))
+        pages = await query.many(ROOMS_PAGE, dict.fromkeys(_ALL_SHARDS, request))
         return [[RoomRank(rank, room) for room, rank in scored(page)] for page in pages.values()]
 
     return await _merge(fetch, after, limit, shards=SHARDS)
 
 
-async def _sightings(
-    reading: Reading,
+async def _entries(
+    query: LiveQuery,
     selection: Selection,
     limit: int,
     *,
     name: str,
     shards: Sequence[int],
     present: int,
-) -> list[Sighting]:
-    async def fetch(after: Sighting | None, quota: int) -> list[list[Sighting]]:
+) -> list[ViewerEntry]:
+    async def fetch(after: ViewerEntry | None, quota: int) -> list[list[ViewerEntry]]:
         requests = {}
         for shard in shards:
             if stamps := selection._replace(after=after).stamps(present, shard):
                 order = stamps[::-1] if selection.newest else stamps
                 bounds = {"from": str(order[0]), "to": str(order[-1])}
                 requests[shard] = {"set": name, "newest": selection.newest, "limit": quota} | bounds
-        pages = await reading.many(STAMPS_PAGE, requests)
+        pages = await query.many(STAMPS_PAGE, requests)
         return [
-            [Sighting(present, stamp, shard, viewer) for viewer, stamp in scored(page)]
+            [ViewerEntry(present, stamp, shard, viewer) for viewer, stamp in scored(page)]
             for shard, page in pages.items()
         ]
 
@@ -119,33 +119,33 @@ async def _sightings(
 
 
 async def room_viewers(
-    reading: Reading, room: str, selection: Selection, limit: int
-) -> list[Sighting]:
-    return await _sightings(
-        reading, selection, limit, name=f"room:{room}", shards=[shard_of(room)], present=1
+    query: LiveQuery, room: str, selection: Selection, limit: int
+) -> list[ViewerEntry]:
+    return await _entries(
+        query, selection, limit, name=f"room:{room}", shards=[shard_of(room)], present=1
     )
 
 
 async def room_viewer(
-    reading: Reading, room: str, selection: Selection, viewer: str
-) -> list[Sighting]:
+    query: LiveQuery, room: str, selection: Selection, viewer: str
+) -> list[ViewerEntry]:
     """The same list, narrowed to one viewer."""
-    stamp, shard = await arrival_stamp(reading, room, viewer), shard_of(room)
+    stamp, shard = await arrival_stamp(query, room, viewer), shard_of(room)
     if stamp is None or stamp not in selection.stamps(1, shard):
         return []
-    return [Sighting(1, stamp, shard, viewer)]
+    return [ViewerEntry(1, stamp, shard, viewer)]
 
 
 async def site_viewers(
-    reading: Reading, selection: Selection, window: int, limit: int
-) -> list[Sighting]:
+    query: LiveQuery, selection: Selection, window: int, limit: int
+) -> list[ViewerEntry]:
     """Newest first, that is those present and then those who left in the last `window` ms."""
-    read = partial(_sightings, reading, shards=_ALL_SHARDS)
+    read = partial(_entries, query, shards=_ALL_SHARDS)
     parts = [partial(read, selection, name="online", present=1)]
     if window:
-        since = max(selection.since or 0, reading.now - window + 1)
+        since = max(selection.since or 0, query.now - window + 1)
         parts.append(partial(read, selection._replace(since=since), name="seen", present=0))
-    rows: list[Sighting] = []
+    rows: list[ViewerEntry] = []
     for part in parts if selection.newest else reversed(parts):
         rows += await part(limit - len(rows))
     return rows

@@ -1,4 +1,4 @@
-"""Kicks and bans. They are orders in the viewer's shard, which every node reads as it renews."""
+"""Kicks and bans. They are stored in the viewer's shard, which every node reads as it renews."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,22 +7,23 @@ from typing import Any, NamedTuple
 from presence_ws.core.bans import EVERYWHERE
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.outbox import BATCH
+from presence_ws.core.registry import ROOM_SIDE, VIEWER_SIDE, hold_name
 from presence_ws.store.client import Store
-from presence_ws.store.reading import Reading, by_shard, scored
+from presence_ws.store.query import LiveQuery, by_shard, scored
 from presence_ws.store.scripts import script
 
 KICK = script("kick")
-HURRY = script("hurry")
+EXPIRE_NOW = script("expire_now")
 BAN_LIFT = script("ban_lift")
 BAN_RESTORE = script("ban_restore")
 BANS_READ = script("bans_read")
 
 # Every node keeps every ban in memory.
 MAX_ROOMS_BANNED = 100
-MAX_ORDERS = 10_000  # per shard
+MAX_ACTIONS = 10_000  # per shard
 _FULL = {
     "viewer": f"a viewer can be banned from {MAX_ROOMS_BANNED} rooms; ban them everywhere instead",
-    "shard": f"about {MAX_ORDERS * SHARDS:,} viewers are banned already; lift or shorten bans",
+    "shard": f"about {MAX_ACTIONS * SHARDS:,} viewers are banned already; lift or shorten bans",
 }
 
 
@@ -41,23 +42,28 @@ async def kick(
     """Safe to repeat, and to be repeated if it fails half way."""
     request: dict[str, Any] = {"viewer": viewer, "room": room or EVERYWHERE}
     if ban_ms:
-        request |= {"ban": ban_ms, "rooms_banned": MAX_ROOMS_BANNED, "orders": MAX_ORDERS}
+        request |= {"ban": ban_ms, "rooms_banned": MAX_ROOMS_BANNED, "max_actions": MAX_ACTIONS}
     reply = await store.call(KICK, shard_of(viewer), request)
     if reply.get("full"):
         raise TooManyBans(_FULL[reply["full"]])
     rooms = sorted(set(reply["rooms"]))
     await asyncio.gather(
-        *(_hurry(store, shard, "r", own, viewer) for shard, own in by_shard(rooms).items())
+        *(
+            _expire_now(store, shard, ROOM_SIDE, own, viewer)
+            for shard, own in by_shard(rooms).items()
+        )
     )
     # The viewer's side goes last, because that is where a repeat would find the rooms.
-    await _hurry(store, shard_of(viewer), "v", rooms, viewer)
+    await _expire_now(store, shard_of(viewer), VIEWER_SIDE, rooms, viewer)
     return Kicked(rooms, reply.get("ends"))
 
 
-async def _hurry(store: Store, shard: int, side: str, rooms: Sequence[str], viewer: str) -> None:
+async def _expire_now(
+    store: Store, shard: int, side: str, rooms: Sequence[str], viewer: str
+) -> None:
     for start in range(0, len(rooms), BATCH):
-        holds = [f"{side}{room}\n{viewer}" for room in rooms[start : start + BATCH]]
-        await store.call(HURRY, shard, {"holds": holds})
+        holds = [hold_name(side, room, viewer) for room in rooms[start : start + BATCH]]
+        await store.call(EXPIRE_NOW, shard, {"holds": holds})
 
 
 async def lift_bans(store: Store, viewer: str, room: str | None) -> None:
@@ -71,7 +77,13 @@ async def restore_ban(store: Store, viewer: str, room: str | None, ends: int) ->
     await store.call(BAN_RESTORE, shard_of(viewer), request)
 
 
-async def bans_of(reading: Reading, viewer: str) -> list[tuple[str, int]]:
+async def ban_end(store: Store, viewer: str, room: str) -> int | None:
+    """When the viewer's ban from that room, or from EVERYWHERE, ends or ended."""
+    ends = await store.link.command("HGET", store.key(shard_of(viewer), f"bans:{viewer}"), room)
+    return int(ends) if ends else None
+
+
+async def bans_of(query: LiveQuery, viewer: str) -> list[tuple[str, int]]:
     """The bans in force, by room, each with its end."""
-    flat = await reading.one(BANS_READ, shard_of(viewer), {"viewer": viewer})
-    return sorted((room, ends) for room, ends in scored(flat) if ends > reading.now)
+    flat = await query.one(BANS_READ, shard_of(viewer), {"viewer": viewer})
+    return sorted((room, ends) for room, ends in scored(flat) if ends > query.now)

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from presence_ws.store.connect import Script
+from presence_ws.redis.link import Script
 
 _INCLUDE = re.compile(r"^--#include (\w+)$", re.MULTILINE)
 # Leaving frees memory, so a full Redis must not refuse the call that removes viewers.

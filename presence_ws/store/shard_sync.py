@@ -9,82 +9,84 @@ from typing import Any, Protocol
 
 from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.figures import LiveFigures
 from presence_ws.core.lease import Lease
-from presence_ws.core.messages import Figures
 from presence_ws.core.outbox import BATCH, take_oldest
 from presence_ws.core.pacing import CallPace
 from presence_ws.core.registry import Registry
+from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.scripts import script
-from presence_ws.store.turns import LIGHT_WORK, Turns
 
 SYNC = script("sync")
 READS_PER_CALL = 200
 OPENING_CALLS = 64
-# Seconds between calls to a busy shard: if a viewer waits for the answer, if a room has changed,
-# and if only viewers' statuses have. The last stays well within the grace period.
-ANSWER_GAP = 0.02
-ROOM_GAP = 0.1
-STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
-# Viewers wait for the room's call and not for the one about their status, which lets it go first.
+KICK = "k"  # as in moderation.lua
+# The least seconds between calls to a busy shard, by what is waiting to be sent.
+ANSWER_GAP = 0.02  # a viewer waits for their first count
+ROOM_GAP = 0.1  # a room has changed
+STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6  # only statuses have; well within the grace period
+# A join changes the room's shard and the viewer's. The viewer waits only for the first, so the call
+# to the second is delayed by this much.
 HEAD_START = 0.015
-# This many changes share a call's cost well enough, so a viewer need not wait for more.
+# With this many changes waiting, call at once: a larger batch would save little.
 WORTH_A_CALL = 60
-# Every node hears of the same deadlines, so none calls for them more often than this.
+# Every node is told when the shard's next timer is due. None calls for that more often than this.
 DEADLINE_GAP = 0.2
-# A Redis that answers later than this is short of CPU, and fewer calls do the same work with less.
-# Each second of delay lengthens the gaps by so many, up to a part of the grace period.
-USUAL_ANSWER, RELIEF_PER_DELAY, RELIEFS_PER_GRACE = 0.03, 8, 3
+# A Redis that answers later than USUAL_ANSWER is short of CPU, and larger batches cost it less.
+# So each second of delay adds so many seconds to the gaps, up to a third of the grace period.
+USUAL_ANSWER, BACKOFF_PER_DELAY, BACKOFFS_PER_GRACE = 0.03, 8, 3
 LONGEST_RETRY_GAP = 0.5
 # A slow Redis is waited for, but after this many of the link's timeouts viewers wait no longer.
 TIMEOUTS_UNTIL_STALE = 2
 
 
 class RoomListener(Protocol):
-    def on_figures(self, room: str, figures: Figures, stale: bool) -> None: ...
+    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
     def on_changed(self, room: str) -> None: ...
     def on_outage(self, shard: int) -> None: ...
     def rooms_in(self, shard: int) -> Iterable[str]: ...
 
 
-class OrderListener(Protocol):
+class ModerationListener(Protocol):
     def on_kick(self, viewer: str, room: str | None) -> None: ...
     def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
 
 
-class Owner(Protocol):
+class SyncContext(Protocol):
     """What the shards' loops share."""
 
     store: Store
     registry: Registry
     rooms: RoomListener
-    orders: OrderListener
+    moderation: ModerationListener
     event_listeners: list[Callable[[int], None]]
-    turns: Turns
+    epoch_listeners: list[Callable[[], None]]
+    window: CallWindow
     stopping: bool
 
     def on_state(self, error: StoreUnavailable | None) -> None: ...
 
 
 class ShardSync:
-    """Sleep until something is due, call, and hand out the reply."""
+    """Sleeps until something is due, calls sync.lua, and passes the reply to the listeners."""
 
-    def __init__(self, owner: Owner, shard: int) -> None:
+    def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
-        self.lease = Lease(owner.registry.outboxes[shard])
+        self.lease = Lease(sync.registry.outboxes[shard])
         self.down = False
-        self.unsure = False
+        self.recovering = False
         self.events = 0
-        self._owner = owner
+        self._sync = sync
         self._reads: dict[str, None] = {}
         self._answer_pace = CallPace(ANSWER_GAP)
-        self._status_pace = CallPace(min(STATUS_GAP, owner.store.grace / STATUS_GAPS_PER_GRACE))
-        self._relief = 0.0
+        self._status_pace = CallPace(min(STATUS_GAP, sync.store.grace / STATUS_GAPS_PER_GRACE))
+        self._backoff = 0.0
         self._failures = 0
         self._redis_is_behind = False
         self._called = 0.0
         self._due = 0.0
-        self._alarm: asyncio.Future[None] | None = None
+        self._wakeup: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         # Resolves to the time at which the answered call began.
         self._answered: asyncio.Future[float] | None = None
@@ -98,17 +100,18 @@ class ShardSync:
         self.wake(0 if worth_it else self._answer_pace.gap)
 
     def wake_soon(self, room_changed: bool) -> None:
-        gap = max(ROOM_GAP, self._relief)
+        gap = max(ROOM_GAP, self._backoff)
         if not room_changed:
             gap = max(gap, self._status_pace.gap, monotonic() - self._called + HEAD_START)
         self.wake(gap)
 
     def wake(self, gap: float) -> None:
+        """Make the next call no later than `gap` seconds after the last one began."""
         due = self._called + gap
         if due < self._due and not self._failures:
             self._due = due
-            if self._alarm:
-                self._set_alarm(self._alarm)
+            if self._wakeup:
+                self._schedule(self._wakeup)
 
     async def open(self) -> None:
         """Call until the lease is taken and every page of bans is read."""
@@ -120,57 +123,57 @@ class ShardSync:
     async def catch_up(self) -> None:
         """Wait for a call that begins after now to be answered, or to fail."""
         now = monotonic()
-        while not self.down and not self._owner.stopping:
+        while not self.down and not self._sync.stopping:
             self.wake(0)
             self._answered = self._answered or asyncio.get_running_loop().create_future()
             if await asyncio.shield(self._answered) >= now:
                 return
 
-    def _set_alarm(self, alarm: asyncio.Future[None]) -> None:
+    def _schedule(self, wakeup: asyncio.Future[None]) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
         delay = self._due - monotonic()
         if delay > 0:
-            self._timer = alarm.get_loop().call_later(delay, self._ring, alarm)
+            self._timer = wakeup.get_loop().call_later(delay, self._fire, wakeup)
         else:
-            self._ring(alarm)
+            self._fire(wakeup)
 
-    def _ring(self, alarm: asyncio.Future[None]) -> None:
-        self._alarm = self._timer = None
-        if not alarm.done():
-            alarm.set_result(None)
+    def _fire(self, wakeup: asyncio.Future[None]) -> None:
+        self._wakeup = self._timer = None
+        if not wakeup.done():
+            wakeup.set_result(None)
 
     async def run(self) -> None:
         # Spread the shards' renewals over the period.
-        self._due = min(self._due, monotonic() + random.random() * self._owner.store.renewal)
-        while not self._owner.stopping:
-            alarm = self._alarm = asyncio.get_running_loop().create_future()
-            self._set_alarm(alarm)
-            await alarm
+        self._due = min(self._due, monotonic() + random.random() * self._sync.store.renewal)
+        while not self._sync.stopping:
+            wakeup = self._wakeup = asyncio.get_running_loop().create_future()
+            self._schedule(wakeup)
+            await wakeup
             with contextlib.suppress(StoreUnavailable):
-                await self._call_in_turn()
+                await self._call_within_window()
 
     def _work(self) -> int:
         waiting = len(self.lease.outbox) + len(self._reads)
         return BATCH if self._redis_is_behind else min(waiting, BATCH)
 
-    async def _call_in_turn(self) -> None:
-        turns, renewal_due = self._owner.turns, self._called + self._owner.store.renewal
+    async def _call_within_window(self) -> None:
+        window, renewal_due = self._sync.window, self._called + self._sync.store.renewal
         if self._work() <= LIGHT_WORK:
             await self.call()
-        # A shard that does not answer must not keep a turn from those that do.
-        elif not self._failures and await turns.wait(renewal_due - monotonic()):
-            turns.begin(work := self._work())
+        # A shard that does not answer must not take up the window of those that do.
+        elif not self._failures and await window.wait(renewal_due - monotonic()):
+            window.begin(work := self._work())
             try:
                 await self.call()
             finally:
-                turns.end(work, took=0 if self._failures else monotonic() - self._called)
+                window.end(work, took=0 if self._failures else monotonic() - self._called)
         else:
             await self.call(renew_only=True)
 
     async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
-        store = self._owner.store
+        store = self._sync.store
         self._called = monotonic()
         self._due = self._called + store.renewal
         self._answer_pace.note_call(self._called)
@@ -202,7 +205,7 @@ class ShardSync:
         if self._failures == 1 and now - self._called < LONGEST_RETRY_GAP:
             self._due = now
             return
-        self._due = now + min(LONGEST_RETRY_GAP, self._owner.store.renewal / 4)
+        self._due = now + min(LONGEST_RETRY_GAP, self._sync.store.renewal / 4)
         self._go_down(error)
 
     def _on_overdue(self) -> None:
@@ -212,42 +215,45 @@ class ShardSync:
         self._reads.clear()
         if not self.down:
             self.down = True
-            self._owner.on_state(error)
-            self._owner.rooms.on_outage(self.shard)
+            self._sync.on_state(error)
+            self._sync.rooms.on_outage(self.shard)
 
     def _on_reply(self, reply: dict[str, Any]) -> None:
-        owner, lease, now = self._owner, self.lease, monotonic()
-        owner.store.set_time(reply["now"])
+        sync, lease, now = self._sync, self.lease, monotonic()
+        sync.store.set_time(reply["now"])
         lost, new_epoch = lease.on_reply(reply)
-        unsure = reply["settling"] or lease.refilling
-        state_changed = self.down or unsure != self.unsure
-        self._failures, self.down, self.unsure = 0, False, unsure
+        recovering = reply["recovering"] or lease.refilling
+        state_changed = self.down or recovering != self.recovering
+        self._failures, self.down, self.recovering = 0, False, recovering
         if lost:
             metrics.REFILLS.inc()
         if reply["swept"]:
             metrics.SWEEPS.inc(reply["swept"])
         if state_changed:
-            owner.on_state(None)
+            sync.on_state(None)
 
         if state_changed or lost or new_epoch or reply["changed"] is True:
-            self._reads.update(dict.fromkeys(owner.rooms.rooms_in(self.shard)))
+            self._reads.update(dict.fromkeys(sync.rooms.rooms_in(self.shard)))
         else:
             fresh = {row[0] for row in reply["rooms"]}
             for room in reply["changed"]:
                 if room not in fresh:
-                    owner.rooms.on_changed(room)
+                    sync.rooms.on_changed(room)
         for room, count, recent, total, counters in reply["rooms"]:
             values = {name: int(value) for name, value in counters.items()}
-            owner.rooms.on_figures(room, Figures(count, recent, int(total), values), unsure)
-        self._obey(reply["orders"])
+            sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), recovering)
+        self._apply_moderation(reply["moderation"])
         if new_epoch or reply["events"] != self.events:
             self.events = reply["events"]
-            for listener in owner.event_listeners:
+            for listener in sync.event_listeners:
                 listener(self.shard)
+        if new_epoch:
+            for on_new_epoch in sync.epoch_listeners:
+                on_new_epoch()
 
         delay = now - self._called - USUAL_ANSWER
-        self._relief = min(RELIEF_PER_DELAY * delay, owner.store.grace / RELIEFS_PER_GRACE)
-        self._answer_pace.busy_gap = max(ANSWER_GAP, self._relief / 2)
+        self._backoff = min(BACKOFF_PER_DELAY * delay, sync.store.grace / BACKOFFS_PER_GRACE)
+        self._answer_pace.busy_gap = max(ANSWER_GAP, self._backoff / 2)
         self._redis_is_behind = reply["due"] == 0
         if lease.is_behind() or self._redis_is_behind:
             self.wake(0)
@@ -256,13 +262,13 @@ class ShardSync:
         elif lease.has_work():
             self.wake_soon(room_changed=False)
         deadline = now - self._called + (reply["due"] + 2) / 1000
-        self.wake(max(DEADLINE_GAP, self._relief, deadline))
+        self.wake(max(DEADLINE_GAP, self._backoff, deadline))
 
-    def _obey(self, orders: list[list[Any]]) -> None:
-        for kind, viewer, detail in orders:
-            if kind == "k":
-                self._owner.orders.on_kick(viewer, detail or None)
+    def _apply_moderation(self, actions: list[list[Any]]) -> None:
+        for kind, viewer, detail in actions:
+            if kind == KICK:
+                self._sync.moderation.on_kick(viewer, detail or None)
             else:
                 flat = list(detail)
                 ends = dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
-                self._owner.orders.on_bans(viewer, ends)
+                self._sync.moderation.on_bans(viewer, ends)

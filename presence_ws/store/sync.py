@@ -9,34 +9,39 @@ from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
-from presence_ws.store.bell import Bell
+from presence_ws.redis.pubsub import PubSubListener
+from presence_ws.store.call_window import CallWindow
 from presence_ws.store.client import NewerFormat, Store
-from presence_ws.store.shard_sync import OrderListener, RoomListener, ShardSync
-from presence_ws.store.turns import Turns
+from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
 
 log = logging.getLogger(__name__)
 
 
 class Sync:
-    """All the shards' loops, and the bell that wakes them."""
+    """All the shards' loops, and the pub/sub listener that wakes them."""
 
     rooms: RoomListener
-    orders: OrderListener
+    moderation: ModerationListener
 
     def __init__(self, store: Store, registry: Registry) -> None:
         self.store = store
         self.registry = registry
         self.stopping = False
         self.state = "ok"
+        # Told which shard has new events.
         self.event_listeners: list[Callable[[int], None]] = []
-        self.turns = Turns(store.renewal)
+        # Told when a shard has begun a new epoch, so that it may have lost data.
+        self.epoch_listeners: list[Callable[[], None]] = []
+        self.window = CallWindow(store.renewal)
         self.shards = [ShardSync(self, shard) for shard in range(SHARDS)]
-        self._bell = Bell(store.link, store.bell, self._on_bell, store.renewal)
+        self._pubsub = PubSubListener(
+            store.link, store.channel, self._on_notification, store.renewal
+        )
         registry.on_change = self._on_change
 
-    async def open(self, rooms: RoomListener, orders: OrderListener) -> None:
+    async def open(self, rooms: RoomListener, moderation: ModerationListener) -> None:
         """Take the leases and learn the bans, before any viewer is let in."""
-        self.rooms, self.orders = rooms, orders
+        self.rooms, self.moderation = rooms, moderation
         outcomes = await asyncio.gather(*(s.open() for s in self.shards), return_exceptions=True)
         errors = [outcome for outcome in outcomes if outcome is not None]
         for error in errors:
@@ -53,10 +58,10 @@ class Sync:
     async def run(self) -> None:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""
         async with asyncio.TaskGroup() as tasks:
-            bell = tasks.create_task(self._bell.run())
+            pubsub = tasks.create_task(self._pubsub.run())
             await asyncio.gather(*(tasks.create_task(shard.run()) for shard in self.shards))
-            self._bell.stop()
-            bell.cancel()
+            self._pubsub.stop()
+            pubsub.cancel()
         await asyncio.gather(*(self._close(shard) for shard in self.shards if not shard.down))
 
     async def _close(self, shard: ShardSync) -> None:
@@ -81,7 +86,7 @@ class Sync:
     def on_state(self, error: StoreUnavailable | None) -> None:
         down = sum(shard.down for shard in self.shards)
         metrics.SHARDS_DOWN.set(down)
-        state = "down" if down else "recovering" if any(s.unsure for s in self.shards) else "ok"
+        state = "down" if down else "recovering" if any(s.recovering for s in self.shards) else "ok"
         if state == self.state:
             return
         self.state = state
@@ -95,13 +100,13 @@ class Sync:
     def _on_change(self, shard: int, room_changed: bool) -> None:
         self.shards[shard].wake_soon(room_changed)
 
-    def _on_bell(self, message: bytes) -> None:
+    def _on_notification(self, message: bytes) -> None:
         try:
-            ringer, number, *rooms = message.decode().split("\n")
+            sender, number, *rooms = message.decode().split("\n")
             shard = self.shards[int(number)]
         except (ValueError, IndexError):
             return  # Anybody who shares the Redis can publish here.
-        if ringer == self.store.node:
+        if sender == self.store.node:
             return
         if not rooms:
             shard.wake_for_viewer()

@@ -9,7 +9,8 @@ from functools import lru_cache
 import orjson
 
 from presence_ws.settings.checks import EVENT_TYPES
-from presence_ws.store.events import Event, Page
+from presence_ws.store.consumer import EventPage
+from presence_ws.store.events import Event
 
 RESET = "presence.reset"
 MAX_EVENTS = 500
@@ -23,7 +24,7 @@ def wanted_types(globs: Iterable[str]) -> frozenset[str]:
     return frozenset(kind for glob in globs for kind in fnmatch.filter(EVENT_TYPES, glob)) | {RESET}
 
 
-def without_expired(page: Page, types: frozenset[str], now: int) -> Page:
+def without_expired(page: EventPage, types: frozenset[str], now: int) -> EventPage:
     """Give up on the page's oldest events. Those that the receiver wanted count as lost."""
     fresh = (i for i, event in enumerate(page.events) if event.at > now - MAX_AGE_MS)
     cut = next(fresh, len(page.events))
@@ -35,14 +36,14 @@ def without_expired(page: Page, types: frozenset[str], now: int) -> Page:
 class Batch:
     """One POST. It holds whole pages, so that its outcome settles each of them."""
 
-    pages: list[Page] = field(default_factory=list)
+    pages: list[EventPage] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     reset: dict[str, str] | None = None
 
     def __len__(self) -> int:
         return len(self.events) + bool(self.reset)
 
-    def add(self, page: Page, events: Sequence[Event], now: int) -> None:
+    def add(self, page: EventPage, events: Sequence[Event], now: int) -> None:
         self.pages.append(page)
         # Each shard notices a loss for itself, but one reset says it all.
         if page.lost:
@@ -60,7 +61,11 @@ class Batch:
 
 
 def pack(
-    pages: Iterable[Page], types: frozenset[str], size: int, failures: Mapping[int, int], now: int
+    pages: Iterable[EventPage],
+    types: frozenset[str],
+    size: int,
+    failures: Mapping[int, int],
+    now: int,
 ) -> list[Batch]:
     """Batches of up to `size` events and a reset, those most likely to succeed first.
 

@@ -45,7 +45,7 @@ def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
     }
 
 
-class Endpoint:
+class WebhookEndpoint:
     def __init__(self, url: str, secret: str) -> None:
         self._url = request_url(url, "a --webhook-url")
         self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{url_id(url)}"

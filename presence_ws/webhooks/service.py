@@ -1,4 +1,4 @@
-"""A node's webhooks: one courier for each URL, and how they are doing."""
+"""A node's webhooks: one sender for each URL, and how they are doing."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,17 @@ from typing import Literal, TypedDict
 
 from presence_ws import metrics
 from presence_ws.settings import Settings
-from presence_ws.store.events import EventLog
+from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.batches import wanted_types
-from presence_ws.webhooks.courier import Courier
-from presence_ws.webhooks.endpoint import Endpoint, url_id
+from presence_ws.webhooks.endpoint import WebhookEndpoint, url_id
+from presence_ws.webhooks.sender import WebhookSender
 
 GAUGE_PERIOD = 0.5
 LAST_POST_WAIT = 1.0
 
 
-class Status(TypedDict):
+class WebhookStatus(TypedDict):
     url: str
     state: Literal["ok", "failing"]
     backlog: int
@@ -31,24 +31,24 @@ def consumer_names(settings: Settings) -> list[str]:
 class Webhooks:
     def __init__(self, settings: Settings, sync: Sync, consumers: Sequence[str]) -> None:
         """`consumers` names all that read the streams, `consumer_names(settings)` among them."""
-        self._couriers: list[Courier] = []
+        self._senders: list[WebhookSender] = []
         self._stopped = asyncio.Event()
         if not settings.webhook_url or not settings.webhook_secret:
             return
         types = wanted_types(settings.webhook_event)
         for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
-            events = EventLog(sync, name, consumers, claim=settings.lease)
-            endpoint = Endpoint(url, settings.webhook_secret)
-            self._couriers.append(Courier(endpoint, events, sync.store, types))
+            events = EventConsumer(sync, name, consumers, claim=settings.lease)
+            endpoint = WebhookEndpoint(url, settings.webhook_secret)
+            self._senders.append(WebhookSender(endpoint, events, sync.store, types))
 
-    def status(self) -> list[Status]:
+    def status(self) -> list[WebhookStatus]:
         return [
-            Status(
-                url=courier.endpoint.label,
-                state="failing" if courier.failing else "ok",
-                backlog=courier.events.backlog(),
+            WebhookStatus(
+                url=sender.endpoint.label,
+                state="failing" if sender.failing else "ok",
+                backlog=sender.events.backlog(),
             )
-            for courier in self._couriers
+            for sender in self._senders
         ]
 
     def stop(self) -> None:
@@ -56,18 +56,18 @@ class Webhooks:
 
     async def run(self) -> None:
         """Deliver until stop(). What is left stays in Redis, for another node or the next start."""
-        if not self._couriers:
+        if not self._senders:
             return
         async with contextlib.AsyncExitStack() as clients, asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._keep_gauges())]
-            for courier in self._couriers:
-                clients.push_async_callback(courier.endpoint.close)
-                tasks.append(group.create_task(courier.run()))
+            for sender in self._senders:
+                clients.push_async_callback(sender.endpoint.close)
+                tasks.append(group.create_task(sender.run()))
             await self._stopped.wait()
             # A POST that is cut off will be sent again, so give it a moment to end.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LAST_POST_WAIT):
-                    await asyncio.gather(*(courier.finish() for courier in self._couriers))
+                    await asyncio.gather(*(sender.finish() for sender in self._senders))
             for task in tasks:
                 task.cancel()
 

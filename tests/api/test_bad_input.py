@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from presence_ws.api.intake import MAX_BODY
+from presence_ws.api.middleware import MAX_BODY
 from presence_ws.api.paging import cursor_for
 from tests.api.support import READ_KEY, assert_problem
 

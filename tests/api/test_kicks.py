@@ -6,7 +6,7 @@ import pytest
 
 from presence_ws.core.ids import shard_of
 from presence_ws.store.keys import shard_key
-from presence_ws.store.moderation import MAX_ORDERS, MAX_ROOMS_BANNED
+from presence_ws.store.moderation import MAX_ACTIONS, MAX_ROOMS_BANNED
 from tests.api.support import JWT_KEY, NEVER, assert_problem, beat, listed, token
 from tests.support import eventually
 
@@ -19,7 +19,7 @@ def nodes(serve_for_module):
 
 @pytest.fixture
 def far(nodes, operator):
-    """A viewer's HTTP client for the node that is not given the orders."""
+    """A viewer's HTTP client for the node that the operator does not call."""
     return operator(nodes[1], "")
 
 
@@ -149,15 +149,17 @@ async def test_one_viewers_bans_are_capped(api, user):
 
 
 async def test_the_number_of_bans_is_capped_but_kicks_go_on(node, api, shared_redis, user):
-    orders = shard_key(node.flags["prefix"], shard_of(user), "orders")
-    shared_redis.call("ZADD", orders, *(part for n in range(MAX_ORDERS) for part in (0, f"b{n}\n")))
+    actions = shard_key(node.flags["prefix"], shard_of(user), "orders")
+    shared_redis.call(
+        "ZADD", actions, *(part for n in range(MAX_ACTIONS) for part in (0, f"b{n}\n"))
+    )
     try:
         refused = await api.post(f"/v1/viewers/{user}/kick", json={"ban_seconds": NEVER})
         assert_problem(refused, 409, "too_many_bans", "ban_seconds")
         assert await listed(api, f"/v1/viewers/{user}/bans") == []
         await kick(api, user)
     finally:
-        shared_redis.call("ZREMRANGEBYSCORE", orders, 0, 0)
+        shared_redis.call("ZREMRANGEBYSCORE", actions, 0, 0)
 
 
 async def test_a_room_in_the_wrong_place_does_not_mean_everywhere(api, room, user):

@@ -9,7 +9,7 @@ import jsonschema_rs
 import pytest
 
 import presence_ws
-from presence_ws.core.errors import OUTCOMES
+from presence_ws.core.errors import REFUSAL_CODES
 from tests.api.support import JWT_KEY
 
 CHECKS = (
@@ -71,8 +71,8 @@ async def test_the_manual_lists_every_route_and_every_error_code(api):
         (root.parent / "docs" / page).read_text() for page in ("api.md", "protocol.md")
     )
     source = "".join(file.read_text() for file in root.rglob("*.py"))
-    codes = {*OUTCOMES, *re.findall(r'\(\s*[45]\d\d,\s+"([a-z_]+)"', source)}
-    assert len(codes) > len(OUTCOMES) + 10
+    codes = {*REFUSAL_CODES, *re.findall(r'\(\s*[45]\d\d,\s+"([a-z_]+)"', source)}
+    assert len(codes) > len(REFUSAL_CODES) + 10
     assert [code for code in codes if f"`{code}`" not in manual] == []
     paths = (await api.read("/openapi.json"))["paths"]
     assert [path for path in paths if f"{path}`" not in manual] == []

@@ -8,7 +8,7 @@ import pytest
 
 from loadtest.rig import Server
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.store.connect import connect
+from presence_ws.redis.link import connect
 from presence_ws.store.keys import shard_key
 from tests.api.support import listed, pages
 from tests.conftest import unique_name

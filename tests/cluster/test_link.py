@@ -1,4 +1,4 @@
-"""The link to Redis and the bell, against real servers that fail."""
+"""The link to Redis and its pub/sub listener, against real servers that fail."""
 
 import asyncio
 import logging
@@ -10,9 +10,9 @@ from redis.crc import key_slot
 
 from loadtest.rig import Proxy, RedisCluster, RedisSentinel, RedisServer, free_port
 from presence_ws.core.errors import StartupError, StoreUnavailable
-from presence_ws.store import topology
-from presence_ws.store.bell import Bell
-from presence_ws.store.connect import Script, connect
+from presence_ws.redis import topology
+from presence_ws.redis.link import Script, connect
+from presence_ws.redis.pubsub import PubSubListener
 from tests.support import PATIENCE, eventually
 
 ADD = Script("return redis.call('INCRBY', KEYS[1], ARGV[1])")
@@ -31,14 +31,14 @@ async def linked(url, timeout=PATIENCE):
 
 @asynccontextmanager
 async def listening(link, channel):
-    rings = []
-    bell = Bell(link, channel, rings.append, period=0.1)
-    running = asyncio.create_task(bell.run())
-    await eventually(lambda: bell.connected)
+    messages = []
+    listener = PubSubListener(link, channel, messages.append, period=0.1)
+    running = asyncio.create_task(listener.run())
+    await eventually(lambda: listener.connected)
     try:
-        yield rings
+        yield messages
     finally:
-        bell.stop()
+        listener.stop()
         await running
 
 
@@ -177,20 +177,20 @@ async def test_a_frozen_primary_harms_only_its_own_slots_and_a_moving_slot_only_
             assert await link.run(ADD, [KEYS[2]], ["1"]) == 2
 
 
-async def test_link_and_bell_leave_a_demoted_primary_that_still_accepts_writes():
+async def test_link_and_listener_leave_a_demoted_primary_that_still_accepts_writes():
     with RedisSentinel(1, password="secret") as group:
         assert "No such master" in await refusal(group.url + "-typo")
-        async with linked(group.url) as link, listening(link, "bell") as rings:
+        async with linked(group.url) as link, listening(link, "news") as messages:
             old = group.primary
             await asyncio.to_thread(group.fail_over)
 
-            async def rings_on_the_new_primary():
+            async def messages_on_the_new_primary():
                 with suppress(StoreUnavailable):
                     await link.command("SET", "where", "new")
-                group.primary.call("PUBLISH", "bell", "ring")
-                return rings and group.primary.call("GET", "where")
+                group.primary.call("PUBLISH", "news", "hello")
+                return messages and group.primary.call("GET", "where")
 
-            await eventually(rings_on_the_new_primary)
+            await eventually(messages_on_the_new_primary)
             assert old.info()["role"] == "master"
 
 
@@ -201,16 +201,19 @@ async def test_sentinels_with_a_password(own, query):
             assert await link.run(ADD, ["n"], ["1"]) == 1
 
 
-async def test_the_bell_hears_a_script_on_any_primary(link, prefix):
+async def test_the_listener_hears_a_script_on_any_primary(link, prefix):
     ring = Script("redis.call('PUBLISH', ARGV[1], KEYS[1])")
-    async with listening(link, prefix) as rings:
+    async with listening(link, prefix) as messages:
         for key in KEYS:
             await link.run(ring, [key], [prefix])
-        await eventually(lambda: sorted(rings) == [b"{a}", b"{b}", b"{c}"])
+        await eventually(lambda: sorted(messages) == [b"{a}", b"{b}", b"{c}"])
 
 
-async def test_a_silent_bell_is_replaced(shared_redis, prefix):
+async def test_a_silent_subscription_is_replaced(shared_redis, prefix):
     with Proxy(shared_redis.port) as proxy:
-        async with linked(f"redis://{proxy.address}", 1) as link, listening(link, prefix) as rings:
+        async with (
+            linked(f"redis://{proxy.address}", 1) as link,
+            listening(link, prefix) as messages,
+        ):
             assert proxy.black_hole(b"SUBSCRIBE") == 1
-            await eventually(lambda: shared_redis.call("PUBLISH", prefix, "ring") and rings)
+            await eventually(lambda: shared_redis.call("PUBLISH", prefix, "hello") and messages)

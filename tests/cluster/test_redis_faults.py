@@ -51,9 +51,9 @@ async def test_viewers_stay_and_newcomers_enter_while_redis_is_away(deploy, join
     await screen.sees(stale=False)
 
 
-async def test_counts_arrive_without_the_bell_and_the_bell_is_replaced(deploy):
+async def test_counts_arrive_without_pubsub_and_its_connection_is_replaced(deploy):
     stage = await deploy()
-    await survives(stage, faults.bell_black_holed)
+    await survives(stage, faults.pubsub_black_holed)
     for node in stage.nodes:
         await eventually(lambda node=node: node.metric("presence_bell_reconnects_total") >= 1)
         assert node.metric("presence_bell_connected") == 1

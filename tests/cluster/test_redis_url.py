@@ -1,7 +1,7 @@
 import pytest
 
 from presence_ws.core.errors import StartupError
-from presence_ws.store.redis_url import Login, parse_redis_url
+from presence_ws.redis.url import Login, parse_redis_url
 
 
 @pytest.mark.parametrize(
@@ -15,9 +15,9 @@ from presence_ws.store.redis_url import Login, parse_redis_url
         ("redis+sentinel://a,b:1/main/4", "sentinel", [("a", 26379), ("b", 1)], 4),
     ],
 )
-def test_spellings(text, mode, endpoints, database):
+def test_spellings(text, mode, addresses, database):
     url = parse_redis_url(text)
-    assert (url.mode, list(url.endpoints), url.database) == (mode, endpoints, database)
+    assert (url.mode, list(url.addresses), url.database) == (mode, addresses, database)
 
 
 def test_a_password_is_decoded_and_kept_out_of_repr():

@@ -57,10 +57,10 @@ class TlsSentinel(TlsRedis):
 
 
 async def works(url):
-    async with linked(url) as link, listening(link, "bell") as rings:
+    async with linked(url) as link, listening(link, "news") as messages:
         assert await link.run(ADD, ["n"], ["1"]) == 1
-        await link.command("PUBLISH", "bell", "ring")
-        await eventually(lambda: rings)
+        await link.command("PUBLISH", "news", "hello")
+        await eventually(lambda: messages)
 
 
 async def test_a_server_counts_over_tls_and_never_shows_the_password(pem, serve, join, operator):

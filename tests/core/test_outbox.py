@@ -1,5 +1,5 @@
 from presence_ws.core.bans import Bans
-from presence_ws.core.outbox import BATCH, MAX_TALLIES, Beat, Outbox
+from presence_ws.core.outbox import BATCH, MAX_INCREMENTS, Beat, Outbox
 
 
 def test_churn_during_an_outage_leaves_no_backlog():
@@ -36,13 +36,13 @@ def test_a_goodbye_follows_a_beat_that_was_not_yet_sent():
 
 def test_a_flood_of_addresses_loses_no_page_view():
     outbox = Outbox()
-    for number in range(2 * MAX_TALLIES):
+    for number in range(2 * MAX_INCREMENTS):
         outbox.view("lobby", str(number))
-    assert len(outbox) <= MAX_TALLIES
+    assert len(outbox) <= MAX_INCREMENTS
     views = 0
     while batch := outbox.take(0):
         views += sum(number for _, number, _ in batch["views"])
-    assert views == 2 * MAX_TALLIES
+    assert views == 2 * MAX_INCREMENTS
 
 
 def test_bans_cover_their_room_or_all_and_ended_ones_are_forgotten():

@@ -83,7 +83,7 @@ def test_private_addresses_are_exempt(address):
         assert guard.take(address, 0) is None
 
 
-def test_sockets_and_http_viewers_share_the_places():
+def test_sockets_and_http_viewers_share_the_slots():
     guard = AddressLimits(2, 100)
     socket = guard.take(HOME, 0)
     guard.take_http(HOME, "a", 0, 30)
@@ -108,7 +108,7 @@ def test_going_offline_frees_a_place_early():
 
 def test_tables_are_bounded_and_empty_out(monkeypatch):
     monkeypatch.setattr(limits, "MAX_RATED_ADDRESSES", 50)
-    monkeypatch.setattr(limits, "MAX_HTTP_PLACES", 50)
+    monkeypatch.setattr(limits, "MAX_HTTP_SLOTS", 50)
     guard = AddressLimits(5, 5)
     for n in range(200):
         guard.spend(f"203.0.113.{n}", 0)
@@ -121,4 +121,4 @@ def test_tables_are_bounded_and_empty_out(monkeypatch):
         guard.spend(HOME, minute * 60)
     guard.give_back(guard.take(HOME, 1800))
     assert list(guard._refilled_at) == [HOME]
-    assert not (guard._places or guard._ends or guard._ending)
+    assert not (guard._slots or guard._ends or guard._ending)

@@ -10,7 +10,7 @@ from presence_ws.gateway.tokens import mint
 from tests.gateway.test_tokens import SECRET
 from tests.support import eventually
 
-PLACES, RATE, PER_USER = 3, 12, 2
+SLOTS, RATE, PER_USER = 3, 12, 2
 _ADDRESSES = (f"203.0.113.{n}" for n in itertools.count(1))
 
 
@@ -18,7 +18,7 @@ _ADDRESSES = (f"203.0.113.{n}" for n in itertools.count(1))
 def server(serve_for_module):
     socket_allowance()
     return serve_for_module(
-        jwt_key=SECRET, max_per_address=PLACES, address_rate=RATE, max_per_user=PER_USER
+        jwt_key=SECRET, max_per_address=SLOTS, address_rate=RATE, max_per_user=PER_USER
     )
 
 
@@ -32,14 +32,14 @@ def behind_proxy(*lines):
 
 
 async def test_a_forged_address_gains_nothing(server, join, room, address):
-    for n in range(PLACES):
+    for n in range(SLOTS):
         forged = behind_proxy(f"198.51.100.{n}, {address}")
         await (await join(server, room, options=forged)).sees(n + 1)
     for lines in [(f"127.0.0.1, {address}:4711",), ("10.0.0.1", address), (f"::ffff:{address}",)]:
         extra = await join(server, room, options=behind_proxy(*lines))
         assert await extra.closed() == (4429, "too_many_connections")
     neighbour = await join(server, room, options=behind_proxy(f"{address}, {next(_ADDRESSES)}"))
-    await neighbour.sees(PLACES + 1)
+    await neighbour.sees(SLOTS + 1)
 
 
 async def test_an_untrusted_peer_cannot_spend_another_address(serve, join, room, address):
@@ -49,7 +49,7 @@ async def test_an_untrusted_peer_cannot_spend_another_address(serve, join, room,
     assert server.log.count("Ignoring X-Forwarded-For from 127.0.0.1") == 1
 
 
-async def test_heartbeats_and_sockets_share_places_and_give_them_back(
+async def test_heartbeats_and_sockets_share_slots_and_give_them_back(
     server, join, operator, room, address
 ):
     async def beat(guest):

@@ -3,38 +3,38 @@
 import asyncio
 import socket
 from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
-from presence_ws.core.registry import Registry
-from presence_ws.gateway.broadcaster import Broadcaster
-from presence_ws.gateway.rooms import Room
-from presence_ws.gateway.sockets import Sockets, ViewerSocket
-from presence_ws.gateway.wire import PING, payload_of, text_frame
+from presence_ws.gateway.counts import CountPublisher
+from presence_ws.hub.topics import RoomTopic
 from presence_ws.settings import Settings
-
-
-class Unlisted(ViewerSocket):
-    def on_close(self):
-        pass
+from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
+from presence_ws.transport.frames import PING, payload_of, text_frame
+from presence_ws.transport.timer_wheel import TimerWheel
+from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
 
 
 async def test_a_ping_carries_the_count_only_once_its_push_is_overdue():
-    sockets = Sockets(Settings(push_interval=10), Registry(), rooms=None, admission=None)
-    broadcaster, room = Broadcaster(10), Room("lobby", 0)
+    counts, topic = CountPublisher(Settings(push_interval=10)), RoomTopic("lobby", 0)
+    broadcaster, room = Broadcaster(10), counts.groups.setdefault(topic, BroadcastGroup())
     first, second = text_frame(b"1"), text_frame(b"2")
     ours, theirs = socket.socketpair()
     transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, sock=ours)
     with theirs:
-        viewer = Unlisted(sockets, transport, room, "someone", "online", None)
+        viewer = WebSocketConnection(WebSocketContext(TimerWheel(15, 30)), transport)
+        viewer.handler = SimpleNamespace(
+            frames_before_ping=lambda: counts.frame_for_ping(viewer, topic), on_close=lambda: None
+        )
         broadcaster.publish(room, first)
-        viewer.greet()
+        counts.add(viewer, topic)
         room.next_push = monotonic() + 3600
         broadcaster.publish(room, second)
         viewer.ping()
         assert theirs.recv(100) == first + PING
 
-        room.changed_at -= sockets.push_overdue + 1
+        room.changed_at -= counts.push_overdue + 1
         viewer.ping()
         assert theirs.recv(100) == second + PING
         transport.abort()

@@ -1,4 +1,4 @@
-"""Viewers without a socket meet the same door as those with one."""
+"""Viewers without a socket pass the same checks as those with one."""
 
 import pytest
 

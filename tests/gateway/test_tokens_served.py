@@ -1,4 +1,4 @@
-"""Tokens and origins at a real server's door, and the minting examples in the docs."""
+"""Tokens and origins on a real server, and the minting examples in the docs."""
 
 import os
 import re

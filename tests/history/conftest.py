@@ -2,10 +2,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.connect import connect
 from tests.history.databases import MariaDB, Postgres
-from tests.history.stage import Stage
+from tests.history.stage import HistoryHarness
 from tests.support import PATIENCE
 
 
@@ -38,7 +38,7 @@ async def open_stage(shared_redis, prefix, database):
             defaults = {"prefix": prefix, "database": database, "grace": 0, "counter": ("likes",)}
             link = await connect(redis.url, timeout=PATIENCE)
             stack.push_async_callback(link.close)
-            stage = Stage(link, Settings(**defaults | settings), start)
+            stage = HistoryHarness(link, Settings(**defaults | settings), start)
             stack.callback(stage.database.engine.dispose)
             stage.database.open()
             await stage.start_node()

@@ -11,9 +11,9 @@ from presence_ws.core.registry import Registry
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.erasure import expire
 from presence_ws.history.database import Database
-from presence_ws.history.reports.reader import Reader
-from presence_ws.history.worker import REPORTS
-from presence_ws.store.archive import CONSUMER, Feed
+from presence_ws.history.process import REPORTS
+from presence_ws.history.reports.context import ReportContext
+from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.client import Store
 from presence_ws.store.figures import room_figures
 from presence_ws.store.sync import Sync
@@ -31,17 +31,17 @@ class Unheeded:
         return lambda *arguments: None
 
 
-class Stage:
+class HistoryHarness:
     def __init__(self, link, settings, start):
         self.settings = settings
         self.now = self.moment(start)
         self.store = Store(link, settings, clock=lambda: self.now)
         self.database = Database(settings)
-        self.feed = Feed(self.store, [CONSUMER])
+        self.archive_store = ArchiveStore(self.store, [CONSUMER])
         self.archiver = self.new_archiver()
 
     def new_archiver(self):
-        return Archiver(self.database, self.feed, self.settings.retention_days * DAY)
+        return Archiver(self.database, self.archive_store, self.settings.retention_days * DAY)
 
     def moment(self, text):
         return parse_time(text, self.settings.timezone, "time")
@@ -83,7 +83,7 @@ class Stage:
             await self.sync()
 
     async def settle(self):
-        """Long enough for a refill and the roll call after it."""
+        """Long enough for a refill and the reconciliation after it."""
         for _ in range(8):
             await self.wait(self.store.renewal)
         await self.archive()
@@ -100,7 +100,9 @@ class Stage:
 
     def report(self, kind, **options):
         with self.database.reading() as connection:
-            return REPORTS[kind](Reader(connection, self.store.calendar, self.now), **options)
+            return REPORTS[kind](
+                ReportContext(connection, self.store.calendar, self.now), **options
+            )
 
     def items(self, kind, limit=1000, **options):
         found, after = [], None

@@ -211,7 +211,7 @@ async def test_names_stay_themselves(open_stage):
 @sqlite_only
 async def test_a_hundred_thousand_viewers_are_counted_within_two_percent(open_stage, own_redis):
     stage = await open_stage(redis=own_redis)
-    # Only the figures are under test, so the visits are left out, and the viewers' own ledger.
+    # Only the figures are under test, so the visits are left out, and the viewer side of holds.
     stage.store.configure(backlog=0)
     for room, viewers in (("show", range(70_000)), ("chat", range(65_000, 100_000))):
         for n in viewers:

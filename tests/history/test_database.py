@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from presence_ws.core.errors import StartupError
 from presence_ws.history import schema
 from presence_ws.history.database import Database, OtherDeployment
-from presence_ws.history.rows import Day
+from presence_ws.history.rows import DayRow
 from presence_ws.settings import Settings
 from tests.history.stage import sqlite_only
 
@@ -46,7 +46,7 @@ def test_what_would_spoil_the_history_is_refused(connect):
     database = connect(timezone="Asia/Shanghai")
     assert database.open() == identity
     with database.writing() as connection:
-        connection.execute(schema.days.insert(), vars(Day(1, date(2026, 5, 1))))
+        connection.execute(schema.days.insert(), vars(DayRow(1, date(2026, 5, 1))))
     with pytest.raises(StartupError, match="set --timezone Asia/Shanghai"):
         connect().open()
     with pytest.raises(OtherDeployment, match="--prefix presence"):

@@ -8,7 +8,7 @@ from tests.support import eventually
 
 
 def history_process(server):
-    found = [p for p in server.family() if "presence_ws.history.worker" in _command_line(p)]
+    found = [p for p in server.family() if "presence_ws.history.process" in _command_line(p)]
     return found[0] if found else None
 
 

@@ -80,7 +80,7 @@ async def test_a_flush_at_midday(open_stage, own_redis):
     assert stage.present("show") == ["ann", "cat", "dan"]
     assert len(stage.visits("show", viewer="ann")) == 1
     assert stage.visits("show", viewer="bob")[0]["left_at"] == "2026-05-01T12:00:10.000Z"
-    # The truth is 30 + 3 * 16. The count stays at two until the roll call.
+    # The truth is 30 + 3 * 16. The count stays at two until the reconciliation.
     assert 30 + 2 * 16 < stage.stats("show")["watch_seconds"] <= 30 + 3 * 16
 
 
@@ -174,7 +174,7 @@ async def test_an_archiver_that_dies_mid_write(open_stage, monkeypatch, moment):
         if moment == "before the commit":
             patch.setattr("presence_ws.history.archiving.archiver.upsert", die)
         else:
-            patch.setattr(stage.feed, "confirm", die)
+            patch.setattr(stage.archive_store, "confirm", die)
         with pytest.raises(SystemError):
             await asyncio.to_thread(stage.archiver.copy, shard_of("show"))
     assert stage.stats("show")["pv"] == (2 if moment == "after the commit" else 0)

@@ -3,7 +3,7 @@
 import pytest
 
 from presence_ws.history.sketch import Sketch
-from presence_ws.store.connect import connect
+from presence_ws.redis.link import connect
 from tests.support import PATIENCE
 
 

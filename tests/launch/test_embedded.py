@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from presence_ws.core.errors import StartupError
-from presence_ws.store.embedded import embedded_redis
-from presence_ws.store.program import find_redis_server
+from presence_ws.redis.embedded import embedded_redis
+from presence_ws.redis.program import find_redis_server
 from tests.launch.processes import alive, command, embedded, only_line
 from tests.support import eventually
 

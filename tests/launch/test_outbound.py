@@ -7,7 +7,7 @@ import pytest
 
 from presence_ws.core.errors import StartupError
 from presence_ws.gateway.keys import KeySet
-from presence_ws.webhooks.endpoint import Endpoint
+from presence_ws.webhooks.endpoint import WebhookEndpoint
 from tests.cluster.test_tls import pem  # noqa: F401
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET
@@ -52,4 +52,4 @@ def test_a_host_that_cannot_be_requested_is_named_at_start():
     with pytest.raises(StartupError, match="--jwks-url is not a valid URL"):
         KeySet("http://xn--/")
     with pytest.raises(StartupError, match="--webhook-url is not a valid URL"):
-        Endpoint("http://xn--/", SECRET)
+        WebhookEndpoint("http://xn--/", SECRET)

@@ -7,9 +7,9 @@ from websockets.frames import Frame, Opcode
 
 from loadtest.crowd import Habits, Tally, seats
 from loadtest.crowd.delay import Timing, percentile_ms, push_delays
-from loadtest.crowd.habits import Target
+from loadtest.crowd.habits import SocketTarget
 from loadtest.crowd.tally import Census, judge
-from loadtest.crowd.viewer import Connection, Room
+from loadtest.crowd.viewer import Connection, RoomView
 from loadtest.errors import LoadError
 
 UPGRADE = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n"
@@ -24,7 +24,7 @@ def count_frame(count, room="a"):
     return frame(Opcode.TEXT, json.dumps(message).encode())
 
 
-class Wire(asyncio.Transport):
+class RecordingTransport(asyncio.Transport):
     def __init__(self):
         self.written = []
 
@@ -39,9 +39,9 @@ class Wire(asyncio.Transport):
 
 
 def connection(room=None):
-    room = room or Room("a", lambda *_: None)
-    made = Connection(room, Tally(), Target.parse("ws://127.0.0.1:1"), "guest=g")
-    made.connection_made(Wire())
+    room = room or RoomView("a", lambda *_: None)
+    made = Connection(room, Tally(), SocketTarget.parse("ws://127.0.0.1:1"), "guest=g")
+    made.connection_made(RecordingTransport())
     return made
 
 
@@ -58,7 +58,7 @@ async def test_frames_are_read_however_they_are_cut(piece):
 
 async def test_a_frame_is_parsed_once_for_its_room():
     heard = []
-    room = Room("a", lambda name, count: heard.append(count.count))
+    room = RoomView("a", lambda name, count: heard.append(count.count))
     viewers = [connection(room) for _ in range(3)]
     for data in (UPGRADE + count_frame(3), count_frame(4)):
         for viewer in viewers:
@@ -107,7 +107,7 @@ def test_only_loopback_is_a_target(host):
     ],
 )
 def test_ordinary_urls_work(url, address):
-    assert Target.parse(url).address == address
+    assert SocketTarget.parse(url).address == address
 
 
 def test_seats_fill_every_room():

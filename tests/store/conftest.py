@@ -1,12 +1,12 @@
 import pytest
 
 from presence_ws.core import lease, outbox
-from tests.store.stage import Stage
+from tests.store.stage import ShardHarness
 
 
 @pytest.fixture
 async def stage(link, prefix):
-    stage = Stage(link, prefix)
+    stage = ShardHarness(link, prefix)
     yield stage
     await stage.replace()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Listener:
+class EventChecker:
     present: set = field(default_factory=set)
     occupied: set = field(default_factory=set)
     statuses: dict = field(default_factory=dict)

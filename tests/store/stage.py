@@ -8,9 +8,9 @@ import orjson
 from presence_ws.core.ids import shard_of
 from presence_ws.core.lease import Lease
 from presence_ws.core.registry import Registry
+from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
-from presence_ws.store.connect import Script
 from presence_ws.store.shard_sync import SYNC
 
 SHARD = 7
@@ -63,7 +63,7 @@ ROOMS = [*names("lobby", 1), *names("直播间/{a}", 1)]
 VIEWERS = [*names("user", 2), *names("guest:g", 1)]
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     id: tuple[str, int]
     type: str
     viewer: str | None
@@ -78,7 +78,7 @@ class State(NamedTuple):
     site_connections: int
     epoch: str
     last_event: int
-    events: list[Event]
+    events: list[StreamEvent]
 
 
 def _numbers(flat):
@@ -86,7 +86,7 @@ def _numbers(flat):
     return dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
 
 
-class Node:
+class ManualNode:
     """The real registry and lease, with the test in place of the loop that calls Redis."""
 
     def __init__(self, stage):
@@ -128,7 +128,7 @@ class Node:
         self.registry.beat(room, viewer, status, (self.stage.now + TIMEOUT) / 1000, None)
 
 
-class Stage:
+class ShardHarness:
     def __init__(self, link, prefix, **flags):
         self.link = link
         self.now = START
@@ -143,7 +143,7 @@ class Stage:
         return await self.link.command(command, self.key(name), *args)
 
     async def node(self):
-        node = Node(self)
+        node = ManualNode(self)
         await node.call()
         return node
 
@@ -171,7 +171,9 @@ class Stage:
         for entry_id, (_, entry_epoch, _, _, _, encoded) in entries:
             rows = orjson.loads(encoded)
             for number, row in enumerate(rows, int(entry_id.partition("-")[0]) - len(rows) + 1):
-                events.append(Event((entry_epoch, number), row[0], row[1] or None, row[2] or None))
+                events.append(
+                    StreamEvent((entry_epoch, number), row[0], row[1] or None, row[2] or None)
+                )
         return State(
             present={(room, viewer) for room in rooms for viewer in rooms[room]},
             statuses={v: {"1": "away", "2": "online"}[best] for v, best in viewers.items()},

@@ -3,9 +3,9 @@
 import pytest
 
 from presence_ws.core.registry import Registry
-from presence_ws.store.events import EventLog
+from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.sync import Sync
-from tests.store.stage import ROOMS, SHARD, VIEWERS, Stage, names
+from tests.store.stage import ROOMS, SHARD, VIEWERS, ShardHarness, names
 from tests.support import PATIENCE, eventually
 
 LOBBY = ROOMS[0]
@@ -14,7 +14,7 @@ LOBBY = ROOMS[0]
 @pytest.fixture
 def reader(stage):
     def reader(consumer="one", consumers=("one",), claim=PATIENCE):
-        return EventLog(Sync(stage.store, Registry()), consumer, consumers, claim)
+        return EventConsumer(Sync(stage.store, Registry()), consumer, consumers, claim)
 
     return reader
 
@@ -93,7 +93,7 @@ async def test_a_page_from_before_a_flush_cannot_acknowledge_later_events(stage,
 
 
 async def test_no_events_are_kept_when_nothing_reads_them(link, prefix):
-    stage = Stage(link, prefix, database="none")
+    stage = ShardHarness(link, prefix, database="none")
     await arrive(await stage.node(), VIEWERS)
     assert (await stage.state()).counts == {LOBBY: 3}
     assert "events" not in await stage.keys()

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from presence_ws.store.connect import connect
-from tests.store.stage import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, Stage
+from presence_ws.redis.link import connect
+from tests.store.stage import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, ShardHarness
 from tests.store.world import FATES, World
 from tests.support import PATIENCE
 
@@ -147,7 +147,7 @@ histories = st.lists(st.sampled_from(STEPS).flatmap(lambda chosen: chosen), min_
 
 
 async def live_through(link, history):
-    stage = Stage(link, "t" + secrets.token_hex(6))
+    stage = ShardHarness(link, "t" + secrets.token_hex(6))
     world = World(stage)
     try:
         await world.start()

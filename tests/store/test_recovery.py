@@ -2,8 +2,8 @@
 
 import pytest
 
-from presence_ws.store.connect import connect
-from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, Stage, names
+from presence_ws.redis.link import connect
+from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
 from tests.store.world import World
 from tests.support import PATIENCE
 
@@ -154,7 +154,7 @@ async def test_a_lease_cannot_be_renewed_once_its_sweep_has_begun(stage):
 
 async def test_a_new_deployment_does_not_pause(world):
     node = await world.start()
-    assert not (await world.call(node))["settling"]
+    assert not (await world.call(node))["recovering"]
     assert world.events == []
 
 
@@ -173,7 +173,7 @@ async def test_a_long_refill_gives_no_false_departure_and_no_low_count(world, lo
     # One batch a renewal: the refill outlasts the old lease.
     await world.wait(LEASE + RENEWAL)
     assert slow.lease.refilling
-    assert (await world.call(quick))["settling"]
+    assert (await world.call(quick))["recovering"]
     await world.settle()
     assert heard(world, "viewer.left", "viewer.offline") == []
     assert len(heard(world, "presence.reset")) == 1
@@ -195,13 +195,13 @@ async def test_a_rollback_is_noticed_by_a_node_that_lost_nothing(world):
     world.switch_status(world.join(busy, LOBBY, ANN))
     await world.sync(busy)
     await world.roll_back()
-    assert (await world.call(idle))["settling"]
+    assert (await world.call(idle))["recovering"]
     await world.settle()
 
 
 async def test_a_real_restart_from_a_snapshot_begins_a_new_epoch(own_redis, prefix):
     link = await connect(own_redis.url, timeout=PATIENCE)
-    stage = Stage(link, prefix)
+    stage = ShardHarness(link, prefix)
     node = await stage.node()
     epoch = node.lease.epoch
     own_redis.call("SAVE")
@@ -211,7 +211,7 @@ async def test_a_real_restart_from_a_snapshot_begins_a_new_epoch(own_redis, pref
     stage.now += RENEWAL
     name, reply = node.lease.name, await node.call()
     await link.close()
-    assert (reply["lease"], reply["settling"]) == (name, True)
+    assert (reply["lease"], reply["recovering"]) == (name, True)
     assert reply["epoch"] != epoch
 
 

@@ -9,12 +9,12 @@ import pytest
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.outbox import BATCH
 from presence_ws.core.registry import Registry
-from presence_ws.gateway.rooms import Rooms
+from presence_ws.hub.topics import RoomTopics
 from presence_ws.settings import Settings
+from presence_ws.store.call_window import FULL_CALLS, LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
 from presence_ws.store.sync import Sync
-from presence_ws.store.turns import FULL_CALLS, LIGHT_WORK, Turns
 from tests.support import PATIENCE, eventually
 
 
@@ -40,7 +40,7 @@ class SlowStore(Store):
 async def sync(link, prefix):
     settings = Settings(prefix=prefix, lease=1)
     sync = Sync(SlowStore(link, settings), Registry())
-    await sync.open(Rooms(settings, sync.registry, sync), orders=None)
+    await sync.open(RoomTopics(settings, sync.registry, sync), moderation=None)
     running = asyncio.create_task(sync.run())
     yield sync
     sync.store.gate.set()
@@ -49,27 +49,27 @@ async def sync(link, prefix):
 
 
 async def test_small_calls_share_the_room_of_a_large_one():
-    turns = Turns(longest_rest=0)
+    window = CallWindow(longest_rest=0)
     for _ in range(4 * FULL_CALLS):
-        assert await turns.wait(patience=0)
-        turns.begin(BATCH // 4)
-    assert not await turns.wait(patience=0.01)
-    waiting = asyncio.create_task(turns.wait(patience=30))
+        assert await window.wait(timeout=0)
+        window.begin(BATCH // 4)
+    assert not await window.wait(timeout=0.01)
+    waiting = asyncio.create_task(window.wait(timeout=30))
     await asyncio.sleep(0)
-    turns.end(BATCH // 4, took=0)
+    window.end(BATCH // 4, took=0)
     assert await waiting
 
 
 async def test_a_node_rests_for_a_slow_redis_but_not_for_its_own_slowness():
-    turns = Turns(longest_rest=600)
-    turns.begin(FULL_CALLS * BATCH)
+    window = CallWindow(longest_rest=600)
+    window.begin(FULL_CALLS * BATCH)
     asyncio.get_running_loop().call_soon(time.sleep, 0.3)
-    turns.end(FULL_CALLS * BATCH, took=1.2)
-    assert await turns.wait(patience=3)
+    window.end(FULL_CALLS * BATCH, took=1.2)
+    assert await window.wait(timeout=3)
 
-    turns.begin(FULL_CALLS * BATCH)
-    turns.end(FULL_CALLS * BATCH, took=100)
-    assert not await turns.wait(patience=0.1)
+    window.begin(FULL_CALLS * BATCH)
+    window.end(FULL_CALLS * BATCH, took=100)
+    assert not await window.wait(timeout=0.1)
 
 
 async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
@@ -77,11 +77,11 @@ async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
     for number in range(LIGHT_WORK + 1):
         sync.registry.join("lobby", f"user{number}", "online")
     async with asyncio.timeout(PATIENCE):
-        assert b'"stale":true' in await sync.rooms.poll("lobby")
+        assert (await sync.rooms.poll("lobby")).state.stale
 
     async def is_exact():
-        message = await sync.rooms.poll("lobby")
-        return b'"count":%d,' % (LIGHT_WORK + 1) in message and b"stale" not in message
+        _, figures, stale = (await sync.rooms.poll("lobby")).state
+        return figures.viewers == LIGHT_WORK + 1 and not stale
 
     sync.store.link.topology.timeout = PATIENCE
     sync.store.gate.set()

@@ -17,14 +17,14 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.store.listener import Listener
-from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, Node
+from tests.store.listener import EventChecker
+from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode
 
 FATES = ("answered", "lost", "only renews", "reply lost", "late")
 MOST_LIKES = 20
 
 
-class Peer(Node):
+class ModelNode(ManualNode):
     def __init__(self, stage):
         super().__init__(stage)
         self.trusted_until = math.inf
@@ -35,7 +35,7 @@ class Peer(Node):
 
 @dataclass(eq=False)
 class Socket:
-    node: Peer
+    node: ModelNode
     room: str
     viewer: str
     status: str
@@ -56,7 +56,7 @@ class World:
         self.beaters = {}  # (room, viewer) -> status, for HTTP viewers who keep beating
         self.late = []
         self.events = []
-        self._listener = Listener()
+        self._listener = EventChecker()
         self._event_ids = set()
         self._snapshot = None
         # Time during which Redis was being called. An outage costs nobody their lease.
@@ -111,7 +111,7 @@ class World:
         for socket in [s for s in self.sockets if s.pair == (room, viewer)]:
             self.leave(socket)
         for node in self.nodes:
-            node.registry.hurry(room, viewer)
+            node.registry.expire_now(room, viewer)
 
     def like(self, node):
         """Each like is a digit of its own in base 4, so the sum shows how often each counted."""
@@ -122,7 +122,7 @@ class World:
     # Nodes
 
     async def start(self):
-        self.nodes.append(node := Peer(self.stage))
+        self.nodes.append(node := ModelNode(self.stage))
         await self.call(node)
         return node
 
@@ -151,7 +151,7 @@ class World:
         if node.lease.on_reply(reply).lease_lost and node.in_doubt:
             self._likes_are_safe = False
         node.in_doubt = False
-        if not (reply["settling"] or node.lease.refilling or self._loss_unnoticed):
+        if not (reply["recovering"] or node.lease.refilling or self._loss_unnoticed):
             self._check_nobody_is_missing(state, after_loss=True)
         if not node.lease.has_work():
             self._acknowledge(node)
@@ -186,7 +186,7 @@ class World:
 
     async def flush(self):
         await self.stage.replace()
-        self._lose_data(Listener())
+        self._lose_data(EventChecker())
 
     async def snapshot(self):
         self._snapshot = await self.stage.dump(), copy.deepcopy(self._listener)
@@ -233,7 +233,7 @@ class World:
                 self.beat(self.nodes[0], *pair, status)
             reply = await self.sync()
             self.stage.now += RENEWAL
-        assert not reply["settling"]
+        assert not reply["recovering"]
         assert not (witness and self._reset_expected), "data was lost and no event said so"
         self._reset_expected = False
 

@@ -1,6 +1,7 @@
 import json
 
-from presence_ws.store.events import Event, Page
+from presence_ws.store.consumer import EventPage
+from presence_ws.store.events import Event
 from presence_ws.webhooks.batches import pack, wanted_types
 
 EVERYTHING = wanted_types(["*"])
@@ -8,7 +9,7 @@ EVERYTHING = wanted_types(["*"])
 
 def page(shard, *types, lost=0):
     events = [Event("e", shard, n, kind, 1500, None, "a", None) for n, kind in enumerate(types, 1)]
-    return Page(shard, events, lost, len(events), "token", "e")
+    return EventPage(shard, events, lost, len(events), "token", "e")
 
 
 def shards(batches):

@@ -1,4 +1,4 @@
-"""Couriers on a real Redis, in this process, where timers and the backlog's cap can be shrunk."""
+"""Senders on a real Redis, in this process, where timers and the backlog's cap can be shrunk."""
 
 import asyncio
 import json
@@ -9,14 +9,14 @@ from datetime import datetime
 
 import pytest
 
-from loadtest.events import Ledger
+from loadtest.events import SocketlessNode
 from loadtest.rig import free_port
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.settings import Settings
-from presence_ws.store.events import EventLog
-from presence_ws.webhooks import courier, endpoint
+from presence_ws.store.consumer import EventConsumer
+from presence_ws.webhooks import endpoint, sender
 from presence_ws.webhooks.service import Webhooks, consumer_names
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
@@ -33,9 +33,9 @@ class Clock:
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(courier, "FIRST_RETRY", 0.02)
-    monkeypatch.setattr(courier, "LONGEST_RETRY", 0.1)
-    monkeypatch.setattr(courier, "ROUND_GAP", 0.02)
+    monkeypatch.setattr(sender, "FIRST_RETRY", 0.02)
+    monkeypatch.setattr(sender, "LONGEST_RETRY", 0.1)
+    monkeypatch.setattr(sender, "ROUND_GAP", 0.02)
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ async def receiver():
 
 @pytest.fixture
 async def start(shared_redis, prefix, clock):
-    """`await start(url, ...)` gives a node's ledger, with its running Webhooks as `hooks`."""
+    """`await start(url, ...)` gives a SocketlessNode, with its running Webhooks as `hooks`."""
     async with AsyncExitStack() as stack:
 
         async def start(*urls, events=("*",), redis=shared_redis, lease=10):
@@ -64,13 +64,13 @@ async def start(shared_redis, prefix, clock):
                 webhook_secret=SECRET,
                 webhook_event=events,
             )
-            node = await stack.enter_async_context(Ledger(settings, clock))
+            node = await stack.enter_async_context(SocketlessNode(settings, clock))
             node.hooks = Webhooks(settings, node.sync, consumer_names(settings))
             running = asyncio.create_task(node.hooks.run())
             stack.push_async_callback(asyncio.wait_for, running, 30)
             stack.callback(node.hooks.stop)
-            # Until it has looked at a shard, a courier knows of no backlog there.
-            logs = [each.events for each in node.hooks._couriers]
+            # Until it has looked at a shard, a sender knows of no backlog there.
+            logs = [each.events for each in node.hooks._senders]
             await eventually(
                 lambda: all(len(log._cursors) == SHARDS for log in logs), interval=0.01
             )
@@ -171,7 +171,7 @@ async def test_retry_after_is_honoured(start, receiver):
     await enter(node, "a", ["ann"])
     await eventually(lambda: status(node)["state"] == "failing")
     await enter(node, "b", ["bob"])
-    await asyncio.sleep(3 * courier.LONGEST_RETRY)
+    await asyncio.sleep(3 * sender.LONGEST_RETRY)
     assert len(receiver.requests) == 1
 
 
@@ -183,14 +183,14 @@ def test_an_unusable_environment_is_named_at_start(monkeypatch, variable, value)
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv(variable, value)
     with pytest.raises(StartupError, match=variable.upper()) as caught:
-        endpoint.Endpoint("https://127.0.0.1/", SECRET)
+        endpoint.WebhookEndpoint("https://127.0.0.1/", SECRET)
     assert "hidden" not in str(caught.value)
 
 
 def test_backoff_doubles_up_to_its_limit():
-    assert 0.01 <= courier.backoff(1) <= 0.02
-    assert 0.04 <= courier.backoff(3) <= 0.08
-    assert 0.05 <= courier.backoff(10**6) <= 0.1
+    assert 0.01 <= sender.backoff(1) <= 0.02
+    assert 0.04 <= sender.backoff(3) <= 0.08
+    assert 0.05 <= sender.backoff(10**6) <= 0.1
 
 
 async def test_batches_shrink_to_what_a_receiver_takes(start, receiver):
@@ -276,7 +276,7 @@ async def test_each_url_goes_at_its_own_pace(start, receiver):
 
 async def test_a_url_that_some_nodes_lack_keeps_its_events_for_a_while(start, receiver, clock):
     node = await start(receiver.url)
-    stranger = EventLog(node.sync, "stranger", ["stranger"], claim=10)
+    stranger = EventConsumer(node.sync, "stranger", ["stranger"], claim=10)
     assert await stranger.take(shard_of("a"), 100) is None
     await enter(node, "a", ["ann"])
     await caught_up(node)

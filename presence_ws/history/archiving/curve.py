@@ -10,20 +10,20 @@ from typing import Any
 from sqlalchemy import case
 
 from presence_ws.core.days import MINUTE
-from presence_ws.history.archiving.book import Book
+from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.database import upsert
-from presence_ws.history.rows import Day, Room
+from presence_ws.history.rows import DayRow, RoomRow
 from presence_ws.history.schema import SITE_ID, days, minutes
 
 
-class Curve:
-    def __init__(self, book: Book) -> None:
-        self._book = book
+class CurveWriter:
+    def __init__(self, cache: RoomCache) -> None:
+        self._cache = cache
         self._minutes: dict[tuple[int, int], dict[str, int]] = {}
-        self._days: dict[tuple[int, date], Day] = {}
+        self._days: dict[tuple[int, date], DayRow] = {}
 
-    def step(self, room: Room, at: int, viewers: int) -> None:
-        calendar, before = self._book.calendar, room.viewers
+    def step(self, room: RoomRow, at: int, viewers: int) -> None:
+        calendar, before = self._cache.calendar, room.viewers
         at = max(at, room.since)
         today = calendar.day_of(at)
         # An unchanged count still gets a row each day, since retention takes the old ones.
@@ -50,20 +50,20 @@ class Curve:
             "closing": viewers,
         }
 
-    def _add(self, room: Room, day: date, peak: int, watch_ms: int) -> None:
-        """The site's watch time is the sum of its rooms', and it was as full as any of them."""
+    def _add(self, room: RoomRow, day: date, peak: int, watch_ms: int) -> None:
+        """Also to the site: its watch time is its rooms' sum and its peak is at least theirs."""
         if room.id == SITE_ID:
             watch_ms = 0
         for room_id in {room.id, SITE_ID}:
             row = self._days.get((room_id, day))
             if row is None:
-                row = self._days[room_id, day] = Day(room_id, day)
+                row = self._days[room_id, day] = DayRow(room_id, day)
             row.peak = max(row.peak, peak)
             row.watch_ms += watch_ms
 
     def save(self) -> None:
-        upsert(self._book.connection, minutes, list(self._minutes.values()))
-        upsert(self._book.connection, days, [vars(row) for row in self._days.values()], _added)
+        upsert(self._cache.connection, minutes, list(self._minutes.values()))
+        upsert(self._cache.connection, days, [vars(row) for row in self._days.values()], _added)
 
 
 def _added(new: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def erase_rooms(connection: Connection, ids: Sequence[int]) -> None:
 
 
 def erase_viewer(connection: Connection, viewer: str, shard: int) -> None:
-    """Each shard says when it has handed over the last of the viewer's events."""
+    """Runs once for each shard, after the last of that shard's events about the viewer."""
     for table in (firsts, visits):
         in_shard = select(rooms.c.shard).where(rooms.c.id == table.c.room_id).scalar_subquery()
         connection.execute(table.delete().where(table.c.viewer == viewer, in_shard == shard))

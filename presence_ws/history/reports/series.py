@@ -3,12 +3,12 @@
 from sqlalchemy import select
 
 from presence_ws.core.days import MINUTE
-from presence_ws.history.reports.reader import Reader, Report
+from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.schema import SITE_ID, minutes, shards
 
 
 def series(
-    reader: Reader,
+    context: ReportContext,
     name: str | None,
     since: int,
     until: int,
@@ -17,9 +17,9 @@ def series(
     limit: int,
 ) -> Report:
     """Steps run from the minute that `since` falls in, and end where the archive does."""
-    room, execute = reader.room(name), reader.connection.execute
+    room, execute = context.room(name), context.connection.execute
     if not room.viewers:
-        known = reader.now
+        known = context.now
     elif room.id == SITE_ID:
         known = room.active_at + 1
     else:
@@ -53,7 +53,7 @@ def series(
         viewer_ms += count * (stop - reached)
         items.append(
             {
-                "at": reader.calendar.format(start),
+                "at": context.calendar.format(start),
                 "mean": round(viewer_ms / (stop - start), 3),
                 "peak": max(peak, count),
             }

@@ -2,20 +2,20 @@
 
 from sqlalchemy import func, select
 
-from presence_ws.history.reports.reader import Reader, Report
+from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.schema import firsts, shows
 
 
-def list_shows(reader: Reader, name: str, after: tuple[int] | None, limit: int) -> Report:
+def list_shows(context: ReportContext, name: str, after: tuple[int] | None, limit: int) -> Report:
     """The newest first. A show ends when the next begins."""
-    own = shows.c.room_id == reader.room(name).id
+    own = shows.c.room_id == context.room(name).id
     query = select(*shows.c["id", "total", "peak", "counters"]).where(own)
     if after:
         query = query.where(shows.c.id < after[0])
-    rows = reader.connection.execute(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
+    rows = context.connection.execute(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
     if not rows:
         return Report({"items": []})
-    ended = reader.connection.scalar(
+    ended = context.connection.scalar(
         select(func.min(shows.c.id)).where(own, shows.c.id > rows[0].id)
     )
     items = []
@@ -23,8 +23,8 @@ def list_shows(reader: Reader, name: str, after: tuple[int] | None, limit: int) 
         items.append(
             {
                 "id": str(row.id),
-                "started_at": reader.calendar.format(row.id),
-                "ended_at": reader.calendar.format(ended) if ended else None,
+                "started_at": context.calendar.format(row.id),
+                "ended_at": context.calendar.format(ended) if ended else None,
                 "total": row.total,
                 "peak": row.peak,
                 "counters": row.counters,
@@ -35,10 +35,10 @@ def list_shows(reader: Reader, name: str, after: tuple[int] | None, limit: int) 
 
 
 def list_first(
-    reader: Reader, name: str, show: int | None, after: tuple[int, int] | None, limit: int
+    context: ReportContext, name: str, show: int | None, after: tuple[int, int] | None, limit: int
 ) -> Report | None:
     """None if there is no such show. Later pages stay with the show of the first."""
-    room, execute = reader.room(name), reader.connection.execute
+    room, execute = context.room(name), context.connection.execute
     named = select(shows.c.id).where(shows.c.room_id == room.id, shows.c.id == show)
     if show is not None and not execute(named).first():
         return None
@@ -51,7 +51,7 @@ def list_first(
         .limit(limit + 1)
     ).all()
     items = [
-        {"rank": row.place, "viewer": row.viewer, "at": reader.calendar.format(row.at)}
+        {"rank": row.place, "viewer": row.viewer, "at": context.calendar.format(row.at)}
         for row in rows[:limit]
     ]
     return Report({"items": items}, (show_id, rows[limit - 1].place) if len(rows) > limit else None)

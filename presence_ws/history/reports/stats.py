@@ -8,19 +8,19 @@ from typing import Any
 from sqlalchemy import case, exists, func, literal, select
 
 from presence_ws.core.days import days_between
-from presence_ws.history.reports.reader import Reader, Report
-from presence_ws.history.rows import Day, add_counters
+from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.rows import DayRow, add_counters
 from presence_ws.history.schema import SITE_ID, days, rooms, shards
 from presence_ws.history.sketch import Sketch
 
 
 class Sum:
     def __init__(self) -> None:
-        self._total = Day(0, date.min)
+        self._total = DayRow(0, date.min)
         self._sketched = 0
         self._viewers, self._addresses = Sketch(), Sketch()
 
-    def add(self, row: Day) -> None:
+    def add(self, row: DayRow) -> None:
         total = self._total
         total.pv += row.pv
         total.watch_ms += row.watch_ms
@@ -51,49 +51,49 @@ class Sum:
         }
 
 
-def stats(reader: Reader, names: Sequence[str], first: date, last: date) -> Report:
+def stats(context: ReportContext, names: Sequence[str], first: date, last: date) -> Report:
     """Without names, of the whole site."""
-    ids = [reader.room(name).id for name in names] or [SITE_ID]
+    ids = [context.room(name).id for name in names] or [SITE_ID]
     whole, by_day = Sum(), {day: Sum() for day in days_between(first, last)}
-    for row in _rows(reader, ids, first, last):
+    for row in _rows(context, ids, first, last):
         whole.add(row)
         by_day[row.day].add(row)
-    complete_at = reader.connection.execute(select(func.min(shards.c.complete_at))).scalar_one()
+    complete_at = context.connection.execute(select(func.min(shards.c.complete_at))).scalar_one()
     listed = [
-        {"day": str(day), **each.figures(), "final": reader.calendar.end_of(day) <= complete_at}
+        {"day": str(day), **each.figures(), "final": context.calendar.end_of(day) <= complete_at}
         for day, each in by_day.items()
     ]
     return Report({"from": str(first), "to": str(last), **whole.figures(), "days": listed})
 
 
 def stats_by_room(
-    reader: Reader, first: date, last: date, after: tuple[str] | None, limit: int
+    context: ReportContext, first: date, last: date, after: tuple[str] | None, limit: int
 ) -> Report:
     active = exists().where(days.c.room_id == rooms.c.id, days.c.day.between(first, last))
-    page = reader.connection.execute(
+    page = context.connection.execute(
         select(rooms.c.id, rooms.c.name)
         .where(rooms.c.name > (after[0] if after else ""), active)
         .order_by(rooms.c.name)
         .limit(limit + 1)
     ).all()
     sums = defaultdict[int, Sum](Sum)
-    for row in _rows(reader, [room_id for room_id, _ in page[:limit]], first, last):
+    for row in _rows(context, [room_id for room_id, _ in page[:limit]], first, last):
         sums[row.room_id].add(row)
     items = [{"room": name, **sums.pop(room_id).figures()} for room_id, name in page[:limit]]
     return Report({"items": items}, (page[limit - 1].name,) if len(page) > limit else None)
 
 
-def _rows(reader: Reader, ids: list[int], first: date, last: date) -> Iterator[Day]:
+def _rows(context: ReportContext, ids: list[int], first: date, last: date) -> Iterator[DayRow]:
     wanted = [column for column in days.c if column.name != "parts"]
     query = select(*wanted).where(days.c.room_id.in_(ids), days.c.day.between(first, last))
-    for row in reader.connection.execute(query, execution_options={"yield_per": 200}):
-        yield Day(**row._asdict())
-    yield from _unwritten(reader, ids, first, last)
+    for row in context.connection.execute(query, execution_options={"yield_per": 200}):
+        yield DayRow(**row._asdict())
+    yield from _unwritten(context, ids, first, last)
 
 
-def _unwritten(reader: Reader, ids: list[int], first: date, last: date) -> Iterator[Day]:
+def _unwritten(context: ReportContext, ids: list[int], first: date, last: date) -> Iterator[DayRow]:
     """Watch time since each occupied room's last step, which is in no row yet."""
-    calendar, site = reader.calendar, ids == [SITE_ID]
+    calendar, site = context.calendar, ids == [SITE_ID]
     occupied = (
         select()
         .select_from(rooms.join(shards, shards.c.id == rooms.c.shard))
@@ -102,7 +102,7 @@ def _unwritten(reader: Reader, ids: list[int], first: date, last: date) -> Itera
     if not site:
         occupied = occupied.where(rooms.c.id.in_(ids))
     span = occupied.add_columns(func.min(rooms.c.since), func.max(shards.c.complete_at))
-    since, until = reader.connection.execute(span).one()
+    since, until = context.connection.execute(span).one()
     for day, _ in calendar.split(since or 0, until or 0):
         if not first <= day <= last:
             continue
@@ -114,7 +114,7 @@ def _unwritten(reader: Reader, ids: list[int], first: date, last: date) -> Itera
             func.max(rooms.c.viewers),
             func.sum(rooms.c.viewers * (ends - begins)),
         )
-        for room_id, peak, watch_ms in reader.connection.execute(
+        for room_id, peak, watch_ms in context.connection.execute(
             query if site else query.group_by(rooms.c.id)
         ):
-            yield Day(room_id, day, peak=peak or 0, watch_ms=int(watch_ms or 0))
+            yield DayRow(room_id, day, peak=peak or 0, watch_ms=int(watch_ms or 0))

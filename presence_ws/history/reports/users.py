@@ -5,18 +5,20 @@ from datetime import date
 
 from sqlalchemy import and_, func, or_, select
 
-from presence_ws.history.reports.reader import Reader, Report
+from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.schema import user_days
 
 
-def days_of(reader: Reader, viewer: str, month: date) -> Report:
+def days_of(context: ReportContext, viewer: str, month: date) -> Report:
     own = select(user_days.c.days).where(user_days.c.month == month, user_days.c.viewer == viewer)
-    bits = reader.connection.scalar(own) or 0
+    bits = context.connection.scalar(own) or 0
     days = [str(month.replace(day=n + 1)) for n in range(31) if bits >> n & 1]
     return Report({"viewer": viewer, "month": str(month)[:7], "days": days})
 
 
-def returning(reader: Reader, days: Sequence[date], after: tuple[str] | None, limit: int) -> Report:
+def returning(
+    context: ReportContext, days: Sequence[date], after: tuple[str] | None, limit: int
+) -> Report:
     masks: dict[date, int] = {}
     for day in days:
         month = day.replace(day=1)
@@ -28,9 +30,9 @@ def returning(reader: Reader, days: Sequence[date], after: tuple[str] | None, li
     users = select(user_days.c.viewer).where(or_(*matches))
     if len(masks) > 1:
         users = users.group_by(user_days.c.viewer).having(func.count() == len(masks))
-    count = reader.connection.scalar(select(func.count()).select_from(users.subquery()))
+    count = context.connection.scalar(select(func.count()).select_from(users.subquery()))
     if after:
         users = users.where(user_days.c.viewer > after[0])
-    page = reader.connection.scalars(users.order_by(user_days.c.viewer).limit(limit + 1)).all()
+    page = context.connection.scalars(users.order_by(user_days.c.viewer).limit(limit + 1)).all()
     fields = {"count": count, "items": [{"viewer": viewer} for viewer in page[:limit]]}
     return Report(fields, (page[limit - 1],) if len(page) > limit else None)

@@ -8,18 +8,18 @@ from sqlalchemy import ColumnElement, Table, exists, func, null, select
 from presence_ws.core.days import MINUTE
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.database import select_in
-from presence_ws.history.reports.reader import Reader, Report
-from presence_ws.history.rows import Room
+from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, open_visits, rooms, visits
 
 # SQLite counts distinct viewers about this many times faster along the index of viewers than by
-# sorting, and does not know it.
+# sorting. Its planner does not take that into account, so _distinct chooses for it.
 _SORTING_COST = 8
 
 
 @dataclass
 class _Search:
-    room: Room
+    room: RoomRow
     viewer: str | None
     since: int | None
     until: int | None
@@ -47,7 +47,7 @@ class _Search:
 
 
 def list_visits(
-    reader: Reader,
+    context: ReportContext,
     name: str | None,
     viewer: str | None,
     since: int | None,
@@ -58,9 +58,9 @@ def list_visits(
     limit: int,
 ) -> Report:
     # An open visit has not reached the future. The minute allows for the asker's clock.
-    if since is not None and (since == until or since > reader.now + MINUTE):
+    if since is not None and (since == until or since > context.now + MINUTE):
         return Report({"items": [], "distinct": 0})
-    search = _Search(reader.room(name), viewer, since, until)
+    search = _Search(context.room(name), viewer, since, until)
     found: list[Any] = []
     for table, left_at in ((visits, visits.c.left_at), (open_visits, null())):
         joined_at, visit = table.c["joined_at", "id"]
@@ -71,19 +71,19 @@ def list_visits(
         elif after:
             query = query.where(joined_at >= after[0], (joined_at > after[0]) | (visit > after[1]))
         order = (joined_at.desc(), visit.desc()) if newest else (joined_at, visit)
-        found += map(tuple, reader.connection.execute(query.order_by(*order).limit(limit + 1)))
+        found += map(tuple, context.connection.execute(query.order_by(*order).limit(limit + 1)))
     found.sort(reverse=newest)
     page = found[:limit]
     named = select(rooms.c.id, rooms.c.name)
-    rows = select_in(reader.connection, named, rooms.c.id, {row[3] for row in page})
+    rows = select_in(context.connection, named, rooms.c.id, {row[3] for row in page})
     names = {row.id: row.name for row in rows}
     fields: dict[str, Any] = {
         "items": [
             {
                 "viewer": who,
                 "room": names[room_id],
-                "joined_at": reader.calendar.format(joined),
-                "left_at": None if left is None else reader.calendar.format(left),
+                "joined_at": context.calendar.format(joined),
+                "left_at": None if left is None else context.calendar.format(left),
             }
             for joined, _, who, room_id, left in page
         ]
@@ -91,15 +91,15 @@ def list_visits(
     more = len(found) > limit
     if distinct:
         fields["distinct"] = (
-            _distinct(reader, search) if more or after else len({row[2] for row in page})
+            _distinct(context, search) if more or after else len({row[2] for row in page})
         )
     return Report(fields, page[-1][:2] if more else None)
 
 
-def _distinct(reader: Reader, search: _Search) -> int:
-    scalar = reader.connection.scalar
+def _distinct(context: ReportContext, search: _Search) -> int:
+    scalar = context.connection.scalar
     by_viewer = False
-    if reader.connection.dialect.name == "sqlite" and not search.viewer:
+    if context.connection.dialect.name == "sqlite" and not search.viewer:
         newest, oldest = (scalar(select(end(visits.c.id))) or 0 for end in (func.max, func.min))
         many = select(1).select_from(visits).where(*search.conditions(visits))
         by_viewer = bool(scalar(many.offset((newest - oldest) // _SORTING_COST).limit(1)))

@@ -1,10 +1,11 @@
--- SQL has committed what archive_take read. Drop that, and put back what only SQL has.
+-- SQL has committed what archive_take read. Drop that from Redis, and put back what only SQL has.
 --
--- request  epoch, turn: as read. A new show or an erasure since then makes repairs out of date.
+-- request  epoch, repair_version: as archive_take read them. A new show, an erasure or another
+--            archiver's repair raises repair_version, and these repairs are then out of date.
 --          rooms: {room, version as read, repair or null}; see Repair in store/archive.py
---          archived: {from, to}, to move the mark of SQL's last write that this shard reflects
---          roll: SQL wants a roll call
--- ARGV[3..] the sketches and member lists that repairs refer to
+--          archived: {from, to}, to move the serial number of the last SQL transaction reflected
+--          reconcile: SQL may have missed events, and wants a reconciliation
+-- ARGV[3..] the sketches and member lists that repairs refer to, by their index in ARGV
 -- result   whether all was done. If not, the rooms in question will be read again.
 --#include figures
 
@@ -20,12 +21,12 @@ local function merge_members(record, repair)
   return members
 end
 
-local function mend(record, repair)
+local function apply_repair(record, repair)
   local room = record.room
   if repair.erase then records.erase(record) end
   if repair.restart then
     records.begin_show(record, repair.show > 0 and repair.show or now)
-    roll_call.walk(room)
+    reconcile.scan(room)
   end
   shard.touch(room)
   record.renew = true
@@ -38,8 +39,8 @@ local function mend(record, repair)
   end
   records.raise(record, 'peak', repair.peak)
   records.raise(record, 'total', repair.total)
-  if ARGV[repair.crowd] ~= '' then
-    call('SET', base .. 'restoring', ARGV[repair.crowd])
+  if ARGV[repair.sketch] ~= '' then
+    call('SET', base .. 'restoring', ARGV[repair.sketch])
     call('PFMERGE', base .. 'crowd:' .. room, base .. 'restoring')
     call('DEL', base .. 'restoring')
   end
@@ -47,17 +48,18 @@ local function mend(record, repair)
   records.recount(record, record.fields.rough and '' or merge_members(record, repair))
 end
 
-local function release(record, version)
-  local fields, settled = record.fields, {}
+-- Drop the parts and day sketches that SQL now has, unless they have changed since they were read.
+local function drop_archived(record, version)
+  local fields, archived = record.fields, {}
   local unchanged = (fields.version or '0') == version
   for field, value in pairs(fields) do
     local part, day = string.match(field, '^t:((%d+)/.*):#$')
     if part and tonumber(value) <= tonumber(version) then
-      settled[part] = part ~= fields.part
+      archived[part] = part ~= fields.part
       if unchanged then call('DEL', records.sketch_keys(record.room, tonumber(day))) end
     end
   end
-  records.drop(record, function(field) return settled[string.match(field, '^t:([^:]*)') or ''] end)
+  records.drop(record, function(field) return archived[string.match(field, '^t:([^:]*)') or ''] end)
   if unchanged then
     call('ZREM', base .. 'unarchived', record.room)
   else
@@ -67,24 +69,24 @@ end
 
 local done = request.epoch == meta.epoch
 if done then
-  local current, mended = request.turn == meta.turn, false
+  local current, repaired = request.repair_version == meta.repair_version, false
   for _, row in ipairs(request.rooms) do
     local repair = row[3] ~= cjson.null and row[3]
     if repair and not current then
       done = false
     else
       local record = records.open(row[1])
-      release(record, row[2])
-      if repair then mend(record, repair) end
-      mended = mended or repair
+      drop_archived(record, row[2])
+      if repair then apply_repair(record, repair) end
+      repaired = repaired or repair
     end
   end
   -- Repairs add to counters, so two archivers must not both make them.
-  if mended then meta.turn = meta.turn + 1 end
+  if repaired then meta.repair_version = meta.repair_version + 1 end
   if done and request.archived and request.archived[1] == meta.archived then
     meta.archived = request.archived[2]
   end
-  if request.roll and meta.roll == 0 then roll_call.request() end
+  if request.reconcile and meta.reconcile == 0 then reconcile.request() end
 end
 shard.commit()
 return cjson.encode(done)

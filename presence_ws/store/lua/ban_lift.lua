@@ -1,7 +1,7 @@
 -- request  viewer, room (without it, all of the viewer's bans)
---#include orders
+--#include moderation
 
 -- Even with no ban on record: a node may remember one that Redis has lost.
-orders.lift(request.viewer, request.room)
+moderation.lift(request.viewer, request.room)
 shard.commit()
 return 'true'

@@ -1,11 +1,11 @@
 -- Put back a ban that Redis lost, unless it has ended or a newer one has taken its place.
 --
 -- request  viewer, room ('' is everywhere), ends
---#include orders
+--#include moderation
 
 local viewer, room = request.viewer, request.room
 if request.ends > now and call('HEXISTS', base .. 'bans:' .. viewer, room) == 0 then
-  orders.ban(viewer, room, request.ends)
+  moderation.ban(viewer, room, request.ends)
 end
 shard.commit()
 return 'true'

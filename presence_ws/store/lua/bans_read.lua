@@ -1,5 +1,5 @@
 -- request  viewer
 -- result   room ('' is everywhere), when the ban ends or ended, room, ...
---#include reading
+--#include query
 
 return answer(call('HGETALL', base .. 'bans:' .. request.viewer))

@@ -8,7 +8,7 @@
 
 -- A consumer that this node does not know is being rolled out, or was removed. Its events are kept
 -- this long: enough for the first case, and not for ever in the second.
-local STRANGER_WAIT = 600000
+local UNKNOWN_CONSUMER_WAIT = 600000
 
 local claim = base .. 'claim:' .. request.consumer
 if call('GET', claim) ~= request.token then return 'false' end
@@ -31,7 +31,7 @@ end
 for _, cursor in pairs(cursors) do
   if trimmed <= cursor and cursor < slowest then
     local unread = call('XRANGE', base .. 'events', digits(cursor + 1), '+', 'COUNT', '1')[1]
-    if unread and now - tonumber(unread[2][4]) < STRANGER_WAIT then slowest = cursor end
+    if unread and now - tonumber(unread[2][4]) < UNKNOWN_CONSUMER_WAIT then slowest = cursor end
   end
 end
 if slowest > trimmed then

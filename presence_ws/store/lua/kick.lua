@@ -1,10 +1,10 @@
--- Order every node to close a viewer's sockets, and perhaps to keep them out.
+-- Tell every node to close a viewer's sockets, and perhaps to keep them out.
 --
 -- request  viewer, room ('' is everywhere)
---          ban: milliseconds, if any; rooms_banned, orders: caps for the viewer and the shard
+--          ban: milliseconds, if any; rooms_banned, max_actions: caps for the viewer and the shard
 -- result   rooms: where the viewer is, with repeats; ends: of the ban
 --          or full: 'viewer' or 'shard', and nothing was done
---#include orders
+--#include moderation
 
 local viewer, room = request.viewer, request.room
 
@@ -14,7 +14,7 @@ local function full()
     if bans[i] ~= room and tonumber(bans[i + 1]) > now then others = others + 1 end
   end
   if room ~= '' and others >= request.rooms_banned then return 'viewer' end
-  if #bans == 0 and call('ZCARD', base .. 'orders') >= request.orders then return 'shard' end
+  if #bans == 0 and call('ZCARD', base .. 'orders') >= request.max_actions then return 'shard' end
 end
 
 local result = {full = request.ban and full(), rooms = {}}
@@ -22,12 +22,12 @@ if not result.full then
   -- The ban goes first, so that a node which closes a socket can already say why.
   if request.ban then
     result.ends = now + request.ban
-    orders.ban(viewer, room, result.ends)
+    moderation.ban(viewer, room, result.ends)
   end
-  orders.kick(viewer, room)
+  moderation.kick(viewer, room)
   for _, hold in ipairs(call('ZRANGE', base .. 'viewer:' .. viewer, '0', '-1')) do
-    local _, place = split(hold)
-    if room == '' or place == room then result.rooms[#result.rooms + 1] = place end
+    local _, held_room = split(hold)
+    if room == '' or held_room == room then result.rooms[#result.rooms + 1] = held_room end
   end
 end
 shard.commit()

@@ -1,6 +1,6 @@
 -- request  room, window (milliseconds)
 -- result   {viewers, viewers who left within the window, sockets}
---#include reading
+--#include query
 
 local room = request.room
 return answer({

@@ -2,7 +2,7 @@
 --
 -- request  limit, after: {minus a count, a room}, which need not be in the set
 -- result   room, minus its count, room, ...
---#include reading
+--#include query
 
 local key = base .. 'rooms'
 

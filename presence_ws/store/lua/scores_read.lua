@@ -1,5 +1,5 @@
 -- request  set (its name), members
 -- result   the score of each, or false
---#include reading
+--#include query
 
 return answer(call('ZMSCORE', base .. request.set, unpack(request.members)))

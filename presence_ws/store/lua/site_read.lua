@@ -2,7 +2,7 @@
 --
 -- request  window (milliseconds)
 -- result   {viewers, viewers who left within the window, sockets, occupied rooms}
---#include reading
+--#include query
 
 return answer({
   call('ZCARD', base .. 'online'),

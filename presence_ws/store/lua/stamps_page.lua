@@ -2,7 +2,7 @@
 --
 -- request  set (its name), from, to (both included, as text), newest, limit
 -- result   viewer, stamp, viewer, ...
---#include reading
+--#include query
 
 local command = {'ZRANGE', base .. request.set, request.from, request.to, 'BYSCORE',
   'LIMIT', '0', digits(request.limit), 'WITHSCORES'}

@@ -1,25 +1,28 @@
--- The one call: renew a lease, apply a batch, do what is due, and report what changed.
+-- A node's regular call: renew its lease, apply a batch, run what is due, and report what changed.
 --
--- request  lease ('' to open one), sequence, epoch, version, orders: where the node stands
---          refilling: it is still adding its holds again after Redis lost data
---          closing: it is about to exit
---          batch: holds with their weights (as text), hurried, beats, views, counters, retire
+-- request  lease ('' to open one), sequence (the number of this call)
+--          epoch, version, moderation: what the node's last reply said
+--          refilling: the node is still sending its holds again after Redis lost data
+--          closing: the node is about to exit
+--          batch: holds with their weights (as text), expire_now, beats, views, counters,
+--                 retire (its former leases)
 --          read: rooms whose figures it wants
 -- result   lease: if not the one asked for, that one is lost and the batch was not applied
---          epoch, version, orders_read: where the node stands now
+--          epoch, version, moderation_read: to be sent back with the next call
 --          rooms: figures of the rooms asked for and of those that this call changed
 --          changed: rooms that others changed since `version`, or true for "too many to say"
---          orders, settling, swept, events (the number of the last), now
+--          moderation: new kicks and bans
+--          recovering, swept (holds of expired leases), events (the number of the last), now
 --          due: milliseconds until there is more to do
 --#include leases
---#include orders
+--#include moderation
 
 local WORK, CHANGED_LISTED = 200, 500
 local NONE = {}
 
 local function apply(lease, batch)
-  -- First, because the node dropped the beats that came before a hurry: those here came after.
-  for _, hold in ipairs(batch.hurried or NONE) do holds.hurry(hold) end
+  -- First: when a node expires a hold it drops that hold's unsent beats, so any here are newer.
+  for _, hold in ipairs(batch.expire_now or NONE) do holds.expire_now(hold) end
   holds.set(lease, batch.holds or NONE, batch.weights)
   for _, beat in ipairs(batch.beats or NONE) do holds.beat(unpack(beat)) end
   for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
@@ -27,27 +30,15 @@ local function apply(lease, batch)
   for _, former in ipairs(batch.retire or NONE) do leases.retire(former) end
 end
 
--- Returns when the next deadline is due.
-local function run_chores(budget)
-  while true do
-    local first = call('ZRANGE', base .. 'deadlines', '0', '0', 'WITHSCORES')
-    local chore, due = first[1], tonumber(first[2]) or math.huge
-    if due > meta.clock or budget <= 0 then return due end
-    shard.cancel(chore)
-    -- A kind that only a later release knows is dropped, so that it cannot block the rest.
-    local run = shard.chores[string.sub(chore, 1, 1)]
-    budget = budget - (run and run(string.sub(chore, 2)) or 1)
-  end
-end
-
 local lease = request.lease
 local last = tonumber(call('HGET', base .. 'sequences', lease))
+-- If the node is ahead of the shard, in call numbers or in version, Redis has rolled back.
 local gap = last and request.sequence > last + 1
 if request.epoch == meta.epoch and (gap or request.version > meta.version) then
   shard.begin_epoch()
 end
 if request.refilling or (request.epoch ~= '' and request.epoch ~= meta.epoch) then
-  shard.unsettle()
+  shard.begin_recovery()
 end
 
 if not last or gap then
@@ -58,14 +49,14 @@ elseif request.sequence == last + 1 then
 end
 leases.renew(lease)
 
-local swept, due = 0, meta.settle
-if meta.settle <= meta.clock then
-  if meta.settle > 0 then
-    meta.settle = 0
+local swept, due = 0, meta.recovering_until
+if meta.recovering_until <= meta.clock then
+  if meta.recovering_until > 0 then
+    meta.recovering_until = 0
     shard.emit('shard.settled')
   end
   swept, due = leases.sweep(WORK)
-  due = math.min(due, run_chores(WORK - swept))
+  due = math.min(due, timers.run(WORK - swept))
 end
 
 local changed = NONE
@@ -82,11 +73,11 @@ for _, room in ipairs(shard.touched) do read[#read + 1] = rooms.read(room) end
 for _, room in ipairs(request.read or NONE) do
   if not shard.touched[room] then read[#read + 1] = rooms.read(room) end
 end
-local new_orders, orders_read, more_orders = orders.read(request.orders)
+local actions, moderation_read, more_actions = moderation.read(request.moderation)
 
 return cjson.encode({
-  lease = lease, epoch = meta.epoch, version = meta.version, orders_read = orders_read,
-  rooms = read, changed = changed, orders = new_orders, settling = meta.settle > 0, swept = swept,
-  events = meta.events, now = now,
-  due = more_orders and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
+  lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
+  rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
+  swept = swept, events = meta.events, now = now,
+  due = more_actions and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

@@ -1,6 +1,6 @@
 -- request  viewers, holds (how many of each viewer's to look at)
 -- result   for each: {2 if online, 1 if away or 0, rooms with repeats, stamp of last leaving or false}
---#include reading
+--#include query
 
 local found = {}
 for i, viewer in ipairs(request.viewers) do

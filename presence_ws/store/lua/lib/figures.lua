@@ -1,5 +1,5 @@
--- Audience figures: what the ledger reports, and what a count message shows of it.
---#include roll_call
+-- Turns joins, leaves, views and likes into changes of a room's record (records.lua).
+--#include reconcile
 
 local figures = {}
 do
@@ -8,24 +8,25 @@ do
 
   -- A viewer entered a room's set.
   function figures.entered(room, viewer)
-    records.gather(records.showing(room), 'viewers', viewer)
+    records.collect(records.open_in_show(room), 'viewers', viewer)
   end
 
+  -- A scan that is under way will no longer find this viewer, so count them now.
   function figures.left(room, viewer)
-    if roll_call.is_walking() then figures.entered(room, viewer) end
+    if reconcile.is_scanning() then figures.entered(room, viewer) end
   end
 
   -- Once for each room that somebody entered or left in this call.
   function figures.recounted(room, before, after)
-    roll_call.note_count(room, after, after > before)
+    reconcile.note_count(room, after, after > before)
   end
 
   -- Page views. `address` is a digest, or '' if unknown.
   function figures.viewed(room, views, address)
     if not config.archive then return end
     local record = records.open(room)
-    records.tally(record, 'pv', views)
-    if address ~= '' then records.gather(record, 'addresses', address) end
+    records.increment(record, 'pv', views)
+    if address ~= '' then records.collect(record, 'addresses', address) end
   end
 
   local function is_full(record)
@@ -44,8 +45,8 @@ do
     local value = records.number(record, field) + amount
     if math.abs(value) > LARGEST then return nil, 'overflow' end
     if not record.fields[field] and not shown and is_full(record) then return nil, 'full' end
-    records.set(records.showing(room), field, value)
-    records.tally(record, field, amount)
+    records.set(records.open_in_show(room), field, value)
+    records.increment(record, field, amount)
     if shown then shard.touch(room) end
     return value
   end
@@ -65,7 +66,7 @@ do
   end
 
   table.insert(shard.before_commit, function()
-    roll_call.finish()
+    reconcile.finish()
     records.save()
   end)
 end

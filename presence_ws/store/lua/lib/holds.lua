@@ -1,7 +1,9 @@
--- Holds: who keeps a viewer present, and for how long. Both sides of the ledger go through here.
+-- Holds: what keeps a viewer present, and for how long.
 --
--- A hold is named 'r' or 'v' (its side), the room, a newline and the viewer. Its holder is a lease,
--- 'g' (the grace period) or 'b' (heartbeats). The last two live in the shard's deadlines.
+-- Each viewer in a room is held twice: on the room side, in the room's shard (rooms.lua), and on
+-- the viewer side, in the viewer's shard (viewers.lua). A hold's name is a letter for its side, the
+-- room, a newline and the viewer. Its holder is a node's lease, the grace period, or heartbeats.
+-- The last two are timers, so they end by themselves.
 --
 -- lease:<lease>  hash  hold -> weight (room side: sockets; viewer side: see viewers.lua)
 --#include rooms
@@ -9,9 +11,12 @@
 
 local holds = {}
 do
+  local ROOM_SIDE = 'r'  -- the viewer side is 'v'
+  local GRACE, HEARTBEATS = TIMER.GRACE_ENDS, TIMER.HEARTBEAT_ENDS
+
   local function parse(hold)
     local room, viewer = split(string.sub(hold, 2))
-    return string.sub(hold, 1, 1) == 'r' and rooms or viewers, room, viewer
+    return string.sub(hold, 1, 1) == ROOM_SIDE and rooms or viewers, room, viewer
   end
 
   local function remove(holder, hold)
@@ -19,47 +24,50 @@ do
     side.remove(room, viewer, holder)
   end
 
-  -- True if this begins the viewer's presence on that side.
+  -- Keep a hold by a timer, for `delay`. True if this begins the viewer's presence on that side.
   local function hold_for(holder, hold, weight, delay)
     local side, room, viewer = parse(hold)
-    if shard.schedule(holder .. hold, delay, 'GT') then
+    if timers.set(holder .. hold, delay, 'GT') then
       return not side.add(room, viewer, holder, weight)
     end
-    -- Of tabs that close one after another, the best status waits out the grace period.
-    if holder ~= 'g' or viewers.is_online(weight) then side.update(room, viewer, holder, weight) end
+    -- If an online tab closes and then an away one, the viewer stays online for the grace period.
+    if holder ~= GRACE or viewers.is_online(weight) then
+      side.update(room, viewer, holder, weight)
+    end
     return false
   end
 
   local function drop(holder, hold)
-    if shard.cancel(holder .. hold) then remove(holder, hold) end
+    if timers.cancel(holder .. hold) then remove(holder, hold) end
   end
 
-  local function reweigh(lease, hold, before, weight, at_once)
+  local function change_weight(lease, hold, before, weight, at_once)
     local side, room, viewer = parse(hold)
     if side == rooms then rooms.connect(room, weight - before) end
     if weight == 0 then
-      if not at_once and not call('ZSCORE', base .. 'deadlines', 'h' .. hold) then
-        hold_for('g', hold, before, config.grace)
+      if not at_once and not timers.exists(TIMER.NO_GRACE .. hold) then
+        hold_for(GRACE, hold, before, config.grace)
       end
       side.remove(room, viewer, lease)
       return
     end
     if before > 0 then
-      -- Reloading the tab in front must not leave the viewer as away as the tabs behind it.
+      -- The only online tab has closed, and away ones remain. It may be a reload, so the viewer
+      -- stays online through the grace period.
       local opened = side == viewers and viewers.sockets(weight) - viewers.sockets(before) or 0
       if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
-        hold_for('g', hold, before, config.grace)
+        hold_for(GRACE, hold, before, config.grace)
       end
       side.update(room, viewer, lease, weight)
-      if opened > 0 then drop('g', hold) end
+      if opened > 0 then drop(GRACE, hold) end
     elseif side.add(room, viewer, lease, weight) then
-      -- The closed tab's status must not outlast the reload.
-      drop('g', hold)
+      -- They are back within the grace period, whose hold would keep their old status.
+      drop(GRACE, hold)
     end
   end
 
-  -- Give a lease's holds, each named once, these weights. One with none is released, into the grace
-  -- period unless `at_once`.
+  -- Set the weights of some of a lease's holds. No name may repeat. A zero or missing weight
+  -- releases the hold, which starts its grace period unless `at_once`.
   function holds.set(lease, names, weights, at_once)
     if #names == 0 then return end
     local key, kept, released = base .. 'lease:' .. lease, {}, {}
@@ -67,7 +75,7 @@ do
     for i, hold in ipairs(names) do
       local before, weight = tonumber(stored[i]) or 0, tonumber(weights[i]) or 0
       if weight ~= before then
-        reweigh(lease, hold, before, weight, at_once)
+        change_weight(lease, hold, before, weight, at_once)
         if weight == 0 then
           released[#released + 1] = hold
         else
@@ -84,22 +92,23 @@ do
   function holds.beat(hold, weight, lasts, address)
     local side, room = parse(hold)
     if weight == 0 then
-      shard.schedule('b' .. hold, config.grace, 'XX', 'LT')
-    elseif hold_for('b', hold, weight, lasts) then
+      timers.set(HEARTBEATS .. hold, config.grace, 'XX', 'LT')
+    elseif hold_for(HEARTBEATS, hold, weight, lasts) then
       if address and side == rooms then figures.viewed(room, 1, address) end
     elseif side == viewers then
-      drop('g', hold)
+      drop(GRACE, hold)
     end
   end
 
-  -- End the hold's waits now, and give no grace to a socket of its that is about to close.
-  function holds.hurry(hold)
-    drop('g', hold)
-    drop('b', hold)
-    shard.schedule('h' .. hold, 2 * config.renewal)
+  -- End the hold's grace period and heartbeats now. If a socket is about to release it, that will
+  -- get no grace period either.
+  function holds.expire_now(hold)
+    drop(GRACE, hold)
+    drop(HEARTBEATS, hold)
+    timers.set(TIMER.NO_GRACE .. hold, 2 * config.renewal)
   end
 
-  function shard.chores.g(hold) remove('g', hold) end
-  function shard.chores.b(hold) remove('b', hold) end
-  function shard.chores.h() end
+  timers.handlers[GRACE] = function(hold) remove(GRACE, hold) end
+  timers.handlers[HEARTBEATS] = function(hold) remove(HEARTBEATS, hold) end
+  timers.handlers[TIMER.NO_GRACE] = function() end
 end

@@ -17,7 +17,8 @@ function leases.renew(lease)
   call('ZADD', base .. 'leases', digits(meta.clock + config.lease), lease)
 end
 
--- The node has put its holds under a new lease. What only the old one holds has left.
+-- The node has moved its holds to a new lease. Whoever is held only by the old one has left, so
+-- let that one expire after a grace period.
 function leases.retire(lease)
   call('HDEL', base .. 'sequences', lease)
   call('ZADD', base .. 'leases', 'XX', 'LT', digits(meta.clock + config.grace), lease)

@@ -1,25 +1,31 @@
 -- A room's audience figures. A call reads each room's record once and writes it once.
 --
--- figures:<room>    hash    born (a stamp), version (the stamp of the last change to archive),
---                           kept (the operator has used the room), and for the current show:
---                           show (when it began), known (it is not just "whichever is current"),
---                           total, rough (total is an estimate), peak, c:<counter>;
---                           part, and t:<part>:<what> for each part not yet archived
--- members:<room>    string  six bytes of digest for each viewer of the show, while total is exact
--- crowd:<room>      sketch  the viewers of the show
--- uv:<day>:<room>   sketch  the day's viewers since the room was last archived; likewise ips
+-- figures:<room>    hash        the record:
+--     born              stamp of its creation, to tell it from one that was erased
+--     version           stamp of its last change
+--     kept              set if the operator has used the room, so that retention spares it
+--     show              when the current show began, which is the show's id
+--     known             set if that id is certain, and not just the first join since a data loss
+--     total, peak, c:<counter>   of the current show
+--     rough             set once total is an estimate
+--     part              the name of the current part
+--     t:<part>:<what>   the parts that are not archived yet
+-- members:<room>    string      a six-byte digest of each viewer of the show, while total is exact
+-- crowd:<room>      HyperLogLog the viewers of the show
+-- uv:<day>:<room>   HyperLogLog the day's viewers since the room was last archived; likewise ips
 -- unarchived        sorted set  room -> stamp of its oldest change that SQL lacks
 -- audiences         sorted set  room -> the last day on which it had a record
 --
--- A part holds what one day, show and epoch added: pv, peak, c:<counter>, and # (its version).
--- Parts are running sums that SQL compares with the last it saw, so archiving one twice adds
--- nothing, and whatever Redis has lost or rolled back, it goes on in a new part.
+-- A part is what was added within one day, show and epoch: pv, peak, c:<counter>, and # (its
+-- version). Its values only accumulate. SQL remembers the last values that it saw of each part and
+-- adds the difference, so archiving a part twice adds nothing. After a data loss a new epoch starts
+-- a new part from zero, so nothing is subtracted either.
 --#include shard
 
 local records = {DIGEST = 6, EXACT = 1000, SKETCH_DAYS = 7}
 do
   local DAY, TRIM = 86400000, 20
-  local opened, order, waiting = {}, {}, false
+  local opened, order, newly_unarchived = {}, {}, false
 
   function records.opened(room)
     return opened[room]
@@ -64,28 +70,29 @@ do
     return true
   end
 
-  local function is_tally(field) return string.sub(field, 1, 2) == 't:' end
+  local function is_of_part(field) return string.sub(field, 1, 2) == 't:' end
 
   -- Mark the record as changed. Returns the prefix of the current part's fields.
   function records.part(record)
-    if record.tally then return record.tally end
+    if record.part_prefix then return record.part_prefix end
     local fields, stamp = record.fields, shard.stamp()
     if not fields.born then set(record, 'born', stamp) end
-    local archived = config.archive and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
-    waiting = waiting or archived
+    local was_archived = config.archive
+      and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
+    newly_unarchived = newly_unarchived or was_archived
     local basis = digits(meta.day) .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
     if string.sub(fields.part or '', 1, #basis) ~= basis then
-      if archived or not config.archive then records.drop(record, is_tally) end
+      if was_archived or not config.archive then records.drop(record, is_of_part) end
       set(record, 'part', basis .. stamp)
       record.renew = true
     end
-    record.tally = 't:' .. fields.part .. ':'
+    record.part_prefix = 't:' .. fields.part .. ':'
     set(record, 'version', stamp)
-    set(record, record.tally .. '#', stamp)
-    return record.tally
+    set(record, record.part_prefix .. '#', stamp)
+    return record.part_prefix
   end
 
-  function records.tally(record, what, amount)
+  function records.increment(record, what, amount)
     local field = records.part(record) .. what
     set(record, field, number(record, field) + amount)
   end
@@ -96,15 +103,15 @@ do
     end)
     call('DEL', base .. 'members:' .. record.room, base .. 'crowd:' .. record.room)
     set(record, 'show', id)
-    record.tally = nil
+    record.part_prefix = nil
   end
 
   -- The room's record, with a show under way.
-  function records.showing(room)
+  function records.open_in_show(room)
     local record = records.open(room)
     if not record.fields.show then
       set(record, 'show', now)
-      record.tally = nil
+      record.part_prefix = nil
     end
     return record
   end
@@ -123,9 +130,9 @@ do
     end
   end
 
-  -- Gather an item for one of the lists that are counted at the end of the call:
+  -- Add an item to one of the lists that records.save() counts at the end of the call:
   -- `viewers` (the show and the day), `readers` (the day alone) or `addresses`.
-  function records.gather(record, list, item)
+  function records.collect(record, list, item)
     local items = record[list]
     if items then items[#items + 1] = item else record[list] = {item} end
   end
@@ -182,7 +189,8 @@ do
     end
   end
 
-  -- At least once on each day in use, so a record outlasts its last use by the retention period.
+  -- Extend the keys' expiry. This runs at least once on each day of use, so a record outlasts its
+  -- last use by the retention period.
   local function renew(record, kept)
     call('PEXPIRE', record.key, kept)
     if record.fields.total then
@@ -211,7 +219,7 @@ do
       if #flat > 0 then call('HSET', record.key, unpack(flat)) end
       if record.renew then listed = listed + 1 + renew(record, kept) end
     end
-    if waiting then call('PEXPIRE', base .. 'unarchived', kept) end
+    if newly_unarchived then call('PEXPIRE', base .. 'unarchived', kept) end
     if listed > 0 then
       local key = base .. 'audiences'
       local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))

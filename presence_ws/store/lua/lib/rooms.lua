@@ -1,11 +1,11 @@
--- The room side of the ledger. A viewer enters with the first hold and leaves with the last.
+-- The room side of holds. A viewer enters a room with their first hold and leaves with the last.
 --
 -- room:<room>      sorted set  viewer -> stamp of arrival
 -- departed:<room>  sorted set  viewer -> time of leaving, for an hour or until they return
 -- extra            hash        room \n viewer -> holds beyond the first
 -- connections      hash        room -> sockets
 -- rooms            sorted set  room -> minus its count, so that the busiest come first
---#include shard
+--#include timers
 --#include figures
 
 local rooms = {}
@@ -42,13 +42,14 @@ do
       call('HINCRBY', base .. 'extra', room .. '\n' .. viewer, '1')
       return true
     end
-    shard.unlist(base .. 'departed:' .. room, viewer)
+    shard.remove_at_commit(base .. 'departed:' .. room, viewer)
     recount(room, 1)
     shard.emit('viewer.joined', viewer, room)
     figures.entered(room, viewer)
     return false
   end
 
+  -- A hold's weight changed. On this side only rooms.connect cares.
   function rooms.update() end
 
   function rooms.remove(room, viewer)
@@ -59,7 +60,7 @@ do
     elseif extra then
       call('HINCRBY', base .. 'extra', pair, '-1')
     elseif call('ZREM', base .. 'room:' .. room, viewer) == 1 then
-      shard.list(base .. 'departed:' .. room, digits(now), viewer)
+      shard.add_member(base .. 'departed:' .. room, digits(now), viewer)
       recount(room, -1).departures = true
       shard.emit('viewer.left', viewer, room)
       figures.left(room, viewer)
@@ -84,20 +85,23 @@ do
   end
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
-  function shard.chores.a(room)
+  timers.handlers[TIMER.RECENT_AGES] = function(room)
     local oldest = first_departure(base .. 'departed:' .. room, '(' .. digits(now - RECENT))
-    if oldest then shard.schedule('a' .. room, math.max(1000, oldest + RECENT - now)) end
+    if oldest then
+      timers.set(TIMER.RECENT_AGES .. room, math.max(1000, oldest + RECENT - now))
+    end
     shard.touch(room)
     return 2
   end
 
-  function shard.chores.d(room)
+  timers.handlers[TIMER.TRIM_DEPARTED] = function(room)
     local key = base .. 'departed:' .. room
     local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits(now - DEPARTED_KEPT)))
     if old > 0 then call('ZREMRANGEBYRANK', key, '0', digits(old - 1)) end
     local oldest = first_departure(key, '-inf')
     if oldest then
-      shard.schedule('d' .. room, old == TRIM and 0 or math.max(60000, oldest + DEPARTED_KEPT - now))
+      local delay = old == TRIM and 0 or math.max(60000, oldest + DEPARTED_KEPT - now)
+      timers.set(TIMER.TRIM_DEPARTED .. room, delay)
     end
     return 1 + old / 10
   end
@@ -116,8 +120,8 @@ do
         call('ZADD', base .. 'rooms', digits(-state.count), room)
       end
       if state.departures then
-        shard.schedule('a' .. room, RECENT, 'NX')
-        shard.schedule('d' .. room, DEPARTED_KEPT, 'NX')
+        timers.set(TIMER.RECENT_AGES .. room, RECENT, 'NX')
+        timers.set(TIMER.TRIM_DEPARTED .. room, DEPARTED_KEPT, 'NX')
       end
       if state.count then figures.recounted(room, state.before, state.count) end
     end

@@ -1,26 +1,53 @@
--- The state that all writers of a shard share: its epoch, clock, events and deadlines.
--- Including this opens the shard. The script must end with shard.commit().
+-- The state that all writers of a shard share: its epoch, clock and event stream.
+-- Including this loads that state into `meta`. The script must end with shard.commit().
+--
+-- meta     hash        see FIELDS
+-- changed  sorted set  room -> the shard's version at its last change, for the latest few hundred
 --#include base
 
 local FORMAT = 1
 local FIELDS = {
-  'format', 'clock', 'wall', 'checked', 'settle', 'announced', 'version', 'events', 'stamp',
-  'orders', 'connections', 'day', 'roll', 'hushed', 'turn', 'archived', 'epoch', 'replid',
+  'format',
+  'clock',              -- milliseconds that pass only while nodes are calling
+  'last_call_at',       -- on Redis's own clock
+  'replid_checked_at',
+  'recovering_until',   -- on the shard's clock; 0 when no data is missing
+  'reset_announced',    -- 1 once this epoch has had its presence.reset event
+  'version',            -- counts calls that changed a room
+  'events',             -- the number of the last event
+  'stamp',              -- the last one given out
+  'last_action',        -- stamp of the last kick or ban
+  'connections',
+  'day',                -- days since 1970, in the deployment's time zone
+  'reconcile',          -- see reconcile.lua
+  'counts_unreliable',  -- likewise
+  'repair_version',     -- see archive_confirm.lua
+  'archived',           -- the serial number of the last SQL transaction that this shard reflects
+  'epoch',
+  'replid',             -- the server's replication id, which a restart or a failover changes
 }
-local NUMERIC_FIELDS = 16
+local NUMERIC_FIELDS = 16  -- all but the last two
+-- Where the stored format has another name for a field.
+local STORED_AS = {
+  last_call_at = 'wall', replid_checked_at = 'checked', recovering_until = 'settle',
+  reset_announced = 'announced', last_action = 'orders', reconcile = 'roll',
+  counts_unreliable = 'hushed', repair_version = 'turn',
+}
 local REPLID_CHECK_GAP = 50
 local CHANGED_KEPT = 600
-local BELL_ROOMS = 50
+local ROOMS_PER_NOTIFICATION = 50
 
 local shard = {
   touched = {},       -- rooms whose figures changed in this call, as a list and as a set
-  chores = {},        -- first letter of a deadline -> function(rest), which may return its cost
-  before_commit = {}, -- functions that write what a module gathered; the last added runs first
+  before_commit = {}, -- functions that write what a module collected; the last added runs first
 }
-local meta, stored, events, unlisted = {}, {}, {}, {}
+-- `stored` keeps the fields as they were read, so that commit writes only those that changed.
+local meta, stored, events, removals = {}, {}, {}, {}
 
 do
-  local values = call('HMGET', KEYS[1], unpack(FIELDS))
+  local names = {}
+  for i, field in ipairs(FIELDS) do names[i] = STORED_AS[field] or field end
+  local values = call('HMGET', KEYS[1], unpack(names))
   for i, field in ipairs(FIELDS) do
     stored[field] = values[i] and (i <= NUMERIC_FIELDS and tonumber(values[i]) or values[i])
     meta[field] = stored[field] or (i <= NUMERIC_FIELDS and 0 or '')
@@ -30,7 +57,7 @@ if meta.format > FORMAT then
   return cjson.encode({newer_format = meta.format})
 end
 
--- Microseconds, never the same twice in a shard, so that a time alone is a cursor.
+-- The time in microseconds, made unique within the shard, so that lists can be paged by it.
 function shard.stamp()
   meta.stamp = math.max(meta.stamp + 1, now * 1000)
   return digits(meta.stamp)
@@ -42,6 +69,12 @@ function shard.emit(kind, viewer, room, detail)
   end
 end
 
+-- An event that webhooks never see.
+function shard.emit_for_archiver(kind, viewer, room, detail)
+  if config.archive then shard.emit('figures.' .. kind, viewer, room, detail) end
+end
+
+-- Mark the room's figures as changed, so that its viewers are told.
 function shard.touch(room)
   if not shard.touched[room] then
     shard.touched[room] = true
@@ -49,34 +82,23 @@ function shard.touch(room)
   end
 end
 
--- Take a member off a sorted set at the end of the call, when one command does for them all.
-function shard.unlist(key, member)
-  unlisted[key] = unlisted[key] or {}
-  unlisted[key][member] = true
+-- ZREM, put off until the end of the call so that one command removes many members.
+function shard.remove_at_commit(key, member)
+  removals[key] = removals[key] or {}
+  removals[key][member] = true
 end
 
-function shard.list(key, score, member)
-  if unlisted[key] then unlisted[key][member] = nil end
+-- ZADD, which also cancels a removal of that member that was put off.
+function shard.add_member(key, score, member)
+  if removals[key] then removals[key][member] = nil end
   call('ZADD', key, score, member)
 end
 
--- Run a chore after `delay` on the shard's clock. Options are ZADD's. True if it is a new one.
-function shard.schedule(chore, delay, ...)
-  local command = {'ZADD', base .. 'deadlines', ...}
-  command[#command + 1] = digits(meta.clock + delay)
-  command[#command + 1] = chore
-  return call(unpack(command)) == 1
-end
-
-function shard.cancel(chore)
-  return call('ZREM', base .. 'deadlines', chore) == 1
-end
-
 -- Data may be missing. Until nodes have had time to refill, nothing expires and counts are stale.
-function shard.unsettle()
-  meta.settle = meta.clock + 2 * config.renewal
-  if meta.announced == 0 then
-    meta.announced = 1
+function shard.begin_recovery()
+  meta.recovering_until = meta.clock + 2 * config.renewal
+  if meta.reset_announced == 0 then
+    meta.reset_announced = 1
     shard.emit('presence.reset')
   end
 end
@@ -85,34 +107,34 @@ function shard.begin_epoch()
   local time = call('TIME')
   local seed = meta.epoch .. meta.replid .. base .. time[1] .. time[2]
   meta.epoch = string.sub(redis.sha1hex(seed), 1, 12)
-  meta.announced = 0
+  meta.reset_announced = 0
 end
 
 local function read_replid()
-  -- Where INFO is forbidden, the gap in a node's sequence still gives a rollback away.
+  -- INFO may be forbidden. A rollback then still shows as a gap in a node's call numbers.
   local info = redis.pcall('INFO', 'replication')
-  meta.checked = now
+  meta.replid_checked_at = now
   return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
 end
 
 if meta.format == 0 then
   meta.format, meta.clock, meta.replid = FORMAT, now, read_replid()
-  -- Events are numbered from one again, which a leftover stream would refuse.
+  -- Events are numbered from one again, and XADD would refuse those ids in a leftover stream.
   call('UNLINK', base .. 'events', base .. 'cursors')
   shard.begin_epoch()
 else
   -- Time in which nobody could call does not count against leases and deadlines.
-  meta.clock = meta.clock + math.max(0, math.min(now - meta.wall, config.renewal))
-  if math.abs(now - meta.checked) >= REPLID_CHECK_GAP or not request.lease then
+  meta.clock = meta.clock + math.max(0, math.min(now - meta.last_call_at, config.renewal))
+  if math.abs(now - meta.replid_checked_at) >= REPLID_CHECK_GAP or not request.lease then
     local replid = read_replid()
     if replid ~= meta.replid then
       meta.replid = replid
       shard.begin_epoch()
-      if call('EXISTS', base .. 'leases') == 1 then shard.unsettle() end
+      if call('EXISTS', base .. 'leases') == 1 then shard.begin_recovery() end
     end
   end
 end
-meta.wall = now
+meta.last_call_at = now
 
 local function append_events()
   meta.events = meta.events + #events
@@ -131,19 +153,20 @@ local function index_changes()
   if added > 0 then call('ZREMRANGEBYRANK', base .. 'changed', '0', digits(-CHANGED_KEPT - 1)) end
 end
 
--- The bell says who rang, for which shard and which rooms. No rooms means: everybody, come and see.
-local function ring()
+-- The message's lines are the sending node, the shard and the rooms that changed. With no rooms
+-- it asks every node to call. If the caller holds the only lease, there is nobody to tell.
+local function notify_nodes()
   if request.lease and call('ZCARD', base .. 'leases') == 1 then return end
   local message = (request.lease and config.node or '') .. '\n' .. request.shard
-  if #shard.touched <= BELL_ROOMS and meta.orders == (stored.orders or 0) then
+  if #shard.touched <= ROOMS_PER_NOTIFICATION and meta.last_action == (stored.last_action or 0) then
     message = message .. '\n' .. table.concat(shard.touched, '\n')
   end
-  -- An account that may not publish still has its counts repaired by each renewal.
-  redis.pcall('PUBLISH', config.bell, message)
+  -- The account may lack PUBLISH. Nodes then learn of changes at their next renewal.
+  redis.pcall('PUBLISH', config.channel, message)
 end
 
-local function remove_unlisted()
-  for key, set in pairs(unlisted) do
+local function apply_removals()
+  for key, set in pairs(removals) do
     local members = {}
     for member in pairs(set) do members[#members + 1] = member end
     if #members > 0 then call('ZREM', key, unpack(members)) end
@@ -151,15 +174,15 @@ local function remove_unlisted()
 end
 
 function shard.commit()
-  remove_unlisted()
+  apply_removals()
   for i = #shard.before_commit, 1, -1 do shard.before_commit[i]() end
   if #events > 0 then append_events() end
   if #shard.touched > 0 then index_changes() end
-  if #shard.touched > 0 or meta.orders ~= (stored.orders or 0) then ring() end
+  if #shard.touched > 0 or meta.last_action ~= (stored.last_action or 0) then notify_nodes() end
   local changes = {}
   for i, field in ipairs(FIELDS) do
     if meta[field] ~= stored[field] then
-      changes[#changes + 1] = field
+      changes[#changes + 1] = STORED_AS[field] or field
       changes[#changes + 1] = i <= NUMERIC_FIELDS and digits(meta[field]) or meta[field]
     end
   end

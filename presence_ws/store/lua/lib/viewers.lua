@@ -1,14 +1,14 @@
--- The viewer side of the ledger. A viewer's status is the best among their holds.
+-- The viewer side of holds. A viewer's status is the best among their holds.
 --
 -- viewer:<viewer>  sorted set  holder \n room -> 2 if online, 1 if away
 -- online           sorted set  viewer -> stamp of arrival, away or not
 -- seen             sorted set  viewer -> stamp of leaving, for an hour or until they return
 -- users            sorted set  user -> stamp of last leaving, for the retention period
---#include shard
+--#include timers
 
 local viewers = {}
 do
-  -- A node weighs an away socket 1 and an online one this much.
+  -- A hold's weight packs two numbers: 1 for each away socket, and this for each online one.
   local ONLINE_WEIGHT = 1048576
   local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
   local EVENTS = {['1'] = 'viewer.away', ['2'] = 'viewer.online'}
@@ -34,7 +34,7 @@ do
     local before = present and best_status(key)
     call('ZADD', key, status, holder .. '\n' .. room)
     if not present then
-      shard.unlist(base .. 'seen', viewer)
+      shard.remove_at_commit(base .. 'seen', viewer)
     elseif status == '1' then
       status = best_status(key)
     end
@@ -54,23 +54,25 @@ do
     if status then return end
     local stamp = shard.stamp()
     call('ZREM', base .. 'online', viewer)
-    shard.list(base .. 'seen', stamp, viewer)
+    shard.add_member(base .. 'seen', stamp, viewer)
     if string.sub(viewer, 1, 6) ~= 'guest:' then call('ZADD', base .. 'users', stamp, viewer) end
     departures = true
   end
 
-  function shard.chores.s(kind)
+  timers.handlers[TIMER.TRIM_LAST_SEEN] = function(kind)
     local key, kept = base .. kind, kind == 'seen' and SEEN_KEPT or config.retention
     local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits((now - kept) * 1000)))
     if old > 0 then call('ZREMRANGEBYRANK', key, '0', digits(old - 1)) end
-    if call('EXISTS', key) == 1 then shard.schedule('s' .. kind, old == TRIM and 0 or TRIM_GAP) end
+    if call('EXISTS', key) == 1 then
+      timers.set(TIMER.TRIM_LAST_SEEN .. kind, old == TRIM and 0 or TRIM_GAP)
+    end
     return 1 + old / 10
   end
 
   table.insert(shard.before_commit, function()
     if departures then
-      shard.schedule('sseen', TRIM_GAP, 'NX')
-      shard.schedule('susers', TRIM_GAP, 'NX')
+      timers.set(TIMER.TRIM_LAST_SEEN .. 'seen', TRIM_GAP, 'NX')
+      timers.set(TIMER.TRIM_LAST_SEEN .. 'users', TRIM_GAP, 'NX')
     end
   end)
 end

@@ -1,0 +1,75 @@
+"""The JSON that viewers receive and send."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import orjson
+
+from presence_ws.hub.topics import RoomState
+
+MAX_ADD = 100
+
+
+class SetStatus(NamedTuple):
+    status: str
+
+
+class Add(NamedTuple):
+    counter: str
+    by: int
+
+
+class BadMessage(Exception):
+    """The sender is told why, and keeps its socket."""
+
+
+def count_message(state: RoomState, counters: Sequence[str], interval: float) -> bytes:
+    room, figures, stale = state
+    message = {
+        "type": "count",
+        "room": room,
+        "count": figures.viewers,
+        "recent": figures.recent,
+        "total": max(figures.total, figures.viewers),
+        "counters": {name: figures.counters.get(name, 0) for name in counters},
+        "interval": int(interval) if interval == int(interval) else interval,
+    }
+    if stale:
+        message["stale"] = True
+    return orjson.dumps(message)
+
+
+def error_message(code: str, message: str) -> bytes:
+    return orjson.dumps({"type": "error", "code": code, "message": message})
+
+
+def parse_object(data: bytes | str) -> dict[str, object]:
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        raise BadMessage(f"not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise BadMessage("expected a JSON object")
+    return value
+
+
+def parse_status(value: object, allowed: Sequence[str] = ("online", "away")) -> str:
+    for status in allowed:
+        if isinstance(value, str) and value.lower() == status:
+            return status
+    raise BadMessage(f"status must be one of: {', '.join(allowed)}")
+
+
+def parse_message(text: str, counters: Collection[str]) -> SetStatus | Add:
+    message = parse_object(text)
+    if message.get("type") == "status":
+        return SetStatus(parse_status(message.get("status")))
+    if message.get("type") != "add":
+        raise BadMessage("type must be one of: status, add")
+    counter, by = message.get("counter"), message.get("by", 1)
+    if not isinstance(counter, str) or counter not in counters:
+        allowed = ", ".join(counters) or "there are none"
+        raise BadMessage(f"counter must be one that viewers may add to ({allowed})")
+    if type(by) is not int or not 1 <= by <= MAX_ADD:
+        raise BadMessage(f"by must be an integer from 1 to {MAX_ADD}")
+    return Add(counter, by)

@@ -1,0 +1,72 @@
+"""What a viewer's request asks for. Sockets, polls and heartbeats take the same query."""
+
+from typing import NamedTuple
+from urllib.parse import unquote_plus
+
+from presence_ws.core import ids
+from presence_ws.core.credentials import bearer
+from presence_ws.core.errors import Refusal
+from presence_ws.gateway.messages import BadMessage, parse_status
+
+MAX_QUERY_FIELDS = 32
+_PARAMETERS = frozenset(("guest", "token", "observe", "resume", "status"))
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+class ViewerRequest(NamedTuple):
+    """A request as it arrived, with nothing checked."""
+
+    room: bytes  # percent-encoded
+    query: bytes
+    headers: dict[bytes, str]
+    peer: str
+    token: str | None = None  # from a WebSocket subprotocol
+
+
+class JoinRequest(NamedTuple):
+    """A well-formed request, not yet authenticated."""
+
+    room: str
+    guest: str | None
+    token: str | None
+    observe: bool
+    resume: bool
+    status: str
+
+
+def parse_request(request: ViewerRequest) -> JoinRequest:
+    room = ids.room_name(ids.decode_segment(request.room))
+    query = _parse_query(request.query)
+    guest = ids.guest_viewer(query["guest"]) if "guest" in query else None
+    observe, resume = _switch(query, "observe"), _switch(query, "resume")
+    try:
+        status = parse_status(query["status"]) if "status" in query else "online"
+    except BadMessage as error:
+        raise Refusal("bad_query", str(error)) from None
+    token = query.get("token", request.token or bearer(request.headers.get(b"authorization")))
+    return JoinRequest(room, guest, token, observe, resume, status)
+
+
+def _parse_query(query: bytes) -> dict[str, str]:
+    fields = query.decode("latin-1").split("&", MAX_QUERY_FIELDS)
+    if len(fields) > MAX_QUERY_FIELDS:
+        raise Refusal("bad_query", f"a query may have {MAX_QUERY_FIELDS} fields")
+    found: dict[str, str] = {}
+    for field in fields:
+        name, _, encoded = field.partition("=")
+        if name in _PARAMETERS:
+            value = unquote_plus(encoded)
+            if found.setdefault(name, value) != value:
+                raise Refusal("bad_query", f"{name} is given twice")
+        elif name.lower() in _PARAMETERS:
+            raise Refusal("bad_query", f"write {name.lower()} in lower case")
+    return found
+
+
+def _switch(query: dict[str, str], name: str) -> bool:
+    value = _SWITCHES.get(query.get(name, "0").lower())
+    if value is None:
+        raise Refusal("bad_query", f"{name} must be 1 or 0")
+    return value

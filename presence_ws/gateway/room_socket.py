@@ -1,0 +1,97 @@
+"""The protocol of `/v1/rooms/{room}/ws`: a connection with exactly one subscription."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from presence_ws import metrics
+from presence_ws.core.errors import Refusal
+from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.messages import Add, BadMessage, SetStatus, error_message, parse_message
+from presence_ws.hub.hub import Hub, Join
+from presence_ws.hub.subscriptions import Subscription
+from presence_ws.transport.frames import close_frame, text_frame
+from presence_ws.transport.websocket import (
+    MESSAGE_BURST,
+    MESSAGES_PER_SECOND,
+    WebSocketConnection,
+    WebSocketHandler,
+)
+
+
+def _error_frame(refusal: Refusal) -> bytes:
+    metrics.REFUSALS.labels(refusal.code).inc()
+    return text_frame(error_message(refusal.code, refusal.message))
+
+
+def refusal_frames(refusal: Refusal) -> bytes:
+    return _error_frame(refusal) + close_frame(refusal.close_code, refusal.code)
+
+
+class SocketServices(NamedTuple):
+    """What all room sockets share."""
+
+    hub: Hub
+    counts: CountPublisher
+    counters: Collection[str]  # those that viewers may add to
+    on_close: Callable[["RoomSocket"], None]
+
+
+class RoomSocket(WebSocketHandler):
+    __slots__ = ("_services", "_socket", "limit_key", "subscription")
+
+    def __init__(
+        self,
+        services: SocketServices,
+        join: Join,
+        limit_key: str | None,
+        socket: WebSocketConnection,
+    ) -> None:
+        self._services = services
+        self._socket = socket
+        self.limit_key = limit_key  # the address under which a guest's socket is counted
+        self.subscription = services.hub.subscribe(self, join)
+
+    def refuse(self, refusal: Refusal) -> None:
+        if self._socket.is_open:
+            self._socket.send(_error_frame(refusal))
+            self._socket.close(refusal.close_code, refusal.code)
+
+    # From the hub.
+
+    def on_ready(self, subscription: Subscription) -> None:
+        if self._socket.is_open:
+            self._services.counts.add(self._socket, subscription.topic)
+
+    def on_removed(self, subscription: Subscription, reason: Refusal) -> None:
+        self.refuse(reason)
+
+    # From the WebSocket.
+
+    def on_message(self, message: str | bytes) -> None:
+        try:
+            if not isinstance(message, str):
+                raise BadMessage("messages are JSON text, not binary")
+            command = parse_message(message, self._services.counters)
+        except BadMessage as error:
+            self._socket.send(text_frame(error_message("bad_message", str(error))))
+            return
+        match command:
+            case SetStatus(status):
+                self._services.hub.set_status(self.subscription, status)
+            case Add(counter, by):
+                self._services.hub.add_to_counter(self.subscription.topic.name, counter, by)
+
+    def frames_before_ping(self) -> bytes:
+        return self._services.counts.frame_for_ping(self._socket, self.subscription.topic)
+
+    def on_writable(self) -> None:
+        self._services.counts.catch_up(self._socket, self.subscription.topic)
+
+    def on_flood(self) -> None:
+        limit = f"{MESSAGES_PER_SECOND} messages a second, in bursts of {MESSAGE_BURST}"
+        self.refuse(Refusal("rate_limited", f"a socket may send {limit}"))
+
+    def on_close(self) -> None:
+        self._services.counts.remove(self._socket, self.subscription.topic)
+        self._services.hub.unsubscribe(self.subscription)
+        self._services.on_close(self)

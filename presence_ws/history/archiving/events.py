@@ -1,0 +1,188 @@
+"""Applies a shard's events to the tables, each exactly once.
+
+The cursor is saved in the transaction that applies the events, so a page that comes again, or a
+Redis that has gone back to an older snapshot, changes nothing. Where events may be missing, the
+shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who is really there.
+"""
+
+from collections.abc import Callable
+
+from sqlalchemy import select
+
+from presence_ws.history.archiving import erasure
+from presence_ws.history.archiving.curve import CurveWriter
+from presence_ws.history.archiving.records import show_at
+from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.visits import VisitWriter, begin_show
+from presence_ws.history.database import upsert
+from presence_ws.history.rows import RoomRow, ShardRow
+from presence_ws.history.schema import bans, open_visits, rooms, shows
+from presence_ws.store.archive import ArchivePage
+from presence_ws.store.events import Event
+
+EPOCHS_KEPT = 100
+VISITS_PER_STEP = 5000
+# These are collected and written in bulk. Before any other event, those collected are written.
+_BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
+
+
+class EventApplier:
+    def __init__(self, cache: RoomCache, shard: ShardRow, gap: int) -> None:
+        self._cache = cache
+        self._shard = shard
+        self._gap = gap
+        self._cursors = dict(shard.cursors)
+        self._collected: list[Event] = []
+        self._heard_before = shard.heard_at  # before the call that made the current event
+        self.lost = 0
+        self._handlers: dict[str, Callable[[Event], None]] = {
+            "figures.show": self._begin_show,
+            "figures.gap": self._after_gap,
+            "figures.roll_began": self._begin_reconciliation,
+            "figures.roll_ended": self._end_reconciliation,
+            "figures.room_erased": self._erase_room,
+            "figures.viewer_erased": self._erase_viewer,
+            "ban.set": self._set_ban,
+            "ban.lifted": self._lift_ban,
+        }
+
+    def apply(self, page: ArchivePage) -> None:
+        shard = self._shard
+        for event in page.events:
+            if event.number <= self._cursors.get(event.epoch, 0):
+                continue
+            if event.epoch != shard.epoch or event.number != shard.number + 1:
+                alive_at = event.detail if event.type == "figures.gap" else event.at
+                self._jump_to(event.epoch, event.number - 1, alive_at)
+            shard.number = self._cursors[event.epoch] = event.number
+            if event.at != shard.heard_at:
+                self._heard_before, shard.heard_at = shard.heard_at, event.at
+            if event.type in _BULK:
+                self._collected.append(event)
+            elif handle := self._handlers.get(event.type):
+                self._write_collected()
+                handle(event)
+        if page.complete:
+            if (page.epoch, page.head) != (shard.epoch, shard.number):
+                self._jump_to(page.epoch, page.head, page.now)
+            shard.heard_at = page.now
+        self._write_collected()
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:]
+
+    def _jump_to(self, epoch: str, number: int, at: int) -> None:
+        """The stream goes on in another epoch, or after a hole. Events may be missing."""
+        self._write_collected()
+        shard = self._shard
+        if shard.epoch or number:
+            shard.doubt_at, shard.calling = shard.doubt_at or shard.heard_at or at, False
+        if epoch == shard.epoch:
+            self.lost += max(0, number - shard.number)
+        elif shard.epoch and at - shard.heard_at > self._gap:
+            self._close_all(shard.heard_at)
+        shard.epoch, shard.number = epoch, number
+        self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
+
+    def _write_collected(self) -> None:
+        events, self._collected = self._collected, []
+        if not events:
+            return
+        named = self._cache.rooms(event.room for event in events if event.room)
+        viewers = {event.viewer for event in events if event.viewer and event.room}
+        viewers.update(*(event.detail for event in events if event.type == "figures.present"))
+        writer, curve = VisitWriter(self._cache, self._shard, viewers), CurveWriter(self._cache)
+        for _, _, _, kind, at, viewer, name, detail in events:
+            if name is None:
+                writer.mark_day(viewer or "", at)
+            elif viewer:
+                move = writer.arrive if kind == "viewer.joined" else writer.leave
+                move(named[name], viewer, at)
+            elif kind == "figures.count":
+                curve.step(named[name], at, detail)
+                named[name].roll = self._shard.roll
+            else:
+                for present in detail:
+                    writer.arrive(named[name], present, at)
+        writer.save()
+        curve.save()
+
+    def _begin_reconciliation(self, event: Event) -> None:
+        self._shard.roll += 1
+        self._shard.calling = True
+
+    def _end_reconciliation(self, event: Event) -> None:
+        if self._shard.calling:
+            self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
+            self._shard.calling, self._shard.doubt_at = False, 0
+
+    def _after_gap(self, event: Event) -> None:
+        """Redis says that no node called for a long time, so nobody was watching.
+
+        A Redis restored from a snapshot says so wrongly. SQL knows of the later calls.
+        """
+        alive_at = max(event.detail, self._heard_before)
+        if event.at - alive_at > self._gap:
+            self._close_all(alive_at)
+
+    def _close_all(self, at: int) -> None:
+        self._close_unconfirmed(at, self._shard.roll + 1)
+        self._shard.calling, self._shard.doubt_at = False, at
+
+    def _close_unconfirmed(self, at: int, roll: int) -> None:
+        """End visits, and zero rooms, that nothing has confirmed since reconciliation `roll`."""
+        cache, in_shard = self._cache, rooms.c.shard == self._shard.id
+        curve = CurveWriter(cache)
+        for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < roll):
+            curve.step(room, at, 0)
+        curve.save()
+        unconfirmed = (
+            select(rooms.c.name, open_visits.c.viewer)
+            .join(rooms, rooms.c.id == open_visits.c.room_id)
+            .where(open_visits.c.shard == self._shard.id, open_visits.c.roll < roll)
+            .limit(VISITS_PER_STEP)
+        )
+        while rows := cache.connection.execute(unconfirmed).all():
+            named = cache.rooms(name for name, _ in rows)
+            writer = VisitWriter(cache, self._shard, {viewer for _, viewer in rows})
+            for name, viewer in rows:
+                writer.leave(named[name], viewer, at)
+            writer.save()
+
+    def _begin_show(self, event: Event) -> None:
+        cache, room = self._cache, self._cache.room(event.room or "")
+        show_id, last_id, total, peak = event.detail
+        if last_id and not room.show_id:
+            begin_show(cache, room, last_id)
+        if last_id:
+            last = show_at(cache.connection, room, last_id)
+            last.total, last.peak = max(last.total, total), max(last.peak, peak)
+            upsert(cache.connection, shows, [vars(last)])
+        if show_id > room.show_id:
+            begin_show(cache, room, show_id)
+        room.kept, room.serial = True, self._shard.serial
+
+    def _erase_room(self, event: Event) -> None:
+        room = self._cache.room(event.room or "")
+        # First write the watch time since the room's last change, so that the site keeps it.
+        curve = CurveWriter(self._cache)
+        curve.step(room, event.at, 0)
+        curve.save()
+        erasure.erase_rooms(self._cache.connection, [room.id])
+        vars(room).update(vars(RoomRow(room.id, room.name, room.shard)))
+        room.erased, room.active_at = int(event.detail), event.at
+        room.serial = self._shard.serial
+
+    def _erase_viewer(self, event: Event) -> None:
+        self._cache.save()
+        erasure.erase_viewer(self._cache.connection, event.viewer or "", self._shard.id)
+
+    def _set_ban(self, event: Event) -> None:
+        ban = {"viewer": event.viewer, "room": event.room or "", "ends_at": event.detail}
+        mark = {"shard": self._shard.id, "serial": self._shard.serial, "lifted": False}
+        upsert(self._cache.connection, bans, [ban | mark])
+
+    def _lift_ban(self, event: Event) -> None:
+        """The row stays until the ban would have ended: an old snapshot may bring it back."""
+        lift = bans.update().where(bans.c.viewer == event.viewer)
+        if event.room:
+            lift = lift.where(bans.c.room == event.room)
+        self._cache.connection.execute(lift.values(lifted=True, serial=self._shard.serial))

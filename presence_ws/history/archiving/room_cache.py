@@ -1,0 +1,52 @@
+"""The rooms that one transaction works on: read once, written once."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from presence_ws.core.days import Calendar
+from presence_ws.core.ids import shard_of
+from presence_ws.history.database import select_in, upsert
+from presence_ws.history.rows import RoomRow
+from presence_ws.history.schema import archive, rooms
+
+
+class RoomCache:
+    def __init__(self, connection: Connection, calendar: Calendar) -> None:
+        self.connection = connection
+        self.calendar = calendar
+        self._rooms: dict[str, RoomRow] = {}
+        self._last_id = 0
+
+    def new_id(self) -> int:
+        """For a room or a visit. Ids keep visits of the same millisecond in order of arrival."""
+        if not self._last_id:
+            self._last_id = self.connection.execute(select(archive.c.last_id)).scalar_one()
+        self._last_id += 1
+        return self._last_id
+
+    def rooms(self, names: Iterable[str]) -> dict[str, RoomRow]:
+        """The rooms of these names, new ones too. The site's name is empty."""
+        wanted = dict.fromkeys(names)
+        missing = [name for name in wanted if name not in self._rooms]
+        for row in select_in(self.connection, select(rooms), rooms.c.name, missing):
+            self._rooms[row.name] = RoomRow(**row._asdict())
+        for name in missing:
+            if name not in self._rooms:
+                self._rooms[name] = RoomRow(self.new_id(), name, shard_of(name))
+        return {name: self._rooms[name] for name in wanted}
+
+    def room(self, name: str) -> RoomRow:
+        return self.rooms([name])[name]
+
+    def where(self, *conditions: Any) -> list[RoomRow]:
+        self.save()
+        found = self.connection.scalars(select(rooms.c.name).where(*conditions)).all()
+        return list(self.rooms(found).values())
+
+    def save(self) -> None:
+        upsert(self.connection, rooms, [vars(room) for room in self._rooms.values()])
+        self._rooms.clear()
+        if self._last_id:
+            self.connection.execute(archive.update().values(last_id=self._last_id))

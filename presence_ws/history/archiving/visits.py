@@ -1,0 +1,152 @@
+"""Who came and went: visits, the first users of each show, and each user's days."""
+
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from presence_ws.core.ids import is_guest
+from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.database import chunks, insert, select_in, upserting
+from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
+from presence_ws.history.schema import firsts, open_visits, shows, user_days, visits
+
+FIRST = 1000
+
+
+class VisitWriter:
+    """An arrival of somebody present, or a departure of somebody absent, is ignored."""
+
+    def __init__(self, cache: RoomCache, shard: ShardRow, viewers: Collection[str]) -> None:
+        """`viewers` are all who may arrive or leave before save()."""
+        self._cache = cache
+        self._shard = shard
+        query = select(*open_visits.c["id", "viewer", "room_id", "joined_at"])
+        query = query.where(open_visits.c.shard == shard.id)
+        self._stored = {
+            (room_id, viewer): (visit, joined_at)
+            for visit, viewer, room_id, joined_at in select_in(
+                cache.connection, query, open_visits.c.viewer, viewers
+            )
+        }
+        self._opened: dict[tuple[int, str], tuple[int, int]] = {}
+        self._confirmed: list[int] = []
+        self._finished: list[int] = []
+        self._closed: list[dict[str, Any]] = []
+        self._longest = 0
+        self._candidates: list[tuple[RoomRow, str, int]] = []
+        self._new_shows: list[ShowRow] = []
+        self._days: dict[tuple[date, str], int] = {}
+
+    def arrive(self, room: RoomRow, viewer: str, at: int) -> None:
+        key, is_user = (room.id, viewer), not is_guest(viewer)
+        if is_user:
+            self.mark_day(viewer, at)
+        if key in self._stored:
+            self._confirmed.append(self._stored[key][0])
+        elif key not in self._opened:
+            self._opened[key] = (self._cache.new_id(), at)
+            room.active_at = max(room.active_at, at)
+            if not room.show_id:
+                room.show_id = at
+                self._new_shows.append(ShowRow(room.id, at))
+            if is_user:
+                room.kept = True
+                if room.ranked < FIRST:
+                    self._candidates.append((room, viewer, at))
+
+    def leave(self, room: RoomRow, viewer: str, at: int) -> None:
+        key = (room.id, viewer)
+        found = self._opened.pop(key, None)
+        if found is None:
+            if (found := self._stored.pop(key, None)) is None:
+                return
+            self._finished.append(found[0])
+        visit, joined_at = found
+        at = max(at, joined_at)
+        self._closed.append(
+            {
+                "id": visit,
+                "viewer": viewer,
+                "room_id": room.id,
+                "joined_at": joined_at,
+                "left_at": at,
+            }
+        )
+        room.longest_visit = max(room.longest_visit, at - joined_at)
+        self._longest = max(self._longest, at - joined_at)
+        day_of = self._cache.calendar.day_of
+        if not is_guest(viewer) and day_of(at) != day_of(joined_at):
+            self.mark_day(viewer, at)
+
+    def mark_day(self, viewer: str, at: int) -> None:
+        """Record that a user was here on that day."""
+        if not is_guest(viewer):
+            day = self._cache.calendar.day_of(at)
+            key = (day.replace(day=1), viewer)
+            self._days[key] = self._days.get(key, 0) | 1 << day.day - 1
+
+    def save(self) -> None:
+        connection, mark = (
+            self._cache.connection,
+            {"roll": self._shard.roll, "shard": self._shard.id},
+        )
+        among = open_visits.c.id.in_(bindparam("ids", expanding=True))
+        for some in chunks(self._confirmed):
+            connection.execute(open_visits.update().where(among).values(mark), {"ids": some})
+        for some in chunks(self._finished):
+            connection.execute(open_visits.delete().where(among), {"ids": some})
+        opened = [
+            {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, **mark}
+            for (room_id, viewer), (visit, at) in self._opened.items()
+        ]
+        insert(connection, open_visits.insert(), opened)
+        insert(connection, visits.insert(), self._closed)
+        if self._longest:
+            site = self._cache.room("")
+            site.longest_visit = max(site.longest_visit, self._longest)
+        if self._new_shows:
+            connection.execute(shows.insert(), [vars(show) for show in self._new_shows])
+        rank(self._cache, self._candidates)
+        seen = [{"month": str(m), "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
+        insert(connection, upserting(connection, user_days, _with_more_days), seen)
+
+
+def _with_more_days(new: Any) -> dict[str, Any]:
+    return {"days": user_days.c.days.bitwise_or(new.days)}
+
+
+def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None:
+    """Give users the next places in their rooms' current shows, unless they have one."""
+    arrivals = list(arrivals)
+    if not arrivals:
+        return
+    users = {viewer for _, viewer, _ in arrivals}
+    query = select(*firsts.c["room_id", "show_id", "viewer"])
+    placed = {tuple(row) for row in select_in(cache.connection, query, firsts.c.viewer, users)}
+    rows = []
+    for room, viewer, at in arrivals:
+        if room.ranked < FIRST and (room.id, room.show_id, viewer) not in placed:
+            placed.add((room.id, room.show_id, viewer))
+            room.ranked += 1
+            show = {"room_id": room.id, "show_id": room.show_id}
+            rows.append(show | {"place": room.ranked, "viewer": viewer, "at": at})
+    insert(cache.connection, firsts.insert(), rows)
+
+
+def begin_show(cache: RoomCache, room: RoomRow, show_id: int) -> None:
+    """Those present take the first places, in order of arrival."""
+    room.show_id, room.ranked = show_id, 0
+    cache.connection.execute(shows.insert(), vars(ShowRow(room.id, show_id)))
+    ended = (shows.c.room_id == room.id) & (shows.c.id < show_id) & (shows.c.sketch != b"")
+    cache.connection.execute(shows.update().where(ended).values(members=b"", sketch=b""))
+    present = (
+        select(open_visits.c.viewer, open_visits.c.joined_at)
+        # Not LIKE, which ignores letter case in SQLite. ';' is the character after ':'.
+        .where(open_visits.c.room_id == room.id)
+        .where((open_visits.c.viewer < "guest:") | (open_visits.c.viewer >= "guest;"))
+        .order_by(open_visits.c.joined_at, open_visits.c.id)
+        .limit(FIRST)
+    )
+    rank(cache, ((room, viewer, at) for viewer, at in cache.connection.execute(present)))

@@ -1,0 +1,173 @@
+"""A node's history process. SQL, sketches and CSV would stall the sockets, even from a thread.
+
+It ends when its channel closes, so it never outlives the node, however that ends.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from presence_ws import logs
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.ids import shard_of
+from presence_ws.history.archive_service import ArchiveService
+from presence_ws.history.channel import Channel
+from presence_ws.history.database import Database
+from presence_ws.history.reports import series, shows, stats, users, visits
+from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.spreadsheet import to_csv
+from presence_ws.redis.link import connect
+from presence_ws.settings import Settings
+from presence_ws.store.archive import ArchiveStore
+from presence_ws.store.client import Store
+
+log = logging.getLogger("presence_ws.history")
+
+READERS = 4
+REDIS_TIMEOUT = 5.0
+# Viewers come first when they share a core with history.
+NICENESS = 10
+REPORTS: dict[str, Callable[..., Report | None]] = {
+    "stats": stats.stats,
+    "stats_by_room": stats.stats_by_room,
+    "series": series.series,
+    "visits": visits.list_visits,
+    "shows": shows.list_shows,
+    "first": shows.list_first,
+    "returning": users.returning,
+    "days": users.days_of,
+}
+
+
+def tune_gc() -> None:
+    """A page is many small objects and no cycles. Collecting took a sixth of archiving's time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+class HistoryProcess:
+    def __init__(
+        self, channel: Channel, service: ArchiveService, database: Database, store: Store
+    ) -> None:
+        self._channel = channel
+        self._service = service
+        self._database = database
+        self._store = store
+        self._readers = ThreadPoolExecutor(READERS)
+        self._started = asyncio.Event()
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._run_service())
+            while message := await self._channel.receive():
+                tasks.create_task(self._answer(*message))
+            # Threads may be waiting for SQL, and a transaction that is cut short does no harm.
+            os._exit(0)
+
+    async def _run_service(self) -> None:
+        await self._started.wait()
+        os.nice(NICENESS)
+        # On Linux that holds only for this thread and those that it starts from now on.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+        tune_gc()
+        await self._service.run()
+
+    async def _answer(self, number: int, name: str, arguments: dict[str, Any]) -> None:
+        try:
+            outcome = await getattr(self, name)(**arguments)
+        except StartupError as error:
+            outcome = error
+        except StoreUnavailable as error:
+            outcome = StoreUnavailable(str(error))
+        except Exception:
+            log.exception("a history request failed")
+            outcome = RuntimeError("the history process failed; its traceback is above")
+        self._channel.send((number, outcome))
+
+    async def open(self) -> None:
+        await self._service.open()
+        self._channel.send((None, self._service.status))
+
+    async def wake(self) -> None:
+        self._started.set()
+        self._service.wake()
+
+    async def finish(self) -> None:
+        await self._service.finish()
+
+    async def archive(self, room: str | None) -> None:
+        """Bring SQL up to date now: with one room's shard, or with all."""
+        self._service.check()
+        archiver = self._service.archiver
+        if room is not None:
+            while not (
+                await asyncio.to_thread(archiver.copy, shard_of(room), [room])
+            ).page.complete:
+                pass
+        elif await asyncio.to_thread(archiver.round) is None:
+            raise StoreUnavailable("a part of Redis is out of reach")
+
+    async def report(
+        self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
+    ) -> tuple[Any, Any] | None:
+        """The answer's fields, or with `columns` its rows as CSV; and where a next page starts."""
+        self._service.check()
+        read = partial(self._read, kind, options, columns)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, read)
+
+    def _read(
+        self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
+    ) -> tuple[Any, Any] | None:
+        with self._database.reading() as connection:
+            context = ReportContext(connection, self._store.calendar, self._store.now())
+            report = REPORTS[kind](context, **options)
+        if report is None:
+            return None
+        if columns is None:
+            return report.fields, report.after
+        rows = report.fields["days" if kind == "stats" else "items"]
+        return to_csv(rows, columns, first=not options.get("after")), report.after
+
+
+async def _run(end: socket.socket) -> None:
+    channel = await Channel.open(end)
+    if not (setup := await channel.receive()):
+        return
+    settings: Settings = setup[0]
+    consumers, now = setup[1:]
+    logs.configure(settings)
+    try:
+        database = Database(settings)
+        store = Store(await connect(settings.redis or "", timeout=REDIS_TIMEOUT), settings)
+    except StartupError as error:
+        while message := await channel.receive():
+            channel.send((message[0], error))
+        return
+    store.set_time(now)
+    service = ArchiveService(
+        settings,
+        database,
+        ArchiveStore(store, consumers),
+        lambda status: channel.send((None, status)),
+    )
+    await HistoryProcess(channel, service, database, store).serve()
+
+
+if __name__ == "__main__":
+    # A signal to the whole group or unit is for the node, which says when to finish.
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
+        signal.signal(ignored, signal.SIG_IGN)
+    try:
+        asyncio.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))
+    except Exception:
+        log.exception("the history process failed")
+        os._exit(1)

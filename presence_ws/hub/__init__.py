@@ -1,0 +1,1 @@
+"""Subscriptions and topics, as typed states. It knows no wire format."""

@@ -1,0 +1,99 @@
+"""The hub: all that a viewer's protocol may ask of the node.
+
+It records what viewers do in the registry, from where the store sends it to Redis, and keeps the
+topics that they receive.
+"""
+
+from typing import NamedTuple
+
+from presence_ws.core.registry import Registry
+from presence_ws.hub.moderation import Moderation
+from presence_ws.hub.subscriptions import Subscriber, Subscription, SubscriptionIndex
+from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
+from presence_ws.settings import Settings
+from presence_ws.store.sync import Sync
+
+
+class Join(NamedTuple):
+    """A viewer entering a room, already authenticated and authorised."""
+
+    room: str
+    viewer: str
+    status: str | None  # None for an observer, who is not counted
+    replaces: str | None  # the guest that this user was before signing in
+    view_from: str | None  # a digest of their address; None for a reconnect, which is no page view
+
+
+class Hub:
+    def __init__(self, settings: Settings, sync: Sync) -> None:
+        self._registry: Registry = sync.registry
+        self._subscriptions = SubscriptionIndex()
+        self._sync = sync
+        self._topics = RoomTopics(settings, sync.registry, sync)
+        self._moderation = Moderation(
+            self._subscriptions, sync.registry, settings.timeout, sync.store.now
+        )
+
+    async def open(self) -> None:
+        """Take this node's leases and learn the bans. Call it before any viewer is let in."""
+        await self._sync.open(self._topics, self._moderation)
+
+    def add_listener(self, listener: TopicListener) -> None:
+        self._topics.listeners.append(listener)
+
+    def check_ban(self, room: str, viewer: str) -> None:
+        self._moderation.check_ban(room, viewer)
+
+    def check_kick(self, room: str, viewer: str, resume: bool) -> None:
+        self._moderation.check_kick(room, viewer, resume)
+
+    def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
+        """The subscriber's `on_ready` is called once, perhaps before this returns."""
+        room, viewer, status, replaces, view_from = join
+        subscription = Subscription(subscriber, self._topics.acquire(room), viewer, status)
+        self._subscriptions.add(subscription)
+        if status:
+            self._registry.join(room, viewer, status)
+            if replaces:
+                self._registry.expire_now(room, replaces)
+            if view_from:
+                self._registry.view(room, view_from)
+        counted = viewer if status else None
+        self._topics.when_counted(subscription.topic, counted, subscription.notify_ready)
+        return subscription
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        self._subscriptions.remove(subscription)
+        if subscription.status:
+            self._registry.leave(subscription.topic.name, subscription.viewer, subscription.status)
+        self._topics.release(subscription.topic)
+
+    def set_status(self, subscription: Subscription, status: str) -> None:
+        before = subscription.status
+        if before and before != status:
+            room = subscription.topic.name
+            self._registry.change_status(room, subscription.viewer, before, status)
+            subscription.status = status
+
+    def add_to_counter(self, room: str, counter: str, amount: int) -> None:
+        self._registry.add(room, counter, amount)
+
+    def heartbeat(self, join: Join, ends: float) -> bool:
+        """Keep a viewer with no socket present until `ends`. True for their first beat here."""
+        room, viewer, status, replaces, view_from = join
+        assert status is not None, "observers send no heartbeats"
+        is_first = not self._registry.beat(room, viewer, status, ends, view_from)
+        if replaces and is_first:
+            self._registry.expire_now(room, replaces)
+        return is_first
+
+    async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:
+        """The room's topic, with a recent state that includes `newcomer`, or a stale one."""
+        return await self._topics.poll(room, newcomer)
+
+    def begin_shutdown(self) -> None:
+        """From now on, viewers who unsubscribe stay counted until this node's lease ends.
+
+        That gives them time to reconnect to another node with no dip in the count.
+        """
+        self._registry.stop_releasing()

@@ -1,0 +1,145 @@
+"""The link to Redis, the same for one server, Sentinel and Cluster.
+
+A call that may have run is never sent again: only the caller knows whether that is safe. Any
+failure is StoreUnavailable, as is a server that stays silent for the link's timeout.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from redis.exceptions import (
+    AuthenticationError,
+    MovedError,
+    NoPermissionError,
+    NoScriptError,
+    ResponseError,
+)
+
+from presence_ws import metrics
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.redis.connection import Argument
+from presence_ws.redis.topology import TOPOLOGIES, Standalone, WrongServer
+from presence_ws.redis.url import parse_redis_url
+
+log = logging.getLogger(__name__)
+
+# Enough for a stale map, the new owner not knowing the script, and one move more.
+_MAX_SENDS = 4
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+class RedisLink:
+    def __init__(self, topology: Standalone) -> None:
+        self.topology = topology
+        self.database = topology.url.database
+
+    async def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument]) -> Any:
+        """Run a script on the server that holds its keys, which share one slot."""
+        command = ("EVALSHA", script.sha, len(keys), *keys, *args)
+        return await self._call(keys[0] if keys else "", command, script)
+
+    async def command(self, *args: Argument) -> Any:
+        """Run one command whose first argument is its key. It must not be a blocking one."""
+        return await self._call(args[1] if len(args) > 1 else "", args, None)
+
+    async def close(self) -> None:
+        await self.topology.close()
+
+    async def _call(self, key: Argument, command: Sequence[Argument], script: Script | None) -> Any:
+        started = time.perf_counter()
+        metrics.REDIS_CALLS.inc()
+        try:
+            connection = self.topology.route(key)
+            for _ in range(_MAX_SENDS):
+                try:
+                    reply = await connection.send(command)
+                except ResponseError as error:
+                    # These two replies prove that nothing ran.
+                    if isinstance(error, MovedError):
+                        connection = self.topology.redirect(error, connection.address)
+                    elif isinstance(error, NoScriptError) and script is not None:
+                        command = ("EVAL", script.source, *command[2:])
+                    else:
+                        self.topology.request_refresh()
+                        raise StoreUnavailable(
+                            f"Redis at {connection.address}: {_with_code(error)}"
+                        ) from error
+                else:
+                    metrics.REDIS_LATENCY.observe(time.perf_counter() - started)
+                    return reply
+            raise StoreUnavailable("the servers of the Redis Cluster disagree on a slot's owner")
+        except StoreUnavailable:
+            metrics.REDIS_ERRORS.inc()
+            raise
+
+
+def _with_code(error: ResponseError) -> str:
+    """Redis's own words: redis-py strips the codes that it knows."""
+    text, code = str(error), error.status_code
+    return text if not code or text.startswith(code) else f"{code} {text}"
+
+
+async def connect(url: str, *, timeout: float) -> RedisLink:
+    address = parse_redis_url(url)
+    topology = TOPOLOGIES[address.mode](address, timeout)
+    try:
+        await topology.start()
+        await _check_memory_policy(topology)
+    except BaseException as error:
+        await topology.close()
+        if isinstance(error, StoreUnavailable):
+            raise StartupError(_explain(error)) from None
+        raise
+    return RedisLink(topology)
+
+
+async def _check_memory_policy(topology: Standalone) -> None:
+    """This is also the first call, which shows that the link works.
+
+    In a Cluster one live primary is enough to start.
+    """
+    replies = await asyncio.gather(
+        *(
+            topology.ask(topology.connection_to(each), "INFO", "memory")
+            for each in topology.primaries
+        ),
+        return_exceptions=True,
+    )
+    reports = [reply.decode() for reply in replies if isinstance(reply, bytes)]
+    # Redis files INFO under @dangerous, which many accounts lack.
+    causes = [reply.__cause__ for reply in replies if isinstance(reply, StoreUnavailable)]
+    if not reports and not any(isinstance(cause, NoPermissionError) for cause in causes):
+        raise replies[0]
+    for report in reports:
+        memory = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
+        policy = memory.get("maxmemory_policy", "noeviction")
+        if policy != "noeviction" and memory.get("maxmemory") != "0":
+            log.warning(
+                "Redis may evict keys (maxmemory-policy %s), which would make counts wrong; "
+                "set it to noeviction",
+                policy,
+            )
+            return
+
+
+def _explain(error: StoreUnavailable) -> str:
+    cause, text = error.__cause__, str(error).rstrip(".")
+    if isinstance(error, WrongServer) or isinstance(cause, WrongServer):
+        return f"cannot use {text}"
+    if isinstance(cause, AuthenticationError):
+        where = text.partition(": ")[0]
+        return f"{where} refused the login; check user:password@ in --redis"
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return f"cannot trust {text}; add ?ssl_ca_certs=FILE to --redis for a private authority"
+    if isinstance(cause, ResponseError):
+        return f"cannot use {text}; check --redis"
+    return f"cannot reach {text}; start it, or check --redis (rediss:// for TLS)"

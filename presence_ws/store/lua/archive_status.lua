@@ -1,0 +1,12 @@
+-- Whether a shard has anything for the archiver. Changes nothing.
+--
+-- request  consumer
+-- result   see ShardStatus in store/archive.py
+--#include base
+
+local meta = call('HMGET', KEYS[1], 'epoch', 'events', 'archived', 'roll', 'wall')
+return cjson.encode({
+  meta[1] or '', tonumber(meta[2]) or 0, tonumber(meta[3]) or 0, (tonumber(meta[4]) or 0) > 0,
+  tonumber(meta[5]) or 0, tonumber(call('HGET', base .. 'cursors', request.consumer)) or 0,
+  call('ZCARD', base .. 'unarchived'), now,
+})

@@ -1,0 +1,68 @@
+-- What the operator does to a room's figures: one of `actions`, at most once for each key.
+--
+-- once:<key>  string  for an idempotency key: a digest of the request, a newline and the result
+--
+-- request  action, room and the action's own fields; key and digest, if it must not be repeated
+-- result   the action's, or refused: why nothing was done
+--#include figures
+
+local ONCE_KEPT = 86400000
+local room, actions = request.room, {}
+
+-- Count those who are present in the show that has just begun.
+local function count_present(record)
+  local count = call('ZCARD', base .. 'room:' .. room)
+  if count > 0 then
+    reconcile.note_count(room, count, true)
+    reconcile.scan(room)
+  end
+  meta.repair_version = meta.repair_version + 1
+  shard.touch(room)
+  return {id = record.fields.show, total = count, peak = records.number(record, 'peak')}
+end
+
+function actions.add()
+  local value, refused = figures.add(room, request.counter, request.by)
+  return {value = value and digits(value), refused = refused}
+end
+
+function actions.view()
+  figures.viewed(room, 1, request.address)
+  if config.archive then records.collect(records.open(room), 'readers', request.viewer) end
+  shard.emit_for_archiver('viewed', request.viewer)
+  return {}
+end
+
+function actions.start_show(record)
+  local last = {records.number(record, 'show'), records.number(record, 'total'), records.number(record, 'peak')}
+  local id = math.max(now, last[1] + 1)
+  records.begin_show(record, id)
+  records.set(record, 'known', 1)
+  records.part(record)
+  shard.emit_for_archiver('show', nil, room, {id, unpack(last)})
+  return count_present(record)
+end
+
+function actions.erase(record)
+  records.erase(record)
+  shard.emit_for_archiver('room_erased', nil, room, shard.stamp())
+  return count_present(record)
+end
+
+local once = request.key and base .. 'once:' .. request.key
+local earlier = once and call('GET', once)
+local answer
+if earlier then
+  local digest, result = split(earlier)
+  answer = digest == request.digest and result or cjson.encode({refused = 'key_reused'})
+else
+  local record = records.open(room)
+  local result = actions[request.action](record)
+  if record.part_prefix and request.action ~= 'erase' then records.set(record, 'kept', 1) end
+  answer = cjson.encode(result)
+  if once and not result.refused then
+    call('SET', once, request.digest .. '\n' .. answer, 'PX', digits(ONCE_KEPT))
+  end
+end
+shard.commit()
+return answer

@@ -1,0 +1,126 @@
+"""The opening handshake. httptools parses the request, and `websockets` validates it."""
+
+import re
+from collections.abc import Sequence
+from http import HTTPStatus
+
+import httptools
+from websockets.datastructures import Headers
+from websockets.exceptions import InvalidHandshake, InvalidHeader, InvalidUpgrade
+from websockets.http11 import Request
+from websockets.server import ServerProtocol
+from websockets.typing import Subprotocol
+from websockets.utils import accept_key
+
+from presence_ws.core.problems import MEDIA_TYPE, problem
+
+SUBPROTOCOL = Subprotocol("presence.v1")
+BEARER = "bearer."
+NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the Upgrade header on"
+
+MAX_FORMS = 32
+
+_KEY = b"sec-websocket-key"
+_USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
+_FORM = (b"connection", b"upgrade", b"sec-websocket-version", b"sec-websocket-protocol")
+_KEPT = frozenset((_KEY, *_FORM, b"origin", b"authorization", b"x-forwarded-for"))
+
+
+class HandshakeFailed(Exception):
+    def __init__(self, status: int, code: str, detail: str, headers: bytes = b"") -> None:
+        self.response = error_response(status, code, detail, headers)
+
+
+def error_response(status: int, code: str, detail: str, headers: bytes = b"") -> bytes:
+    body = problem(status, code, detail)
+    head = (
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nConnection: close\r\n"
+        f"Content-Type: {MEDIA_TYPE}\r\nContent-Length: {len(body)}\r\n"
+    )
+    return head.encode() + headers + b"\r\n" + body
+
+
+class RequestHead:
+    """The parts of a request that the gateway needs. Cookies and the like are not kept."""
+
+    __slots__ = ("headers", "method", "target", "version")
+
+    def __init__(self, method: str = "GET", version: str = "1.1") -> None:
+        self.method, self.version = method, version
+        self.target = b""
+        self.headers: dict[bytes, str] = {}
+
+    @classmethod
+    def parse(cls, data: bytes) -> "RequestHead":
+        head = cls()
+        parser = httptools.HttpRequestParser(head)
+        try:
+            parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            pass
+        except httptools.HttpParserError:
+            raise HandshakeFailed(400, "bad_request", "this is not valid HTTP") from None
+        head.version = parser.get_http_version()
+        return head
+
+    def on_url(self, part: bytes) -> None:
+        self.target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name in _KEPT:
+            text = value.decode("latin-1").rstrip(" \t")
+            self.headers[name] = f"{self.headers[name]}, {text}" if name in self.headers else text
+
+
+class Handshaker(ServerProtocol):
+    """Validates handshakes for all sockets. It never reads a frame, so one is enough."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._valid_forms: set[tuple[str | None, ...]] = set()
+        self._offered: Sequence[Subprotocol] = ()
+
+    def select_subprotocol(self, subprotocols: Sequence[Subprotocol]) -> Subprotocol | None:
+        self._offered = subprotocols
+        return SUBPROTOCOL if SUBPROTOCOL in subprotocols else None
+
+    def answer(self, head: RequestHead) -> tuple[bytes, str | None]:
+        """The 101 response, and the token if one came as a subprotocol."""
+        key = head.headers.get(_KEY, "")
+        form = (head.method, head.version, *map(head.headers.get, _FORM))
+        # Browsers send only a few combinations of these headers, so valid ones are cached.
+        if form in self._valid_forms and _USUAL_KEY.fullmatch(key):
+            return _switching(accept_key(key), None), None
+        accept, subprotocol = self._validate(head)
+        if not self._offered and len(self._valid_forms) < MAX_FORMS:
+            self._valid_forms.add(form)
+        tokens = (name[len(BEARER) :] for name in self._offered if name.startswith(BEARER))
+        return _switching(accept, subprotocol), next(tokens, None)
+
+    def _validate(self, head: RequestHead) -> tuple[str, str | None]:
+        headers = Headers()
+        for name in (_KEY, *_FORM):
+            if name in head.headers:
+                headers.set_insecure(name.decode(), head.headers[name])
+        request = Request("", headers, head.method, f"HTTP/{head.version}")
+        try:
+            accept, _, subprotocol = self.process_request(request)
+        except InvalidUpgrade:
+            upgrade = b"Upgrade: websocket\r\n"
+            raise HandshakeFailed(426, "upgrade_required", NEEDS_WEBSOCKET, upgrade) from None
+        except (InvalidHandshake, ValueError) as error:
+            # The library's message would repeat the header, which may hold a token.
+            what = error.name if isinstance(error, InvalidHeader) else "the request line"
+            detail = f"this is no valid WebSocket handshake: check {what}"
+            versions = b"Sec-WebSocket-Version: 13\r\n"
+            raise HandshakeFailed(400, "bad_handshake", detail, versions) from None
+        return accept, subprotocol
+
+
+def _switching(accept: str, subprotocol: str | None) -> bytes:
+    chosen = f"Sec-WebSocket-Protocol: {subprotocol}\r\n" if subprotocol else ""
+    return (
+        "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        f"Sec-WebSocket-Accept: {accept}\r\n{chosen}\r\n"
+    ).encode()

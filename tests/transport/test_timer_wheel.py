@@ -1,0 +1,51 @@
+from collections import Counter
+
+from presence_ws.transport.timer_wheel import CROWDED_SLOT, TimerWheel
+
+
+class Watched:
+    """Records the wheel's calls, and drops out when it has been silent too long."""
+
+    def __init__(self, wheel, answers):
+        self.wheel, self.answers = wheel, answers
+        self.heard, self.pings, self.dropped = wheel.tick, [], None
+        self.slot = wheel.add(self)
+
+    def ping(self):
+        self.pings.append(self.wheel.tick)
+        if self.answers:
+            self.heard = self.wheel.tick
+
+    def on_deadline(self):
+        if self.wheel.tick >= self.heard + self.wheel.timeout:
+            self.dropped = self.wheel.tick
+            self.wheel.remove(self, self.slot)
+
+
+def turn(wheel, ticks):
+    for _ in range(ticks):
+        wheel.turn()
+
+
+def test_a_socket_that_answers_is_pinged_once_an_interval_for_ever():
+    wheel = TimerWheel(15, 16)
+    socket = Watched(wheel, answers=True)
+    turn(wheel, 600)
+    assert (socket.pings, socket.dropped) == ([150, 300, 450, 600], None)
+
+
+def test_silence_ends_at_the_timeout_and_not_at_the_next_ping():
+    wheel = TimerWheel(15, 30)
+    socket = Watched(wheel, answers=False)
+    turn(wheel, 70)
+    socket.heard = wheel.tick
+    turn(wheel, 600)
+    assert socket.dropped == 70 + 301
+
+
+def test_a_burst_of_joins_is_spread_over_the_interval():
+    wheel = TimerWheel(15, 30)
+    sockets = [Watched(wheel, answers=True) for _ in range(15_000)]
+    turn(wheel, 150)
+    assert {len(socket.pings) for socket in sockets} == {1}
+    assert max(Counter(socket.pings[0] for socket in sockets).values()) <= CROWDED_SLOT + 1
