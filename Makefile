@@ -11,7 +11,7 @@ run: $(RUNNABLE)
 	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
 
 test: $(READY)
-	$(PYTHON) -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTHON) -m pytest -n auto --maxprocesses 6 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .

@@ -19,6 +19,24 @@ def pytest_sessionfinish(session):
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
+# Files that take longest. They start first, so that no process is left with one at the end.
+SLOW_FIRST = ("test_manual.py", "cluster/", "browser/", "release/", "api/test_openapi.py")
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        path = item.nodeid.removeprefix("tests/")
+        return next((n for n, start in enumerate(SLOW_FIRST) if path.startswith(start)), 99)
+
+    items.sort(key=rank)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests wait for timers about as long as they compute, so a core carries two processes."""
+    return 2 * os.cpu_count()
+
+
 def unique_name():
     return "t" + secrets.token_hex(6)
 
@@ -68,12 +86,13 @@ async def link(any_redis):
 
 
 @contextmanager
-def _deployment(redis, prefix, folder):
+def _deployment(request, redis, prefix, folder):
     """Servers started by one of these share a Redis, a prefix and a SQLite file."""
+    without_history = request.node.get_closest_marker("without_history")
     defaults = {
         "redis": redis.url,
         "prefix": prefix,
-        "database": f"sqlite:///{folder}/history.db",
+        "database": "none" if without_history else f"sqlite:///{folder}/history.db",
         **SHORT_TIMERS,
     }
     servers = []
@@ -92,16 +111,16 @@ def _deployment(redis, prefix, folder):
 
 
 @pytest.fixture
-def serve(shared_redis, prefix, tmp_path):
+def serve(request, shared_redis, prefix, tmp_path):
     """`serve(**flags)` starts a ready server with short timers. None leaves a flag out."""
-    with _deployment(shared_redis, prefix, tmp_path) as serve:
+    with _deployment(request, shared_redis, prefix, tmp_path) as serve:
         yield serve
 
 
 @pytest.fixture(scope="module")
-def serve_for_module(shared_redis, tmp_path_factory):
+def serve_for_module(request, shared_redis, tmp_path_factory):
     """Like `serve`, for a fixture that a module's tests share."""
-    with _deployment(shared_redis, unique_name(), tmp_path_factory.mktemp("sql")) as serve:
+    with _deployment(request, shared_redis, unique_name(), tmp_path_factory.mktemp("sql")) as serve:
         yield serve
 
 

@@ -9,7 +9,7 @@ from loadtest.rig import Proxy
 from tests.browser.stage import JWT_KEY, Firewall, count_element, join_in_script, token
 from tests.support import Operator, eventually
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 
 # Cuts the minute before turning away, and the jittered wait between tries of a blocked socket.
 SHORT_WAITS = """

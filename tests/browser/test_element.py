@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from tests.browser.stage import MARKUP_NAME, count_element, join_in_script
 from tests.support import eventually, segment
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 GRACE = 3
 
 

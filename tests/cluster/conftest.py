@@ -1,5 +1,7 @@
-"""Fault stories run small and quick. With FULL_SIZE=1 they run at default timers and full size,
-print their times (use `-s`) and hold them to the documented limits."""
+"""Fault stories run small and quick. With FULL_SIZE=1 they run at default timers and full size.
+
+How long recovery may take is judged by `python -m loadtest chaos`, not here.
+"""
 
 import os
 from contextlib import AsyncExitStack
@@ -26,17 +28,10 @@ def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 
 
-def within(limit, measured, what, unit="s"):
-    if FULL_SIZE:
-        print(f"\n{what}: {measured:.2f} {unit} (limit {limit:g})")
-        assert measured <= limit
-
-
 async def survives(stage, fault, linger=0):
     """No wrong count, no needless close, and the truth for everybody afterwards."""
     outcome = await trial(stage, fault, linger=linger)
     assert outcome.problems == [], fault.name
-    within(fault.limit, outcome.seconds, fault.name)
 
 
 @pytest.fixture

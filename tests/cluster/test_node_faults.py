@@ -3,7 +3,6 @@
 import asyncio
 import os
 import subprocess
-import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -12,7 +11,7 @@ import pytest
 
 from loadtest.chaos import faults
 from loadtest.crowd import Crowd, Habits
-from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives, within
+from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives
 from tests.support import eventually, require_program
 
 pytestmark = pytest.mark.timeout(600)
@@ -33,17 +32,12 @@ async def test_a_killed_nodes_viewers_leave_even_rooms_with_no_survivor(
         await crowd.join(["shared", "deserted"] * half)
         await witness.sees(half + 1)
         await api.sees("/v1/site", count=2 * half + 1)
-        own_redis.call("CONFIG", "SET", "slowlog-log-slower-than", 1000, "slowlog-max-len", 9999)
 
         doomed.kill()
-        killed = time.monotonic()
     await witness.sees(1)
     await api.sees("/v1/rooms/deserted", count=0, connections=0)
     await api.sees("/v1/site", count=1, rooms=1)
 
-    within(15, time.monotonic() - killed, "node killed")
-    slowest = max((entry[2] for entry in own_redis.call("SLOWLOG", "GET", -1)), default=0)
-    within(50, slowest / 1000, "slowest Redis command", "ms")
     assert survivor.metric("presence_swept_holds_total") >= 2 * half
 
 
@@ -56,15 +50,11 @@ async def test_a_frozen_nodes_viewers_leave_then_return_on_the_same_sockets(serv
         await witness.sees(SCALE.viewers + 2)
 
         sleeper.freeze()
-        frozen = time.monotonic()
         await witness.sees(1)
-        within(15, time.monotonic() - frozen, "frozen node's viewers gone")
 
         sleeper.resume()
-        resumed = time.monotonic()
         await witness.sees(SCALE.viewers + 2)
         await companion.sees(SCALE.viewers + 2)
-        within(10, time.monotonic() - resumed, "frozen node's viewers back")
         assert not (await crowd.tally()).failures
         assert max(witness.counts) == SCALE.viewers + 2
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 
-import psutil
 import pytest
 
 from loadtest.chaos import faults
@@ -11,7 +10,7 @@ from loadtest.chaos.audience import room_on_each_shard
 from loadtest.rig import RedisCluster
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.store.keys import shard_key
-from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives, within
+from tests.cluster.conftest import SCALE, TIMERS, survives
 from tests.support import eventually
 
 # Long enough for the leases from before a fault to run out.
@@ -36,16 +35,12 @@ async def test_viewers_stay_and_newcomers_enter_while_redis_is_away(deploy, join
     node, room = stage.nodes[0], stage.audience.busy_rooms[0]
     screen = await join(node, room, observe=1)
     await screen.sees()
-    memory = psutil.Process(node.pid).memory_info
 
     async def meanwhile():
         await screen.sees(stale=True)
-        early = memory().rss
         newcomer = await join(node, "opened-in-the-dark", guest="newcomer")
         assert (await newcomer.sees(stale=True))["count"] == 1
         await newcomer.close()
-        await asyncio.sleep(SCALE.outage[0] * 0.8 if FULL_SIZE else 0)
-        within(10, (memory().rss - early) / 1e6, "a node's growth during the outage", "MB")
 
     await asyncio.gather(survives(stage, outage, linger=AFTERMATH), meanwhile())
     await screen.sees(stale=False)

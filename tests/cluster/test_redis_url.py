@@ -5,7 +5,7 @@ from presence_ws.redis.url import Login, parse_redis_url
 
 
 @pytest.mark.parametrize(
-    ("text", "mode", "endpoints", "database"),
+    ("text", "mode", "addresses", "database"),
     [
         ("redis://cache", "standalone", [("cache", 6379)], 0),
         (" REDIS://cache:7000/ ", "standalone", [("cache", 7000)], 0),

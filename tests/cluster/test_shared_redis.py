@@ -1,6 +1,10 @@
 """A Redis that somebody else looks after, and that others use too."""
 
+import pytest
+
 from presence_ws.store.keys import notification_channel
+
+pytestmark = pytest.mark.without_history
 
 
 async def test_an_account_without_dangerous_commands_is_enough(own_redis, serve, join, room):

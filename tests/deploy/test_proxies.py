@@ -13,6 +13,8 @@ import pytest
 from loadtest.rig import Process
 from tests.support import Viewer, eventually, require_program, segment
 
+pytestmark = pytest.mark.without_history
+
 ROOT = Path(__file__).parents[2]
 FILES = ROOT / "docs" / "deploy"
 

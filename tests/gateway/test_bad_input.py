@@ -10,6 +10,8 @@ from presence_ws.gateway.tokens import mint
 from tests.gateway.raw import frame, handshake, raw
 from tests.support import PATIENCE, Viewer
 
+pytestmark = pytest.mark.without_history
+
 SECRET = "a secret that is long enough for HS256"
 LIKE = b'{"type":"add","counter":"likes"}'
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n"

@@ -7,6 +7,8 @@ import pytest
 from presence_ws.gateway.tokens import mint
 from tests.support import eventually, segment
 
+pytestmark = pytest.mark.without_history
+
 SECRET = "a secret that is long enough for HS256"
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.gateway.raw import raw
 from tests.support import PATIENCE
 
+pytestmark = pytest.mark.without_history
+
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
 # Java's HttpClient and `curl --http2` add this to requests that are not encrypted.
 OFFER_OF_HTTP2 = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk"

@@ -10,6 +10,8 @@ from presence_ws.gateway.tokens import mint
 from tests.gateway.test_tokens import SECRET
 from tests.support import eventually
 
+pytestmark = pytest.mark.without_history
+
 SLOTS, RATE, PER_USER = 3, 12, 2
 _ADDRESSES = (f"203.0.113.{n}" for n in itertools.count(1))
 

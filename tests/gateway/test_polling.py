@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import eventually
 
+pytestmark = pytest.mark.without_history
+
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):

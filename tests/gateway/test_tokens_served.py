@@ -16,6 +16,8 @@ from tests.gateway.test_tokens import CLAIMS, SECRET, by_hand, pem_of
 from tests.gateway.test_tokens_key_set import Issuer
 from tests.support import eventually, require_program
 
+pytestmark = pytest.mark.without_history
+
 GUIDE = Path(__file__).parents[2] / "docs" / "signing-in.md"
 JACKSON = [Path(f"/usr/share/java/jackson-{n}.jar") for n in ("core", "annotations", "databind")]
 

@@ -12,6 +12,8 @@ from tests.cluster.test_tls import pem  # noqa: F401
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET
 
+pytestmark = pytest.mark.without_history
+
 
 @pytest.fixture
 async def demanding_url(pem):  # noqa: F811

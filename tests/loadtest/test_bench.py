@@ -62,7 +62,7 @@ def test_every_target_names_a_known_figure():
 
 def test_a_different_server_opens_each_round():
     peers = {"bun": None, "c": None}
-    rounds = [list(one_round(number, list(SCENARIOS), peers, False)) for number in range(3)]
+    rounds = [list(one_round(number, list(SCENARIOS), peers, ())) for number in range(3)]
     assert [jobs[0][1] for jobs in rounds] == [OURS, "bun", "c"]
     assert [len(jobs) for jobs in rounds] == [8, 5, 5]
 

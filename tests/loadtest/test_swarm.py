@@ -15,6 +15,8 @@ from loadtest.crowd import Crowd, Habits
 from loadtest.rig import Proxy, free_port
 from tests.support import PATIENCE, eventually
 
+pytestmark = pytest.mark.without_history
+
 SECRET = "a-secret-of-thirty-two-bytes-or-more"
 
 

@@ -11,6 +11,8 @@ from presence_ws.transport.websocket import MAX_UNSENT, WebSocketConnection, Web
 from tests.gateway.raw import raw
 from tests.support import eventually
 
+pytestmark = pytest.mark.without_history
+
 
 @pytest.fixture
 async def connected():
