@@ -42,7 +42,7 @@ class Deployment(ExitStack):
         self._history = self.redis.folder / "history.db"
         return self
 
-    def node(self, **flags: object) -> Server:
+    def node(self, kind: type[Server] = Server, /, **flags: object) -> Server:
         features = {
             "redis": self.redis.url,
             "database": f"sqlite:///{self._history}",
@@ -50,7 +50,7 @@ class Deployment(ExitStack):
             "jwt_key": self.jwt_key,
             "counter": "likes",
         }
-        return self.enter_context(Server(**features | flags | self._overrides))  # type: ignore[arg-type]
+        return self.enter_context(kind(**features | flags | self._overrides))  # type: ignore[arg-type]
 
     def redis_bytes(self) -> int:
         memory = self.redis.info("memory")

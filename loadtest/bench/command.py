@@ -18,7 +18,7 @@ import presence_ws
 from loadtest.bench import report
 from loadtest.bench.results import Results
 from loadtest.bench.scenarios import HEARTBEATS, SCENARIOS, one_round
-from loadtest.bench.stage import OURS, BenchSetup
+from loadtest.bench.stage import OURS, RELEASE, BenchSetup
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import add_flag_option
 from loadtest.errors import LoadError
@@ -33,7 +33,7 @@ EXTRA_SOCKETS = 1000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    peers = [*PEERS, HEARTBEATS]
+    peers = [*PEERS, RELEASE, HEARTBEATS]
     add("--peers", type=some_of(peers), default=peers, help=f"of {','.join(peers)}; or none")
     add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help="default: all")
     add("--rounds", type=count, default=3, help="default 3")
@@ -72,7 +72,7 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
 
     stage, results = BenchSetup(arguments.viewers, arguments.flag), Results()
     for number in range(arguments.rounds):
-        jobs = one_round(number, arguments.scenarios, peers, HEARTBEATS in arguments.peers)
+        jobs = one_round(number, arguments.scenarios, peers, arguments.peers)
         for scenario, server, job in jobs:
             title, began = f"round {number + 1}, {scenario}, {server}", time.monotonic()
             print(title, end=": ", file=sys.stderr, flush=True)

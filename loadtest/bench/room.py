@@ -19,7 +19,7 @@ from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.peers.install import Peer
-from loadtest.rig import Process
+from loadtest.rig import Process, ReleasedServer
 from loadtest.swarm import room_names
 
 ROOM = "bench"
@@ -130,6 +130,14 @@ async def our_room(stage: BenchSetup) -> Figures:
         async with stage.crowd(servers) as crowd:
             run = Run(servers[0], crowd, [ROOM] * stage.viewers)
             figures, stage.prices = await run.whole(PING_INTERVAL, deployment)
+            return figures
+
+
+async def released_room(stage: BenchSetup) -> Figures:
+    with stage.ours(1, ReleasedServer, **TIMERS) as (deployment, servers):
+        async with stage.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
+            figures, _ = await run.whole(PING_INTERVAL, deployment)
             return figures
 
 

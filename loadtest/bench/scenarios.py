@@ -6,8 +6,16 @@ from functools import partial
 
 from loadtest.bench.latency import CHURN, quiet_rooms
 from loadtest.bench.results import Figures
-from loadtest.bench.room import ROOM, TIMERS, lone_viewers, our_room, peer_room, token_room
-from loadtest.bench.stage import OURS, BenchSetup, require_exact
+from loadtest.bench.room import (
+    ROOM,
+    TIMERS,
+    lone_viewers,
+    our_room,
+    peer_room,
+    released_room,
+    token_room,
+)
+from loadtest.bench.stage import OURS, RELEASE, BenchSetup, require_exact
 from loadtest.deployment import heartbeat_load
 from loadtest.meter import Meter
 from loadtest.peers.install import Peer
@@ -67,16 +75,21 @@ SCENARIOS = {
 
 
 def one_round(
-    number: int, scenarios: Sequence[str], peers: Mapping[str, Peer], with_heartbeats: bool
+    number: int, scenarios: Sequence[str], peers: Mapping[str, Peer], others: Sequence[str]
 ) -> Iterator[tuple[str, str, Callable[[BenchSetup], Awaitable[Figures]]]]:
-    """Scenario, server and job. Rounds count from 0, and a different server opens each."""
+    """Scenario, server and job. Rounds count from 0, and a different server opens each.
+
+    `others` may name RELEASE and HEARTBEATS.
+    """
     if "room" in scenarios:
         rooms = [(name, partial(peer_room, peer=peer)) for name, peer in peers.items()]
         rooms.insert(0, (OURS, partial(our_room)))
+        if RELEASE in others:
+            rooms.append((RELEASE, partial(released_room)))
         first = number % len(rooms)
         for server, job in rooms[first:] + rooms[:first]:
             yield "room", server, job
-        if with_heartbeats and number == 0:
+        if HEARTBEATS in others and number == 0:
             yield "room", HEARTBEATS, heartbeats
     for name in scenarios:
         if name != "room" and (number == 0 or not SCENARIOS[name].once):

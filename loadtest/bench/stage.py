@@ -15,6 +15,7 @@ from loadtest.peers.install import Peer
 from loadtest.rig import Process, Server
 
 OURS = "presence-ws"
+RELEASE = "release"
 # The same for every server. They keep a run short, and no figure is per second.
 PUSH_INTERVAL = 0.5
 PING_INTERVAL = 10
@@ -59,11 +60,13 @@ class BenchSetup:
             yield process
 
     @contextmanager
-    def ours(self, nodes: int = 1, **flags: object) -> Iterator[tuple[Deployment, list[Server]]]:
+    def ours(
+        self, nodes: int = 1, kind: type[Server] = Server, /, **flags: object
+    ) -> Iterator[tuple[Deployment, list[Server]]]:
         with ExitStack() as stack:
             with self._on_server_core():
                 deployment = stack.enter_context(Deployment(self.flags))
-                servers = [deployment.node(**flags) for _ in range(nodes)]
+                servers = [deployment.node(kind, **flags) for _ in range(nodes)]
             yield deployment, servers
 
     @asynccontextmanager
