@@ -62,6 +62,9 @@ REDIS_ERRORS = _counter("redis_errors", "Calls to Redis that failed or timed out
 REFILLS = _counter("refills", "Times that a node sent a shard all its viewers again.")
 SWEEPS = _counter("swept_holds", "Holds removed because their node's lease ran out.")
 SHARDS_DOWN = _gauge("shards_down", "Shards out of reach, on the worst worker.", mode="livemax")
+REDIS_STATE = _gauge(
+    "redis_state", "1 for each state of Redis that some worker sees.", "state", mode="livemax"
+)
 PUBSUB_CONNECTED = _gauge(
     "bell_connected", "1 while every worker hears Redis's notifications.", mode="livemin"
 )
@@ -72,6 +75,14 @@ WEBHOOK_LOST = _counter("webhook_lost_events", "Events that overflowed or expire
 WEBHOOK_BACKLOG = _gauge(
     "webhook_backlog", "Events that wait for a receiver, before its filter.", "url", mode="livemax"
 )
+WEBHOOK_REJECTED = _counter(
+    "webhook_rejected_events", "Events set aside because a receiver kept rejecting them.", "url"
+)
+WEBHOOK_UP = _gauge("webhook_up", "1 while a receiver's state is ok.", "url", mode="livemin")
+HISTORY_PROCESS_UP = _gauge(
+    "history_process_up", "1 while every worker's history process answers.", mode="livemin"
+)
+ARCHIVING_UP = _gauge("archiving_up", "1 while history is not overdue.", mode="livemin")
 DATABASE_UP = _gauge("database_up", "1 while every worker can use the database.", mode="livemin")
 ARCHIVE_LAG = _gauge("archive_lag_seconds", "How far history is behind.", mode="livemax")
 ARCHIVE_LOST_EVENTS = _counter("archive_lost_events", "Events dropped before they were archived.")

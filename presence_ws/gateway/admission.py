@@ -6,8 +6,9 @@ from presence_ws.core import ids
 from presence_ws.core.credentials import bearer, is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.origins import Origins
+from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Identity, RoomAuthorizer
-from presence_ws.gateway.limits import Addresses, AddressLimits
+from presence_ws.gateway.limits import AddressLimits
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.settings import Settings

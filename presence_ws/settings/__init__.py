@@ -73,6 +73,9 @@ class Settings:
         "redis://, rediss://, unix://, redis+cluster:// or redis+sentinel:// (default: embedded)",
         secret=True,
     )
+    redis_wait: float = _option(
+        60.0, seconds(0, HOUR), "S", "how long a starting node waits for Redis to come or to load"
+    )
     prefix: str = _option("presence", checks.prefix, "NAME", "keeps deployments on one Redis apart")
     database: str | None = _option(
         None,
@@ -135,6 +138,12 @@ class Settings:
     max_per_user: int = _option(100, integer(1, MANY), "N", "sockets of one user, per node")
     address_rate: int = _option(
         3000, integer(1, MANY), "N", "tokenless requests a minute of one public address, per node"
+    )
+    address_new_rooms: int = _option(
+        1000, integer(1, MANY), "N", "rooms a day that guests of one public address may create"
+    )
+    max_guest_rooms: int = _option(
+        100_000, integer(1, MANY), "N", "empty rooms, only ever used by guests, that keep figures"
     )
 
     webhook_url: tuple[str, ...] = _option(

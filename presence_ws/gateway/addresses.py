@@ -1,0 +1,96 @@
+"""Whose address a request has, and what the limits count it as."""
+
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import NamedTuple
+
+from presence_ws.settings import checks
+
+log = logging.getLogger(__name__)
+
+MAX_PROXY_HOPS = 16
+MAX_WARNED_PEERS = 10
+
+_EXEMPT = tuple(map(ip_network, checks.PRIVATE))
+_CACHED_ADDRESSES = 4096
+_LONGEST_ENTRY = 80
+
+
+def _parse(entry: str) -> IPv4Address | IPv6Address | None:
+    """Read `1.2.3.4`, `1.2.3.4:5`, `::1` or `[::1]:5`."""
+    if entry.startswith("["):
+        entry = entry[1:].partition("]")[0]
+    elif entry.count(":") == 1:
+        entry = entry.partition(":")[0]
+    try:
+        address = ip_address(entry.partition("%")[0])
+    except ValueError:
+        return None
+    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+
+
+@lru_cache(_CACHED_ADDRESSES)
+def limit_key(client: str) -> str | None:
+    """What the limits count by, or None for an exempt address."""
+    address = _parse(client)
+    if address is None:
+        return client
+    if any(address in network for network in _EXEMPT):
+        return None
+    # One subscriber has a whole /64 and may use any address in it.
+    return str(address if address.version == 4 else IPv6Network((address, 64), strict=False))
+
+
+class _Hop(NamedTuple):
+    address: str
+    trusted: bool
+
+
+class Addresses:
+    """Finds the client behind the proxies that `--trusted-proxy` names."""
+
+    def __init__(self, trusted_proxies: Sequence[str]) -> None:
+        self._trusted = [
+            ip_network(network)
+            for name in trusted_proxies or ["loopback"]
+            for network in checks.networks(name)
+        ]
+        self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
+        self._warned: set[str] = set()
+
+    def client(self, peer: str, forwarded_for: str | None) -> str:
+        """`forwarded_for` is every X-Forwarded-For line of the request, joined by commas."""
+        hop = self._hop(peer) or _Hop(peer, trusted=False)
+        if not forwarded_for:
+            return hop.address
+        if not hop.trusted:
+            self._warn(hop.address)
+            return hop.address
+        for entry in reversed(forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]):
+            earlier = self._hop(entry.strip()[:_LONGEST_ENTRY])
+            # Whatever stands left of an unreadable entry was not written by a proxy we trust.
+            if earlier is None:
+                break
+            hop = earlier
+            if not hop.trusted:
+                break
+        return hop.address
+
+    def _read_hop(self, entry: str) -> _Hop | None:
+        address = _parse(entry)
+        if address is None:
+            return None
+        return _Hop(str(address), any(address in network for network in self._trusted))
+
+    def _warn(self, peer: str) -> None:
+        if peer in self._warned or len(self._warned) >= MAX_WARNED_PEERS:
+            return
+        self._warned.add(peer)
+        last = len(self._warned) == MAX_WARNED_PEERS
+        log.warning(
+            "Ignoring X-Forwarded-For from %s: if that is your proxy, name it in --trusted-proxy%s",
+            peer,
+            " (further senders are not logged)" if last else "",
+        )
