@@ -60,7 +60,7 @@ class Node:
         self._history = History(settings, self._sync, consumers)
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
-        self._nodes = NodeDirectory(store, lambda: websockets.open_count)
+        self._nodes = NodeDirectory(store, settings, lambda: websockets.open_count)
         services = Services(
             settings,
             store,

@@ -69,7 +69,7 @@ class _Node(RoomTopics):
             self.on_changed(room)
 
     def is_exact(self) -> bool:
-        return self.sync.state == "ok" and self.shown.items() <= self.truth.items()
+        return self.sync.monitor.current.state == "ok" and self.shown.items() <= self.truth.items()
 
     def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None:
         if room in self.shown:

@@ -12,6 +12,7 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.store.health import ShardHealth
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")
@@ -44,7 +45,8 @@ class NodeHealth(BaseModel):
 
 
 class RedisHealth(BaseModel):
-    state: str = Field(description="`ok`, `recovering` or `down`.")
+    state: str = Field(description="`ok`, `recovering`, `full`, `evicting` or `down`.")
+    detail: str | None = Field(description="The cause, unless the state is `ok`.")
 
 
 class DatabaseHealth(BaseModel):
@@ -70,7 +72,7 @@ class Health(BaseModel):
                 "connections": 1410,
             }
         ],
-        redis={"state": "ok"},
+        redis={"state": "ok", "detail": None},
         database={"state": "ok", "detail": None},
         webhooks=[{"url": "https://example.com#1a2b3c4d", "state": "ok", "backlog": 0}],
         timezone="UTC",
@@ -100,16 +102,18 @@ async def readiness(node: NodeServices, response: Response) -> Readiness:
     """Fails only while starting or draining: a node without its stores still serves viewers."""
     ready = node.is_ready()
     response.status_code = 200 if ready else 503
-    return Readiness(ready=ready, redis=node.sync.state, database=node.history.health()[0])
+    return Readiness(
+        ready=ready, redis=node.sync.monitor.current.state, database=node.history.health()[0]
+    )
 
 
 @router.get("/v1/health")
 async def read_health(node: NodeServices, request: Request) -> Health:
     """Nodes, stores and webhooks, as this node sees them. It answers in an outage too."""
     try:
-        alive, redis = await node.nodes.alive(), node.sync.state
-    except StoreUnavailable:
-        alive, redis = [node.nodes.me()], "down"
+        alive, redis = await node.nodes.alive(), node.sync.monitor.current
+    except StoreUnavailable as error:
+        alive, redis = [node.nodes.me()], ShardHealth("down", str(error))
     database, detail = node.history.health()
     timezone = node.settings.timezone
     return Health(
@@ -119,7 +123,7 @@ async def read_health(node: NodeServices, request: Request) -> Health:
             )
             for each in alive
         ],
-        redis=RedisHealth(state=redis),
+        redis=RedisHealth(**redis._asdict()),
         database=DatabaseHealth(state=database, detail=detail),
         webhooks=[WebhookHealth(**each) for each in node.webhook_health()],
         timezone=timezone,

@@ -19,6 +19,7 @@ class RefusalCodes(NamedTuple):
 REFUSAL_CODES = {
     "restarting": RefusalCodes(1012, 503),
     "node_full": RefusalCodes(1013, 503),
+    "store_unavailable": RefusalCodes(1013, 503),
     "keys_unavailable": RefusalCodes(1013, 503),
     "bad_room": RefusalCodes(4400, 400),
     "bad_guest": RefusalCodes(4400, 400),
@@ -39,7 +40,7 @@ REFUSAL_CODES = {
 
 
 class Refusal(Exception):
-    """A client is turned away. The code, a key of OUTCOMES, tells it whether to come back."""
+    """A client is turned away. The code, a key of REFUSAL_CODES, tells it whether to come back."""
 
     def __init__(self, code: str, message: str, *, retry_after: int | None = None) -> None:
         super().__init__(message)

@@ -49,6 +49,8 @@ class Outbox:
         # Holds that have changed since they were last sent -> the weight that was last sent.
         self.unsent: dict[str, int] = {}
         self._expire_now: dict[str, None] = {}
+        self._replaced: dict[str, str] = {}  # hold -> the viewer who takes its place
+        self._browsers: dict[str, str] = {}  # room and guest id -> the user who just left
         self._beats: dict[str, Beat] = {}
         # Beats that still keep somebody present, to be sent again if Redis loses them.
         self.live_beats: OrderedDict[str, Beat] = OrderedDict()
@@ -57,6 +59,7 @@ class Outbox:
 
     def __len__(self) -> int:
         changes = len(self.unsent) + len(self._expire_now) + len(self._beats)
+        changes += len(self._replaced) + len(self._browsers)
         return changes + len(self._views) + len(self._counters)
 
     def adjust(self, hold: str, change: int) -> int:
@@ -78,6 +81,15 @@ class Outbox:
         self.forget_beats(hold)
         if len(self._expire_now) < MAX_INCREMENTS:
             self._expire_now[hold] = None
+
+    def replace(self, hold: str, successor: str) -> None:
+        self.forget_beats(hold)
+        if len(self._replaced) < MAX_INCREMENTS:
+            self._replaced[hold] = successor
+
+    def note_browser(self, browser: str, user: str) -> None:
+        if len(self._browsers) < MAX_INCREMENTS:
+            self._browsers[browser] = user
 
     def forget_beats(self, hold: str) -> None:
         self._beats.pop(hold, None)
@@ -121,6 +133,10 @@ class Outbox:
             ]
         if self._expire_now:
             batch["expire_now"] = [hold for hold, _ in take_oldest(self._expire_now, BATCH)]
+        if self._replaced:
+            batch["replaced"] = take_oldest(self._replaced, BATCH)
+        if self._browsers:
+            batch["browsers"] = take_oldest(self._browsers, BATCH)
         if self._views:
             views = take_oldest(self._views, BATCH)
             batch["views"] = [(room, number, address) for (room, address), number in views]
@@ -144,6 +160,7 @@ class Outbox:
                 later = self._beats.get(hold)
                 self._beats[hold] = beat.followed_by(later) if later else beat
         self._expire_now.update(dict.fromkeys(batch.get("expire_now", ())))
+        self._replaced.update(batch.get("replaced", ()))
 
     def resend_holds(self) -> None:
         self.unsent = dict.fromkeys(self.held, 0)

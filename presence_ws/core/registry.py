@@ -60,6 +60,20 @@ class Registry:
         self._room_side(room).expire_now(hold_name(ROOM_SIDE, room, viewer))
         self._viewer_side(viewer).expire_now(hold_name(VIEWER_SIDE, room, viewer))
 
+    def sign_in(self, room: str, guest: str, user: str) -> None:
+        """The user is in the browser that has this guest id, and replaces whoever was before."""
+        self._room_side(room).replace(hold_name(ROOM_SIDE, room, guest), user)
+        self.finish_replacing(room, guest, user)
+
+    def finish_replacing(self, room: str, viewer: str, successor: str) -> None:
+        """Tell a replaced viewer's own shard, for the site's figures."""
+        self._viewer_side(viewer).replace(hold_name(VIEWER_SIDE, room, viewer), successor)
+
+    def note_browser(self, room: str, guest: str, user: str) -> None:
+        """The user has left from that browser, which may be about to come back as somebody else."""
+        if self._releasing:
+            self._room_side(room).note_browser(f"{room}\n{guest}", user)
+
     def beat(self, room: str, viewer: str, status: str, ends: float, address: str | None) -> bool:
         """Keep a viewer with no socket until `ends`. True if they were beating here already."""
         beat = Beat(WEIGHTS[status], ends, address)

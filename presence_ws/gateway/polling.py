@@ -113,10 +113,16 @@ class Polling:
         newcomer = None
         if action == b"heartbeat":
             status = await _read_status(receive, request.status)
+            if self._hub.is_store_full and not request.observe and status != "offline":
+                await self._check_present(request.room, identity.viewer)
             newcomer = self._heartbeat(identity, request._replace(status=status))
         topic = await self._hub.poll(request.room, newcomer)
         headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
         return 200, self._counts.message(topic)
+
+    async def _check_present(self, room: str, viewer: str | None) -> None:
+        if refusal := await self._hub.refusal_when_full(room, viewer):
+            raise refusal
 
     def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
         """Returns the viewer if they are new here, since their answer must include them."""

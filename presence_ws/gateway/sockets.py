@@ -13,7 +13,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
-from presence_ws.gateway.request import ViewerRequest
+from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.room_socket import RoomSocket, SocketServices, refusal_frames
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.hub.hub import Hub
@@ -28,6 +28,11 @@ RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retr
 
 _TARGET = re.compile(rb"/v1/rooms/([^/? ]*)/ws(?:\?([^ ]*))?")
 _REQUEST_LINE = re.compile(rb"GET " + _TARGET.pattern + rb" ")
+
+
+def _refuse(connection: HandshakeProtocol, response: bytes, refusal: Refusal) -> None:
+    # A page cannot read an HTTP error, so complete the handshake and refuse in frames.
+    connection.refuse(response + refusal_frames(refusal))
 
 
 class SocketServer:
@@ -79,13 +84,39 @@ class SocketServer:
         try:
             self._check_capacity()
             identity, request = self._admission.admit(raw, keys_are_fresh=keys_are_fresh)
-            limit_key = self._take_slot(identity)
         except KeysNeeded:
-            again = partial(self._admit, connection, raw, response, keys_are_fresh=True)
-            connection.defer(self._admission.tokens.refresh, again)
+            connection.defer(
+                self._admission.tokens.refresh,
+                lambda _: self._admit(connection, raw, response, keys_are_fresh=True),
+            )
         except Refusal as refusal:
-            # A page cannot read an HTTP error, so complete the handshake and refuse in frames.
-            connection.refuse(response + refusal_frames(refusal))
+            _refuse(connection, response, refusal)
+        else:
+            hub, accept = (
+                self._services.hub,
+                partial(self._accept, connection, response, identity, request),
+            )
+            if hub.is_store_full and not request.observe:
+                connection.defer(
+                    partial(hub.refusal_when_full, request.room, identity.viewer), accept
+                )
+            else:
+                accept(None)
+
+    def _accept(
+        self,
+        connection: HandshakeProtocol,
+        response: bytes,
+        identity: Identity,
+        request: JoinRequest,
+        refusal: Refusal | None,
+    ) -> None:
+        try:
+            if refusal:
+                raise refusal
+            limit_key = self._take_slot(identity)
+        except Refusal as refusal:
+            _refuse(connection, response, refusal)
         else:
             join = self._admission.join_of(identity, request)
             connection.accept(response, partial(RoomSocket, self._services, join, limit_key))

@@ -4,13 +4,17 @@ It records what viewers do in the registry, from where the store sends it to Red
 topics that they receive.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
+from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.registry import Registry
 from presence_ws.hub.moderation import Moderation
 from presence_ws.hub.subscriptions import Subscriber, Subscription, SubscriptionIndex
 from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
 from presence_ws.settings import Settings
+from presence_ws.store.live import arrival_stamp
+from presence_ws.store.query import LiveQuery
 from presence_ws.store.sync import Sync
 
 
@@ -47,15 +51,30 @@ class Hub:
     def check_kick(self, room: str, viewer: str, resume: bool) -> None:
         self._moderation.check_kick(room, viewer, resume)
 
+    @property
+    def is_store_full(self) -> bool:
+        """If so, a viewer may join only if `refusal_when_full` gives none."""
+        return self._sync.is_full
+
+    async def refusal_when_full(self, room: str, viewer: str | None) -> Refusal | None:
+        """Only newcomers are refused. A reload, a reconnect or another tab adds little."""
+        with suppress(StoreUnavailable):
+            if viewer and await arrival_stamp(LiveQuery(self._sync), room, viewer):
+                return None
+        reason = "the server's store is full, and takes no newcomers"
+        return Refusal("store_unavailable", reason, retry_after=5)
+
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
         room, viewer, status, replaces, view_from = join
-        subscription = Subscription(subscriber, self._topics.acquire(room), viewer, status)
+        subscription = Subscription(
+            subscriber, self._topics.acquire(room), viewer, status, replaces
+        )
         self._subscriptions.add(subscription)
         if status:
             self._registry.join(room, viewer, status)
             if replaces:
-                self._registry.expire_now(room, replaces)
+                self._registry.sign_in(room, replaces, viewer)
             if view_from:
                 self._registry.view(room, view_from)
         counted = viewer if status else None
@@ -64,8 +83,11 @@ class Hub:
 
     def unsubscribe(self, subscription: Subscription) -> None:
         self._subscriptions.remove(subscription)
+        room, viewer = subscription.topic.name, subscription.viewer
         if subscription.status:
-            self._registry.leave(subscription.topic.name, subscription.viewer, subscription.status)
+            self._registry.leave(room, viewer, subscription.status)
+            if subscription.guest:
+                self._registry.note_browser(room, subscription.guest, viewer)
         self._topics.release(subscription.topic)
 
     def set_status(self, subscription: Subscription, status: str) -> None:
@@ -83,8 +105,10 @@ class Hub:
         room, viewer, status, replaces, view_from = join
         assert status is not None, "observers send no heartbeats"
         is_first = not self._registry.beat(room, viewer, status, ends, view_from)
-        if replaces and is_first:
-            self._registry.expire_now(room, replaces)
+        if replaces and status == "offline":
+            self._registry.note_browser(room, replaces, viewer)
+        elif replaces and is_first:
+            self._registry.sign_in(room, replaces, viewer)
         return is_first
 
     async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:

@@ -17,15 +17,21 @@ class Subscriber(Protocol):
 
 
 class Subscription:
-    __slots__ = ("status", "subscriber", "topic", "viewer")
+    __slots__ = ("guest", "status", "subscriber", "topic", "viewer")
 
     def __init__(
-        self, subscriber: Subscriber, topic: RoomTopic, viewer: str, status: str | None
+        self,
+        subscriber: Subscriber,
+        topic: RoomTopic,
+        viewer: str,
+        status: str | None,
+        guest: str | None,
     ) -> None:
         self.subscriber = subscriber
         self.topic = topic
         self.viewer = viewer
         self.status = status  # None for an observer, who is not counted
+        self.guest = guest  # a user's guest id, which names their browser
 
     def notify_ready(self) -> None:
         self.subscriber.on_ready(self)

@@ -138,7 +138,7 @@ class RoomTopics:
         topic = self._topics[shard_of(room)].get(room)
         if topic is None:
             return
-        if stale and topic.read_at:
+        if self._shards[topic.shard].recovering and topic.read_at:
             figures = figures.at_least(topic.state.figures)
         topic.read_at = monotonic()
         self._set_state(topic, figures, stale)

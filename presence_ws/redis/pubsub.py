@@ -92,14 +92,13 @@ class PubSubListener:
                 self._answered.set()
 
     async def _ping(self, connection: AbstractConnection, server: ServerAddress) -> None:
-        command: tuple[str, ...] = ("SUBSCRIBE", self._channel)
         while server in self._topology.primaries and connection.is_connected:
             self._answered.clear()
             async with asyncio.timeout(self._topology.timeout):
-                await connection.send_command(*command)
+                # Not PING, which a Redis that cannot save refuses while it still delivers.
+                await connection.send_command("SUBSCRIBE", self._channel)
                 await self._answered.wait()
             self._set_connected(True)
-            command = ("PING",)
             await asyncio.sleep(self._period)
 
     def _set_connected(self, connected: bool) -> None:

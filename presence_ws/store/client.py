@@ -47,6 +47,7 @@ class Store:
             channel=self.channel,
             lease=round(settings.lease * 1000),
             renewal=round(self.renewal * 1000),
+            slowest_renewal=round(self.renewal * 1000),
             grace=round(settings.grace * 1000),
             retention=round(settings.retention_days * 86_400_000),
             backlog=EVENT_BACKLOG if has_consumers else 0,

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.store.client import Store
+from presence_ws.store.health import FULL
 from presence_ws.store.moderation import kick
 from presence_ws.store.scripts import script
 
@@ -75,6 +77,8 @@ async def _change(
     if key is not None:
         request |= {"key": _digest(action, room, scope, key), "digest": _digest(fields)}
     result = await store.call(CHANGE, shard_of(room), request)
+    if result.get("refused") == "no_memory":
+        raise StoreUnavailable(FULL)
     if "refused" in result:
         raise ChangeRefused(result["refused"])
     return result

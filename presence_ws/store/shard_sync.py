@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 from collections.abc import Callable, Iterable
 from time import monotonic
@@ -16,6 +17,7 @@ from presence_ws.core.pacing import CallPace
 from presence_ws.core.registry import Registry
 from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
+from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth
 from presence_ws.store.scripts import script
 
 SYNC = script("sync")
@@ -63,9 +65,9 @@ class SyncContext(Protocol):
     event_listeners: list[Callable[[int], None]]
     epoch_listeners: list[Callable[[], None]]
     window: CallWindow
+    monitor: RedisMonitor
+    full_shards: set[int]
     stopping: bool
-
-    def on_state(self, error: StoreUnavailable | None) -> None: ...
 
 
 class ShardSync:
@@ -74,8 +76,11 @@ class ShardSync:
     def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
         self.lease = Lease(sync.registry.outboxes[shard])
+        self.health = OK
         self.down = False
         self.recovering = False
+        self._stale = False
+        self._batches_applied = 0
         self.events = 0
         self._sync = sync
         self._reads: dict[str, None] = {}
@@ -128,6 +133,15 @@ class ShardSync:
             self._answered = self._answered or asyncio.get_running_loop().create_future()
             if await asyncio.shield(self._answered) >= now:
                 return
+
+    async def flush(self) -> None:
+        """Wait until all that is in the outbox now has been applied, or a call fails."""
+        # The outbox is first in, first out. One more batch may be in flight already.
+        enough = self._batches_applied + math.ceil(len(self.lease.outbox) / BATCH) + 1
+        while self.lease.has_work() and self._batches_applied < enough:
+            if self.down or self._sync.stopping:
+                return
+            await self.catch_up()
 
     def _schedule(self, wakeup: asyncio.Future[None]) -> None:
         if self._timer:
@@ -187,7 +201,9 @@ class ShardSync:
             TIMEOUTS_UNTIL_STALE * store.link.topology.timeout, self._on_overdue
         )
         try:
-            self._on_reply(await store.call(SYNC, self.shard, request))
+            reply = await store.call(SYNC, self.shard, request)
+            self._batches_applied += "batch" in request and reply["lease"] == request["lease"]
+            self._on_reply(reply)
         except StoreUnavailable as error:
             self._reads.update(dict.fromkeys(request.get("read", ())))
             self._on_failure(error)
@@ -215,22 +231,39 @@ class ShardSync:
         self._reads.clear()
         if not self.down:
             self.down = True
-            self._sync.on_state(error)
+            self._report(ShardHealth("down", f"Redis cannot be used, so counts are stale: {error}"))
             self._sync.rooms.on_outage(self.shard)
+
+    def _report(self, health: ShardHealth) -> None:
+        if health != self.health:
+            self.health = health
+            self._sync.monitor.report(self.shard, health)
+
+    def _note_health(self, reply: dict[str, Any]) -> None:
+        full_shards = self._sync.full_shards
+        (full_shards.add if reply["full"] else full_shards.discard)(self.shard)
+        if reply["evicting"]:
+            self._report(ShardHealth("evicting", EVICTING))
+        elif reply["full"]:
+            self._report(ShardHealth("full", FULL))
+        else:
+            self._report(ShardHealth("recovering", RECOVERING) if self.recovering else OK)
 
     def _on_reply(self, reply: dict[str, Any]) -> None:
         sync, lease, now = self._sync, self.lease, monotonic()
         sync.store.set_time(reply["now"])
         lost, new_epoch = lease.on_reply(reply)
-        recovering = reply["recovering"] or lease.refilling
-        state_changed = self.down or recovering != self.recovering
-        self._failures, self.down, self.recovering = 0, False, recovering
+        self.recovering = reply["recovering"] or lease.refilling
+        stale = self.recovering or reply["evicting"]
+        state_changed = self.down or stale != self._stale
+        self._failures, self.down, self._stale = 0, False, stale
         if lost:
             metrics.REFILLS.inc()
         if reply["swept"]:
             metrics.SWEEPS.inc(reply["swept"])
-        if state_changed:
-            sync.on_state(None)
+        self._note_health(reply)
+        for room, user, successor in reply["replaced"]:
+            sync.registry.finish_replacing(room, user, successor)
 
         if state_changed or lost or new_epoch or reply["changed"] is True:
             self._reads.update(dict.fromkeys(sync.rooms.rooms_in(self.shard)))
@@ -241,7 +274,7 @@ class ShardSync:
                     sync.rooms.on_changed(room)
         for room, count, recent, total, counters in reply["rooms"]:
             values = {name: int(value) for name, value in counters.items()}
-            sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), recovering)
+            sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), stale)
         self._apply_moderation(reply["moderation"])
         if new_epoch or reply["events"] != self.events:
             self.events = reply["events"]

@@ -2,19 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 
-from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.redis.pubsub import PubSubListener
 from presence_ws.store.call_window import CallWindow
 from presence_ws.store.client import NewerFormat, Store
+from presence_ws.store.health import RedisMonitor
 from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
-
-log = logging.getLogger(__name__)
 
 
 class Sync:
@@ -27,7 +24,8 @@ class Sync:
         self.store = store
         self.registry = registry
         self.stopping = False
-        self.state = "ok"
+        self.monitor = RedisMonitor()
+        self.full_shards: set[int] = set()
         # Told which shard has new events.
         self.event_listeners: list[Callable[[int], None]] = []
         # Told when a shard has begun a new epoch, so that it may have lost data.
@@ -76,26 +74,17 @@ class Sync:
             shard.wake(0)
 
     async def flush(self) -> None:
-        """Let a query see what this node's own viewers have just done."""
-        await asyncio.gather(*(s.catch_up() for s in self.shards if s.lease.has_work()))
+        """Wait until Redis has all that this node's own viewers have done so far."""
+        await asyncio.gather(*(s.flush() for s in self.shards if s.lease.has_work()))
 
     async def catch_up(self, name: str) -> None:
         """Learn now what was just written to the shard of a room or a viewer."""
         await self.shards[shard_of(name)].catch_up()
 
-    def on_state(self, error: StoreUnavailable | None) -> None:
-        down = sum(shard.down for shard in self.shards)
-        metrics.SHARDS_DOWN.set(down)
-        state = "down" if down else "recovering" if any(s.recovering for s in self.shards) else "ok"
-        if state == self.state:
-            return
-        self.state = state
-        if state == "down":
-            log.warning("Redis is out of reach, so counts are stale: %s", error)
-        elif state == "recovering":
-            log.warning("Redis restarted or lost this node's viewers; counts are being rebuilt")
-        else:
-            log.info("Redis is back and counts are exact")
+    @property
+    def is_full(self) -> bool:
+        """Whether any Redis server is at its maxmemory. A join writes to two shards of any name."""
+        return bool(self.full_shards)
 
     def _on_change(self, shard: int, room_changed: bool) -> None:
         self.shards[shard].wake_soon(room_changed)

@@ -6,7 +6,7 @@ a size limit. A WebSocket handshake goes to the application. Anything else goes 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Protocol, cast
+from typing import Protocol, TypeVar, cast
 
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead, error_response
 from presence_ws.transport.timer_wheel import TimerWheel
@@ -16,6 +16,8 @@ from presence_ws.transport.websocket import (
     WebSocketContext,
     WebSocketHandler,
 )
+
+T = TypeVar("T")
 
 REQUEST_DEADLINE = 10.0
 MAX_HEAD = 64 * 1024
@@ -148,14 +150,14 @@ class HandshakeProtocol(asyncio.Protocol):
             self._transport.write_eof()
             self._transport.resume_reading()
 
-    def defer(self, wait: Callable[[], Awaitable[None]], decide: Callable[[], None]) -> None:
-        """Call `decide` after `wait`, unless the client has left or run out of time by then."""
+    def defer(self, wait: Callable[[], Awaitable[T]], decide: Callable[[T], None]) -> None:
+        """Pass the result of `wait` to `decide`, unless the client has left or run out of time."""
 
         async def later() -> None:
-            await wait()
+            result = await wait()
             if not self._refused and not self._transport.is_closing():
                 self._transport.resume_reading()
-                decide()
+                decide(result)
 
         self._transport.pause_reading()
         task = asyncio.create_task(later())

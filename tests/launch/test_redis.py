@@ -20,7 +20,7 @@ async def test_a_failover_behind_one_address_is_followed(serve, own_redis, join,
         await viewer.sees(2)
 
         await eventually(lambda: "Redis is back" in server.log)
-        assert server.log.count("Redis is out of reach") == 1
+        assert server.log.count("Redis cannot be used") == 1
         assert server.metric("presence_redis_errors_total") > 1
 
 

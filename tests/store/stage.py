@@ -104,6 +104,8 @@ class ManualNode:
     async def call(self, **extra):
         reply = await self.send(self.request(**extra))
         self.lease.on_reply(reply)
+        for row in reply["replaced"]:
+            self.registry.finish_replacing(*row)
         return reply
 
     async def sync(self):

@@ -137,3 +137,12 @@ async def test_no_lower_count_is_pushed_while_a_node_has_yet_to_refill(
     second.resume()
     await viewer.sees(2)
     assert set(viewer.counts[seen:]) == {2}
+
+
+async def test_flush_waits_for_all_that_came_before_it(sync):
+    store, crowd = sync.store, 10 * BATCH
+    store.gate.set()
+    for number in range(crowd):
+        sync.registry.join("lobby", f"user{number}", "online")
+    await sync.flush()
+    assert await store.link.command("ZCARD", store.key(shard_of("lobby"), "room:lobby")) == crowd

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
-from presence_ws.history.archiving.records import show_at
+from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.visits import VisitWriter, begin_show
 from presence_ws.history.database import upsert
@@ -37,6 +37,7 @@ class EventApplier:
         self.lost = 0
         self._handlers: dict[str, Callable[[Event], None]] = {
             "figures.show": self._begin_show,
+            "figures.replaced": self._replace_viewer,
             "figures.gap": self._after_gap,
             "figures.roll_began": self._begin_reconciliation,
             "figures.roll_ended": self._end_reconciliation,
@@ -159,6 +160,11 @@ class EventApplier:
         if show_id > room.show_id:
             begin_show(cache, room, show_id)
         room.kept, room.serial = True, self._shard.serial
+
+    def _replace_viewer(self, event: Event) -> None:
+        room = self._cache.room(event.room or "")
+        if room.show_id:
+            remove_from_show(self._cache.connection, room, event.viewer or "")
 
     def _erase_room(self, event: Event) -> None:
         room = self._cache.room(event.room or "")

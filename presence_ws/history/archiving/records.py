@@ -4,6 +4,7 @@ Every merge can be repeated: sketches and peaks take the maximum, and a part add
 gained since the version that SQL last saw.
 """
 
+import hashlib
 from datetime import date
 
 from sqlalchemy import Connection, select
@@ -28,6 +29,18 @@ def show_at(connection: Connection, room: RoomRow, moment: int) -> ShowRow:
     own = select(shows).where(shows.c.room_id == room.id).limit(1)
     row = connection.execute(own.where(shows.c.id <= moment).order_by(shows.c.id.desc())).first()
     return ShowRow(**(row or connection.execute(own.order_by(shows.c.id)).one())._asdict())
+
+
+def remove_from_show(connection: Connection, room: RoomRow, viewer: str) -> None:
+    """The viewer goes on under another id. As in Redis, the next newcomer takes their place."""
+    show = show_at(connection, room, room.show_id)
+    unwanted = hashlib.sha1((room.name + viewer).encode(), usedforsecurity=False).digest()[:DIGEST]
+    show.members = b"".join(each for each in _digests(show.members) if each != unwanted)
+    upsert(connection, shows, [vars(show)])
+
+
+def _digests(members: bytes) -> list[bytes]:
+    return [members[i : i + DIGEST] for i in range(0, len(members), DIGEST)]
 
 
 class RecordMerger:
@@ -166,9 +179,7 @@ def _merge_audience(show: ShowRow, record: RoomRecord, in_redis: Sketch) -> None
     if record.members.startswith(show.members):
         show.members = record.members
     else:
-        both = show.members + record.members
-        digests = dict.fromkeys(both[i : i + DIGEST] for i in range(0, len(both), DIGEST))
-        show.members = b"".join(digests)
+        show.members = b"".join(dict.fromkeys(_digests(show.members + record.members)))
     total = len(show.members) // DIGEST
     if show.rough or record.rough or total > EXACT:
         show.rough, show.members, total = True, b"", max(EXACT + 1, sketch.count())

@@ -55,6 +55,8 @@ local answer
 if earlier then
   local digest, result = split(earlier)
   answer = digest == request.digest and result or cjson.encode({refused = 'key_reused'})
+elseif meta.full == 1 and request.action ~= 'erase' then
+  answer = cjson.encode({refused = 'no_memory'})
 else
   local record = records.open(room)
   local result = actions[request.action](record)

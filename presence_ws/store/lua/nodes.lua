@@ -1,20 +1,22 @@
--- Renew a node's entry in the list of nodes, and perhaps list those alive.
+-- Renew a node's entry in the list of nodes, and list those alive.
 --
 -- nodes  hash  node -> when it counts as dead \n its entry
 --
--- request  entry (JSON), list
--- result   if asked to list, the entries. Expired ones are deleted on the way.
+-- request  entry (JSON)
+-- result   {milliseconds that its lease has left, entry} for each. Expired ones are deleted.
 --#include base
 
 local key = base .. 'nodes'
 local joined = call('HSET', key, config.node, digits(now + config.lease) .. '\n' .. request.entry) == 1
 call('PEXPIRE', key, digits(config.lease), joined and call('PTTL', key) < 0 and 'NX' or 'GT')
--- A new node deletes expired entries too, or nodes that crash in a loop would fill the hash.
-if not joined and not request.list then return '[]' end
 
 local living, nodes = {}, call('HGETALL', key)
 for i = 1, #nodes, 2 do
   local dies, entry = split(nodes[i + 1])
-  if tonumber(dies) > now then living[#living + 1] = entry else call('HDEL', key, nodes[i]) end
+  if tonumber(dies) > now then
+    living[#living + 1] = '[' .. digits(dies - now) .. ',' .. entry .. ']'
+  else
+    call('HDEL', key, nodes[i])
+  end
 end
 return '[' .. table.concat(living, ',') .. ']'

@@ -5,17 +5,22 @@
 --          refilling: the node is still sending its holds again after Redis lost data
 --          closing: the node is about to exit
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
---                 retire (its former leases)
+--                 retire (its former leases), replaced and browsers (see sign_in.lua)
 --          read: rooms whose figures it wants
--- result   lease: if not the one asked for, that one is lost and the batch was not applied
+-- result   lease: if not the one asked for, that one is lost and the batch was not applied;
+--                 '' while the shard is being emptied (see eviction.lua)
 --          epoch, version, moderation_read: to be sent back with the next call
 --          rooms: figures of the rooms asked for and of those that this call changed
 --          changed: rooms that others changed since `version`, or true for "too many to say"
 --          moderation: new kicks and bans
+--          replaced: see sign_in.apply
+--          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
 --          due: milliseconds until there is more to do
+--#include eviction
 --#include leases
 --#include moderation
+--#include sign_in
 
 local WORK, CHANGED_LISTED = 200, 500
 local NONE = {}
@@ -30,24 +35,31 @@ local function apply(lease, batch)
   for _, former in ipairs(batch.retire or NONE) do leases.retire(former) end
 end
 
-local lease = request.lease
-local last = tonumber(call('HGET', base .. 'sequences', lease))
--- If the node is ahead of the shard, in call numbers or in version, Redis has rolled back.
-local gap = last and request.sequence > last + 1
-if request.epoch == meta.epoch and (gap or request.version > meta.version) then
-  shard.begin_epoch()
-end
-if request.refilling or (request.epoch ~= '' and request.epoch ~= meta.epoch) then
-  shard.begin_recovery()
+local function serve_lease()
+  local lease, replaced = request.lease, NONE
+  local last = tonumber(call('HGET', base .. 'sequences', lease))
+  -- If the node is ahead of the shard, in call numbers or in version, Redis has rolled back.
+  local calls_missing = last and request.sequence > last + 1
+  if request.epoch == meta.epoch and (calls_missing or request.version > meta.version) then
+    shard.begin_epoch()
+  end
+  if request.refilling or (request.epoch ~= '' and request.epoch ~= meta.epoch) then
+    shard.begin_recovery()
+  end
+
+  if not last or calls_missing then
+    lease = leases.open()
+  elseif request.sequence == last + 1 then
+    call('HSET', base .. 'sequences', lease, digits(request.sequence))
+    apply(lease, request.batch or NONE)
+    replaced = sign_in.apply(request.batch or NONE)
+  end
+  leases.renew(lease)
+  return lease, replaced
 end
 
-if not last or gap then
-  lease = leases.open()
-elseif request.sequence == last + 1 then
-  call('HSET', base .. 'sequences', lease, digits(request.sequence))
-  apply(lease, request.batch or NONE)
-end
-leases.renew(lease)
+local lease, replaced = '', NONE
+if not eviction.repair() then lease, replaced = serve_lease() end
 
 local swept, due = 0, meta.recovering_until
 if meta.recovering_until <= meta.clock then
@@ -79,5 +91,6 @@ return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
   rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
   swept = swept, events = meta.events, now = now,
-  due = more_actions and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
+  replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
+  due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

@@ -43,6 +43,7 @@ do
     for _, name in ipairs(config.counters) do shown = shown or name == counter end
     local record = records.open(room)
     local value = records.number(record, field) + amount
+    if meta.full == 1 and not record.fields.born then return nil, 'no_memory' end
     if math.abs(value) > LARGEST then return nil, 'overflow' end
     if not record.fields[field] and not shown and is_full(record) then return nil, 'full' end
     records.set(records.open_in_show(room), field, value)

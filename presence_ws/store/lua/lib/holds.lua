@@ -45,10 +45,10 @@ do
     local side, room, viewer = parse(hold)
     if side == rooms then rooms.connect(room, weight - before) end
     if weight == 0 then
-      if not at_once and not timers.exists(TIMER.NO_GRACE .. hold) then
-        hold_for(GRACE, hold, before, config.grace)
-      end
+      local expired = not at_once and timers.exists(TIMER.NO_GRACE .. hold)
+      if not at_once and not expired then hold_for(GRACE, hold, before, config.grace) end
       side.remove(room, viewer, lease)
+      if expired and timers.exists(TIMER.REPLACED .. hold) then side.forget(room, viewer) end
       return
     end
     if before > 0 then
@@ -108,7 +108,25 @@ do
     timers.set(TIMER.NO_GRACE .. hold, 2 * config.renewal)
   end
 
+  -- The hold's viewer has come back under another id, and must not count as a second person.
+  -- With `still_closing`, a socket that has yet to release the hold is taken to be the old one.
+  function holds.replace(hold, still_closing)
+    local side, room, viewer = parse(hold)
+    local present = side.contains(room, viewer)
+    if present then
+      drop(GRACE, hold)
+      drop(HEARTBEATS, hold)
+      present = side.contains(room, viewer)
+    end
+    if present and still_closing then
+      timers.set(TIMER.NO_GRACE .. hold, 2 * config.renewal)
+      timers.set(TIMER.REPLACED .. hold, 2 * config.renewal)
+    end
+    if still_closing or not present then side.forget(room, viewer) end
+  end
+
   timers.handlers[GRACE] = function(hold) remove(GRACE, hold) end
   timers.handlers[HEARTBEATS] = function(hold) remove(HEARTBEATS, hold) end
   timers.handlers[TIMER.NO_GRACE] = function() end
+  timers.handlers[TIMER.REPLACED] = function() end
 end

@@ -55,6 +55,19 @@ do
     return found, digits(more and tonumber(page[#page]) or meta.last_action), more
   end
 
+  -- After the shard's timers were lost.
+  function moderation.set_timers()
+    for _, action in ipairs(call('ZRANGE', base .. 'orders', '0', '-1')) do
+      local kept = KICK_KEPT
+      if string.sub(action, 1, 1) == BANS then
+        for _, ends in ipairs(call('HVALS', base .. 'bans:' .. string.sub(action, 2, -2))) do
+          kept = math.max(kept, ends - now)
+        end
+      end
+      timers.set(TIMER.DROP_ACTION .. action, kept, 'GT')
+    end
+  end
+
   timers.handlers[TIMER.DROP_ACTION] = function(action)
     call('ZREM', base .. 'orders', action)
     if string.sub(action, 1, 1) == BANS then

@@ -125,13 +125,15 @@ do
     records.begin_show(record, 0)
     record.fields, record.changed = {}, {}
     call('DEL', record.key)
+    call('UNLINK', base .. 'departed:' .. record.room)
     for day = meta.day - records.SKETCH_DAYS, meta.day do
       call('DEL', records.sketch_keys(record.room, day))
     end
   end
 
   -- Add an item to one of the lists that records.save() counts at the end of the call:
-  -- `viewers` (the show and the day), `readers` (the day alone) or `addresses`.
+  -- `viewers` (the show and the day), `readers` (the day alone), `addresses`, or `replaced`
+  -- (viewers to take out of the show, since they go on under another id).
   function records.collect(record, list, item)
     local items = record[list]
     if items then items[#items + 1] = item else record[list] = {item} end
@@ -159,6 +161,26 @@ do
     end
   end
 
+  local function digest_of(room, viewer)
+    return struct.pack('>I6', tonumber(string.sub(redis.sha1hex(room .. viewer), 1, 12), 16))
+  end
+
+  -- `total` itself never falls: the next newcomer takes the freed place. A sketch cannot forget.
+  local function remove_from_show(record)
+    local key = base .. 'members:' .. record.room
+    local members = not record.fields.rough and call('GET', key)
+    for _, viewer in ipairs(members and record.replaced or {}) do
+      local first, last = string.find(members, digest_of(record.room, viewer), 1, true)
+      if first and last % records.DIGEST == 0 then
+        members = string.sub(members, 1, first - 1) .. string.sub(members, last + 1)
+        call('SET', key, members, 'KEEPTTL')
+        shard.emit_for_archiver('replaced', viewer, record.room)
+        -- A repair that is under way would put the old list back.
+        meta.repair_version = meta.repair_version + 1
+      end
+    end
+  end
+
   local function count_in_show(record)
     local room, members = record.room, nil
     local grew = add_to_sketch(base .. 'crowd:' .. room, record.viewers)
@@ -166,7 +188,7 @@ do
       local known = record.fields.total and call('GET', base .. 'members:' .. room) or ''
       local added, seen = {}, {}
       for _, viewer in ipairs(record.viewers) do
-        local digest = struct.pack('>I6', tonumber(string.sub(redis.sha1hex(room .. viewer), 1, 12), 16))
+        local digest = digest_of(room, viewer)
         if not seen[digest] and not string.find(known, digest, 1, true) then
           added[#added + 1], seen[digest] = digest, true
         end
@@ -204,6 +226,7 @@ do
     if #order == 0 then return end
     local kept, listed = digits(config.retention + DAY + DAY / 24), 0
     for _, record in ipairs(order) do
+      if record.replaced then remove_from_show(record) end
       if record.viewers then count_in_show(record) end
       if config.archive and (record.viewers or record.readers or record.addresses) then
         local viewers, addresses = records.sketch_keys(record.room, meta.day)

@@ -67,6 +67,17 @@ do
     end
   end
 
+  function rooms.contains(room, viewer)
+    return call('ZSCORE', base .. 'room:' .. room, viewer)
+  end
+
+  -- The viewer goes on under another id, so this one is no part of `recent` or `total`.
+  function rooms.forget(room, viewer)
+    shard.remove_at_commit(base .. 'departed:' .. room, viewer)
+    records.collect(records.open(room), 'replaced', viewer)
+    shard.touch(room)
+  end
+
   function rooms.connect(room, sockets)
     local state = state_of(room)
     state.connections = state.connections + sockets
@@ -82,6 +93,11 @@ do
 
   local function first_departure(key, after)
     return tonumber(call('ZRANGE', key, after, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2])
+  end
+
+  function rooms.set_departure_timers(room)
+    timers.set(TIMER.RECENT_AGES .. room, RECENT, 'NX')
+    timers.set(TIMER.TRIM_DEPARTED .. room, DEPARTED_KEPT, 'NX')
   end
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
@@ -119,10 +135,7 @@ do
       elseif state.count then
         call('ZADD', base .. 'rooms', digits(-state.count), room)
       end
-      if state.departures then
-        timers.set(TIMER.RECENT_AGES .. room, RECENT, 'NX')
-        timers.set(TIMER.TRIM_DEPARTED .. room, DEPARTED_KEPT, 'NX')
-      end
+      if state.departures then rooms.set_departure_timers(room) end
       if state.count then figures.recounted(room, state.before, state.count) end
     end
   end)

@@ -3,14 +3,14 @@
 --
 -- meta     hash        see FIELDS
 -- changed  sorted set  room -> the shard's version at its last change, for the latest few hundred
---#include base
+--#include server
 
 local FORMAT = 1
 local FIELDS = {
   'format',
   'clock',              -- milliseconds that pass only while nodes are calling
   'last_call_at',       -- on Redis's own clock
-  'replid_checked_at',
+  'server_checked_at',
   'recovering_until',   -- on the shard's clock; 0 when no data is missing
   'reset_announced',    -- 1 once this epoch has had its presence.reset event
   'version',            -- counts calls that changed a room
@@ -23,17 +23,22 @@ local FIELDS = {
   'counts_unreliable',  -- likewise
   'repair_version',     -- see archive_confirm.lua
   'archived',           -- the serial number of the last SQL transaction that this shard reflects
+  'full',               -- 1 while Redis is at its maxmemory
+  'evicted_keys',       -- the server's count of them, when last looked at
+  'evicted_at',         -- on the shard's clock; 0 once the damage is repaired (see eviction.lua)
   'epoch',
-  'replid',             -- the server's replication id, which a restart or a failover changes
+  'replid',             -- the server's replication id
+  'run_id',             -- the server's
+  'rebuild_cursor',     -- see eviction.lua
 }
-local NUMERIC_FIELDS = 16  -- all but the last two
+local NUMERIC_FIELDS = 19  -- those before 'epoch'
 -- Where the stored format has another name for a field.
 local STORED_AS = {
-  last_call_at = 'wall', replid_checked_at = 'checked', recovering_until = 'settle',
+  last_call_at = 'wall', server_checked_at = 'checked', recovering_until = 'settle',
   reset_announced = 'announced', last_action = 'orders', reconcile = 'roll',
   counts_unreliable = 'hushed', repair_version = 'turn',
 }
-local REPLID_CHECK_GAP = 50
+local SERVER_CHECK_GAP = 50
 local CHANGED_KEPT = 600
 local ROOMS_PER_NOTIFICATION = 50
 
@@ -96,7 +101,7 @@ end
 
 -- Data may be missing. Until nodes have had time to refill, nothing expires and counts are stale.
 function shard.begin_recovery()
-  meta.recovering_until = meta.clock + 2 * config.renewal
+  meta.recovering_until = math.max(meta.recovering_until, meta.clock + 2 * config.slowest_renewal)
   if meta.reset_announced == 0 then
     meta.reset_announced = 1
     shard.emit('presence.reset')
@@ -110,28 +115,46 @@ function shard.begin_epoch()
   meta.reset_announced = 0
 end
 
-local function read_replid()
-  -- INFO may be forbidden. A rollback then still shows as a gap in a node's call numbers.
-  local info = redis.pcall('INFO', 'replication')
-  meta.replid_checked_at = now
-  return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
+-- A restart or a failover may have lost data, and changes the replication id. So does the first
+-- backup or replica, which loses nothing: the server is then still the same process.
+local function note_identity(found)
+  if found.replid == meta.replid and (meta.run_id ~= '' or found.replid == '') then return end
+  local run_id = server.run_id()
+  local moved = found.replid ~= meta.replid and (run_id ~= meta.run_id or found.was_promoted)
+  meta.replid, meta.run_id = found.replid, run_id
+  if moved and stored.format then
+    shard.begin_epoch()
+    if call('EXISTS', base .. 'leases') == 1 then shard.begin_recovery() end
+  end
+end
+
+local function note_evictions(found)
+  -- A shard from a release that kept no such count starts counting here.
+  local known = stored.evicted_keys or (stored.format and found.evicted_keys) or 0
+  meta.evicted_keys = found.evicted_keys
+  if found.evicted_keys == known or found.evicted_keys == 0 then return end
+  meta.evicted_at = meta.clock
+  if not found.evicts_only_figures then meta.rebuild_cursor, meta.counts_unreliable = '0', 1 end
+end
+
+local function check_server()
+  local found = server.inspect(meta.full == 1)
+  meta.server_checked_at, meta.full = now, found.is_full and 1 or 0
+  note_identity(found)
+  note_evictions(found)
 end
 
 if meta.format == 0 then
-  meta.format, meta.clock, meta.replid = FORMAT, now, read_replid()
+  meta.format, meta.clock = FORMAT, now
+  check_server()
   -- Events are numbered from one again, and XADD would refuse those ids in a leftover stream.
   call('UNLINK', base .. 'events', base .. 'cursors')
   shard.begin_epoch()
 else
   -- Time in which nobody could call does not count against leases and deadlines.
   meta.clock = meta.clock + math.max(0, math.min(now - meta.last_call_at, config.renewal))
-  if math.abs(now - meta.replid_checked_at) >= REPLID_CHECK_GAP or not request.lease then
-    local replid = read_replid()
-    if replid ~= meta.replid then
-      meta.replid = replid
-      shard.begin_epoch()
-      if call('EXISTS', base .. 'leases') == 1 then shard.begin_recovery() end
-    end
+  if math.abs(now - meta.server_checked_at) >= SERVER_CHECK_GAP or not request.lease then
+    check_server()
   end
 end
 meta.last_call_at = now

@@ -59,6 +59,15 @@ do
     departures = true
   end
 
+  function viewers.contains(_, viewer)
+    return call('ZSCORE', base .. 'online', viewer)
+  end
+
+  -- The viewer goes on under another id, so this one is no part of the site's `recent`.
+  function viewers.forget(_, viewer)
+    shard.remove_at_commit(base .. 'seen', viewer)
+  end
+
   timers.handlers[TIMER.TRIM_LAST_SEEN] = function(kind)
     local key, kept = base .. kind, kind == 'seen' and SEEN_KEPT or config.retention
     local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits((now - kept) * 1000)))

@@ -1,0 +1,109 @@
+"""What viewers and the operator are told of a Redis that answers, but is not well."""
+
+import pytest
+
+from loadtest.crowd import Crowd, Habits
+from tests.support import eventually
+
+pytestmark = pytest.mark.without_history
+
+
+async def redis_state(server, api, state):
+    async def reached():
+        redis = (await api.read("/v1/health"))["redis"]
+        assert redis["state"] == state
+        assert server.metric("presence_redis_state", state=state) == 1
+        return redis
+
+    return await eventually(reached)
+
+
+async def test_at_maxmemory_those_present_stay_right_and_growth_stops(
+    serve, own_redis, join, operator
+):
+    server = serve(redis=own_redis.url, grace=3)
+    api, pages = operator(server), operator(server, "")
+    ann, bob = [await join(server, "hall", guest=name) for name in ("ann", "bob")]
+    await ann.sees(2)
+
+    def used():
+        return int(own_redis.info("memory")["used_memory"])
+
+    limit = used() + 2_000_000
+    own_redis.call("CONFIG", "SET", "maxmemory", limit)
+    async with Crowd(Habits([server.url])) as crowd:
+        await crowd.join([f"room{n}" for n in range(2500)])
+        assert set((await crowd.tally()).failures) == {"close 1013 store_unavailable"}
+        assert "maxmemory" in (await redis_state(server, api, "full"))["detail"]
+        assert used() < 1.1 * limit
+
+        own_redis.call("CONFIG", "SET", "maxmemory", used() * 9 // 10)
+        refused = await pages.post("/v1/rooms/hall/heartbeat?guest=cat")
+        assert (refused.status_code, refused.json()["code"]) == (503, "store_unavailable")
+        await bob.close()
+        bob = await join(server, "hall", guest="bob")
+        await bob.sees(2)
+        await (await join(server, "hall", observe=1)).sees(2)
+        await bob.close()
+        await ann.sees(1)
+        assert not any(state.get("stale") for state in ann.states)
+
+        own_redis.call("CONFIG", "SET", "maxmemory", 0)
+        await redis_state(server, api, "ok")
+        await (await join(server, "hall", guest="cat")).sees(2)
+    assert "maxmemory" in server.log
+
+
+async def test_evictions_are_said_and_then_repaired(serve, own_redis, join, operator):
+    server = serve(redis=own_redis.url)
+    api = operator(server)
+    viewers = [await join(server, "hall", guest=f"g{n}") for n in range(11)]
+    await viewers[0].sees(11)
+    own_redis.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", 100_000)
+    await redis_state(server, api, "evicting")
+    await viewers[0].sees(stale=True)
+    own_redis.call("CONFIG", "SET", "maxmemory", 0)
+    await redis_state(server, api, "ok")
+    await viewers[0].sees(11)
+    await viewers.pop().close()
+    await api.sees("/v1/site", count=10, connections=10, stale=None)
+    assert {state["count"] for state in viewers[-1].states if not state.get("stale")} <= {10, 11}
+    assert server.log.count("Redis is evicting keys") == 1
+
+
+async def test_a_redis_that_cannot_save_is_one_warning(serve, own_redis, join, operator):
+    server = serve(redis=own_redis.url)
+    api, viewer = operator(server), await join(server, "hall")
+    await viewer.sees(1)
+    (own_redis.folder / "dump.rdb").mkdir()
+    own_redis.call("CONFIG", "SET", "save", "3600 1")
+    own_redis.call("BGSAVE")
+    assert "MISCONF" in (await redis_state(server, api, "down"))["detail"]
+    # Long enough for the pub/sub connection to be checked several times.
+    await eventually(lambda: server.metric("presence_redis_errors_total") > 500)
+    own_redis.call("CONFIG", "SET", "save", "")
+    await viewer.sees(1)
+    [warning] = [line for line in server.log.splitlines() if "WARNING" in line]
+    assert "MISCONF" in warning
+
+
+async def test_counts_stay_stale_until_a_node_with_a_longer_lease_has_refilled(
+    serve, own_redis, join
+):
+    slow, quick = (serve(redis=own_redis.url, lease=lease, wait=False) for lease in (15, 1))
+    await join(slow.wait_ready(), "hall")
+    viewer = await join(quick.wait_ready(), "hall")
+    await viewer.sees(2)
+    for node in (slow, quick):
+        await eventually(lambda node=node: "settings differ: --lease is" in node.log)
+
+    slow.freeze()
+    own_redis.call("FLUSHALL")
+    await viewer.sees(stale=True)
+    # Five of the quick node's renewals in each shard, where two would end its own wait.
+    calls = quick.metric("presence_redis_calls_total")
+    await eventually(lambda: quick.metric("presence_redis_calls_total") > calls + 6 * 32)
+    slow.resume()
+    await viewer.sees(2)
+    assert {state["count"] for state in viewer.states if not state.get("stale")} == {2}
+    assert quick.log.count("settings differ") == 1
