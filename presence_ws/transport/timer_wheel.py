@@ -33,7 +33,8 @@ class TimerWheel:
         self._tick_length = ping_interval / self._slot_count
         self.tick = 0
         self.timeout = self.ticks(timeout)
-        self._slots: defaultdict[int, set[Pinged]] = defaultdict(set)
+        # Lists: a slot is short enough to search, and a set would take four times the memory.
+        self._slots: defaultdict[int, list[Pinged]] = defaultdict(list)
         self._members = 0
         self._deadlines: defaultdict[int, set[Timed]] = defaultdict(set)
 
@@ -48,12 +49,12 @@ class TimerWheel:
         slot = self.tick % self._slot_count
         while len(self._slots[slot]) > crowded:
             slot = (slot - 1) % self._slot_count
-        self._slots[slot].add(socket)
+        self._slots[slot].append(socket)
         return slot
 
     def remove(self, socket: Pinged, slot: int) -> None:
         self._members -= 1
-        self._slots[slot].discard(socket)
+        self._slots[slot].remove(socket)
 
     def sockets(self) -> list[Pinged]:
         return [socket for slot in self._slots.values() for socket in slot]

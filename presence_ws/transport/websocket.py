@@ -151,9 +151,11 @@ class WebSocketConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._slot is None:
             return
-        self.heard = self._context.wheel.tick
+        heard_before, self.heard = self.heard, self._context.wheel.tick
         if len(data) == _PONG_SIZE and data.startswith(_PONG_HEAD) and not self._reader:
-            self._spend(PONG_COST)
+            # A lone pong is free, so a client that only answers pings needs no token bucket.
+            if heard_before == self.heard:
+                self._spend(PONG_COST)
             return
         reader = (
             self._reader or self._context.spare_reader or FrameReader(self._context.max_message)
