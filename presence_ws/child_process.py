@@ -46,10 +46,14 @@ class ProcessGroup:
     def _watch(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(self._command, stdin=subprocess.PIPE, process_group=0)
 
-    def spawn(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    @property
+    def id(self) -> int:
         if self._watcher is None or self._watcher.poll() is not None:
             self._watcher = self._watch()
-        return subprocess.Popen(command, process_group=self._watcher.pid, **options)
+        return self._watcher.pid
+
+    def spawn(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(command, process_group=self.id, **options)
 
     def close(self) -> None:
         if self._watcher:
@@ -100,12 +104,15 @@ class ChildProcess:
         if time.monotonic() - self._started_at > _STEADY_SECONDS:
             self._early_exits = 0
         self._early_exits += 1
+        # The next attempt may fail before it reaches start(), and must count as early too.
+        self._started_at = time.monotonic()
         return _RESTART_PAUSES[min(self._early_exits, len(_RESTART_PAUSES)) - 1]
 
-    def kill(self) -> None:
+    def kill(self, *, wait: bool = True) -> None:
         if self._process:
             self._process.kill()
-            self._process.wait()
+            if wait:
+                self._process.wait()
 
     @staticmethod
     def stop_all(children: Sequence["ChildProcess"], timeout: float) -> None:

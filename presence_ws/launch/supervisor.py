@@ -89,7 +89,7 @@ class Supervisor:
             elif slot.ready:
                 slot.silence += elapsed
                 if slot.silence > self._hung_after:
-                    slot.process.kill()
+                    slot.process.kill(wait=False)
         channels = {slot.channel: slot for slot in self._slots if slot.channel}
         for channel in select.select(list(channels), [], [], _TICK)[0]:
             self._read_channel(channels[channel])
