@@ -11,6 +11,8 @@ from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
 from presence_ws.redis.link import connect
 from tests.support import PATIENCE, Operator, Viewer
 
+Server.preload = True
+
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
@@ -33,8 +35,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Tests wait for timers about as long as they compute, so a core carries two processes."""
-    return 2 * os.cpu_count()
+    """Tests often wait for timers, so one process more than cores keeps those busy."""
+    return os.cpu_count() + 1
 
 
 def unique_name():

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import psutil
 
@@ -53,6 +53,13 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = PATI
         time.sleep(0.02)
 
 
+class Child(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float) -> int: ...
+
+
 class Running:
     """Started on entering a `with` block and closed on leaving it."""
 
@@ -81,7 +88,7 @@ class Process(Running):
         self.folder = Path(tempfile.mkdtemp(prefix="rig-"))
         self._log = self.folder / "output.log"
         self._log.touch()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         # Ends the program and removes the folder, even if this process is killed.
         self._group = ProcessGroup("KILL", self.folder)
         self._closed = False
@@ -113,8 +120,12 @@ class Process(Running):
     def spawn(self) -> Self:
         """Start without waiting."""
         assert not self.running, "already running"
+        self._child = self._launch()
+        return self
+
+    def _launch(self) -> Child:
         with self._log.open("ab") as log:
-            self._child = self._group.spawn(
+            return self._group.spawn(
                 self.command(),
                 env=self.environment(),
                 cwd=self.folder,
@@ -122,7 +133,6 @@ class Process(Running):
                 stdout=log,
                 stderr=log,
             )
-        return self
 
     def wait_ready(self) -> Self:
         wait_until(lambda: not self.running or self.is_ready(), f"port {self.port} to be ready")

@@ -11,7 +11,8 @@ from urllib.parse import quote, urlencode
 from prometheus_client.parser import text_string_to_metric_families
 
 import presence_ws
-from loadtest.rig.process import HOST, PATIENCE, Process
+from loadtest.rig.preloaded import PreloadedChild
+from loadtest.rig.process import HOST, PATIENCE, Child, Process
 
 API_KEY = "an-api-key-for-loopback-only"
 SHORT_TIMERS: Mapping[str, float] = {
@@ -30,6 +31,9 @@ class Server(Process):
 
     None or False leaves a flag out. `wrapper` is a command to run it under, such as taskset.
     """
+
+    # Tests set this. A benchmark must not, since forked processes share their memory.
+    preload = False
 
     def __init__(
         self,
@@ -66,6 +70,16 @@ class Server(Process):
             elif value is not None and value is not False:
                 command += [f"{flag}={each}" for each in _values(value)]
         return command
+
+    def _launch(self) -> Child:
+        # Whatever depends on how the process starts gets a fresh interpreter.
+        is_plain = type(self) is Server and not (self.wrapper or self.env)
+        has_children = self.flags.get("workers") or not self.flags.get("redis")
+        if not self.preload or not is_plain or has_children:
+            return super()._launch()
+        command = self.command()
+        arguments = command[command.index("serve") :]
+        return PreloadedChild(arguments, self.environment(), self.folder, self._log, self._group.id)
 
     def environment(self) -> Mapping[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PRESENCE_")}
