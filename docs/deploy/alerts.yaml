@@ -16,6 +16,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach some or all of Redis, so counts are stale."
 
+      - alert: PresenceRedisFull
+        expr: presence_redis_state{state="full"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Redis is at its maxmemory, so {{ $labels.instance }} refuses newcomers."
+
+      - alert: PresenceRedisEvicting
+        # Evictions come in bursts, each of which makes counts stale.
+        expr: max_over_time(presence_redis_state{state="evicting"}[5m]) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Redis evicts keys. Raise maxmemory, and set maxmemory-policy to noeviction."
+
+      - alert: PresenceRedisRecovering
+        expr: presence_redis_state{state="recovering"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is still rebuilding counts, which are stale meanwhile."
+
       - alert: PresenceServerFull
         expr: increase(presence_refusals_total{code="node_full"}[5m]) > 0
         labels: { severity: critical }
@@ -58,6 +79,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use SQL. Live counts go on, and history waits."
 
+      - alert: PresenceHistoryProcessDown
+        expr: presence_history_process_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The history process of {{ $labels.instance }} keeps hanging or ending."
+
+      - alert: PresenceArchivingStopped
+        # When a store is down, its own alert names the cause.
+        expr: >-
+          presence_archiving_up == 0 unless presence_shards_down > 0
+          unless presence_database_up == 0 unless presence_history_process_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "History is overdue. /v1/health on {{ $labels.instance }} says why."
+
       - alert: PresenceHistoryBehind
         expr: max(presence_archive_lag_seconds) > 300
         for: 10m
@@ -72,13 +110,17 @@ groups:
           summary: "Events were dropped before they reached SQL."
 
       - alert: PresenceWebhookFailing
-        expr: >-
-          sum by (url) (rate(presence_webhook_failures_total[10m])) > 0
-          unless sum by (url) (rate(presence_webhook_events_total[10m])) > 0
+        expr: min by (url) (presence_webhook_up) == 0
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.url }} acknowledges no events."
+          summary: "{{ $labels.url }} fails, or its events are overdue."
+
+      - alert: PresenceWebhookEventsRejected
+        expr: sum by (url) (increase(presence_webhook_rejected_events_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.url }} kept rejecting some events, which were set aside."
 
       - alert: PresenceWebhookEventsLost
         expr: sum by (url) (increase(presence_webhook_lost_events_total[10m])) > 0

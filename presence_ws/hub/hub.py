@@ -10,7 +10,12 @@ from typing import NamedTuple
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.registry import Registry
 from presence_ws.hub.moderation import Moderation
-from presence_ws.hub.subscriptions import Subscriber, Subscription, SubscriptionIndex
+from presence_ws.hub.subscriptions import (
+    BrowserSubscription,
+    Subscriber,
+    Subscription,
+    SubscriptionIndex,
+)
 from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
 from presence_ws.settings import Settings
 from presence_ws.store.live import arrival_stamp
@@ -67,9 +72,11 @@ class Hub:
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
         room, viewer, status, replaces, view_from = join
-        subscription = Subscription(
-            subscriber, self._topics.acquire(room), viewer, status, replaces
-        )
+        topic = self._topics.acquire(room)
+        subscription = Subscription(subscriber, topic, viewer, status)
+        if replaces:
+            subscription = BrowserSubscription(subscriber, topic, viewer, status)
+            subscription.guest = replaces
         self._subscriptions.add(subscription)
         if status:
             self._registry.join(room, viewer, status)
@@ -86,7 +93,7 @@ class Hub:
         room, viewer = subscription.topic.name, subscription.viewer
         if subscription.status:
             self._registry.leave(room, viewer, subscription.status)
-            if subscription.guest:
+            if isinstance(subscription, BrowserSubscription):
                 self._registry.note_browser(room, subscription.guest, viewer)
         self._topics.release(subscription.topic)
 

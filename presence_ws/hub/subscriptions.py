@@ -1,4 +1,4 @@
-"""A subscription ties one connection to one room. A connection may have several."""
+"""A subscription ties one connection to one room. The hub allows a connection several."""
 
 from typing import Protocol
 
@@ -17,24 +17,25 @@ class Subscriber(Protocol):
 
 
 class Subscription:
-    __slots__ = ("guest", "status", "subscriber", "topic", "viewer")
+    __slots__ = ("status", "subscriber", "topic", "viewer")
 
     def __init__(
-        self,
-        subscriber: Subscriber,
-        topic: RoomTopic,
-        viewer: str,
-        status: str | None,
-        guest: str | None,
+        self, subscriber: Subscriber, topic: RoomTopic, viewer: str, status: str | None
     ) -> None:
         self.subscriber = subscriber
         self.topic = topic
         self.viewer = viewer
         self.status = status  # None for an observer, who is not counted
-        self.guest = guest  # a user's guest id, which names their browser
 
     def notify_ready(self) -> None:
         self.subscriber.on_ready(self)
+
+
+class BrowserSubscription(Subscription):
+    """That of a user who also gave a guest id. It is apart so that guests pay no memory for it."""
+
+    __slots__ = ("guest",)
+    guest: str
 
 
 class SubscriptionIndex:

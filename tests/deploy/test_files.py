@@ -14,6 +14,7 @@ from tests.support import require_program
 
 ROOT = Path(__file__).parents[2]
 FILES = ROOT / "docs" / "deploy"
+FIRING = 'count by (alertname) (ALERTS{alertstate="firing"})'
 
 
 def succeeds(program, *arguments):
@@ -40,25 +41,56 @@ def test_every_metric_named_exists(path):
     assert {name.removesuffix("_bucket") for name in used} <= exported
 
 
+def check_alerts(stories, folder):
+    plan = folder / "plan.yaml"
+    plan.write_text(json.dumps({"rule_files": [str(FILES / "alerts.yaml")], "tests": stories}))
+    succeeds("promtool", "test", "rules", plan)
+
+
 def test_an_outage_of_redis_raises_one_alert_and_a_single_refill_none(tmp_path):
     series = {
         "presence_shards_down": "0x10 32x10 0x30",
         "presence_bell_connected": "1x10 0x10 1x30",
+        "presence_archiving_up": "1x10 0x10 1x30",
         "presence_refills_total": "0x21 32x30",
     }
-    firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
     outage = [{"labels": '{alertname="PresenceRedisUnreachable"}', "value": 1}]
     story = {
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
         "promql_expr_test": [
-            {"expr": firing, "eval_time": f"{minute}m", "exp_samples": alerts}
+            {"expr": FIRING, "eval_time": f"{minute}m", "exp_samples": alerts}
             for minute, alerts in {5: [], 20: outage, 30: [], 45: []}.items()
         ],
     }
-    plan = tmp_path / "plan.yaml"
-    plan.write_text(json.dumps({"rule_files": [str(FILES / "alerts.yaml")], "tests": [story]}))
-    succeeds("promtool", "test", "rules", plan)
+    check_alerts([story], tmp_path)
+
+
+def test_every_state_that_is_not_ok_raises_its_alert(tmp_path):
+    alerts = {
+        'presence_redis_state{state="full"}': (1, "PresenceRedisFull"),
+        'presence_redis_state{state="evicting"}': (1, "PresenceRedisEvicting"),
+        'presence_redis_state{state="recovering"}': (1, "PresenceRedisRecovering"),
+        "presence_database_up": (0, "PresenceDatabaseUnusable"),
+        "presence_history_process_up": (0, "PresenceHistoryProcessDown"),
+        "presence_archiving_up": (0, "PresenceArchivingStopped"),
+        'presence_webhook_up{url="a"}': (0, "PresenceWebhookFailing"),
+    }
+    stories = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": series, "values": f"{1 - bad}x10 {bad}x20"}],
+            "promql_expr_test": [
+                {"expr": FIRING, "eval_time": f"{minute}m", "exp_samples": samples}
+                for minute, samples in (
+                    (10, []),
+                    (30, [{"labels": f'{{alertname="{alert}"}}', "value": 1}]),
+                )
+            ],
+        }
+        for series, (bad, alert) in alerts.items()
+    ]
+    check_alerts(stories, tmp_path)
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -151,3 +151,16 @@ async def test_shutdown_says_why_and_fails_readiness_first(serve, join, operator
     assert await (await join(server, room)).closed() == (1012, "restarting")
     await stopping
     assert "Traceback" not in server.log
+
+
+async def test_a_browser_that_signs_in_and_out_is_one_viewer_throughout(serve, join, operator):
+    server = serve(jwt_key=SECRET, grace=60)
+    screen, api = await join(server, "hall", observe=1), operator(server)
+    for user in (None, "ann", "bob", None):
+        token = {"token": mint(SECRET, user, None, 600)} if user else {}
+        page = await join(server, "hall", guest="browser", **token)
+        await page.sees(1, recent=1, total=1)
+        await api.sees("/v1/site", count=1, recent=1)
+        await page.close()
+    assert max(screen.counts) == 1
+    await api.sees("/v1/rooms/hall", count=1, peak=1)

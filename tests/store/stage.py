@@ -202,7 +202,7 @@ class ShardHarness:
         """What a shard notices of a restart or a failover: its server has another id."""
         self.now += 100
         if await self.redis("EXISTS", "meta"):
-            await self.redis("HSET", "meta", "replid", "another")
+            await self.redis("HSET", "meta", "replid", "another", "run_id", "another")
 
     async def _run(self, script, *args):
         return await self.link.run(script, [self.key("meta")], args)
