@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from presence_ws.core.errors import StartupError
+from presence_ws.history.driver_options import TRANSLATIONS
 from presence_ws.settings import Settings
 
 SQLITE_FILE = "history.db"
@@ -64,11 +65,18 @@ def database_url(settings: Settings) -> URL:
         raise StartupError(
             f"--database cannot be {scheme}://; use sqlite, postgresql, mysql or mariadb"
         )
+    if "@" in (url.host or ""):
+        raise StartupError("--database has a bare @ in its password; write it %40, and % as %25")
     backend, usual = _DRIVERS[scheme]
     if backend == "sqlite" and url.database in (None, "", ":memory:"):
         raise StartupError("--database needs a file for SQLite, as in sqlite:////path/history.db")
-    url = url.set(drivername=f"{backend}+{driver or usual}")
-    return url.update_query_dict(_CONNECT_OPTIONS.get(driver or usual, {}) | dict(url.query))
+    query = dict(url.query)
+    for name, values in url.normalized_query.items():
+        # Of an option that is repeated the last counts, but PostgreSQL takes several servers.
+        if name not in ("host", "port"):
+            query[name] = values[-1]
+    defaults = _CONNECT_OPTIONS.get(driver or usual, {})
+    return url.set(drivername=f"{backend}+{driver or usual}", query={**defaults, **query})
 
 
 def make_engine(url: URL) -> Engine:
@@ -85,10 +93,25 @@ def make_engine(url: URL) -> Engine:
         raise StartupError(
             f"--database needs the driver {error.name}; run pip install {package}{name}"
         ) from None
-    except (SQLAlchemyError, ValueError) as error:
-        raise StartupError(f"--database cannot be used: {str(error).splitlines()[0]}") from None
+    except (SQLAlchemyError, TypeError, ValueError) as error:
+        raise _unusable(error) from None
     if engine.dialect.is_async:
         raise StartupError(f"--database names an asyncio driver; write just {backend}://")
+
+    translate = TRANSLATIONS.get(url.get_driver_name(), dict)
+    driver = engine.dialect.loaded_dbapi
+
+    @event.listens_for(engine, "do_connect")
+    def connect(dialect: Dialect, _: object, arguments: Any, options: dict[str, Any]) -> Any:
+        try:
+            return dialect.connect(*arguments, **translate(options))
+        except Exception as error:
+            # A driver reports the server's state with errors of its own. Any other is about an
+            # option, as is a ProgrammingError before there has been a statement.
+            explained = isinstance(error, driver.Error | StartupError)
+            if explained and not isinstance(error, driver.ProgrammingError):
+                raise
+            raise _unusable(error) from None
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
@@ -100,6 +123,11 @@ def make_engine(url: URL) -> Engine:
         connection.commit()
 
     return engine
+
+
+def _unusable(error: Exception) -> StartupError:
+    reason = str(error).partition("\n")[0]
+    return StartupError(f"--database cannot be used: {reason}; check the URL and its options")
 
 
 def begin(connection: Connection, *, writing: bool) -> None:
