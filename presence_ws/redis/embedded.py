@@ -1,8 +1,12 @@
 """The embedded Redis: a real server on a private Unix socket, kept running while we run."""
 
+import errno
 import fcntl
 import logging
 import os
+import re
+import shutil
+import signal
 import socket
 import tempfile
 import threading
@@ -15,7 +19,8 @@ from urllib.parse import quote
 
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
 from presence_ws.core.errors import StartupError
-from presence_ws.redis.program import find_redis_server
+from presence_ws.redis import salvage
+from presence_ws.redis.program import find_redis_server, version_of
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +31,13 @@ _CONFIG = {
     "unixsocketperm": "600",
     "appendonly": "yes",
     "appendfsync": "everysec",
+    # Redis would cut the file itself, and keep no copy.
+    "aof-load-truncated": "no",
     "save": "",
     "loglevel": "warning",
 }
+# When Redis logs one of these, the fault is the machine's and its files may be sound.
+_MACHINE_ERRORS = (errno.EACCES, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE)
 
 
 @contextmanager
@@ -61,7 +70,7 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
         group = stack.enter_context(closing(ProcessGroup("TERM", scratch)))
         server = _RedisProcess(program, home, address, group, files_lock)
         stack.callback(server.stop)
-        server.wait_until_loaded()
+        server.start()
         server.monitor.start()
         yield f"unix://{quote(str(address))}"
 
@@ -90,20 +99,23 @@ class _RedisProcess:
         self._command = [str(program), "--unixsocket", str(address)]
         for name, value in _CONFIG.items():
             self._command += [f"--{name}", value]
+        self._program = program
         self._home = home
+        self._files = home / salvage.DIRECTORY
         self._log = home / "redis.log"
         self._address = address
         self._process = ChildProcess("the embedded Redis", group)
         self._files_lock = files_lock
         self._stopping = threading.Event()
         self._spawning = threading.Lock()
-        self._spawn()
         self.monitor = threading.Thread(
             target=self._restart_when_it_exits, name="embedded-redis", daemon=True
         )
 
     def _spawn(self) -> None:
-        with self._log.open("wb") as output:
+        with self._spawning, self._log.open("wb") as output:
+            if self._stopping.is_set():
+                raise StartupError("the server is stopping")
             self._process.start(
                 self._command,
                 cwd=self._home,
@@ -124,15 +136,89 @@ class _RedisProcess:
             except OSError:
                 return False
 
-    def wait_until_loaded(self) -> None:
+    def start(self) -> None:
+        """Returns once Redis has loaded its files, or as much of them as can be read."""
+        if salvage.lacks_manifest(self._files):
+            said = "their manifest is missing"
+        elif self._loads():
+            return
+        else:
+            said = self._log.read_text(errors="replace")
+            self._refuse_if_files_may_be_sound(said)
+        try:
+            if self._start_on_salvage(said):
+                return
+        except OSError as error:
+            said = str(error)
+        raise self._did_not_start(said)
+
+    def _loads(self) -> bool:
+        self._spawn()
         while not self._answers():
-            if self._process.poll() is not None:
-                last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise StartupError(
-                    f"the embedded Redis did not start ({last_line.split(' # ', 1)[-1]}); see "
-                    f"{self._log}, or move that directory aside: history is safe in SQL"
-                )
+            if (status := self._process.poll()) is not None:
+                # Somebody, or the kernel, ended it while it loaded.
+                if status in (0, -signal.SIGTERM, -signal.SIGKILL):
+                    raise self._did_not_start(f"it {describe_exit(status)}")
+                return False
             time.sleep(0.02)
+        return True
+
+    def _refuse_if_files_may_be_sound(self, said: str) -> None:
+        if not self._files.exists() or any(os.strerror(n) in said for n in _MACHINE_ERRORS):
+            raise self._did_not_start(said)
+        if re.search("RDB format version|Wrong signature|Bad file format.*base", said):
+            writer, ours = salvage.writer(self._files), version_of(self._program)
+            if writer and writer[1] != ours:
+                raise StartupError(
+                    f"the data in {self._home} was written by {' '.join(writer)}, and "
+                    f"{self._program} is version {ours}, which cannot read it; put that version "
+                    "or a later one on PATH, or move the directory aside: history is safe in SQL"
+                )
+
+    def _start_on_salvage(self, said: str) -> bool:
+        """Set the files aside, and offer Redis less and less of them until it starts."""
+        moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        aside = Path(tempfile.mkdtemp(prefix=f"damaged-{moment}-", dir=self._home))
+        damaged, kept = self._files.rename(aside / self._files.name), None
+        try:
+            kept = self._load_most_of(damaged, said)
+        finally:
+            # If it cannot even start empty, the files were not the cause.
+            if kept is None:
+                self._process.kill()
+                shutil.rmtree(self._files, ignore_errors=True)
+                damaged.rename(self._files)
+                aside.rmdir()
+        if kept:
+            log.error(
+                "the embedded Redis could not load its files (%s); they are set aside in %s, and "
+                "it has started with %s",
+                _last_words(said),
+                aside,
+                kept,
+            )
+        return bool(kept)
+
+    def _load_most_of(self, damaged: Path, said: str) -> str | None:
+        for increments in (True, False):
+            self._files.mkdir()
+            try:
+                kept = salvage.copy_readable(damaged, self._files, said, increments=increments)
+            except OSError as error:
+                # A bad sector is damage. A full disk is no reason to give data up.
+                if error.errno in _MACHINE_ERRORS:
+                    raise
+                kept = None
+            if kept and self._loads():
+                return kept
+            shutil.rmtree(self._files)
+        return "no data" if self._loads() else None
+
+    def _did_not_start(self, said: str) -> StartupError:
+        return StartupError(
+            f"the embedded Redis did not start ({_last_words(said)}); see {self._log}, or move "
+            "that directory aside: history is safe in SQL"
+        )
 
     def _restart_when_it_exits(self) -> None:
         while True:
@@ -153,11 +239,7 @@ class _RedisProcess:
         logged = False
         while not self._stopping.wait(self._process.restart_pause()):
             try:
-                with self._spawning:
-                    if self._stopping.is_set():
-                        break
-                    self._spawn()
-                self.wait_until_loaded()
+                self.start()
             except (StartupError, OSError) as error:
                 if not logged and not self._stopping.is_set():
                     log.error("still trying: %s", error)
@@ -170,3 +252,11 @@ class _RedisProcess:
         with self._spawning:
             self._stopping.set()
         ChildProcess.stop_all([self._process], _STOP_SECONDS)
+
+
+def _last_words(redis_log: str) -> str:
+    # After a bad snapshot Redis prints a report on it, which does not begin with the cause.
+    own_lines = redis_log.partition("[offset ")[0]
+    last_line = own_lines.strip().rpartition("\n")[2].split(" # ", 1)[-1]
+    # What follows is advice on mending the file by hand.
+    return re.split(r"[:.] (?:make a backup|You can)", last_line)[0]

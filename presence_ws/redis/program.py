@@ -32,13 +32,18 @@ def find_redis_server() -> Path:
         ) from error
 
 
-def _is_recent(program: Path) -> bool:
+def version_of(program: Path) -> str | None:
     try:
         banner = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return False
-    version = re.search(rb" v=(\d+)\.", banner)
-    return version is not None and int(version[1]) >= _OLDEST_MAJOR
+        return None
+    version = re.search(rb" v=(\d+\.[\d.]+)", banner)
+    return version[1].decode() if version else None
+
+
+def _is_recent(program: Path) -> bool:
+    version = version_of(program)
+    return version is not None and int(version.partition(".")[0]) >= _OLDEST_MAJOR
 
 
 def _cached(cache: Path) -> Path:
