@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +19,11 @@ log = logging.getLogger(__name__)
 _RESTART_PAUSES = (0.1, 0.5, 1, 2, 5)
 # A child that ran this long was not in a crash loop.
 _STEADY_SECONDS = 10
+
+# What asks a server to drain and exit. Under nohup a hangup is ignored, and stays so.
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    STOP_SIGNALS.append(signal.SIGHUP)
 
 _WATCH = """trap '' HUP INT TERM; read -r line;
 [ -z "$2" ] || command -p rm -rf -- "$2";

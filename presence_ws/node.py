@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import resource
-import signal
 import socket
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ import uvloop
 
 from presence_ws.api.app import create_app
 from presence_ws.api.services import Services
+from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.counts import CountPublisher
@@ -96,7 +96,7 @@ class Node:
 
     async def _serve(self, listener: socket.socket) -> None:
         await self._hub.open()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sync.run())
@@ -128,7 +128,7 @@ def redis_timeout(settings: Settings) -> float:
 
 async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     assert settings.redis is not None
-    link = await connect(settings.redis, timeout=redis_timeout(settings))
+    link = await connect(settings.redis, timeout=redis_timeout(settings), wait=settings.redis_wait)
     try:
         await Node(settings, Store(link, settings), on_ready).run(listener)
     finally:

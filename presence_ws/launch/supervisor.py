@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
+from presence_ws.child_process import STOP_SIGNALS, ChildProcess, ProcessGroup, describe_exit
 from presence_ws.core.errors import StartupError
 from presence_ws.launch import worker
 from presence_ws.launch.port import SharedPort
@@ -61,7 +61,7 @@ class Supervisor:
         self._checked_at = time.monotonic()
 
     def run(self, on_ready: Callable[[], None]) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, self._ask_to_stop)
         with closing(self._group):
             try:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from presence_ws import logs
+from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.core.errors import StartupError
 from presence_ws.launch.port import cannot_listen
 from presence_ws.settings import Settings
@@ -20,7 +21,7 @@ ALIVE_PERIOD = 1.0
 
 def exit_on_signals() -> None:
     """Unwind quietly on a signal that comes while no node is there to handle it."""
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
 
 

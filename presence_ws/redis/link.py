@@ -11,24 +11,20 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from redis.exceptions import (
-    AuthenticationError,
-    MovedError,
-    NoPermissionError,
-    NoScriptError,
-    ResponseError,
-)
+from redis.exceptions import MovedError, NoScriptError, ResponseError
 
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.redis.connection import Argument
-from presence_ws.redis.topology import TOPOLOGIES, Standalone, WrongServer
-from presence_ws.redis.url import parse_redis_url
+from presence_ws.redis.diagnosis import explain, may_pass
+from presence_ws.redis.topology import TOPOLOGIES, Standalone
+from presence_ws.redis.url import RedisUrl, parse_redis_url
 
 log = logging.getLogger(__name__)
 
 # Enough for a stale map, the new owner not knowing the script, and one move more.
 _MAX_SENDS = 4
+_RETRY_AFTER = 0.25
 
 
 class Script:
@@ -88,25 +84,43 @@ def _with_code(error: ResponseError) -> str:
     return text if not code or text.startswith(code) else f"{code} {text}"
 
 
-async def connect(url: str, *, timeout: float) -> RedisLink:
+async def connect(url: str, *, timeout: float, wait: float = 0) -> RedisLink:
+    """Returns once Redis runs commands. One that is absent or loading gets `wait` seconds."""
     address = parse_redis_url(url)
+    deadline, waited = time.monotonic() + wait, False
+    while True:
+        try:
+            link = await _open(address, timeout)
+        except StoreUnavailable as error:
+            problem = explain(error, address)
+            if not may_pass(error):
+                raise StartupError(problem) from None
+            if time.monotonic() >= deadline:
+                raise StartupError(f"after {wait:g} s, {problem}" if waited else problem) from None
+            if not waited:
+                log.warning("Waiting up to %g s (--redis-wait): %s", wait, problem)
+            waited = True
+            await asyncio.sleep(_RETRY_AFTER)
+        else:
+            if waited:
+                log.info("Redis is ready")
+            return link
+
+
+async def _open(address: RedisUrl, timeout: float) -> RedisLink:
     topology = TOPOLOGIES[address.mode](address, timeout)
     try:
         await topology.start()
+        await topology.check_ready()
         await _check_memory_policy(topology)
-    except BaseException as error:
+    except BaseException:
         await topology.close()
-        if isinstance(error, StoreUnavailable):
-            raise StartupError(_explain(error)) from None
         raise
     return RedisLink(topology)
 
 
 async def _check_memory_policy(topology: Standalone) -> None:
-    """This is also the first call, which shows that the link works.
-
-    In a Cluster one live primary is enough to start.
-    """
+    """Says nothing without INFO, which many accounts lack and some servers have renamed."""
     replies = await asyncio.gather(
         *(
             topology.ask(topology.connection_to(each), "INFO", "memory")
@@ -115,10 +129,6 @@ async def _check_memory_policy(topology: Standalone) -> None:
         return_exceptions=True,
     )
     reports = [reply.decode() for reply in replies if isinstance(reply, bytes)]
-    # Redis files INFO under @dangerous, which many accounts lack.
-    causes = [reply.__cause__ for reply in replies if isinstance(reply, StoreUnavailable)]
-    if not reports and not any(isinstance(cause, NoPermissionError) for cause in causes):
-        raise replies[0]
     for report in reports:
         memory = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
         policy = memory.get("maxmemory_policy", "noeviction")
@@ -129,17 +139,3 @@ async def _check_memory_policy(topology: Standalone) -> None:
                 policy,
             )
             return
-
-
-def _explain(error: StoreUnavailable) -> str:
-    cause, text = error.__cause__, str(error).rstrip(".")
-    if isinstance(error, WrongServer) or isinstance(cause, WrongServer):
-        return f"cannot use {text}"
-    if isinstance(cause, AuthenticationError):
-        where = text.partition(": ")[0]
-        return f"{where} refused the login; check user:password@ in --redis"
-    if "CERTIFICATE_VERIFY_FAILED" in text:
-        return f"cannot trust {text}; add ?ssl_ca_certs=FILE to --redis for a private authority"
-    if isinstance(cause, ResponseError):
-        return f"cannot use {text}; check --redis"
-    return f"cannot reach {text}; start it, or check --redis (rediss:// for TLS)"

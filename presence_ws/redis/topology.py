@@ -14,10 +14,11 @@ from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-from redis.exceptions import AuthenticationError, MovedError, ResponseError
+from redis.exceptions import AuthenticationError, MovedError, RedisError, ResponseError
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.connection import Argument, Dial, PipelinedConnection
+from presence_ws.redis.diagnosis import NotReady, WrongServer, is_wrong_name, may_pass
 from presence_ws.redis.url import Login, Mode, RedisUrl, ServerAddress
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,8 @@ _TOO_OLD = f"presence-ws needs Redis {OLDEST_REDIS}.0 or later, or Valkey"
 _SCHEMES = {"standalone": "redis", "cluster": "redis+cluster", "sentinel": "redis+sentinel"}
 
 
-class WrongServer(StoreUnavailable):
-    """The server answers, but is not one that can be used. The message holds the remedy."""
+class _Replica(WrongServer):
+    pass
 
 
 def _fields(reply: list[Any]) -> dict[bytes, Any]:
@@ -53,7 +54,7 @@ async def _handshake(connection: AbstractConnection, mode: Mode) -> AbstractConn
         if mode != "sentinel" and int(version.partition(".")[0]) < OLDEST_REDIS:
             raise WrongServer(f"it is version {version}; {_TOO_OLD}")
         if mode == "standalone" and hello[b"role"] != b"master":
-            raise WrongServer("it is a replica; name the primary")
+            raise _Replica("it is a replica; name the primary")
     except BaseException:
         await connection.disconnect(nowait=True)
         raise
@@ -70,7 +71,7 @@ async def _first_success(attempts: Iterable[Awaitable[None]]) -> None:
             except StoreUnavailable as failure:
                 failures.append(failure)
         # A server that answered says more than one that is down.
-        raise failures[-1]
+        raise min(reversed(failures), key=may_pass)
     finally:
         for task in tasks:
             task.cancel()
@@ -103,8 +104,34 @@ class Standalone:
         """A call failed, so the map may be out of date."""
 
     async def dial(self, address: ServerAddress) -> AbstractConnection:
-        connection = self.url.connection(address, self.url.login, self.url.database)
-        return await _handshake(connection, self.server_mode)
+        def attempt(name: str) -> Awaitable[AbstractConnection]:
+            connection = self.url.connection(address, self.url.login, self.url.database, name)
+            return _handshake(connection, self.server_mode)
+
+        *names, last = self.url.certificate_names(address)
+        for name in names:
+            try:
+                return await attempt(name)
+            except RedisError as error:
+                if not is_wrong_name(error):
+                    raise
+        return await attempt(last)
+
+    async def check_ready(self) -> None:
+        """Raises StoreUnavailable unless a script would run now. One live primary is enough."""
+        await _first_success(map(self._check_primary, self.primaries))
+
+    async def _check_primary(self, primary: ServerAddress) -> None:
+        await self._probe(primary, "EVAL", "return 1", 0)
+
+    async def _probe(self, server: ServerAddress, *command: Argument) -> Any:
+        """None if the command is forbidden or renamed, which says nothing about readiness."""
+        try:
+            return await self.connection_to(server).send(command)
+        except ResponseError as error:
+            if error.status_code in ("NOPERM", "ERR"):
+                return None
+            raise StoreUnavailable(f"Redis at {server}: {error}") from error
 
     def connection_to(
         self, address: ServerAddress, dial: Dial | None = None
@@ -150,6 +177,16 @@ class Sentinel(Standalone):
     async def start(self) -> None:
         await _first_success(map(self._ask_sentinel, self.url.addresses))
         self._watchers = [asyncio.create_task(self._watch(each)) for each in self.url.addresses]
+
+    async def _check_primary(self, primary: ServerAddress) -> None:
+        try:
+            await super()._check_primary(primary)
+        except StoreUnavailable as error:
+            if isinstance(error.__cause__, _Replica):
+                raise NotReady(
+                    f"Redis at {primary}: Sentinel names it, but it is a replica"
+                ) from None
+            raise
 
     async def _dial_sentinel(self, address: ServerAddress) -> AbstractConnection:
         login = self.url.sentinel_login
@@ -209,6 +246,11 @@ class Cluster(Standalone):
         await _first_success(map(self._read_slots, self.url.addresses))
         self._watchers = [asyncio.create_task(self._watch())]
 
+    async def _check_primary(self, primary: ServerAddress) -> None:
+        await super()._check_primary(primary)
+        if b"cluster_state:fail" in (await self._probe(primary, "CLUSTER", "INFO") or b""):
+            raise NotReady(f"Redis at {primary}: its Cluster is down")
+
     def route(self, key: Argument) -> PipelinedConnection:
         slot = key_slot(key if isinstance(key, bytes) else str(key).encode())
         owner = self._owners[slot]
@@ -237,7 +279,7 @@ class Cluster(Standalone):
     async def _read_slots(self, asked: ServerAddress) -> None:
         ranges = await self.ask(self.connection_to(asked), "CLUSTER", "SLOTS")
         if not ranges:
-            raise WrongServer(f"Redis at {asked} knows of no slots; create the Cluster first")
+            raise NotReady(f"Redis at {asked}: it knows of no slots, so create the Cluster")
         owners: list[ServerAddress | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
         members, primaries = set(self.url.addresses), set()
         for first, last, *servers in ranges:

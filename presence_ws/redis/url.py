@@ -1,6 +1,7 @@
 """What a `--redis` URL says. No message from here repeats any part that could be a password."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -29,7 +30,7 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_ESCAPE_HINT = "percent-encode any of / ? # [ ] in a password"
+_ESCAPE_HINT = "percent-encode any of % / ? # [ ] in a password"
 
 
 class ServerAddress(NamedTuple):
@@ -48,6 +49,17 @@ class Login:
     password: str | None = field(default=None, repr=False)
 
 
+class _TlsConnection(SSLConnection):
+    """Checks the certificate against `name`, which need not be the host that is dialled."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._name = name
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "server_hostname": self._name}
+
+
 @dataclass(frozen=True)
 class RedisUrl:
     mode: Mode
@@ -58,7 +70,14 @@ class RedisUrl:
     service: str
     sentinel_login: Login | None
 
-    def connection(self, address: ServerAddress, login: Login, database: int) -> AbstractConnection:
+    def certificate_names(self, address: ServerAddress) -> list[str]:
+        """A server that another has announced may carry the certificate of one in the URL."""
+        given = () if address in self.addresses else self.addresses
+        return list(dict.fromkeys(each.host for each in (address, *given)))
+
+    def connection(
+        self, address: ServerAddress, login: Login, database: int, name: str | None = None
+    ) -> AbstractConnection:
         """An unopened connection that never retries and leaves every deadline to its caller."""
         options: dict[str, Any] = {
             "username": login.username,
@@ -73,12 +92,14 @@ class RedisUrl:
             return UnixDomainSocketConnection(path=address.host, **options)
         if self.tls is None:
             return Connection(host=address.host, port=address.port, **options)
-        return SSLConnection(host=address.host, port=address.port, **options, **self.tls)
+        return _TlsConnection(
+            name or address.host, host=address.host, port=address.port, **options, **self.tls
+        )
 
 
 def parse_redis_url(text: str) -> RedisUrl:
     scheme, _, rest = text.strip().partition("://")
-    scheme = scheme.lower()
+    scheme = scheme.lower().replace("valkey", "redis")
     if scheme not in _SCHEMES:
         raise _bad("start it with one of " + ", ".join(f"{name}://" for name in _SCHEMES))
     transport, _, kind = scheme.partition("+")
@@ -96,6 +117,8 @@ def parse_redis_url(text: str) -> RedisUrl:
     known = ["db", "username", "password"]
     known += _TLS_OPTIONS if transport == "rediss" else ()
     known += _SENTINEL_OPTIONS if mode == "sentinel" else ()
+    if transport == "redis" and any(name.startswith(("ssl", "tls")) for name in options):
+        raise _bad(f"{scheme}:// takes only the options {', '.join(known)}; TLS is rediss://")
     if not set(options) <= set(known) or (query and not options):
         raise _bad(f"{scheme}:// takes only the options {', '.join(known)}; {_ESCAPE_HINT}")
 
@@ -151,12 +174,18 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
     for name in _TLS_FILES:
         if name in tls and not os.access(tls[name], os.R_OK):
             raise _bad(f"{name} names {tls[name]}, which cannot be read")
-    tls["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower()
+    tls["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     if tls["ssl_cert_reqs"] not in ("required", "optional", "none"):
         raise _bad("ssl_cert_reqs is required, optional or none")
     tls["ssl_check_hostname"] = _BOOLEANS.get(options.get("ssl_check_hostname", "true").lower())
     if tls["ssl_check_hostname"] is None:
         raise _bad("ssl_check_hostname is true or false")
+    try:
+        SSLConnection(**tls).ssl_context.get()
+    except (OSError, TypeError):
+        raise _bad(
+            "ssl_ca_certs and ssl_certfile must hold PEM certificates, and ssl_keyfile the key"
+        ) from None
     return tls
 
 

@@ -145,6 +145,12 @@ async def test_start_up_names_the_cause_and_never_the_password(shared_cluster, m
         assert "replica" in await refusal(redis.url)
 
 
+async def test_info_may_be_renamed_away():
+    with RedisServer("--rename-command", "INFO", "") as redis:
+        async with linked(redis.url) as link:
+            assert await link.run(ADD, ["n"], ["1"]) == 1
+
+
 async def test_an_evicting_redis_is_warned_of(own_redis, caplog):
     caplog.set_level(logging.WARNING)
     async with linked(own_redis.url):

@@ -9,6 +9,7 @@ from presence_ws.redis.url import Login, parse_redis_url
     [
         ("redis://cache", "standalone", [("cache", 6379)], 0),
         (" REDIS://cache:7000/ ", "standalone", [("cache", 7000)], 0),
+        ("valkeys://cache?ssl_cert_reqs=CERT_NONE", "standalone", [("cache", 6379)], 0),
         ("redis://cache?db=2", "standalone", [("cache", 6379)], 2),
         ("unix:///run/my%20redis.sock?db=3", "standalone", [("/run/my redis.sock", None)], 3),
         ("rediss+cluster://a:1, [::1]:2,c", "cluster", [("a", 1), ("::1", 2), ("c", 6379)], 0),
@@ -36,6 +37,7 @@ def test_a_password_is_decoded_and_kept_out_of_repr():
         ("redis://:secret/x@cache", "percent-encode"),
         ("redis://user:1?secret@cache", "percent-encode"),
         ("redis://cache/first", "database is a number"),
+        ("redis://cache?ssl=true", "TLS is rediss://"),
         ("redis://a,b", r"redis\+cluster"),
         ("redis://cache?ssl_ca_certs=secret", "only the options"),
         ("rediss://cache?ssl_check_hostname=maybe", "true or false"),

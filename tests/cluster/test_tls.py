@@ -1,15 +1,10 @@
 """TLS and passwords, on each kind of Redis."""
 
-import ipaddress
-from datetime import UTC, datetime, timedelta
-
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from loadtest.rig import RedisServer, free_port, wait_until
 from loadtest.rig.redis_server import redis_binary
+from tests.certificates import self_signed
 from tests.cluster.test_link import ADD, linked, listening, refusal
 from tests.support import eventually
 
@@ -18,25 +13,7 @@ PASSWORD = "p@ss/w:rd?#"
 
 @pytest.fixture
 def pem(tmp_path):
-    """A self-signed certificate for 127.0.0.1, with its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=test")
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=1))
-        .add_extension(address, critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    encoding, path = serialization.Encoding.PEM, tmp_path / "redis.pem"
-    path.write_bytes(
-        certificate.public_bytes(encoding)
-        + key.private_bytes(
-            encoding, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
-    )
-    return path
+    return self_signed(tmp_path / "redis.pem")
 
 
 class TlsRedis(RedisServer):
@@ -79,6 +56,11 @@ async def test_an_unknown_authority_or_a_wrong_name_is_refused(pem):
         assert "ssl_ca_certs" in await refusal(f"rediss://{redis.tls_address}")
         by_name = f"rediss://{redis.tls_address}{redis.query}".replace("127.0.0.1", "localhost")
         assert "mismatch" in await refusal(by_name)
+        assert "ssl_check_hostname=false" in await refusal(by_name)
+        stranger = self_signed(pem.with_name("stranger.pem"))
+        url = f"rediss://{redis.tls_address}?ssl_ca_certs="
+        assert "must hold the authority" in await refusal(f"{url}{stranger}")
+        assert "must hold PEM" in await refusal(f"{url}{__file__}")
         await works(by_name + "&ssl_check_hostname=False")
         assert "rediss://" in await refusal(f"redis://{redis.tls_address}")
         assert "/absent.pem" in await refusal(
@@ -92,6 +74,18 @@ async def test_cluster_over_tls(pem):
         redis.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
         wait_until(lambda: "state:ok" in redis.call("CLUSTER", "INFO"), "the Cluster to form")
         await works(f"rediss+cluster://{redis.tls_address}{redis.query}")
+
+
+async def test_a_cluster_may_announce_addresses_that_its_certificate_lacks(tmp_path):
+    pem = self_signed(tmp_path / "redis.pem", "localhost")
+    options = ("--cluster-enabled", "yes", "--tls-cluster", "yes")
+    announce = ("--cluster-announce-ip", "127.0.0.1", "--cluster-port", str(free_port()))
+    with TlsRedis(pem, *options, *announce) as redis:
+        redis.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: "state:ok" in redis.call("CLUSTER", "INFO"), "the Cluster to form")
+        by_address = f"rediss+cluster://{redis.tls_address}{redis.query}"
+        await works(by_address.replace("127.0.0.1", "localhost"))
+        assert "mismatch" in await refusal(by_address)
 
 
 async def test_sentinel_over_tls(pem):

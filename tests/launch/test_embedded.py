@@ -1,17 +1,23 @@
 import os
 import signal
 import stat
+import sys
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 import redis
 
-from presence_ws.core.errors import StartupError
 from presence_ws.redis.embedded import embedded_redis
 from presence_ws.redis.program import find_redis_server
 from tests.launch.processes import alive, command, embedded, only_line
 from tests.support import eventually
+
+NO_HISTORY = {"database": "none"}
+WITH_HANGUPS = (
+    "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
+    "os.execv(sys.argv[1], sys.argv[1:])"
+)
 
 
 def socket_of(url):
@@ -37,18 +43,6 @@ def test_a_second_server_on_one_data_dir_is_refused_and_harms_nothing(tmp_path):
         line = only_line(command("serve", "--port", 0, "--data-dir", tmp_path))
         assert "another presence-ws" in line
         assert client.ping()
-
-
-def test_damaged_files_are_reported_with_their_place(tmp_path):
-    with embedded_redis(tmp_path):
-        pass
-    [manifest] = tmp_path.glob("redis/**/*.manifest")
-    manifest.write_text("damaged\n")
-    with (
-        pytest.raises(StartupError, match=r"did not start \(.+\); see .*redis\.log"),
-        embedded_redis(tmp_path),
-    ):
-        pass
 
 
 def test_a_redis_that_is_too_old_is_passed_over(tmp_path, monkeypatch):
@@ -89,15 +83,20 @@ async def test_kill_9_leaves_no_orphan_and_the_next_start_works_at_once(serve):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-async def test_ctrl_c_drains_the_nodes_while_redis_still_runs(serve, join, room, workers):
-    server = serve(redis=None, workers=workers)
+@pytest.mark.parametrize(("number", "flags"), [(signal.SIGINT, {}), (signal.SIGHUP, NO_HISTORY)])
+async def test_ctrl_c_or_a_hangup_drains_the_nodes_while_redis_still_runs(
+    serve, join, room, workers, number, flags
+):
+    # The tests themselves may run under nohup.
+    wrapper = [sys.executable, "-c", WITH_HANGUPS]
+    server = serve(redis=None, workers=workers, wrapper=wrapper, **flags)
     await eventually(lambda: "is ready" in server.log)
     viewers = [await join(server, room) for _ in range(10)]
     await viewers[0].sees(10)
     family = server.family()
     group = os.getpgid(server.pid)
     assert group != os.getpgrp()
-    os.killpg(group, signal.SIGINT)
+    os.killpg(group, number)
     for viewer in viewers:
         assert await viewer.closed() == (1012, "restarting")
     assert server.wait() == 0

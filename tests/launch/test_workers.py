@@ -107,7 +107,7 @@ def test_nor_can_it_while_the_first_is_starting():
 
 
 async def test_a_replacement_that_cannot_start_is_retried_until_it_can(serve, own_redis):
-    server = await started(serve, redis=own_redis.url)
+    server = await started(serve, redis=own_redis.url, redis_wait=0)
     own_redis.kill()
     workers(server)[0].kill()
     await eventually(lambda: "cannot start" in server.log)

@@ -1,0 +1,70 @@
+"""Why Redis could not be used at start: whether waiting may help, and what else would."""
+
+from redis.exceptions import AuthenticationError, InvalidResponse, ResponseError
+
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.redis.url import RedisUrl
+
+# What a healthy Redis says while it starts, fails over or runs someone's long script.
+_NOT_YET = ("LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY")
+
+
+class WrongServer(StoreUnavailable):
+    """The server answers, but is not one that can be used. The message holds the remedy."""
+
+
+class NotReady(StoreUnavailable):
+    """The right server answers, but cannot run commands yet."""
+
+
+def is_not_ready(error: StoreUnavailable) -> bool:
+    code = getattr(error.__cause__, "status_code", None)
+    return isinstance(error, NotReady) or code in _NOT_YET
+
+
+def is_wrong_name(error: Exception) -> bool:
+    """redis-py passes a TLS error on only as text."""
+    return "CERTIFICATE_VERIFY_FAILED" in str(error) and "mismatch" in str(error)
+
+
+def may_pass(error: StoreUnavailable) -> bool:
+    """A server that is absent or not ready may come. One that has said no will say it again."""
+    said_no = WrongServer | AuthenticationError | InvalidResponse | ResponseError
+    refused = isinstance(error, WrongServer) or isinstance(error.__cause__, said_no)
+    # Only these TLS errors are a verdict: others come from a connection that broke.
+    bad_tls = any(word in str(error) for word in ("CERTIFICATE", "_ALERT_", "WRONG_VERSION"))
+    return is_not_ready(error) or not (refused or bad_tls)
+
+
+def explain(error: StoreUnavailable, url: RedisUrl) -> str:
+    cause, text = error.__cause__, str(error).rstrip(".")
+    where = text.partition(": ")[0]
+    if is_not_ready(error):
+        return f"cannot yet use {text}; give it time with --redis-wait"
+    if isinstance(error, WrongServer) or isinstance(cause, WrongServer):
+        return f"cannot use {text}"
+    if isinstance(cause, AuthenticationError):
+        return (
+            f"{where} refused the login; check user:password@ in --redis, and percent-encode "
+            "any of % @ / ? # in it (% is %25)"
+        )
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return f"cannot trust {text}; {_certificate_remedy(error, url)}"
+    if "CERTIFICATE_REQUIRED" in text:
+        return f"{where} wants a client certificate; add ssl_certfile and ssl_keyfile to --redis"
+    if isinstance(cause, InvalidResponse):
+        return f"what answers for {where} is not Redis; check the port in --redis"
+    if isinstance(cause, ResponseError):
+        return f"cannot use {text}; check --redis"
+    other = "redis:// without TLS" if url.tls else "rediss:// for TLS"
+    return f"cannot reach {text}; start it, or check --redis ({other})"
+
+
+def _certificate_remedy(error: StoreUnavailable, url: RedisUrl) -> str:
+    if is_wrong_name(error):
+        return "give --redis the name in its certificate, or add ssl_check_hostname=false"
+    if "expired" in str(error) or "not yet valid" in str(error):
+        return "renew its certificate, or set this machine's clock"
+    if url.tls and "ssl_ca_certs" in url.tls:
+        return "the file in ssl_ca_certs must hold the authority that signed its certificate"
+    return "add ?ssl_ca_certs=FILE to --redis for a private authority"
