@@ -1,5 +1,7 @@
 """The HTTP client for the server's own requests: webhooks and key sets."""
 
+import re
+
 import httpx
 
 from presence_ws import __version__
@@ -15,6 +17,19 @@ def request_url(text: str, flag: str) -> httpx.URL:
         return httpx.Request("GET", text).url
     except (httpx.InvalidURL, ValueError):
         raise StartupError(f"{flag} is not a valid URL; check its host") from None
+
+
+def describe_failure(error: Exception) -> str:
+    """One of REQUEST_ERRORS, in words that are safe to log."""
+    # Other errors may quote the server's answer, and that may quote the URL.
+    if not isinstance(error, httpx.ConnectError):
+        return f"the connection broke ({type(error).__name__})"
+    if re.search("local issuer|self.signed", str(error)):
+        return (
+            f"cannot connect ({error}); for a private authority, set SSL_CERT_FILE to a file "
+            "that holds its certificate"
+        )
+    return f"cannot connect ({error})"
 
 
 async def _forget_location(response: httpx.Response) -> None:

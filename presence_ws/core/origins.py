@@ -17,10 +17,17 @@ class Origins:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self.any = not patterns or "*" in patterns
+        if "file://" in patterns:
+            # That is what browsers call a page from a file, on most kinds of request.
+            patterns = [*patterns, "null"]
         shapes = (
             re.escape(_normal(each)).replace(r"://\*\.", "://" + _LABELS) for each in patterns
         )
         self._allowed = re.compile("|".join(shapes))
 
-    def allows(self, origin: str) -> bool:
-        return self.any or bool(self._allowed.fullmatch(_normal(origin)))
+    def allows(self, origin: str, host: str | None = None) -> bool:
+        """`host` is the request's Host header: the server's own pages may always connect."""
+        if self.any or self._allowed.fullmatch(origin := _normal(origin)):
+            return True
+        # Behind a proxy the server cannot know which scheme its pages have.
+        return bool(host) and origin in (_normal(f"http://{host}"), _normal(f"https://{host}"))

@@ -16,6 +16,11 @@ MAX_WARNED_PEERS = 10
 _EXEMPT = tuple(map(ip_network, checks.PRIVATE))
 _CACHED_ADDRESSES = 4096
 _LONGEST_ENTRY = 80
+_IGNORED = "Ignoring X-Forwarded-For from %s: if that is your proxy, name it in --trusted-proxy%s"
+_LIMITED = (
+    "Guests from %s have reached a limit for one address: if that is your balancer or CDN, "
+    "name it in --trusted-proxy%s"
+)
 
 
 def _parse(entry: str) -> IPv4Address | IPv6Address | None:
@@ -58,7 +63,9 @@ class Addresses:
             for network in checks.networks(name)
         ]
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
-        self._warned: set[str] = set()
+        self._behind_proxy = False
+        self._ignored: set[str] = set()
+        self._limited: set[str] = set()
 
     def client(self, peer: str, forwarded_for: str | None) -> str:
         """`forwarded_for` is every X-Forwarded-For line of the request, joined by commas."""
@@ -66,8 +73,9 @@ class Addresses:
         if not forwarded_for:
             return hop.address
         if not hop.trusted:
-            self._warn(hop.address)
+            _warn_once(self._ignored, hop.address, _IGNORED)
             return hop.address
+        self._behind_proxy = True
         for entry in reversed(forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]):
             earlier = self._hop(entry.strip()[:_LONGEST_ENTRY])
             # Whatever stands left of an unreadable entry was not written by a proxy we trust.
@@ -78,19 +86,20 @@ class Addresses:
                 break
         return hop.address
 
+    def on_limit(self, address: str) -> None:
+        """A proxy that stands before the trusted ones looks like one very busy client."""
+        if self._behind_proxy:
+            _warn_once(self._limited, address, _LIMITED)
+
     def _read_hop(self, entry: str) -> _Hop | None:
         address = _parse(entry)
         if address is None:
             return None
         return _Hop(str(address), any(address in network for network in self._trusted))
 
-    def _warn(self, peer: str) -> None:
-        if peer in self._warned or len(self._warned) >= MAX_WARNED_PEERS:
-            return
-        self._warned.add(peer)
-        last = len(self._warned) == MAX_WARNED_PEERS
-        log.warning(
-            "Ignoring X-Forwarded-For from %s: if that is your proxy, name it in --trusted-proxy%s",
-            peer,
-            " (further senders are not logged)" if last else "",
-        )
+
+def _warn_once(warned: set[str], address: str, message: str) -> None:
+    if address not in warned and len(warned) < MAX_WARNED_PEERS:
+        warned.add(address)
+        last = len(warned) == MAX_WARNED_PEERS
+        log.warning(message, address, " (further senders are not logged)" if last else "")

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from presence_ws.core.errors import StartupError
-from presence_ws.outbound import REQUEST_ERRORS, http_client, request_url
+from presence_ws.outbound import REQUEST_ERRORS, describe_failure, http_client, request_url
 from presence_ws.settings.checks import PEM_START
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,9 @@ FETCH_TIMEOUT = 5.0
 REFRESH_PERIOD = 300.0
 RETRY_PERIOD = 10.0
 DEMAND_GAP = 5.0
+
+# RFC 7518 wants a secret to be as long as the hash.
+SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}
 
 _RSA_ALGORITHMS = frozenset({"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"})
 _CURVE_ALGORITHMS = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
@@ -41,8 +44,10 @@ class Key(NamedTuple):
 def _algorithms_of(public_key: object) -> frozenset[str]:
     if isinstance(public_key, rsa.RSAPublicKey) and public_key.key_size >= MIN_RSA_BITS:
         return _RSA_ALGORITHMS
-    if isinstance(public_key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey):
-        return frozenset({"EdDSA"})
+    if isinstance(public_key, ed25519.Ed25519PublicKey):
+        return frozenset({"EdDSA", "Ed25519"})
+    if isinstance(public_key, ed448.Ed448PublicKey):
+        return frozenset({"EdDSA", "Ed448"})
     if isinstance(public_key, ec.EllipticCurvePublicKey):
         name = _CURVE_ALGORITHMS.get(public_key.curve.name)
         return frozenset({name} if name else ())
@@ -54,11 +59,12 @@ def configured_key(text: str) -> Key:
     if text.startswith(PEM_START):
         return _pem_key(text)
     try:
-        return Key(jwt.get_algorithm_by_name("HS256").prepare_key(text), frozenset({"HS256"}))
+        secret = jwt.get_algorithm_by_name("HS256").prepare_key(text)
     except jwt.InvalidKeyError:
         raise StartupError(
             "--jwt-key looks like a key in SSH or JWK form: give it as a PEM public key"
         ) from None
+    return Key(secret, frozenset(name for name, n in SECRET_BYTES.items() if len(secret) >= n))
 
 
 def _pem_key(text: str) -> Key:
@@ -76,12 +82,17 @@ def _published_key(entry: Any) -> Key | None:
     try:
         if entry.get("use", "sig") != "sig" or "verify" not in entry.get("key_ops", ["verify"]):
             return None
-        jwk = jwt.PyJWK(entry)
+        # PyJWT knows the Edwards curves only by the name that they share.
+        jwk = jwt.PyJWK(entry, "EdDSA" if entry.get("kty") == "OKP" else None)
     except (jwt.PyJWTError, AttributeError, KeyError, TypeError, NotImplementedError):
         return None
     algorithms = _algorithms_of(jwk.key)
-    if "alg" in entry:
-        algorithms &= {jwk.algorithm_name}
+    if named := entry.get("alg"):
+        if not isinstance(named, str) or named not in algorithms:
+            return None
+        # An Edwards key has one algorithm, under two names.
+        if "EdDSA" not in algorithms:
+            algorithms = frozenset({named})
     return Key(jwk.key, algorithms, jwk.key_id) if algorithms else None
 
 
@@ -94,6 +105,8 @@ def _read_key_set(body: bytes) -> list[Key]:
         members = orjson.loads(body)["keys"]
     except (ValueError, KeyError, TypeError):
         members = None
+    if members is None and b'"jwks_uri"' in body:
+        raise _BadKeySet("it is a discovery document; give the URL in its jwks_uri")
     if not isinstance(members, list):
         raise _BadKeySet('the answer is not JSON with a list of "keys"')
     if len(members) > MAX_SET_KEYS:
@@ -148,7 +161,7 @@ class KeySet:
         except _BadKeySet as error:
             failure = str(error)
         except REQUEST_ERRORS as error:
-            failure = type(error).__name__
+            failure = describe_failure(error)
         if started < self._fetched_at:
             return  # A later fetch overtook this one.
         if keys is not None:

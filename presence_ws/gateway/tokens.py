@@ -16,7 +16,7 @@ from jwt.utils import base64url_decode
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name, user_id
-from presence_ws.gateway.keys import DEMAND_GAP, Key, KeySet, configured_key
+from presence_ws.gateway.keys import DEMAND_GAP, SECRET_BYTES, Key, KeySet, configured_key
 from presence_ws.settings import Settings
 
 MAX_TOKEN_BYTES = 16 * 1024
@@ -25,6 +25,8 @@ CLOCK_SKEW = 60
 # Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
 _MILLISECONDS = 10**11
 _ALGORITHMS = get_default_algorithms()
+# RFC 9864 names EdDSA after its curves.
+_ALGORITHMS |= dict.fromkeys(("Ed25519", "Ed448"), _ALGORITHMS["EdDSA"])
 _SHAPE = re.compile(r"([\w-]+={0,2})\.([\w-]+={0,2})\.([\w-]+={0,2})", re.ASCII)
 
 
@@ -109,7 +111,9 @@ class TokenVerifier:
             candidates = candidates + published
         if any(algorithm in key.algorithms for key in candidates):
             raise _invalid("the token's signature does not match the server's keys")
-        raise _invalid(f"the server has no {algorithm} key for this token")
+        size = SECRET_BYTES.get(algorithm)
+        hint = f": that takes a --jwt-key secret of {size} bytes or more" if size else ""
+        raise _invalid(f"the server has no {algorithm} key for this token{hint}")
 
     def _check_parties(self, claims: dict[str, Any]) -> None:
         if self._issuer and claims.get("iss") != self._issuer:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from presence_ws import __version__
-from presence_ws.settings import Settings, sources
+from presence_ws.settings import Settings, pasted, sources
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +16,8 @@ _SHORT_KEY = 16
 def warn_of_likely_mistakes(settings: Settings) -> None:
     for variable, meant in sources.misspelt(os.environ).items():
         log.warning("%s is not a setting and is ignored; did you mean %s?", variable, meant)
+    for warning in pasted.leftovers(settings):
+        log.warning("%s", warning)
     if "*" not in settings.guest_room and not (settings.jwt_key or settings.jwks_url):
         log.warning("some rooms need a token, but no --jwt-key or --jwks-url can verify one")
     if settings.webhook_event and not settings.webhook_url:

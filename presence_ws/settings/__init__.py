@@ -95,7 +95,7 @@ class Settings:
         (),
         checks.jwt_key,
         "KEY",
-        "verifies tokens: an HS256 secret of 32 bytes or more, or a PEM public key",
+        "verifies tokens: an HMAC secret of 32 bytes or more, or a PEM public key",
         secret=True,
     )
     jwks_url: str | None = _option(

@@ -12,13 +12,19 @@ import re
 import unicodedata
 import zoneinfo
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from presence_ws.core.ids import is_counter_name
 
 LOOPBACK = ("127.0.0.0/8", "::1/128")
-PRIVATE = (*LOOPBACK, "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
+PRIVATE = (
+    *LOOPBACK,
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),
+    # Shared and link-local addresses, where clouds and VPNs put their proxies.
+    *("100.64.0.0/10", "169.254.0.0/16", "fe80::/10"),
+)
 MIN_HS256_BYTES = 32
 MIN_WEBHOOK_SECRET_BYTES = 24
 PEM_START = "-----BEGIN "
@@ -37,6 +43,7 @@ _ORIGIN = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])"
     r"(?P<port>:[0-9]{1,5})?/?"
 )
+_BARE_PUBLIC_KEY = re.compile(r"M[A-Za-z0-9+/]{58,}={0,2}")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -120,6 +127,10 @@ def bearer_key(value: str) -> str:
 def jwt_key(value: str) -> str:
     if PEM_START in value:
         return _public_key(value)
+    # Keycloak shows a public key without its PEM lines. As a secret, it would let anybody sign.
+    if _BARE_PUBLIC_KEY.fullmatch(bare := value.strip("\"'")):
+        with suppress(ValueError):
+            return _public_key(f"{PEM_START}PUBLIC KEY-----\n{bare}\n-----END PUBLIC KEY-----")
     if value.endswith((".pem", ".pub")) or os.path.isfile(value):
         raise ValueError("takes the key itself; to read a file, set PRESENCE_JWT_KEY_FILE")
     if len(text(value).encode()) < MIN_HS256_BYTES:
@@ -133,12 +144,17 @@ def jwt_key(value: str) -> str:
 def _public_key(value: str) -> str:
     # Imported late: the supervisor stays small unless a PEM key is in use.
     from cryptography.exceptions import UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.x509 import load_pem_x509_certificate
 
     # Environment files hold a PEM on one line, with its line breaks escaped.
     pem = value[value.index(PEM_START) :].replace("\\n", "\n").strip() + "\n"
     try:
-        load_pem_public_key(pem.encode())
+        if pem.startswith(f"{PEM_START}CERTIFICATE"):
+            key = load_pem_x509_certificate(pem.encode()).public_key()
+            form = serialization.PublicFormat.SubjectPublicKeyInfo
+            return key.public_bytes(serialization.Encoding.PEM, form).decode()
+        serialization.load_pem_public_key(pem.encode())
     except (ValueError, UnsupportedAlgorithm):
         raise ValueError(
             "is not a PEM public key; get one from a private key with `openssl pkey -pubout`"
@@ -171,6 +187,8 @@ def origin(value: str) -> str:
     spelled = value.strip().lower()
     if spelled in ("*", "null"):
         return spelled
+    if spelled in ("file://", "file:///"):
+        return "file://"
     match = _ORIGIN.fullmatch(spelled)
     if not match or match["scheme"] in ("ws", "wss"):
         raise ValueError(

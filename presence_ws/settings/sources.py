@@ -8,6 +8,7 @@ from typing import Any
 
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import OPTIONS, Option, Settings
+from presence_ws.settings.pasted import as_meant, unquoted
 
 _PEM_OR_LINE = re.compile(r"-----BEGIN .+?-----END [A-Z ]+-----|[^\r\n]+", re.DOTALL)
 # Kubernetes sets these in every pod, for each Service whose name starts with "presence".
@@ -23,6 +24,10 @@ def load(
         value = flags.get(name)
         if value is None:
             value = _from_environment(OPTIONS[name], environment)
+        elif isinstance(value, str):
+            value = as_meant(name, value)
+        if isinstance(value, list):
+            value = [as_meant(name, item) for item in value]
         if value is not None:
             values[name] = value
     return Settings(**values)
@@ -41,12 +46,13 @@ def misspelt(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _from_environment(option: Option, environment: Mapping[str, str]) -> str | list[str] | None:
-    text = environment.get(option.variable, "").strip()
+    text = as_meant(option.name, environment.get(option.variable, "").strip())
     file_variable = f"{option.variable}_FILE"
-    if path := environment.get(file_variable):
+    if path := unquoted(environment.get(file_variable, "").strip()):
         if text:
             raise StartupError(f"both {option.variable} and {file_variable} are set; unset one")
         content = _read(file_variable, path)
+        content = as_meant(option.name, content)
         return _trimmed(option, _PEM_OR_LINE.findall(content)) if option.repeats else content
     # Kubernetes sets this in every pod beside a Service named "presence".
     if not text or (option.name == "port" and text.startswith("tcp://")):
@@ -68,7 +74,7 @@ def _read(variable: str, path: str) -> str:
     except UnicodeDecodeError:
         problem = "is not UTF-8 text"
     else:
-        if content:
+        if unquoted(content):
             return content
         problem = "is empty"
     raise StartupError(f"{variable} names {path!r}, which {problem}; mend the file or the variable")

@@ -26,6 +26,9 @@ from presence_ws.core.origins import Origins
         ("http://[::1]:3000", "http://[::1]:3000", True),
         ("capacitor://localhost", "capacitor://localhost", True),
         ("null", "null", True),
+        ("file://", "file://", True),
+        ("file://", "null", True),
+        ("file://", "https://example.com", False),
     ],
 )
 def test_matching(pattern, origin, allowed):
@@ -38,3 +41,19 @@ def test_matching(pattern, origin, allowed):
 def test_no_pattern_or_a_star_allows_every_page(patterns):
     assert Origins(patterns).any
     assert Origins(patterns).allows("null")
+
+
+@pytest.mark.parametrize(
+    ("origin", "host", "allowed"),
+    [
+        ("http://127.0.0.1:8765", "127.0.0.1:8765", True),
+        ("https://live.test", "Live.test", True),
+        ("https://live.test", "live.test:443", True),
+        ("http://127.0.0.1:3000", "127.0.0.1:8765", False),
+        ("https://live.test", "live.test:8443", False),
+        ("null", "null", False),
+        ("http://", "", False),
+    ],
+)
+def test_the_servers_own_pages_are_allowed(origin, host, allowed):
+    assert Origins(["https://other.test"]).allows(origin, host) is allowed

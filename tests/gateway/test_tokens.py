@@ -14,6 +14,7 @@ from jwt.utils import base64url_encode
 from presence_ws.core.errors import Refusal, StartupError
 from presence_ws.gateway.tokens import Claims, TokenVerifier, mint
 from presence_ws.settings import Settings
+from tests.certificates import self_signed
 
 SECRET = "a-secret-of-at-least-thirty-two-bytes"
 LATER = int(time.time()) + 86400
@@ -151,6 +152,27 @@ def test_an_unusable_header_is_refused(header):
     token = by_hand(CLAIMS, header)
     assert refused(verifier(), token).code == "token_invalid"
     assert refused(verifier(), token.rpartition(".")[0] + ".").code == "token_invalid"
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("HS384", 48), ("HS512", 64)])
+@pytest.mark.filterwarnings("ignore:The HMAC key")
+def test_a_longer_hash_takes_a_secret_as_long(algorithm, size):
+    secret, short = "s" * size, "s" * (size - 1)
+    assert verifier(secret).verify(jwt.encode(CLAIMS, secret, algorithm)).viewer == "42"
+    assert f"{size} bytes" in refused(verifier(short), jwt.encode(CLAIMS, short, algorithm)).message
+
+
+def test_a_certificate_stands_for_its_public_key(tmp_path):
+    certificate, start, rest = self_signed(tmp_path / "a.pem").read_text().partition("-----BEGIN P")
+    token = jwt.encode(CLAIMS, start + rest, "ES256")
+    assert verifier(certificate).verify(token).viewer == "42"
+
+
+def test_a_public_key_without_its_pem_lines_is_no_secret():
+    key = rsa.generate_private_key(65537, 2048)
+    bare = "".join(pem_of(key).splitlines()[1:-1])
+    assert verifier(bare).verify(jwt.encode(CLAIMS, key, "RS256")).viewer == "42"
+    assert refused(verifier(bare), by_hand(CLAIMS, secret=bare)).code == "token_invalid"
 
 
 def test_a_weak_or_misformed_key_stops_the_start():

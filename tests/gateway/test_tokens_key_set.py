@@ -3,8 +3,9 @@ import json
 
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
-from jwt.algorithms import ECAlgorithm, HMACAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519
+from jwt.algorithms import ECAlgorithm, HMACAlgorithm, OKPAlgorithm
+from jwt.utils import base64url_encode
 
 from presence_ws.gateway import keys
 from presence_ws.gateway.tokens import KeysNeeded, TokenVerifier
@@ -116,6 +117,27 @@ async def test_only_public_signing_keys_are_used(issuer, checker):
     assert await admit(checker, issuer.token("old")) == "42"
     assert refused(checker, issuer.token("new")).code == "token_invalid"
     assert refused(checker, jwt.encode(CLAIMS, SECRET, "HS256")).code == "token_invalid"
+
+
+@pytest.mark.parametrize("published", [None, "EdDSA", "its curve"])
+@pytest.mark.parametrize(
+    ("curve", "kind"), [("Ed25519", ed25519.Ed25519PrivateKey), ("Ed448", ed448.Ed448PrivateKey)]
+)
+async def test_an_edwards_key_goes_by_either_name(issuer, checker, curve, kind, published):
+    key = kind.generate()
+    named = {"alg": published.replace("its curve", curve)} if published else {}
+    issuer.publish(OKPAlgorithm.to_jwk(key.public_key(), as_dict=True) | named)
+    for name in ("EdDSA", curve):
+        parts = ({"alg": name}, CLAIMS)
+        signed = b".".join(base64url_encode(json.dumps(part).encode()) for part in parts)
+        token = signed + b"." + base64url_encode(key.sign(signed))
+        assert await admit(checker, token.decode()) == "42"
+
+
+async def test_a_discovery_document_is_told_from_a_key_set(issuer, checker, caplog):
+    issuer.body = json.dumps({"jwks_uri": f"{issuer.url}/keys"}).encode()
+    await checker.refresh()
+    assert "the URL in its jwks_uri" in caplog.text
 
 
 async def test_a_viewer_who_gives_up_does_not_cancel_the_fetch(issuer, checker):

@@ -1,14 +1,21 @@
 import json
+import os
 import re
+import shutil
+import signal
 import socket
 import stat
 import sys
+import sysconfig
 import time
+import venv
+from pathlib import Path
 
 import httpx
 import jwt
 import pytest
 
+import presence_ws
 from loadtest.rig import free_port
 from presence_ws import __version__
 from presence_ws.settings import OPTIONS
@@ -77,9 +84,8 @@ def test_a_part_of_the_data_dir_that_cannot_be_used_is_named(tmp_path, name):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_unreachable_redis_gets_one_line_without_its_password(tmp_path, workers):
     url = f"redis://:hush@127.0.0.1:{free_port()}"
-    line = only_line(
-        command("serve", "--port", 0, "--redis", url, "--data-dir", tmp_path, "--workers", workers)
-    )
+    flags = ("--redis", url, "--redis-wait", 0, "--data-dir", tmp_path, "--workers", workers)
+    line = only_line(command("serve", "--port", 0, *flags))
     assert "Redis" in line
     assert "hush" not in line
 
@@ -113,3 +119,23 @@ async def test_the_descriptor_limit_is_raised_and_a_reserve_kept(serve):
     with open(f"/proc/{server.pid}/limits") as table:
         assert re.search(r"Max open files +1000 +1000", table.read())
     assert "--max-connections 5000 is lowered to 872" in server.log
+
+
+async def test_under_nohup_a_hangup_is_ignored_and_quotes_are_warned_of(serve, join, room):
+    server = serve(wrapper=["nohup"], database="none", env={"PRESENCE_JWT_KEY": f'"{SECRET}"'})
+    os.kill(server.pid, signal.SIGHUP)
+    await (await join(server, room)).sees(1)
+    assert server.is_ready()
+    assert "(PRESENCE_JWT_KEY) has quotes" in server.log
+    assert "hush" not in server.log
+
+
+async def test_a_checkout_that_is_not_installed_keeps_history(serve, operator, room, tmp_path):
+    shutil.copytree(Path(presence_ws.__file__).parent, tmp_path / "presence_ws")
+    # This environment has our libraries, but not the .pth file that installs the package.
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    line = 'cd "$0"; unset PYTHONPATH; shift 3; exec env/bin/python -m presence_ws "$@"'
+    server = serve(wrapper=["sh", "-c", line, str(tmp_path)])
+    await operator(server).read(f"/v1/rooms/{room}/stats")

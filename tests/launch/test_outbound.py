@@ -50,6 +50,13 @@ async def test_a_tls_alert_after_the_handshake(serve, join, room, demanding_url,
     assert "hidden" not in server.log
 
 
+async def test_a_private_authority_is_named_with_its_remedy(demanding_url, monkeypatch, caplog):
+    monkeypatch.setenv("NO_PROXY", "*")
+    await KeySet(demanding_url).refresh()
+    assert "CERTIFICATE_VERIFY_FAILED" in caplog.text and "SSL_CERT_FILE" in caplog.text
+    assert "hidden" not in caplog.text
+
+
 def test_a_host_that_cannot_be_requested_is_named_at_start():
     with pytest.raises(StartupError, match="--jwks-url is not a valid URL"):
         KeySet("http://xn--/")

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import OPTIONS, Settings
+from presence_ws.settings.pasted import leftovers
 from presence_ws.settings.sources import load, misspelt
 
 SECRET = "hush" * 8
@@ -52,6 +53,18 @@ def from_variable(name, text):
         ("trusted_proxy", "203.0.113.9, 2001:DB8::/32", ("203.0.113.9/32", "2001:db8::/32")),
         ("jwt_key", PEM.replace("\n", "\\n") + "," + SECRET, (PEM, SECRET)),
         ("webhook_secret", WEBHOOK_SECRET.rstrip("="), WEBHOOK_SECRET),
+        ("origin", "file://", ("file://",)),
+        ("jwt_key", PEM.splitlines()[1], (PEM,)),
+        ("port", '"80"', 80),
+        ("demo", "'true'", True),
+        ("data_dir", '"/data"', Path("/data")),
+        ("redis", '"redis://:a\'b@host"', "redis://:a'b@host"),
+        ("timezone", "“Europe/Berlin”", "Europe/Berlin"),
+        ("guest_room", '"a-*,b-*"', ("a-*", "b-*")),
+        ("guest_room", '"a-*", "b-*"', ("a-*", "b-*")),
+        ("api_key", '""', ()),
+        ("jwt_key", '"' + PEM.replace("\n", "\\n") + '"', (PEM,)),
+        ("webhook_secret", f"'{WEBHOOK_SECRET}'", WEBHOOK_SECRET),
     ],
     ids=lambda value: "pem" if "BEGIN" in str(value) else None,
 )
@@ -118,6 +131,40 @@ def test_a_bad_value_is_refused_by_name_on_one_line_without_the_secret(name, tex
 def test_settings_that_contradict_one_another_are_refused(values, complaint):
     with pytest.raises(StartupError, match=complaint):
         Settings(**values)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "named"),
+    [
+        ("jwt_key", f'"{SECRET}"', "quotes"),
+        ("api_key", "'hush-1,hush-2'", "quotes"),
+        ("read_key", '["hush-1","hush-2"]', "quotes"),
+        ("jwt_audience", '"hush"', "quotes"),
+        ("jwt_key", f"{SECRET} # for tokens", "# comment"),
+        ("api_key", "${HUSH}", "nothing has expanded"),
+    ],
+)
+def test_a_value_that_others_must_match_is_kept_with_a_warning(name, text, named):
+    settings = load({}, {OPTIONS[name].variable: text})
+    value = getattr(settings, name)
+    assert (value if isinstance(value, str) else ",".join(value)) == text
+    [warning] = leftovers(settings)
+    assert named in warning and OPTIONS[name].variable in warning
+    assert "hush" not in warning.lower()
+
+
+def test_quotes_are_dropped_from_flags_and_files_too(tmp_path):
+    (tmp_path / "zone").write_text('"Asia/Tokyo"\r\n')
+    variables = {"PRESENCE_TIMEZONE_FILE": f'"{tmp_path}/zone"', "PRESENCE_API_KEY": "a'b$c#d"}
+    settings = load({"lease": "'4'", "counter": ['"likes"']}, variables)
+    assert (settings.timezone, settings.lease, settings.counter) == ("Asia/Tokyo", 4, ("likes",))
+    assert not list(leftovers(settings))
+
+
+def test_a_data_dir_that_was_made_with_its_quotes_stays_in_use(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path('"data"').mkdir()
+    assert from_variable("data_dir", '"data"') == Path('"data"')
 
 
 def test_a_flag_replaces_its_variable_even_a_bad_one():
