@@ -12,6 +12,7 @@ from websockets.server import ServerProtocol
 from websockets.typing import Subprotocol
 from websockets.utils import accept_key
 
+from presence_ws import metrics
 from presence_ws.core.problems import MEDIA_TYPE, problem
 
 SUBPROTOCOL = Subprotocol("presence.v1")
@@ -23,11 +24,22 @@ MAX_FORMS = 32
 _KEY = b"sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
 _FORM = (b"connection", b"upgrade", b"sec-websocket-version", b"sec-websocket-protocol")
-_KEPT = frozenset((_KEY, *_FORM, b"origin", b"authorization", b"x-forwarded-for"))
+_KEPT = frozenset((_KEY, *_FORM, b"host", b"origin", b"authorization", b"x-forwarded-for"))
+
+
+# rate() misses the first increase of a series that did not start at zero.
+for _code in (
+    *("bad_request", "bad_handshake", "not_found"),
+    *("request_timeout", "upgrade_required", "headers_too_large"),
+):
+    metrics.REFUSALS.labels(_code)
 
 
 class HandshakeFailed(Exception):
+    """A request is turned away before the application has seen it. Each one made is counted."""
+
     def __init__(self, status: int, code: str, detail: str, headers: bytes = b"") -> None:
+        metrics.REFUSALS.labels(code).inc()
         self.response = error_response(status, code, detail, headers)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from presence_ws import metrics
 from presence_ws.transport.handshake import RequestHead
 from presence_ws.transport.pending import (
     MALFORMED,
@@ -62,6 +63,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._request_deadline = None
 
     def on_deadline(self) -> None:
+        metrics.REFUSALS.labels("request_timeout").inc()
         self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
@@ -74,10 +76,10 @@ class HttpProtocol(HttpToolsProtocol):
             self._on_upgrade(rest=data[stop.args[0] :])
         except httptools.HttpParserError:
             too_large = self.headers is not None and self._parsed_head_size() > MAX_HEAD
-            self._take_over().refuse(TOO_LARGE if too_large else MALFORMED)
+            self._take_over().fail(*(TOO_LARGE if too_large else MALFORMED))
         else:
             if self._head_size > MAX_HEAD:
-                self._take_over().refuse(TOO_LARGE)
+                self._take_over().fail(*TOO_LARGE)
 
     def on_message_begin(self) -> None:
         self._set_deadline()
@@ -124,7 +126,7 @@ class HttpProtocol(HttpToolsProtocol):
                 head.on_header(name, value)
             self._take_over().upgrade(head, rest)
         elif method == "CONNECT":
-            self._take_over().refuse(MALFORMED)
+            self._take_over().fail(*MALFORMED)
         else:
             # Java and curl offer HTTP/2 in this way. httptools skips the body of such a request,
             # so read it again without the offer.

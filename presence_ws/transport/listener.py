@@ -18,7 +18,8 @@ BACKLOG = 16_384
 MOST_ACCEPTS_PER_TURN = 16
 DESCRIPTORS_PER_ACCEPT = 512
 # Longer than proxies keep an idle connection, so that they never reuse one as it closes.
-KEEP_ALIVE = 75
+# Google's balancer keeps one for 600 s, and that cannot be changed.
+KEEP_ALIVE = 620
 # The kernel would buffer megabytes for a client that does not read.
 KERNEL_UNSENT = 16 * 1024
 # Seconds that responses under way may take at shutdown.

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol, cast
 
-from presence_ws.transport.handshake import HandshakeFailed, RequestHead, error_response
+from presence_ws.transport.handshake import HandshakeFailed, RequestHead
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import (
     LINGER,
@@ -20,9 +20,9 @@ from presence_ws.transport.websocket import (
 REQUEST_DEADLINE = 10.0
 MAX_HEAD = 64 * 1024
 
-TOO_LARGE = error_response(431, "headers_too_large", "a request's headers may take 64 KiB")
-TOO_SLOW = error_response(408, "request_timeout", "a request must arrive within 10 seconds")
-MALFORMED = error_response(400, "bad_request", "this is not valid HTTP")
+TOO_LARGE = (431, "headers_too_large", "a request's headers may take 64 KiB")
+TOO_SLOW = (408, "request_timeout", "a request must arrive within 10 seconds")
+MALFORMED = (400, "bad_request", "this is not valid HTTP")
 
 
 class WebSocketApp(Protocol):
@@ -88,7 +88,7 @@ class HandshakeProtocol(asyncio.Protocol):
         if self._refused or not self._data:
             self._transport.abort()
         else:
-            self.refuse(TOO_SLOW)
+            self.fail(*TOO_SLOW)
 
     def data_received(self, data: bytes) -> None:
         if self._refused or self._make_http is None:
@@ -97,10 +97,10 @@ class HandshakeProtocol(asyncio.Protocol):
         self._data += data
         end = self._data.find(b"\r\n\r\n", searched) + 4
         if end > MAX_HEAD or (end < 4 and len(self._data) > MAX_HEAD):
-            self.refuse(TOO_LARGE)
+            self.fail(*TOO_LARGE)
         elif not self._data[:1].isalpha() and not self._data[:1].isspace():
             # Most likely TLS, which would otherwise hang until the deadline.
-            self.refuse(MALFORMED)
+            self.fail(*MALFORMED)
         elif end < 4:
             return
         elif self._pending.app.is_socket_request(self._data):
@@ -137,6 +137,9 @@ class HandshakeProtocol(asyncio.Protocol):
         self._detach()
         if self._early:
             socket.data_received(self._early)
+
+    def fail(self, status: int, code: str, detail: str) -> None:
+        self.refuse(HandshakeFailed(status, code, detail).response)
 
     def refuse(self, response: bytes) -> None:
         """Answer, then read and drop input for a moment: a TCP reset could lose the answer."""

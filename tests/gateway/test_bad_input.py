@@ -207,6 +207,7 @@ async def test_a_frame_sent_with_the_handshake_is_read(server, room):
     ids=lambda value: str(value)[-24:],
 )
 async def test_requests(server, reused, request_bytes, status):
+    before = server.metric("presence_refusals_total")
     async with raw(server) as client:
         if reused:
             client.send(HEALTH + b"\r\n")
@@ -218,6 +219,8 @@ async def test_requests(server, reused, request_bytes, status):
             assert (await client.message("count"))["room"] == "open"
         elif status != 200:
             assert json.loads(body)["status"] == status
+    if (reused, status) != (True, 426):
+        assert server.metric("presence_refusals_total") - before == (status >= 400)
 
 
 async def test_a_request_that_never_finishes_is_dropped_after_ten_seconds(server):
@@ -241,3 +244,5 @@ async def test_a_request_that_never_finishes_is_dropped_after_ten_seconds(server
         ),
     )
     assert min(waits) > 9.5
+    # All but the first, which never began a request.
+    assert server.metric("presence_refusals_total", code="request_timeout") == 4
