@@ -103,7 +103,7 @@ async def test_a_login_takes_the_guests_place_without_grace(serve, join, room, g
     user = await join(server, room, guest="g", token=mint(SECRET, "ann", None, 60))
     await eventually(lambda: user.counts)
     await guest.close()
-    await watcher.sees(1, recent=2)
+    await user.sees(1, recent=1)
 
 
 async def test_likes_are_pushed_with_the_count(pair, join, room):
