@@ -41,6 +41,8 @@ class Store:
         self._offsets_at = -DAY
         # If no node calls for this many milliseconds, that time is not counted as watch time.
         self.gap = max(2 * MINUTE, round(2000 * settings.lease))
+        # For this many milliseconds a kick bars a visit from resuming. A next beat is due by then.
+        self.kick_kept = max(MINUTE, round(1000 * settings.timeout))
         has_consumers = settings.webhook_url or settings.database != "none"
         self.configure(
             node=self.node,
@@ -53,6 +55,8 @@ class Store:
             archive=settings.database != "none",
             counters=settings.counter + settings.public_counter,
             gap=self.gap,
+            kick_kept=self.kick_kept,
+            guest_rooms=-(-settings.max_guest_rooms // SHARDS),
         )
 
     def configure(self, **values: Any) -> None:

@@ -1,6 +1,7 @@
 """Taking things out of history: on request, or because they are older than the retention period."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, func, select
@@ -10,8 +11,13 @@ from presence_ws.history import schema
 from presence_ws.history.database import Database
 from presence_ws.history.schema import bans, firsts, minutes, open_visits, rooms, user_days, visits
 
+log = logging.getLogger(__name__)
+
 BATCH = 2000
 ROOMS_PER_BATCH = 100
+
+# Empty rooms that only guests have ever used.
+_GUEST_ROOMS = select(rooms.c.id).where(~rooms.c.kept, rooms.c.viewers == 0)
 
 
 def erase_rooms(connection: Connection, ids: Sequence[int]) -> None:
@@ -33,7 +39,13 @@ def erase_viewer(connection: Connection, viewer: str, shard: int) -> None:
         month = connection.scalar(earliest.where(user_days.c.month > month))
 
 
-def expire(database: Database, calendar: Calendar, now: int, retention: int) -> Iterator[None]:
+def expire(
+    database: Database,
+    calendar: Calendar,
+    now: int,
+    retention: int,
+    max_guest_rooms: int | None = None,
+) -> Iterator[None]:
     """Each step is one short transaction, so that archiving can go on in between."""
     cutoff = now - retention
     day = calendar.day_of(cutoff)
@@ -53,14 +65,47 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
     trimmed = user_days.update().values(days=user_days.c.days.bitwise_and(2**31 - 1 - old_days))
     yield from _in_batches(database, user_days, partly_old, trimmed)
 
-    idle = select(rooms.c.id).where(~rooms.c.kept, rooms.c.viewers == 0, rooms.c.active_at < cutoff)
+    yield from _forget_guest_rooms(database, rooms.c.active_at < cutoff)
+    if max_guest_rooms is not None:
+        yield from _limit_guest_rooms(database, calendar, max_guest_rooms)
+
+
+def _limit_guest_rooms(database: Database, calendar: Calendar, limit: int) -> Iterator[None]:
+    """Keep the `limit` most recently used, and any that were used today."""
+    newest_first = _GUEST_ROOMS.add_columns(rooms.c.active_at).order_by(
+        rooms.c.active_at.desc(), rooms.c.id.desc()
+    )
+    with database.reading() as connection:
+        first_over = connection.execute(newest_first.offset(limit).limit(1)).first()
+        complete_at = connection.execute(select(func.min(schema.shards.c.complete_at))).scalar_one()
+    if first_over is None:
+        return
+    is_over = (rooms.c.active_at < first_over.active_at) | (
+        (rooms.c.active_at == first_over.active_at) & (rooms.c.id <= first_over.id)
+    )
+    # Redis may still add to the parts of a day that is not wholly archived. Without the room's
+    # rows, SQL would take such a part for new, and the site would get its views twice.
+    is_archived = rooms.c.active_at < calendar.start_of(calendar.day_of(complete_at))
+    if forgotten := (yield from _forget_guest_rooms(database, is_over & is_archived)):
+        log.warning(
+            "Forgot the figures of the %d longest unused rooms: only guests had used them, "
+            "and --max-guest-rooms keeps %d such rooms",
+            forgotten,
+            limit,
+        )
+
+
+def _forget_guest_rooms(database: Database, condition: Any) -> Generator[None, None, int]:
+    """Returns how many there were. The site's figures keep their share."""
+    forgotten = 0
     while True:
         with database.writing() as connection:
-            ids = connection.scalars(idle.limit(ROOMS_PER_BATCH)).all()
+            ids = connection.scalars(_GUEST_ROOMS.where(condition).limit(ROOMS_PER_BATCH)).all()
             if not ids:
-                return
+                return forgotten
             erase_rooms(connection, ids)
             connection.execute(rooms.delete().where(rooms.c.id.in_(ids)))
+        forgotten += len(ids)
         yield
 
 

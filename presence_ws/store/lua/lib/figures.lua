@@ -1,5 +1,6 @@
 -- Turns joins, leaves, views and likes into changes of a room's record (records.lua).
 --#include reconcile
+--#include guest_rooms
 
 local figures = {}
 do
@@ -19,6 +20,7 @@ do
   -- Once for each room that somebody entered or left in this call.
   function figures.recounted(room, before, after)
     reconcile.note_count(room, after, after > before)
+    guest_rooms.recounted(room, before, after)
   end
 
   -- Page views. `address` is a digest, or '' if unknown.
@@ -68,5 +70,6 @@ do
   table.insert(shard.before_commit, function()
     reconcile.finish()
     records.save()
+    guest_rooms.update()
   end)
 end

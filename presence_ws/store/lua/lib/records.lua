@@ -3,7 +3,7 @@
 -- figures:<room>    hash        the record:
 --     born              stamp of its creation, to tell it from one that was erased
 --     version           stamp of its last change
---     kept              set if the operator has used the room, so that retention spares it
+--     kept              set if a user or the operator has used the room, so it is not forgotten
 --     show              when the current show began, which is the show's id
 --     known             set if that id is certain, and not just the first join since a data loss
 --     total, peak, c:<counter>   of the current show
@@ -26,6 +26,8 @@ local records = {DIGEST = 6, EXACT = 1000, SKETCH_DAYS = 7}
 do
   local DAY, TRIM = 86400000, 20
   local opened, order, newly_unarchived = {}, {}, false
+  records.all = order  -- those that this call has opened
+  records.KEPT = config.retention + DAY + DAY / 24
 
   function records.opened(room)
     return opened[room]
@@ -161,6 +163,10 @@ do
 
   local function count_in_show(record)
     local room, members = record.room, nil
+    for _, viewer in ipairs(record.viewers) do
+      if record.fields.kept then break end
+      if string.sub(viewer, 1, 6) ~= 'guest:' then set(record, 'kept', 1) end
+    end
     local grew = add_to_sketch(base .. 'crowd:' .. room, record.viewers)
     if not record.fields.rough then
       local known = record.fields.total and call('GET', base .. 'members:' .. room) or ''
@@ -202,7 +208,7 @@ do
 
   function records.save()
     if #order == 0 then return end
-    local kept, listed = digits(config.retention + DAY + DAY / 24), 0
+    local kept, listed = digits(records.KEPT), 0
     for _, record in ipairs(order) do
       if record.viewers then count_in_show(record) end
       if config.archive and (record.viewers or record.readers or record.addresses) then
