@@ -1,5 +1,7 @@
 """The checks that every socket, poll and heartbeat passes, in their order."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from time import monotonic
 
 from presence_ws.core import ids
@@ -8,10 +10,15 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.origins import Origins
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Identity, RoomAuthorizer
-from presence_ws.gateway.limits import AddressLimits
+from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
+from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.settings import Settings
+
+# Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
+# the slot next must not be counted beside them.
+SLOT_MARGIN = 1.0
 
 
 class Admission:
@@ -21,6 +28,8 @@ class Admission:
         self.tokens = self._authenticator.tokens
         self.origins = Origins(settings.origin)
         self.limits = AddressLimits(settings.max_per_address, settings.address_rate)
+        self.user_limits = UserLimits(settings.max_per_user, settings.address_rate)
+        self.new_rooms = NewRooms(settings.address_new_rooms, hub)
         self._hub = hub
         self._addresses = Addresses(settings.trusted_proxy)
         self._operator_keys = (*settings.api_key, *settings.read_key)
@@ -44,11 +53,38 @@ class Admission:
             # A refused request counts too, or a bad token would be a way around the rate limit.
             self.limits.spend(address, monotonic())
             raise
-        if not identity.is_user:
-            self.limits.spend(address, monotonic())
+        limits, owner = self.limits_of(identity)
+        limits.spend(owner, monotonic())
         if viewer := identity.viewer:
             self._hub.check_ban(request.room, viewer)
         return identity, request
+
+    def limits_of(self, identity: Identity) -> tuple[Limits, str]:
+        """The limits that apply, and their owner: the user, or else the address."""
+        if identity.claims:
+            return self.user_limits, identity.claims.viewer
+        return self.limits, identity.address
+
+    def next_lookup(
+        self, identity: Identity, request: JoinRequest, *, by_beat: bool = False
+    ) -> Callable[[], Awaitable[None]] | None:
+        """What Redis must be asked before an admitted viewer is counted. Usually nothing.
+
+        Await it and ask again, until there is none. Both steps may raise Refusal.
+        """
+        room, leaving = request.room, request.status == "offline"
+        if viewer := identity.viewer:
+            # Again, because the request may have waited since it was admitted.
+            self._hub.check_ban(room, viewer)
+        if request.observe:
+            return None
+        if viewer and self._hub.is_kicked(room, viewer):
+            resume = request.resume or leaving
+            return partial(self._hub.readmit, room, viewer, resume=resume, by_beat=by_beat)
+        key = None if identity.is_user or leaving else self.limits.key_of(identity.address)
+        if key and not self.new_rooms.is_known(room):
+            return partial(self.new_rooms.look_up, key, room)
+        return None
 
     def join_of(self, identity: Identity, request: JoinRequest) -> Join:
         """An admitted request, as the hub takes it."""

@@ -1,4 +1,4 @@
-"""How much one address may do without a token.
+"""How much one address may do without a token, and one user with theirs, on one node.
 
 Nothing here reads a clock: `now` is any steady count of seconds. Every table has a bound.
 """
@@ -9,92 +9,129 @@ from collections import OrderedDict
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.addresses import limit_key
 
-MAX_RATED_ADDRESSES = 100_000
-MAX_HTTP_SLOTS = 250_000
+MAX_RATED = 100_000
+MAX_TIMED_SLOTS = 250_000
+# A user's requests in a minute, for each connection that they may have.
+USER_RATE_PER_SLOT = 30
 
 _TICKS_PER_SECOND = 10
 
 
-class AddressLimits:
-    """`--address-rate` and `--max-per-address`, for one node."""
+class Allowance:
+    """So many uses in a period, for each key. They may all be used at once, and return evenly."""
 
-    def __init__(self, max_per_address: int, rate_per_minute: int) -> None:
-        self._max_slots = max_per_address
-        self._rate = rate_per_minute
-        # When each address's allowance is whole again, least recently active first.
+    def __init__(self, uses: int, period: float, rule: str) -> None:
+        self._period = period
+        self._cost = period / uses
+        self._rule = rule
+        # When each key's allowance is whole again, least recently active first.
         self._refilled_at: OrderedDict[str, float] = OrderedDict()
-        self._slots: dict[str, int] = {}
-        # A slot is one viewer's share of --max-per-address. An HTTP viewer's slot, (limit key,
-        # hold), is filed under the tick at which it ends.
-        self._ends: dict[tuple[str, str], int] = {}
-        self._ending: dict[int, set[tuple[str, str]]] = {}
-        self._tick = 0
 
-    def spend(self, address: str, now: float) -> None:
-        """Count one handshake or request. A minute's allowance may be used at once."""
-        key = limit_key(address)
-        if key is None:
-            return
+    def spend(self, key: str, now: float) -> None:
         table = self._refilled_at
-        owed = max(table.get(key, now) - now, 0.0) + 60 / self._rate
-        # Half a request of slack absorbs rounding, so that exactly the allowance passes.
-        if owed > 60 + 30 / self._rate:
+        owed = max(table.get(key, now) - now, 0.0) + self._cost
+        # Half a use of slack absorbs rounding, so that exactly the allowance passes.
+        if owed > self._period + self._cost / 2:
             table.move_to_end(key)
-            raise Refusal(
-                "rate_limited",
-                f"one address may make {self._rate} requests a minute without a token",
-                retry_after=math.ceil(owed - 60),
-            )
+            raise Refusal("rate_limited", self._rule, retry_after=math.ceil(owed - self._period))
         table[key] = now + owed
         table.move_to_end(key)
         # Each call evicts up to two old entries, so the table shrinks with no long sweep.
         for _ in range(2):
-            if len(table) > MAX_RATED_ADDRESSES or next(iter(table.values())) <= now:
+            if len(table) > MAX_RATED or next(iter(table.values())) <= now:
                 table.popitem(last=False)
 
-    def take(self, address: str, now: float) -> str | None:
-        """Take a socket's slot. Returns what to give back, or None for an exempt address."""
-        key = limit_key(address)
+
+class Limits:
+    """A rate of requests, and a number of slots, for each owner.
+
+    A socket takes a slot, and so do a viewer's heartbeats in one room. A viewer who leaves is still
+    counted for the grace period, so their slot stays taken, and only they can use it meanwhile.
+    A `hold` is a room, a newline and a viewer.
+    """
+
+    def __init__(self, slots: int, rate: int, rule: str) -> None:
+        """`rule` words a refusal, with a place for the verb and one for the amount."""
+        self._max_slots = slots
+        self._slot_rule = rule.format("have", f"{slots} connections")
+        self._requests = Allowance(rate, 60, rule.format("make", f"{rate} requests a minute"))
+        self._slots: dict[str, int] = {}
+        # The slots that no socket has end by themselves, and are filed under that tick. Each is
+        # named by its key and by the hold of its heartbeats, or else by _leaver().
+        self._ends: dict[tuple[str, str], int] = {}
+        self._ending: dict[int, set[tuple[str, str]]] = {}
+        self._tick = 0
+
+    def key_of(self, owner: str) -> str | None:
+        """What the owner is counted under, or None if they are exempt."""
+        return owner
+
+    def spend(self, owner: str, now: float) -> None:
+        """Count one handshake or request."""
+        if key := self.key_of(owner):
+            self._requests.spend(key, now)
+
+    def take(self, owner: str, now: float, hold: str | None = None) -> str | None:
+        """Take a socket's slot. Returns the key to give back, or None for an exempt owner."""
+        key = self.key_of(owner)
         if key is not None:
             self._expire(now)
-            self._occupy(key)
+            if not (hold and self._unfile(_leaver(key, hold))):
+                # Heartbeats must not keep out the socket that is to replace them.
+                self._occupy(key, spare=int((key, hold) in self._ends))
         return key
 
-    def give_back(self, key: str) -> None:
-        if left := self._slots.pop(key) - 1:
-            self._slots[key] = left
+    def give_back(self, key: str, hold: str | None = None, until: float = 0) -> None:
+        """Free a slot: at once, or at `until` if its viewer is counted so long."""
+        if hold:
+            slot = _leaver(key, hold)
+            earlier = self._unfile(slot)
+            if len(self._ends) < MAX_TIMED_SLOTS:
+                self._file(slot, max(earlier, _tick_after(until)))
+                # A viewer counts once, so one such slot is enough.
+                if not earlier:
+                    return
+        self._free(key)
 
-    def take_http(self, address: str, hold: str, now: float, until: float) -> None:
+    def take_http(self, owner: str, hold: str, now: float, until: float) -> None:
         """Take an HTTP viewer's slot, or move the end of the one that they have."""
-        key = limit_key(address)
+        key = self.key_of(owner)
         if key is None:
             return
         self._expire(now)
-        slot = (key, hold)
-        if slot in self._ends:
-            self._ending[self._ends[slot]].remove(slot)
-        elif len(self._ends) >= MAX_HTTP_SLOTS:
-            raise Refusal("node_full", "this node has no room for more guests", retry_after=5)
-        else:
+        earlier = self._unfile((key, hold)) or self._unfile(_leaver(key, hold))
+        if not earlier:
+            if len(self._ends) >= MAX_TIMED_SLOTS:
+                raise Refusal("node_full", "this node has no room for more viewers", retry_after=5)
             self._occupy(key)
-        end = self._ends[slot] = math.ceil(until * _TICKS_PER_SECOND)
+        self._file((key, hold), max(earlier, _tick_after(until)))
+
+    def leave_http(self, owner: str, hold: str, now: float, until: float) -> None:
+        """End an HTTP viewer's slot by `until`. One who has none is given none."""
+        key = self.key_of(owner)
+        if key is not None and (end := self._unfile((key, hold))):
+            until = min(until, end / _TICKS_PER_SECOND)
+            self.give_back(key, hold if until > now else None, until)
+
+    def _occupy(self, key: str, spare: int = 0) -> None:
+        taken = self._slots.get(key, 0)
+        if taken >= self._max_slots + spare:
+            raise Refusal("too_many_connections", self._slot_rule, retry_after=30)
+        self._slots[key] = taken + 1
+
+    def _free(self, key: str) -> None:
+        if left := self._slots.pop(key) - 1:
+            self._slots[key] = left
+
+    def _file(self, slot: tuple[str, str], end: int) -> None:
+        self._ends[slot] = end
         self._ending.setdefault(end, set()).add(slot)
 
-    def leave_http(self, address: str, hold: str, now: float, until: float) -> None:
-        """End an HTTP viewer's slot by `until`. One who has none is given none."""
-        key = limit_key(address)
-        if key is not None and self._ends.get((key, hold), 0) > until * _TICKS_PER_SECOND:
-            self.take_http(address, hold, now, until)
-
-    def _occupy(self, key: str) -> None:
-        taken = self._slots.get(key, 0)
-        if taken >= self._max_slots:
-            raise Refusal(
-                "too_many_connections",
-                f"one address may have {self._max_slots} connections without a token",
-                retry_after=30,
-            )
-        self._slots[key] = taken + 1
+    def _unfile(self, slot: tuple[str, str]) -> int:
+        """Stop a slot from ending. Returns when it would have, or zero if there is none."""
+        if end := self._ends.pop(slot, 0):
+            self._ending[end].remove(slot)
+        return end
 
     def _expire(self, now: float) -> None:
         tick = math.floor(now * _TICKS_PER_SECOND)
@@ -104,4 +141,31 @@ class AddressLimits:
         for end in [end for end in self._ending if end <= tick]:
             for slot in self._ending.pop(end):
                 del self._ends[slot]
-                self.give_back(slot[0])
+                self._free(slot[0])
+
+
+class AddressLimits(Limits):
+    """`--max-per-address` and `--address-rate`."""
+
+    def __init__(self, max_per_address: int, rate: int) -> None:
+        super().__init__(max_per_address, rate, "one address may {} {} without a token")
+
+    def key_of(self, owner: str) -> str | None:
+        return limit_key(owner)
+
+
+class UserLimits(Limits):
+    """`--max-per-user`, and a rate that grows with it and is never below an address's."""
+
+    def __init__(self, max_per_user: int, address_rate: int) -> None:
+        rate = max(address_rate, USER_RATE_PER_SLOT * max_per_user)
+        super().__init__(max_per_user, rate, "one user may {} {}")
+
+
+def _leaver(key: str, hold: str) -> tuple[str, str]:
+    """The slot of a viewer in their grace period. It names no room: the next page may have it."""
+    return key, "\n" + hold.rpartition("\n")[2]
+
+
+def _tick_after(moment: float) -> int:
+    return math.ceil(moment * _TICKS_PER_SECOND)

@@ -12,7 +12,7 @@ from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import decode_segment, room_name
 from presence_ws.core.problems import MEDIA_TYPE, problem
-from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
@@ -113,25 +113,28 @@ class Polling:
         newcomer = None
         if action == b"heartbeat":
             status = await _read_status(receive, request.status)
-            newcomer = self._heartbeat(identity, request._replace(status=status))
+            newcomer = await self._heartbeat(identity, request._replace(status=status))
         topic = await self._hub.poll(request.room, newcomer)
         headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
         return 200, self._counts.message(topic)
 
-    def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
+    async def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
         """Returns the viewer if they are new here, since their answer must include them."""
         if request.observe:
             return None
-        room, viewer, address, now = request.room, identity.viewer, identity.address, monotonic()
+        room, viewer, address = request.room, identity.viewer, identity.address
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
-        self._hub.check_kick(room, viewer, request.resume)
+        while lookup := self._admission.next_lookup(identity, request, by_beat=True):
+            await lookup()
+        now = monotonic()
         ends, leaving = now + self._timeout, request.status == "offline"
         limits = self._admission.limits
+        own_limits, owner = self._admission.limits_of(identity)
         if leaving:
-            limits.leave_http(address, f"{room}\n{viewer}", now, now + self._grace)
-        elif not identity.is_user:
-            limits.take_http(address, f"{room}\n{viewer}", now, ends)
+            own_limits.leave_http(owner, f"{room}\n{viewer}", now, now + self._grace + SLOT_MARGIN)
+        else:
+            own_limits.take_http(owner, f"{room}\n{viewer}", now, ends + SLOT_MARGIN)
         join = self._admission.join_of(identity, request)
         is_first = self._hub.heartbeat(join, ends)
         if join.replaces and is_first:

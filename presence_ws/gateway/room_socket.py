@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import is_guest
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.messages import Add, BadMessage, SetStatus, error_message, parse_message
+from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.hub.subscriptions import Subscription
 from presence_ws.transport.frames import close_frame, text_frame
@@ -33,6 +35,7 @@ class SocketServices(NamedTuple):
     hub: Hub
     counts: CountPublisher
     counters: Collection[str]  # those that viewers may add to
+    new_rooms: NewRooms
     on_close: Callable[["RoomSocket"], None]
 
 
@@ -48,7 +51,7 @@ class RoomSocket(WebSocketHandler):
     ) -> None:
         self._services = services
         self._socket = socket
-        self.limit_key = limit_key  # the address under which a guest's socket is counted
+        self.limit_key = limit_key  # the user or address whose slot it has; None if exempt
         self.subscription = services.hub.subscribe(self, join)
 
     def refuse(self, refusal: Refusal) -> None:
@@ -79,7 +82,23 @@ class RoomSocket(WebSocketHandler):
             case SetStatus(status):
                 self._services.hub.set_status(self.subscription, status)
             case Add(counter, by):
-                self._services.hub.add_to_counter(self.subscription.topic.name, counter, by)
+                self._add(counter, by)
+
+    def _add(self, counter: str, by: int) -> None:
+        topic, viewer = self.subscription.topic, self.subscription.viewer
+        try:
+            # An observer creates no room by entering, but does by adding to its counter.
+            if (
+                not self.subscription.status
+                and topic.is_blank
+                and self.limit_key
+                and is_guest(viewer)
+            ):
+                self._services.new_rooms.create(self.limit_key, topic.name)
+        except Refusal as refusal:
+            self.refuse(refusal)
+        else:
+            self._services.hub.add_to_counter(topic.name, counter, by)
 
     def frames_before_ping(self) -> bytes:
         return self._services.counts.frame_for_ping(self._socket, self.subscription.topic)

@@ -3,17 +3,18 @@
 import asyncio
 import math
 import re
-from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 from typing import cast
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.gateway.admission import Admission
+from presence_ws.core.ids import is_guest
+from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
-from presence_ws.gateway.request import ViewerRequest
+from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.room_socket import RoomSocket, SocketServices, refusal_frames
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.hub.hub import Hub
@@ -43,11 +44,12 @@ class SocketServer:
     ) -> None:
         self._websockets = websockets
         self._admission = admission
-        self._services = SocketServices(hub, counts, settings.counter, self._on_close)
+        self._services = SocketServices(
+            hub, counts, settings.counter, admission.new_rooms, self._on_close
+        )
         self._handshaker = Handshaker()
         self._max_connections = settings.max_connections or math.inf
-        self._max_per_user = settings.max_per_user
-        self._sockets_per_user: Counter[str] = Counter()
+        self._grace = settings.grace
         self._draining = False
 
     def is_socket_request(self, request: bytearray) -> bool:
@@ -79,7 +81,6 @@ class SocketServer:
         try:
             self._check_capacity()
             identity, request = self._admission.admit(raw, keys_are_fresh=keys_are_fresh)
-            limit_key = self._take_slot(identity)
         except KeysNeeded:
             again = partial(self._admit, connection, raw, response, keys_are_fresh=True)
             connection.defer(self._admission.tokens.refresh, again)
@@ -87,7 +88,28 @@ class SocketServer:
             # A page cannot read an HTTP error, so complete the handshake and refuse in frames.
             connection.refuse(response + refusal_frames(refusal))
         else:
+            self._enter(connection, identity, request, response)
+
+    def _enter(
+        self,
+        connection: HandshakeProtocol,
+        identity: Identity,
+        request: JoinRequest,
+        response: bytes,
+    ) -> None:
+        try:
+            self._check_capacity()
+            if lookup := self._admission.next_lookup(identity, request):
+                again = partial(self._enter, connection, identity, request, response)
+                connection.defer(partial(_look_up, lookup, connection, response), again)
+                return
             join = self._admission.join_of(identity, request)
+            limits, owner = self._admission.limits_of(identity)
+            hold = f"{join.room}\n{join.viewer}" if join.status else None
+            limit_key = limits.take(owner, monotonic(), hold)
+        except Refusal as refusal:
+            connection.refuse(response + refusal_frames(refusal))
+        else:
             connection.accept(response, partial(RoomSocket, self._services, join, limit_key))
             metrics.SOCKETS.set(self._websockets.open_count)
             metrics.JOINS.inc()
@@ -98,23 +120,17 @@ class SocketServer:
         if self._websockets.open_count >= self._max_connections:
             raise Refusal("node_full", "this node has all the sockets that it can hold")
 
-    def _take_slot(self, identity: Identity) -> str | None:
-        """Count the socket against its user, or else its address, whose key is then returned."""
-        if identity.claims is None:
-            return self._admission.limits.take(identity.address, monotonic())
-        user = identity.claims.viewer
-        if self._sockets_per_user[user] >= self._max_per_user:
-            raise Refusal("too_many_connections", f"one user may have {self._max_per_user} sockets")
-        self._sockets_per_user[user] += 1
-        return None
-
     def _on_close(self, socket: RoomSocket) -> None:
         metrics.SOCKETS.set(self._websockets.open_count)
-        viewer = socket.subscription.viewer
-        if socket.limit_key:
-            self._admission.limits.give_back(socket.limit_key)
-        elif others := self._sockets_per_user.pop(viewer, 1) - 1:
-            self._sockets_per_user[viewer] = others
+        key, subscription = socket.limit_key, socket.subscription
+        if key is None:
+            return
+        if not is_guest(subscription.viewer):
+            # A user cannot come back as somebody else, so their slot need not wait.
+            self._admission.user_limits.give_back(key)
+            return
+        hold = f"{subscription.topic.name}\n{subscription.viewer}" if subscription.status else None
+        self._admission.limits.give_back(key, hold, monotonic() + self._grace + SLOT_MARGIN)
 
     async def drain(self, seconds: float) -> None:
         """Close every socket, a few at a time, so that they do not all come back together."""
@@ -132,3 +148,12 @@ class SocketServer:
             await asyncio.sleep(DRAIN_STEP)
         for socket in sockets:
             socket.refuse(RESTARTING)
+
+
+async def _look_up(
+    lookup: Callable[[], Awaitable[None]], connection: HandshakeProtocol, response: bytes
+) -> None:
+    try:
+        await lookup()
+    except Refusal as refusal:
+        connection.refuse(response + refusal_frames(refusal))

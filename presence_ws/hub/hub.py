@@ -4,14 +4,22 @@ It records what viewers do in the registry, from where the store sends it to Red
 topics that they receive.
 """
 
+import asyncio
+import contextlib
 from typing import NamedTuple
 
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.hub.moderation import Moderation
 from presence_ws.hub.subscriptions import Subscriber, Subscription, SubscriptionIndex
 from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
 from presence_ws.settings import Settings
+from presence_ws.store.records import has_record
 from presence_ws.store.sync import Sync
+
+# Lookups share a connection with lease renewals, which must not queue behind a storm of them.
+LOOKUPS_AT_ONCE = 100
 
 
 class Join(NamedTuple):
@@ -29,10 +37,9 @@ class Hub:
         self._registry: Registry = sync.registry
         self._subscriptions = SubscriptionIndex()
         self._sync = sync
+        self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._topics = RoomTopics(settings, sync.registry, sync)
-        self._moderation = Moderation(
-            self._subscriptions, sync.registry, settings.timeout, sync.store.now
-        )
+        self._moderation = Moderation(self._subscriptions, sync)
 
     async def open(self) -> None:
         """Take this node's leases and learn the bans. Call it before any viewer is let in."""
@@ -44,8 +51,22 @@ class Hub:
     def check_ban(self, room: str, viewer: str) -> None:
         self._moderation.check_ban(room, viewer)
 
-    def check_kick(self, room: str, viewer: str, resume: bool) -> None:
-        self._moderation.check_kick(room, viewer, resume)
+    def is_kicked(self, room: str, viewer: str) -> bool:
+        """If so, the viewer may enter only after `readmit`."""
+        return self._moderation.is_kicked(room, viewer)
+
+    async def readmit(self, room: str, viewer: str, *, resume: bool, by_beat: bool) -> None:
+        async with self._lookups:
+            await self._moderation.readmit(room, viewer, resume=resume, by_beat=by_beat)
+
+    async def is_new_room(self, room: str) -> bool:
+        """Whether Redis has no figures of the room. False while Redis cannot tell."""
+        shard, store = self._sync.shards[shard_of(room)], self._sync.store
+        async with self._lookups:
+            if not (shard.down or shard.recovering):
+                with contextlib.suppress(StoreUnavailable):
+                    return not await has_record(store, room)
+        return False
 
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""

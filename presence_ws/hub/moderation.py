@@ -1,22 +1,31 @@
 """Applies kicks and bans to this node's subscriptions and heartbeats."""
 
+import contextlib
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from enum import Enum, auto
 from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.bans import EVERYWHERE, Bans
-from presence_ws.core.errors import Refusal
-from presence_ws.core.registry import Registry
+from presence_ws.core.errors import Refusal, StoreUnavailable
+from presence_ws.core.ids import shard_of
 from presence_ws.hub.subscriptions import SubscriptionIndex
+from presence_ws.store.moderation import may_enter
+from presence_ws.store.sync import Sync
 
 MAX_KICKS_REMEMBERED = 10_000
 
 
-class _UndeliveredKick(NamedTuple):
-    ends: float
-    was_beating_here: bool
+class _Standing(Enum):
+    KICKED = auto()
+    KICKED_WHILE_BEATING = auto()  # on this node, and not told yet
+    RETURNED = auto()
+
+
+class _KickNote(NamedTuple):
+    at: float
+    standing: _Standing
 
 
 def _kicked() -> Refusal:
@@ -24,26 +33,19 @@ def _kicked() -> Refusal:
 
 
 class Moderation:
-    def __init__(
-        self,
-        subscriptions: SubscriptionIndex,
-        registry: Registry,
-        timeout: float,
-        now: Callable[[], int],
-    ) -> None:
-        """`now` gives milliseconds on Redis's clock, by which bans end."""
+    def __init__(self, subscriptions: SubscriptionIndex, sync: Sync) -> None:
         self._subscriptions = subscriptions
-        self._registry = registry
-        self._timeout = timeout
-        self._now = now
+        self._sync = sync
+        self._registry = sync.registry
+        self._now = sync.store.now  # Bans end by Redis's clock.
         self._bans = Bans()
-        # By viewer and room. A viewer without a socket learns of a kick at their next heartbeat.
-        self._undelivered: OrderedDict[tuple[str, str], _UndeliveredKick] = OrderedDict()
+        # By viewer and room. A viewer with no working socket learns of a kick when they come back.
+        self._notes: OrderedDict[tuple[str, str], _KickNote] = OrderedDict()
 
     def on_kick(self, viewer: str, room: str | None) -> None:
-        self._remember(viewer, room or EVERYWHERE, was_beating_here=False)
+        self._note(viewer, room or EVERYWHERE, _Standing.KICKED)
         for name in self._remove(viewer, room):
-            self._remember(viewer, name, was_beating_here=True)
+            self._note(viewer, name, _Standing.KICKED_WHILE_BEATING)
 
     def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
         now = self._now()
@@ -57,20 +59,41 @@ class Moderation:
         if end and (left := end - self._now()) > 0:
             raise Refusal("banned", f"you are banned for {math.ceil(left / 1000)} more seconds")
 
-    def check_kick(self, room: str, viewer: str, resume: bool) -> None:
-        """Refuse, once, a heartbeat that continues a visit from before a kick. A new one passes."""
-        if not self._undelivered:
-            return
-        kicks = [self._undelivered.pop((viewer, place), None) for place in (room, EVERYWHERE)]
-        now = monotonic()
-        if any(kick and kick.ends > now and (resume or kick.was_beating_here) for kick in kicks):
-            raise _kicked()
+    def is_kicked(self, room: str, viewer: str) -> bool:
+        """Whether the viewer was lately kicked, and this node does not know of a return."""
+        return self._standing(room, viewer) not in (None, _Standing.RETURNED)
 
-    def _remember(self, viewer: str, room: str, *, was_beating_here: bool) -> None:
-        ends = monotonic() + self._timeout
-        self._undelivered[viewer, room] = _UndeliveredKick(ends, was_beating_here)
-        if len(self._undelivered) > MAX_KICKS_REMEMBERED:
-            self._undelivered.popitem(last=False)
+    async def readmit(self, room: str, viewer: str, *, resume: bool, by_beat: bool) -> None:
+        """Refuse a visit that the kick ended. A new one passes, and may then resume on any node."""
+        if by_beat and self._standing(room, viewer) is _Standing.KICKED_WHILE_BEATING:
+            # A client that never says resume=1 is still told, once.
+            resume = True
+            self._note(viewer, room, _Standing.KICKED)
+        asked_at, allowed = monotonic(), not resume
+        if not self._sync.shards[shard_of(viewer)].down:
+            with contextlib.suppress(StoreUnavailable):
+                allowed = await may_enter(self._sync.store, viewer, room, resume=resume)
+        if not allowed:
+            raise _kicked()
+        # Dated before the call, so that a kick which came meanwhile still stands.
+        self._note(viewer, room, _Standing.RETURNED, asked_at)
+
+    def _standing(self, room: str, viewer: str) -> _Standing | None:
+        """What the latest note says, of those for this room and for everywhere."""
+        if not self._notes:
+            return None
+        latest, standing = monotonic() - self._sync.store.kick_kept / 1000, None
+        for place in (EVERYWHERE, room):
+            note = self._notes.get((viewer, place))
+            if note and note.at >= latest:
+                latest, standing = note
+        return standing
+
+    def _note(self, viewer: str, room: str, standing: _Standing, at: float | None = None) -> None:
+        note, other = _KickNote(at or monotonic(), standing), self._notes.pop((viewer, room), None)
+        self._notes[viewer, room] = other if other and other.at > note.at else note
+        if len(self._notes) > MAX_KICKS_REMEMBERED:
+            self._notes.popitem(last=False)
 
     def _remove(self, viewer: str, room: str | None) -> list[str]:
         """Returns the rooms in which the viewer was sending heartbeats to this node."""

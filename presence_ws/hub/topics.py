@@ -53,6 +53,11 @@ class RoomTopic:
         assert self.figures is not None, "read before the topic was ready"
         return RoomState(self.name, self.figures, self.stale)
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing shows that the room was ever used."""
+        return not (self.figures and (self.figures.total or self.figures.counters))
+
 
 class TopicListener(Protocol):
     """Whoever sends topics' states to viewers."""

@@ -13,6 +13,7 @@ from presence_ws.store.query import LiveQuery, by_shard, scored
 from presence_ws.store.scripts import script
 
 KICK = script("kick")
+KICK_CHECK = script("kick_check")
 EXPIRE_NOW = script("expire_now")
 BAN_LIFT = script("ban_lift")
 BAN_RESTORE = script("ban_restore")
@@ -64,6 +65,12 @@ async def _expire_now(
     for start in range(0, len(rooms), BATCH):
         holds = [hold_name(side, room, viewer) for room in rooms[start : start + BATCH]]
         await store.call(EXPIRE_NOW, shard, {"holds": holds})
+
+
+async def may_enter(store: Store, viewer: str, room: str, *, resume: bool) -> bool:
+    """After a kick, a new visit may. A resumed one may only if a new visit came before it."""
+    request = {"viewer": viewer, "room": room, "resume": resume}
+    return bool(await store.call(KICK_CHECK, shard_of(viewer), request))
 
 
 async def lift_bans(store: Store, viewer: str, room: str | None) -> None:

@@ -86,6 +86,60 @@ async def test_a_kicked_viewers_next_beat_is_refused_once(node, api, operator, r
     assert (await beat(client, room, guest=user)).json()["count"] == 1
 
 
+async def kick_and_wait(nodes, api, join, room, user):
+    """Once their observers are closed, both nodes know of the kick."""
+    observers = [await join(node, room, token=token(user), observe=True) for node in nodes]
+    for observer in observers:
+        await eventually(lambda observer=observer: observer.states)
+    await kick(api, user)
+    for observer in observers:
+        assert await observer.closed() == (4403, "kicked")
+
+
+async def test_a_socket_cannot_resume_after_a_kick_that_it_missed(nodes, api, join, room, user):
+    async def resume(node, room):
+        return await join(node, room, token=token(user), resume=True)
+
+    for _ in range(2):
+        await kick_and_wait(nodes, api, join, room, user)
+        for node in nodes * 2:
+            assert await (await resume(node, room)).closed() == (4403, "kicked")
+        await (await join(nodes[0], room, token=token(user))).sees(1)
+        for node in nodes:
+            await (await resume(node, room)).sees(1)
+            assert await (await resume(node, room + "b")).closed() == (4403, "kicked")
+
+
+@pytest.mark.parametrize("resume", [0, 1])
+async def test_a_new_visit_on_one_node_goes_on_on_another(
+    nodes, api, far, operator, join, room, user, resume
+):
+    await beat(far, room, token=token(user))
+    await kick_and_wait(nodes, api, join, room, user)
+    assert (await beat(operator(nodes[0], ""), room, token=token(user))).json()["count"] == 1
+    assert (await beat(far, room, token=token(user), resume=resume)).json()["count"] == 1
+
+
+async def test_a_goodbye_is_no_new_visit(nodes, api, far, join, room, user):
+    await kick_and_wait(nodes, api, join, room, user)
+    await beat(far, room, {"status": "offline"}, token=token(user))
+    assert_problem(await beat(far, room, token=token(user), resume=1), 403, "kicked")
+
+
+async def test_an_erased_id_is_not_stored_again_by_a_reconnect(nodes, api, join, room, user):
+    tab = await join(nodes[1], room, token=token(user))
+    await tab.sees(1)
+    await tab.abort()
+    observer = await join(nodes[1], room, token=token(user), observe=True)
+    await observer.sees(1)
+    await api.delete(f"/v1/viewers/{user}")
+    await observer.closed()
+    for node in nodes:
+        again = await join(node, room, token=token(user), resume=True)
+        assert await again.closed() == (4403, "kicked")
+    await api.sees(f"/v1/viewers/{user}", status="offline", last_seen=None)
+
+
 async def test_the_node_that_answers_has_already_obeyed(node, api, operator, room, user):
     client = operator(node, "")
     for _ in range(10):

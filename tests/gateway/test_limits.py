@@ -1,9 +1,11 @@
+import random
+
 import pytest
 
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway import limits
 from presence_ws.gateway.addresses import MAX_WARNED_PEERS, Addresses
-from presence_ws.gateway.limits import AddressLimits
+from presence_ws.gateway.limits import AddressLimits, Allowance, UserLimits
 
 HOME = "203.0.113.7"
 
@@ -107,19 +109,93 @@ def test_going_offline_frees_a_place_early():
     refusal(guard.take, HOME, 31)
 
 
+def test_a_leavers_slot_is_theirs_alone_until_the_grace_period_ends():
+    guard = AddressLimits(1, 100)
+    guard.give_back(guard.take(HOME, 0, "lobby\nann"), "lobby\nann", 3)
+    refusal(guard.take, HOME, 1, "lobby\nbob")
+    refusal(guard.take_http, HOME, "lobby\nbob", 1, 31)
+    refusal(guard.take, HOME, 1)
+    guard.give_back(guard.take(HOME, 1, "lobby\nann"), "lobby\nann", 4)
+    guard.take_http(HOME, "next-page\nann", 2, 32)
+    guard.leave_http(HOME, "next-page\nann", 3, 6)
+    guard.give_back(guard.take(HOME, 5, "lobby\nann"), "lobby\nann", 8)
+    refusal(guard.take, HOME, 7.9, "lobby\nbob")
+    guard.take(HOME, 8, "lobby\nbob")
+
+
+def test_a_socket_may_replace_its_viewers_heartbeats_at_the_limit():
+    guard = UserLimits(1, 100)
+    guard.take_http("ann", "lobby\nann", 0, 30)
+    refusal(guard.take, "ann", 1, "other\nann")
+    guard.take("ann", 1, "lobby\nann")
+    refusal(guard.take, "ann", 1, "lobby\nann")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_mix_of_sockets_and_beats_counts_more_guests_than_there_are_slots(seed):
+    guard, dice, most = AddressLimits(4, 100), random.Random(seed), 0
+    sockets, beats, leavers = [], {}, {}
+    for step in range(3000):
+        now, hold = step / 2, f"{dice.choice('ab')}\n{dice.randrange(8)}"
+        try:
+            match dice.choice(["open", "close", "close", "beat", "goodbye"]):
+                case "open":
+                    guard.take(HOME, now, hold)
+                    sockets.append(hold)
+                case "close" if sockets:
+                    hold = sockets.pop(dice.randrange(len(sockets)))
+                    leavers[hold] = now + 3
+                    guard.give_back(HOME, hold, now + 3)
+                case "beat":
+                    guard.take_http(HOME, hold, now, now + 10)
+                    beats[hold] = now + 10
+                case "goodbye":
+                    guard.leave_http(HOME, hold, now, now + 3)
+                    beats[hold] = min(beats.get(hold, 0), now + 3)
+        except Refusal:
+            continue
+        timed = [each for each, end in (*beats.items(), *leavers.items()) if end > now]
+        most = max(most, len({each[2:] for each in sockets + timed}))
+    assert most == 4
+    for _ in sockets:
+        guard.give_back(HOME)
+    guard.give_back(guard.take(HOME, 2000))
+    assert not (guard._slots or guard._ends or guard._ending)
+
+
+@pytest.mark.parametrize(("slots", "address_rate", "rate"), [(2, 10, 60), (2, 90, 90)])
+def test_a_users_rate_follows_their_slots_and_is_no_less_than_a_guests(slots, address_rate, rate):
+    guard = UserLimits(slots, address_rate)
+    for _ in range(rate):
+        guard.spend("127.0.0.1", 0)  # a user may have any name
+    assert refusal(guard.spend, "127.0.0.1", 0).code == "rate_limited"
+    guard.spend("bob", 0)
+
+
+def test_a_days_allowance_returns_evenly():
+    allowance = Allowance(24, 86_400, "")
+    for _ in range(24):
+        allowance.spend(HOME, 0)
+    assert refusal(allowance.spend, HOME, 600).retry_after == 3000
+    allowance.spend(HOME, 3600)
+    refusal(allowance.spend, HOME, 3600)
+
+
 def test_tables_are_bounded_and_empty_out(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_RATED_ADDRESSES", 50)
-    monkeypatch.setattr(limits, "MAX_HTTP_SLOTS", 50)
+    monkeypatch.setattr(limits, "MAX_RATED", 50)
+    monkeypatch.setattr(limits, "MAX_TIMED_SLOTS", 50)
     guard = AddressLimits(5, 5)
     for n in range(200):
         guard.spend(f"203.0.113.{n}", 0)
     for n in range(50):
         guard.take_http(f"203.0.113.{n}", "a", 0, 30)
-    assert len(guard._refilled_at) == 50
+    assert len(guard._requests._refilled_at) == 50
     assert refusal(guard.take_http, HOME, "b", 0, 30).code == "node_full"
+    guard.give_back(guard.take(HOME, 0, "lobby\nann"), "lobby\nann", 3)
+    assert len(guard._ends) == 50
 
     for minute in range(1, 30):
         guard.spend(HOME, minute * 60)
     guard.give_back(guard.take(HOME, 1800))
-    assert list(guard._refilled_at) == [HOME]
+    assert list(guard._requests._refilled_at) == [HOME]
     assert not (guard._slots or guard._ends or guard._ending)

@@ -66,7 +66,12 @@ async def test_heartbeats_and_sockets_share_slots_and_give_them_back(
 
     await socket.close()
     await operator(server).sees(f"/v1/rooms/{room}", connections=0)
-    assert (await beat("c")).status_code == 200
+
+    async def is_admitted():
+        return (await beat("c")).status_code == 200
+
+    # After the grace period. Asking more often would use up the address's rate.
+    await eventually(is_admitted, interval=1.5)
 
 
 async def test_a_goodbye_or_a_login_frees_a_heartbeat_guests_place(serve, operator, room, address):

@@ -1,6 +1,6 @@
 """Kicks and bans, on their way from Redis to each node."""
 
-from presence_ws.store.moderation import kick, lift_bans
+from presence_ws.store.moderation import kick, lift_bans, may_enter
 from tests.store.stage import HOUR, MINUTE, ROOMS, VIEWERS, ManualNode, names
 
 LOBBY = ROOMS[0]
@@ -64,3 +64,25 @@ async def test_actions_still_arrive_after_a_flush(stage):
     stage.now += 1
     await kick(stage.store, BOB)
     assert await actions_for(node) == [["k", BOB, ""]]
+
+
+async def test_a_kick_bars_resuming_until_a_new_visit_or_for_a_minute(stage):
+    async def may_resume():
+        return [await may_enter(stage.store, ANN, room, resume=True) for room in ROOMS]
+
+    node = await stage.node()
+    await kick(stage.store, ANN)
+    assert await may_resume() == await may_resume() == [False, False]
+    assert await may_enter(stage.store, BOB, LOBBY, resume=True)
+    assert await may_enter(stage.store, ANN, LOBBY, resume=False)
+    assert await may_resume() == [True, False]
+
+    await stage.skip(MINUTE // 2, node)
+    await kick(stage.store, ANN, LOBBY)
+    assert await may_resume() == [False, False]
+    await stage.skip(MINUTE // 2, node)
+    assert await may_resume() == [False, True]
+    assert await may_enter(stage.store, ANN, LOBBY, resume=False)
+    await stage.skip(MINUTE // 2, node)
+    assert await may_resume() == [True, True]
+    assert not {"orders", "deadlines"} & await stage.keys()

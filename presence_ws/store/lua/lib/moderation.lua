@@ -3,12 +3,16 @@
 -- orders         sorted set  action -> stamp. An action is KICK viewer \n room, or BANS viewer \n.
 --                            Room '' is everywhere.
 -- bans:<viewer>  hash        room -> when the ban ends
+--
+-- While a kick is kept, it also bars the visits that it ended from resuming. A new visit lifts that
+-- for its room: it sets a timer that ends with that kick, and so before any later one.
 --#include timers
 
 local moderation = {}
 do
   local KICK, BANS = 'k', 'b'
-  local KICK_KEPT, LIFT_KEPT, PAGE = 60000, 3600000, 200
+  local LIFT_KEPT, PAGE = 3600000, 200
+  TIMER.RETURNED = 'n'  -- viewer \n room
 
   local function post(action, kept, ...)
     call('ZADD', base .. 'orders', shard.stamp(), action)
@@ -17,7 +21,25 @@ do
   end
 
   function moderation.kick(viewer, room)
-    post(KICK .. viewer .. '\n' .. room, KICK_KEPT)
+    post(KICK .. viewer .. '\n' .. room, config.kick_kept)
+  end
+
+  local function due(timer)
+    return tonumber(timers.exists(timer)) or 0
+  end
+
+  local function kick_ends(viewer, room)
+    local timer = TIMER.DROP_ACTION .. KICK .. viewer .. '\n'
+    return math.max(due(timer), due(timer .. room))
+  end
+
+  function moderation.is_kicked(viewer, room)
+    return kick_ends(viewer, room) > due(TIMER.RETURNED .. viewer .. '\n' .. room)
+  end
+
+  function moderation.note_return(viewer, room)
+    local ends = kick_ends(viewer, room)
+    if ends > 0 then timers.set(TIMER.RETURNED .. viewer .. '\n' .. room, ends - meta.clock) end
   end
 
   function moderation.ban(viewer, room, ends)
@@ -55,6 +77,7 @@ do
     return found, digits(more and tonumber(page[#page]) or meta.last_action), more
   end
 
+  timers.handlers[TIMER.RETURNED] = function() end
   timers.handlers[TIMER.DROP_ACTION] = function(action)
     call('ZREM', base .. 'orders', action)
     if string.sub(action, 1, 1) == BANS then
