@@ -72,7 +72,7 @@ async def test_an_erased_id_is_gone_from_redis_after_a_minute(open_stage, own_re
     await stage.join("show", "forget-me", "remember-me")
     await stage.leave("show", "forget-me", "remember-me")
     await figures.record_view(stage.store, "article", "forget-me", "", None)
-    await figures.erase_viewer(stage.store, "forget-me", patience=0)
+    await figures.erase_viewer(stage.store, "forget-me", timeout=0)
     for _ in range(4):
         await stage.settle()
     stored = everything_in(own_redis)
@@ -86,7 +86,7 @@ async def test_erasing_waits_for_a_room_that_hears_of_the_leave_last(open_stage)
     room_side = stage.node.outboxes[shard_of("show")]
     room_side.adjust("rshow\nforget-me", 1)
     await stage.sync()
-    erasing = asyncio.create_task(figures.erase_viewer(stage.store, "forget-me", patience=60))
+    erasing = asyncio.create_task(figures.erase_viewer(stage.store, "forget-me", timeout=60))
     await asyncio.wait([erasing], timeout=0.3)
     room_side.adjust("rshow\nforget-me", -1)
     await stage.settle()
@@ -102,7 +102,7 @@ async def test_erasing_a_viewer_keeps_the_totals(open_stage):
     # This visit is still in Redis when the erasure comes.
     await stage.join("chat", "forget-me")
     await stage.leave("chat", "forget-me")
-    await figures.erase_viewer(stage.store, "forget-me", patience=0)
+    await figures.erase_viewer(stage.store, "forget-me", timeout=0)
     await stage.leave("show", "forget-me")
     await stage.archive()
     assert "forget-me" not in everything(stage)
