@@ -32,7 +32,8 @@ EXPOSE 8765
 # To move the port, set PRESENCE_PORT rather than --port, so that this check follows.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python3", "-c", \
     "import http.client, os, sys; \
-     link = http.client.HTTPConnection('127.0.0.1', int(os.environ.get('PRESENCE_PORT') or 8765)); \
+     port = int(''.join(filter(str.isdigit, os.environ.get('PRESENCE_PORT', ''))) or 8765); \
+     link = http.client.HTTPConnection('127.0.0.1', port); \
      link.request('GET', '/healthz'); sys.exit(link.getresponse().status != 200)"]
 ENTRYPOINT ["presence-ws"]
 CMD ["serve"]

@@ -12,7 +12,7 @@ from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import decode_segment, room_name
 from presence_ws.core.problems import MEDIA_TYPE, problem
-from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
@@ -66,7 +66,7 @@ class Polling:
         raw = ViewerRequest(route[1], scope["query_string"], head.headers, peer)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
-            self._allow_origin(head.headers.get(b"origin"), headers)
+            self._allow_origin(head.headers.get(b"origin"), head.headers.get(b"host"), headers)
             status, body = await self._answer(scope["method"], route[2], raw, receive, headers)
         except Refusal as refusal:
             status, body = refusal.http_status, _refuse(refusal, headers)
@@ -75,8 +75,8 @@ class Polling:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    def _allow_origin(self, origin: str | None, headers: list[Header]) -> None:
-        self._admission.check_origin(origin)
+    def _allow_origin(self, origin: str | None, host: str | None, headers: list[Header]) -> None:
+        self._admission.check_origin(origin, host)
         if self._admission.origins.any:
             headers.append((b"access-control-allow-origin", b"*"))
         elif origin:
@@ -92,6 +92,7 @@ class Polling:
     ) -> tuple[int, bytes]:
         if action == b"ws":
             headers += _PROBLEM, (b"upgrade", b"websocket")
+            metrics.REFUSALS.labels("upgrade_required").inc()
             return 426, problem(426, "upgrade_required", NEEDS_WEBSOCKET)
         if method == "OPTIONS" or method not in _METHODS[action]:
             allowed = ", ".join(_METHODS[action])
@@ -113,31 +114,28 @@ class Polling:
         newcomer = None
         if action == b"heartbeat":
             status = await _read_status(receive, request.status)
-            if self._hub.is_store_full and not request.observe and status != "offline":
-                await self._check_present(request.room, identity.viewer)
-            newcomer = self._heartbeat(identity, request._replace(status=status))
+            newcomer = await self._heartbeat(identity, request._replace(status=status))
         topic = await self._hub.poll(request.room, newcomer)
         headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
         return 200, self._counts.message(topic)
 
-    async def _check_present(self, room: str, viewer: str | None) -> None:
-        if refusal := await self._hub.refusal_when_full(room, viewer):
-            raise refusal
-
-    def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
+    async def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
         """Returns the viewer if they are new here, since their answer must include them."""
         if request.observe:
             return None
-        room, viewer, address, now = request.room, identity.viewer, identity.address, monotonic()
+        room, viewer, address = request.room, identity.viewer, identity.address
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
-        self._hub.check_kick(room, viewer, request.resume)
+        while lookup := self._admission.next_lookup(identity, request, by_beat=True):
+            await lookup()
+        now = monotonic()
         ends, leaving = now + self._timeout, request.status == "offline"
         limits = self._admission.limits
+        own_limits, owner = self._admission.limits_of(identity)
         if leaving:
-            limits.leave_http(address, f"{room}\n{viewer}", now, now + self._grace)
-        elif not identity.is_user:
-            limits.take_http(address, f"{room}\n{viewer}", now, ends)
+            own_limits.leave_http(owner, f"{room}\n{viewer}", now, now + self._grace + SLOT_MARGIN)
+        else:
+            own_limits.take_http(owner, f"{room}\n{viewer}", now, ends + SLOT_MARGIN)
         join = self._admission.join_of(identity, request)
         is_first = self._hub.heartbeat(join, ends)
         if join.replaces and is_first:

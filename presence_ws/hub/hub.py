@@ -4,10 +4,13 @@ It records what viewers do in the registry, from where the store sends it to Red
 topics that they receive.
 """
 
-from contextlib import suppress
+import asyncio
+import contextlib
+from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
+from presence_ws.core.ids import shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.hub.moderation import Moderation
 from presence_ws.hub.subscriptions import (
@@ -20,7 +23,13 @@ from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
 from presence_ws.settings import Settings
 from presence_ws.store.live import arrival_stamp
 from presence_ws.store.query import LiveQuery
+from presence_ws.store.records import has_record
 from presence_ws.store.sync import Sync
+
+# Lookups share a connection with lease renewals, which must not queue behind a storm of them.
+LOOKUPS_AT_ONCE = 100
+# Seconds for which a viewer who was found present is not looked up again.
+PRESENT_KEPT = 2.0
 
 
 class Join(NamedTuple):
@@ -38,10 +47,11 @@ class Hub:
         self._registry: Registry = sync.registry
         self._subscriptions = SubscriptionIndex()
         self._sync = sync
+        self._found_present: set[tuple[str, str | None]] = set()
+        self._found_at = 0.0
+        self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._topics = RoomTopics(settings, sync.registry, sync)
-        self._moderation = Moderation(
-            self._subscriptions, sync.registry, settings.timeout, sync.store.now
-        )
+        self._moderation = Moderation(self._subscriptions, sync)
 
     async def open(self) -> None:
         """Take this node's leases and learn the bans. Call it before any viewer is let in."""
@@ -53,21 +63,40 @@ class Hub:
     def check_ban(self, room: str, viewer: str) -> None:
         self._moderation.check_ban(room, viewer)
 
-    def check_kick(self, room: str, viewer: str, resume: bool) -> None:
-        self._moderation.check_kick(room, viewer, resume)
+    def is_kicked(self, room: str, viewer: str) -> bool:
+        """If so, the viewer may enter only after `readmit`."""
+        return self._moderation.is_kicked(room, viewer)
 
-    @property
-    def is_store_full(self) -> bool:
-        """If so, a viewer may join only if `refusal_when_full` gives none."""
-        return self._sync.is_full
+    async def readmit(self, room: str, viewer: str, *, resume: bool, by_beat: bool) -> None:
+        async with self._lookups:
+            await self._moderation.readmit(room, viewer, resume=resume, by_beat=by_beat)
 
-    async def refusal_when_full(self, room: str, viewer: str | None) -> Refusal | None:
-        """Only newcomers are refused. A reload, a reconnect or another tab adds little."""
-        with suppress(StoreUnavailable):
-            if viewer and await arrival_stamp(LiveQuery(self._sync), room, viewer):
-                return None
+    async def is_new_room(self, room: str) -> bool:
+        """Whether Redis has no figures of the room. False while Redis cannot tell."""
+        shard, store = self._sync.shards[shard_of(room)], self._sync.store
+        async with self._lookups:
+            if not (shard.down or shard.recovering):
+                with contextlib.suppress(StoreUnavailable):
+                    return not await has_record(store, room)
+        return False
+
+    def may_be_too_many(self, room: str, viewer: str | None) -> bool:
+        """If so, Redis is full, and the viewer may enter only after `require_present`."""
+        if not self._sync.is_full:
+            return False
+        if monotonic() - self._found_at > PRESENT_KEPT:
+            self._found_present, self._found_at = set(), monotonic()
+        return (room, viewer) not in self._found_present
+
+    async def require_present(self, room: str, viewer: str | None) -> None:
+        """Refuse a newcomer. A reload, a reconnect or another tab adds little to Redis."""
+        async with self._lookups:
+            with contextlib.suppress(StoreUnavailable):
+                if viewer and await arrival_stamp(LiveQuery(self._sync), room, viewer):
+                    self._found_present.add((room, viewer))
+                    return
         reason = "the server's store is full, and takes no newcomers"
-        return Refusal("store_unavailable", reason, retry_after=5)
+        raise Refusal("store_unavailable", reason, retry_after=5)
 
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""

@@ -192,6 +192,8 @@ async def test_a_frame_sent_with_the_handshake_is_read(server, room):
     [
         (handshake("/v1/rooms/open/ws", "Cookie: " + "c" * 16_384), 101),
         (handshake("/v1/rooms/open/ws", "Origin: https://live.example.com"), 101),
+        (handshake("/v1/rooms/open/ws", "Origin: http://localhost"), 101),
+        (b"GET /v1/rooms/open/count HTTP/1.1\r\nHost: x\r\nOrigin: https://x\r\n\r\n", 200),
         (handshake("/v1/rooms/open/ws", "Origin: https://example.com.test"), 403),
         (handshake("/v1/rooms/open/ws", "Cookie: " + "c" * 66_000), 431),
         (handshake("/v1/rooms/open/ws", key="short"), 400),
@@ -219,8 +221,7 @@ async def test_requests(server, reused, request_bytes, status):
             assert (await client.message("count"))["room"] == "open"
         elif status != 200:
             assert json.loads(body)["status"] == status
-    if (reused, status) != (True, 426):
-        assert server.metric("presence_refusals_total") - before == (status >= 400)
+    assert server.metric("presence_refusals_total") - before == (status >= 400)
 
 
 async def test_a_request_that_never_finishes_is_dropped_after_ten_seconds(server):

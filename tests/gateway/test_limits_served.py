@@ -40,6 +40,7 @@ async def test_a_forged_address_gains_nothing(server, join, room, address):
     for lines in [(f"127.0.0.1, {address}:4711",), ("10.0.0.1", address), (f"::ffff:{address}",)]:
         extra = await join(server, room, options=behind_proxy(*lines))
         assert await extra.closed() == (4429, "too_many_connections")
+    assert server.log.count(f"Guests from {address} ") == 1
     neighbour = await join(server, room, options=behind_proxy(f"{address}, {next(_ADDRESSES)}"))
     await neighbour.sees(SLOTS + 1)
 
@@ -66,7 +67,12 @@ async def test_heartbeats_and_sockets_share_slots_and_give_them_back(
 
     await socket.close()
     await operator(server).sees(f"/v1/rooms/{room}", connections=0)
-    assert (await beat("c")).status_code == 200
+
+    async def is_admitted():
+        return (await beat("c")).status_code == 200
+
+    # After the grace period. Asking more often would use up the address's rate.
+    await eventually(is_admitted, interval=1.5)
 
 
 async def test_a_goodbye_or_a_login_frees_a_heartbeat_guests_place(serve, operator, room, address):

@@ -15,6 +15,7 @@ local TIMER = {
   TRIM_DEPARTED = 'd',    -- room
   TRIM_LAST_SEEN = 's',   -- 'seen' or 'users', the set to trim
   DROP_ACTION = 'o',      -- a kick or a ban
+  RETURNED = 'n',         -- viewer \n room; they began a new visit after a kick
   SCAN_ROOM = 'w',        -- room
   BEGIN_RECONCILE = 'r',  -- no subject
   SCAN_ROOM_LIST = 'R',   -- no subject
