@@ -88,7 +88,7 @@ async def test_the_overview_shows_the_site_and_changes_no_count(server, profile,
     page = await sign_in(profile, server)
     await expect(figure(page, "Online now")).to_have_text("0")
     await expect(page.get_by_text("Every room is empty")).to_be_visible()
-    await expect(card(page, "Health").locator(".badge")).to_have_text(["Healthy", "Healthy", "Off"])
+    await expect(card(page, "Health").locator(".badge")).to_have_text([*["Healthy"] * 4, "Off"])
     await expect(card(page, "Health").get_by_text(str(server.pid))).to_be_visible()
 
     for room in MARKUP_NAME, MARKUP_NAME, "直播间/a%b":
@@ -321,7 +321,9 @@ async def test_no_history_and_no_server_are_said_and_never_shown_as_zero(serve, 
     await asyncio.to_thread(server.kill)
     await expect(page.get_by_text("Showing the last known figures.").first).to_be_visible()
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    await expect(card(page, "Health").locator(".badge")).to_have_text(["Unknown", "Off", "Unknown"])
+    await expect(card(page, "Health").locator(".badge")).to_have_text(
+        ["Unknown", "Off", "Off", "Off", "Unknown"]
+    )
     await page.evaluate("location.hash = '#/rooms/lobby'")
     await expect(figure(page, "Watching now")).to_have_text("–")
     await expect(card(page, "Viewers").get_by_role("alert")).to_contain_text("cannot be reached")

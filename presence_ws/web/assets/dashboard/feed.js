@@ -2,6 +2,7 @@
 import { h, refresh } from "../dom.js";
 import { t } from "../language.js";
 import { HistoryOff } from "./api.js";
+import { exactTime } from "./format.js";
 import { emptyState } from "./widgets.js";
 
 export const LIVE = 2000;
@@ -61,13 +62,19 @@ export class Feed {
   }
 }
 
+/** Answers from SQL have `complete_at`, and those from Redis do not. */
+function whyStale({ complete_at }) {
+  if (complete_at === undefined) return t("Redis is being refilled, so these figures may be low.");
+  if (complete_at === null) return t("Nothing archived yet");
+  return t("History is overdue, and complete only up to {time}.", { time: exactTime(complete_at) });
+}
+
 /** A line that appears while the feed's figures cannot be trusted to be current. */
 export function feedNotice(feed) {
   const notice = h("p", { class: "notice", role: "status" });
   feed.subscribe(({ data, error }) => {
     if (error && data) refresh(notice, `${t("Showing the last known figures.")} ${error.message}`);
-    else if (data?.stale)
-      refresh(notice, t("Redis is being refilled, so these figures may be low."));
+    else if (data?.stale) refresh(notice, whyStale(data));
     else refresh(notice);
   });
   return notice;

@@ -52,7 +52,8 @@ export function audienceCard(signal, path, name) {
       getHistory(`${path}/series`, { ...span, step, limit: 1000 }),
       getHistory(`${path}/stats`, days),
     ]);
-    return { days, stats, ...keptCurve(series.items, stats) };
+    const { stale, complete_at } = stats.stale ? stats : series;
+    return { days, stats, stale, complete_at, ...keptCurve(series.items, stats) };
   });
 
   const chart = new Chart();

@@ -3,13 +3,17 @@ import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { get } from "../api.js";
 import { Feed, STEADY, feedBody } from "../feed.js";
-import { elapsed, number } from "../format.js";
+import { elapsed, exactTime, number } from "../format.js";
 import { badge, card, table } from "../widgets.js";
 
 function stateBadge(state) {
   const [tone, text] = {
     ok: ["good", t("Healthy")],
     recovering: ["warn", t("Recovering")],
+    starting: ["plain", t("Starting")],
+    stale: ["bad", t("Overdue")],
+    full: ["bad", t("Full")],
+    evicting: ["bad", t("Evicting")],
     failing: ["bad", t("Failing")],
     down: ["bad", t("Down")],
     mismatch: ["bad", t("Mismatch")],
@@ -19,8 +23,15 @@ function stateBadge(state) {
   return badge(tone, text);
 }
 
+const joined = (...parts) => parts.filter(Boolean).join(" · ");
+
+function progress({ state, complete_at }) {
+  if (complete_at) return t("Complete up to {time}", { time: exactTime(complete_at) });
+  return state === "none" ? t("History is off") : t("Nothing archived yet");
+}
+
 /** An old answer must not go on saying "Healthy". */
-function services({ redis, database, webhooks }, isOld) {
+function services({ redis, database, history, archiving, webhooks }, isOld) {
   const service = (name, detail, state) =>
     h(
       "li",
@@ -29,13 +40,17 @@ function services({ redis, database, webhooks }, isOld) {
       h("span", { class: "detail" }, detail),
       stateBadge(isOld && state !== "none" ? "unknown" : state),
     );
-  const hook = ({ url, state, backlog }) =>
-    service(t("Webhook"), `${url} · ${t("{n} waiting", { n: number(backlog) })}`, state);
+  const hook = ({ url, state, backlog, detail }) =>
+    service(t("Webhook"), joined(url, t("{n} waiting", { n: number(backlog) }), detail), state);
   return h(
     "ul",
     { class: "rows" },
-    service("Redis", t("Live presence"), redis.state),
+    service("Redis", redis.detail ?? t("Live presence"), redis.state),
     service("SQL", database.detail ?? t("History"), database.state),
+    // During an upgrade the answer may come from a node that has neither of these.
+    history && service(t("History process"), history.detail ?? t("Queries and CSV"), history.state),
+    archiving &&
+      service(t("Archiving"), joined(progress(archiving), archiving.detail), archiving.state),
     webhooks.length ? webhooks.map(hook) : service(t("Webhooks"), t("None configured"), "none"),
   );
 }
