@@ -52,10 +52,23 @@ class DatabaseHealth(BaseModel):
     detail: str | None
 
 
+class HistoryProcessHealth(BaseModel):
+    state: str = Field(description="`ok`, `down` or `none`.")
+    detail: str | None
+
+
+class ArchivingHealth(BaseModel):
+    state: str = Field(description="`ok`, `starting`, `stale` or `none`.")
+    detail: str | None
+    complete_at: Time | None = Field(description="Everything before this is known to be in SQL.")
+    lag_seconds: float
+
+
 class WebhookHealth(BaseModel):
     url: str
     state: str = Field(description="`ok` or `failing`.")
     backlog: int = Field(description="Events not yet acknowledged.")
+    detail: str | None = None
 
 
 class Health(BaseModel):
@@ -72,6 +85,13 @@ class Health(BaseModel):
         ],
         redis={"state": "ok"},
         database={"state": "ok", "detail": None},
+        history={"state": "ok", "detail": None},
+        archiving={
+            "state": "ok",
+            "detail": None,
+            "complete_at": "2026-05-01T13:00:00.000Z",
+            "lag_seconds": 4.2,
+        },
         webhooks=[{"url": "https://example.com#1a2b3c4d", "state": "ok", "backlog": 0}],
         timezone="UTC",
         access="write",
@@ -80,6 +100,8 @@ class Health(BaseModel):
     nodes: list[NodeHealth] = Field(description="Only the answering one while Redis is down.")
     redis: RedisHealth
     database: DatabaseHealth
+    history: HistoryProcessHealth = Field(description="This node's history process.")
+    archiving: ArchivingHealth
     webhooks: list[WebhookHealth]
     timezone: str
     access: Access = Field(description="What the key of this request may do.")
@@ -100,7 +122,9 @@ async def readiness(node: NodeServices, response: Response) -> Readiness:
     """Fails only while starting or draining: a node without its stores still serves viewers."""
     ready = node.is_ready()
     response.status_code = 200 if ready else 503
-    return Readiness(ready=ready, redis=node.sync.state, database=node.history.health()[0])
+    return Readiness(
+        ready=ready, redis=node.sync.state, database=node.history.health.database.state
+    )
 
 
 @router.get("/v1/health")
@@ -110,7 +134,7 @@ async def read_health(node: NodeServices, request: Request) -> Health:
         alive, redis = await node.nodes.alive(), node.sync.state
     except StoreUnavailable:
         alive, redis = [node.nodes.me()], "down"
-    database, detail = node.history.health()
+    history = node.history.health
     timezone = node.settings.timezone
     return Health(
         nodes=[
@@ -120,7 +144,13 @@ async def read_health(node: NodeServices, request: Request) -> Health:
             for each in alive
         ],
         redis=RedisHealth(state=redis),
-        database=DatabaseHealth(state=database, detail=detail),
+        database=DatabaseHealth(**history.database._asdict()),
+        history=HistoryProcessHealth(**history.process._asdict()),
+        archiving=ArchivingHealth(
+            **history.archiving._asdict(),
+            complete_at=format_time(history.complete_at, timezone) if history.complete_at else None,
+            lag_seconds=history.lag,
+        ),
         webhooks=[WebhookHealth(**each) for each in node.webhook_health()],
         timezone=timezone,
         access=access_of(request),

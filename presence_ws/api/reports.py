@@ -4,17 +4,20 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from operator import not_
 from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
 from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema
 
 from presence_ws.api.paging import PageRequest, cursor_for
 from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.services import NodeServices, Services
+from presence_ws.api.times import Time
+from presence_ws.history.channel import Coverage, ReportReply
 
 LONGEST_RANGE = 400  # days
 CSV_PAGE = 5000
@@ -25,12 +28,41 @@ Format = Annotated[
     BeforeValidator(str.lower),
     Query(description="CSV holds the whole range, whatever `limit` and `cursor` say."),
 ]
+_CSV_HEADERS = {"complete_at": "Presence-Complete-At", "stale": "Presence-Stale"}
 # As a route's `responses`.
 ALSO_CSV: dict[int | str, dict[str, Any]] = {
-    200: {"content": {"text/csv": {"schema": {"type": "string"}}}}
+    200: {
+        "content": {"text/csv": {"schema": {"type": "string"}}},
+        "headers": {
+            header: {"description": f"`{field}`, with CSV.", "schema": {"type": "string"}}
+            for field, header in _CSV_HEADERS.items()
+        },
+    }
 }
+COMPLETE_EXAMPLE = {"complete_at": "2026-05-02T09:00:00.000Z"}
 
 _DAY = re.compile(r"\s*(\d{4})-(\d\d?)-(\d\d?)\s*", re.ASCII)
+
+
+class Archived(BaseModel):
+    """An answer read from the history in SQL."""
+
+    complete_at: Time | None = Field(
+        description="Everything before this is in the answer. Null until the first archiving."
+    )
+    stale: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Present when `complete_at` is overdue and the question reaches past it.",
+    )
+
+
+def _completeness(node: Services, coverage: Coverage) -> dict[str, Any]:
+    """The fields of `Archived`."""
+    complete_at = coverage.complete_at
+    fields = {"complete_at": node.store.calendar.format(complete_at) if complete_at else None}
+    is_stale = not coverage.is_whole and node.history.health.is_overdue(complete_at)
+    return {**fields, "stale": True} if is_stale else fields
 
 
 def parse_day(text: str, field: str, expected: str = "a day such as 2026-05-01") -> date:
@@ -92,7 +124,8 @@ class Listing:
         name = f"{self.kind} newest" if options.get("newest") else self.kind
         if page:
             options |= {"after": page.after(name, *self.key), "limit": page.limit}
-        fields, after = await self._report(node, options, None)
+        fields, after, coverage = await self.report(node, options)
+        fields |= _completeness(node, coverage)
         if page:
             fields["next"] = after and cursor_for(name, *after)
         return Response(orjson.dumps(fields), media_type="application/json")
@@ -100,21 +133,25 @@ class Listing:
     async def _csv(self, node: Services, options: dict[str, Any]) -> Response:
         # The first page comes before the headers, so that a failure is still a problem document.
         start = {"after": None} if self.key else {}
-        first = await self._report(node, options | start, self.columns)
+        first = await self.report(node, options | start, self.columns)
 
         async def pages() -> AsyncIterator[bytes]:
-            rows, after = first
+            rows, after, _ = first
             yield rows
             while after:
-                rows, after = await self._report(node, options | {"after": after}, self.columns)
+                rows, after, _ = await self.report(node, options | {"after": after}, self.columns)
                 yield rows
 
         headers = {"Content-Disposition": f'attachment; filename="{self.kind}.csv"'}
+        # Later pages are read later, so they are at least as complete as the first.
+        for field, value in _completeness(node, first.coverage).items():
+            if value:
+                headers[_CSV_HEADERS[field]] = "true" if value is True else value
         return StreamingResponse(pages(), media_type="text/csv; charset=utf-8", headers=headers)
 
-    async def _report(
-        self, node: Services, options: dict[str, Any], columns: Sequence[str] | None
-    ) -> Any:
+    async def report(
+        self, node: Services, options: dict[str, Any], columns: Sequence[str] | None = None
+    ) -> ReportReply:
         if found := await node.history.report(self.kind, options, columns):
             return found
         raise Problem(404, "no_such_show", "this room has no show with that id", field="show")

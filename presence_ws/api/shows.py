@@ -10,7 +10,7 @@ from presence_ws.api.access import operator_router
 from presence_ws.api.counters import IdempotencyKey, refusals
 from presence_ws.api.names import RoomPath
 from presence_ws.api.paging import Page, Paging
-from presence_ws.api.reports import ALSO_CSV, Format, Listing
+from presence_ws.api.reports import ALSO_CSV, COMPLETE_EXAMPLE, Archived, Format, Listing
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
@@ -46,8 +46,8 @@ class Show(BaseModel):
     counters: dict[str, int]
 
 
-class ShowPage(Page[Show]):
-    model_config = example(items=[_EXAMPLE], next=None)
+class ShowPage(Archived, Page[Show]):
+    model_config = example(items=[_EXAMPLE], next=None, **COMPLETE_EXAMPLE)
 
 
 class Place(BaseModel):
@@ -56,9 +56,11 @@ class Place(BaseModel):
     at: Time = Field(description="When they arrived, which may be before the show began.")
 
 
-class PlacePage(Page[Place]):
+class PlacePage(Archived, Page[Place]):
     model_config = example(
-        items=[{"rank": 1, "viewer": "42", "at": "2026-05-01T12:00:00.000Z"}], next=None
+        items=[{"rank": 1, "viewer": "42", "at": "2026-05-01T12:00:00.000Z"}],
+        next=None,
+        **COMPLETE_EXAMPLE,
     )
 
 

@@ -1,6 +1,7 @@
 """Audience figures by day, and the count over time."""
 
 from dataclasses import replace
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import Depends, Query, Response
@@ -11,11 +12,20 @@ from presence_ws.api.names import Room, RoomPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.problems import bad_query
 from presence_ws.api.rejected_options import WHOLE_SITE
-from presence_ws.api.reports import ALSO_CSV, LONGEST_RANGE, Day, Days, Format, Listing
+from presence_ws.api.reports import (
+    ALSO_CSV,
+    COMPLETE_EXAMPLE,
+    LONGEST_RANGE,
+    Archived,
+    Day,
+    Days,
+    Format,
+    Listing,
+)
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time
-from presence_ws.core.days import DAY, SECOND
+from presence_ws.core.days import DAY, HOUR, SECOND
 
 router = operator_router("Figures")
 
@@ -44,11 +54,12 @@ class DayFigures(Figures):
     final: bool = Field(description="The day is over and wholly archived.")
 
 
-class Stats(Figures):
+class Stats(Archived, Figures):
     model_config = example(
         **{"from": "2026-05-01", "to": "2026-05-01"},
         **_EXAMPLE,
         days=[{"day": "2026-05-01", "final": True, **_EXAMPLE}],
+        **COMPLETE_EXAMPLE,
     )
 
     first: Day = Field(alias="from")
@@ -60,8 +71,8 @@ class RoomStats(Figures):
     room: str
 
 
-class RoomStatsPage(Page[RoomStats]):
-    model_config = example(items=[{"room": "lobby", **_EXAMPLE}], next=None)
+class RoomStatsPage(Archived, Page[RoomStats]):
+    model_config = example(items=[{"room": "lobby", **_EXAMPLE}], next=None, **COMPLETE_EXAMPLE)
 
 
 class Point(BaseModel):
@@ -70,9 +81,11 @@ class Point(BaseModel):
     peak: int
 
 
-class Series(Page[Point]):
+class Series(Archived, Page[Point]):
     model_config = example(
-        items=[{"at": "2026-05-01T12:00:00.000Z", "mean": 1180.5, "peak": 1234}], next=None
+        items=[{"at": "2026-05-01T12:00:00.000Z", "mean": 1180.5, "peak": 1234}],
+        next=None,
+        **COMPLETE_EXAMPLE,
     )
 
 
@@ -85,7 +98,8 @@ async def _steps(
             ge=60,
             le=LONGEST_RANGE * DAY // SECOND,
             multiple_of=60,
-            description=f"Seconds. Without `since`, the last {DEFAULT_STEPS} steps are given.",
+            description="Seconds. Steps of whole days are calendar days. "
+            f"Without `since`, the last {DEFAULT_STEPS} steps are given.",
         ),
     ] = 60,
 ) -> dict[str, int]:
@@ -93,8 +107,13 @@ async def _steps(
     until = node.store.now() if span.until is None else span.until
     since = span.since
     if since is None:
-        since = until - min(DEFAULT_STEPS * step, LONGEST_RANGE * DAY)
-    if until - since > LONGEST_RANGE * DAY:
+        length = min(DEFAULT_STEPS * step, LONGEST_RANGE * DAY)
+        since = until - length
+        if not step % DAY and 0 < since < node.store.now():
+            calendar = node.store.calendar
+            since = calendar.start_of(calendar.day_of(until - 1) - timedelta(length // DAY - 1))
+    # The clocks may have gone back in between.
+    elif until - since > LONGEST_RANGE * DAY + HOUR:
         raise bad_query("since", f"a range is at most {LONGEST_RANGE} days")
     return {"since": max(since, 0), "until": max(until, 0) if since < until else 0, "step": step}
 
@@ -137,8 +156,8 @@ async def list_room_stats(
     listing = _BY_ROOM
     if format == "csv":
         # The header comes before the rooms are read, and the site has the counters of them all.
-        site, _ = await node.history.report("stats", {"names": [], **days._asdict()})
-        counters = (f"counters.{name}" for name in site["counters"])
+        site = await _STATS.report(node, {"names": [], **days._asdict()})
+        counters = (f"counters.{name}" for name in site.body["counters"])
         listing = replace(listing, columns=("room", *_NUMBERS, *counters))
     return await listing.answer(node, page, format, **days._asdict())
 

@@ -12,7 +12,9 @@ from presence_ws.api.paging import Page, Paging
 from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import (
     ALSO_CSV,
+    COMPLETE_EXAMPLE,
     LONGEST_RANGE,
+    Archived,
     Day,
     Format,
     Listing,
@@ -37,7 +39,7 @@ class Visit(BaseModel):
     left_at: Time | None = Field(description="Null while they are present.")
 
 
-class VisitPage(Page[Visit]):
+class VisitPage(Archived, Page[Visit]):
     model_config = example(
         items=[
             {
@@ -49,6 +51,7 @@ class VisitPage(Page[Visit]):
         ],
         distinct=1,
         next=None,
+        **COMPLETE_EXAMPLE,
     )
 
     distinct: int = Field(description="How many viewers made the visits of all the pages. Exact.")
@@ -58,14 +61,16 @@ class User(BaseModel):
     viewer: str
 
 
-class Returning(Page[User]):
-    model_config = example(count=1, items=[{"viewer": "42"}], next=None)
+class Returning(Archived, Page[User]):
+    model_config = example(count=1, items=[{"viewer": "42"}], next=None, **COMPLETE_EXAMPLE)
 
     count: int
 
 
-class UserDays(BaseModel):
-    model_config = example(viewer="42", month="2026-05", days=["2026-05-01", "2026-05-03"])
+class UserDays(Archived):
+    model_config = example(
+        viewer="42", month="2026-05", days=["2026-05-01", "2026-05-03"], **COMPLETE_EXAMPLE
+    )
 
     viewer: str
     month: str

@@ -44,6 +44,13 @@ class Calendar:
     def end_of(self, day: date) -> int:
         return self.start_of(day + timedelta(days=1))
 
+    def add_days(self, moment: int, days: int) -> int:
+        """The same time on the clock, so many days later. A day's start gives a day's start."""
+        local = self._local(moment)
+        if moment == self.start_of(local.date()):
+            return self.start_of(local.date() + timedelta(days=days))
+        return (local + timedelta(days=days) - _EPOCH) // _MILLISECOND if days else moment
+
     def day_of(self, moment: int) -> date:
         return self._around(moment)[0]
 

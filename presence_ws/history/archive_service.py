@@ -1,34 +1,37 @@
 """The history process's background work: watch the database and, if elected, archive.
 
 Every node runs this. One is elected to archive and to sample the site's count, so that the load on
-Redis does not grow with the nodes. Correctness does not depend on it: two leaders at once
-would write nothing twice.
+Redis does not grow with the nodes. Correctness does not depend on it: two leaders at once would
+write nothing twice. So a follower archives too, where a shard has stopped moving or its own last
+attempt failed. Then a stuck leader holds nothing up, and every node sees a fault for itself.
 """
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from time import monotonic
 
 from sqlalchemy import select
 
-from presence_ws.core.days import DAY
+from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StartupError, StoreUnavailable
-from presence_ws.history.archiving.archiver import Archiver
+from presence_ws.core.ids import SHARDS
+from presence_ws.history.archiving.archiver import Archiver, read_shards
 from presence_ws.history.archiving.erasure import expire
 from presence_ws.history.channel import HistoryStatus
-from presence_ws.history.database import Database, DatabaseDown, OtherDeployment
+from presence_ws.history.database import Database
+from presence_ws.history.failures import DatabaseDown, OtherDeployment, RowsRefused
+from presence_ws.history.health import HUNG_AFTER, overdue_after
+from presence_ws.history.rows import ShardRow
+from presence_ws.history.sampler import SiteSampler
 from presence_ws.history.schema import archive
 from presence_ws.settings import Settings
 from presence_ws.store.archive import ArchiveStore
 
 SAMPLE_PERIOD = 1.0
-SAMPLES_KEPT = 86_400
 EXPIRY_PERIOD = 3600
 EXPIRY_SHARE = 0.3  # of the time between rounds
 LONGEST_RETRY = 2.0
-HUNG_AFTER = 5.0
 MISMATCH = (
     "this node's database is not the one that its live peers use; "
     "give every node of a deployment the same --database"
@@ -41,7 +44,7 @@ class ArchiveService:
         settings: Settings,
         database: Database,
         redis: ArchiveStore,
-        report: Callable[[HistoryStatus], None],
+        report: Callable[[HistoryStatus | None], None],
     ) -> None:
         self._settings = settings
         self._database = database
@@ -51,29 +54,49 @@ class ArchiveService:
         self.archiver = Archiver(database, redis, self._retention)
         self._identity: str | None = None
         self._failure: Exception | None = None
-        self._role = "follower"
+        self._role: str | None = None  # until Redis has said that this is the right database
+        self._election_error = "no archiver has been elected yet"
         self._mismatch_until = 0.0
         self._hung = False
         self._finishing = False
-        self._complete_at = 0
-        self._samples: deque[tuple[int, int]] = deque(maxlen=SAMPLES_KEPT)
+        self._shards: dict[int, ShardRow] = {}  # as last read
+        self._serials: dict[int, int] = {}  # as they were a round ago
+        self._missed: dict[int, str] = {}  # the shards that the last round left, and why
+        self._sampler = SiteSampler(redis, self.archiver)
         self._expiry: Iterator[None] | None = None
         self._expiry_due = 0.0
         self._woken = asyncio.Event()
 
     @property
-    def status(self) -> HistoryStatus:
+    def status(self) -> HistoryStatus | None:
+        """None until there has been an attempt to open the database."""
+        lost = self.archiver.lost_events
         if isinstance(self._failure, OtherDeployment | StartupError):
-            return HistoryStatus("mismatch", str(self._failure))
+            return HistoryStatus("mismatch", str(self._failure), lost_events=lost)
         if self._role == "mismatch":
-            return HistoryStatus("mismatch", MISMATCH)
+            return HistoryStatus("mismatch", MISMATCH, lost_events=lost)
         detail = str(self._failure) if self._failure else None
         if self._hung:
             detail = f"the database has not answered for {HUNG_AFTER:g} s or more"
-        leading = self._role == "leader" and self._complete_at
-        lag = max(0, self._redis.store.now() - self._complete_at) / 1000 if leading else 0
-        state = "down" if detail or not self._identity else "ok"
-        return HistoryStatus(state, detail, lag, self.archiver.lost_events)
+        if not (detail or self._identity):
+            return None
+        complete_at = min((shard.complete_at for shard in self._shards.values()), default=None)
+        state = "down" if detail else "ok"
+        return HistoryStatus(state, detail, complete_at, self._obstacle(), lost)
+
+    def _obstacle(self) -> str | None:
+        if (duration := self._database.write_duration()) > LONGEST_RETRY:
+            return (
+                f"a write to the database has not finished in {duration:.0f} s; "
+                "another program may have it locked"
+            )
+        if self._missed:
+            shard, reason = min(self._missed.items())
+            some = f"{len(self._missed)} of {SHARDS} shards cannot be archived; shard {shard}: "
+            return reason if len(self._missed) == SHARDS else some + reason
+        if any(shard.doubt_at for shard in self._shards.values()):
+            return "Redis has yet to list who is present, after a break in its data or in the nodes"
+        return None
 
     async def open(self) -> None:
         """Raises StartupError for a database that this node must never use."""
@@ -84,13 +107,15 @@ class ArchiveService:
             if isinstance(error, StartupError):
                 raise
         else:
-            self._failure = None
+            self._failure, self._role = None, None
             await self._elect()
 
     def check(self) -> None:
         """Fail a request early if it would hang. After a plain error it is let through to try."""
-        if not self._identity or self._hung or self.status.state == "mismatch":
-            raise StoreUnavailable(self.status.detail or "the database is not open yet")
+        if (status := self.status) is None:
+            raise StoreUnavailable("the database is not open yet")
+        if not self._identity or self._hung or status.state == "mismatch":
+            raise StoreUnavailable(status.detail)
 
     def wake(self) -> None:
         self._woken.set()
@@ -99,7 +124,7 @@ class ArchiveService:
         await asyncio.gather(
             self._archive_periodically(),
             self._renew_leadership(),
-            self._watch_for_hang(),
+            self._watch_database(),
             self._sample(),
         )
 
@@ -109,7 +134,8 @@ class ArchiveService:
             if self._identity and self._role == "leader":
                 self._role = "follower"
                 await self._redis.elect(self._identity, resign=True)
-                await self._archive()
+                await self._archive(range(SHARDS))
+                await self._sampler.save()
 
     async def _renew_leadership(self) -> None:
         """In a task of its own, because one archive round can outlast the leader's term."""
@@ -117,31 +143,51 @@ class ArchiveService:
             await asyncio.sleep(self._redis.store.renewal * (1 if self._role == "leader" else 2))
             await self._elect()
 
-    async def _watch_for_hang(self) -> None:
-        """A frozen database raises no error: the work just stops."""
+    async def _watch_database(self) -> None:
+        """Apart from archiving, because a frozen database raises no error: the work just stops."""
         while True:
             await asyncio.sleep(min(self._settings.archive_interval, LONGEST_RETRY))
-            probe = asyncio.create_task(asyncio.to_thread(self._database.ping))
+            if not self._identity:
+                continue
+            probe = asyncio.create_task(self._read_progress())
             self._hung = not (await asyncio.wait([probe], timeout=HUNG_AFTER))[0]
+            try:
+                await probe
+            except (DatabaseDown, StartupError) as error:
+                if not self._failure:
+                    self._failure = error
+                    self.wake()
+            self._hung = False
             self._report(self.status)
-            await probe
+
+    async def _read_progress(self) -> str | None:
+        """Learn how far each shard is archived, by any node. Returns the database's id."""
+
+        def read() -> tuple[str | None, dict[int, ShardRow]]:
+            with self._database.reading() as connection:
+                return connection.scalar(select(archive.c.identity)), read_shards(connection)
+
+        identity, self._shards = await asyncio.to_thread(read)
+        return identity
 
     async def _elect(self) -> None:
         if not self._identity or self._finishing:
             return
         before = self._role
-        with contextlib.suppress(StoreUnavailable):
+        try:
             # After Redis loses its data, a node with the wrong database must not win the election.
             # So it waits one lease for its peers to register theirs.
             holding_back = before == "mismatch" and monotonic() < self._mismatch_until
             if holding_back and await self._redis.database_of_peers() is None:
                 return
-            healthy = not (self._failure or self._hung)
+            stuck = self._database.write_duration() * SECOND > overdue_after(self._settings)
+            healthy = not (self._failure or self._hung or stuck)
             self._role = await self._redis.elect(self._identity, healthy=healthy)
             if self._role == "mismatch":
                 self._mismatch_until = monotonic() + self._settings.lease
+        except StoreUnavailable as error:
+            self._election_error = str(error)
         if self._role != before:
-            self._complete_at = 0
             self._report(self.status)
             self.wake()
 
@@ -151,10 +197,8 @@ class ArchiveService:
             self._woken.clear()
             try:
                 await self._step()
-            except (DatabaseDown, StartupError) as error:
+            except (DatabaseDown, RowsRefused, OtherDeployment, StartupError) as error:
                 self._failure = error
-            except StoreUnavailable:
-                pass  # The node itself reports on Redis.
             self._report(self.status)
             pause = self._settings.archive_interval
             if self._failure:
@@ -165,31 +209,57 @@ class ArchiveService:
                 await self._elect()
 
     async def _step(self) -> None:
-        if self._identity and not await asyncio.to_thread(self._is_same_database):
+        failure = self._failure
+        if self._identity and failure:
+            # It may have come back empty, or as another.
+            await asyncio.to_thread(self._database.open)
+        if self._identity and await self._read_progress() != self._identity:
             self._identity = None
         if not self._identity:
             await self.open()
         if not self._identity:
             return
-        if self._role == "leader":
-            await self._archive()
-            await asyncio.to_thread(self._expire_some)
-        self._failure = None
+        stuck = self._stuck_shards()
+        if self._role is None:
+            self._missed = dict.fromkeys(range(SHARDS), self._election_error)
+        elif self._role != "mismatch" and not self._finishing:
+            # A database that can be read may still refuse writes. Only the work shows it is back.
+            if self._role == "leader" or failure:
+                await self._do_leaders_work()
+            else:
+                await self._archive(stuck)
+        if self._failure is failure:
+            self._failure = None
 
-    def _is_same_database(self) -> bool:
-        """After a failure it may have come back empty, or as another."""
-        if self._failure:
-            return self._database.open() == self._identity
-        with self._database.reading() as connection:
-            return bool(connection.scalar(select(archive.c.identity)) == self._identity)
+    def _stuck_shards(self) -> list[int]:
+        """Those that will be overdue by the next round, and that nobody is working on."""
+        interval = self._settings.archive_interval * SECOND
+        limit = self._redis.store.now() - overdue_after(self._settings) + interval
+        before, self._serials = self._serials, {n: row.serial for n, row in self._shards.items()}
+        return [
+            shard.id
+            for shard in self._shards.values()
+            if shard.complete_at < limit and shard.serial == before.get(shard.id)
+        ]
 
-    async def _archive(self) -> None:
-        complete_at = await asyncio.to_thread(self.archiver.round)
-        if samples := list(self._samples):
-            await asyncio.to_thread(self.archiver.record_site, samples)
-            while self._samples and self._samples[0][0] <= samples[-1][0]:
-                self._samples.popleft()
-        self._complete_at = complete_at or self._complete_at
+    async def _do_leaders_work(self) -> None:
+        # The site's curve is then as complete as the rest, from the first round on.
+        await self._sampler.take()
+        await self._archive(range(SHARDS))
+        await self._sampler.save()
+        await asyncio.to_thread(self._expire_some)
+
+    async def _archive(self, shards: Collection[int]) -> None:
+        if not shards:
+            self._missed = {}
+            return
+        try:
+            self._missed = await asyncio.to_thread(self.archiver.round, shards)
+        except (DatabaseDown, RowsRefused):
+            raise
+        except StoreUnavailable as error:
+            self._missed = dict.fromkeys(range(SHARDS), str(error))
+        await self._read_progress()
 
     def _expire_some(self) -> None:
         now, store = monotonic(), self._redis.store
@@ -207,6 +277,4 @@ class ArchiveService:
         while True:
             await asyncio.sleep(SAMPLE_PERIOD - monotonic() % SAMPLE_PERIOD)
             if self._role == "leader":
-                with contextlib.suppress(StoreUnavailable):
-                    if (viewers := await self._redis.site_count()) is not None:
-                        self._samples.append((self._redis.store.now(), viewers))
+                await self._sampler.take()

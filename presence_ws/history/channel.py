@@ -7,10 +7,28 @@ from typing import Any, NamedTuple, Self
 
 
 class HistoryStatus(NamedTuple):
-    state: str  # ok, down, mismatch or none
+    state: str  # of the database: ok, down or mismatch
     detail: str | None = None
-    lag: float = 0  # seconds, on the node that archives
+    complete_at: int | None = None  # of the shard that is furthest behind, once it has been read
+    obstacle: str | None = None  # what else keeps that from advancing
     lost_events: int = 0
+
+
+class Coverage(NamedTuple):
+    """How much of a question the archive can answer."""
+
+    complete_at: int  # 0 if it has never been complete
+    until: int | None  # where the question ends, if it does
+
+    @property
+    def is_whole(self) -> bool:
+        return self.until is not None and self.until <= self.complete_at
+
+
+class ReportReply(NamedTuple):
+    body: Any  # the fields of an answer, or CSV
+    after: tuple[int | str, ...] | None  # where the next page starts
+    coverage: Coverage
 
 
 class Channel:

@@ -7,12 +7,14 @@ import logging
 import os
 import socket
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
-from presence_ws import metrics
-from presence_ws.child_process import ChildProcess, ProcessGroup
+from presence_ws.child_process import ProcessGroup, describe_exit
 from presence_ws.core.errors import StartupError, StoreUnavailable
-from presence_ws.history.channel import Channel, HistoryStatus
+from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
+from presence_ws.history.health import HUNG_AFTER, HistoryHealth
+from presence_ws.history.watchdog import Silence, WatchedProcess
 from presence_ws.settings import Settings
 from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.sync import Sync
@@ -23,6 +25,8 @@ MAX_WAITING = 64
 REQUEST_TIMEOUT = 30.0
 OPEN_TIMEOUT = 20.0
 FINISH_TIMEOUT = 3.0
+PING_PERIOD = 1.0
+KILL_AFTER = 2 * HUNG_AFTER
 
 
 def archiver_names(settings: Settings) -> list[str]:
@@ -37,20 +41,16 @@ class History:
         self._settings = settings
         self._sync = sync
         self._consumers = list(consumers)
-        self._status = HistoryStatus("ok" if self.enabled else "none")
+        self.health = HistoryHealth(settings, sync.store.now, lambda: sync.state)
         self._group = ProcessGroup("KILL")
-        self._process = ChildProcess("the history process", self._group)
+        self._process = WatchedProcess("the history process", self._group)
+        self._silence: Silence | None = None  # while a ping is unanswered
         self._channel: Channel | None = None
         self._listening: asyncio.Task[None] | None = None
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
-        metrics.DATABASE_UP.set(1)
         # Redis may have lost figures, and they should be back before its counts are trusted.
         sync.epoch_listeners.append(self._wake)
-
-    def health(self) -> tuple[str, str | None]:
-        """From memory: a readiness probe must not wait for SQL."""
-        return self._status.state, self._status.detail
 
     async def open(self) -> None:
         """Raises StartupError for a database that can never work. One that is down may come."""
@@ -60,24 +60,62 @@ class History:
         try:
             await self._ask("open", OPEN_TIMEOUT)
         except StoreUnavailable as error:
-            self._on_status(HistoryStatus("down", str(error)))
+            if self._channel and self.health.process.state == "ok":
+                self.health.on_status(HistoryStatus("down", str(error)))
 
     async def run(self) -> None:
         """Until cancelled. Archiving starts here, when the node's own shards are open."""
         if not self.enabled:
             await self._warn_of_peers_with_history()
+            return
+        self.health.start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._replace_when_ended())
+            tasks.create_task(self._watch())
+
+    async def _replace_when_ended(self) -> None:
         while self._listening:
             self._wake()
             await asyncio.shield(self._listening)
-            self._on_status(
-                HistoryStatus("down", "the history process ended, and is being replaced")
-            )
             await asyncio.sleep(self._process.restart_pause())
             try:
                 await self.open()
-            except (StartupError, OSError) as error:
-                self._on_status(HistoryStatus("down", str(error)))
+            except StartupError as error:
+                # The operator may mend that, so it is tried again.
+                self.health.on_status(HistoryStatus("mismatch", str(error)))
                 self._end_process()
+            except OSError as error:
+                self.health.on_process_down(f"the history process cannot be started: {error}")
+                self._end_process()
+
+    async def _watch(self) -> None:
+        """Its event loop answers pings, so a long query, which has a thread, is no silence."""
+        while True:
+            if self._silence:
+                await self._judge(self._silence)
+            elif self._channel:
+                self._silence = Silence()
+                clocks = {"now": self._sync.store.now(), "sent_at": monotonic()}
+                self._channel.send((-1, "ping", clocks))
+            self.health.publish()
+            await asyncio.sleep(PING_PERIOD)
+
+    async def _judge(self, silence: Silence) -> None:
+        cpu, held_up = await asyncio.to_thread(self._process.usage)
+        if silence is not self._silence:
+            return
+        silence.add(PING_PERIOD, cpu, held_up)
+        if silence.seconds >= HUNG_AFTER:
+            why = (
+                "is short of CPU or disk time"
+                if silence.unexcused < silence.seconds / 2
+                else "has hung"
+            )
+            self.health.on_process_down(
+                f"the history process {why}, and has not answered for {silence.seconds:g} s"
+            )
+        if silence.unexcused >= KILL_AFTER:
+            self._process.abort()
 
     async def _warn_of_peers_with_history(self) -> None:
         archive_store = ArchiveStore(self._sync.store, self._consumers)
@@ -105,11 +143,12 @@ class History:
 
     async def report(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None = None
-    ) -> Any:
+    ) -> ReportReply | None:
         """See `HistoryProcess.report`."""
-        return await self._ask(
+        reply: ReportReply | None = await self._ask(
             "report", REQUEST_TIMEOUT, kind=kind, options=options, columns=columns
         )
+        return reply
 
     async def archive(self, room: str | None = None, timeout: float = REQUEST_TIMEOUT) -> None:
         """Wait until SQL has all that Redis has now: of one room, or of all."""
@@ -118,7 +157,7 @@ class History:
 
     async def _ask(self, name: str, timeout: float, **arguments: Any) -> Any:
         if self._channel is None:
-            raise StoreUnavailable(self._status.detail or self.OFF)
+            raise StoreUnavailable(self.health.database.detail or self.OFF)
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable("too many requests are waiting for the database")
         number = next(self._numbers)
@@ -156,30 +195,24 @@ class History:
     async def _listen(self, channel: Channel) -> None:
         while message := await channel.receive():
             number, outcome = message
-            if number is None:
-                self._on_status(outcome)
+            self._silence = None
+            self.health.on_answer()
+            if number is None and outcome:
+                self.health.on_status(outcome)
             elif (answer := self._waiting.pop(number, None)) and not answer.done():
                 answer.set_result(outcome)
-        self._end_process()
+        # Otherwise it was this node that ended it, and the cause is known.
+        if channel is self._channel:
+            self._end_process()
+            ending = describe_exit(self._process.wait())
+            self.health.on_process_down(f"the history process {ending}, and is being replaced")
 
     def _end_process(self) -> None:
         if self._channel:
             self._channel.close()
         self._process.kill()
-        self._channel = None
+        self._channel = self._silence = None
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(StoreUnavailable("the history process ended"))
         self._waiting.clear()
-
-    def _on_status(self, status: HistoryStatus) -> None:
-        before, self._status = self._status, status
-        metrics.DATABASE_UP.set(status.state == "ok")
-        metrics.ARCHIVE_LAG.set(status.lag)
-        metrics.ARCHIVE_LOST_EVENTS.inc(max(0, status.lost_events - before.lost_events))
-        if status.state == before.state:
-            return
-        if status.state == "ok":
-            log.info("The database is back and history is being brought up to date")
-        else:
-            log.warning("History is unavailable, and live counts go on: %s", status.detail)

@@ -3,9 +3,10 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
@@ -23,43 +24,62 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
-from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import engines, schema
+from presence_ws.history.failures import DatabaseDown, OtherDeployment, explain, sqlite_damage
 from presence_ws.history.rows import RoomRow, ShardRow
+from presence_ws.history.sqlite_file import SqliteFile
 from presence_ws.settings import Settings
 
 T = TypeVar("T")
 Changes = Callable[[Any], dict[str, Any]]
-IN_LIST = 1000
-
-
-class DatabaseDown(StoreUnavailable):
-    """It was SQL, not Redis, that did not answer."""
-
-
-class OtherDeployment(StoreUnavailable):
-    """This node must keep out of the database that it was given."""
+# SQLite before 3.32 takes 999 parameters in a statement, and a list is not the only one.
+IN_LIST = 900
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.engine = engines.make_engine(engines.database_url(settings))
+        url = engines.database_url(settings)
+        self.engine = engines.make_engine(url)
+        is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
+        self._file = SqliteFile(url.database or "") if is_file else None
+        self._identity: str | None = None
         # Threads queue here in turn. SQLite's own lock would let the busiest starve the rest.
         self._writer = threading.Lock()
+        self._writing_since: float | None = None
+        self._connecting_since: dict[int, float] = {}  # by thread
 
     def open(self) -> str:
         """Migrate and check the database, and return the id that tells it from any other."""
+        if self._file:
+            self.engine.dispose()
+            self._file.adopt()
+        try:
+            return self._open()
+        except DatabaseDown:
+            # A damaged file has just been set aside, and a new one can take its place at once.
+            if self._file and self._file.adopt():
+                return self._open()
+            raise
+
+    def _open(self) -> str:
         with self._connect() as connection, engines.migration_lock(connection):
             _check_encoding(connection)
             _migrate(connection)
-            return self._adopt(connection)
+            self._identity = self._adopt(connection)
+            return self._identity
 
-    def ping(self) -> None:
-        """Returns once the database has answered, or has failed to."""
-        with suppress(DatabaseDown), self._connect() as connection:
-            connection.execute(select(1))
+    def write_duration(self) -> float:
+        """Seconds for which the current write has run or waited. A lock raises no error."""
+        since = self._writing_since
+        return 0 if since is None else monotonic() - since
+
+    def connect_duration(self) -> float:
+        """Seconds of the longest wait for a connection that is going on now."""
+        now = monotonic()
+        return now - min(self._connecting_since.copy().values(), default=now)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -70,26 +90,48 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One writer at a time in the whole deployment, so a row can be read and then changed."""
-        with self._writer, self._connect() as connection:
-            engines.begin(connection, writing=True)
-            connection.execute(select(schema.archive.c.id).with_for_update())
-            yield connection
-            connection.commit()
+        with self._writer:
+            self._writing_since = monotonic()
+            try:
+                with self._connect() as connection:
+                    engines.begin(connection, writing=True)
+                    connection.execute(select(schema.archive.c.id).with_for_update())
+                    yield connection
+                    connection.commit()
+            finally:
+                self._writing_since = None
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        inode = self._file.check() if self._file else None
+        connected = False
         try:
-            with self.engine.connect() as connection:
+            with self._check_out() as connection:
+                connected = True
                 yield connection
         except SQLAlchemyError as error:
-            reason = " ".join(str(getattr(error, "orig", None) or error).split())[:300]
-            raise DatabaseDown(f"the database does not answer: {reason}") from error
+            failure = explain(error, connected=connected)
+            if self._file and (damage := sqlite_damage(error)):
+                failure = self._file.set_aside(inode, damage)
+            if isinstance(failure, DatabaseDown):
+                # Connections to a standby pass the pool's ping for ever. New ones find the primary.
+                self.engine.dispose()
+            raise failure from error
+
+    def _check_out(self) -> Connection:
+        thread = threading.get_ident()
+        self._connecting_since[thread] = monotonic()
+        try:
+            return self.engine.connect()
+        finally:
+            del self._connecting_since[thread]
 
     def _adopt(self, connection: Connection) -> str:
         prefix, timezone = self._settings.prefix, self._settings.timezone
         found = connection.execute(select(schema.archive)).first()
         if found is None:
-            identity = secrets.token_hex(8)
+            # A file that replaces a lost one keeps its id, by which the other workers know it.
+            identity = (self._file and self._identity) or secrets.token_hex(8)
             row = {"id": 1, "identity": identity, "prefix": prefix, "timezone": timezone}
             connection.execute(schema.archive.insert(), row | {"last_id": schema.SITE_ID})
             connection.execute(schema.shards.insert(), [vars(ShardRow(n)) for n in range(SHARDS)])

@@ -13,18 +13,19 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from presence_ws import logs
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.history.archive_service import ArchiveService
-from presence_ws.history.channel import Channel
+from presence_ws.history.channel import Channel, ReportReply
 from presence_ws.history.database import Database
+from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.reports import series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.spreadsheet import to_csv
-from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.store.archive import ArchiveStore
 from presence_ws.store.client import Store
@@ -32,7 +33,8 @@ from presence_ws.store.client import Store
 log = logging.getLogger("presence_ws.history")
 
 READERS = 4
-REDIS_TIMEOUT = 5.0
+# Seconds. Waiting for the pool and connecting have shorter limits, but the pool's ping has none.
+DEAD_CONNECTION = 45.0
 # Viewers come first when they share a core with history.
 NICENESS = 10
 REPORTS: dict[str, Callable[..., Report | None]] = {
@@ -97,6 +99,15 @@ class HistoryProcess:
         await self._service.open()
         self._channel.send((None, self._service.status))
 
+    async def ping(self, now: int, sent_at: float) -> None:
+        """The node goes by Redis's clock, and `sent_at` is on the monotonic one that we share."""
+        if self._database.connect_duration() > DEAD_CONNECTION:
+            # A proxy can keep a dead connection open for ever, and a thread cannot be ended.
+            log.error("A connection to the database has gone silent; starting again with new ones")
+            os._exit(1)
+        self._store.set_time(now + round((monotonic() - sent_at) * 1000))
+        self._channel.send((None, self._service.status))
+
     async def wake(self) -> None:
         self._started.set()
         self._service.wake()
@@ -113,29 +124,31 @@ class HistoryProcess:
                 await asyncio.to_thread(archiver.copy, shard_of(room), [room])
             ).page.complete:
                 pass
-        elif await asyncio.to_thread(archiver.round) is None:
-            raise StoreUnavailable("a part of Redis is out of reach")
+        elif missed := await asyncio.to_thread(archiver.round):
+            shard, reason = min(missed.items())
+            raise StoreUnavailable(f"shard {shard} cannot be archived: {reason}")
 
     async def report(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
-    ) -> tuple[Any, Any] | None:
-        """The answer's fields, or with `columns` its rows as CSV; and where a next page starts."""
+    ) -> ReportReply | None:
+        """The answer's fields, or with `columns` its rows as CSV."""
         self._service.check()
         read = partial(self._read, kind, options, columns)
         return await asyncio.get_running_loop().run_in_executor(self._readers, read)
 
     def _read(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
-    ) -> tuple[Any, Any] | None:
+    ) -> ReportReply | None:
         with self._database.reading() as connection:
             context = ReportContext(connection, self._store.calendar, self._store.now())
             report = REPORTS[kind](context, **options)
         if report is None:
             return None
-        if columns is None:
-            return report.fields, report.after
-        rows = report.fields["days" if kind == "stats" else "items"]
-        return to_csv(rows, columns, first=not options.get("after")), report.after
+        body: dict[str, Any] | bytes = report.fields
+        if columns is not None:
+            rows = report.fields["days" if kind == "stats" else "items"]
+            body = to_csv(rows, columns, first=not options.get("after"))
+        return ReportReply(body, report.after, report.coverage)
 
 
 async def _run(end: socket.socket) -> None:
@@ -147,7 +160,7 @@ async def _run(end: socket.socket) -> None:
     logs.configure(settings)
     try:
         database = Database(settings)
-        store = Store(await connect(settings.redis or "", timeout=REDIS_TIMEOUT), settings)
+        store = Store(LazyLink(settings.redis or ""), settings)
     except StartupError as error:
         while message := await channel.receive():
             channel.send((message[0], error))
@@ -164,7 +177,7 @@ async def _run(end: socket.socket) -> None:
 
 if __name__ == "__main__":
     # A signal to the whole group or unit is for the node, which says when to finish.
-    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGTTOU):
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTOU):
         signal.signal(ignored, signal.SIG_IGN)
     try:
         asyncio.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from presence_ws.core.days import numbered_day
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.client import Store
 from presence_ws.store.events import Event, EventReader
@@ -36,6 +37,7 @@ class ShardStatus(NamedTuple):
     cursor: int  # the last event that the archiver acknowledged
     unarchived: int  # rooms with changes
     now: int
+    viewers: int | None  # its share of the site's count, unless that may be wrong
 
 
 class Part(NamedTuple):
@@ -111,22 +113,26 @@ class ArchiveStore:
         self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
         self._page = SMALLEST_PAGE
 
-    async def statuses(self) -> list[ShardStatus | None]:
-        """None stands for a shard that is out of reach, unless they all are."""
+    async def statuses(self) -> tuple[dict[int, ShardStatus], dict[int, str]]:
+        """The shards that answer, and why each of the others does not. Raises if none does."""
         replies = await asyncio.gather(
             *(self.store.call(STATUS, shard, {"consumer": CONSUMER}) for shard in range(SHARDS)),
             return_exceptions=True,
         )
-        statuses = [
-            None if isinstance(row, BaseException) else ShardStatus(*row) for row in replies
-        ]
-        answered = next(filter(None, statuses), None)
-        if answered is None:
+        statuses, unreached = {}, {}
+        for shard, reply in enumerate(replies):
+            if isinstance(reply, StoreUnavailable):
+                unreached[shard] = str(reply)
+            elif isinstance(reply, BaseException):
+                raise reply
+            else:
+                statuses[shard] = ShardStatus(*reply)
+        if not statuses:
             raise replies[0]
-        self.store.set_time(answered.now)
-        waiting = sum(status.head - status.cursor for status in statuses if status)
+        self.store.set_time(max(status.now for status in statuses.values()))
+        waiting = sum(status.head - status.cursor for status in statuses.values())
         self._page = min(LARGEST_PAGE, max(SMALLEST_PAGE, waiting * BYTES_PER_WAITING_EVENT))
-        return statuses
+        return statuses, unreached
 
     async def take(self, shard: int, rooms: Sequence[str] | None = None) -> ArchivePage:
         """The next page. With `rooms`, it has their records in place of the changed ones."""
@@ -173,13 +179,10 @@ class ArchiveStore:
         return bool(await self.store.call_raw(CONFIRM, page.shard, request, *blobs) == b"true")
 
     async def site_count(self) -> int | None:
-        """None after Redis has lost data, until the rooms have been scanned again."""
-        command, key = self.store.link.command, self.store.key
-        unreliable, *counts = await asyncio.gather(
-            command("HGET", key(0, "meta"), "hushed"),
-            *(command("ZCARD", key(shard, "online")) for shard in range(SHARDS)),
-        )
-        return int(sum(counts)) if unreliable == b"0" else None
+        """None unless every shard answers, and has been scanned since it last lost data."""
+        statuses, _ = await self.statuses()
+        counts = [status.viewers for status in statuses.values() if status.viewers is not None]
+        return sum(counts) if len(counts) == SHARDS else None
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}

@@ -83,15 +83,16 @@ class Store:
         if self._clock:
             request["now"] = self._clock()
         arguments = (self._encoded_config, orjson.dumps(request), *blobs)
-        return await self.link.run(script, self._keys[shard], arguments)
+        reply = await self.link.run(script, self._keys[shard], arguments)
+        # Any script may give this in place of its usual answer, whatever shape that has.
+        if isinstance(reply, bytes) and reply.startswith(b'{"newer_format":'):
+            raise NewerFormat(
+                f"Redis holds format {orjson.loads(reply)['newer_format']} under the prefix "
+                f"'{self.prefix}', which is newer than this release reads; upgrade presence-ws "
+                "or use another --prefix"
+            )
+        return reply
 
     async def call(self, script: Script, shard: int, request: dict[str, Any]) -> Any:
         """Run a script that answers in JSON. Lua's empty list arrives as an empty dict."""
-        reply = orjson.loads(await self.call_raw(script, shard, request))
-        if isinstance(reply, dict) and "newer_format" in reply:
-            raise NewerFormat(
-                f"Redis holds format {reply['newer_format']} under the prefix '{self.prefix}', "
-                "which is newer than this release reads; upgrade presence-ws or use another "
-                "--prefix"
-            )
-        return reply
+        return orjson.loads(await self.call_raw(script, shard, request))

@@ -89,7 +89,8 @@ class HistoryHarness:
         await self.archive()
 
     async def archive(self):
-        await asyncio.to_thread(self.archiver.round)
+        """Returns the shards that were left for later, each with the reason."""
+        return await asyncio.to_thread(self.archiver.round)
 
     def expire(self):
         retention = self.settings.retention_days * DAY
@@ -107,7 +108,7 @@ class HistoryHarness:
     def items(self, kind, limit=1000, **options):
         found, after = [], None
         while True:
-            fields, after = self.report(kind, after=after, limit=limit, **options)
+            fields, _, after = self.report(kind, after=after, limit=limit, **options)
             found += fields["items"]
             if after is None:
                 return found

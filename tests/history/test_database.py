@@ -10,7 +10,8 @@ from alembic.migration import MigrationContext
 
 from presence_ws.core.errors import StartupError
 from presence_ws.history import schema
-from presence_ws.history.database import Database, OtherDeployment
+from presence_ws.history.database import Database
+from presence_ws.history.failures import OtherDeployment
 from presence_ws.history.rows import DayRow
 from presence_ws.settings import Settings
 from tests.history.stage import sqlite_only

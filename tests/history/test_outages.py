@@ -1,5 +1,8 @@
 """Real servers whose database, Redis or history process fails them."""
 
+import sqlite3
+from contextlib import closing
+
 import psutil
 import pytest
 
@@ -89,6 +92,71 @@ async def test_another_node_takes_over_and_a_flush_loses_nothing_archived(
     await database_state(api, "ok")
     await (await join(other, room, guest="cat")).sees(2, total=3)
     await api.sees(stats, pv=4)
+
+
+async def test_a_locked_database_and_a_stopped_leader_show_on_every_node_and_pass(
+    serve, join, operator, tmp_path, room
+):
+    leader, follower = nodes = [serve(), serve()]
+    api, stats = operator(leader), f"/v1/rooms/{room}/stats"
+    await join(leader, room, guest="ann")
+    today = (await api.sees(stats, pv=1))["to"]
+    spreadsheets = [
+        f"rooms/{room}/{name}" for name in ("stats", "series", "visits", "first", "shows")
+    ]
+    spreadsheets += [f"site/{name}" for name in ("stats", "stats/rooms", "series", "visits")]
+    routes = [*spreadsheets, f"site/returning?day={today}", "viewers/ann/days"]
+
+    async def health(node, part, state):
+        async def reached():
+            found = (await operator(node).read("/v1/health"))[part]
+            return found["state"] == state and found
+
+        return await eventually(reached)
+
+    async def all_routes_say(node, stale):
+        for route in routes:
+            answer = await operator(node).sees(f"/v1/{route}", stale=stale)
+            assert answer["complete_at"]
+
+    await health(leader, "archiving", "ok")
+    with closing(sqlite3.connect(tmp_path / "history.db", timeout=30)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        await join(leader, room, guest="bob")
+        for node in nodes:
+            await health(node, "archiving", "stale")
+            await all_routes_say(node, True)
+            assert node.metric("presence_archive_lag_seconds") > 4
+        for route in spreadsheets:
+            headers = (await api.get(f"/v1/{route}?format=csv")).headers
+            complete_at = (await api.read(f"/v1/{route}"))["complete_at"]
+            assert (headers["presence-stale"], headers["presence-complete-at"]) == (
+                "true",
+                complete_at,
+            )
+        assert "stale" not in await api.read(stats, to="2020-05-01")
+        await eventually(lambda: leader.metric("presence_archiving_up") == 0)
+        assert "locked" in (await health(leader, "archiving", "stale"))["detail"]
+        # Waiting for SQL is not a hang.
+        assert "history process" not in leader.log + follower.log
+        for node in nodes:
+            assert node.log.count("Archiving is overdue") == 1
+    await api.sees(stats, pv=2, stale=None)
+
+    stopped = history_process(leader)
+    stopped.suspend()
+    assert "has hung" in (await health(leader, "history", "down"))["detail"]
+    assert leader.metric("presence_history_process_up") == 0
+    await join(leader, room, guest="cat")
+    lag = leader.metric("presence_archive_lag_seconds")
+    await eventually(lambda: leader.metric("presence_archive_lag_seconds") > lag)
+    await eventually(lambda: history_process(leader) not in (None, stopped))
+    for part in ("history", "database", "archiving"):
+        await health(leader, part, "ok")
+    await api.sees(stats, pv=3)
+    await all_routes_say(follower, None)
+    assert "presence-stale" not in (await api.get(f"{stats}?format=csv")).headers
+    assert leader.log.count("The history process is down") == 1
 
 
 async def test_a_node_with_another_database_says_so(serve, join, operator, tmp_path, room):

@@ -133,6 +133,14 @@ async def test_the_figures_of_all_rooms_come_as_csv(serve, operator):
     assert [row["counters.sales"] for row in rows] == ["0"] * 200 + ["-3"]
 
 
+async def test_the_last_sixty_days_begin_at_midnight(api):
+    async def sixty():
+        items = (await api.read("/v1/rooms/a/series", step=86400))["items"]
+        return len(items) == 60 and items
+
+    assert {item["at"][10:] for item in await eventually(sixty)} == {"T00:00:00.000+08:00"}
+
+
 async def test_the_site_is_sampled(server, api, join, room):
     await (await join(server, room, guest="a")).sees(1)
 

@@ -7,19 +7,22 @@ and changes nothing. These methods block: they run in a thread, and call Redis o
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
-from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.ids import SHARDS
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.events import EventApplier
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.database import Database, DatabaseDown, chunks, upsert
-from presence_ws.history.rows import ShardRow
-from presence_ws.history.schema import bans, rooms, shards
+from presence_ws.history.database import Database, chunks, upsert
+from presence_ws.history.failures import DatabaseDown
+from presence_ws.history.rows import RoomRow, ShardRow
+from presence_ws.history.schema import bans, open_visits, rooms, shards, visits
 from presence_ws.store.archive import ArchivePage, ArchiveStore, ShardStatus
 from presence_ws.store.moderation import ban_end, lift_bans, restore_ban
 
@@ -43,43 +46,71 @@ class Archiver:
         self._retention = retention
         self._loop = asyncio.get_running_loop()
         self.lost_events = 0
+        self._database_was_behind = False
+        self._last_bug = ""
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
-    def round(self) -> int | None:
-        """Archive all that has happened so far, in every shard that can be reached.
+    def round(self, wanted: Collection[int] = range(SHARDS)) -> dict[int, str]:
+        """Archive all that has happened so far in these shards.
 
-        Returns the time up to which history is complete; None if some shard is out of reach.
+        Returns those that had to be left for the next round, each with the reason.
         """
-        statuses = dict(enumerate(self._wait(self._redis.statuses())))
+        statuses, unreached = self._wait(self._redis.statuses())
         with self._database.reading() as connection:
-            known = {
-                row.id: ShardRow(**row._asdict()) for row in connection.execute(select(shards))
-            }
-        reached = {shard: status for shard, status in statuses.items() if status}
+            known = read_shards(connection)
+        self._notice_lost_history(statuses, known)
+        missed = {shard: reason for shard, reason in unreached.items() if shard in wanted}
+        reached = {shard: status for shard, status in statuses.items() if shard in wanted}
         rooms_left = {s: g.unarchived for s, g in reached.items() if _has_news(g, known[s])}
         behind: dict[int, ArchivePage] = {}
         # A page from each in turn, so that one busy shard holds no other up.
         while rooms_left:
             for shard in list(rooms_left):
-                try:
+                with self._isolated(shard, missed):
                     page, is_behind, _ = self.copy(shard)
-                except DatabaseDown:
-                    raise
-                except StoreUnavailable:
-                    del rooms_left[shard], reached[shard]
-                    continue
-                if is_behind and page.complete and shard not in behind:
-                    behind[shard] = page
-                    self._restore_bans(page)
-                rooms_left[shard] -= len(page.records)
-                if page.complete and (rooms_left[shard] <= 0 or not page.records):
+                    if is_behind and page.complete and shard not in behind:
+                        self._restore_bans(page)
+                        behind[shard] = page
+                    rooms_left[shard] -= len(page.records)
+                    if page.complete and (rooms_left[shard] <= 0 or not page.records):
+                        del rooms_left[shard]
+                if shard in missed:
                     del rooms_left[shard]
-        for page in behind.values():
-            self._restore_rooms(page)
-        complete_at = self._advance_complete_at(reached)
-        return complete_at if len(reached) == len(statuses) else None
+        for shard, page in behind.items():
+            with self._isolated(shard, missed):
+                self._restore_rooms(page)
+        self._advance_complete_at({s: g for s, g in reached.items() if s not in missed})
+        return missed
+
+    @contextmanager
+    def _isolated(self, shard: int, missed: dict[int, str]) -> Iterator[None]:
+        """Only a fault of the whole database ends a round. Any other costs just this shard."""
+        try:
+            yield
+        except (DatabaseDown, StartupError):
+            raise
+        except StoreUnavailable as error:
+            missed[shard] = str(error)
+        except Exception as error:
+            missed[shard] = f"a page cannot be applied ({type(error).__name__}); see the log"
+            if missed[shard] != self._last_bug:
+                self._last_bug = missed[shard]
+                log.exception("a page of shard %d cannot be archived", shard)
+
+    def _notice_lost_history(
+        self, statuses: dict[int, ShardStatus], known: dict[int, ShardRow]
+    ) -> None:
+        """Redis was read first, and hears of a transaction only after it, so it is never ahead."""
+        is_behind = any(status.archived > known[s].serial for s, status in statuses.items())
+        if is_behind and not self._database_was_behind:
+            log.warning(
+                "The database lacks history that was archived from this Redis before: it is new, "
+                "emptied or restored from a backup. Archiving goes on, and earlier figures may be "
+                "missing; if that is not intended, check --database and --data-dir"
+            )
+        self._database_was_behind = is_behind
 
     def copy(
         self, shard_id: int, names: Sequence[str] | None = None, restored: ArchivePage | None = None
@@ -145,10 +176,10 @@ class Archiver:
                 return
         self.copy(loss.shard, restored=loss)
 
-    def _advance_complete_at(self, drained: dict[int, ShardStatus]) -> int:
+    def _advance_complete_at(self, drained: dict[int, ShardStatus]) -> None:
         """Record that these shards are archived up to their last call, with or without events.
 
-        Watch time of quiet rooms is counted up to there. Returns the earliest of all shards.
+        Watch time of quiet rooms is counted up to there.
         """
         marks = [
             {"shard": shard, "seen": status.epoch, "last_call_at": status.last_call_at}
@@ -167,21 +198,43 @@ class Archiver:
                     connection.execute(
                         same.where(column < last_call_at).values({column: last_call_at}), marks
                     )
-            return int(min(connection.scalars(select(shards.c.complete_at))))
 
-    def record_site(self, samples: Sequence[tuple[int, int]]) -> None:
-        """Times and counts of the whole site. Samples older than the last recorded are ignored."""
+    def record_site(self, samples: Sequence[tuple[int, int]]) -> int:
+        """Times and counts of the whole site. Samples older than the last recorded are ignored.
+
+        Returns the time of the last one recorded. Any after it must be offered again.
+        """
         with self._database.writing() as connection:
             cache = RoomCache(connection, self._store.calendar)
             site, curve = cache.room(""), CurveWriter(cache)
             for at, viewers in samples:
-                if at > site.active_at:
-                    if at - site.active_at > self._store.gap:
+                if at <= site.active_at:
+                    continue
+                if site.viewers and at - site.active_at > self._store.gap:
+                    # Either no node ran, or they ran and Redis or the sampler was away. Visits
+                    # tell which, once they are archived, and the curve then agrees with them.
+                    middle = (site.active_at + at) // 2
+                    if connection.execute(select(func.min(shards.c.complete_at))).scalar_one() < at:
+                        break
+                    if not _anybody_present(connection, site, middle):
                         curve.step(site, site.active_at, 0)
-                    curve.step(site, at, viewers)
-                    site.active_at = at
+                curve.step(site, at, viewers)
+                site.active_at = at
             curve.save()
             cache.save()
+        return site.active_at
+
+
+def read_shards(connection: Connection) -> dict[int, ShardRow]:
+    return {row.id: ShardRow(**row._asdict()) for row in connection.execute(select(shards))}
+
+
+def _anybody_present(connection: Connection, site: RoomRow, at: int) -> bool:
+    still_open = select(open_visits.c.id).where(open_visits.c.joined_at <= at)
+    ended = select(visits.c.id).where(
+        visits.c.joined_at.between(at - site.longest_visit, at), visits.c.left_at > at
+    )
+    return any(connection.execute(query.limit(1)).first() for query in (still_open, ended))
 
 
 def _has_news(status: ShardStatus, shard: ShardRow) -> bool:

@@ -1,10 +1,13 @@
 """The count over time, from minute rows that exist only where it changed."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import select
 
-from presence_ws.core.days import MINUTE
+from presence_ws.core.days import DAY, MINUTE, Calendar
+from presence_ws.history.channel import Coverage
 from presence_ws.history.reports.context import Report, ReportContext
-from presence_ws.history.schema import SITE_ID, minutes, shards
+from presence_ws.history.schema import SITE_ID, minutes
 
 
 def series(
@@ -18,31 +21,32 @@ def series(
 ) -> Report:
     """Steps run from the minute that `since` falls in, and end where the archive does."""
     room, execute = context.room(name), context.connection.execute
-    if not room.viewers:
-        known = context.now
-    elif room.id == SITE_ID:
+    if room.id == SITE_ID:
+        # The site's curve is made of samples, which can stop while rooms go on.
+        coverage = Coverage(room.active_at, until)
         known = room.active_at + 1
     else:
-        complete = execute(select(shards.c.complete_at).where(shards.c.id == room.shard))
-        known = max(complete.scalar_one(), room.since + 1)
-    end = min(until + -until % MINUTE, max(known, room.since + 1))
+        coverage = context.coverage([name], until)
+        known = max(coverage.complete_at, room.since + 1)
+    end = min(until + -until % MINUTE, known)
     since -= since % MINUTE
-    starts = range(max(since, after[0] + step) if after else since, end, step)
+    starts = _starts(context.calendar, since, end, step, after)
     page = starts[:limit]
     if not page:
-        return Report({"items": []})
+        return Report({"items": []}, coverage)
+    more = len(starts) > limit
+    stops = [*page[1:], starts[limit] if more else end]
 
     own = select(*minutes.c["at", "viewer_ms", "peak", "closing"]).where(
         minutes.c.room_id == room.id
     )
     before = execute(own.where(minutes.c.at < page[0]).order_by(minutes.c.at.desc()).limit(1))
     count = last.closing if (last := before.first()) else 0
-    within = own.where(minutes.c.at >= page[0], minutes.c.at < min(end, page[-1] + step))
+    within = own.where(minutes.c.at >= page[0], minutes.c.at < stops[-1])
     rows = iter(execute(within.order_by(minutes.c.at)))
     row = next(rows, None)
     items = []
-    for start in page:
-        stop = min(start + step, end)
+    for start, stop in zip(page, stops, strict=True):
         reached, viewer_ms, peak = start, 0, 0
         while row and row[0] < stop:
             at, minute_ms, minute_peak, closing = row
@@ -58,4 +62,18 @@ def series(
                 "peak": max(peak, count),
             }
         )
-    return Report({"items": items}, (page[-1],) if len(starts) > limit else None)
+    return Report({"items": items}, coverage, (page[-1],) if more else None)
+
+
+def _starts(
+    calendar: Calendar, since: int, end: int, step: int, after: tuple[int] | None
+) -> Sequence[int]:
+    """Steps of whole days follow the calendar, whose days are not all equally long."""
+    if step % DAY:
+        return range(max(since, after[0] + step) if after else since, end, step)
+    starts, days = [], 0
+    while since < end and (start := calendar.add_days(since, days)) < end:
+        starts.append(start - start % MINUTE)
+        days += step // DAY
+    # Samoa once skipped a whole day, which would be a step of no length.
+    return [start for start in dict.fromkeys(starts) if not after or start > after[0]]

@@ -13,8 +13,9 @@ def list_shows(context: ReportContext, name: str, after: tuple[int] | None, limi
     if after:
         query = query.where(shows.c.id < after[0])
     rows = context.connection.execute(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
+    coverage = context.coverage([name])
     if not rows:
-        return Report({"items": []})
+        return Report({"items": []}, coverage)
     ended = context.connection.scalar(
         select(func.min(shows.c.id)).where(own, shows.c.id > rows[0].id)
     )
@@ -31,7 +32,7 @@ def list_shows(context: ReportContext, name: str, after: tuple[int] | None, limi
             }
         )
         ended = row.id
-    return Report({"items": items}, (rows[limit - 1].id,) if len(rows) > limit else None)
+    return Report({"items": items}, coverage, (rows[limit - 1].id,) if len(rows) > limit else None)
 
 
 def list_first(
@@ -54,4 +55,8 @@ def list_first(
         {"rank": row.place, "viewer": row.viewer, "at": context.calendar.format(row.at)}
         for row in rows[:limit]
     ]
-    return Report({"items": items}, (show_id, rows[limit - 1].place) if len(rows) > limit else None)
+    # "The current show" may be one that SQL has yet to hear of, so only a named one has an end.
+    later = select(func.min(shows.c.id)).where(shows.c.room_id == room.id, shows.c.id > show_id)
+    coverage = context.coverage([name], None if show is None else execute(later).scalar())
+    last = (show_id, rows[limit - 1].place) if len(rows) > limit else None
+    return Report({"items": items}, coverage, last)

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import case, exists, func, literal, select
 
 from presence_ws.core.days import days_between
+from presence_ws.history.database import chunks
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import DayRow, add_counters
 from presence_ws.history.schema import SITE_ID, days, rooms, shards
@@ -58,12 +59,13 @@ def stats(context: ReportContext, names: Sequence[str], first: date, last: date)
     for row in _rows(context, ids, first, last):
         whole.add(row)
         by_day[row.day].add(row)
-    complete_at = context.connection.execute(select(func.min(shards.c.complete_at))).scalar_one()
+    complete_at = context.coverage().complete_at
     listed = [
         {"day": str(day), **each.figures(), "final": context.calendar.end_of(day) <= complete_at}
         for day, each in by_day.items()
     ]
-    return Report({"from": str(first), "to": str(last), **whole.figures(), "days": listed})
+    fields = {"from": str(first), "to": str(last), **whole.figures(), "days": listed}
+    return Report(fields, context.coverage(names, context.calendar.end_of(last)))
 
 
 def stats_by_room(
@@ -77,10 +79,14 @@ def stats_by_room(
         .limit(limit + 1)
     ).all()
     sums = defaultdict[int, Sum](Sum)
-    for row in _rows(context, [room_id for room_id, _ in page[:limit]], first, last):
-        sums[row.room_id].add(row)
+    for ids in chunks(room_id for room_id, _ in page[:limit]):
+        for row in _rows(context, ids, first, last):
+            sums[row.room_id].add(row)
     items = [{"room": name, **sums.pop(room_id).figures()} for room_id, name in page[:limit]]
-    return Report({"items": items}, (page[limit - 1].name,) if len(page) > limit else None)
+    coverage = context.coverage(until=context.calendar.end_of(last))
+    return Report(
+        {"items": items}, coverage, (page[limit - 1].name,) if len(page) > limit else None
+    )
 
 
 def _rows(context: ReportContext, ids: list[int], first: date, last: date) -> Iterator[DayRow]:

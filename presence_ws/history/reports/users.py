@@ -1,9 +1,10 @@
 """On which days users were seen: a bit for each day, in a row for each user and month."""
 
+from calendar import monthrange
 from collections.abc import Sequence
 from datetime import date
 
-from sqlalchemy import and_, func, or_, select
+from sqlalchemy import and_, func, literal, or_, select
 
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.schema import user_days
@@ -13,7 +14,9 @@ def days_of(context: ReportContext, viewer: str, month: date) -> Report:
     own = select(user_days.c.days).where(user_days.c.month == month, user_days.c.viewer == viewer)
     bits = context.connection.scalar(own) or 0
     days = [str(month.replace(day=n + 1)) for n in range(31) if bits >> n & 1]
-    return Report({"viewer": viewer, "month": str(month)[:7], "days": days})
+    end = context.calendar.end_of(month.replace(day=monthrange(month.year, month.month)[1]))
+    fields = {"viewer": viewer, "month": str(month)[:7], "days": days}
+    return Report(fields, context.coverage(until=end))
 
 
 def returning(
@@ -23,9 +26,11 @@ def returning(
     for day in days:
         month = day.replace(day=1)
         masks[month] = masks.get(month, 0) | 1 << day.day - 1
+    # Written into the statement: as parameters, 400 months would be too many for an old SQLite.
+    bits = {month: literal(mask, literal_execute=True) for month, mask in masks.items()}
     matches = (
         and_(user_days.c.month == month, user_days.c.days.bitwise_and(mask) == mask)
-        for month, mask in masks.items()
+        for month, mask in bits.items()
     )
     users = select(user_days.c.viewer).where(or_(*matches))
     if len(masks) > 1:
@@ -35,4 +40,5 @@ def returning(
         users = users.where(user_days.c.viewer > after[0])
     page = context.connection.scalars(users.order_by(user_days.c.viewer).limit(limit + 1)).all()
     fields = {"count": count, "items": [{"viewer": viewer} for viewer in page[:limit]]}
-    return Report(fields, (page[limit - 1],) if len(page) > limit else None)
+    coverage = context.coverage(until=context.calendar.end_of(max(days)))
+    return Report(fields, coverage, (page[limit - 1],) if len(page) > limit else None)

@@ -57,9 +57,10 @@ def list_visits(
     after: tuple[int, int] | None,
     limit: int,
 ) -> Report:
+    coverage = context.coverage([name], until)
     # An open visit has not reached the future. The minute allows for the asker's clock.
     if since is not None and (since == until or since > context.now + MINUTE):
-        return Report({"items": [], "distinct": 0})
+        return Report({"items": [], "distinct": 0}, coverage)
     search = _Search(context.room(name), viewer, since, until)
     found: list[Any] = []
     for table, left_at in ((visits, visits.c.left_at), (open_visits, null())):
@@ -93,7 +94,7 @@ def list_visits(
         fields["distinct"] = (
             _distinct(context, search) if more or after else len({row[2] for row in page})
         )
-    return Report(fields, page[-1][:2] if more else None)
+    return Report(fields, coverage, page[-1][:2] if more else None)
 
 
 def _distinct(context: ReportContext, search: _Search) -> int:

@@ -1,0 +1,277 @@
+"""Faults of the database and its file: each is named, and passes with nobody there."""
+
+import asyncio
+import sqlite3
+import sys
+from datetime import date
+
+import pytest
+from sqlalchemy import event
+
+from loadtest.rig import Proxy
+from presence_ws.child_process import ProcessGroup
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.history.archive_service import ArchiveService
+from presence_ws.history.database import Database
+from presence_ws.history.failures import DatabaseDown
+from presence_ws.history.lazy_link import LazyLink
+from presence_ws.history.watchdog import WatchedProcess
+from presence_ws.settings import Settings
+from presence_ws.store.archive import CONSUMER, ArchiveStore
+from presence_ws.store.client import NewerFormat, Store
+from tests.history.stage import sqlite_only
+from tests.support import eventually
+
+LOST_HISTORY = "lacks history that was archived"
+
+
+def execute(stage, *statements):
+    with stage.database.writing() as connection:
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+
+
+def on_connect(stage, action):
+    event.listen(stage.database.engine, "connect", lambda connection, _: action(connection))
+    stage.database.engine.dispose()
+
+
+@pytest.fixture
+async def start_service():
+    """`await start_service(stage)` is one more node's archiving, and gives all that it reports."""
+    running = []
+
+    async def start_service(stage):
+        store = Store(stage.store.link, stage.settings, clock=lambda: stage.now)
+        database, reports = Database(stage.settings), []
+        service = ArchiveService(
+            stage.settings, database, ArchiveStore(store, [CONSUMER]), reports.append
+        )
+        await service.open()
+        running.append((asyncio.create_task(service.run()), database))
+        await eventually(lambda: reports and reports[-1].complete_at == stage.now)
+        return reports
+
+    yield start_service
+    for task, database in running:
+        task.cancel()
+        await asyncio.wait([task])
+        database.engine.dispose()
+
+
+@pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
+async def test_a_read_only_server_is_named_and_its_connections_are_dropped(
+    open_stage, database, request
+):
+    stage = await open_stage()
+    await stage.join("show", "ann")
+    # As at a standby, a session that begins now stays read-only and answers every ping.
+    if database.startswith("postgresql"):
+        server = request.getfixturevalue("postgresql")
+        switch = f"ALTER DATABASE {database.rpartition('/')[2]} SET default_transaction_read_only ="
+    else:
+        server, switch = request.getfixturevalue("mariadb"), "SET GLOBAL tx_read_only ="
+    server.execute(f"{switch} on")
+    try:
+        stage.database.engine.dispose()
+        with stage.database.reading(), stage.database.reading():
+            pass
+        with pytest.raises(DatabaseDown, match=r"(?i)refuses the work: .*read.only"):
+            await stage.archive()
+    finally:
+        server.execute(f"{switch} off")
+    assert await stage.archive() == {}
+    assert stage.stats("show")["pv"] == 1
+
+
+async def test_a_page_that_breaks_a_constraint_holds_up_only_its_shard(open_stage, database):
+    stage = await open_stage()
+    table, kind = "presence_open_visits", database.partition(":")[0]
+    if kind == "sqlite":
+        rule = f"CREATE UNIQUE INDEX picky ON {table} (room_id)"
+        remedy = "DROP INDEX picky"
+    else:
+        rule = f"ALTER TABLE {table} ADD CONSTRAINT picky CHECK (viewer <> 'mallory')"
+        remedy = f"ALTER TABLE {table} DROP CONSTRAINT picky"
+    execute(stage, rule)
+    others = [f"room{n}" for n in range(9) if shard_of(f"room{n}") != shard_of("bad")]
+    for room in ("bad", *others):
+        await stage.join(room, "ann")
+    await stage.join("bad", "mallory")
+
+    [(shard, reason)] = (await stage.archive()).items()
+    assert shard == shard_of("bad")
+    assert reason.startswith("a constraint in the database refuses")
+    assert "mallory" not in reason
+    assert stage.stats(*others)["pv"] == len(others)
+    shows = [stage.report("shows", name=r, after=None, limit=1) for r in ("bad", others[0])]
+    assert [each.coverage.complete_at for each in shows] == [0, stage.now]
+
+    execute(stage, remedy)
+    assert await stage.archive() == {}
+    assert stage.present("bad") == ["ann", "mallory"]
+
+
+@sqlite_only
+async def test_an_sqlite_with_999_parameters_is_enough(open_stage):
+    stage = await open_stage()
+    on_connect(stage, lambda raw: raw.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999))
+    crowd = [f"user{n}" for n in range(2500)]
+    await stage.join("show", *crowd)
+    assert await stage.archive() == {}
+    await stage.leave("show", *crowd)
+    for n in range(1000):
+        stage.node.join(f"room{n}", "ann", "online")
+    await stage.wait(1)
+    assert await stage.archive() == {}
+    assert (stage.distinct("show"), stage.present("show")) == (2500, [])
+    assert len(stage.visits(viewer="ann")) == 1000
+    day = date(2026, 5, 1)
+    assert len(stage.items("stats_by_room", first=day, last=day)) == 1001
+    assert stage.returning(*(f"{year}-05-01" for year in range(2000, 2400))) == []
+
+
+@sqlite_only
+async def test_a_full_disk_is_named_and_loses_nothing(open_stage):
+    stage = await open_stage()
+    pages = 1  # SQLite raises this to the size that the file has
+    on_connect(stage, lambda raw: raw.execute(f"PRAGMA max_page_count = {pages}"))
+    await stage.join("show", *(f"user{n}" for n in range(300)))
+    with pytest.raises(DatabaseDown, match="disk is full"):
+        await stage.archive()
+    pages = 100_000
+    await stage.archive()
+    assert stage.stats("show")["pv"] == len(stage.present("show")) == 300
+
+
+@sqlite_only
+async def test_a_newer_format_is_named_and_waited_out(open_stage):
+    stage = await open_stage()
+    await stage.join("show", "ann")
+    meta, shard = stage.store.key(shard_of("show"), "meta"), shard_of("show")
+    await stage.store.link.command("HSET", meta, "format", 2)
+    assert "format 2" in (await stage.archive())[shard]
+    with pytest.raises(NewerFormat):
+        await asyncio.to_thread(stage.archiver.copy, shard)
+    await stage.store.link.command("HSET", meta, "format", 1)
+    assert await stage.archive() == {}
+    assert stage.present("show") == ["ann"]
+
+
+@sqlite_only
+@pytest.mark.parametrize("part", ["header", "tables"])
+async def test_a_damaged_file_is_set_aside_and_redis_refills_the_next(
+    open_stage, tmp_path, caplog, part
+):
+    stage = await open_stage()
+    stage.node.add("show", "likes", 4)
+    await stage.join("show", "ann", "bob")
+    for _ in range(2):
+        await stage.archive()
+    assert LOST_HISTORY not in caplog.text
+    stage.database.engine.dispose()
+    file = tmp_path / "history.db"
+    kept = 0 if part == "header" else 4096
+    damaged = file.read_bytes()[:kept].ljust(file.stat().st_size, b"?")
+    file.write_bytes(damaged)
+
+    stage.database = Database(stage.settings)
+    stage.archiver = stage.new_archiver()
+    stage.database.open()
+    await stage.archive()
+    await stage.settle()
+    [aside] = tmp_path.glob("history.db.damaged-*[0-9]")
+    assert aside.read_bytes() == damaged
+    assert caplog.text.count(str(aside)) == caplog.text.count(LOST_HISTORY) == 1
+    assert stage.present("show") == ["ann", "bob"]
+    assert await stage.live("show") == (2, 2, {"likes": 4})
+    stage.database.engine.dispose()
+
+
+@sqlite_only
+async def test_workers_move_together_from_a_deleted_file_to_a_new_one(
+    open_stage, start_service, tmp_path, caplog
+):
+    stage = await open_stage(archive_interval=0.05)
+    workers = [await start_service(stage) for _ in range(2)]
+    (tmp_path / "history.db").unlink()
+    await eventually(lambda: all(any(s.state == "down" for s in each) for each in workers))
+    await stage.wait(1)
+    await stage.join("show", "ann")
+    await eventually(lambda: all(each[-1].state == "ok" for each in workers))
+    stage.database.open()
+    await eventually(lambda: stage.present("show") == ["ann"])
+    assert {status.state for each in workers for status in each} == {"ok", "down"}
+    assert LOST_HISTORY in caplog.text
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+async def test_every_node_names_a_read_only_database_and_none_flaps(
+    open_stage, start_service, postgresql, database
+):
+    stage = await open_stage(archive_interval=0.05)
+    nodes = [await start_service(stage) for _ in range(2)]
+    name = database.rpartition("/")[2]
+    switch = f"ALTER DATABASE {name} SET default_transaction_read_only ="
+    postgresql.execute(f"{switch} on")
+    postgresql.execute(
+        f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+    )
+    await stage.wait(60)
+    await eventually(lambda: all("read-only" in (each[-1].detail or "") for each in nodes))
+    for each in nodes:
+        each.clear()
+    await eventually(lambda: all(len(each) > 10 for each in nodes))
+    assert {status.state for each in nodes for status in each} == {"down"}
+    postgresql.execute(f"{switch} off")
+    await eventually(lambda: all(each[-1][:3] == ("ok", None, stage.now) for each in nodes))
+
+
+@sqlite_only
+async def test_a_follower_archives_for_a_leader_that_only_renews(open_stage, start_service):
+    stage = await open_stage(archive_interval=0.05, lease=600)
+    assert await stage.archive_store.elect(stage.database.open(), healthy=True) == "leader"
+    await stage.join("show", "ann")
+    await start_service(stage)
+    assert stage.present("show") == ["ann"]
+
+
+async def test_a_silent_pooled_connection_shows(postgresql):
+    with Proxy(postgresql.port) as proxy:
+        url = postgresql.new_database().replace(f":{postgresql.port}/", f":{proxy.port}/")
+        database = Database(Settings(database=url))
+        database.open()
+        proxy.black_hole()
+        waiting = asyncio.create_task(asyncio.to_thread(database.open))
+        await eventually(lambda: database.connect_duration() > 0.1)
+        proxy.heal()
+        await waiting
+        assert database.connect_duration() == 0
+        database.engine.dispose()
+
+
+async def test_the_link_to_redis_is_made_when_redis_comes(own_redis, prefix):
+    own_redis.kill()
+    link = LazyLink(own_redis.url)
+    redis = ArchiveStore(Store(link, Settings(prefix=prefix)), [CONSUMER])
+    with pytest.raises(StoreUnavailable, match=own_redis.address):
+        await redis.statuses()
+    own_redis.start()
+    assert len((await redis.statuses())[0]) == SHARDS
+    await link.close()
+
+
+@pytest.mark.parametrize(
+    ("script", "wants_core"), [("while True: pass", True), ("import signal; signal.pause()", False)]
+)
+async def test_a_process_that_wants_a_core_is_told_from_one_that_waits(script, wants_core):
+    group = ProcessGroup("KILL")
+    process = WatchedProcess("a child", group)
+    process.start([sys.executable, "-S", "-c", script])
+    try:
+        await eventually(lambda: process.usage()[1] is wants_core)
+        await eventually(lambda: not wants_core or process.usage()[0] > 0.05)
+    finally:
+        process.kill()
+        group.close()
