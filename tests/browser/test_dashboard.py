@@ -306,6 +306,36 @@ async def test_chinese_and_dark_on_a_phone(server, new_profile, enter):
     await expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
 
 
+async def test_faults_are_shown_with_their_causes_in_both_languages(server, new_profile):
+    """The server's own answers, changed on their way: other tests bring these faults about."""
+    noon = datetime(2026, 5, 1, 12, tzinfo=ZoneInfo(ZONE)).isoformat()
+    overdue = {"state": "stale", "detail": "the database is locked", "complete_at": noon}
+    hook = {"url": "https://example.com", "state": "failing", "backlog": 3, "detail": "HTTP 500"}
+
+    async def alter(route):
+        answer = await (await route.fetch()).json()
+        if "archiving" in answer:
+            answer["archiving"] |= overdue
+            answer["history"] = {"state": "down", "detail": "the history process has hung"}
+            answer |= {"redis": {"state": "full", "detail": "at maxmemory"}, "webhooks": [hook]}
+        else:
+            answer |= {"stale": True, "complete_at": noon}
+        await route.fulfill(json=answer)
+
+    for locale, badges, since in (
+        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Failing"], "only up to May 1, 12:00:00"),
+        ("zh-CN", ["内存已满", "正常", "不可用", "已滞后", "投递失败"], "仅完整归档至 5月1日"),
+    ):
+        profile = await new_profile(locale=locale)
+        await profile.context.route(re.compile(r"/v1/(health|site/stats)"), alter)
+        page = await sign_in(profile, server)
+        await expect(page.locator(".rows .badge")).to_have_text(badges)
+        for cause in "at maxmemory", "has hung", "is locked", "HTTP 500":
+            await expect(page.locator(".rows")).to_contain_text(cause)
+        await expect(page.get_by_text(since)).to_be_visible()
+        await profile.context.unroute_all(behavior="ignoreErrors")
+
+
 async def test_no_history_and_no_server_are_said_and_never_shown_as_zero(serve, profile):
     hook = f"http://127.0.0.1:{free_port()}/hook"
     secret = "whsec_" + "A" * 32
