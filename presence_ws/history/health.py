@@ -131,7 +131,9 @@ class HistoryHealth:
             self._log("process", self.process)
         if self._status:
             self._log("database", self.database)
-        if archiving.state in ("ok", "stale"):
+        # A hang takes a while to show, and the one line should name it.
+        cause_is_in = self._obstacle() or self.lag > self._overdue_after / SECOND + HUNG_AFTER
+        if archiving.state == "ok" or (archiving.state == "stale" and cause_is_in):
             self._log("archiving", archiving)
 
     def _log(self, part: str, condition: Condition) -> None:

@@ -146,6 +146,23 @@ def test_archiving_is_ok_only_on_recent_evidence(caplog):
     assert caplog.messages == ["Archiving is overdue, so history is stale: Redis is down"]
 
 
+@pytest.mark.parametrize("cause", ["it has hung", None])
+def test_the_line_about_archiving_waits_a_little_for_its_cause(caplog, cause):
+    now = 1_800_000_000_000
+    health = HistoryHealth(Settings(), lambda: now, lambda: "ok")
+    health.start()
+    health.on_status(HistoryStatus("ok", complete_at=now))
+    now += 31 * SECOND
+    health.publish()
+    assert (health.archiving.state, caplog.messages) == ("stale", [])
+    if cause:
+        health.on_process_down(cause)
+    now += 5 * SECOND
+    health.publish()
+    [line] = [message for message in caplog.messages if "overdue" in message]
+    assert line.endswith(cause or "the archiver has not caught up")
+
+
 @pytest.mark.parametrize(
     ("cpu_per_second", "held_up", "unexcused"),
     [(0, False, 100), (1, True, 99), (0.01, True, 0.99), (0, True, 0)],

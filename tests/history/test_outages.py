@@ -140,7 +140,7 @@ async def test_a_locked_database_and_a_stopped_leader_show_on_every_node_and_pas
         # Waiting for SQL is not a hang.
         assert "history process" not in leader.log + follower.log
         for node in nodes:
-            assert node.log.count("Archiving is overdue") == 1
+            await eventually(lambda node=node: node.log.count("Archiving is overdue") == 1)
     await api.sees(stats, pv=2, stale=None)
 
     stopped = history_process(leader)
