@@ -96,6 +96,11 @@ class ChildProcess:
             env={**environment, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
 
+    @property
+    def pid(self) -> int:
+        assert self._process is not None, "never started"
+        return self._process.pid
+
     def poll(self) -> int | None:
         """The exit status, or None while it runs."""
         assert self._process is not None, "never started"

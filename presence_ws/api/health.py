@@ -54,10 +54,23 @@ class DatabaseHealth(BaseModel):
     detail: str | None
 
 
+class HistoryProcessHealth(BaseModel):
+    state: str = Field(description="`ok`, `down` or `none`.")
+    detail: str | None
+
+
+class ArchivingHealth(BaseModel):
+    state: str = Field(description="`ok`, `starting`, `stale` or `none`.")
+    detail: str | None
+    complete_at: Time | None = Field(description="Everything before this is known to be in SQL.")
+    lag_seconds: float
+
+
 class WebhookHealth(BaseModel):
     url: str
     state: str = Field(description="`ok` or `failing`.")
     backlog: int = Field(description="Events not yet acknowledged.")
+    detail: str | None = None
 
 
 class Health(BaseModel):
@@ -74,6 +87,13 @@ class Health(BaseModel):
         ],
         redis={"state": "ok", "detail": None},
         database={"state": "ok", "detail": None},
+        history={"state": "ok", "detail": None},
+        archiving={
+            "state": "ok",
+            "detail": None,
+            "complete_at": "2026-05-01T13:00:00.000Z",
+            "lag_seconds": 4.2,
+        },
         webhooks=[{"url": "https://example.com#1a2b3c4d", "state": "ok", "backlog": 0}],
         timezone="UTC",
         access="write",
@@ -82,6 +102,8 @@ class Health(BaseModel):
     nodes: list[NodeHealth] = Field(description="Only the answering one while Redis is down.")
     redis: RedisHealth
     database: DatabaseHealth
+    history: HistoryProcessHealth = Field(description="This node's history process.")
+    archiving: ArchivingHealth
     webhooks: list[WebhookHealth]
     timezone: str
     access: Access = Field(description="What the key of this request may do.")
@@ -103,7 +125,9 @@ async def readiness(node: NodeServices, response: Response) -> Readiness:
     ready = node.is_ready()
     response.status_code = 200 if ready else 503
     return Readiness(
-        ready=ready, redis=node.sync.monitor.current.state, database=node.history.health()[0]
+        ready=ready,
+        redis=node.sync.monitor.current.state,
+        database=node.history.health.database.state,
     )
 
 
@@ -114,7 +138,7 @@ async def read_health(node: NodeServices, request: Request) -> Health:
         alive, redis = await node.nodes.alive(), node.sync.monitor.current
     except StoreUnavailable as error:
         alive, redis = [node.nodes.me()], ShardHealth("down", str(error))
-    database, detail = node.history.health()
+    history = node.history.health
     timezone = node.settings.timezone
     return Health(
         nodes=[
@@ -124,7 +148,13 @@ async def read_health(node: NodeServices, request: Request) -> Health:
             for each in alive
         ],
         redis=RedisHealth(**redis._asdict()),
-        database=DatabaseHealth(state=database, detail=detail),
+        database=DatabaseHealth(**history.database._asdict()),
+        history=HistoryProcessHealth(**history.process._asdict()),
+        archiving=ArchivingHealth(
+            **history.archiving._asdict(),
+            complete_at=format_time(history.complete_at, timezone) if history.complete_at else None,
+            lag_seconds=history.lag,
+        ),
         webhooks=[WebhookHealth(**each) for each in node.webhook_health()],
         timezone=timezone,
         access=access_of(request),

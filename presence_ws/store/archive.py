@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
 from presence_ws.core.days import numbered_day
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.store.client import Store
+from presence_ws.store.client import RENEWALS_PER_LEASE, Store
 from presence_ws.store.events import Event, EventReader
 from presence_ws.store.figures import as_fields, counters_in
 from presence_ws.store.scripts import script
@@ -111,22 +113,26 @@ class ArchiveStore:
         self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
         self._page = SMALLEST_PAGE
 
-    async def statuses(self) -> list[ShardStatus | None]:
-        """None stands for a shard that is out of reach, unless they all are."""
+    async def statuses(self) -> tuple[dict[int, ShardStatus], dict[int, str]]:
+        """The shards that answer, and why each of the others does not. Raises if none does."""
         replies = await asyncio.gather(
             *(self.store.call(STATUS, shard, {"consumer": CONSUMER}) for shard in range(SHARDS)),
             return_exceptions=True,
         )
-        statuses = [
-            None if isinstance(row, BaseException) else ShardStatus(*row) for row in replies
-        ]
-        answered = next(filter(None, statuses), None)
-        if answered is None:
+        statuses, unreached = {}, {}
+        for shard, reply in enumerate(replies):
+            if isinstance(reply, StoreUnavailable):
+                unreached[shard] = str(reply)
+            elif isinstance(reply, BaseException):
+                raise reply
+            else:
+                statuses[shard] = ShardStatus(*reply)
+        if not statuses:
             raise replies[0]
-        self.store.set_time(answered.now)
-        waiting = sum(status.head - status.cursor for status in statuses if status)
+        self.store.set_time(max(status.now for status in statuses.values()))
+        waiting = sum(status.head - status.cursor for status in statuses.values())
         self._page = min(LARGEST_PAGE, max(SMALLEST_PAGE, waiting * BYTES_PER_WAITING_EVENT))
-        return statuses
+        return statuses, unreached
 
     async def take(self, shard: int, rooms: Sequence[str] | None = None) -> ArchivePage:
         """The next page. With `rooms`, it has their records in place of the changed ones."""
@@ -173,13 +179,25 @@ class ArchiveStore:
         return bool(await self.store.call_raw(CONFIRM, page.shard, request, *blobs) == b"true")
 
     async def site_count(self) -> int | None:
-        """None after Redis has lost data, until the rooms have been scanned again."""
-        command, key = self.store.link.command, self.store.key
-        unreliable, *counts = await asyncio.gather(
-            command("HGET", key(0, "meta"), "hushed"),
-            *(command("ZCARD", key(shard, "online")) for shard in range(SHARDS)),
+        """None unless every shard answers, and has been scanned since it last lost data."""
+        try:
+            counts = await asyncio.gather(*map(self._viewers_in, range(SHARDS)))
+        except StoreUnavailable:
+            return None
+        return None if None in counts else sum(filter(None, counts))
+
+    async def _viewers_in(self, shard: int) -> int | None:
+        """Plain commands, because this runs each second and a script would triple the load."""
+        command, key = self.store.link.command, partial(self.store.key, shard)
+        # The stored names of counts_unreliable and last_call_at (see shard.lua).
+        (unreliable, last_call_at), viewers = await asyncio.gather(
+            command("HMGET", key("meta"), "hushed", "wall"), command("ZCARD", key("online"))
         )
-        return int(sum(counts)) if unreliable == b"0" else None
+        # A shard that was flushed, or is back from a snapshot, is not marked until a node calls it.
+        silence = self.store.now() - int(last_call_at or 0)
+        if unreliable != b"0" or silence > self.store.renewal * RENEWALS_PER_LEASE * 1000:
+            return None
+        return int(viewers) if viewers or await command("EXISTS", key("leases")) else None
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}

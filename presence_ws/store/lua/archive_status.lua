@@ -4,7 +4,10 @@
 -- result   see ShardStatus in store/archive.py
 --#include base
 
-local meta = call('HMGET', KEYS[1], 'epoch', 'events', 'archived', 'roll', 'wall')
+-- 'roll' and 'wall' are the stored names of reconcile and last_call_at (see lib/shard.lua).
+local meta = call('HMGET', KEYS[1], 'epoch', 'events', 'archived', 'roll', 'wall', 'format')
+if (tonumber(meta[6]) or 0) > FORMAT then return cjson.encode({newer_format = tonumber(meta[6])}) end
+
 return cjson.encode({
   meta[1] or '', tonumber(meta[2]) or 0, tonumber(meta[3]) or 0, (tonumber(meta[4]) or 0) > 0,
   tonumber(meta[5]) or 0, tonumber(call('HGET', base .. 'cursors', request.consumer)) or 0,

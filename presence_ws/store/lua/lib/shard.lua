@@ -5,7 +5,6 @@
 -- changed  sorted set  room -> the shard's version at its last change, for the latest few hundred
 --#include server
 
-local FORMAT = 1
 local FIELDS = {
   'format',
   'clock',              -- milliseconds that pass only while nodes are calling
