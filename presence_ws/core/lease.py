@@ -11,6 +11,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from presence_ws.core.outbox import BATCH, Outbox
+from presence_ws.core.witness import Witness
 
 FORMER_LEASES_KEPT = 8
 
@@ -21,8 +22,9 @@ class LeaseChange(NamedTuple):
 
 
 class Lease:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, witness: Witness) -> None:
         self.outbox = outbox
+        self.witness = witness
         self.name = ""
         self.epoch = ""
         self._sequence = 0
@@ -42,10 +44,11 @@ class Lease:
         return self._refill_batches > 0
 
     def has_work(self) -> bool:
-        return bool(self._batch or self._former or len(self.outbox))
+        return bool(self._batch or self._former or len(self.outbox) or self.witness.has_work())
 
     def is_behind(self) -> bool:
-        return self.refilling or bool(self._former) or len(self.outbox) >= BATCH
+        catching_up = self.refilling or bool(self._former) or self.witness.has_work()
+        return catching_up or len(self.outbox) >= BATCH
 
     def request(self, now: float, *, renew_only: bool = False) -> dict[str, Any]:
         if self._batch is None:
@@ -66,6 +69,8 @@ class Lease:
             request["batch"] = self._batch
         if self._data_lost:
             request["refilling"] = True
+        if report := self.witness.report():
+            request["outage"] = report
         return request
 
     def on_reply(self, reply: dict[str, Any]) -> LeaseChange:
@@ -85,6 +90,7 @@ class Lease:
         self._data_lost = self.refilling and (self._data_lost or change.new_epoch)
         self.epoch, self._version = reply["epoch"], reply["version"]
         self._moderation_read = reply["moderation_read"]
+        self.witness.on_reply(new_epoch=change.new_epoch)
         return change
 
     def _start_over(self, name: str, batch: dict[str, Any], change: LeaseChange) -> None:

@@ -17,6 +17,7 @@ from presence_ws.core.registry import Registry
 from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.scripts import script
+from presence_ws.store.uptime import witness_for
 
 SYNC = script("sync")
 READS_PER_CALL = 200
@@ -73,7 +74,7 @@ class ShardSync:
 
     def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
-        self.lease = Lease(sync.registry.outboxes[shard])
+        self.lease = Lease(sync.registry.outboxes[shard], witness_for(sync.store))
         self.down = False
         self.recovering = False
         self.events = 0
@@ -212,6 +213,7 @@ class ShardSync:
         self._go_down(StoreUnavailable("it is too busy to answer in time"))
 
     def _go_down(self, error: StoreUnavailable) -> None:
+        self.lease.witness.on_down()
         self._reads.clear()
         if not self.down:
             self.down = True

@@ -5,6 +5,7 @@ import pytest
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from tests.history.databases import MariaDB, Postgres
+from tests.history.fleet import Fleet
 from tests.history.stage import HistoryHarness
 from tests.support import PATIENCE
 
@@ -45,3 +46,14 @@ async def open_stage(shared_redis, prefix, database):
             return stage
 
         yield open_stage
+
+
+@pytest.fixture
+async def open_fleet(open_stage, own_redis):
+    """Like `open_stage`, for tests that stop Redis under several nodes."""
+    async with AsyncExitStack() as stack:
+
+        async def open_fleet(start="2026-05-01T12:00", **settings):
+            return Fleet(await open_stage(start, redis=own_redis, **settings), own_redis, stack)
+
+        yield open_fleet

@@ -12,6 +12,7 @@ from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.shard_sync import SYNC
+from presence_ws.store.uptime import witness_for
 
 SHARD = 7
 # Milliseconds. A grace period longer than a renewal, as by default.
@@ -93,7 +94,7 @@ class ManualNode:
         self.stage = stage
         self.store = Store(stage.link, stage.settings, clock=lambda: stage.now)
         self.registry = Registry()
-        self.lease = Lease(self.registry.outboxes[SHARD])
+        self.lease = Lease(self.registry.outboxes[SHARD], witness_for(self.store))
 
     def request(self, *, renew_only=False, **extra):
         return self.lease.request(self.stage.now / 1000, renew_only=renew_only) | extra

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from sqlalchemy import select
 
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.records import show_at
@@ -26,7 +27,13 @@ VISITS_PER_STEP = 5000
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
 
 
+class AwaitingNodes(StoreUnavailable):
+    """The shard is just back from a long silence, and its page must wait for a later round."""
+
+
 class EventApplier:
+    _page: ArchivePage
+
     def __init__(self, cache: RoomCache, shard: ShardRow, gap: int) -> None:
         self._cache = cache
         self._shard = shard
@@ -47,7 +54,7 @@ class EventApplier:
         }
 
     def apply(self, page: ArchivePage) -> None:
-        shard = self._shard
+        shard, self._page = self._shard, page
         for event in page.events:
             if event.number <= self._cursors.get(event.epoch, 0):
                 continue
@@ -77,8 +84,9 @@ class EventApplier:
             shard.doubt_at, shard.calling = shard.doubt_at or shard.heard_at or at, False
         if epoch == shard.epoch:
             self.lost += max(0, number - shard.number)
-        elif shard.epoch and at - shard.heard_at > self._gap:
-            self._close_all(shard.heard_at)
+        elif shard.epoch and number != shard.number:
+            # Had no event been lost, Redis itself would tell of a gap.
+            self._close_if_no_node_ran(shard.heard_at, at)
         shard.epoch, shard.number = epoch, number
         self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
 
@@ -115,15 +123,21 @@ class EventApplier:
             self._shard.calling, self._shard.doubt_at = False, 0
 
     def _after_gap(self, event: Event) -> None:
-        """Redis says that no node called for a long time, so nobody was watching.
+        """Redis says that nobody called for a long time.
 
         A Redis restored from a snapshot says so wrongly. SQL knows of the later calls.
         """
-        alive_at = max(event.detail, self._heard_before)
-        if event.at - alive_at > self._gap:
-            self._close_all(alive_at)
+        self._close_if_no_node_ran(max(event.detail, self._heard_before), event.at)
 
-    def _close_all(self, at: int) -> None:
+    def _close_if_no_node_ran(self, since: int, until: int) -> None:
+        """Nothing was heard of the shard in that time, but that may have been Redis's fault."""
+        uptime = self._page.uptime
+        at = uptime.stopped_at(since, until, self._gap)
+        if at is None:
+            return
+        occupied = (rooms.c.shard == self._shard.id, rooms.c.viewers > 0)
+        if uptime.may_grow(until, self._page.now) and self._cache.where(*occupied):
+            raise AwaitingNodes("Redis is just back, and nodes have yet to report on its outage")
         self._close_unconfirmed(at, self._shard.roll + 1)
         self._shard.calling, self._shard.doubt_at = False, at
 

@@ -4,6 +4,7 @@
 --          epoch, version, moderation: what the node's last reply said
 --          refilling: the node is still sending its holds again after Redis lost data
 --          closing: the node is about to exit
+--          outage: see outages.lua
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
 --                 retire (its former leases)
 --          read: rooms whose figures it wants
@@ -16,6 +17,7 @@
 --          due: milliseconds until there is more to do
 --#include leases
 --#include moderation
+--#include outages
 
 local WORK, CHANGED_LISTED = 200, 500
 local NONE = {}
@@ -48,6 +50,8 @@ elseif request.sequence == last + 1 then
   apply(lease, request.batch or NONE)
 end
 leases.renew(lease)
+
+outages.take(request.outage)
 
 local swept, due = 0, meta.recovering_until
 if meta.recovering_until <= meta.clock then

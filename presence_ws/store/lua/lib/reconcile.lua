@@ -10,6 +10,7 @@
 --
 -- walks  hash  room -> stamp of the last viewer scanned; '' -> the ZSCAN cursor in `rooms`
 --#include records
+--#include silence
 --#include timers
 
 local reconcile = {}
@@ -118,7 +119,8 @@ do
     end
   end
 
-  -- If no node has called for a long time, those still listed did not watch all that time.
+  -- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
+  -- still listed did not watch all that time.
   local last_call_at = stored.last_call_at
   if last_call_at and now - last_call_at > config.gap and call('EXISTS', base .. 'rooms') == 1 then
     shard.emit_for_archiver('gap', nil, nil, last_call_at)
