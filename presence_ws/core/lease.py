@@ -69,7 +69,7 @@ class Lease:
             request["batch"] = self._batch
         if self._data_lost:
             request["refilling"] = True
-        if report := self.witness.report():
+        if report := self.witness.report(renew_only=renew_only):
             request["outage"] = report
         return request
 
@@ -90,7 +90,7 @@ class Lease:
         self._data_lost = self.refilling and (self._data_lost or change.new_epoch)
         self.epoch, self._version = reply["epoch"], reply["version"]
         self._moderation_read = reply["moderation_read"]
-        self.witness.on_reply(new_epoch=change.new_epoch)
+        self.witness.on_reply(reply["now"], batch, new_epoch=change.new_epoch)
         return change
 
     def _start_over(self, name: str, batch: dict[str, Any], change: LeaseChange) -> None:

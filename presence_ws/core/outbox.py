@@ -9,6 +9,8 @@ from collections import OrderedDict
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from presence_ws.core.stays import StayLog
+
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -54,6 +56,7 @@ class Outbox:
         self.live_beats: OrderedDict[str, Beat] = OrderedDict()
         self._views: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[str, str], int] = {}
+        self.stays: StayLog | None = None  # only around an outage; see witness.py
 
     def __len__(self) -> int:
         changes = len(self.unsent) + len(self._expire_now) + len(self._beats)
@@ -69,6 +72,8 @@ class Outbox:
             del self.held[hold]
         if self.unsent.setdefault(hold, before) == weight:
             del self.unsent[hold]
+        if self.stays and not (before and weight):
+            (self.stays.hold if weight else self.stays.release)(hold)
         return weight
 
     def is_sent(self, hold: str) -> bool:
@@ -82,6 +87,8 @@ class Outbox:
     def forget_beats(self, hold: str) -> None:
         self._beats.pop(hold, None)
         self.live_beats.pop(hold, None)
+        if self.stays:
+            self.stays.expire_now(hold)
 
     def beat(self, hold: str, beat: Beat) -> bool:
         """True if this node knew the viewer to be beating already."""
@@ -94,6 +101,11 @@ class Outbox:
             self._beats[hold] = waiting.followed_by(beat)
         elif len(self._beats) < MAX_BEATS:
             self._beats[hold] = beat
+        if self.stays:
+            if beat.weight:
+                self.stays.beat(hold, beat.ends)
+            else:
+                self.stays.goodbye(hold)
         return known
 
     def view(self, room: str, address: str) -> None:

@@ -74,7 +74,8 @@ class ShardSync:
 
     def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
-        self.lease = Lease(sync.registry.outboxes[shard], witness_for(sync.store))
+        witness = witness_for(sync.store, sync.registry, shard)
+        self.lease = Lease(sync.registry.outboxes[shard], witness)
         self.down = False
         self.recovering = False
         self.events = 0

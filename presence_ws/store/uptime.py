@@ -1,14 +1,18 @@
 """When nodes were running, as they told a shard after its outages (silence.lua)."""
 
 from collections.abc import Iterable
+from time import monotonic
 from typing import NamedTuple
 
-from presence_ws.core.witness import Witness
+from presence_ws.core.registry import Registry
+from presence_ws.core.witness import Periods, Witness
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
 
 
-def witness_for(store: Store) -> Witness:
-    return Witness(store.now, round(store.renewal * RENEWALS_PER_LEASE * 1000))
+def witness_for(store: Store, registry: Registry, shard: int) -> Witness:
+    seconds = (store.renewal * RENEWALS_PER_LEASE, store.renewal, store.grace)
+    periods = Periods(*(round(each * 1000) for each in seconds))
+    return Witness(registry.outboxes, shard, periods, store.now, monotonic)
 
 
 class Uptime(NamedTuple):

@@ -15,7 +15,7 @@ from presence_ws.redis.link import connect
 from presence_ws.store.client import Store
 from presence_ws.store.sync import Sync
 from tests.history.stage import Unheeded
-from tests.store.stage import SHARD, names
+from tests.store.stage import SHARD, TIMEOUT, names
 from tests.support import PATIENCE
 
 ROOMS = names("show", 2)
@@ -38,8 +38,8 @@ class FleetNode:
         for viewer in viewers:
             self.registry.leave(room, viewer, "online")
 
-    def beat(self, viewer, lasts, status="online"):
-        self.registry.beat(SHOW, viewer, status, monotonic() + lasts, None)
+    def beat(self, viewer, status="online", room=SHOW):
+        self.registry.beat(room, viewer, status, monotonic() + TIMEOUT / 1000, None)
 
     async def call(self):
         """As the shard's loop would: a failure is tried again at once."""

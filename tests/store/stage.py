@@ -8,11 +8,11 @@ import orjson
 from presence_ws.core.ids import shard_of
 from presence_ws.core.lease import Lease
 from presence_ws.core.registry import Registry
+from presence_ws.core.witness import Periods, Witness
 from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.shard_sync import SYNC
-from presence_ws.store.uptime import witness_for
 
 SHARD = 7
 # Milliseconds. A grace period longer than a renewal, as by default.
@@ -94,7 +94,9 @@ class ManualNode:
         self.stage = stage
         self.store = Store(stage.link, stage.settings, clock=lambda: stage.now)
         self.registry = Registry()
-        self.lease = Lease(self.registry.outboxes[SHARD], witness_for(self.store))
+        periods, clocks = Periods(LEASE, RENEWAL, GRACE), (self.store.now, lambda: stage.now / 1000)
+        witness = Witness(self.registry.outboxes, SHARD, periods, *clocks)
+        self.lease = Lease(self.registry.outboxes[SHARD], witness)
 
     def request(self, *, renew_only=False, **extra):
         return self.lease.request(self.stage.now / 1000, renew_only=renew_only) | extra

@@ -7,7 +7,7 @@ closing count of the row before, and readers add the watch time since the last s
 from datetime import date
 from typing import Any
 
-from sqlalchemy import case
+from sqlalchemy import case, select
 
 from presence_ws.core.days import MINUTE
 from presence_ws.history.archiving.room_cache import RoomCache
@@ -42,12 +42,41 @@ class CurveWriter:
         room.minute_peak = max(room.minute_peak, viewers)
         room.viewers, room.since = viewers, at
         room.active_at = max(room.active_at, at)
+        self._write_minute(room)
+
+    def go_back(self, room: RoomRow, minute: int, viewers: int) -> None:
+        """Undo the steps from the start of a minute on, and have this count there instead.
+
+        Peaks of days stay. It must come before any step of that room in this writer.
+        """
+        if room.since < minute:
+            self.step(room, minute, viewers)
+            return
+        execute, own = self._cache.connection.execute, minutes.c.room_id == room.id
+        before = select(minutes.c.closing).where(own, minutes.c.at < minute)
+        count = execute(before.order_by(minutes.c.at.desc()).limit(1)).scalar() or 0
+        undone = select(*minutes.c["at", "viewer_ms", "closing"]).where(own, minutes.c.at >= minute)
+        reached, calendar = minute, self._cache.calendar
+        for at, viewer_ms, closing in execute(undone.order_by(minutes.c.at)).all():
+            for day, duration in calendar.split(reached, at):
+                self._add(room, day, 0, -count * duration)
+            # The last row runs to its minute's end, and the day's watch time only to `since`.
+            viewer_ms -= closing * max(0, at + MINUTE - max(at, room.since))
+            self._add(room, calendar.day_of(at), 0, -viewer_ms)
+            reached, count = at + MINUTE, closing
+        execute(minutes.delete().where(own, minutes.c.at >= minute))
+        room.viewers, room.since = viewers, minute
+        room.minute_ms, room.minute_peak = viewers * MINUTE, viewers
+        self._write_minute(room)
+
+    def _write_minute(self, room: RoomRow) -> None:
+        minute = room.since - room.since % MINUTE
         self._minutes[room.id, minute] = {
             "room_id": room.id,
             "at": minute,
             "viewer_ms": room.minute_ms,
             "peak": room.minute_peak,
-            "closing": viewers,
+            "closing": room.viewers,
         }
 
     def _add(self, room: RoomRow, day: date, peak: int, watch_ms: int) -> None:

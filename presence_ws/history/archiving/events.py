@@ -7,14 +7,13 @@ shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who 
 
 from collections.abc import Callable
 
-from sqlalchemy import select
-
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
+from presence_ws.history.archiving.outages import OutageMender
 from presence_ws.history.archiving.records import show_at
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.archiving.visits import VisitWriter, begin_show
+from presence_ws.history.archiving.visits import VisitWriter, begin_show, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shows
@@ -22,7 +21,6 @@ from presence_ws.store.archive import ArchivePage
 from presence_ws.store.events import Event
 
 EPOCHS_KEPT = 100
-VISITS_PER_STEP = 5000
 # These are collected and written in bulk. Before any other event, those collected are written.
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
 
@@ -39,12 +37,14 @@ class EventApplier:
         self._shard = shard
         self._gap = gap
         self._cursors = dict(shard.cursors)
+        self._mender = OutageMender(cache, shard, self._cursors)
         self._collected: list[Event] = []
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
         self._handlers: dict[str, Callable[[Event], None]] = {
             "figures.show": self._begin_show,
             "figures.gap": self._after_gap,
+            "figures.stays": self._after_outage,
             "figures.roll_began": self._begin_reconciliation,
             "figures.roll_ended": self._end_reconciliation,
             "figures.room_erased": self._erase_room,
@@ -74,7 +74,7 @@ class EventApplier:
                 self._jump_to(page.epoch, page.head, page.now)
             shard.heard_at = page.now
         self._write_collected()
-        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:]
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._mender.notes()
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
@@ -105,7 +105,8 @@ class EventApplier:
                 move = writer.arrive if kind == "viewer.joined" else writer.leave
                 move(named[name], viewer, at)
             elif kind == "figures.count":
-                curve.step(named[name], at, detail)
+                if not self._mender.redraw_from:
+                    curve.step(named[name], at, detail)
                 named[name].roll = self._shard.roll
             else:
                 for present in detail:
@@ -120,7 +121,12 @@ class EventApplier:
     def _end_reconciliation(self, event: Event) -> None:
         if self._shard.calling:
             self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
+            self._mender.finish(event.at)
             self._shard.calling, self._shard.doubt_at = False, 0
+
+    def _after_outage(self, event: Event) -> None:
+        self._mender.take_report(event)
+        self.lost += event.detail["dropped"]
 
     def _after_gap(self, event: Event) -> None:
         """Redis says that nobody called for a long time.
@@ -148,18 +154,7 @@ class EventApplier:
         for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < roll):
             curve.step(room, at, 0)
         curve.save()
-        unconfirmed = (
-            select(rooms.c.name, open_visits.c.viewer)
-            .join(rooms, rooms.c.id == open_visits.c.room_id)
-            .where(open_visits.c.shard == self._shard.id, open_visits.c.roll < roll)
-            .limit(VISITS_PER_STEP)
-        )
-        while rows := cache.connection.execute(unconfirmed).all():
-            named = cache.rooms(name for name, _ in rows)
-            writer = VisitWriter(cache, self._shard, {viewer for _, viewer in rows})
-            for name, viewer in rows:
-                writer.leave(named[name], viewer, at)
-            writer.save()
+        end_visits(cache, self._shard, at, open_visits.c.roll < roll)
 
     def _begin_show(self, event: Event) -> None:
         cache, room = self._cache, self._cache.room(event.room or "")

@@ -10,9 +10,10 @@ from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.database import chunks, insert, select_in, upserting
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
-from presence_ws.history.schema import firsts, open_visits, shows, user_days, visits
+from presence_ws.history.schema import firsts, open_visits, rooms, shows, user_days, visits
 
 FIRST = 1000
+VISITS_PER_STEP = 5000
 
 
 class VisitWriter:
@@ -40,21 +41,24 @@ class VisitWriter:
         self._days: dict[tuple[date, str], int] = {}
 
     def arrive(self, room: RoomRow, viewer: str, at: int) -> None:
-        key, is_user = (room.id, viewer), not is_guest(viewer)
-        if is_user:
-            self.mark_day(viewer, at)
+        key = (room.id, viewer)
+        self.mark_day(viewer, at)
         if key in self._stored:
             self._confirmed.append(self._stored[key][0])
         elif key not in self._opened:
             self._opened[key] = (self._cache.new_id(), at)
-            room.active_at = max(room.active_at, at)
-            if not room.show_id:
-                room.show_id = at
-                self._new_shows.append(ShowRow(room.id, at))
-            if is_user:
-                room.kept = True
-                if room.ranked < FIRST:
-                    self._candidates.append((room, viewer, at))
+            self.welcome(room, viewer, at)
+
+    def welcome(self, room: RoomRow, viewer: str, at: int, *, ranked: bool = True) -> None:
+        """What the start of a visit means for the room and its show."""
+        room.active_at = max(room.active_at, at)
+        if not room.show_id:
+            room.show_id = at
+            self._new_shows.append(ShowRow(room.id, at))
+        if not is_guest(viewer):
+            room.kept = True
+            if ranked and room.ranked < FIRST:
+                self._candidates.append((room, viewer, at))
 
     def leave(self, room: RoomRow, viewer: str, at: int) -> None:
         key = (room.id, viewer)
@@ -115,6 +119,22 @@ class VisitWriter:
 
 def _with_more_days(new: Any) -> dict[str, Any]:
     return {"days": user_days.c.days.bitwise_or(new.days)}
+
+
+def end_visits(cache: RoomCache, shard: ShardRow, at: int, condition: Any) -> None:
+    """End those of the shard's open visits that meet the condition."""
+    chosen = (
+        select(rooms.c.name, open_visits.c.viewer)
+        .join(rooms, rooms.c.id == open_visits.c.room_id)
+        .where(open_visits.c.shard == shard.id, condition)
+        .limit(VISITS_PER_STEP)
+    )
+    while rows := cache.connection.execute(chosen).all():
+        named = cache.rooms(name for name, _ in rows)
+        writer = VisitWriter(cache, shard, {viewer for _, viewer in rows})
+        for name, viewer in rows:
+            writer.leave(named[name], viewer, at)
+        writer.save()
 
 
 def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None:

@@ -131,7 +131,11 @@ do
 
   -- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
   local offsets = config.offsets
-  local today = math.floor((now + (now < offsets[2] and offsets[1] or offsets[3])) / DAY)
+  function reconcile.day_of(at)
+    return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
+  end
+
+  local today = reconcile.day_of(now)
   -- A clock that steps back over midnight does not bring yesterday back.
   if today > meta.day or today < meta.day - 1 then
     meta.day = today

@@ -1,0 +1,270 @@
+"""Those who come and go while Redis is away get their true visits, curve and watch time."""
+
+import random
+from collections import defaultdict
+
+import pytest
+
+from presence_ws.core import witness
+from presence_ws.history.sketch import Sketch
+from tests.history.fleet import ROOMS, SHOW
+from tests.history.stage import pick, sqlite_only
+
+GRACE = 3
+
+
+async def test_comings_and_goings_over_midnight(open_fleet):
+    fleet = await open_fleet("2026-05-01T23:58", grace=GRACE)
+    stage, one, two = fleet.stage, await fleet.start_node(), await fleet.start_node()
+    one.join("stays", "leaves", "reloads", "moves", "returns", "two tabs", "kicked")
+    two.join("two tabs")
+    await fleet.wait(10)
+    await stage.archive()
+    fleet.stop_redis()
+    await fleet.wait(20)
+    one.leave("leaves", "reloads", "moves", "returns", "two tabs", "kicked")
+    one.registry.expire_now(SHOW, "kicked")
+    one.join("yesterday")
+    await fleet.wait(2)
+    one.join("reloads")
+    two.join("moves")
+    await fleet.wait(28, stride=7)
+    one.leave("yesterday")
+    await fleet.wait(120, stride=10)
+    two.join("returns", "comes", "a", "b", "c")
+    await fleet.wait(10)
+    two.leave("a", "b", "c")
+    await fleet.wait(10)
+    await fleet.start_redis()
+    await fleet.settle()
+
+    assert {viewer: fleet.spans(viewer) for viewer in {v["viewer"] for v in stage.visits()}} == {
+        **{viewer: [(0, None)] for viewer in ("stays", "reloads", "moves", "two tabs")},
+        **{viewer: [(180, 193)] for viewer in "abc"},
+        "leaves": [(0, 33)],
+        "kicked": [(0, 30)],
+        "returns": [(0, 33), (180, None)],
+        "yesterday": [(30, 63)],
+        "comes": [(180, None)],
+    }
+    days = stage.stats(SHOW, first="2026-05-01", last="2026-05-02")["days"]
+    assert [pick(day, "uv", "peak", "watch_seconds") for day in days] == [
+        (8, 7, 4 * 120 + 3 * 33 + 30),
+        (9, 9, 4 * 120 + 2 * 60 + 3 * 13),
+    ]
+    assert pick(stage.stats(), "uv", "watch_seconds") == pick(days[1], "uv", "watch_seconds")
+    curve = stage.series(SHOW, "2026-05-01T23:58", "2026-05-02T00:02")
+    assert curve == [(6.1, 7), (4.05, 5), (4, 4), (6.65, 9)]
+    assert stage.shows(SHOW)[0]["peak"] == 9
+    assert stage.days("yesterday", "2026-05") == ["2026-05-01"]
+    assert "a" in dict(stage.first(SHOW)).values()
+
+
+@sqlite_only
+async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
+    fleet = await open_fleet(grace=GRACE)
+    for module in (
+        "presence_ws.store.uptime",
+        "presence_ws.store.shard_sync",
+        "tests.history.fleet",
+    ):
+        monkeypatch.setattr(f"{module}.monotonic", lambda: fleet.stage.now / 1000)
+    node = await fleet.start_node()
+    beats = {"stays": range(99), "fades": range(3), "bye": range(3, 6), "comes": range(8, 99)}
+    for turn in range(20):
+        for viewer in beats:
+            if turn in beats[viewer]:
+                node.beat(viewer)
+        if turn == 6:
+            node.beat("bye", "offline")
+        await fleet.wait(10)
+        if turn == 0:
+            await fleet.stage.archive()
+            fleet.stop_redis("nothing")
+        elif turn == 14:
+            await fleet.start_redis()
+    await fleet.stage.archive()
+    assert [fleet.spans(viewer) for viewer in beats] == [
+        [(0, None)],
+        [(0, 34)],
+        [(30, 63)],
+        [(80, None)],
+    ]
+    assert (await fleet.stage.live(SHOW)).total == 4
+
+
+@sqlite_only
+async def test_the_join_whose_call_failed_first_is_one_visit(open_fleet):
+    fleet = await open_fleet(grace=GRACE)
+    node = await fleet.start_node()
+    await fleet.wait(10)
+    fleet.stop_redis()
+    node.join("ann")
+    await fleet.wait(10)
+    node.leave("ann")
+    await fleet.wait(10)
+    await fleet.start_redis()
+    await fleet.settle()
+    assert (fleet.spans(), fleet.stage.stats(SHOW)["watch_seconds"]) == ([(10, 23)], 13)
+
+
+@sqlite_only
+async def test_a_node_that_alone_is_cut_off(open_fleet):
+    fleet = await open_fleet(grace=GRACE)
+    lone, other = await fleet.start_node(behind_line=True), await fleet.start_node()
+    lone.join("ann", "bob", "cat")
+    other.join("cat", "dan")
+    await fleet.wait(10)
+    fleet.cut_off(lone)
+    await fleet.wait(40)
+    lone.leave("bob", "cat")
+    other.leave("dan")
+    await fleet.wait(80, stride=1)
+    await fleet.stage.archive()
+    fleet.let_in(lone)
+    await fleet.settle()
+    assert [fleet.spans(viewer) for viewer in ("ann", "bob", "cat", "dan")] == [
+        [(0, None)],
+        [(0, 53)],
+        [(0, None)],
+        [(0, 53)],
+    ]
+    assert fleet.stage.stats(SHOW)["watch_seconds"] == 2 * 170 + 2 * 53
+    assert fleet.stage.series(SHOW, "2026-05-01T12:00", "2026-05-01T12:02") == [(3.767, 4), (2, 2)]
+
+
+@sqlite_only
+async def test_viewers_of_a_node_that_dies_in_the_outage_do_not_watch_all_of_it(open_fleet):
+    fleet = await open_fleet(grace=GRACE)
+    dying, survivor = await fleet.start_node(), await fleet.start_node()
+    dying.join("ann")
+    survivor.join("bob")
+    await fleet.wait(10)
+    fleet.stop_redis()
+    fleet.nodes.remove(dying)
+    await fleet.wait(60, stride=10)
+    await fleet.start_redis()
+    await fleet.settle()
+    assert (fleet.spans("ann"), fleet.spans("bob")) == ([(0, 10)], [(0, None)])
+
+
+@sqlite_only
+async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypatch):
+    monkeypatch.setattr(witness, "MAX_STAYS", 300)
+    fleet = await open_fleet()
+    node, crowd = await fleet.start_node(), [f"guest:{n}" for n in range(310)]
+    node.join("ann")
+    await fleet.wait(10)
+    fleet.stop_redis()
+    await fleet.wait(10)
+    node.join(*crowd)
+    await fleet.wait(10)
+    node.leave("ann", *crowd[:-1])
+    await fleet.wait(10)
+    await fleet.start_redis()
+    await fleet.settle()
+    assert fleet.spans() == [(0, 30), *[(20, 30)] * 300, (40, None)]
+    assert fleet.stage.archiver.lost_events == 10
+    assert not any(outbox.stays for outbox in node.registry.outboxes)
+
+
+async def test_sketches_count_items_as_redis_does(link, prefix):
+    items = [f"观众{'x' * (n % 20)}{n}" for n in range(2000)]
+    await link.command("PFADD", prefix, *items)
+    in_redis = Sketch().add_redis(await link.command("GET", prefix))
+    await link.command("DEL", prefix)
+    assert Sketch().add_items(items).to_redis() == in_redis.to_redis()
+
+
+class RandomViewers:
+    """Random viewers, and a plain record of when each was connected."""
+
+    def __init__(self, fleet, chance):
+        self._fleet, self._chance = fleet, chance
+        self._sockets = []
+        self._record = defaultdict(list)
+
+    def _second(self):
+        return (self._fleet.stage.now - self._fleet.began) / 1000
+
+    async def churn(self, seconds):
+        chance = self._chance
+        for _ in range(seconds // 2):
+            if self._sockets and chance.random() < 0.5:
+                node, room, viewer, span = self._sockets.pop(chance.randrange(len(self._sockets)))
+                node.leave(viewer, room=room)
+                span[1] = self._second() + GRACE
+            if chance.random() < 0.55:
+                node, room = chance.choice(self._fleet.nodes), chance.choice(ROOMS)
+                viewer, span = f"user{chance.randrange(6)}", [self._second(), None]
+                node.join(viewer, room=room)
+                self._sockets.append((node, room, viewer, span))
+                self._record[room, viewer].append(span)
+            await self._fleet.wait(2, stride=1)
+
+    def compare(self):
+        """Returns the seconds in which history is wrong about each viewer in each room."""
+        end = int(self._second())
+
+        def seconds(spans):
+            return {s for start, stop in spans for s in range(int(start), int(stop or end))}
+
+        return {
+            (room, viewer): sorted(seconds(spans) ^ seconds(self._fleet.spans(viewer, room)))
+            for (room, viewer), spans in self._record.items()
+        }
+
+
+@sqlite_only
+@pytest.mark.parametrize("seed", [1, 4, 8])
+async def test_history_agrees_with_a_plain_record(open_fleet, seed):
+    chance = random.Random(seed)
+    fleet = await open_fleet("2026-05-01T23:58", grace=GRACE)
+    stage, audience = fleet.stage, RandomViewers(fleet, chance)
+    lone = await fleet.start_node(behind_line=True)
+    await fleet.start_node()
+    fleet.snapshot()
+    allowed = set()
+    for _ in range(2):
+        await audience.churn(chance.choice([4, 30]))
+        await stage.archive()
+        fault = chance.choice(["its data", "nothing", "a snapshot", "one node"])
+        began = (stage.now - fleet.began) // 1000
+        # A grace period that is running when the outage begins may be cut short.
+        allowed.update(range(began, began + GRACE))
+        if fault == "one node":
+            fleet.cut_off(lone)
+            # Until its lease ends, Redis keeps those who have left that node.
+            allowed.update(range(began, began + 10))
+        else:
+            fleet.stop_redis(fault)
+        await audience.churn(chance.choice([12, 40, 130]))
+        if fault == "one node":
+            fleet.let_in(lone)
+        else:
+            await fleet.start_redis()
+        # Nobody leaves while counts are being rebuilt.
+        ended = (stage.now - fleet.began) // 1000
+        allowed.update(range(ended, ended + 4 + GRACE))
+        if chance.random() < 0.5:
+            await stage.archive()
+        await audience.churn(2)
+    await audience.churn(20)
+    await fleet.wait(GRACE, stride=1)
+    await fleet.settle()
+
+    assert {pair: wrong for pair, wrong in audience.compare().items() if set(wrong) - allowed} == {}
+    end = (stage.now - fleet.began) / 1000
+    for room in ROOMS:
+        spans = [(start, stop or end) for start, stop in fleet.spans(room=room)]
+        assert [span for span in spans if span[0] >= span[1]] == []
+        days = stage.stats(room, first="2026-05-01", last="2026-05-02")["days"]
+        for day, (since, until) in zip(days, [(0, 120), (120, end + 120)], strict=True):
+            assert day["watch_seconds"] == overlap(spans, since, until)
+        curve = stage.series(room, "2026-05-01T23:58", "2026-05-02T01:00")
+        for minute, (mean, _) in enumerate(curve[: int(end // 60)]):
+            assert mean == round(overlap(spans, 60 * minute, 60 * minute + 60) / 60, 3)
+
+
+def overlap(spans, since, until):
+    return sum(max(0, min(stop, until) - max(start, since)) for start, stop in spans)
