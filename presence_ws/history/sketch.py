@@ -8,7 +8,10 @@ import math
 import re
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from typing import Self
+
+from presence_ws.history.murmur import murmur
 
 REGISTERS = 16384
 _HIGHEST_RANK = 51
@@ -43,6 +46,14 @@ class Sketch:
                 index += ((code & 0x3F) << 8 | next(codes)) + 1
             else:
                 index += code + 1
+        return self
+
+    def add_items(self, items: Iterable[str]) -> Self:
+        """As PFADD does: a hash's low bits pick the register, and its next zeros give the rank."""
+        for item in items:
+            rest, index = divmod(murmur(item.encode()), REGISTERS)
+            rank = (rest & -rest).bit_length() or _HIGHEST_RANK
+            self._few[index] = max(rank, self._few.get(index, 0))
         return self
 
     def add_stored(self, stored: bytes | None) -> Self:

@@ -13,6 +13,7 @@ from presence_ws.store.client import Store
 from presence_ws.store.events import Event, EventReader
 from presence_ws.store.figures import as_fields, counters_in
 from presence_ws.store.scripts import script
+from presence_ws.store.uptime import Uptime
 
 STATUS = script("archive_status")
 TAKE = script("archive_take")
@@ -97,6 +98,7 @@ class ArchivePage(NamedTuple):
     reconciling: bool
     now: int
     repair_version: int
+    uptime: Uptime
 
     @property
     def complete(self) -> bool:
@@ -133,12 +135,11 @@ class ArchiveStore:
         options: dict[str, Any] = {"force": True, "bytes": self._page, "limit": PAGE_ROOMS}
         if rooms:
             options["rooms"] = rooms
-        read, (status, rows) = await self._reader.take(shard, TAKE, **options)
+        read, (status, rows, uptime) = await self._reader.take(shard, TAKE, **options)
         records = [_record(*row) for row in rows]
         position = (read.epoch, read.head, read.through)
-        return ArchivePage(
-            shard, read.token, read.events, records, *position, *orjson.loads(status)
-        )
+        state: list[Any] = [*orjson.loads(status), Uptime(*orjson.loads(uptime))]
+        return ArchivePage(shard, read.token, read.events, records, *position, *state)
 
     async def confirm(
         self,

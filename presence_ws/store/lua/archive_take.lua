@@ -3,7 +3,7 @@
 --
 -- request  as for stream.take, whose `bytes` also limits the records
 --          limit (of records), rooms (read these records instead, changed or not)
--- result   {what stream.take read, status as JSON, records}, where a record is
+-- result   {what stream.take read, status as JSON, records, uptime as JSON}, where a record is
 --          {room, its hash, members, the show's sketch, {{day, uv, ips}, ...}}
 --#include figures
 --#include stream
@@ -37,4 +37,4 @@ if is_last_page then
   end
 end
 local status = {meta.archived, meta.reconcile > 0, now, meta.repair_version}
-return {page, cjson.encode(status), found}
+return {page, cjson.encode(status), found, cjson.encode(silence.uptime())}

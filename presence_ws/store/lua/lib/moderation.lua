@@ -4,6 +4,7 @@
 --                            Room '' is everywhere.
 -- bans:<viewer>  hash        room -> when the ban ends
 --#include timers
+--#include reconcile
 
 local moderation = {}
 do
