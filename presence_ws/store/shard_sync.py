@@ -19,6 +19,7 @@ from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth
 from presence_ws.store.scripts import script
+from presence_ws.store.uptime import witness_for
 
 SYNC = script("sync")
 READS_PER_CALL = 200
@@ -75,7 +76,8 @@ class ShardSync:
 
     def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
-        self.lease = Lease(sync.registry.outboxes[shard])
+        witness = witness_for(sync.store, sync.registry, shard)
+        self.lease = Lease(sync.registry.outboxes[shard], witness)
         self.health = OK
         self.down = False
         self.recovering = False
@@ -228,6 +230,7 @@ class ShardSync:
         self._go_down(StoreUnavailable("it is too busy to answer in time"))
 
     def _go_down(self, error: StoreUnavailable) -> None:
+        self.lease.witness.on_down()
         self._reads.clear()
         if not self.down:
             self.down = True

@@ -7,13 +7,13 @@ shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who 
 
 from collections.abc import Callable
 
-from sqlalchemy import select
-
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
+from presence_ws.history.archiving.outages import OutageMender
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.archiving.visits import VisitWriter, begin_show
+from presence_ws.history.archiving.visits import VisitWriter, begin_show, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shows
@@ -21,17 +21,23 @@ from presence_ws.store.archive import ArchivePage
 from presence_ws.store.events import Event
 
 EPOCHS_KEPT = 100
-VISITS_PER_STEP = 5000
 # These are collected and written in bulk. Before any other event, those collected are written.
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
 
 
+class AwaitingNodes(StoreUnavailable):
+    """The shard is just back from a long silence, and its page must wait for a later round."""
+
+
 class EventApplier:
+    _page: ArchivePage
+
     def __init__(self, cache: RoomCache, shard: ShardRow, gap: int) -> None:
         self._cache = cache
         self._shard = shard
         self._gap = gap
         self._cursors = dict(shard.cursors)
+        self._mender = OutageMender(cache, shard, self._cursors)
         self._collected: list[Event] = []
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
@@ -39,6 +45,7 @@ class EventApplier:
             "figures.show": self._begin_show,
             "figures.replaced": self._replace_viewer,
             "figures.gap": self._after_gap,
+            "figures.stays": self._after_outage,
             "figures.roll_began": self._begin_reconciliation,
             "figures.roll_ended": self._end_reconciliation,
             "figures.room_erased": self._erase_room,
@@ -48,7 +55,7 @@ class EventApplier:
         }
 
     def apply(self, page: ArchivePage) -> None:
-        shard = self._shard
+        shard, self._page = self._shard, page
         for event in page.events:
             if event.number <= self._cursors.get(event.epoch, 0):
                 continue
@@ -68,7 +75,7 @@ class EventApplier:
                 self._jump_to(page.epoch, page.head, page.now)
             shard.heard_at = page.now
         self._write_collected()
-        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:]
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._mender.notes()
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
@@ -78,8 +85,9 @@ class EventApplier:
             shard.doubt_at, shard.calling = shard.doubt_at or shard.heard_at or at, False
         if epoch == shard.epoch:
             self.lost += max(0, number - shard.number)
-        elif shard.epoch and at - shard.heard_at > self._gap:
-            self._close_all(shard.heard_at)
+        elif shard.epoch and number != shard.number:
+            # Had no event been lost, Redis itself would tell of a gap.
+            self._close_if_no_node_ran(shard.heard_at, at)
         shard.epoch, shard.number = epoch, number
         self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
 
@@ -98,7 +106,8 @@ class EventApplier:
                 move = writer.arrive if kind == "viewer.joined" else writer.leave
                 move(named[name], viewer, at)
             elif kind == "figures.count":
-                curve.step(named[name], at, detail)
+                if not self._mender.redraw_from:
+                    curve.step(named[name], at, detail)
                 named[name].roll = self._shard.roll
             else:
                 for present in detail:
@@ -113,18 +122,29 @@ class EventApplier:
     def _end_reconciliation(self, event: Event) -> None:
         if self._shard.calling:
             self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
+            self._mender.finish(event.at)
             self._shard.calling, self._shard.doubt_at = False, 0
 
+    def _after_outage(self, event: Event) -> None:
+        self._mender.take_report(event)
+        self.lost += event.detail["dropped"]
+
     def _after_gap(self, event: Event) -> None:
-        """Redis says that no node called for a long time, so nobody was watching.
+        """Redis says that nobody called for a long time.
 
         A Redis restored from a snapshot says so wrongly. SQL knows of the later calls.
         """
-        alive_at = max(event.detail, self._heard_before)
-        if event.at - alive_at > self._gap:
-            self._close_all(alive_at)
+        self._close_if_no_node_ran(max(event.detail, self._heard_before), event.at)
 
-    def _close_all(self, at: int) -> None:
+    def _close_if_no_node_ran(self, since: int, until: int) -> None:
+        """Nothing was heard of the shard in that time, but that may have been Redis's fault."""
+        uptime = self._page.uptime
+        at = uptime.stopped_at(since, until, self._gap)
+        if at is None:
+            return
+        occupied = (rooms.c.shard == self._shard.id, rooms.c.viewers > 0)
+        if uptime.may_grow(until, self._page.now) and self._cache.where(*occupied):
+            raise AwaitingNodes("Redis is just back, and nodes have yet to report on its outage")
         self._close_unconfirmed(at, self._shard.roll + 1)
         self._shard.calling, self._shard.doubt_at = False, at
 
@@ -135,18 +155,7 @@ class EventApplier:
         for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < roll):
             curve.step(room, at, 0)
         curve.save()
-        unconfirmed = (
-            select(rooms.c.name, open_visits.c.viewer)
-            .join(rooms, rooms.c.id == open_visits.c.room_id)
-            .where(open_visits.c.shard == self._shard.id, open_visits.c.roll < roll)
-            .limit(VISITS_PER_STEP)
-        )
-        while rows := cache.connection.execute(unconfirmed).all():
-            named = cache.rooms(name for name, _ in rows)
-            writer = VisitWriter(cache, self._shard, {viewer for _, viewer in rows})
-            for name, viewer in rows:
-                writer.leave(named[name], viewer, at)
-            writer.save()
+        end_visits(cache, self._shard, at, open_visits.c.roll < roll)
 
     def _begin_show(self, event: Event) -> None:
         cache, room = self._cache, self._cache.room(event.room or "")

@@ -4,6 +4,7 @@
 --          epoch, version, moderation: what the node's last reply said
 --          refilling: the node is still sending its holds again after Redis lost data
 --          closing: the node is about to exit
+--          outage: see outages.lua
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
 --                 retire (its former leases), replaced and browsers (see sign_in.lua)
 --          read: rooms whose figures it wants
@@ -20,6 +21,7 @@
 --#include eviction
 --#include leases
 --#include moderation
+--#include outages
 --#include sign_in
 
 local WORK, CHANGED_LISTED = 200, 500
@@ -55,6 +57,7 @@ local function serve_lease()
     replaced = sign_in.apply(request.batch or NONE)
   end
   leases.renew(lease)
+  outages.take(request.outage)
   return lease, replaced
 end
 

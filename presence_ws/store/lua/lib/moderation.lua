@@ -7,6 +7,7 @@
 -- While a kick is kept, it also bars the visits that it ended from resuming. A new visit lifts that
 -- for its room: it sets a timer that ends with that kick, and so before any later one.
 --#include timers
+--#include reconcile
 
 local moderation = {}
 do

@@ -10,6 +10,7 @@
 --
 -- walks  hash  room -> stamp of the last viewer scanned; '' -> the ZSCAN cursor in `rooms`
 --#include records
+--#include silence
 --#include timers
 
 local reconcile = {}
@@ -118,7 +119,8 @@ do
     end
   end
 
-  -- If no node has called for a long time, those still listed did not watch all that time.
+  -- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
+  -- still listed did not watch all that time.
   local last_call_at = stored.last_call_at
   if last_call_at and now - last_call_at > config.gap and call('EXISTS', base .. 'rooms') == 1 then
     shard.emit_for_archiver('gap', nil, nil, last_call_at)
@@ -129,7 +131,11 @@ do
 
   -- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
   local offsets = config.offsets
-  local today = math.floor((now + (now < offsets[2] and offsets[1] or offsets[3])) / DAY)
+  function reconcile.day_of(at)
+    return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
+  end
+
+  local today = reconcile.day_of(now)
   -- A clock that steps back over midnight does not bring yesterday back.
   if today > meta.day or today < meta.day - 1 then
     meta.day = today
