@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.store.events import Event, EventReader
+from presence_ws.store.events import RESET, Event, EventReader, StreamPosition
 from presence_ws.store.sync import Sync
 
 BUSY_RETRY = 0.5
@@ -16,16 +17,26 @@ BUSY_RETRY = 0.5
 class EventPage(NamedTuple):
     shard: int
     events: list[Event]
-    lost: int  # events before these that the consumer will never get
+    lost: int  # events just before these that the consumer will never get
     through: int
     token: str
     epoch: str = ""
-    lost_earlier: int = 0  # the part of `lost` that an earlier release() has recorded
+    owed: bool = False  # an earlier loss is not yet reported
+    told: int = 0  # resets up to this event are
 
     @property
     def after(self) -> int:
         """The number of the last event before the page."""
         return self.through - len(self.events)
+
+    @property
+    def reset(self) -> int:
+        """The number of the page's last reset that is not yet reported, or 0."""
+        last = max((event.number for event in self.events if event.type == RESET), default=0)
+        return last if last > self.told else 0
+
+    def up_to(self, number: int) -> "EventPage":
+        return self._replace(events=self.events[: number - self.after], through=number)
 
 
 class EventConsumer:
@@ -35,6 +46,10 @@ class EventConsumer:
         self._reader = EventReader(sync.store, consumer, consumers, claim)
         self._cursors: dict[int, int] = {}
         self._heads = [0] * SHARDS
+        # By shard: the last event of a page that some node could not deliver, and why.
+        self._failures: dict[int, tuple[int, str]] = {}
+        # Shards with a loss that is not yet reported.
+        self.owing: set[int] = set()
         # When to look at each shard that may have unread events.
         self._unread = dict.fromkeys(range(SHARDS), 0.0)
         self._news = asyncio.Event()
@@ -49,21 +64,34 @@ class EventConsumer:
         return sum(map(self.backlog_of, self._cursors))
 
     def backlog_of(self, shard: int) -> int:
-        head = max(self._heads[shard], self._sync.shards[shard].events)
-        return max(0, head - self._cursors.get(shard, head))
+        return max(0, self.head(shard) - self._cursors.get(shard, self.head(shard)))
 
-    async def pending(self) -> list[int]:
+    def head(self, shard: int) -> int:
+        return max(self._heads[shard], self._sync.shards[shard].events)
+
+    def waits_for(self, shard: int, number: int) -> bool:
+        """Whether that event is not yet acknowledged, as far as this node knows."""
+        return self._cursors.get(shard, 0) < min(number, self.head(shard))
+
+    def failures(self) -> dict[int, str]:
+        """Why shards wait, for those whose delivery has failed on any node."""
+        return {s: why for s, (last, why) in self._failures.items() if self.waits_for(s, last)}
+
+    async def pending(self, but: Container[int] = ()) -> list[int]:
         """Wait for shards that may have unread events, the one that has waited longest first."""
         while True:
             now = monotonic()
-            if ready := [shard for shard, at in self._unread.items() if at <= now]:
+            unread = {shard: at for shard, at in self._unread.items() if shard not in but}
+            if ready := [shard for shard, at in unread.items() if at <= now]:
                 return ready
             self._news.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    min(self._unread.values()) - now if self._unread else None
-                ):
+                async with asyncio.timeout(min(unread.values()) - now if unread else None):
                     await self._news.wait()
+
+    def look_again(self, shard: int, delay: float = 0) -> None:
+        self._unread[shard] = monotonic() + delay
+        self._news.set()
 
     async def take(self, shard: int, limit: int) -> EventPage | None:
         """Claim a shard and read a page. None if it has no news or another node claims it."""
@@ -73,8 +101,8 @@ class EventConsumer:
         except BaseException:
             self._unread[shard] = monotonic() + BUSY_RETRY
             raise
-        self._cursors[shard], self._heads[shard] = read.cursor, read.head
-        if read.cursor >= read.head and not read.missed:
+        self._note(shard, read.cursor, read.head, read.owed)
+        if read.cursor >= read.head:
             return None
         # Keep checking until the cursor has caught up, since a node that has the claim may die.
         self._unread[shard] = monotonic() + BUSY_RETRY
@@ -82,33 +110,64 @@ class EventConsumer:
             return None
         events = read.events[:limit]
         through = events[-1].number if events else read.head
-        lost = read.missed + through - len(events) - read.cursor
-        return EventPage(shard, events, lost, through, read.token, read.epoch, read.missed)
+        lost = through - len(events) - read.cursor
+        return EventPage(shard, events, lost, through, read.token, read.epoch, read.owed, read.told)
+
+    async def look(self, shards: Iterable[int]) -> list[StreamPosition]:
+        """The positions in those of the shards that answer."""
+        return [found for found in await asyncio.gather(*map(self._look, shards)) if found]
+
+    async def _look(self, shard: int) -> StreamPosition | None:
+        try:
+            position = await self._reader.look(shard)
+        except StoreUnavailable:
+            return None
+        self._failures[shard] = position.failed_through, position.failure
+        self._note(shard, position.cursor, position.head, position.owed)
+        return position
+
+    async def reported(self, position: StreamPosition) -> None:
+        """Every loss up to that position has been reported, so pages that waited may go on."""
+        await self._reader.reported(position)
+        await self._look(position.shard)
+        self.look_again(position.shard)
 
     async def prolong(self, page: EventPage) -> None:
         await self._reader.prolong(page.shard, page.token)
 
     async def ack(self, page: EventPage) -> bool:
         """Mark a page done. False if its claim had lapsed, in which case it will come again."""
-        done = await self._move_cursor(page, page.through, missed=0)
+        done = await self._move_cursor(page, page.through)
         if done and not self.backlog_of(page.shard):
             self._unread.pop(page.shard, None)
         else:
-            self._look_again(page.shard, 0)
+            self.look_again(page.shard)
         return done
 
-    async def release(self, page: EventPage, delay: float = 0) -> bool:
+    async def release(self, page: EventPage, delay: float = 0, failure: str = "") -> bool:
         """Give a page back unhandled. It will be read again: by this node, after `delay`."""
-        done = await self._move_cursor(page, page.after, missed=page.lost)
-        self._look_again(page.shard, delay)
+        failed = None
+        if failure:
+            # Part of a page that failed may succeed. That is no recovery yet.
+            earlier = self._failures[page.shard][0] if page.shard in self.failures() else 0
+            failed = self._failures[page.shard] = max(page.through, earlier), failure
+        done = await self._move_cursor(page, page.after, failed)
+        self.look_again(page.shard, delay)
         return done
 
-    async def _move_cursor(self, page: EventPage, through: int, missed: int) -> bool:
-        done = await self._reader.ack(page.shard, page.token, through, missed)
+    async def _move_cursor(
+        self, page: EventPage, through: int, failure: tuple[int, str] | None = None
+    ) -> bool:
+        shard, reset = page.shard, page.reset
+        done = await self._reader.ack(shard, page.token, through, page.lost, reset, failure)
         if done:
-            self._cursors[page.shard] = through
+            self._cursors[shard] = through
+            if page.lost or reset:
+                self.owing.add(shard)
         return done
 
-    def _look_again(self, shard: int, delay: float) -> None:
-        self._unread[shard] = monotonic() + delay
-        self._news.set()
+    def _note(self, shard: int, cursor: int, head: int, owed: bool) -> None:
+        if cursor < self._cursors.get(shard, 0):
+            self._failures.pop(shard, None)  # Redis lost data, and its numbers begin again.
+        self._cursors[shard], self._heads[shard] = cursor, head
+        (self.owing.add if owed else self.owing.discard)(shard)

@@ -18,6 +18,11 @@ from presence_ws.store.scripts import script
 TAKE = script("events_take")
 ACK = script("events_ack")
 PROLONG = script("events_prolong")
+CLAIM = script("events_claim")
+LOOK = script("events_look")
+REPORTED = script("events_reported")
+
+RESET = "presence.reset"
 
 
 class Event(NamedTuple):
@@ -36,16 +41,32 @@ class Event(NamedTuple):
 
 
 class StreamRead(NamedTuple):
-    """Events are numbered in each shard. These fields are such numbers, up to `missed`."""
+    """Events are numbered in each shard. `cursor`, `through`, `head` and `told` are such."""
 
     cursor: int  # the last one acknowledged
     through: int  # the last one read
     head: int  # the last one that there is
-    missed: int  # how many the consumer has lost and not yet reported
+    owed: bool  # the consumer has a loss to report
+    told: int  # resets up to this one are reported
     epoch: str
     claimed: bool  # if not, there was nothing to read, or another node has the claim
     events: list[Event]
     token: str
+
+
+class StreamPosition(NamedTuple):
+    """Where a consumer stands in one shard, whichever node reads for it."""
+
+    shard: int
+    epoch: str
+    cursor: int
+    head: int
+    owed: bool
+    told: int
+    missed: int  # how many events it has lost and not yet reported
+    oldest_at: int  # when the first unacknowledged event happened, or 0
+    failed_through: int  # the last event of the last page that could not be delivered
+    failure: str  # and why not
 
 
 class EventReader:
@@ -66,11 +87,11 @@ class EventReader:
         token = secrets.token_hex(8)
         request = {"consumer": self._consumer, "token": token, "claim": self._claim, **options}
         page, *more = await self._store.call_raw(take, shard, request)
-        cursor, through, head, missed, epoch, claimed, entries = page
+        cursor, through, head, owed, told, epoch, claimed, entries = page
         # The cursor may stand in the middle of the first entry.
         events = [e for entry in entries for e in _unpack(shard, *entry) if e.number > cursor]
         read = StreamRead(
-            cursor, through, head, missed, epoch.decode(), claimed == 1, events, token
+            cursor, through, head, owed == 1, told, epoch.decode(), claimed == 1, events, token
         )
         return read, more
 
@@ -78,7 +99,36 @@ class EventReader:
         request = {"consumer": self._consumer, "token": token, "claim": self._claim}
         await self._store.call(PROLONG, shard, request)
 
-    async def ack(self, shard: int, token: str, through: int, missed: int = 0) -> bool:
+    async def claim(self, shard: int, token: str) -> bool:
+        """Claim without reading, so that the claim serves as a lock."""
+        request = {"consumer": self._consumer, "token": token, "claim": self._claim}
+        return bool(await self._store.call(CLAIM, shard, request))
+
+    async def unclaim(self, shard: int, token: str) -> None:
+        request = {"consumer": self._consumer, "token": token, "claim": 0}
+        await self._store.call(PROLONG, shard, request)
+
+    async def look(self, shard: int) -> StreamPosition:
+        reply = await self._store.call_raw(LOOK, shard, {"consumer": self._consumer})
+        epoch, cursor, head, owed, told, missed, oldest_at, failure = reply
+        through, _, why = failure.decode().partition("\n")
+        numbers = (told, missed, oldest_at, int(through or 0))
+        return StreamPosition(shard, epoch.decode(), cursor, head, owed == 1, *numbers, why)
+
+    async def reported(self, position: StreamPosition) -> None:
+        """Every loss up to that position has been reported."""
+        request = {"consumer": self._consumer, **position._asdict()}
+        await self._store.call(REPORTED, position.shard, request)
+
+    async def ack(
+        self,
+        shard: int,
+        token: str,
+        through: int,
+        missed: int = 0,
+        reset: int = 0,
+        failure: tuple[int, str] | None = None,
+    ) -> bool:
         """Move the cursor and release the claim. False if the claim had expired."""
         request = {
             "consumer": self._consumer,
@@ -86,6 +136,8 @@ class EventReader:
             "token": token,
             "through": through,
             "missed": missed,
+            "reset": reset,
+            "failure": "{}\n{}".format(*failure) if failure else "",
         }
         return bool(await self._store.call(ACK, shard, request))
 

@@ -1,7 +1,8 @@
 """From the streams' pages to request bodies: what a receiver is told, and in how many POSTs."""
 
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -10,9 +11,8 @@ import orjson
 
 from presence_ws.settings.checks import EVENT_TYPES
 from presence_ws.store.consumer import EventPage
-from presence_ws.store.events import Event
+from presence_ws.store.events import RESET, Event, StreamPosition
 
-RESET = "presence.reset"
 MAX_EVENTS = 500
 MAX_AGE_MS = 24 * 3600 * 1000
 
@@ -20,8 +20,11 @@ _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def wanted_types(globs: Iterable[str]) -> frozenset[str]:
-    """Public types only: the streams also carry events that are meant for the archiver."""
-    return frozenset(kind for glob in globs for kind in fnmatch.filter(EVENT_TYPES, glob)) | {RESET}
+    """Public types only: the streams also carry events that are meant for the archiver.
+
+    The shards' resets are left out too, since one is sent for them all.
+    """
+    return frozenset(kind for glob in globs for kind in fnmatch.filter(EVENT_TYPES, glob)) - {RESET}
 
 
 def without_expired(page: EventPage, types: frozenset[str], now: int) -> EventPage:
@@ -29,6 +32,8 @@ def without_expired(page: EventPage, types: frozenset[str], now: int) -> EventPa
     fresh = (i for i, event in enumerate(page.events) if event.at > now - MAX_AGE_MS)
     cut = next(fresh, len(page.events))
     lost = page.lost + sum(event.type in types for event in page.events[:cut])
+    # A reset that expires is still owed.
+    lost = lost or int(page.up_to(page.after + cut).reset > 0)
     return page._replace(events=page.events[cut:], lost=lost)
 
 
@@ -38,47 +43,29 @@ class Batch:
 
     pages: list[EventPage] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    reset: dict[str, str] | None = None
-
-    def __len__(self) -> int:
-        return len(self.events) + bool(self.reset)
-
-    def add(self, page: EventPage, events: Sequence[Event], now: int) -> None:
-        self.pages.append(page)
-        # Each shard notices a loss for itself, but one reset says it all.
-        if page.lost:
-            reset_id = f"{page.epoch}-{page.shard}-{page.after}-reset"
-            self.reset = {"id": reset_id, "type": RESET, "at": _rfc3339(now)}
-        for event in events:
-            if event.type == RESET:
-                self.reset = _public(event)
-            else:
-                self.events.append(event)
-
-    def body(self) -> bytes:
-        events = [self.reset] if self.reset else []
-        return orjson.dumps({"events": events + [_public(event) for event in self.events]})
 
 
-def pack(
-    pages: Iterable[EventPage],
-    types: frozenset[str],
-    size: int,
-    failures: Mapping[int, int],
-    now: int,
-) -> list[Batch]:
-    """Batches of up to `size` events and a reset, those most likely to succeed first.
-
-    A shard that has failed goes alone, so that an event which the receiver always rejects holds
-    up no other shard.
-    """
+def pack(pages: Iterable[EventPage], types: frozenset[str], size: int) -> list[Batch]:
+    """Batches of up to `size` events."""
     batches: list[Batch] = []
-    for page in sorted(pages, key=lambda page: failures.get(page.shard, 0)):
+    for page in pages:
         events = [event for event in page.events if event.type in types]
-        if not batches or page.shard in failures or len(batches[-1].events) + len(events) > size:
+        if not batches or len(batches[-1].events) + len(events) > size:
             batches.append(Batch())
-        batches[-1].add(page, events, now)
+        batches[-1].pages.append(page)
+        batches[-1].events += events
     return batches
+
+
+def body(events: Iterable[Event]) -> bytes:
+    return orjson.dumps({"events": [_public(event) for event in events]})
+
+
+def reset_body(positions: Iterable[StreamPosition], now: int) -> bytes:
+    """The id is the same on every node and for every retry, until more is lost."""
+    losses = [(p.epoch, p.told, p.missed, p.missed and p.cursor) for p in positions]
+    reset_id = hashlib.sha256(orjson.dumps(losses)).hexdigest()[:24] + "-reset"
+    return orjson.dumps({"events": [{"id": reset_id, "type": RESET, "at": _rfc3339(now)}]})
 
 
 def _public(event: Event) -> dict[str, str]:

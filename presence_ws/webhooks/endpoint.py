@@ -22,10 +22,20 @@ KEEP_IDLE = 1.5
 
 
 class DeliveryFailed(Exception):
-    """Worth retrying. The message is safe to log."""
+    """Worth retrying. The message is safe to log.
 
-    def __init__(self, reason: str, retry_after: float = 0, maybe_too_big: bool = False) -> None:
+    `unavailable` means that the receiver took no request just then, whatever was in it.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        retry_after: float = 0,
+        maybe_too_big: bool = False,
+        unavailable: bool = False,
+    ) -> None:
         super().__init__(reason)
+        self.unavailable = unavailable
         self.retry_after = retry_after
         self.maybe_too_big = maybe_too_big
 
@@ -62,7 +72,8 @@ class WebhookEndpoint:
         except TimeoutError:
             raise DeliveryFailed(f"no answer within {TIMEOUT:g} s", maybe_too_big=True) from None
         except REQUEST_ERRORS as error:
-            raise DeliveryFailed(_reason(error)) from None
+            unavailable = isinstance(error, httpx.ConnectError)
+            raise DeliveryFailed(_reason(error), unavailable=unavailable) from None
         await _discard_body(response)
         if not response.is_success:
             hint = " (redirects are not followed)" if response.is_redirect else ""
@@ -70,6 +81,7 @@ class WebhookEndpoint:
                 f"status {response.status_code}{hint}",
                 _retry_after(response),
                 maybe_too_big=response.status_code in (408, 413, 504),
+                unavailable=response.status_code in (429, 503),
             )
 
     async def close(self) -> None:

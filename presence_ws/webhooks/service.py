@@ -5,15 +5,17 @@ import contextlib
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from presence_ws import metrics
 from presence_ws.settings import Settings
 from presence_ws.store.consumer import EventConsumer
+from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.batches import wanted_types
+from presence_ws.webhooks.courier import Courier
 from presence_ws.webhooks.endpoint import WebhookEndpoint, url_id
 from presence_ws.webhooks.sender import WebhookSender
 
-GAUGE_PERIOD = 0.5
+# An event is overdue after this many seconds and a lease, for which a dead node may hold it.
+PATIENCE = 20.0
 LAST_POST_WAIT = 1.0
 
 
@@ -21,6 +23,7 @@ class WebhookStatus(TypedDict):
     url: str
     state: Literal["ok", "failing"]
     backlog: int
+    detail: str | None
 
 
 def consumer_names(settings: Settings) -> list[str]:
@@ -39,14 +42,17 @@ class Webhooks:
         for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
             events = EventConsumer(sync, name, consumers, claim=settings.lease)
             endpoint = WebhookEndpoint(url, settings.webhook_secret)
-            self._senders.append(WebhookSender(endpoint, events, sync.store, types))
+            courier = Courier(endpoint, events, sync.store, types)
+            lock = LossLock(sync, name, claim=settings.lease)
+            self._senders.append(WebhookSender(courier, lock, sync, PATIENCE + settings.lease))
 
     def status(self) -> list[WebhookStatus]:
         return [
             WebhookStatus(
                 url=sender.endpoint.label,
-                state="failing" if sender.failing else "ok",
+                state="failing" if (detail := sender.watch.detail()) else "ok",
                 backlog=sender.events.backlog(),
+                detail=detail,
             )
             for sender in self._senders
         ]
@@ -59,7 +65,7 @@ class Webhooks:
         if not self._senders:
             return
         async with contextlib.AsyncExitStack() as clients, asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._keep_gauges())]
+            tasks = []
             for sender in self._senders:
                 clients.push_async_callback(sender.endpoint.close)
                 tasks.append(group.create_task(sender.run()))
@@ -70,9 +76,3 @@ class Webhooks:
                     await asyncio.gather(*(sender.finish() for sender in self._senders))
             for task in tasks:
                 task.cancel()
-
-    async def _keep_gauges(self) -> None:
-        while True:
-            for status in self.status():
-                metrics.WEBHOOK_BACKLOG.labels(status["url"]).set(status["backlog"])
-            await asyncio.sleep(GAUGE_PERIOD)

@@ -1,106 +1,22 @@
-"""Senders on a real Redis, in this process, where timers and the backlog's cap can be shrunk."""
+"""What reaches a receiver, and what happens when it fails."""
 
 import asyncio
 import json
 import time
 from collections import Counter
-from contextlib import AsyncExitStack
 from datetime import datetime
 
 import pytest
 
-from loadtest.events import SocketlessNode
 from loadtest.rig import free_port
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError
-from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.settings import Settings
+from presence_ws.core.ids import shard_of
 from presence_ws.store.consumer import EventConsumer
-from presence_ws.webhooks import endpoint, sender
-from presence_ws.webhooks.service import Webhooks, consumer_names
+from presence_ws.webhooks import endpoint, pacing
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
-
-HOUR = 3_600_000
-
-
-class Clock:
-    ahead = 0
-
-    def __call__(self):
-        return int(time.time() * 1000) + self.ahead
-
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(sender, "FIRST_RETRY", 0.02)
-    monkeypatch.setattr(sender, "LONGEST_RETRY", 0.1)
-    monkeypatch.setattr(sender, "ROUND_GAP", 0.02)
-
-
-@pytest.fixture
-def clock():
-    return Clock()
-
-
-@pytest.fixture
-async def receiver():
-    async with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture
-async def start(shared_redis, prefix, clock):
-    """`await start(url, ...)` gives a SocketlessNode, with its running Webhooks as `hooks`."""
-    async with AsyncExitStack() as stack:
-
-        async def start(*urls, events=("*",), redis=shared_redis, lease=10):
-            settings = Settings(
-                redis=redis.url,
-                prefix=prefix,
-                lease=lease,
-                grace=0,
-                webhook_url=urls,
-                webhook_secret=SECRET,
-                webhook_event=events,
-            )
-            node = await stack.enter_async_context(SocketlessNode(settings, clock))
-            node.hooks = Webhooks(settings, node.sync, consumer_names(settings))
-            running = asyncio.create_task(node.hooks.run())
-            stack.push_async_callback(asyncio.wait_for, running, 30)
-            stack.callback(node.hooks.stop)
-            # Until it has looked at a shard, a sender knows of no backlog there.
-            logs = [each.events for each in node.hooks._senders]
-            await eventually(
-                lambda: all(len(log._cursors) == SHARDS for log in logs), interval=0.01
-            )
-            return node
-
-        yield start
-
-
-async def enter(node, room, viewers):
-    for viewer in viewers:
-        node.registry.join(room, str(viewer), "online")
-    await node.settle()
-
-
-def joined(receiver, **fields):
-    return [event["viewer"] for event in receiver.events(type="viewer.joined", **fields)]
-
-
-def status(node, index=0):
-    return node.hooks.status()[index]
-
-
-def lost(node):
-    return metrics.WEBHOOK_LOST.labels(status(node)["url"])._value.get()
-
-
-async def caught_up(node):
-    await eventually(
-        lambda: all(s["state"] == "ok" and not s["backlog"] for s in node.hooks.status())
-    )
+from tests.webhooks.support import HOUR, caught_up, enter, joined, lost, status
 
 
 async def stream_length(node, room):
@@ -171,7 +87,7 @@ async def test_retry_after_is_honoured(start, receiver):
     await enter(node, "a", ["ann"])
     await eventually(lambda: status(node)["state"] == "failing")
     await enter(node, "b", ["bob"])
-    await asyncio.sleep(3 * sender.LONGEST_RETRY)
+    await asyncio.sleep(3 * pacing.LONGEST_RETRY)
     assert len(receiver.requests) == 1
 
 
@@ -188,9 +104,9 @@ def test_an_unusable_environment_is_named_at_start(monkeypatch, variable, value)
 
 
 def test_backoff_doubles_up_to_its_limit():
-    assert 0.01 <= sender.backoff(1) <= 0.02
-    assert 0.04 <= sender.backoff(3) <= 0.08
-    assert 0.05 <= sender.backoff(10**6) <= 0.1
+    assert 0.01 <= pacing.backoff(1) <= 0.02
+    assert 0.04 <= pacing.backoff(3) <= 0.08
+    assert 0.05 <= pacing.backoff(10**6) <= 0.1
 
 
 async def test_batches_shrink_to_what_a_receiver_takes(start, receiver):

@@ -12,12 +12,6 @@ from tests.webhooks.receiver import SECRET, Receiver
 
 
 @pytest.fixture
-async def receiver():
-    async with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture
 def nodes(serve, receiver):
     """`await nodes(n, **flags)` starts servers that post every event to the receiver."""
 

@@ -1,7 +1,9 @@
 -- Move a consumer's cursor, give up its claim, and trim the stream behind the slowest consumer.
 --
 -- request  consumer, consumers (all that this node knows), token,
---          through (the last event dealt with), missed (lost events still to be reported)
+--          through (the last event dealt with), missed (how many of those were lost),
+--          reset (the number of a presence.reset event in the page),
+--          failure (see stream.lua)
 -- result   whether the claim was still good. If not, the events will be read again: Redis may
 --          have lost its data meanwhile, and `through` may now mean other events.
 --#include base
@@ -15,9 +17,13 @@ if call('GET', claim) ~= request.token then return 'false' end
 call('DEL', claim)
 call('HSET', base .. 'cursors', request.consumer, digits(request.through))
 if request.missed > 0 then
-  call('HSET', base .. 'missed', request.consumer, digits(request.missed))
-else
-  call('HDEL', base .. 'missed', request.consumer)
+  call('HINCRBY', base .. 'missed', request.consumer, digits(request.missed))
+end
+if request.reset > 0 then
+  call('HSET', KEYS[1], 'reset_due:' .. request.consumer, digits(request.reset))
+end
+if request.failure ~= '' then
+  call('HSET', KEYS[1], 'failure:' .. request.consumer, request.failure)
 end
 
 local cursors, stored = {}, call('HGETALL', base .. 'cursors')

@@ -4,6 +4,11 @@
 -- cursors           hash    consumer -> last event acknowledged; '' -> last event trimmed
 -- missed            hash    consumer -> events that it lost and has yet to report
 -- claim:<consumer>  string  a token; while it exists, only its owner reads for that consumer
+--
+-- These fields are in `meta`, since they hold event numbers and must go when the numbering does:
+-- reset_due:<consumer>   the last presence.reset event that it has met
+-- reset_told:<consumer>  the last event that there was when it last reported a loss
+-- failure:<consumer>     the last event of a page that it could not deliver, a newline, and why
 --#include base
 
 local stream = {}
@@ -28,31 +33,44 @@ do
     return entries, reached
   end
 
+  -- Where the request's consumer stands. `owed` says that it has a loss to report.
+  function stream.position()
+    local consumer = request.consumer
+    local marks = call('HMGET', base .. 'cursors', consumer, '')
+    local fields = call('HMGET', KEYS[1], 'events', 'epoch', 'reset_due:' .. consumer,
+      'reset_told:' .. consumer)
+    local missed = tonumber(call('HGET', base .. 'missed', consumer)) or 0
+    local told = tonumber(fields[4]) or 0
+    return {
+      known = marks[1], cursor = tonumber(marks[1] or marks[2]) or 0,
+      head = tonumber(fields[1]) or 0, epoch = fields[2] or '',
+      missed = missed, told = told, owed = missed > 0 or (tonumber(fields[3]) or 0) > told,
+    }
+  end
+
   -- Claim the shard for a consumer, and read on from its cursor.
   --
   -- request  consumer, token, claim (milliseconds); events or bytes (when to stop, roughly)
   --          force: claim it even if somebody else has, or if there is nothing to read
   -- result   see StreamRead in store/events.py
   function stream.take()
-    local consumer = request.consumer
-    local marks = call('HMGET', base .. 'cursors', consumer, '')
-    local cursor = tonumber(marks[1] or marks[2]) or 0
+    local consumer, at = request.consumer, stream.position()
+    local cursor, head = at.cursor, at.head
     -- From now on, even nodes that do not know this consumer keep its events.
-    if not marks[1] then call('HSET', base .. 'cursors', consumer, digits(cursor)) end
-    local fields = call('HMGET', KEYS[1], 'events', 'epoch')
-    local head, epoch = tonumber(fields[1]) or 0, fields[2] or ''
-    local missed = tonumber(call('HGET', base .. 'missed', consumer)) or 0
+    if not at.known then call('HSET', base .. 'cursors', consumer, digits(cursor)) end
 
     local claim = base .. 'claim:' .. consumer
     local function is_free()
       return (call('GET', claim) or request.token) == request.token
     end
-    local claimed = request.force or ((cursor < head or missed > 0) and is_free())
+    local claimed = request.force or (cursor < head and is_free())
     local entries, through = {}, cursor
     if claimed then
       call('SET', claim, request.token, 'PX', digits(request.claim))
       entries, through = read_after(cursor, head)
     end
-    return {cursor, through, head, missed, epoch, claimed and 1 or 0, entries}, through >= head
+    local page = {cursor, through, head, at.owed and 1 or 0, at.told, at.epoch, claimed and 1 or 0,
+      entries}
+    return page, through >= head
   end
 end

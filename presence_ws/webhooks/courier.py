@@ -1,0 +1,110 @@
+"""The steps that every delivery to one URL is made of: take a page, post, settle the page."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from presence_ws import metrics
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.store.client import Store
+from presence_ws.store.consumer import EventConsumer, EventPage
+from presence_ws.store.events import Event
+from presence_ws.webhooks.batches import body, without_expired
+from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
+from presence_ws.webhooks.pacing import ReceiverPace
+
+log = logging.getLogger(__name__)
+
+POSTS_AT_ONCE = 4
+# Pages are decoded as they arrive, so this bounds the work in one turn of the event loop.
+TAKES_AT_ONCE = 8
+
+
+class Courier:
+    def __init__(
+        self, endpoint: WebhookEndpoint, events: EventConsumer, store: Store, types: frozenset[str]
+    ) -> None:
+        self.endpoint = endpoint
+        self.events = events
+        self.store = store
+        self.types = types
+        self.pace = ReceiverPace()
+        self.stopping = False
+        self.claimed: dict[int, EventPage] = {}
+        # The last event of each type that the receiver took from this node.
+        self.accepted: dict[str, Event] = {}
+        self.delivered = metrics.WEBHOOK_EVENTS.labels(endpoint.label)
+        self._lost = metrics.WEBHOOK_LOST.labels(endpoint.label)
+        self._failed = metrics.WEBHOOK_FAILURES.labels(endpoint.label)
+        self._taking = asyncio.Semaphore(TAKES_AT_ONCE)
+        self._posting = asyncio.Semaphore(POSTS_AT_ONCE)
+
+    async def take(self, shard: int) -> EventPage | None:
+        """A claimed page, which must be given to ack() or release(). It has no new loss."""
+        try:
+            async with self._taking:
+                taken = None if self.stopping else await self.events.take(shard, self.pace.size)
+        except StoreUnavailable:
+            return None
+        if taken is None:
+            return None
+        page = self.claimed[shard] = without_expired(taken, self.types, self.store.now())
+        if not page.lost:
+            return page
+        # More may have expired. Record the loss and look again, so that one reset covers it all.
+        is_news = not self.events.owing
+        if await self.release(page):
+            self._lost.inc(page.lost)
+            if is_news and self.events.owing == {shard}:
+                log.warning(
+                    "Webhook %s fell too far behind and lost events; it gets presence.reset",
+                    self.endpoint.label,
+                )
+        return None
+
+    async def post(self, content: bytes, events: int) -> DeliveryFailed | None:
+        try:
+            async with self._posting:
+                await self.endpoint.post(content)
+        except DeliveryFailed as failure:
+            self._failed.inc()
+            self.pace.failed(events, failure)
+            return failure
+        self.pace.accepted(events)
+        return None
+
+    async def deliver(self, events: Sequence[Event]) -> DeliveryFailed | None:
+        if failure := await self.post(body(events), len(events)):
+            return failure
+        self.delivered.inc(len(events))
+        self.accepted.update((event.type, event) for event in events)
+        return None
+
+    async def ack(self, page: EventPage) -> bool:
+        try:
+            return await self.events.ack(page)
+        except StoreUnavailable:
+            return False
+        finally:
+            self._forget(page)
+
+    async def release(self, page: EventPage, delay: float = 0, failure: str = "") -> bool:
+        try:
+            return await self.events.release(page, delay, failure)
+        except StoreUnavailable:
+            return False
+        finally:
+            self._forget(page)
+
+    def _forget(self, page: EventPage) -> None:
+        # The shard may have been claimed afresh while the answer was on its way.
+        if (claimed := self.claimed.get(page.shard)) and claimed.token == page.token:
+            del self.claimed[page.shard]
+
+    async def keep_claims(self) -> None:
+        """A claim is as short as a lease, so that a dead node's work soon passes to another."""
+        while True:
+            await asyncio.sleep(self.store.renewal)
+            with contextlib.suppress(StoreUnavailable):
+                await asyncio.gather(*map(self.events.prolong, self.claimed.values()))
