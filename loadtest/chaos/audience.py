@@ -9,12 +9,13 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
+from loadtest.chaos.ledger import Ledger, RecordedCrowd
 from loadtest.crowd import Crowd, Habits, Tally, Verdict, seats
-from loadtest.crowd.crowd import CrowdViewer, settle
+from loadtest.crowd.crowd import settle
 from loadtest.crowd.tally import judge
 from loadtest.crowd.viewer import ReceivedCount
 from loadtest.errors import LoadError
@@ -35,28 +36,8 @@ def room_on_each_shard(stem: str) -> list[str]:
     return list(rooms.values())
 
 
-class _Residents(Crowd):
-    """A crowd that times how long its viewers take to get back in."""
-
-    def __init__(self, habits: Habits, on_count: Callable[[str, ReceivedCount], None]) -> None:
-        super().__init__(habits, on_count)
-        self._away_since: dict[CrowdViewer, float] = {}
-        self._longest = 0.0
-
-    def longest_absence(self) -> float:
-        now = time.monotonic()
-        return max(self._longest, now - min(self._away_since.values(), default=now))
-
-    async def _enter(self, viewer: CrowdViewer) -> None:
-        if viewer.has_joined:
-            self._away_since[viewer] = time.monotonic()
-        await super()._enter(viewer)
-        if since := self._away_since.pop(viewer, None):
-            self._longest = max(self._longest, time.monotonic() - since)
-
-
 class Audience:
-    def __init__(self, habits: Habits, viewers: int) -> None:
+    def __init__(self, habits: Habits, viewers: int, ledger: Ledger) -> None:
         self.still_rooms = room_on_each_shard("still")
         self.busy_rooms = room_on_each_shard("busy")
         self.may_dip = False
@@ -65,8 +46,8 @@ class Audience:
         self.wrong = 0
         self.examples: list[str] = []
         self._viewers = viewers
-        self._residents = _Residents(habits, self._check)
-        self._passers = Crowd(habits)
+        self._residents = RecordedCrowd(habits, ledger, self._check)
+        self._passers = RecordedCrowd(habits, ledger)
         self._floor: Counter[str] = Counter()
 
     async def __aenter__(self) -> Self:
@@ -82,6 +63,9 @@ class Audience:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.leave()
+
+    async def leave(self) -> None:
         self._floor = Counter()
         await self._residents.leave()
         await self._passers.leave()
@@ -92,6 +76,9 @@ class Audience:
 
     async def tally(self) -> Tally:
         return await self._residents.tally() + await self._passers.tally()
+
+    async def residents_tally(self) -> Tally:
+        return await self._residents.tally()
 
     @asynccontextmanager
     async def churning(self, per_second: float) -> AsyncIterator[None]:

@@ -1,87 +1,137 @@
 """A whole deployment on loopback, with an audience in it."""
 
 import asyncio
+import base64
 import random
+import secrets
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import httpx
+import psutil
 
 from loadtest.chaos.audience import PATIENCE, Audience
+from loadtest.chaos.health import ChaosApi, HealthCheck, ResetReceiver
+from loadtest.chaos.ledger import Ledger
+from loadtest.chaos.scale import Scale
 from loadtest.crowd import Habits
 from loadtest.rig import Proxy, RedisCluster, RedisSentinel, RedisServer, Server
-from presence_ws.settings import Settings
+from loadtest.rig.databases import Postgres
+from loadtest.rig.embedded import EmbeddedRedis
+from loadtest.rig.process import HOST
 
-Redis = RedisServer | RedisSentinel | RedisCluster
+Primary = RedisServer | EmbeddedRedis
 
-TOPOLOGIES: Mapping[str, Callable[[float], Redis]] = {
-    "standalone": lambda failure_after: RedisServer(),
-    "sentinel": lambda failure_after: RedisSentinel(failure_after=failure_after),
-    "cluster": lambda failure_after: RedisCluster(3, 1, failure_after=failure_after),
-}
-
-
-@dataclass(frozen=True)
-class Scale:
-    viewers: int
-    # Joins a second, and as many leaves.
-    churn: float
-    nodes: int = 3
-    # Seconds that Redis stays away, at least and at most.
-    outage: tuple[float, float] = (5, 60)
-    # Seconds until Sentinel or Cluster gives a server up.
-    failure_after: float = 5
-    # Flags of `serve` that differ from the defaults.
-    timers: Mapping[str, float] = field(default_factory=dict)
-
-    @property
-    def lease(self) -> float:
-        return self.timers.get("lease", Settings().lease)
+# `embedded` is one server with workers, which runs its own Redis.
+TOPOLOGIES = ("standalone", "sentinel", "cluster", "embedded")
+DATABASES = ("sqlite", "postgresql")
 
 
 @dataclass(frozen=True)
 class ChaosDeployment:
     scale: Scale
-    redis: Redis
+    redis: RedisServer | RedisSentinel | RedisCluster | EmbeddedRedis
     # Between the nodes and a standalone Redis. The other kinds announce their own addresses.
     proxy: Proxy | None
+    database_url: str
+    postgres: Postgres | None
+    # The address at which the nodes know PostgreSQL.
+    sql_proxy: Proxy | None
     nodes: list[Server]
     audience: Audience
+    ledger: Ledger
     random: random.Random
-    http: httpx.AsyncClient
+    api: ChaosApi
+    health: HealthCheck
+    resets: ResetReceiver
+
+    @property
+    def primaries(self) -> list[Primary]:
+        return list(self.redis.primaries)
+
+    def node_processes(self) -> list[psutil.Process]:
+        """Those that hold the sockets."""
+        return [
+            process
+            for node in self.nodes
+            for process in node.running_module("launch.worker") or node.family()[:1]
+        ]
 
     async def site_count(self) -> int | None:
         """From the viewer side of the holds, which no room's count shows. None unless fresh."""
-        node = next(node for node in self.nodes if node.running)
-        key = {"Authorization": f"Bearer {node.api_key}"}
-        answer = (await self.http.get(f"{node.url}/v1/site", headers=key)).json()
+        answer = (await self.api.get("/v1/site")).json()
         return None if answer.get("stale") else answer.get("count")
 
 
+def _separate_redis(topology: str, scale: Scale) -> RedisServer | RedisSentinel | RedisCluster:
+    if topology == "sentinel":
+        return RedisSentinel(failure_after=scale.failure_after)
+    if topology == "cluster":
+        return RedisCluster(3, 1, failure_after=scale.failure_after)
+    return RedisServer()
+
+
 @asynccontextmanager
-async def staged(topology: str, scale: Scale, seed: int = 0) -> AsyncIterator[ChaosDeployment]:
+async def staged(
+    topology: str, scale: Scale, seed: int = 0, database: str = "sqlite"
+) -> AsyncIterator[ChaosDeployment]:
     async with AsyncExitStack() as stack:
-        redis = TOPOLOGIES[topology](scale.failure_after)
-        stack.enter_context(redis)
-        proxy = stack.enter_context(Proxy(redis.port)) if isinstance(redis, RedisServer) else None
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        flags = {
-            "redis": f"redis://{proxy.address}" if proxy else redis.url,
-            "database": f"sqlite:///{folder}/history.db",
+        postgres = sql_proxy = proxy = None
+        if database == "postgresql":
+            postgres = stack.enter_context(Postgres())
+            sql_proxy = stack.enter_context(Proxy(postgres.port))
+            url = f"postgresql://{postgres.user}@{sql_proxy.address}/{postgres.admin_database}"
+        else:
+            url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/history.db"
+        resets = ResetReceiver()
+        receiver = await asyncio.start_server(resets.serve, HOST, 0)
+        stack.callback(receiver.close)
+        flags: dict[str, object] = {
+            "database": url,
+            "webhook_url": f"http://{HOST}:{receiver.sockets[0].getsockname()[1]}",
+            "webhook_secret": "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
+            "webhook_event": "presence.reset",
             **scale.timers,
         }
-        nodes = [Server() for _ in range(scale.nodes)]
+        separate = None
+        if topology == "embedded":
+            flags["workers"] = scale.nodes
+        else:
+            separate = _separate_redis(topology, scale)
+            stack.enter_context(separate)
+            if isinstance(separate, RedisServer):
+                proxy = stack.enter_context(Proxy(separate.port))
+            flags["redis"] = f"redis://{proxy.address}" if proxy else separate.url
+        nodes = [Server() for _ in range(scale.nodes if separate else 1)]
         for node in nodes:
             stack.callback(node.close)
             node.flags |= flags
             node.spawn()
         for node in nodes:
             await asyncio.to_thread(node.wait_ready)
+
         habits = Habits(
             [node.url for node in nodes], reconnect=True, retry_within=scale.lease / 10, seed=seed
         )
-        audience = await stack.enter_async_context(Audience(habits, scale.viewers))
-        http = await stack.enter_async_context(httpx.AsyncClient(timeout=PATIENCE, trust_env=False))
-        yield ChaosDeployment(scale, redis, proxy, nodes, audience, random.Random(seed), http)
+        ledger = Ledger(scale)
+        # A new connection each time, so that each worker gets its turn.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        http = httpx.AsyncClient(timeout=PATIENCE, trust_env=False, limits=limits)
+        api = ChaosApi(nodes, await stack.enter_async_context(http))
+        yield ChaosDeployment(
+            scale=scale,
+            redis=separate or EmbeddedRedis(nodes[0]),
+            proxy=proxy,
+            database_url=url,
+            postgres=postgres,
+            sql_proxy=sql_proxy,
+            nodes=nodes,
+            audience=await stack.enter_async_context(Audience(habits, scale.viewers, ledger)),
+            ledger=ledger,
+            random=random.Random(seed),
+            api=api,
+            health=HealthCheck(api, scale.nodes),
+            resets=resets,
+        )

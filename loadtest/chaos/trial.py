@@ -3,58 +3,119 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadtest.chaos.audience import PATIENCE
-from loadtest.chaos.faults import Fault
+from loadtest.chaos.audit import AnswerCheck
+from loadtest.chaos.fault import Fault
+from loadtest.chaos.health import HISTORY_PARTS
 from loadtest.chaos.stage import ChaosDeployment
+from loadtest.chaos.strain import Strain
+from loadtest.crowd import Verdict
+
+SLOWEST_SCRIPT_MS = 50
+MOST_GROWTH_MB = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrialResult:
     fault: str
-    # Until every viewer, and the site's count, showed the truth with a newcomer on each shard.
-    seconds: float
     limit: float
-    wrong_counts: int
-    problems: list[str]
+    # Until every viewer, and the site's count, showed the truth with a newcomer on each shard.
+    seconds: float = 0
+    # Until health was ok too, and after a fault of history until that had caught up.
+    healthy_seconds: float = 0
+    wrong_counts: int = 0
+    history_answers_checked: int = 0
+    resets: int = 0
+    # By the wall clock, and the part of some script's time that was certainly CPU.
+    slowest_script_ms: float = 0
+    slowest_script_cpu_ms: float = 0
+    growth_mb: list[float] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    # Limits on time and memory that were passed. Unlike problems, these depend on the machine.
+    excesses: list[str] = field(default_factory=list)
 
     @property
     def survived(self) -> bool:
-        return not self.problems and self.seconds <= self.limit
+        return not self.problems and not self.excesses
 
 
 async def trial(stage: ChaosDeployment, fault: Fault, *, linger: float = 0) -> TrialResult:
     """`linger` keeps watching after recovery, since an old lease can do harm when it ends."""
-    audience = stage.audience
-    before, wrong_before = await audience.tally(), audience.wrong
+    audience, result = stage.audience, TrialResult(fault.name, fault.limit)
+    problems = result.problems
+    parts = ("redis", *HISTORY_PARTS) if fault.hits_history else ("redis",)
+    # Or the fault would get the credit for what was wrong before it.
+    await stage.health.recovers(*parts)
+    everyone, residents = await audience.tally(), await audience.residents_tally()
+    wrong, stale, resets = audience.wrong, audience.stale, len(stage.resets.ids)
+    with Strain(stage) as strain:
+        verdict = await _strike_and_recover(stage, fault, parts, result)
+        await asyncio.sleep(linger)
+    if verdict.exact:
+        verdict = await audience.settle()
+
+    result.wrong_counts = audience.wrong - wrong + verdict.wrong
+    problems += verdict.examples + audience.examples + stage.health.problems
+    audience.examples, stage.health.problems = [], []
+    everyone = await audience.tally() - everyone
+    residents = await audience.residents_tally() - residents
+    if everyone.failures:
+        problems.append(f"viewers failed: {dict(everyone.failures)}")
+    setbacks = (residents if fault.refuses_newcomers else everyone).setbacks
+    if setbacks and not fault.closes_sockets:
+        problems.append(f"sockets were closed or refused: {dict(setbacks)}")
+    if fault.never_stale and audience.stale > stale:
+        problems.append(f"{audience.stale - stale} counts were stale")
+    result.resets = len(stage.resets.ids) - resets
+    if fault.resets not in (None, result.resets):
+        problems.append(f"presence.reset came {result.resets} times, not {fault.resets}")
+    for node in stage.nodes:
+        if not node.running or "Traceback" in node.log:
+            problems.append(f"the node on port {node.port} died or logged a traceback")
+    _note_costs(result, fault, strain)
+    return result
+
+
+async def _strike_and_recover(
+    stage: ChaosDeployment, fault: Fault, parts: tuple[str, ...], result: TrialResult
+) -> Verdict:
+    audience, answers = stage.audience, AnswerCheck(stage)
     async with AsyncExitStack() as aftermath:
+        if fault.hits_history:
+            await aftermath.enter_async_context(answers.running())
         async with audience.churning(stage.scale.churn if fault.churn else 0):
             await asyncio.sleep(stage.scale.lease / 10)
+            struck_at = time.time()
             await aftermath.enter_async_context(fault.strike(stage))
-        healed = time.monotonic()
+        healed, healed_at = time.monotonic(), time.time()
         await audience.welcome()
         verdict = await audience.settle()
         while (site := await stage.site_count()) != audience.size:
             if time.monotonic() > healed + PATIENCE:
+                result.problems.append(f"the site's count is {site}, not {audience.size}")
                 break
             await asyncio.sleep(0.1)
-        seconds = time.monotonic() - healed
-    await asyncio.sleep(linger)
-    if verdict.exact:
-        verdict = await audience.settle()
+        result.seconds = round(time.monotonic() - healed, 2)
+        stage.ledger.disturbed(fault.dating, struck_at, time.time())
+        # Before the fault tidies up, which might be the help that a person would have to give.
+        await stage.health.recovers(*parts)
+        if fault.hits_history:
+            await answers.catches_up(healed_at)
+        result.healthy_seconds = round(time.monotonic() - healed, 2)
+    result.history_answers_checked = answers.checked
+    result.problems += answers.problems
+    return verdict
 
-    problems = verdict.examples + audience.examples
-    audience.examples = []
-    if site != audience.size:
-        problems.append(f"the site's count is {site}, not {audience.size}")
-    during = await audience.tally() - before
-    if during.failures:
-        problems.append(f"viewers failed: {dict(during.failures)}")
-    if during.setbacks and not fault.closes_sockets:
-        problems.append(f"sockets were closed or refused: {dict(during.setbacks)}")
-    for node in stage.nodes:
-        if not node.running or "Traceback" in node.log:
-            problems.append(f"the node on port {node.port} died or logged a traceback")
-    wrong = audience.wrong - wrong_before + verdict.wrong
-    return TrialResult(fault.name, round(seconds, 2), fault.limit, wrong, problems)
+
+def _note_costs(result: TrialResult, fault: Fault, strain: Strain) -> None:
+    result.slowest_script_ms = strain.slowest_ms
+    result.slowest_script_cpu_ms = strain.slowest_cpu_ms
+    result.growth_mb = strain.growth_mb
+    if result.seconds > fault.limit:
+        result.excesses.append("recovery was too slow")
+    if strain.slowest_cpu_ms > SLOWEST_SCRIPT_MS:
+        result.excesses.append(f"a script used {strain.slowest_cpu_ms:g} ms of Redis's CPU")
+    if fault.redis_away and max(strain.growth_mb) > MOST_GROWTH_MB:
+        result.excesses.append(f"a node grew by {max(strain.growth_mb):g} MB")

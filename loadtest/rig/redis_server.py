@@ -19,6 +19,20 @@ def redis_binary() -> str:
     return os.environ.get("TEST_REDIS_SERVER") or str(find_redis_server())
 
 
+def plain_client(timeout: float, **where: Any) -> redis.Redis:
+    """One that never retries, and gives replies as they came, with text decoded."""
+    client = redis.Redis(
+        protocol=2,
+        decode_responses=True,
+        encoding_errors="replace",
+        socket_timeout=timeout,
+        retry=Retry(NoBackoff(), 0),
+        **where,
+    )
+    client.response_callbacks.clear()
+    return client
+
+
 class RedisServer(Process):
     """Keeps nothing across a restart, unless told to SAVE or given `--appendonly yes`."""
 
@@ -28,16 +42,10 @@ class RedisServer(Process):
         self.options = list(options)
         if password:
             self.options += ["--requirepass", password, "--masterauth", password]
-        self.client = redis.Redis(
-            HOST,
-            self.port,
-            password=password,
-            protocol=2,
-            decode_responses=True,
-            socket_timeout=PATIENCE,
-            retry=Retry(NoBackoff(), 0),
-        )
-        self.client.response_callbacks.clear()
+        self.client = self.connect()
+
+    def connect(self, timeout: float = PATIENCE) -> redis.Redis:
+        return plain_client(timeout, host=HOST, port=self.port, password=self.password)
 
     @property
     def address(self) -> str:

@@ -4,10 +4,11 @@ import http.client
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 import presence_ws
@@ -90,6 +91,15 @@ class Server(Process):
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+    def running_module(self, module: str) -> list[psutil.Process]:
+        """Those of its descendants that run that module of the package."""
+        found = []
+        for process in self.family()[1:]:
+            with suppress(psutil.NoSuchProcess):
+                if f"presence_ws.{module}" in process.cmdline():
+                    found.append(process)
+        return found
 
     def _get(self, path: str, headers: Mapping[str, str]) -> tuple[int, str]:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)) as connection:

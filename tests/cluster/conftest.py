@@ -9,7 +9,8 @@ from contextlib import AsyncExitStack
 import pytest
 import uvloop
 
-from loadtest.chaos.stage import Scale, staged
+from loadtest.chaos.scale import Scale
+from loadtest.chaos.stage import staged
 from loadtest.chaos.trial import trial
 from loadtest.rig import SHORT_TIMERS
 

@@ -1,17 +1,23 @@
 """The chaos command, and proof that its checks can fail."""
 
+import asyncio
 import json
+import sqlite3
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 from loadtest.__main__ import main
 from loadtest.chaos import faults
+from loadtest.chaos.audit import AnswerCheck, audit, end_all_visits, wait_for_arrivals
+from loadtest.chaos.ledger import Dating
 from loadtest.chaos.trial import trial
 from loadtest.crowd import Crowd, Habits
 from tests.cluster.conftest import SCALE
-from tests.support import eventually
+from tests.support import PATIENCE, eventually
+
+SMALLEST = replace(SCALE, nodes=1, viewers=96)
 
 
 def test_a_run_reports_its_faults_and_keeps_the_logs(tmp_path, pytestconfig):
@@ -28,7 +34,11 @@ def test_a_run_reports_its_faults_and_keeps_the_logs(tmp_path, pytestconfig):
         ("script_flush", [])
     ]
     assert report["wrong_counts"] == 0 < report["counts_checked"]
-    assert run.returncode == 1 - report["survived"]
+    history = report["history"]
+    assert history["visits"]["least"] == history["visits"]["got"] > 96
+    assert history["watch_seconds"]["got"] > 0 == history["split_visits"]
+    assert len(report["outcomes"][0]["growth_mb"]) == 3
+    assert run.returncode == (not report["survived"] or bool(history["problems"]))
     assert "is ready" in (tmp_path / "node-0.log").read_text()
 
 
@@ -38,7 +48,7 @@ def test_a_fault_that_the_topology_cannot_have_is_refused(capsys):
 
 
 async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(deploy):
-    stage = await deploy(scale=replace(SCALE, nodes=1, viewers=96))
+    stage = await deploy(scale=SMALLEST)
 
     @asynccontextmanager
     async def intruder(stage):
@@ -47,5 +57,62 @@ async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(depl
             await eventually(lambda: stage.audience.wrong)
         yield
 
-    outcome = await trial(stage, replace(faults.flushall, strike=intruder))
+    outcome = await trial(stage, replace(faults.script_flush, strike=intruder))
     assert not outcome.survived and outcome.wrong_counts >= 1
+
+
+def change_history(stage, *statements):
+    path = stage.database_url.removeprefix("sqlite:///")
+    with closing(sqlite3.connect(path, timeout=PATIENCE)) as database, database:
+        for statement in statements:
+            assert database.execute(statement).rowcount
+
+
+SLOW_SCRIPT = """
+local function now() local time = redis.call('TIME') return time[1] * 1e6 + time[2] end
+local began = now()
+while now() < began + 60000 do end
+"""
+
+
+async def test_the_checks_of_health_resets_and_history_can_fail(deploy):
+    stage = await deploy(scale=SMALLEST)
+    await wait_for_arrivals(stage)
+
+    @asynccontextmanager
+    async def no_mere_backup(stage):
+        await stage.health.notices("redis", within=0)
+        await asyncio.to_thread(stage.redis.call, "EVAL", SLOW_SCRIPT, 0)
+        stage.redis.call("FLUSHALL")
+        await eventually(lambda: stage.resets.ids)
+        yield
+
+    outcome = await trial(stage, replace(faults.backup, strike=no_mere_backup, dating=Dating.LOST))
+    for words in ("still said ok", "counts were stale", "came 1 times, not 0"):
+        assert words in str(outcome.problems)
+    assert outcome.slowest_script_ms >= 60
+
+    await end_all_visits(stage)
+    honest = await audit(stage)
+    assert honest.visits.right and not honest.split_visits
+
+    split, lost, inflated = (
+        f"room_id = (SELECT id FROM presence_rooms WHERE name = '{name}')"
+        for name in stage.audience.still_rooms[:3]
+    )
+    columns = "viewer, room_id, joined_at, left_at"
+    change_history(
+        stage,
+        f"INSERT INTO presence_visits (id, {columns}) "
+        f"SELECT -id, {columns} FROM presence_visits WHERE {split}",
+        f"DELETE FROM presence_visits WHERE {lost}",
+        f"UPDATE presence_days SET watch_ms = watch_ms + 3600000 WHERE {inflated}",
+    )
+    changed = await audit(stage)
+    assert changed.split_visits == 1 and not changed.still_watch_seconds.right
+    for words in ("1 split visits", "missing visits", "rooms with wrong watch_seconds"):
+        assert words in str(changed.problems)
+
+    answers = AnswerCheck(stage)
+    async with answers.running():
+        await eventually(lambda: "watch_seconds" in str(answers.problems))
