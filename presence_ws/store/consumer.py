@@ -159,7 +159,8 @@ class EventConsumer:
         self, page: EventPage, through: int, failure: tuple[int, str] | None = None
     ) -> bool:
         shard, reset = page.shard, page.reset
-        done = await self._reader.ack(shard, page.token, through, page.lost, reset, failure)
+        sent = through > page.after
+        done = await self._reader.ack(shard, page.token, through, page.lost, reset, failure, sent)
         if done:
             self._cursors[shard] = through
             if page.lost or reset:

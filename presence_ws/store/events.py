@@ -64,6 +64,7 @@ class StreamPosition(NamedTuple):
     owed: bool
     told: int
     missed: int  # how many events it has lost and not yet reported
+    sent: int  # the last event that it delivered
     oldest_at: int  # when the first unacknowledged event happened, or 0
     failed_through: int  # the last event of the last page that could not be delivered
     failure: str  # and why not
@@ -110,9 +111,9 @@ class EventReader:
 
     async def look(self, shard: int) -> StreamPosition:
         reply = await self._store.call_raw(LOOK, shard, {"consumer": self._consumer})
-        epoch, cursor, head, owed, told, missed, oldest_at, failure = reply
+        epoch, cursor, head, owed, told, missed, sent, oldest_at, failure = reply
         through, _, why = failure.decode().partition("\n")
-        numbers = (told, missed, oldest_at, int(through or 0))
+        numbers = (told, missed, sent, oldest_at, int(through or 0))
         return StreamPosition(shard, epoch.decode(), cursor, head, owed == 1, *numbers, why)
 
     async def reported(self, position: StreamPosition) -> None:
@@ -128,6 +129,7 @@ class EventReader:
         missed: int = 0,
         reset: int = 0,
         failure: tuple[int, str] | None = None,
+        sent: bool = False,
     ) -> bool:
         """Move the cursor and release the claim. False if the claim had expired."""
         request = {
@@ -137,6 +139,7 @@ class EventReader:
             "through": through,
             "missed": missed,
             "reset": reset,
+            "sent": sent,
             "failure": "{}\n{}".format(*failure) if failure else "",
         }
         return bool(await self._store.call(ACK, shard, request))

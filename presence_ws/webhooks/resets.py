@@ -58,7 +58,6 @@ class ResetSender:
         async with self._lock.held() as ours:
             if not ours:
                 return
-            await asyncio.gather(*map(self._record_losses, range(SHARDS)))
             positions = await courier.events.look(range(SHARDS))
             if not any(position.owed for position in positions):
                 return
@@ -69,12 +68,3 @@ class ResetSender:
             courier.delivered.inc()
             self._owed_since, self.failure = None, ""
             await asyncio.gather(*map(courier.events.reported, positions))
-
-    async def _record_losses(self, shard: int) -> None:
-        """Events that have overflowed or expired by now must not need a reset of their own."""
-        courier = self._courier
-        while waiting := courier.events.backlog_of(shard):
-            if page := await courier.take(shard):
-                await courier.release(page)
-            if page or courier.events.backlog_of(shard) >= waiting:
-                return

@@ -97,3 +97,26 @@ async def test_no_events_are_kept_when_nothing_reads_them(link, prefix):
     await arrive(await stage.node(), VIEWERS)
     assert (await stage.state()).counts == {LOBBY: 3}
     assert "events" not in await stage.keys()
+
+
+@pytest.mark.parametrize("delivers_between", [False, True])
+async def test_a_reset_covers_the_loss_of_earlier_events_until_one_is_delivered(
+    stage, reader, delivers_between
+):
+    await arrive(await stage.node(), names("user", 5))
+    log = reader()
+
+    async def lose_one():
+        page = await log.take(SHARD, 100)
+        assert await log.release(page._replace(events=page.events[1:], lost=1))
+        [position] = await log.look([SHARD])
+        return position
+
+    position = await lose_one()
+    assert position.owed
+    await lose_one()  # while the reset is on its way
+    await log.reported(position)
+    assert not log.owing
+    if delivers_between:
+        assert await log.ack(await log.take(SHARD, 1))
+    assert (await lose_one()).owed == delivers_between

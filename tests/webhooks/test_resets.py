@@ -46,9 +46,7 @@ async def test_a_reset_behind_a_backlog_is_not_sent_again(start, receiver, own_r
     await enter(node, "b", ["late"])
     own_redis.kill()
     own_redis.start()
-    await eventually(
-        lambda: node.sync.state == "ok" and node.sync.shards[0].lease.epoch not in epochs
-    )
+    await eventually(lambda: node.sync.shards[0].lease.epoch not in epochs)
     receiver.mode = 200
     await eventually(lambda: len(set(joined(receiver))) == 701)
     await caught_up(node)

@@ -3,10 +3,10 @@
 -- request  consumer, consumers (all that this node knows), token,
 --          through (the last event dealt with), missed (how many of those were lost),
 --          reset (the number of a presence.reset event in the page),
---          failure (see stream.lua)
+--          sent (whether the others were delivered), failure (see stream.lua)
 -- result   whether the claim was still good. If not, the events will be read again: Redis may
 --          have lost its data meanwhile, and `through` may now mean other events.
---#include base
+--#include stream
 
 -- A consumer that this node does not know is being rolled out, or was removed. Its events are kept
 -- this long: enough for the first case, and not for ever in the second.
@@ -16,7 +16,8 @@ local claim = base .. 'claim:' .. request.consumer
 if call('GET', claim) ~= request.token then return 'false' end
 call('DEL', claim)
 call('HSET', base .. 'cursors', request.consumer, digits(request.through))
-if request.missed > 0 then
+if request.sent then call('HSET', KEYS[1], 'sent:' .. request.consumer, digits(request.through)) end
+if request.missed > 0 and not stream.is_reported(stream.position(), request.through) then
   call('HINCRBY', base .. 'missed', request.consumer, digits(request.missed))
 end
 if request.reset > 0 then

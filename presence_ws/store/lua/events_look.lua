@@ -7,6 +7,7 @@
 local at = stream.position()
 local oldest = call('XRANGE', base .. 'events', digits(at.cursor + 1), '+', 'COUNT', '1')[1]
 return {
-  at.epoch, at.cursor, at.head, at.owed and 1 or 0, at.told, at.missed,
-  oldest and tonumber(oldest[2][4]) or 0, call('HGET', KEYS[1], 'failure:' .. request.consumer) or '',
+  at.epoch, at.cursor, at.head, at.owed and 1 or 0, at.told, at.missed, at.sent,
+  oldest and tonumber(oldest[2][4]) or 0,
+  call('HGET', KEYS[1], 'failure:' .. request.consumer) or '',
 }

@@ -8,6 +8,8 @@
 -- These fields are in `meta`, since they hold event numbers and must go when the numbering does:
 -- reset_due:<consumer>   the last presence.reset event that it has met
 -- reset_told:<consumer>  the last event that there was when it last reported a loss
+-- sent:<consumer>        the last event that it delivered
+-- reset_sent:<consumer>  what that was when it last reported a loss
 -- failure:<consumer>     the last event of a page that it could not deliver, a newline, and why
 --#include base
 
@@ -38,14 +40,21 @@ do
     local consumer = request.consumer
     local marks = call('HMGET', base .. 'cursors', consumer, '')
     local fields = call('HMGET', KEYS[1], 'events', 'epoch', 'reset_due:' .. consumer,
-      'reset_told:' .. consumer)
+      'reset_told:' .. consumer, 'sent:' .. consumer, 'reset_sent:' .. consumer)
     local missed = tonumber(call('HGET', base .. 'missed', consumer)) or 0
     local told = tonumber(fields[4]) or 0
     return {
       known = marks[1], cursor = tonumber(marks[1] or marks[2]) or 0,
       head = tonumber(fields[1]) or 0, epoch = fields[2] or '',
       missed = missed, told = told, owed = missed > 0 or (tonumber(fields[3]) or 0) > told,
+      sent = tonumber(fields[5]) or 0, reset_sent = tonumber(fields[6]) or 0,
     }
+  end
+
+  -- A receiver that reads the state after a reset has what all earlier events say, so to lose
+  -- those too is no news. Not so once it is sent one of them: a lost one may be what undoes it.
+  function stream.is_reported(at, lost_through)
+    return lost_through <= at.told and at.sent == at.reset_sent
   end
 
   -- Claim the shard for a consumer, and read on from its cursor.
