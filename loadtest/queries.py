@@ -15,7 +15,7 @@ import time
 
 import httpx
 
-from loadtest.crowd import Crowd, Habits, seats
+from loadtest.crowd import Crowd, CrowdOptions, assign_rooms
 from loadtest.deployment import Deployment, add_flag_option
 from loadtest.errors import LoadError
 from loadtest.meter import Meter
@@ -111,8 +111,8 @@ async def _heartbeats(deployment: Deployment, node: Server, arguments: argparse.
 
 async def _sockets(deployment: Deployment, node: Server, arguments: argparse.Namespace) -> None:
     before = deployment.redis_bytes()
-    async with Crowd(Habits([node.url])) as crowd:
-        await crowd.join(seats(SOCKETS, [f"room-{n}" for n in range(arguments.rooms)]))
+    async with Crowd(CrowdOptions([node.url])) as crowd:
+        await crowd.join(assign_rooms(SOCKETS, [f"room-{n}" for n in range(arguments.rooms)]))
         if not (await crowd.settle(30)).exact:
             raise LoadError("the sockets' counts did not become exact")
         await _report_bytes(deployment, before, SOCKETS, f"{SOCKETS:,} by socket")

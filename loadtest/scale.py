@@ -16,7 +16,7 @@ import psutil
 import uvloop
 
 from loadtest.bench.targets import FLAT
-from loadtest.crowd import Crowds, Habits, seats
+from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import Deployment, RedisLoad, add_flag_option, heartbeat_load
 from loadtest.meter import Meter, Usage
@@ -110,14 +110,14 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
     viewers = arguments.viewers
     per_worker = min(socket_allowance() * 0.9, 18_000)
     workers = arguments.workers or math.ceil(viewers / per_worker) + 1
-    taken = seats(viewers, room_names(arguments.rooms), zipf=True)
+    taken = assign_rooms(viewers, room_names(arguments.rooms), zipf=True)
     plan = Plan(taken, arguments.duration, arguments.churn, settle=PATIENCE)
     with Deployment(arguments.flag) as deployment:
         # Redis has started. As one of a dozen equals it would get a seventh of a core on two.
         os.nice(arguments.nice)
         server = deployment.node(workers=workers, lease=LEASE_SECONDS)
-        habits = Habits([server.url], reconnect=True, patience=PATIENCE)
-        async with Crowds(habits, viewers) as crowd, progress(crowd):
+        crowd_options = CrowdOptions([server.url], reconnect=True, patience=PATIENCE)
+        async with Crowds(crowd_options, viewers) as crowd, progress(crowd):
             await crowd.join(["few"] * FEW_VIEWERS)
             await deployment.archived()
             few = await deployment.idle_load()
@@ -137,7 +137,7 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
             [(everyone, usage)] = idle
             resident = meter.resident_bytes()
             redis_bytes = deployment.redis_bytes()
-            dropped = (await crowd.tally()).setbacks.total()
+            dropped = (await crowd.totals()).setbacks.total()
             recovery = await _kill_a_worker(server, crowd)
     return ScaleResult(
         workers=workers,
@@ -155,13 +155,13 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
 
 
 async def _kill_a_worker(server: Server, crowd: Crowds) -> Recovery:
-    before = await crowd.tally()
+    before = await crowd.totals()
     busiest = max(server.family(), key=psutil.Process.num_fds)
     busiest.kill()
     began = time.monotonic()
     while time.monotonic() - began < PATIENCE:
         await asyncio.sleep(0.1)
-        change = await crowd.tally() - before
+        change = await crowd.totals() - before
         if change.reconnects and change.connected == 0:
             break
     reconnected = time.monotonic() - began

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 
 import uvloop
 
-from loadtest.crowd import Crowds, Habits, seats
+from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
 from loadtest.deployment import Deployment, add_flag_option
 from loadtest.errors import LoadError
 from loadtest.meter import Meter
@@ -37,7 +37,7 @@ class Wave:
 
 
 @dataclass(frozen=True)
-class Lasting:
+class PersistentKeys:
     """Keys with no expiry, and the entries in them, by kind of key."""
 
     keys: dict[str, int]
@@ -47,8 +47,8 @@ class Lasting:
 @dataclass(frozen=True)
 class SoakResult:
     waves: list[Wave]
-    halfway: Lasting
-    end: Lasting
+    halfway: PersistentKeys
+    end: PersistentKeys
 
     def verdicts(self) -> dict[str, bool]:
         memory = [wave.server_megabytes for wave in self.waves]
@@ -101,9 +101,13 @@ async def _soak(arguments: argparse.Namespace) -> SoakResult:
         for number in range(1, arguments.waves + 1):
             rooms = room_names(arguments.rooms, f"wave{number}")
             # Guests and users leave different records, so waves take turns.
-            habits = Habits([server.url], jwt_key=deployment.jwt_key if number % 2 else None)
-            async with Crowds(habits, arguments.viewers) as crowd:
-                plan = Plan(seats(arguments.viewers, rooms, zipf=True), duration=1, likes=100)
+            crowd_options = CrowdOptions(
+                [server.url], jwt_key=deployment.jwt_key if number % 2 else None
+            )
+            async with Crowds(crowd_options, arguments.viewers) as crowd:
+                plan = Plan(
+                    assign_rooms(arguments.viewers, rooms, zipf=True), duration=1, likes=100
+                )
                 report = await perform(crowd, plan)
                 await crowd.leave()
             if not report.passed:
@@ -124,7 +128,7 @@ async def _soak(arguments: argparse.Namespace) -> SoakResult:
     return SoakResult(waves, *lasting)
 
 
-def keys_without_expiry(redis: RedisServer) -> Lasting:
+def keys_without_expiry(redis: RedisServer) -> PersistentKeys:
     keys: Counter[str] = Counter()
     entries: Counter[str] = Counter()
     for key in redis.call("KEYS", "*"):
@@ -134,7 +138,7 @@ def keys_without_expiry(redis: RedisServer) -> Lasting:
             size = SIZE_COMMANDS.get(redis.call("TYPE", key))
             keys[kind] += 1
             entries[kind] += redis.call(size, key) if size else 1
-    return Lasting(dict(keys), dict(entries))
+    return PersistentKeys(dict(keys), dict(entries))
 
 
 def _is_due_a_trim(redis: RedisServer, key: str) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 
 import uvloop
 
-from loadtest.crowd import Crowds, Habits, Tally, seats
+from loadtest.crowd import CrowdOptions, Crowds, CrowdTotals, assign_rooms
 from loadtest.crowd.delay import percentile_ms
 from loadtest.meter import Meter
 from loadtest.options import amount, count
@@ -116,7 +116,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 async def _swarm(arguments: argparse.Namespace) -> SwarmReport:
-    habits = Habits(
+    crowd_options = CrowdOptions(
         arguments.urls,
         ca_file=arguments.ca_file,
         jwt_key=arguments.jwt_key,
@@ -125,14 +125,17 @@ async def _swarm(arguments: argparse.Namespace) -> SwarmReport:
     )
     rooms = room_names(arguments.rooms, arguments.room)
     plan = Plan(
-        seats(arguments.viewers, rooms, zipf=arguments.zipf),
+        assign_rooms(arguments.viewers, rooms, zipf=arguments.zipf),
         duration=arguments.duration,
         churn=arguments.churn,
         likes=arguments.likes,
         join_rate=arguments.join_rate,
         settle=arguments.settle,
     )
-    async with Crowds(habits, arguments.viewers, arguments.processes) as crowd, progress(crowd):
+    async with (
+        Crowds(crowd_options, arguments.viewers, arguments.processes) as crowd,
+        progress(crowd),
+    ):
         report = await perform(crowd, plan)
         await crowd.leave()
         return report
@@ -148,7 +151,7 @@ async def perform(
 ) -> SwarmReport:
     """Fill, churn and check. The viewers stay connected."""
     meter = Meter(crowd.pids)
-    empty, began = await crowd.tally(), meter.read()
+    empty, began = await crowd.totals(), meter.read()
     await crowd.join(plan.seats, plan.join_rate)
     fill = meter.read() - began
     await crowd.settle(plan.settle)
@@ -156,19 +159,19 @@ async def perform(
         await once_full()
 
     await crowd.start_timing()
-    full, began = await crowd.tally(), meter.read()
+    full, began = await crowd.totals(), meter.read()
     await asyncio.gather(
         crowd.churn(plan.churn, plan.duration),
         crowd.like(plan.likes, plan.duration),
         asyncio.sleep(plan.duration if full.connected else 0),
     )
-    during, held = await crowd.tally() - full, meter.read() - began
+    during, held = await crowd.totals() - full, meter.read() - began
     most_pushes = await crowd.most_pushes()
 
     began = meter.read()
     verdict = await crowd.settle(plan.settle)
     settling = meter.read() - began
-    delays, end = await crowd.delays(), await crowd.tally()
+    delays, end = await crowd.delays(), await crowd.totals()
     share = max(fill.share, held.share if plan.duration else 0) / len(crowd.pids)
     return SwarmReport(
         viewers=verdict.viewers,
@@ -202,19 +205,19 @@ async def progress(crowd: Crowds) -> AsyncIterator[None]:
 
     async def show() -> None:
         began = then = time.monotonic()
-        before = Tally()
+        before = CrowdTotals()
         while True:
             await asyncio.sleep(1 if terminal else 5)
-            tally, now = await crowd.tally(), time.monotonic()
-            step, seconds = tally - before, now - then
+            totals, now = await crowd.totals(), time.monotonic()
+            step, seconds = totals - before, now - then
             line = (
-                f"{now - began:4.0f} s  {tally.connected:,} connected  "
+                f"{now - began:4.0f} s  {totals.connected:,} connected  "
                 f"{step.joins / seconds:,.0f} joins/s  {step.pushes / seconds:,.0f} pushes/s  "
-                f"{tally.failures.total():,} failed"
+                f"{totals.failures.total():,} failed"
             )
             print(f"\r{line}\033[K" if terminal else f"{line}\n", end="", file=sys.stderr)
             sys.stderr.flush()
-            before, then = tally, now
+            before, then = totals, now
 
     task = asyncio.create_task(show())
     try:

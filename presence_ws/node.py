@@ -84,17 +84,17 @@ class Node:
         gc.set_threshold(*GC_THRESHOLDS)
         self._on_ready()
 
-    async def run(self, listener: socket.socket) -> None:
+    async def run(self, listening_socket: socket.socket) -> None:
         """Serve until told to stop. If any part fails, the whole node does."""
         try:
             # First, so that a node with the wrong time zone is refused before it counts anything.
             await self._history.open()
-            await self._serve(listener)
+            await self._serve(listening_socket)
             await self._history.finish()
         finally:
             self._history.close()
 
-    async def _serve(self, listener: socket.socket) -> None:
+    async def _serve(self, listening_socket: socket.socket) -> None:
         await self._hub.open()
         for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
@@ -107,7 +107,7 @@ class Node:
                 tasks.create_task(self._wheel.run()),
                 tasks.create_task(self._admission.tokens.run()),
             ]
-            serving = tasks.create_task(self._listener.serve_on(listener))
+            serving = tasks.create_task(self._listener.serve_on(listening_socket))
 
             await self._stop.wait()
             self._webhooks.stop()
@@ -126,18 +126,22 @@ def redis_timeout(settings: Settings) -> float:
     return min(max(renewal, SHORTEST_REDIS_TIMEOUT), LONGEST_REDIS_TIMEOUT)
 
 
-async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+async def _run(
+    settings: Settings, listening_socket: socket.socket, on_ready: Callable[[], None]
+) -> None:
     assert settings.redis is not None
     link = await connect(settings.redis, timeout=redis_timeout(settings), wait=settings.redis_wait)
     try:
-        await Node(settings, Store(link, settings), on_ready).run(listener)
+        await Node(settings, Store(link, settings), on_ready).run(listening_socket)
     finally:
         await link.close()
 
 
-def run_node(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def run_node(
+    settings: Settings, listening_socket: socket.socket, on_ready: Callable[[], None]
+) -> None:
     try:
-        uvloop.run(_run(settings, listener, on_ready))
+        uvloop.run(_run(settings, listening_socket, on_ready))
     except ExceptionGroup as failures:
         # The first is the cause, and the caller knows some causes by their type.
         raise failures.exceptions[0] from None

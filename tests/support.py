@@ -13,6 +13,8 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
+from loadtest.rig.databases import MissingProgram
+
 PATIENCE = 30
 
 
@@ -142,3 +144,11 @@ class Operator(httpx.AsyncClient):
             return answer
 
         return await eventually(matching, timeout)
+
+
+def sql_server(kind):
+    """A database server to start, or a skip if its program is not installed."""
+    try:
+        return kind()
+    except MissingProgram as error:
+        pytest.skip(str(error))

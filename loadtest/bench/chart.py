@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loadtest.bench.report import Document, number
 from loadtest.bench.results import LABELS
-from loadtest.bench.stage import OURS
+from loadtest.bench.setup import OURS
 from loadtest.errors import LoadError
 
 PANELS = [

@@ -18,7 +18,7 @@ import presence_ws
 from loadtest.bench import report
 from loadtest.bench.results import Results
 from loadtest.bench.scenarios import HEARTBEATS, SCENARIOS, one_round
-from loadtest.bench.stage import OURS, RELEASE, BenchSetup
+from loadtest.bench.setup import OURS, RELEASE, BenchSetup
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import add_flag_option
 from loadtest.errors import LoadError
@@ -70,14 +70,14 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     with RedisServer() as redis:
         versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
 
-    stage, results = BenchSetup(arguments.viewers, arguments.flag), Results()
+    bench, results = BenchSetup(arguments.viewers, arguments.flag), Results()
     for number in range(arguments.rounds):
         jobs = one_round(number, arguments.scenarios, peers, arguments.peers)
         for scenario, server, job in jobs:
             title, began = f"round {number + 1}, {scenario}, {server}", time.monotonic()
             print(title, end=": ", file=sys.stderr, flush=True)
             try:
-                results.add(server, await job(stage))
+                results.add(server, await job(bench))
                 print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
             except (LoadError, RuntimeError, TimeoutError) as error:
                 problems.append(f"{title} failed: {error}")

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from loadtest.bench.results import Figures
-from loadtest.bench.stage import BenchSetup, require_exact
+from loadtest.bench.setup import BenchSetup, require_exact
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
 from loadtest.deployment import Deployment
@@ -25,28 +25,28 @@ BESIDE_SECONDS = 7
 STALL_PROBE_GAP = 0.005
 
 
-async def quiet_rooms(stage: BenchSetup) -> Figures:
-    with stage.ours(2) as (deployment, servers):
-        async with stage.crowd(servers[:1]) as crowd:
-            rooms = await _seat(deployment, crowd, "one")
+async def quiet_rooms(bench: BenchSetup) -> Figures:
+    with bench.ours(2) as (deployment, servers):
+        async with bench.crowd(servers[:1]) as crowd:
+            rooms = await _fill_rooms(deployment, crowd, "one")
             figures = await _time_joins(crowd, rooms, "one_node", 3)
-        async with stage.crowd(servers) as crowd, stage.crowd(servers[:1], background=True) as big:
-            rooms = await _seat(deployment, crowd, "two")
+        async with bench.crowd(servers) as crowd, bench.crowd(servers[:1], background=True) as big:
+            rooms = await _fill_rooms(deployment, crowd, "two")
             figures |= await _time_joins(crowd, rooms, "two_nodes", 5)
             async with _round_trips(servers[0].port) as trips:
-                await big.join(["big"] * round(stage.viewers * BIG_ROOM_SHARE), FILL_RATE)
+                await big.join(["big"] * round(bench.viewers * BIG_ROOM_SHARE), FILL_RATE)
                 figures["fill_stall_ms"] = max(trips) * 1000
                 await deployment.archived()
                 beside, _nothing = await asyncio.gather(
                     _time_joins(crowd, rooms, "beside_big", BESIDE_SECONDS),
                     big.churn(CHURN, BESIDE_SECONDS),
                 )
-            if failures := (await big.tally()).failures:
+            if failures := (await big.totals()).failures:
                 raise LoadError(f"viewers of the large room failed: {dict(failures)}")
             return figures | beside | {"stall_ms": max(trips) * 1000}
 
 
-async def _seat(deployment: Deployment, crowd: Crowds, stem: str) -> list[str]:
+async def _fill_rooms(deployment: Deployment, crowd: Crowds, stem: str) -> list[str]:
     rooms = room_names(ROOMS, stem)
     # Room by room, so that each room's viewers alternate between the nodes.
     await crowd.join([room for room in rooms for _ in range(ROOM_SIZE)])

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from loadtest.bench.results import LABELS, Results
-from loadtest.bench.stage import OURS
+from loadtest.bench.setup import OURS
 from loadtest.bench.targets import TARGETS
 from loadtest.swarm import CROWD_LIMIT
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loadtest.bench.costs import Prices, Work
 from loadtest.bench.results import Figures
-from loadtest.bench.stage import (
+from loadtest.bench.setup import (
     PING_INTERVAL,
     PUSH_INTERVAL,
     SETTLE_SECONDS,
@@ -33,29 +33,29 @@ MICRO = 1e6
 class Run:
     """One crowd on one server."""
 
-    def __init__(self, server: Process, crowd: Crowds, seats: Sequence[str]) -> None:
+    def __init__(self, server: Process, crowd: Crowds, rooms: Sequence[str]) -> None:
         self._server = Meter([server.pid])
         self._crowd_meter = Meter(crowd.pids)
         self._crowd = crowd
-        self._seats = seats
-        self.viewers = len(seats) - WARM_UP
+        self._rooms = rooms
+        self.viewers = len(rooms) - WARM_UP
         self.figures: Figures = {}
 
     async def work(self) -> Work:
-        tally, usage = await self._crowd.tally(), self._server.read()
+        totals, usage = await self._crowd.totals(), self._server.read()
         crowd_cpu = self._crowd_meter.read().cpu
-        return Work(usage.seconds, usage.cpu, tally.joins, tally.pushes, tally.pings, crowd_cpu)
+        return Work(usage.seconds, usage.cpu, totals.joins, totals.pushes, totals.pings, crowd_cpu)
 
     async def fill(self, deployment: Deployment | None = None) -> Work:
         """The span runs on until our archiver has stored the joins, as that is their cost too."""
-        await self._crowd.join(self._seats[:WARM_UP])
+        await self._crowd.join(self._rooms[:WARM_UP])
         await require_exact(self._crowd)
         self._empty_bytes = self._server.resident_bytes()
         if deployment:
             redis = Meter([deployment.redis.pid])
             redis_before, redis_bytes = redis.read(), deployment.redis_bytes()
         before = await self.work()
-        await self._crowd.join(self._seats[WARM_UP:])
+        await self._crowd.join(self._rooms[WARM_UP:])
         joining = await self.work() - before
         self.figures["joins_per_second"] = joining.joins / joining.seconds
         self.figures["crowd_fill_share"] = joining.crowd_cpu / joining.seconds
@@ -79,7 +79,7 @@ class Run:
         idle = await self.work() - before
         if not idle.pings:
             raise LoadError(f"no viewer was pinged in {seconds} s")
-        self.figures["idle_us"] = idle.share * PING_INTERVAL / len(self._seats) * MICRO
+        self.figures["idle_us"] = idle.share * PING_INTERVAL / len(self._rooms) * MICRO
         return idle
 
     async def push(self, idle: Work) -> Prices:
@@ -87,10 +87,10 @@ class Run:
         await self._crowd.start_timing()
         before = await self.work()
         for _ in range(PROBES):
-            heard = (await self._crowd.tally()).pushes + len(self._seats)
+            heard = (await self._crowd.totals()).pushes + len(self._rooms)
             deadline = time.monotonic() + SETTLE_SECONDS
             await self._crowd.join([ROOM])
-            while (await self._crowd.tally()).pushes < heard and time.monotonic() < deadline:
+            while (await self._crowd.totals()).pushes < heard and time.monotonic() < deadline:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(PUSH_INTERVAL + 0.05)
         pushing = await self.work() - before
@@ -117,43 +117,43 @@ class Run:
         return self.figures | totals, prices
 
 
-async def peer_room(stage: BenchSetup, peer: Peer) -> Figures:
-    with stage.peer(peer) as server:
-        async with stage.crowd([server], socket_io=peer.socket_io) as crowd:
-            run = Run(server, crowd, [ROOM] * stage.viewers)
+async def peer_room(bench: BenchSetup, peer: Peer) -> Figures:
+    with bench.peer(peer) as server:
+        async with bench.crowd([server], socket_io=peer.socket_io) as crowd:
+            run = Run(server, crowd, [ROOM] * bench.viewers)
             figures, _ = await run.whole(2 if peer.pings_evenly else PING_INTERVAL)
             return figures
 
 
-async def our_room(stage: BenchSetup) -> Figures:
-    with stage.ours(1, **TIMERS) as (deployment, servers):
-        async with stage.crowd(servers) as crowd:
-            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
-            figures, stage.prices = await run.whole(PING_INTERVAL, deployment)
+async def our_room(bench: BenchSetup) -> Figures:
+    with bench.ours(1, **TIMERS) as (deployment, servers):
+        async with bench.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * bench.viewers)
+            figures, bench.prices = await run.whole(PING_INTERVAL, deployment)
             return figures
 
 
-async def released_room(stage: BenchSetup) -> Figures:
-    with stage.ours(1, ReleasedServer, **TIMERS) as (deployment, servers):
-        async with stage.crowd(servers) as crowd:
-            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
+async def released_room(bench: BenchSetup) -> Figures:
+    with bench.ours(1, ReleasedServer, **TIMERS) as (deployment, servers):
+        async with bench.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * bench.viewers)
             figures, _ = await run.whole(PING_INTERVAL, deployment)
             return figures
 
 
-async def token_room(stage: BenchSetup) -> Figures:
-    with stage.ours(1, **TIMERS) as (deployment, servers):
-        async with stage.crowd(servers, jwt_key=deployment.jwt_key) as crowd:
-            run = Run(servers[0], crowd, [ROOM] * stage.viewers)
+async def token_room(bench: BenchSetup) -> Figures:
+    with bench.ours(1, **TIMERS) as (deployment, servers):
+        async with bench.crowd(servers, jwt_key=deployment.jwt_key) as crowd:
+            run = Run(servers[0], crowd, [ROOM] * bench.viewers)
             filling = await run.fill(deployment)
-            prices = stage.prices or await run.push(await run.idle(PING_INTERVAL))
+            prices = bench.prices or await run.push(await run.idle(PING_INTERVAL))
             return {"token_join_us": prices.per_join(filling) * MICRO}
 
 
-async def lone_viewers(stage: BenchSetup) -> Figures:
-    with stage.ours(1, **TIMERS) as (deployment, servers):
-        async with stage.crowd(servers) as crowd:
-            run = Run(servers[0], crowd, room_names(stage.viewers, ROOM))
+async def lone_viewers(bench: BenchSetup) -> Figures:
+    with bench.ours(1, **TIMERS) as (deployment, servers):
+        async with bench.crowd(servers) as crowd:
+            run = Run(servers[0], crowd, room_names(bench.viewers, ROOM))
             await run.fill(deployment)
             await run.idle(PING_INTERVAL, deployment)
             return {

@@ -15,7 +15,7 @@ from loadtest.bench.room import (
     released_room,
     token_room,
 )
-from loadtest.bench.stage import OURS, RELEASE, BenchSetup, require_exact
+from loadtest.bench.setup import OURS, RELEASE, BenchSetup, require_exact
 from loadtest.deployment import heartbeat_load
 from loadtest.meter import Meter
 from loadtest.peers.install import Peer
@@ -25,32 +25,32 @@ HEARTBEATS = "zadd"
 CHURN_SECONDS = 60
 
 
-async def small_room(stage: BenchSetup) -> Figures:
-    with stage.ours(1, **TIMERS) as (deployment, servers):
-        async with stage.crowd(servers) as crowd:
-            await crowd.join([ROOM] * (stage.viewers // 10))
+async def small_room(bench: BenchSetup) -> Figures:
+    with bench.ours(1, **TIMERS) as (deployment, servers):
+        async with bench.crowd(servers) as crowd:
+            await crowd.join([ROOM] * (bench.viewers // 10))
             await require_exact(crowd)
             await deployment.archived()
             load = await deployment.idle_load()
             return {"small_redis_idle_commands": load.commands_per_second}
 
 
-async def churning_room(stage: BenchSetup) -> Figures:
-    with stage.ours() as (_, servers):
-        async with stage.crowd(servers) as crowd:
+async def churning_room(bench: BenchSetup) -> Figures:
+    with bench.ours() as (_, servers):
+        async with bench.crowd(servers) as crowd:
             meter = Meter([servers[0].pid])
             empty = meter.resident_bytes()
-            report = await perform(crowd, Plan([ROOM] * stage.viewers, CHURN_SECONDS, CHURN))
+            report = await perform(crowd, Plan([ROOM] * bench.viewers, CHURN_SECONDS, CHURN))
             return {
                 "churn_faults": report.wrong_viewers + sum(report.failures.values()),
                 "churn_p50_ms": report.push_delay_p50_ms,
                 "churn_p99_ms": report.push_delay_p99_ms,
-                "churn_memory_bytes": (meter.resident_bytes() - empty) / stage.viewers,
+                "churn_memory_bytes": (meter.resident_bytes() - empty) / bench.viewers,
             }
 
 
-async def heartbeats(stage: BenchSetup) -> Figures:
-    load = await heartbeat_load(stage.viewers)
+async def heartbeats(bench: BenchSetup) -> Figures:
+    load = await heartbeat_load(bench.viewers)
     return {
         "redis_idle_commands": load.commands_per_second,
         "redis_idle_percent": load.core_share * 100,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loadtest.bench.results import Results
-from loadtest.bench.stage import OURS
+from loadtest.bench.setup import OURS
 
 FLAT = 1.2
 

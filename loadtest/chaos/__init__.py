@@ -23,10 +23,10 @@ from loadtest import options
 from loadtest.chaos import faults, history_faults  # noqa: F401 (they fill FAULTS)
 from loadtest.chaos.audience import FEWEST_VIEWERS
 from loadtest.chaos.audit import Compared, audit, end_all_visits, wait_for_arrivals
+from loadtest.chaos.deployment import DATABASES, TOPOLOGIES, ChaosDeployment, deployed
 from loadtest.chaos.fault import FAULTS, Fault
-from loadtest.chaos.ledger import Dating
+from loadtest.chaos.record import DateAccuracy
 from loadtest.chaos.scale import Scale
-from loadtest.chaos.stage import DATABASES, TOPOLOGIES, ChaosDeployment, staged
 from loadtest.chaos.trial import TrialResult, trial
 from loadtest.errors import LoadError
 
@@ -80,22 +80,24 @@ async def _chaos(arguments: Namespace, chosen: list[Fault]) -> dict[str, Any]:
     scale = Scale(arguments.viewers, arguments.churn)
     chance = random.Random(arguments.seed)
     outcomes: list[TrialResult] = []
-    async with staged(arguments.topology, scale, arguments.seed, arguments.database) as stage:
-        if any(fault.dating is Dating.LOST for fault in chosen):
-            await wait_for_arrivals(stage)
+    async with deployed(
+        arguments.topology, scale, arguments.seed, arguments.database
+    ) as deployment:
+        if any(fault.date_accuracy is DateAccuracy.LOST for fault in chosen):
+            await wait_for_arrivals(deployment)
         began = time.monotonic()
         try:
             for fault in _shuffled_rounds(chosen, chance):
                 # Often short, so that a fault also meets the remains of the one before.
                 linger = chance.choice((0, 0, scale.lease))
-                outcome, can_go_on = await _attempt(stage, fault, linger)
+                outcome, can_go_on = await _attempt(deployment, fault, linger)
                 outcomes.append(outcome)
                 print(f"{time.monotonic() - began:5.0f} s  {_line(outcome)}", file=sys.stderr)
                 if not can_go_on or time.monotonic() - began >= arguments.duration:
                     break
-            history = await _history(stage) if can_go_on else {"problems": ["not checked"]}
+            history = await _history(deployment) if can_go_on else {"problems": ["not checked"]}
         finally:
-            for index, node in enumerate(stage.nodes if arguments.logs else ()):
+            for index, node in enumerate(deployment.nodes if arguments.logs else ()):
                 (arguments.logs / f"node-{index}.log").write_text(node.log)
         slowest = max(outcomes, key=lambda outcome: outcome.seconds)
         return {
@@ -108,7 +110,7 @@ async def _chaos(arguments: Namespace, chosen: list[Fault]) -> dict[str, Any]:
             "survived": sum(outcome.survived for outcome in outcomes),
             "slowest_recovery": slowest.seconds,
             "slowest_fault": slowest.fault,
-            "counts_checked": stage.audience.checked,
+            "counts_checked": deployment.audience.checked,
             "wrong_counts": sum(outcome.wrong_counts for outcome in outcomes),
             "history_answers_checked": sum(each.history_answers_checked for each in outcomes),
             "slowest_script_ms": max(each.slowest_script_ms for each in outcomes),
@@ -119,21 +121,23 @@ async def _chaos(arguments: Namespace, chosen: list[Fault]) -> dict[str, Any]:
         }
 
 
-async def _attempt(stage: ChaosDeployment, fault: Fault, linger: float) -> tuple[TrialResult, bool]:
+async def _attempt(
+    deployment: ChaosDeployment, fault: Fault, linger: float
+) -> tuple[TrialResult, bool]:
     """Also says whether there is still a deployment to strike."""
     try:
-        await asyncio.to_thread(stage.redis.wait_healthy)
-        return await trial(stage, fault, linger=linger), True
+        await asyncio.to_thread(deployment.redis.wait_healthy)
+        return await trial(deployment, fault, linger=linger), True
     except (RuntimeError, TimeoutError, httpx.TransportError) as error:
         last_line = str(error).strip().rpartition("\n")[2] or type(error).__name__
         problem = f"the deployment did not come back: {last_line}"
         return TrialResult(fault.name, fault.limit, problems=[problem]), False
 
 
-async def _history(stage: ChaosDeployment) -> dict[str, Any]:
+async def _history(deployment: ChaosDeployment) -> dict[str, Any]:
     try:
-        await end_all_visits(stage)
-        return asdict(await audit(stage))
+        await end_all_visits(deployment)
+        return asdict(await audit(deployment))
     except (LoadError, httpx.TransportError) as error:
         return {"problems": [str(error) or type(error).__name__]}
 

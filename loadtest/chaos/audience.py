@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
-from loadtest.chaos.ledger import Ledger, RecordedCrowd
-from loadtest.crowd import Crowd, Habits, Tally, Verdict, seats
+from loadtest.chaos.record import RecordedCrowd, StayRecord
+from loadtest.crowd import CountCheck, Crowd, CrowdOptions, CrowdTotals, assign_rooms
 from loadtest.crowd.crowd import settle
-from loadtest.crowd.tally import judge
+from loadtest.crowd.totals import check_counts
 from loadtest.crowd.viewer import ReceivedCount
 from loadtest.errors import LoadError
 from presence_ws.core.ids import SHARDS, shard_of
@@ -37,7 +37,7 @@ def room_on_each_shard(stem: str) -> list[str]:
 
 
 class Audience:
-    def __init__(self, habits: Habits, viewers: int, ledger: Ledger) -> None:
+    def __init__(self, crowd_options: CrowdOptions, viewers: int, record: StayRecord) -> None:
         self.still_rooms = room_on_each_shard("still")
         self.busy_rooms = room_on_each_shard("busy")
         self.may_dip = False
@@ -46,16 +46,16 @@ class Audience:
         self.wrong = 0
         self.examples: list[str] = []
         self._viewers = viewers
-        self._residents = RecordedCrowd(habits, ledger, self._check)
-        self._passers = RecordedCrowd(habits, ledger)
+        self._residents = RecordedCrowd(crowd_options, record, self._check)
+        self._passers = RecordedCrowd(crowd_options, record)
         self._floor: Counter[str] = Counter()
 
     async def __aenter__(self) -> Self:
         passers = self._viewers // 3
         await self._residents.join(
-            seats(self._viewers - passers, self.still_rooms + self.busy_rooms)
+            assign_rooms(self._viewers - passers, self.still_rooms + self.busy_rooms)
         )
-        await self._passers.join(seats(passers, self.busy_rooms))
+        await self._passers.join(assign_rooms(passers, self.busy_rooms))
         if not (verdict := await self.settle()).exact:
             await self.__aexit__()
             raise LoadError(f"counts are wrong before any fault: {'; '.join(verdict.examples)}")
@@ -74,11 +74,11 @@ class Audience:
     def size(self) -> int:
         return self._residents.truth().total() + self._passers.truth().total()
 
-    async def tally(self) -> Tally:
-        return await self._residents.tally() + await self._passers.tally()
+    async def totals(self) -> CrowdTotals:
+        return await self._residents.totals() + await self._passers.totals()
 
-    async def residents_tally(self) -> Tally:
-        return await self._residents.tally()
+    async def residents_totals(self) -> CrowdTotals:
+        return await self._residents.totals()
 
     @asynccontextmanager
     async def churning(self, per_second: float) -> AsyncIterator[None]:
@@ -96,10 +96,10 @@ class Audience:
         """One newcomer on each shard, so that an old count cannot pass for a right one."""
         await self._passers.join(self.busy_rooms)
 
-    async def settle(self, within: float = PATIENCE, others: Sequence[Crowd] = ()) -> Verdict:
-        async def verdict() -> Verdict:
+    async def settle(self, within: float = PATIENCE, others: Sequence[Crowd] = ()) -> CountCheck:
+        async def verdict() -> CountCheck:
             crowds = (self._residents, self._passers, *others)
-            return judge([await crowd.census() for crowd in crowds])
+            return check_counts([await crowd.snapshot() for crowd in crowds])
 
         return await settle(verdict, within)
 

@@ -1,4 +1,4 @@
-"""Holds the API's history to the ledger: each answer during a fault, and every visit at the end."""
+"""Holds the API's history to the record: each answer during a fault, and every visit at the end."""
 
 import asyncio
 import csv
@@ -15,8 +15,8 @@ from typing import Any
 import httpx
 
 from loadtest.chaos.audience import PATIENCE
-from loadtest.chaos.ledger import Interval, Ledger
-from loadtest.chaos.stage import ChaosDeployment
+from loadtest.chaos.deployment import ChaosDeployment
+from loadtest.chaos.record import Interval, StayRecord
 from loadtest.errors import LoadError
 
 _ROUNDING = 0.002  # History keeps whole milliseconds.
@@ -25,7 +25,7 @@ _MOST_EXAMPLES = 5
 
 @dataclass(frozen=True)
 class Compared:
-    """A figure from the API, and the range that the ledger allows."""
+    """A figure from the API, and the range that the record allows."""
 
     got: int
     least: int
@@ -53,27 +53,29 @@ def _seconds(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
-def _watch(ledger: Ledger, rooms: Collection[str], got: int, through: Interval) -> Compared:
+def _watch(record: StayRecord, rooms: Collection[str], got: int, through: Interval) -> Compared:
     """The answer has all up to the start of `through`, and nothing after its end."""
-    allowed = [ledger.allowed(stay) for stay in ledger.stays.values() if stay.room in rooms]
+    allowed = [record.allowed(stay) for stay in record.stays.values() if stay.room in rooms]
     least = sum(each.least_seconds(through.start) - _ROUNDING for each in allowed)
     most = sum(each.most_seconds(through.end) + _ROUNDING for each in allowed)
     return Compared(got, math.floor(max(least, 0)), math.floor(most))
 
 
-async def _stats(stage: ChaosDeployment, rooms: list[str], turn: int = 0) -> httpx.Response:
-    first, last = (datetime.fromtimestamp(at, UTC) for at in (stage.ledger.began_at, time.time()))
+async def _stats(deployment: ChaosDeployment, rooms: list[str], turn: int = 0) -> httpx.Response:
+    first, last = (
+        datetime.fromtimestamp(at, UTC) for at in (deployment.record.began_at, time.time())
+    )
     query = {"from": str(first.date()), "to": str(last.date()), "room": rooms}
-    return await stage.api.get("/v1/site/stats", query, turn)
+    return await deployment.api.get("/v1/site/stats", query, turn)
 
 
 class AnswerCheck:
     """Asks for the still rooms' watch time, which grows by the second if history does."""
 
-    def __init__(self, stage: ChaosDeployment) -> None:
+    def __init__(self, deployment: ChaosDeployment) -> None:
         self.checked = 0
         self.problems: list[str] = []
-        self._stage = stage
+        self._deployment = deployment
         self._complete_at = 0.0
 
     @asynccontextmanager
@@ -94,62 +96,68 @@ class AnswerCheck:
             self.problems.append(f"no answer showed history complete in {PATIENCE:g} s")
 
     async def _keep_asking(self) -> None:
-        stage = self._stage
+        deployment = self._deployment
         while True:
             asked_at = time.time()
             with suppress(httpx.TimeoutException):
-                answer = await _stats(stage, stage.audience.still_rooms, self.checked)
+                answer = await _stats(deployment, deployment.audience.still_rooms, self.checked)
                 self.checked += 1
                 if problem := self._judge(answer, asked_at):
                     self.problems = self.problems or [problem]
-            await asyncio.sleep(stage.scale.renewal / 2)
+            await asyncio.sleep(deployment.scale.renewal / 2)
 
     def _judge(self, answer: httpx.Response, asked_at: float) -> str | None:
-        stage = self._stage
+        deployment = self._deployment
         if answer.status_code != 200:
             return None if answer.status_code == 503 else f"history answered {answer.status_code}"
         fields: dict[str, Any] = answer.json()
         said = _seconds(fields["complete_at"]) if fields.get("complete_at") else 0
         self._complete_at = max(self._complete_at, said)
         # An answer that is not marked claims to be no more behind than the manual allows.
-        claimed = said if fields.get("stale") else max(said, asked_at - stage.scale.history_overdue)
+        claimed = (
+            said if fields.get("stale") else max(said, asked_at - deployment.scale.history_overdue)
+        )
         through = Interval(claimed, time.time())
-        watch = _watch(stage.ledger, stage.audience.still_rooms, fields["watch_seconds"], through)
+        watch = _watch(
+            deployment.record, deployment.audience.still_rooms, fields["watch_seconds"], through
+        )
         if watch.right:
             return None
         marks = {name: fields.get(name) for name in ("complete_at", "stale")}
         return f"history gave watch_seconds {watch} with {marks}"
 
 
-async def wait_for_arrivals(stage: ChaosDeployment) -> None:
+async def wait_for_arrivals(deployment: ChaosDeployment) -> None:
     """Until SQL has the first audience. A loss before that could blur when the residents came."""
     now, deadline = time.time(), time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         with suppress(LoadError, httpx.TimeoutException):
-            if stage.ledger.stays.keys() <= {row["viewer"] for row in await _visits(stage)}:
-                stage.ledger.archived_at = now
+            if deployment.record.stays.keys() <= {
+                row["viewer"] for row in await _visits(deployment)
+            }:
+                deployment.record.archived_at = now
                 return
-        await asyncio.sleep(stage.scale.renewal / 2)
+        await asyncio.sleep(deployment.scale.renewal / 2)
 
 
-async def end_all_visits(stage: ChaosDeployment) -> None:
+async def end_all_visits(deployment: ChaosDeployment) -> None:
     """Everybody leaves, and history gets the time to learn of it."""
-    await asyncio.sleep(stage.ledger.calm_at - time.time())
-    await stage.audience.leave()
-    await asyncio.sleep(stage.scale.grace)
+    await asyncio.sleep(deployment.record.calm_at - time.time())
+    await deployment.audience.leave()
+    await asyncio.sleep(deployment.scale.grace)
     deadline = time.monotonic() + PATIENCE
-    rooms = set(stage.audience.still_rooms)
+    rooms = set(deployment.audience.still_rooms)
     while time.monotonic() < deadline:
         with suppress(LoadError, httpx.TimeoutException):
-            rows = await _visits(stage)
+            rows = await _visits(deployment)
             # The residents of a shard are the last to leave it.
             if rooms <= {row["room"] for row in rows} and all(row["left_at"] for row in rows):
                 return
-        await asyncio.sleep(stage.scale.renewal / 2)
+        await asyncio.sleep(deployment.scale.renewal / 2)
 
 
-async def _visits(stage: ChaosDeployment) -> list[dict[str, str]]:
-    answer = _required(await stage.api.get("/v1/site/visits", {"format": "csv"}))
+async def _visits(deployment: ChaosDeployment) -> list[dict[str, str]]:
+    answer = _required(await deployment.api.get("/v1/site/visits", {"format": "csv"}))
     return list(csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig"))))
 
 
@@ -159,22 +167,22 @@ def _required(answer: httpx.Response) -> httpx.Response:
     return answer
 
 
-async def audit(stage: ChaosDeployment) -> AuditResult:
+async def audit(deployment: ChaosDeployment) -> AuditResult:
     """Call this after `end_all_visits`."""
-    ledger, audience = stage.ledger, stage.audience
-    rows = await _visits(stage)
+    record, audience = deployment.record, deployment.audience
+    rows = await _visits(deployment)
     by_viewer: dict[str, list[dict[str, str]]] = defaultdict(list)
     for row in rows:
         by_viewer[row["viewer"]].append(row)
-    allowed = {viewer: ledger.allowed(stay) for viewer, stay in ledger.stays.items()}
+    allowed = {viewer: record.allowed(stay) for viewer, stay in record.stays.items()}
     wrong: dict[str, list[str]] = defaultdict(list)
     for viewer in sorted(allowed.keys() | by_viewer.keys()):
-        for kind, detail in _wrong_visits(ledger, viewer, by_viewer[viewer]):
+        for kind, detail in _wrong_visits(record, viewer, by_viewer[viewer]):
             wrong[kind].append(f"{viewer}{detail}")
 
     async def watch(rooms: list[str]) -> Compared:
-        got = _required(await _stats(stage, rooms)).json()["watch_seconds"]
-        return _watch(ledger, rooms, got, Interval(time.time(), time.time()))
+        got = _required(await _stats(deployment, rooms)).json()["watch_seconds"]
+        return _watch(record, rooms, got, Interval(time.time(), time.time()))
 
     for room in audience.still_rooms + audience.busy_rooms:
         if not (compared := await watch([room])).right:
@@ -193,13 +201,13 @@ async def audit(stage: ChaosDeployment) -> AuditResult:
 
 
 def _wrong_visits(
-    ledger: Ledger, viewer: str, visits: list[dict[str, str]]
+    record: StayRecord, viewer: str, visits: list[dict[str, str]]
 ) -> Iterator[tuple[str, str]]:
-    stay = ledger.stays.get(viewer)
+    stay = record.stays.get(viewer)
     if stay is None or any(visit["room"] != stay.room for visit in visits):
         yield "visits that nobody made", ""
         return
-    allowed, where = ledger.allowed(stay), f" in {stay.room}"
+    allowed, where = record.allowed(stay), f" in {stay.room}"
     if len(visits) < allowed.fewest_visits:
         yield "missing visits", where
     elif len(visits) > allowed.most_visits:

@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from loadtest.chaos.ledger import Dating
-from loadtest.chaos.stage import DATABASES, TOPOLOGIES, ChaosDeployment
+from loadtest.chaos.deployment import DATABASES, TOPOLOGIES, ChaosDeployment
+from loadtest.chaos.record import DateAccuracy
 
 Story = Callable[[ChaosDeployment], AsyncIterator[None]]
 
@@ -21,7 +21,7 @@ class Fault:
     limit: float = 10
     churn: bool = True
     # What the guarantees allow it to do.
-    dating: Dating = Dating.EXACT
+    date_accuracy: DateAccuracy = DateAccuracy.EXACT
     closes_sockets: bool = False
     refuses_newcomers: bool = False
     # What is checked besides.

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from loadtest.chaos.audience import PATIENCE
 from loadtest.chaos.audit import AnswerCheck
+from loadtest.chaos.costs import FaultCosts
+from loadtest.chaos.deployment import ChaosDeployment
 from loadtest.chaos.fault import Fault
 from loadtest.chaos.health import HISTORY_PARTS
-from loadtest.chaos.stage import ChaosDeployment
-from loadtest.chaos.strain import Strain
-from loadtest.crowd import Verdict
+from loadtest.crowd import CountCheck
 
 SLOWEST_SCRIPT_MS = 50
 MOST_GROWTH_MB = 10
@@ -41,26 +41,26 @@ class TrialResult:
         return not self.problems and not self.excesses
 
 
-async def trial(stage: ChaosDeployment, fault: Fault, *, linger: float = 0) -> TrialResult:
+async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0) -> TrialResult:
     """`linger` keeps watching after recovery, since an old lease can do harm when it ends."""
-    audience, result = stage.audience, TrialResult(fault.name, fault.limit)
+    audience, result = deployment.audience, TrialResult(fault.name, fault.limit)
     problems = result.problems
     parts = ("redis", *HISTORY_PARTS) if fault.hits_history else ("redis",)
     # Or the fault would get the credit for what was wrong before it.
-    await stage.health.recovers(*parts)
-    everyone, residents = await audience.tally(), await audience.residents_tally()
-    wrong, stale, resets = audience.wrong, audience.stale, len(stage.resets.ids)
-    with Strain(stage) as strain:
-        verdict = await _strike_and_recover(stage, fault, parts, result)
+    await deployment.health.recovers(*parts)
+    everyone, residents = await audience.totals(), await audience.residents_totals()
+    wrong, stale, resets = audience.wrong, audience.stale, len(deployment.resets.ids)
+    with FaultCosts(deployment) as costs:
+        verdict = await _strike_and_recover(deployment, fault, parts, result)
         await asyncio.sleep(linger)
     if verdict.exact:
         verdict = await audience.settle()
 
     result.wrong_counts = audience.wrong - wrong + verdict.wrong
-    problems += verdict.examples + audience.examples + stage.health.problems
-    audience.examples, stage.health.problems = [], []
-    everyone = await audience.tally() - everyone
-    residents = await audience.residents_tally() - residents
+    problems += verdict.examples + audience.examples + deployment.health.problems
+    audience.examples, deployment.health.problems = [], []
+    everyone = await audience.totals() - everyone
+    residents = await audience.residents_totals() - residents
     if everyone.failures:
         problems.append(f"viewers failed: {dict(everyone.failures)}")
     setbacks = (residents if fault.refuses_newcomers else everyone).setbacks
@@ -68,39 +68,39 @@ async def trial(stage: ChaosDeployment, fault: Fault, *, linger: float = 0) -> T
         problems.append(f"sockets were closed or refused: {dict(setbacks)}")
     if fault.never_stale and audience.stale > stale:
         problems.append(f"{audience.stale - stale} counts were stale")
-    result.resets = len(stage.resets.ids) - resets
+    result.resets = len(deployment.resets.ids) - resets
     if fault.resets not in (None, result.resets):
         problems.append(f"presence.reset came {result.resets} times, not {fault.resets}")
-    for node in stage.nodes:
+    for node in deployment.nodes:
         if not node.running or "Traceback" in node.log:
             problems.append(f"the node on port {node.port} died or logged a traceback")
-    _note_costs(result, fault, strain)
+    _note_costs(result, fault, costs)
     return result
 
 
 async def _strike_and_recover(
-    stage: ChaosDeployment, fault: Fault, parts: tuple[str, ...], result: TrialResult
-) -> Verdict:
-    audience, answers = stage.audience, AnswerCheck(stage)
+    deployment: ChaosDeployment, fault: Fault, parts: tuple[str, ...], result: TrialResult
+) -> CountCheck:
+    audience, answers = deployment.audience, AnswerCheck(deployment)
     async with AsyncExitStack() as aftermath:
         if fault.hits_history:
             await aftermath.enter_async_context(answers.running())
-        async with audience.churning(stage.scale.churn if fault.churn else 0):
-            await asyncio.sleep(stage.scale.lease / 10)
+        async with audience.churning(deployment.scale.churn if fault.churn else 0):
+            await asyncio.sleep(deployment.scale.lease / 10)
             struck_at = time.time()
-            await aftermath.enter_async_context(fault.strike(stage))
+            await aftermath.enter_async_context(fault.strike(deployment))
         healed, healed_at = time.monotonic(), time.time()
         await audience.welcome()
         verdict = await audience.settle()
-        while (site := await stage.site_count()) != audience.size:
+        while (site := await deployment.site_count()) != audience.size:
             if time.monotonic() > healed + PATIENCE:
                 result.problems.append(f"the site's count is {site}, not {audience.size}")
                 break
             await asyncio.sleep(0.1)
         result.seconds = round(time.monotonic() - healed, 2)
-        stage.ledger.disturbed(fault.dating, struck_at, time.time())
+        deployment.record.disturbed(fault.date_accuracy, struck_at, time.time())
         # Before the fault tidies up, which might be the help that a person would have to give.
-        await stage.health.recovers(*parts)
+        await deployment.health.recovers(*parts)
         if fault.hits_history:
             await answers.catches_up(healed_at)
         result.healthy_seconds = round(time.monotonic() - healed, 2)
@@ -109,13 +109,13 @@ async def _strike_and_recover(
     return verdict
 
 
-def _note_costs(result: TrialResult, fault: Fault, strain: Strain) -> None:
-    result.slowest_script_ms = strain.slowest_ms
-    result.slowest_script_cpu_ms = strain.slowest_cpu_ms
-    result.growth_mb = strain.growth_mb
+def _note_costs(result: TrialResult, fault: Fault, costs: FaultCosts) -> None:
+    result.slowest_script_ms = costs.slowest_ms
+    result.slowest_script_cpu_ms = costs.slowest_cpu_ms
+    result.growth_mb = costs.growth_mb
     if result.seconds > fault.limit:
         result.excesses.append("recovery was too slow")
-    if strain.slowest_cpu_ms > SLOWEST_SCRIPT_MS:
-        result.excesses.append(f"a script used {strain.slowest_cpu_ms:g} ms of Redis's CPU")
-    if fault.redis_away and max(strain.growth_mb) > MOST_GROWTH_MB:
-        result.excesses.append(f"a node grew by {max(strain.growth_mb):g} MB")
+    if costs.slowest_cpu_ms > SLOWEST_SCRIPT_MS:
+        result.excesses.append(f"a script used {costs.slowest_cpu_ms:g} ms of Redis's CPU")
+    if fault.redis_away and max(costs.growth_mb) > MOST_GROWTH_MB:
+        result.excesses.append(f"a node grew by {max(costs.growth_mb):g} MB")

@@ -4,9 +4,9 @@
 """
 
 from loadtest.crowd.crowd import Crowd
-from loadtest.crowd.habits import Habits
+from loadtest.crowd.options import CrowdOptions
 from loadtest.crowd.processes import Crowds
-from loadtest.crowd.seating import seats
-from loadtest.crowd.tally import Tally, Verdict
+from loadtest.crowd.rooms import assign_rooms
+from loadtest.crowd.totals import CountCheck, CrowdTotals
 
-__all__ = ["Crowd", "Crowds", "Habits", "Tally", "Verdict", "seats"]
+__all__ = ["CountCheck", "Crowd", "CrowdOptions", "CrowdTotals", "Crowds", "assign_rooms"]

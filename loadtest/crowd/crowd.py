@@ -15,8 +15,8 @@ import jwt
 
 from loadtest.crowd.delay import TIMED_SECONDS, Timing
 from loadtest.crowd.dialer import Dialer, socket_allowance
-from loadtest.crowd.habits import Habits
-from loadtest.crowd.tally import Census, Tally, Verdict, judge
+from loadtest.crowd.options import CrowdOptions
+from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
 from loadtest.crowd.viewer import LIKE, Connection, ReceivedCount, RoomView, SocketIoConnection
 
 HANDSHAKES_AT_ONCE = 64
@@ -42,19 +42,19 @@ class Crowd:
 
     def __init__(
         self,
-        habits: Habits,
+        crowd_options: CrowdOptions,
         on_count: Callable[[str, ReceivedCount], None] = lambda room, count: None,
     ) -> None:
         socket_allowance()
-        self._habits = habits
-        self._targets = habits.targets()
+        self._crowd_options = crowd_options
+        self._targets = crowd_options.targets()
         self._on_count = on_count
-        self._random = random.Random(habits.seed)
+        self._random = random.Random(crowd_options.seed)
         self._name = secrets.token_hex(4)
         self._serial = itertools.count()
         self._dialer = Dialer()
         self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
-        self._tally = Tally()
+        self._totals = CrowdTotals()
         self._rooms: dict[str, RoomView] = {}
         self._viewers: list[CrowdViewer] = []
         self._entering: dict[CrowdViewer, asyncio.Task[None]] = {}
@@ -105,30 +105,30 @@ class Crowd:
             viewer = self._viewers[turn % len(self._viewers)]
             if viewer.connection is not None:
                 viewer.connection.send(LIKE)
-                self._tally.likes += 1
+                self._totals.likes += 1
                 self._likes[viewer.room.name] += 1
 
-    async def tally(self) -> Tally:
-        return self._tally + Tally()
+    async def totals(self) -> CrowdTotals:
+        return self._totals + CrowdTotals()
 
     def truth(self) -> Counter[str]:
         """Viewers by room, with those who are trying to connect."""
         return Counter(viewer.room.name for viewer in self._viewers)
 
-    async def census(self) -> Census:
-        beliefs: Counter[tuple[str, int | None, int]] = Counter()
+    async def snapshot(self) -> CrowdSnapshot:
+        last_told: Counter[tuple[str, int | None, int]] = Counter()
         for viewer in self._viewers:
             last = viewer.connection.last if viewer.connection else None
             if last is None or last.stale:
-                beliefs[viewer.room.name, None, 0] += 1
+                last_told[viewer.room.name, None, 0] += 1
             else:
-                beliefs[viewer.room.name, last.count, last.likes] += 1
-        return Census(self.truth(), self._likes.copy(), beliefs)
+                last_told[viewer.room.name, last.count, last.likes] += 1
+        return CrowdSnapshot(self.truth(), self._likes.copy(), last_told)
 
-    async def verdict(self) -> Verdict:
-        return judge([await self.census()])
+    async def verdict(self) -> CountCheck:
+        return check_counts([await self.snapshot()])
 
-    async def settle(self, within: float) -> Verdict:
+    async def settle(self, within: float) -> CountCheck:
         return await settle(self.verdict, within)
 
     async def start_timing(self) -> None:
@@ -154,9 +154,9 @@ class Crowd:
         serial = next(self._serial)
         person = f"{self._name}-{serial}"
         identity = f"guest={person}"
-        if self._habits.jwt_key is not None:
+        if self._crowd_options.jwt_key is not None:
             claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS}
-            identity = f"token={jwt.encode(claims, self._habits.jwt_key, 'HS256')}"
+            identity = f"token={jwt.encode(claims, self._crowd_options.jwt_key, 'HS256')}"
         viewer = CrowdViewer(self._rooms[name], identity, turn=serial)
         self._viewers.append(viewer)
         return self._send_in(viewer)
@@ -169,27 +169,29 @@ class Crowd:
             entry.cancel()
         if viewer.connection is not None:
             viewer.connection.leave()
-            self._tally.connected -= 1
+            self._totals.connected -= 1
 
     def _send_in(self, viewer: CrowdViewer) -> asyncio.Task[None]:
         entry = self._entering[viewer] = asyncio.create_task(self._enter(viewer))
         return entry
 
     async def _enter(self, viewer: CrowdViewer) -> None:
-        give_up_at = time.monotonic() + self._habits.patience
+        give_up_at = time.monotonic() + self._crowd_options.patience
         retry = viewer.has_joined
         while True:
             if retry:
-                await asyncio.sleep(self._random.uniform(0, self._habits.retry_within))
+                await asyncio.sleep(self._random.uniform(0, self._crowd_options.retry_within))
             why = await self._attempt(viewer)
             if why is None:
                 break
             # One who never got in gives up in the end, so that `join` returns.
-            retry = self._habits.reconnect and (viewer.has_joined or time.monotonic() < give_up_at)
+            retry = self._crowd_options.reconnect and (
+                viewer.has_joined or time.monotonic() < give_up_at
+            )
             if not retry:
                 self._fail(viewer, why)
                 break
-            self._tally.setbacks[why] += 1
+            self._totals.setbacks[why] += 1
         del self._entering[viewer]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
@@ -197,16 +199,16 @@ class Crowd:
         target = self._targets[viewer.turn % len(self._targets)]
         viewer.turn += 1
         query = viewer.identity + ("&resume=1" if viewer.has_joined else "")
-        dialect = SocketIoConnection if self._habits.socket_io else Connection
-        connection = dialect(viewer.room, self._tally, target, query)
+        dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
+        connection = dialect(viewer.room, self._totals, target, query)
         try:
-            async with asyncio.timeout(self._habits.patience):
+            async with asyncio.timeout(self._crowd_options.patience):
                 async with self._handshakes:
                     await self._dialer.dial(target, connection)
                     await connection.answered
                 await connection.admitted
             if connection.ended is None:
-                self._seat(viewer, connection)
+                self._fill_rooms(viewer, connection)
             return connection.ended
         except OSError as error:
             return type(error).__name__
@@ -214,33 +216,33 @@ class Crowd:
             if viewer.connection is not connection:
                 connection.leave()
 
-    def _seat(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
         viewer.connection = connection
         connection.on_end = partial(self._dropped, viewer)
-        self._tally.connected += 1
+        self._totals.connected += 1
         if viewer.has_joined:
-            self._tally.reconnects += 1
+            self._totals.reconnects += 1
             return
         viewer.has_joined = True
-        self._tally.joins += 1
+        self._totals.joins += 1
         if connection.sent_at < self._timed_until:
             viewer.room.timing.joins.append(connection.sent_at)
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         viewer.connection = None
-        self._tally.connected -= 1
-        if self._habits.reconnect:
-            self._tally.setbacks[why] += 1
+        self._totals.connected -= 1
+        if self._crowd_options.reconnect:
+            self._totals.setbacks[why] += 1
             self._send_in(viewer)
         else:
             self._fail(viewer, why)
 
     def _fail(self, viewer: CrowdViewer, why: str) -> None:
-        self._tally.failures[why] += 1
+        self._totals.failures[why] += 1
         self._viewers.remove(viewer)
 
 
-async def settle(verdict: Callable[[], Awaitable[Verdict]], within: float) -> Verdict:
+async def settle(verdict: Callable[[], Awaitable[CountCheck]], within: float) -> CountCheck:
     """Ask until every viewer's last count is the truth, or the time is up."""
     deadline = time.monotonic() + within
     while not (latest := await verdict()).exact and time.monotonic() < deadline:

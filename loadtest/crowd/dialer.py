@@ -6,7 +6,7 @@ import resource
 import socket
 import sys
 
-from loadtest.crowd.habits import SocketTarget
+from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.viewer import Connection
 
 # Linux answers on all of 127/8, and finds a free port fastest while an address has few in use.

@@ -19,8 +19,8 @@ import uvloop
 from loadtest.crowd.crowd import Crowd, settle
 from loadtest.crowd.delay import push_delays
 from loadtest.crowd.dialer import socket_allowance
-from loadtest.crowd.habits import Habits
-from loadtest.crowd.tally import Tally, Verdict, judge
+from loadtest.crowd.options import CrowdOptions
+from loadtest.crowd.totals import CountCheck, CrowdTotals, check_counts
 from loadtest.errors import LoadError
 
 P = ParamSpec("P")
@@ -30,21 +30,23 @@ MOST_PER_PROCESS = 20_000
 
 
 class Crowds:
-    """The methods of `Crowd`, with rates and seats shared out and answers added up."""
+    """The methods of `Crowd`, with rates and viewers shared out and answers added up."""
 
-    def __init__(self, habits: Habits, viewers: int, processes: int | None = None) -> None:
-        habits.targets()  # Refuse a bad URL before any process starts.
+    def __init__(
+        self, crowd_options: CrowdOptions, viewers: int, processes: int | None = None
+    ) -> None:
+        crowd_options.targets()  # Refuse a bad URL before any process starts.
         # Churn overlaps arrivals with departures, so leave some room.
         each = min(socket_allowance() * 0.9, MOST_PER_PROCESS)
         self._members = [
-            _Member(replace(habits, seed=habits.seed + index))
+            _Member(replace(crowd_options, seed=crowd_options.seed + index))
             for index in range(processes or math.ceil(viewers / each))
         ]
 
     async def __aenter__(self) -> Self:
         for member in self._members:
             await member.connect()
-        await self.tally()
+        await self.totals()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -73,13 +75,13 @@ class Crowds:
     async def like(self, per_second: float, seconds: float) -> None:
         await self._each(Crowd.like, per_second / len(self._members), seconds)
 
-    async def tally(self) -> Tally:
-        return sum(await self._each(Crowd.tally), Tally())
+    async def totals(self) -> CrowdTotals:
+        return sum(await self._each(Crowd.totals), CrowdTotals())
 
-    async def verdict(self) -> Verdict:
-        return judge(await self._each(Crowd.census))
+    async def verdict(self) -> CountCheck:
+        return check_counts(await self._each(Crowd.snapshot))
 
-    async def settle(self, within: float) -> Verdict:
+    async def settle(self, within: float) -> CountCheck:
         return await settle(self.verdict, within)
 
     async def start_timing(self) -> None:
@@ -103,10 +105,10 @@ class Crowds:
 class _Member:
     """A process with a crowd in it, and the socket that carries calls to it."""
 
-    def __init__(self, habits: Habits) -> None:
+    def __init__(self, crowd_options: CrowdOptions) -> None:
         self._socket, far_end = socket.socketpair()
         context = multiprocessing.get_context("spawn")
-        self._process = context.Process(target=_serve, args=(habits, far_end), daemon=True)
+        self._process = context.Process(target=_serve, args=(crowd_options, far_end), daemon=True)
         self._process.start()
         far_end.close()
         self.pid = self._process.pid or 0
@@ -144,16 +146,16 @@ class _Member:
             self._waiting.pop(number).set_result(result)
 
 
-def _serve(habits: Habits, parent: socket.socket) -> None:
+def _serve(crowd_options: CrowdOptions, parent: socket.socket) -> None:
     # The parent hears Ctrl-C. If it dies instead, its socket closes and that ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Collections in the crowd would read as delay in the server, so make them rare.
     gc.set_threshold(200_000, 50, 1_000)
-    uvloop.run(_answer_calls(habits, parent))
+    uvloop.run(_answer_calls(crowd_options, parent))
 
 
-async def _answer_calls(habits: Habits, parent: socket.socket) -> None:
-    crowd = Crowd(habits)
+async def _answer_calls(crowd_options: CrowdOptions, parent: socket.socket) -> None:
+    crowd = Crowd(crowd_options)
     reader, writer = await asyncio.open_unix_connection(sock=parent)
 
     async def answer(number: int, method: Any, args: Any, kwargs: Any) -> None:

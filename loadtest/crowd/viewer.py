@@ -16,8 +16,8 @@ from urllib.parse import quote
 import orjson
 
 from loadtest.crowd.delay import Timing
-from loadtest.crowd.habits import SocketTarget
-from loadtest.crowd.tally import Tally
+from loadtest.crowd.options import SocketTarget
+from loadtest.crowd.totals import CrowdTotals
 
 TEXT, CLOSE, PING, PONG = 0x81, 0x88, 0x89, 0x8A
 
@@ -60,15 +60,17 @@ class Connection(asyncio.Protocol):
         "request",
         "room",
         "sent_at",
-        "tally",
+        "totals",
         "transport",
         "unread",
     )
 
-    def __init__(self, room: RoomView, tally: Tally, target: SocketTarget, query: str) -> None:
+    def __init__(
+        self, room: RoomView, totals: CrowdTotals, target: SocketTarget, query: str
+    ) -> None:
         loop = asyncio.get_running_loop()
         self.room = room
-        self.tally = tally
+        self.totals = totals
         self.request = (
             f"GET {target.base_path}{self.path(quote(room.name, safe=''), query)} HTTP/1.1\r\n"
             f"Host: {target.authority}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
@@ -140,7 +142,7 @@ class Connection(asyncio.Protocol):
             elif frame[0] == TEXT:
                 self._text(frame, frame[start:])
             elif frame[0] == PING:
-                self.tally.pings += 1
+                self.totals.pings += 1
                 self.send(client_frame(PONG, frame[start:]))
             elif frame[0] == CLOSE:
                 self.send(client_frame(CLOSE, frame[2:4]))
@@ -168,7 +170,7 @@ class Connection(asyncio.Protocol):
             self._count(room.said)
         elif message["type"] == "error" and message["code"] == "bad_message":
             # Other errors are counted by the close that follows them.
-            self.tally.failures["bad_message"] += 1
+            self.totals.failures["bad_message"] += 1
 
     def _count(self, count: ReceivedCount) -> None:
         last, self.last = self.last, count
@@ -177,7 +179,7 @@ class Connection(asyncio.Protocol):
                 self.admitted.set_result(None)
             return
         self.pushes += 1
-        self.tally.pushes += 1
+        self.totals.pushes += 1
         if count.recent > last.recent and not last.stale:
             self.room.timing.steps[last.recent, count.recent] = monotonic()
 
@@ -208,5 +210,5 @@ class SocketIoConnection(Connection):
         elif payload.startswith(b"0"):
             self.send(client_frame(TEXT, b"40"))
         elif payload == b"2":
-            self.tally.pings += 1
+            self.totals.pings += 1
             self.send(client_frame(TEXT, b"3"))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import func, select
 
-from loadtest.crowd import seats
+from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
 from presence_ws.core.days import DAY
 from presence_ws.core.figures import LiveFigures
@@ -56,7 +56,7 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
             registry.leave(room, viewer, "online")
         present = [
             (room, "guest:" * (n % 2) + secrets.token_hex(8))
-            for n, room in enumerate(seats(wave, ROOMS, zipf=True))
+            for n, room in enumerate(assign_rooms(wave, ROOMS, zipf=True))
         ]
         for room, viewer in present:
             registry.join(room, viewer, "online")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.history import past
 from loadtest.history.archiving import pace
 from loadtest.options import count, some_of
@@ -87,7 +87,7 @@ def _client(server: Server) -> httpx.Client:
 
 async def _likes(server: Server, viewers: int) -> bool:
     settings = Settings()
-    async with Crowd(Habits([server.url])) as crowd:
+    async with Crowd(CrowdOptions([server.url])) as crowd:
         await crowd.join(["lobby"] * viewers)
         await crowd.settle(30)
         await crowd.start_timing()
@@ -96,13 +96,13 @@ async def _likes(server: Server, viewers: int) -> bool:
         sending = time.monotonic() - started
         exact = (await crowd.settle(30)).exact
         allowed = int((time.monotonic() - started) / settings.push_interval) + 1
-        frames, tally = await crowd.most_pushes(), await crowd.tally()
+        frames, totals = await crowd.most_pushes(), await crowd.totals()
     await asyncio.sleep(settings.archive_interval + 2)
     with _client(server) as client:
         stored = client.get("/v1/rooms/lobby/shows").json()["items"][0]["counters"]["likes"]
     print(
-        f"{tally.likes:,} likes from {tally.connected:,} viewers in {sending:.1f} s; "
+        f"{totals.likes:,} likes from {totals.connected:,} viewers in {sending:.1f} s; "
         f"{stored:,} stored; every viewer's last sum {'exact' if exact else 'WRONG'}; "
         f"at most {frames} frames to one viewer, of {allowed} allowed"
     )
-    return exact and stored == tally.likes and frames <= allowed and not tally.failures
+    return exact and stored == totals.likes and frames <= allowed and not totals.failures

@@ -18,7 +18,7 @@ from typing import Any, cast
 import uvloop
 from redis import Redis
 
-from loadtest.crowd import seats
+from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.million.nodes import Hosts
@@ -189,7 +189,7 @@ def _slow_commands(server: RedisServer) -> list[float]:
 async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
     settings = Settings(redis=cluster.url, lease=arguments.lease)
     rooms = [f"room-{number}" for number in range(arguments.rooms)]
-    seating = seats(arguments.viewers, rooms, zipf=True)
+    seating = assign_rooms(arguments.viewers, rooms, zipf=True)
     link = await connect(cluster.url, timeout=PATIENCE)
     hosts = Hosts(settings, seating, arguments.nodes, arguments.processes)
     phases = []

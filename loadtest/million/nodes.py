@@ -25,7 +25,7 @@ from presence_ws.store.sync import Sync
 from presence_ws.transport.broadcaster import BroadcastGroup
 
 
-class Troubles(NamedTuple):
+class NodeProblems(NamedTuple):
     low_counts: int  # below the truth and not marked stale
     outages: int  # times that a node gave a shard up as out of reach
 
@@ -126,10 +126,10 @@ class _Host:
             self._tasks.pop(number).cancel()
             await node.sync.store.link.close()
 
-    async def troubles(self) -> Troubles:
+    async def troubles(self) -> NodeProblems:
         """Since this was last asked."""
         nodes = self._nodes.values()
-        found = Troubles(sum(n.low_counts for n in nodes), sum(n.outages for n in nodes))
+        found = NodeProblems(sum(n.low_counts for n in nodes), sum(n.outages for n in nodes))
         for node in nodes:
             node.low_counts = node.outages = 0
         return found

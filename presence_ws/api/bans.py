@@ -57,15 +57,15 @@ class BanPage(Page[Ban], Live):
 
 @router.post("/v1/viewers/{viewer}/kick")
 async def kick_viewer(
-    node: NodeServices, request: Request, viewer: ViewerPath, order: Kick | None = None
+    node: NodeServices, request: Request, viewer: ViewerPath, body: Kick | None = None
 ) -> KickResult:
     """Remove a viewer, with no grace period, on every node within one lease renewal."""
     refuse_options(request, *request.query_params, reason="options belong in the JSON body")
-    order = order or Kick()
+    body = body or Kick()
     await node.sync.flush()
     try:
         rooms, ends = await kick(
-            node.store, viewer, order.room, ceil((order.ban_seconds or 0) * 1000)
+            node.store, viewer, body.room, ceil((body.ban_seconds or 0) * 1000)
         )
     except TooManyBans as error:
         raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None

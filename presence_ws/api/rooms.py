@@ -89,16 +89,16 @@ async def read_room(
     node: NodeServices, query: CurrentQuery, room: RoomPath, window: Window = RECENT
 ) -> RoomFigures:
     """A room's figures now. One that nobody has entered is all zeros."""
-    audience = await room_viewer_counts(query, room, round(window * 1000))
+    counts = await room_viewer_counts(query, room, round(window * 1000))
     total, peak, counters = await room_figures(node.store, room)
     shown = node.settings.counter + node.settings.public_counter
     return RoomFigures(
         room=room,
-        count=audience.viewers,
-        recent=audience.recent,
-        connections=audience.connections,
-        total=max(total, audience.viewers),
-        peak=max(peak, audience.viewers),
+        count=counts.viewers,
+        recent=counts.recent,
+        connections=counts.connections,
+        total=max(total, counts.viewers),
+        peak=max(peak, counts.viewers),
         counters=dict.fromkeys(shown, 0) | counters,
         stale=query.stale,
     )

@@ -25,11 +25,11 @@ class Site(Live):
 @router.get("/v1/site", dependencies=WHOLE_SITE)
 async def read_site(node: NodeServices, query: CurrentQuery, window: Window = RECENT) -> Site:
     """How many are here now."""
-    audience, rooms = await site_counts(query, round(window * 1000))
+    counts, rooms = await site_counts(query, round(window * 1000))
     return Site(
-        count=audience.viewers,
-        recent=audience.recent,
-        connections=audience.connections,
+        count=counts.viewers,
+        recent=counts.recent,
+        connections=counts.connections,
         rooms=rooms,
         nodes=len(await node.nodes.alive()),
         stale=query.stale,

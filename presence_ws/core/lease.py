@@ -10,8 +10,8 @@ Invariants:
 from collections import deque
 from typing import Any, NamedTuple
 
+from presence_ws.core.outage_report import OutageReporter
 from presence_ws.core.outbox import BATCH, Outbox
-from presence_ws.core.witness import Witness
 
 FORMER_LEASES_KEPT = 8
 
@@ -22,9 +22,9 @@ class LeaseChange(NamedTuple):
 
 
 class Lease:
-    def __init__(self, outbox: Outbox, witness: Witness) -> None:
+    def __init__(self, outbox: Outbox, outages: OutageReporter) -> None:
         self.outbox = outbox
-        self.witness = witness
+        self.outages = outages
         self.name = ""
         self.epoch = ""
         self._sequence = 0
@@ -44,10 +44,10 @@ class Lease:
         return self._refill_batches > 0
 
     def has_work(self) -> bool:
-        return bool(self._batch or self._former or len(self.outbox) or self.witness.has_work())
+        return bool(self._batch or self._former or len(self.outbox) or self.outages.has_work())
 
     def is_behind(self) -> bool:
-        catching_up = self.refilling or bool(self._former) or self.witness.has_work()
+        catching_up = self.refilling or bool(self._former) or self.outages.has_work()
         return catching_up or len(self.outbox) >= BATCH
 
     def request(self, now: float, *, renew_only: bool = False) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Lease:
             request["batch"] = self._batch
         if self._data_lost:
             request["refilling"] = True
-        if report := self.witness.report(renew_only=renew_only):
+        if report := self.outages.report(renew_only=renew_only):
             request["outage"] = report
         return request
 
@@ -90,7 +90,7 @@ class Lease:
         self._data_lost = self.refilling and (self._data_lost or change.new_epoch)
         self.epoch, self._version = reply["epoch"], reply["version"]
         self._moderation_read = reply["moderation_read"]
-        self.witness.on_reply(reply["now"], batch, new_epoch=change.new_epoch)
+        self.outages.on_reply(reply["now"], batch, new_epoch=change.new_epoch)
         return change
 
     def _start_over(self, name: str, batch: dict[str, Any], change: LeaseChange) -> None:

@@ -58,7 +58,7 @@ class Outbox:
         self.live_beats: OrderedDict[str, Beat] = OrderedDict()
         self._views: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[str, str], int] = {}
-        self.stays: StayLog | None = None  # only around an outage; see witness.py
+        self.stays: StayLog | None = None  # only around an outage; see outage_report.py
 
     def __len__(self) -> int:
         changes = len(self.unsent) + len(self._expire_now) + len(self._beats)

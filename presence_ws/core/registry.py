@@ -89,7 +89,7 @@ class Registry:
     def view(self, room: str, address: str) -> None:
         self._room_side(room).view(room, address)
 
-    def add(self, room: str, counter: str, amount: int) -> None:
+    def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self._room_side(room).add(room, counter, amount)
 
     def is_sent(self, room: str, viewer: str) -> bool:

@@ -18,7 +18,7 @@ class CountPublisher:
     """A TopicListener of the hub."""
 
     def __init__(self, settings: Settings) -> None:
-        self.push_overdue = settings.push_interval + LATE_PUSH
+        self.overdue_after = settings.push_interval + LATE_PUSH
         self.groups: dict[RoomTopic, BroadcastGroup] = {}
         self._broadcaster = Broadcaster(settings.push_interval)
         self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
@@ -68,9 +68,8 @@ class CountPublisher:
         group, now = self.groups.get(topic), monotonic()
         if group is None or socket not in group.sockets:
             return b""
-        quiet = now > group.next_push and not group.pushing
-        overdue = now - (group.changed_at or now) > self.push_overdue
-        return _mark_sent(group, socket) if quiet or overdue else b""
+        overdue = group.waiting_time(now) > self.overdue_after
+        return _mark_sent(group, socket) if group.is_quiet(now) or overdue else b""
 
 
 def _mark_sent(group: BroadcastGroup, socket: WebSocketConnection) -> bytes:

@@ -1,6 +1,7 @@
 """A node's history process. SQL, sketches and CSV would stall the sockets, even from a thread.
 
-It ends when its channel closes, so it never outlives the node, however that ends.
+It has a process group of its own, so Ctrl-C reaches only the node, which first archives what is
+left. It ends when its channel closes, so it never outlives the node, however that ends.
 """
 
 import asyncio

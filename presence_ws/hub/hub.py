@@ -39,7 +39,7 @@ class Join(NamedTuple):
     viewer: str
     status: str | None  # None for an observer, who is not counted
     replaces: str | None  # the guest that this user was before signing in
-    view_from: str | None  # a digest of their address; None for a reconnect, which is no page view
+    page_view_address: str | None  # as a digest; None for a reconnect, which is no page view
 
 
 class Hub:
@@ -100,7 +100,7 @@ class Hub:
 
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
-        room, viewer, status, replaces, view_from = join
+        room, viewer, status, replaces, page_view_address = join
         topic = self._topics.acquire(room)
         subscription = Subscription(subscriber, topic, viewer, status)
         if replaces:
@@ -111,8 +111,8 @@ class Hub:
             self._registry.join(room, viewer, status)
             if replaces:
                 self._registry.sign_in(room, replaces, viewer)
-            if view_from:
-                self._registry.view(room, view_from)
+            if page_view_address:
+                self._registry.view(room, page_view_address)
         counted = viewer if status else None
         self._topics.when_counted(subscription.topic, counted, subscription.notify_ready)
         return subscription
@@ -134,13 +134,13 @@ class Hub:
             subscription.status = status
 
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
-        self._registry.add(room, counter, amount)
+        self._registry.add_to_counter(room, counter, amount)
 
     def heartbeat(self, join: Join, ends: float) -> bool:
         """Keep a viewer with no socket present until `ends`. True for their first beat here."""
-        room, viewer, status, replaces, view_from = join
+        room, viewer, status, replaces, page_view_address = join
         assert status is not None, "observers send no heartbeats"
-        is_first = not self._registry.beat(room, viewer, status, ends, view_from)
+        is_first = not self._registry.beat(room, viewer, status, ends, page_view_address)
         if replaces and status == "offline":
             self._registry.note_browser(room, replaces, viewer)
         elif replaces and is_first:

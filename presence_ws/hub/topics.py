@@ -33,14 +33,14 @@ class RoomTopic:
         "read_due",
         "shard",
         "stale",
-        "subscriptions",
+        "subscription_count",
         "waiting",
     )
 
     def __init__(self, name: str, shard: int) -> None:
         self.name = name
         self.shard = shard
-        self.subscriptions = 0
+        self.subscription_count = 0
         self.figures: LiveFigures | None = None
         self.stale = False
         self.read_at = 0.0  # when Redis last gave the figures; zero if it never has
@@ -91,18 +91,18 @@ class RoomTopics:
         return topic
 
     def _drop_if_unused(self, topic: RoomTopic) -> None:
-        if not topic.subscriptions and not topic.waiting and topic not in self._polled:
+        if not topic.subscription_count and not topic.waiting and topic not in self._polled:
             self._topics[topic.shard].pop(topic.name, None)
             for listener in self.listeners:
                 listener.on_dropped(topic)
 
     def acquire(self, room: str) -> RoomTopic:
         topic = self._open(room)
-        topic.subscriptions += 1
+        topic.subscription_count += 1
         return topic
 
     def release(self, topic: RoomTopic) -> None:
-        topic.subscriptions -= 1
+        topic.subscription_count -= 1
         if self._shards[topic.shard].down:
             self._set_last_known(topic)
         self._drop_if_unused(topic)
@@ -137,7 +137,7 @@ class RoomTopics:
 
     def rooms_in(self, shard: int) -> Iterable[str]:
         topics = self._topics[shard].values()
-        return [topic.name for topic in topics if topic.subscriptions or topic.waiting]
+        return [topic.name for topic in topics if topic.subscription_count or topic.waiting]
 
     def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None:
         topic = self._topics[shard_of(room)].get(room)
@@ -153,7 +153,7 @@ class RoomTopics:
     def on_changed(self, room: str) -> None:
         """Another node changed the room. Read it, but not much more often than it is pushed."""
         topic = self._topics[shard_of(room)].get(room)
-        if topic is None or not topic.subscriptions or topic.read_due:
+        if topic is None or not topic.subscription_count or topic.read_due:
             return
         sending = any(listener.is_sending(topic) for listener in self.listeners)
         delay = topic.read_at + self._read_gap - monotonic() if sending else 0

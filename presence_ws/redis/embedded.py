@@ -258,5 +258,5 @@ def _last_words(redis_log: str) -> str:
     # After a bad snapshot Redis prints a report on it, which does not begin with the cause.
     own_lines = redis_log.partition("[offset ")[0]
     last_line = own_lines.strip().rpartition("\n")[2].split(" # ", 1)[-1]
-    # What follows is advice on mending the file by hand.
+    # What follows is advice on repairing the file by hand.
     return re.split(r"[:.] (?:make a backup|You can)", last_line)[0]

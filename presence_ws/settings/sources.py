@@ -77,4 +77,4 @@ def _read(variable: str, path: str) -> str:
         if unquoted(content):
             return content
         problem = "is empty"
-    raise StartupError(f"{variable} names {path!r}, which {problem}; mend the file or the variable")
+    raise StartupError(f"{variable} names {path!r}, which {problem}; fix the file or the variable")

@@ -33,11 +33,11 @@ PAGE_ROOMS = 100
 class ShardStatus(NamedTuple):
     epoch: str
     head: int  # the number of the last event
-    archived: int  # the serial number of the last SQL transaction that the shard reflects
+    archived_serial: int  # of the last SQL transaction that the shard reflects
     reconciling: bool  # a reconciliation is scheduled or under way
     last_call_at: int  # of any node
     cursor: int  # the last event that the archiver acknowledged
-    unarchived: int  # rooms with changes
+    unarchived_rooms: int
     now: int
 
 
@@ -96,7 +96,7 @@ class ArchivePage(NamedTuple):
     epoch: str
     head: int
     through: int
-    archived: int
+    archived_serial: int
     reconciling: bool
     now: int
     repair_version: int
@@ -153,7 +153,7 @@ class ArchiveStore:
         repairs: dict[str, Repair],
         *,
         reconcile: bool,
-        archived: int | None,
+        archived_serial: int | None,
     ) -> bool:
         """Tell the shard that SQL has it all. False if some repair came too late to be made."""
         blobs: list[bytes] = []
@@ -174,8 +174,8 @@ class ArchiveStore:
             "rooms": rooms,
             "reconcile": reconcile,
         }
-        if archived is not None:
-            request["archived"] = (page.archived, archived)
+        if archived_serial is not None:
+            request["archived"] = (page.archived_serial, archived_serial)
         await self._reader.ack(page.shard, page.token, page.through)
         return bool(await self.store.call_raw(CONFIRM, page.shard, request, *blobs) == b"true")
 

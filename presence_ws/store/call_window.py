@@ -14,14 +14,14 @@ LIGHT_WORK = 20
 # The window's size, in full batches.
 FULL_CALLS = 2
 # A call slower than PROMPT_ANSWER keeps its place for longer: so many seconds per second of delay.
-PROMPT_ANSWER, REST_PER_DELAY = 0.15, 6
+PROMPT_ANSWER, PAUSE_PER_DELAY = 0.15, 6
 # However quick Redis is, a call takes this many turns of the node's own loop.
 LOOP_TURNS_PER_CALL = 4
 
 
 class CallWindow:
-    def __init__(self, longest_rest: float) -> None:
-        self._longest_rest = longest_rest
+    def __init__(self, longest_pause: float) -> None:
+        self._longest_pause = longest_pause
         self._in_flight = 0
         self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
@@ -44,14 +44,14 @@ class CallWindow:
         if took <= PROMPT_ANSWER:
             self._free(work)
         else:
-            asyncio.get_running_loop().call_soon(self._rest, work, took, monotonic())
+            asyncio.get_running_loop().call_soon(self._pause, work, took, monotonic())
 
-    def _rest(self, work: int, took: float, turn_began: float) -> None:
+    def _pause(self, work: int, took: float, turn_began: float) -> None:
         # A slow answer means a queue in Redis, which a pause here shortens. The part of the delay
         # that was this node's own slow loop is left out: pausing for that would not help.
         queued = took - LOOP_TURNS_PER_CALL * (monotonic() - turn_began)
-        rest = min(REST_PER_DELAY * (queued - PROMPT_ANSWER), self._longest_rest)
-        asyncio.get_running_loop().call_later(max(rest, 0), self._free, work)
+        pause = min(PAUSE_PER_DELAY * (queued - PROMPT_ANSWER), self._longest_pause)
+        asyncio.get_running_loop().call_later(max(pause, 0), self._free, work)
 
     def _free(self, work: int) -> None:
         self._in_flight -= work

@@ -40,7 +40,7 @@ class Store:
         self.calendar = Calendar(settings.timezone)
         self._offsets_at = -DAY
         # If no node calls for this many milliseconds, that time is not counted as watch time.
-        self.gap = max(2 * MINUTE, round(2000 * settings.lease))
+        self.max_silence = max(2 * MINUTE, round(2000 * settings.lease))
         # For this many milliseconds a kick bars a visit from resuming. A next beat is due by then.
         self.kick_kept = max(MINUTE, round(1000 * settings.timeout))
         has_consumers = settings.webhook_url or settings.database != "none"
@@ -55,7 +55,7 @@ class Store:
             backlog=EVENT_BACKLOG if has_consumers else 0,
             archive=settings.database != "none",
             counters=settings.counter + settings.public_counter,
-            gap=self.gap,
+            max_silence=self.max_silence,
             kick_kept=self.kick_kept,
             guest_rooms=-(-settings.max_guest_rooms // SHARDS),
         )

@@ -41,7 +41,7 @@ class Event(NamedTuple):
 
 
 class StreamRead(NamedTuple):
-    """Events are numbered in each shard. `cursor`, `through`, `head` and `told` are such."""
+    """One read of a shard's stream. `cursor`, `through`, `head` and `told` are event numbers."""
 
     cursor: int  # the last one acknowledged
     through: int  # the last one read

@@ -33,14 +33,14 @@ class LossLock:
         if not await self._claims.claim(shard, token):
             yield False
             return
-        keeper = asyncio.create_task(self._keep(shard, token))
+        renewing = asyncio.create_task(self._renew(shard, token))
         try:
             yield True
         finally:
-            keeper.cancel()
+            renewing.cancel()
         await self._claims.unclaim(shard, token)
 
-    async def _keep(self, shard: int, token: str) -> None:
+    async def _renew(self, shard: int, token: str) -> None:
         while True:
             await asyncio.sleep(self._sync.store.renewal)
             with contextlib.suppress(StoreUnavailable):

@@ -19,7 +19,7 @@ from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth
 from presence_ws.store.scripts import script
-from presence_ws.store.uptime import witness_for
+from presence_ws.store.uptime import outage_reporter_for
 
 SYNC = script("sync")
 READS_PER_CALL = 200
@@ -35,7 +35,7 @@ HEAD_START = 0.015
 # With this many changes waiting, call at once: a larger batch would save little.
 WORTH_A_CALL = 60
 # Every node is told when the shard's next timer is due. None calls for that more often than this.
-DEADLINE_GAP = 0.2
+TIMER_GAP = 0.2
 # A Redis that answers later than USUAL_ANSWER is short of CPU, and larger batches cost it less.
 # So each second of delay adds so many seconds to the gaps, up to a third of the grace period.
 USUAL_ANSWER, BACKOFF_PER_DELAY, BACKOFFS_PER_GRACE = 0.03, 8, 3
@@ -76,8 +76,8 @@ class ShardSync:
 
     def __init__(self, sync: SyncContext, shard: int) -> None:
         self.shard = shard
-        witness = witness_for(sync.store, sync.registry, shard)
-        self.lease = Lease(sync.registry.outboxes[shard], witness)
+        outages = outage_reporter_for(sync.store, sync.registry, shard)
+        self.lease = Lease(sync.registry.outboxes[shard], outages)
         self.health = OK
         self.down = False
         self.recovering = False
@@ -230,7 +230,7 @@ class ShardSync:
         self._go_down(StoreUnavailable("it is too busy to answer in time"))
 
     def _go_down(self, error: StoreUnavailable) -> None:
-        self.lease.witness.on_down()
+        self.lease.outages.on_down()
         self._reads.clear()
         if not self.down:
             self.down = True
@@ -298,7 +298,7 @@ class ShardSync:
         elif lease.has_work():
             self.wake_soon(room_changed=False)
         deadline = now - self._called + (reply["due"] + 2) / 1000
-        self.wake(max(DEADLINE_GAP, self._backoff, deadline))
+        self.wake(max(TIMER_GAP, self._backoff, deadline))
 
     def _apply_moderation(self, actions: list[list[Any]]) -> None:
         for kind, viewer, detail in actions:

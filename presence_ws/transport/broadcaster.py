@@ -17,8 +17,8 @@ WRITES_PER_TURN = 64
 # A write that seems to take longer means that the process was paused. That time must not lengthen
 # the gap before the group's next pass.
 MAX_WRITE_COST = 0.001
-# A join needs a dozen turns of the loop, and a slice in each would slow it. So the next slice
-# waits, for LONGEST_PAUSE at most, until a turn is so short that the loop had nothing else to do.
+# Other work goes first. The next slice of writes waits until one turn of the loop takes under
+# EMPTY_TURN seconds, which shows that nothing else is ready, or for LONGEST_PAUSE at most.
 EMPTY_TURN = 0.00003
 LONGEST_PAUSE = 0.002
 
@@ -41,6 +41,13 @@ class BroadcastGroup:
         self.changed_at: float | None = None  # of the oldest change that no pass has taken up
         self.pushing = False  # a pass is under way, or waiting for its time
         self.next_push = 0.0
+
+    def is_quiet(self, now: float) -> bool:
+        return now > self.next_push and not self.pushing
+
+    def waiting_time(self, now: float) -> float:
+        """How long the oldest change has waited for a pass to begin."""
+        return now - (self.changed_at or now)
 
 
 class _Pass:

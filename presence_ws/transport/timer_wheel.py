@@ -22,7 +22,7 @@ class Timed(Protocol):
 
 
 class Pinged(Timed, Protocol):
-    heard: int
+    last_heard_tick: int
 
     def ping(self) -> None: ...
 
@@ -72,7 +72,7 @@ class TimerWheel:
         now = self.tick = self.tick + 1
         next_visit = now + self._slot_count
         for socket in tuple(self._slots.get(now % self._slot_count, ())):
-            silent_at = socket.heard + self.timeout
+            silent_at = socket.last_heard_tick + self.timeout
             if silent_at < next_visit:
                 self._deadlines[max(now, silent_at)].add(socket)
             socket.ping()

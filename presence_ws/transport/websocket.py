@@ -82,7 +82,7 @@ class WebSocketConnection(asyncio.Protocol):
         "_reader",
         "_slot",
         "handler",
-        "heard",
+        "last_heard_tick",
         "transport",
         "writable",
     )
@@ -91,7 +91,7 @@ class WebSocketConnection(asyncio.Protocol):
         self.transport = transport
         self.handler = _NO_HANDLER
         self.writable = True
-        self.heard = context.wheel.tick  # when the client last sent anything
+        self.last_heard_tick = context.wheel.tick
         self._context = context
         self._slot: int | None = context.wheel.add(self)  # None once closed
         self._reader: FrameReader | None = None
@@ -145,16 +145,16 @@ class WebSocketConnection(asyncio.Protocol):
 
     def on_deadline(self) -> None:
         wheel = self._context.wheel
-        if not self.is_open or wheel.tick >= self.heard + wheel.timeout:
+        if not self.is_open or wheel.tick >= self.last_heard_tick + wheel.timeout:
             self.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._slot is None:
             return
-        heard_before, self.heard = self.heard, self._context.wheel.tick
+        previous_tick, self.last_heard_tick = self.last_heard_tick, self._context.wheel.tick
         if len(data) == _PONG_SIZE and data.startswith(_PONG_HEAD) and not self._reader:
             # A lone pong is free, so a client that only answers pings needs no token bucket.
-            if heard_before == self.heard:
+            if previous_tick == self.last_heard_tick:
                 self._spend(PONG_COST)
             return
         reader = (

@@ -9,7 +9,7 @@ import logging
 from presence_ws import metrics
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.sync import Sync
-from presence_ws.webhooks.courier import Courier
+from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.resets import ResetSender
 
 log = logging.getLogger(__name__)
@@ -18,12 +18,14 @@ LOOK_PERIOD = 0.5
 
 
 class DeliveryWatch:
-    def __init__(self, courier: Courier, resets: ResetSender, sync: Sync, patience: float) -> None:
-        self._events = courier.events
-        self._label = courier.endpoint.label
+    def __init__(
+        self, delivery: Delivery, resets: ResetSender, sync: Sync, overdue_after: float
+    ) -> None:
+        self._events = delivery.events
+        self._label = delivery.endpoint.label
         self._resets = resets
         self._sync = sync
-        self._patience = patience
+        self._overdue_after = overdue_after
         self._oldest_at: dict[int, int] = {}  # by shard, of the events that wait
         self._logged = ""
 
@@ -48,7 +50,7 @@ class DeliveryWatch:
             return "receiver", f"{self._resets.failure}, for presence.reset"
         now = self._sync.store.now()
         waiting = (at for shard, at in self._oldest_at.items() if self._events.backlog_of(shard))
-        if (waited := (now - min(waiting, default=now)) / 1000) > self._patience:
+        if (waited := (now - min(waiting, default=now)) / 1000) > self._overdue_after:
             return "overdue", f"events have waited {waited:.0f} s, though no request has failed"
         if self._events.owing and self._resets.overdue:
             return "overdue", "presence.reset waits for Redis to settle, or for another node"

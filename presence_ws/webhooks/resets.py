@@ -15,14 +15,14 @@ from presence_ws.store.consumer import EventPage
 from presence_ws.store.losses import LossLock
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.batches import reset_body
-from presence_ws.webhooks.courier import Courier
+from presence_ws.webhooks.delivery import Delivery
 
 
 class ResetSender:
-    def __init__(self, courier: Courier, lock: LossLock, patience: float) -> None:
-        self._courier = courier
+    def __init__(self, delivery: Delivery, lock: LossLock, overdue_after: float) -> None:
+        self._delivery = delivery
         self._lock = lock
-        self._patience = patience
+        self._overdue_after = overdue_after
         self._backoff = pacing.Backoff()
         self._owed_since: float | None = None
         self.failure = ""
@@ -30,21 +30,21 @@ class ResetSender:
 
     @property
     def overdue(self) -> bool:
-        return self._owed_since is not None and monotonic() - self._owed_since > self._patience
+        return self._owed_since is not None and monotonic() - self._owed_since > self._overdue_after
 
     def comes_before(self, page: EventPage) -> bool:
         """Events wait for their shard's reset, but not for a receiver that never takes one."""
         return bool(page.owed or page.reset) and not self.overdue
 
     async def run(self) -> None:
-        courier = self._courier
-        while not courier.stopping:
-            if not courier.events.owing:
+        delivery = self._delivery
+        while not delivery.stopping:
+            if not delivery.events.owing:
                 self._owed_since, self.failure = None, ""
                 self._backoff.clear()
             else:
                 self._owed_since = self._owed_since or monotonic()
-                if monotonic() >= max(self._backoff.due, courier.pace.not_before):
+                if monotonic() >= max(self._backoff.due, delivery.pace.not_before):
                     self.busy = True
                     with contextlib.suppress(StoreUnavailable):
                         await self._attempt()
@@ -52,19 +52,19 @@ class ResetSender:
             await asyncio.sleep(pacing.FIRST_RETRY / 2)
 
     async def _attempt(self) -> None:
-        courier = self._courier
+        delivery = self._delivery
         if not await self._lock.settled():
             return
         async with self._lock.held() as ours:
             if not ours:
                 return
-            positions = await courier.events.look(range(SHARDS))
+            positions = await delivery.events.look(range(SHARDS))
             if not any(position.owed for position in positions):
                 return
-            if failure := await courier.post(reset_body(positions, courier.store.now()), 1):
+            if failure := await delivery.post(reset_body(positions, delivery.store.now()), 1):
                 self.failure = str(failure)
                 self._backoff.fail()
                 return
-            courier.delivered.inc()
+            delivery.delivered.inc()
             self._owed_since, self.failure = None, ""
-            await asyncio.gather(*map(courier.events.reported, positions))
+            await asyncio.gather(*map(delivery.events.reported, positions))

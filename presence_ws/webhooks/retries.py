@@ -17,7 +17,7 @@ from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.store.events import Event
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.batches import MAX_AGE_MS, MAX_EVENTS, body
-from presence_ws.webhooks.courier import Courier
+from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import DeliveryFailed
 from presence_ws.webhooks.resets import ResetSender
 
@@ -38,52 +38,52 @@ class _FailedShard:
 
 
 class Retries:
-    def __init__(self, courier: Courier, resets: ResetSender, patience: float) -> None:
+    def __init__(self, delivery: Delivery, resets: ResetSender, overdue_after: float) -> None:
         self.shards: dict[int, _FailedShard] = {}
-        self._courier = courier
+        self._delivery = delivery
         self._resets = resets
-        self._patience = patience
-        self._rejected = metrics.WEBHOOK_REJECTED.labels(courier.endpoint.label)
+        self._overdue_after = overdue_after
+        self._rejected = metrics.WEBHOOK_REJECTED.labels(delivery.endpoint.label)
 
     async def add(self, page: EventPage, failure: DeliveryFailed) -> None:
         failed = self.shards[page.shard] = _FailedShard(page.through)
         failed.backoff.fail()
-        await self._courier.release(page, failure=str(failure))
+        await self._delivery.release(page, failure=str(failure))
 
     async def run(self) -> None:
-        courier = self._courier
-        while not courier.stopping:
+        delivery = self._delivery
+        while not delivery.stopping:
             for shard, failed in list(self.shards.items()):
-                if not courier.events.waits_for(shard, failed.through):
+                if not delivery.events.waits_for(shard, failed.through):
                     del self.shards[shard]
-                    courier.events.look_again(shard)
+                    delivery.events.look_again(shard)
             now = monotonic()
             due = [shard for shard, failed in self.shards.items() if failed.backoff.due <= now]
-            if due and now >= max(courier.pace.not_before, courier.pace.retries.due):
+            if due and now >= max(delivery.pace.not_before, delivery.pace.retries.due):
                 await self._retry(min(due, key=lambda shard: self.shards[shard].backoff.failures))
             else:
                 await asyncio.sleep(pacing.FIRST_RETRY / 4)
 
     async def _retry(self, shard: int) -> None:
-        courier, failed = self._courier, self.shards[shard]
-        page = await courier.take(shard)
+        delivery, failed = self._delivery, self.shards[shard]
+        page = await delivery.take(shard)
         if page is None or self._resets.comes_before(page):
             failed.backoff.due = monotonic() + BUSY_RETRY
             if page:
-                await courier.release(page)
+                await delivery.release(page)
             return
-        waiting = [event for event in page.events if event.type in courier.types]
+        waiting = [event for event in page.events if event.type in delivery.types]
         events, later = waiting[: failed.size], waiting[failed.size :]
         if later:
             page = page.up_to(later[0].number - 1)
-        failure = await courier.deliver(events) if events else None
+        failure = await delivery.deliver(events) if events else None
         if failure is None:
             failed.size = min(MAX_EVENTS, 2 * failed.size)
             failed.backoff.clear()
-            await courier.ack(page)
+            await delivery.ack(page)
             return
 
-        courier.pace.retries.fail()
+        delivery.pace.retries.fail()
         if not failure.unavailable:
             failed.size = 1
         alone = len(events) == 1 and not failure.unavailable
@@ -97,27 +97,27 @@ class Retries:
             await self._set_aside(page, events[0], failure)
         else:
             failed.backoff.fail()
-            await courier.release(page, failure=str(failure))
+            await delivery.release(page, failure=str(failure))
 
     async def _is_to_blame(self, event: Event, later: list[Event]) -> bool:
-        courier = self._courier
+        delivery = self._delivery
         # Until it is overdue, the receiver may just be slow to get ready for it.
-        if courier.store.now() - event.at < 1000 * self._patience:
+        if delivery.store.now() - event.at < 1000 * self._overdue_after:
             return False
         if (control := self._control_for(event, later)) is None:
             return False
         # Not always one, or a balancer that alternates between a sound backend and a broken one
         # would give the broken one the event every time.
         for _ in range(random.randint(1, 2)):
-            if monotonic() < courier.pace.not_before or await courier.post(body([control]), 1):
+            if monotonic() < delivery.pace.not_before or await delivery.post(body([control]), 1):
                 return False
-        courier.accepted[control.type] = control
+        delivery.accepted[control.type] = control
         return True
 
     def _control_for(self, event: Event, later: list[Event]) -> Event | None:
         """A repeat, which receivers drop. Failing that, an event about somebody else."""
-        oldest = self._courier.store.now() - MAX_AGE_MS
-        repeats = {kind: e for kind, e in self._courier.accepted.items() if e.at > oldest}
+        oldest = self._delivery.store.now() - MAX_AGE_MS
+        repeats = {kind: e for kind, e in self._delivery.accepted.items() if e.at > oldest}
         if repeats:
             # Of the same type if possible: a receiver whose database is down still accepts the
             # types that it ignores.
@@ -127,10 +127,10 @@ class Retries:
         return random.choice(others) if others else None
 
     async def _set_aside(self, page: EventPage, event: Event, failure: DeliveryFailed) -> None:
-        if await self._courier.ack(page._replace(lost=1)):
+        if await self._delivery.ack(page._replace(lost=1)):
             self._rejected.inc()
             log.warning(
                 "Webhook %s keeps rejecting event %s (%s, %s) but accepts others; "
                 "it is set aside, and presence.reset is sent",
-                *(self._courier.endpoint.label, event.id, event.type, failure),
+                *(self._delivery.endpoint.label, event.id, event.type, failure),
             )

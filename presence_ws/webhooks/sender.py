@@ -13,7 +13,7 @@ from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.batches import Batch, pack
-from presence_ws.webhooks.courier import POSTS_AT_ONCE, Courier
+from presence_ws.webhooks.delivery import POSTS_AT_ONCE, Delivery
 from presence_ws.webhooks.health import DeliveryWatch
 from presence_ws.webhooks.resets import ResetSender
 from presence_ws.webhooks.retries import Retries
@@ -22,24 +22,26 @@ ROUND_GAP = 0.25
 
 
 class WebhookSender:
-    def __init__(self, courier: Courier, lock: LossLock, sync: Sync, patience: float) -> None:
-        """`patience` is the seconds after which an event that still waits is overdue."""
-        self.endpoint = courier.endpoint
-        self.events = courier.events
-        self._courier = courier
-        self._resets = ResetSender(courier, lock, patience)
-        self._retries = Retries(courier, self._resets, patience)
-        self.watch = DeliveryWatch(courier, self._resets, sync, patience)
+    def __init__(
+        self, delivery: Delivery, lock: LossLock, sync: Sync, overdue_after: float
+    ) -> None:
+        """`overdue_after` is the seconds after which an event that still waits is overdue."""
+        self.endpoint = delivery.endpoint
+        self.events = delivery.events
+        self._delivery = delivery
+        self._resets = ResetSender(delivery, lock, overdue_after)
+        self._retries = Retries(delivery, self._resets, overdue_after)
+        self.watch = DeliveryWatch(delivery, self._resets, sync, overdue_after)
         self._next_round = 0.0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._courier.keep_claims())
+            tasks.create_task(self._delivery.keep_claims())
             for part in (self._resets, self._retries, self.watch):
                 tasks.create_task(part.run())
-            while not self._courier.stopping:
+            while not self._delivery.stopping:
                 shards = await self.events.pending(but=self._retries.shards)
-                early = max(self._next_round, self._courier.pace.not_before) - monotonic()
+                early = max(self._next_round, self._delivery.pace.not_before) - monotonic()
                 if early > 0:
                     await asyncio.sleep(early)
                 else:
@@ -47,41 +49,41 @@ class WebhookSender:
 
     async def finish(self) -> None:
         """Start nothing new, and wait for the claims that are held to be given up."""
-        self._courier.stopping = True
-        while self._courier.claimed or self._resets.busy:
+        self._delivery.stopping = True
+        while self._delivery.claimed or self._resets.busy:
             await asyncio.sleep(0.01)
 
     async def _round(self, shards: list[int]) -> None:
-        courier = self._courier
-        started, size = monotonic(), courier.pace.size
+        delivery = self._delivery
+        started, size = monotonic(), delivery.pace.size
         pages = [page for page in await asyncio.gather(*map(self._take, shards)) if page]
         # Unless it is behind, a sender lets events gather: a POST costs far more than an event.
         if pages and all(len(page.events) < size for page in pages):
             self._next_round = started + ROUND_GAP
-        batches = pack(pages, courier.types, size)
+        batches = pack(pages, delivery.types, size)
         queue = deque(batch for batch in batches if batch.events)
         outcomes: list[bool] = []
 
         async def lane() -> None:
-            while queue and all(outcomes) and not courier.stopping:
+            while queue and all(outcomes) and not delivery.stopping:
                 outcomes.append(await self._deliver(queue.popleft()))
 
         await asyncio.gather(
             *(lane() for _ in range(POSTS_AT_ONCE)),
-            *(courier.ack(page) for batch in batches if not batch.events for page in batch.pages),
+            *(delivery.ack(page) for batch in batches if not batch.events for page in batch.pages),
         )
-        await asyncio.gather(*(courier.release(page) for batch in queue for page in batch.pages))
+        await asyncio.gather(*(delivery.release(page) for batch in queue for page in batch.pages))
 
     async def _take(self, shard: int) -> EventPage | None:
-        page = await self._courier.take(shard)
+        page = await self._delivery.take(shard)
         if page and self._resets.comes_before(page):
-            await self._courier.release(page, BUSY_RETRY)
+            await self._delivery.release(page, BUSY_RETRY)
             return None
         return page
 
     async def _deliver(self, batch: Batch) -> bool:
-        if failure := await self._courier.deliver(batch.events):
+        if failure := await self._delivery.deliver(batch.events):
             await asyncio.gather(*(self._retries.add(page, failure) for page in batch.pages))
         else:
-            await asyncio.gather(*map(self._courier.ack, batch.pages))
+            await asyncio.gather(*map(self._delivery.ack, batch.pages))
         return failure is None

@@ -10,12 +10,12 @@ from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.batches import wanted_types
-from presence_ws.webhooks.courier import Courier
+from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import WebhookEndpoint, url_id
 from presence_ws.webhooks.sender import WebhookSender
 
 # An event is overdue after this many seconds and a lease, for which a dead node may hold it.
-PATIENCE = 20.0
+OVERDUE_AFTER = 20.0
 LAST_POST_WAIT = 1.0
 
 
@@ -42,9 +42,11 @@ class Webhooks:
         for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
             events = EventConsumer(sync, name, consumers, claim=settings.lease)
             endpoint = WebhookEndpoint(url, settings.webhook_secret)
-            courier = Courier(endpoint, events, sync.store, types)
+            delivery = Delivery(endpoint, events, sync.store, types)
             lock = LossLock(sync, name, claim=settings.lease)
-            self._senders.append(WebhookSender(courier, lock, sync, PATIENCE + settings.lease))
+            self._senders.append(
+                WebhookSender(delivery, lock, sync, OVERDUE_AFTER + settings.lease)
+            )
 
     def status(self) -> list[WebhookStatus]:
         return [

@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from tests.browser.stage import Profile, customer_site
+from tests.browser.support import Profile, customer_site
 from tests.support import PATIENCE, Operator, Viewer, require_program
 
 expect.set_options(timeout=PATIENCE * 1000)

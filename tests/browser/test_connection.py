@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from loadtest.rig import Proxy
-from tests.browser.stage import JWT_KEY, Firewall, count_element, join_in_script, token
+from tests.browser.support import JWT_KEY, Firewall, count_element, join_in_script, token
 from tests.support import Operator, eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]

@@ -12,7 +12,7 @@ import pytest
 from playwright.async_api import expect
 
 from loadtest.rig import free_port
-from tests.browser.stage import JWT_KEY, MARKUP_NAME, token
+from tests.browser.support import JWT_KEY, MARKUP_NAME, token
 from tests.support import eventually, segment
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -6,7 +6,7 @@ from html import escape
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.stage import MARKUP_NAME, count_element, join_in_script
+from tests.browser.support import MARKUP_NAME, count_element, join_in_script
 from tests.support import eventually, segment
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]

@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack
 import pytest
 import uvloop
 
+from loadtest.chaos.deployment import deployed
 from loadtest.chaos.scale import Scale
-from loadtest.chaos.stage import staged
 from loadtest.chaos.trial import trial
 from loadtest.rig import SHORT_TIMERS
 
@@ -29,9 +29,9 @@ def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 
 
-async def survives(stage, fault, linger=0):
+async def survives(deployment, fault, linger=0):
     """No wrong count, no needless close, and the truth for everybody afterwards."""
-    outcome = await trial(stage, fault, linger=linger)
+    outcome = await trial(deployment, fault, linger=linger)
     assert outcome.problems == [], fault.name
 
 
@@ -42,10 +42,10 @@ async def deploy():
     async with AsyncExitStack() as stack:
 
         async def deploy(topology="standalone", scale=SCALE):
-            stages.append(await stack.enter_async_context(staged(topology, scale)))
+            stages.append(await stack.enter_async_context(deployed(topology, scale)))
             return stages[-1]
 
         yield deploy
-        for node in (node for stage in stages for node in stage.nodes):
+        for node in (node for deployment in stages for node in deployment.nodes):
             if not FULL_SIZE or "Traceback" in node.log:
                 print(f"--- node on port {node.port} ---\n{node.log}")

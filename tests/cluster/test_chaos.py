@@ -11,9 +11,9 @@ from dataclasses import replace
 from loadtest.__main__ import main
 from loadtest.chaos import faults
 from loadtest.chaos.audit import AnswerCheck, audit, end_all_visits, wait_for_arrivals
-from loadtest.chaos.ledger import Dating
+from loadtest.chaos.record import DateAccuracy
 from loadtest.chaos.trial import trial
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from tests.cluster.conftest import SCALE
 from tests.support import PATIENCE, eventually
 
@@ -48,21 +48,21 @@ def test_a_fault_that_the_topology_cannot_have_is_refused(capsys):
 
 
 async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(deploy):
-    stage = await deploy(scale=SMALLEST)
+    deployment = await deploy(scale=SMALLEST)
 
     @asynccontextmanager
-    async def intruder(stage):
-        async with Crowd(Habits([stage.nodes[0].url])) as crowd:
-            await crowd.join(stage.audience.still_rooms[:1])
-            await eventually(lambda: stage.audience.wrong)
+    async def intruder(deployment):
+        async with Crowd(CrowdOptions([deployment.nodes[0].url])) as crowd:
+            await crowd.join(deployment.audience.still_rooms[:1])
+            await eventually(lambda: deployment.audience.wrong)
         yield
 
-    outcome = await trial(stage, replace(faults.script_flush, strike=intruder))
+    outcome = await trial(deployment, replace(faults.script_flush, strike=intruder))
     assert not outcome.survived and outcome.wrong_counts >= 1
 
 
-def change_history(stage, *statements):
-    path = stage.database_url.removeprefix("sqlite:///")
+def change_history(deployment, *statements):
+    path = deployment.database_url.removeprefix("sqlite:///")
     with closing(sqlite3.connect(path, timeout=PATIENCE)) as database, database:
         for statement in statements:
             assert database.execute(statement).rowcount
@@ -76,43 +76,45 @@ while now() < began + 60000 do end
 
 
 async def test_the_checks_of_health_resets_and_history_can_fail(deploy):
-    stage = await deploy(scale=SMALLEST)
-    await wait_for_arrivals(stage)
+    deployment = await deploy(scale=SMALLEST)
+    await wait_for_arrivals(deployment)
 
     @asynccontextmanager
-    async def no_mere_backup(stage):
-        await stage.health.notices("redis", within=0)
-        await asyncio.to_thread(stage.redis.call, "EVAL", SLOW_SCRIPT, 0)
-        stage.redis.call("FLUSHALL")
-        await eventually(lambda: stage.resets.ids)
+    async def no_mere_backup(deployment):
+        await deployment.health.notices("redis", within=0)
+        await asyncio.to_thread(deployment.redis.call, "EVAL", SLOW_SCRIPT, 0)
+        deployment.redis.call("FLUSHALL")
+        await eventually(lambda: deployment.resets.ids)
         yield
 
-    outcome = await trial(stage, replace(faults.backup, strike=no_mere_backup, dating=Dating.LOST))
+    outcome = await trial(
+        deployment, replace(faults.backup, strike=no_mere_backup, date_accuracy=DateAccuracy.LOST)
+    )
     for words in ("still said ok", "counts were stale", "came 1 times, not 0"):
         assert words in str(outcome.problems)
     assert outcome.slowest_script_ms >= 60
 
-    await end_all_visits(stage)
-    honest = await audit(stage)
+    await end_all_visits(deployment)
+    honest = await audit(deployment)
     assert honest.visits.right and not honest.split_visits
 
     split, lost, inflated = (
         f"room_id = (SELECT id FROM presence_rooms WHERE name = '{name}')"
-        for name in stage.audience.still_rooms[:3]
+        for name in deployment.audience.still_rooms[:3]
     )
     columns = "viewer, room_id, joined_at, left_at"
     change_history(
-        stage,
+        deployment,
         f"INSERT INTO presence_visits (id, {columns}) "
         f"SELECT -id, {columns} FROM presence_visits WHERE {split}",
         f"DELETE FROM presence_visits WHERE {lost}",
         f"UPDATE presence_days SET watch_ms = watch_ms + 3600000 WHERE {inflated}",
     )
-    changed = await audit(stage)
+    changed = await audit(deployment)
     assert changed.split_visits == 1 and not changed.still_watch_seconds.right
     for words in ("1 split visits", "missing visits", "rooms with wrong watch_seconds"):
         assert words in str(changed.problems)
 
-    answers = AnswerCheck(stage)
+    answers = AnswerCheck(deployment)
     async with answers.running():
         await eventually(lambda: "watch_seconds" in str(answers.problems))

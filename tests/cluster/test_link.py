@@ -208,10 +208,10 @@ async def test_sentinels_with_a_password(own, query):
 
 
 async def test_the_listener_hears_a_script_on_any_primary(link, prefix):
-    ring = Script("redis.call('PUBLISH', ARGV[1], KEYS[1])")
+    publish = Script("redis.call('PUBLISH', ARGV[1], KEYS[1])")
     async with listening(link, prefix) as messages:
         for key in KEYS:
-            await link.run(ring, [key], [prefix])
+            await link.run(publish, [key], [prefix])
         await eventually(lambda: sorted(messages) == [b"{a}", b"{b}", b"{c}"])
 
 

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 import pytest
 
 from loadtest.chaos import faults
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from tests.cluster.conftest import FULL_SIZE, SCALE, TIMERS, survives
 from tests.support import eventually, require_program
 
@@ -27,14 +27,14 @@ async def test_a_killed_nodes_viewers_leave_even_rooms_with_no_survivor(
 ):
     doomed, survivor = two_nodes(serve, redis=own_redis.url)
     api, half = operator(survivor), SCALE.viewers // 2
-    witness = await join(survivor, "shared", guest="witness")
-    async with Crowd(Habits([doomed.url])) as crowd:
+    outages = await join(survivor, "shared", guest="outages")
+    async with Crowd(CrowdOptions([doomed.url])) as crowd:
         await crowd.join(["shared", "deserted"] * half)
-        await witness.sees(half + 1)
+        await outages.sees(half + 1)
         await api.sees("/v1/site", count=2 * half + 1)
 
         doomed.kill()
-    await witness.sees(1)
+    await outages.sees(1)
     await api.sees("/v1/rooms/deserted", count=0, connections=0)
     await api.sees("/v1/site", count=1, rooms=1)
 
@@ -43,28 +43,30 @@ async def test_a_killed_nodes_viewers_leave_even_rooms_with_no_survivor(
 
 async def test_a_frozen_nodes_viewers_leave_then_return_on_the_same_sockets(serve, join):
     sleeper, awake = two_nodes(serve)
-    witness = await join(awake, "hall", guest="witness")
+    outages = await join(awake, "hall", guest="outages")
     companion = await join(sleeper, "hall", guest="companion")
-    async with Crowd(Habits([sleeper.url])) as crowd:
+    async with Crowd(CrowdOptions([sleeper.url])) as crowd:
         await crowd.join(["hall"] * SCALE.viewers)
-        await witness.sees(SCALE.viewers + 2)
+        await outages.sees(SCALE.viewers + 2)
 
         sleeper.freeze()
-        await witness.sees(1)
+        await outages.sees(1)
 
         sleeper.resume()
-        await witness.sees(SCALE.viewers + 2)
+        await outages.sees(SCALE.viewers + 2)
         await companion.sees(SCALE.viewers + 2)
-        assert not (await crowd.tally()).failures
-        assert max(witness.counts) == SCALE.viewers + 2
+        assert not (await crowd.totals()).failures
+        assert max(outages.counts) == SCALE.viewers + 2
 
 
 async def test_a_rolling_restart_moves_no_count(deploy):
     # Viewers must be back within a lease, while a starting node takes a whole core.
     timers = {**SCALE.timers, "lease": max(SCALE.lease, 5)}
-    stage = await deploy(scale=replace(SCALE, timers=timers))
-    await survives(stage, faults.rolling_restart, linger=stage.scale.lease)
-    assert (await stage.audience.tally()).setbacks["close 1012 restarting"] >= SCALE.viewers / 2
+    deployment = await deploy(scale=replace(SCALE, timers=timers))
+    await survives(deployment, faults.rolling_restart, linger=deployment.scale.lease)
+    assert (await deployment.audience.totals()).setbacks[
+        "close 1012 restarting"
+    ] >= SCALE.viewers / 2
 
 
 def clock_off_by(offset):
@@ -108,17 +110,17 @@ async def test_sockets_beyond_the_descriptors_are_refused_and_the_rest_served(
 ):
     limit = 12_000 if FULL_SIZE else 400
     node = serve(wrapper=["sh", "-c", f'ulimit -n {limit} && exec "$@"', "sh"], **TIMERS)
-    witness = await join(node, "hall", guest="witness")
-    async with Crowd(Habits([node.url])) as crowd:
+    outages = await join(node, "hall", guest="outages")
+    async with Crowd(CrowdOptions([node.url])) as crowd:
         await crowd.join(["hall"] * (limit * 5 // 4))
-        tally = await crowd.tally()
-        assert set(tally.failures) == {"close 1013 node_full"}
-        assert tally.connected > limit / 4
-        await witness.sees(tally.connected + 1)
+        totals = await crowd.totals()
+        assert set(totals.failures) == {"close 1013 node_full"}
+        assert totals.connected > limit / 4
+        await outages.sees(totals.connected + 1)
         for path in ("/healthz", "/readyz", "/v1/rooms/hall"):
             await operator(node).read(path)
         if FULL_SIZE:
-            print(f"\n{limit} descriptors: {tally.connected + 1} served, {dict(tally.failures)}")
+            print(f"\n{limit} descriptors: {totals.connected + 1} served, {dict(totals.failures)}")
     await eventually(lambda: node.metric("presence_sockets") == 1)
     await (await join(node, "hall", guest="next")).sees(2)
 

@@ -20,19 +20,19 @@ pytestmark = pytest.mark.timeout(600)
 
 
 async def test_redis_loses_its_scripts_then_its_data_and_nobody_notices(deploy):
-    stage = await deploy()
-    await survives(stage, faults.script_flush)
-    assert not any(node.metric("presence_refills_total") for node in stage.nodes)
-    await survives(stage, faults.flushall)
-    assert all(node.metric("presence_refills_total") >= SHARDS for node in stage.nodes)
-    await survives(stage, faults.redis_restarted_empty)
-    await survives(stage, faults.redis_restarted_from_old_snapshot, linger=AFTERMATH)
+    deployment = await deploy()
+    await survives(deployment, faults.script_flush)
+    assert not any(node.metric("presence_refills_total") for node in deployment.nodes)
+    await survives(deployment, faults.flushall)
+    assert all(node.metric("presence_refills_total") >= SHARDS for node in deployment.nodes)
+    await survives(deployment, faults.redis_restarted_empty)
+    await survives(deployment, faults.redis_restarted_from_old_snapshot, linger=AFTERMATH)
 
 
 @pytest.mark.parametrize("outage", [faults.redis_down, faults.redis_frozen], ids=lambda f: f.name)
 async def test_viewers_stay_and_newcomers_enter_while_redis_is_away(deploy, join, outage):
-    stage = await deploy()
-    node, room = stage.nodes[0], stage.audience.busy_rooms[0]
+    deployment = await deploy()
+    node, room = deployment.nodes[0], deployment.audience.busy_rooms[0]
     screen = await join(node, room, observe=1)
     await screen.sees()
 
@@ -42,35 +42,35 @@ async def test_viewers_stay_and_newcomers_enter_while_redis_is_away(deploy, join
         assert (await newcomer.sees(stale=True))["count"] == 1
         await newcomer.close()
 
-    await asyncio.gather(survives(stage, outage, linger=AFTERMATH), meanwhile())
+    await asyncio.gather(survives(deployment, outage, linger=AFTERMATH), meanwhile())
     await screen.sees(stale=False)
 
 
 async def test_counts_arrive_without_pubsub_and_its_connection_is_replaced(deploy):
-    stage = await deploy()
-    await survives(stage, faults.pubsub_black_holed)
-    for node in stage.nodes:
+    deployment = await deploy()
+    await survives(deployment, faults.pubsub_black_holed)
+    for node in deployment.nodes:
         await eventually(lambda node=node: node.metric("presence_bell_reconnects_total") >= 1)
         assert node.metric("presence_bell_connected") == 1
 
 
 async def test_sentinel_replaces_a_killed_primary(deploy):
-    stage = await deploy("sentinel")
-    old = stage.redis.primary
-    await survives(stage, faults.primary_killed, linger=AFTERMATH)
-    assert stage.redis.primary is not old
+    deployment = await deploy("sentinel")
+    old = deployment.redis.primary
+    await survives(deployment, faults.primary_killed, linger=AFTERMATH)
+    assert deployment.redis.primary is not old
 
 
 async def test_sentinel_replaces_a_primary_that_still_accepts_writes(deploy):
-    stage = await deploy("sentinel")
-    await survives(stage, faults.failover_by_command, linger=AFTERMATH)
+    deployment = await deploy("sentinel")
+    await survives(deployment, faults.failover_by_command, linger=AFTERMATH)
 
 
 async def test_cluster_slots_move_and_then_a_primary_is_killed(deploy):
-    stage = await deploy("cluster")
-    await survives(stage, faults.slots_moved)
-    await asyncio.to_thread(stage.redis.wait_healthy)
-    await survives(stage, faults.primary_killed, linger=AFTERMATH)
+    deployment = await deploy("cluster")
+    await survives(deployment, faults.slots_moved)
+    await asyncio.to_thread(deployment.redis.wait_healthy)
+    await survives(deployment, faults.primary_killed, linger=AFTERMATH)
 
 
 async def test_rooms_are_spread_evenly_and_a_dead_primary_takes_only_its_own(serve, join, prefix):

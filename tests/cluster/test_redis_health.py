@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from tests.support import eventually
 
 pytestmark = pytest.mark.without_history
@@ -31,9 +31,9 @@ async def test_at_maxmemory_those_present_stay_right_and_growth_stops(
 
     limit = used() + 2_000_000
     own_redis.call("CONFIG", "SET", "maxmemory", limit)
-    async with Crowd(Habits([server.url])) as crowd:
+    async with Crowd(CrowdOptions([server.url])) as crowd:
         await crowd.join([f"room{n}" for n in range(2500)])
-        assert set((await crowd.tally()).failures) == {"close 1013 store_unavailable"}
+        assert set((await crowd.totals()).failures) == {"close 1013 store_unavailable"}
         assert "maxmemory" in (await redis_state(server, api, "full"))["detail"]
         assert used() < 1.1 * limit
 

@@ -34,7 +34,7 @@ async def test_a_ping_carries_the_count_only_once_its_push_is_overdue():
         viewer.ping()
         assert theirs.recv(100) == first + PING
 
-        room.changed_at -= counts.push_overdue + 1
+        room.changed_at -= counts.overdue_after + 1
         viewer.ping()
         assert theirs.recv(100) == second + PING
         transport.abort()

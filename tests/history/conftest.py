@@ -2,23 +2,23 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from loadtest.rig.databases import MariaDB, Postgres
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from tests.history.databases import MariaDB, Postgres
 from tests.history.fleet import Fleet
-from tests.history.stage import HistoryHarness
-from tests.support import PATIENCE
+from tests.history.harness import HistoryHarness
+from tests.support import PATIENCE, sql_server
 
 
 @pytest.fixture(scope="session")
 def postgresql():
-    with Postgres() as server:
+    with sql_server(Postgres) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def mariadb():
-    with MariaDB() as server:
+    with sql_server(MariaDB) as server:
         yield server
 
 
@@ -31,29 +31,29 @@ def database(request, tmp_path):
 
 
 @pytest.fixture
-async def open_stage(shared_redis, prefix, database):
-    """`await open_stage(start, redis=..., **settings)`. With no grace, times come out round."""
+async def open_harness(shared_redis, prefix, database):
+    """`await open_harness(start, redis=..., **settings)`. With no grace, times come out round."""
     async with AsyncExitStack() as stack:
 
-        async def open_stage(start="2026-05-01T12:00", redis=shared_redis, **settings):
+        async def open_harness(start="2026-05-01T12:00", redis=shared_redis, **settings):
             defaults = {"prefix": prefix, "database": database, "grace": 0, "counter": ("likes",)}
             link = await connect(redis.url, timeout=PATIENCE)
             stack.push_async_callback(link.close)
-            stage = HistoryHarness(link, Settings(**defaults | settings), start)
-            stack.callback(stage.database.engine.dispose)
-            stage.database.open()
-            await stage.start_node()
-            return stage
+            harness = HistoryHarness(link, Settings(**defaults | settings), start)
+            stack.callback(harness.database.engine.dispose)
+            harness.database.open()
+            await harness.start_node()
+            return harness
 
-        yield open_stage
+        yield open_harness
 
 
 @pytest.fixture
-async def open_fleet(open_stage, own_redis):
-    """Like `open_stage`, for tests that stop Redis under several nodes."""
+async def open_fleet(open_harness, own_redis):
+    """Like `open_harness`, for tests that stop Redis under several nodes."""
     async with AsyncExitStack() as stack:
 
         async def open_fleet(start="2026-05-01T12:00", **settings):
-            return Fleet(await open_stage(start, redis=own_redis, **settings), own_redis, stack)
+            return Fleet(await open_harness(start, redis=own_redis, **settings), own_redis, stack)
 
         yield open_fleet

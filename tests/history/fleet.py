@@ -1,4 +1,4 @@
-"""Several nodes on a history stage, each behind a line to Redis that the test can cut.
+"""Several nodes on a history harness, each with a connection to Redis that the test can cut.
 
 The nodes call only the shard of ROOMS, which keeps a long outage quick.
 """
@@ -14,8 +14,8 @@ from presence_ws.core.registry import Registry
 from presence_ws.redis.link import connect
 from presence_ws.store.client import Store
 from presence_ws.store.sync import Sync
-from tests.history.stage import Unheeded
-from tests.store.stage import SHARD, TIMEOUT, names
+from tests.history.harness import IgnoringListener
+from tests.store.harness import SHARD, TIMEOUT, names
 from tests.support import PATIENCE
 
 ROOMS = names("show", 2)
@@ -23,11 +23,11 @@ SHOW = ROOMS[0]
 
 
 class FleetNode:
-    def __init__(self, stage, line, link):
+    def __init__(self, harness, line, link):
         self.line = line
         self.registry = Registry()
-        sync = Sync(Store(link, stage.settings, clock=lambda: stage.now), self.registry)
-        sync.rooms = sync.moderation = Unheeded()
+        sync = Sync(Store(link, harness.settings, clock=lambda: harness.now), self.registry)
+        sync.rooms = sync.moderation = IgnoringListener()
         self._shard = sync.shards[SHARD]
 
     def join(self, *viewers, room=SHOW):
@@ -52,10 +52,10 @@ class FleetNode:
 
 
 class Fleet:
-    def __init__(self, stage, redis, stack):
-        self.stage, self.redis, self._stack = stage, redis, stack
+    def __init__(self, harness, redis, stack):
+        self.harness, self.redis, self._stack = harness, redis, stack
         self.nodes = []
-        self.began = stage.now
+        self.began = harness.now
         self._nowhere = free_port()
         stack.callback(release_port, self._nowhere)
 
@@ -63,7 +63,7 @@ class Fleet:
         line = self._stack.enter_context(Proxy(self.redis.port)) if behind_line else None
         link = await connect(f"redis://{(line or self.redis).address}", timeout=PATIENCE)
         self._stack.push_async_callback(link.close)
-        node = FleetNode(self.stage, line, link)
+        node = FleetNode(self.harness, line, link)
         self.nodes.append(node)
         await node.call()
         return node
@@ -76,19 +76,19 @@ class Fleet:
         node.line.target_port = self.redis.port
 
     async def wait(self, seconds, stride=2):
-        end = self.stage.now + round(seconds * 1000)
+        end = self.harness.now + round(seconds * 1000)
         while True:
             for node in self.nodes:
                 await node.call()
-            if self.stage.now >= end:
+            if self.harness.now >= end:
                 return
-            self.stage.now = min(end, self.stage.now + stride * 1000)
+            self.harness.now = min(end, self.harness.now + stride * 1000)
 
     async def settle(self):
         """Forty seconds, in which the archiver gets all that it asks for."""
         for _ in range(2):
             await self.wait(20)
-            await self.stage.archive()
+            await self.harness.archive()
 
     def snapshot(self):
         self.redis.call("SAVE")
@@ -107,12 +107,12 @@ class Fleet:
         self.redis.start()
         # The archiver's first call may find its old connection closed.
         with suppress(StoreUnavailable):
-            await self.stage.store.link.command("GET", "anything")
+            await self.harness.store.link.command("GET", "anything")
 
     def spans(self, viewer=None, room=SHOW):
         """Each visit's start and end, in seconds since the fleet's start. None is no end yet."""
-        moment = self.stage.moment
+        moment = self.harness.moment
         return [
             tuple(at and (moment(at) - self.began) / 1000 for at in (v["joined_at"], v["left_at"]))
-            for v in self.stage.visits(room, viewer=viewer)
+            for v in self.harness.visits(room, viewer=viewer)
         ]

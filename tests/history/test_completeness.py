@@ -12,22 +12,22 @@ from presence_ws.history.channel import HistoryStatus
 from presence_ws.history.health import HistoryHealth
 from presence_ws.history.watchdog import Silence
 from presence_ws.settings import Settings
-from tests.history.stage import sqlite_only
+from tests.history.harness import sqlite_only
 
 
 @sqlite_only
-async def test_with_redis_away_over_midnight_only_the_archived_past_is_whole(open_stage):
-    stage = await open_stage("2026-04-30T23:58")
-    await stage.join("show", "ann", "bob")
-    await stage.until("2026-04-30T23:59")
-    await stage.archive()
-    archived, stage.now = stage.now, stage.moment("2026-05-01T00:03")
+async def test_with_redis_away_over_midnight_only_the_archived_past_is_whole(open_harness):
+    harness = await open_harness("2026-04-30T23:58")
+    await harness.join("show", "ann", "bob")
+    await harness.until("2026-04-30T23:59")
+    await harness.archive()
+    archived, harness.now = harness.now, harness.moment("2026-05-01T00:03")
 
     def coverages(day):
-        until, page = stage.store.calendar.end_of(day), {"after": None, "limit": 9}
+        until, page = harness.store.calendar.end_of(day), {"after": None, "limit": 9}
         visits = {"viewer": None, "since": None, "newest": False, "distinct": False}
         return [
-            stage.report(kind, **options).coverage
+            harness.report(kind, **options).coverage
             for kind, options in [
                 ("stats", {"names": ["show"], "first": day, "last": day}),
                 ("stats", {"names": [], "first": day, "last": day}),
@@ -45,9 +45,9 @@ async def test_with_redis_away_over_midnight_only_the_archived_past_is_whole(ope
         (date(2026, 5, 1), False),
     ):
         assert {(c.complete_at, c.is_whole) for c in coverages(day)} == {(archived, is_whole)}
-    assert stage.series("show", "2026-04-30T23:58", "2026-05-01T00:03") == [(2, 2)]
-    assert stage.series("empty", "2026-04-30T23:58", "2026-05-01T00:03") == [(0, 0)]
-    assert stage.series(None, "2026-04-30T23:58", "2026-05-01T00:03") == []
+    assert harness.series("show", "2026-04-30T23:58", "2026-05-01T00:03") == [(2, 2)]
+    assert harness.series("empty", "2026-04-30T23:58", "2026-05-01T00:03") == [(0, 0)]
+    assert harness.series(None, "2026-04-30T23:58", "2026-05-01T00:03") == []
 
 
 @pytest.mark.parametrize(
@@ -61,73 +61,73 @@ async def test_with_redis_away_over_midnight_only_the_archived_past_is_whole(ope
     ],
 )
 @sqlite_only
-async def test_steps_of_days_are_calendar_days(open_stage, zone, since, until, days, starts):
-    stage = await open_stage("2026-11-01", timezone=zone)
-    await stage.archive()
-    span = {"since": stage.moment(since), "until": stage.moment(until), "step": days * DAY}
-    assert [i["at"][8:13] for i in stage.items("series", 2, name="show", **span)] == starts
+async def test_steps_of_days_are_calendar_days(open_harness, zone, since, until, days, starts):
+    harness = await open_harness("2026-11-01", timezone=zone)
+    await harness.archive()
+    span = {"since": harness.moment(since), "until": harness.moment(until), "step": days * DAY}
+    assert [i["at"][8:13] for i in harness.items("series", 2, name="show", **span)] == starts
 
 
 @sqlite_only
-async def test_a_day_of_25_hours_has_the_mean_of_them_all(open_stage):
-    stage = await open_stage("2026-10-25T23:00", timezone="Europe/Berlin", lease=3600)
-    await stage.join("show", "ann")
-    await stage.until("2026-10-26T01:00")
-    await stage.archive()
-    assert stage.series("show", "2026-10-25", "2026-10-27", 86_400) == [(1 / 25, 1), (1, 1)]
+async def test_a_day_of_25_hours_has_the_mean_of_them_all(open_harness):
+    harness = await open_harness("2026-10-25T23:00", timezone="Europe/Berlin", lease=3600)
+    await harness.join("show", "ann")
+    await harness.until("2026-10-26T01:00")
+    await harness.archive()
+    assert harness.series("show", "2026-10-25", "2026-10-27", 86_400) == [(1 / 25, 1), (1, 1)]
 
 
 @pytest.mark.parametrize("stayed", [True, False])
 @sqlite_only
-async def test_the_sites_curve_is_level_without_samples_only_if_nodes_ran(open_stage, stayed):
-    stage = await open_stage(lease=30)
-    await stage.join("show", "ann", "bob")
-    await stage.archive()
-    before = stage.archiver.record_site([(stage.now, 2)])
+async def test_the_sites_curve_is_level_without_samples_only_if_nodes_ran(open_harness, stayed):
+    harness = await open_harness(lease=30)
+    await harness.join("show", "ann", "bob")
+    await harness.archive()
+    before = harness.archiver.record_site([(harness.now, 2)])
     if stayed:
-        await stage.until("2026-05-01T12:04")
+        await harness.until("2026-05-01T12:04")
     else:
-        stage.now = stage.moment("2026-05-01T12:04")
-        await stage.start_node()
-        await stage.join("show", "ann", "bob", resume=True)
-    samples = [(stage.now, 2)]
-    assert stage.archiver.record_site(samples) == before
+        harness.now = harness.moment("2026-05-01T12:04")
+        await harness.start_node()
+        await harness.join("show", "ann", "bob", resume=True)
+    samples = [(harness.now, 2)]
+    assert harness.archiver.record_site(samples) == before
 
     for _ in range(2):
-        await stage.settle()
-    assert stage.archiver.record_site(samples) == samples[0][0]
-    curve = stage.series(None, "2026-05-01T12:01", "2026-05-01T12:04")
+        await harness.settle()
+    assert harness.archiver.record_site(samples) == samples[0][0]
+    curve = harness.series(None, "2026-05-01T12:01", "2026-05-01T12:04")
     assert curve == [(2, 2) if stayed else (0, 0)] * 3
 
 
 @sqlite_only
-async def test_the_site_is_not_sampled_until_every_shard_is_right(open_stage, own_redis):
-    stage = await open_stage(redis=own_redis)
-    await stage.join("show", *(f"user{n}" for n in range(200)))
-    assert await stage.archive_store.site_count() == 200
+async def test_the_site_is_not_sampled_until_every_shard_is_right(open_harness, own_redis):
+    harness = await open_harness(redis=own_redis)
+    await harness.join("show", *(f"user{n}" for n in range(200)))
+    assert await harness.archive_store.site_count() == 200
     for shard in range(SHARDS // 2, SHARDS):
-        own_redis.call("DEL", *own_redis.call("KEYS", stage.store.key(shard, "*")))
-    assert await stage.archive_store.site_count() is None
+        own_redis.call("DEL", *own_redis.call("KEYS", harness.store.key(shard, "*")))
+    assert await harness.archive_store.site_count() is None
     # The archiver is the first to call, so the shards exist again before any node has noticed.
-    await stage.archive()
-    assert await stage.archive_store.site_count() is None
-    await stage.sync()
-    assert await stage.archive_store.site_count() is None
-    await stage.settle()
-    assert await stage.archive_store.site_count() == 200
+    await harness.archive()
+    assert await harness.archive_store.site_count() is None
+    await harness.sync()
+    assert await harness.archive_store.site_count() is None
+    await harness.settle()
+    assert await harness.archive_store.site_count() == 200
 
 
 @sqlite_only
-async def test_half_a_cluster_gives_no_sample_and_the_other_half_is_archived(open_stage):
+async def test_half_a_cluster_gives_no_sample_and_the_other_half_is_archived(open_harness):
     with RedisCluster(2) as cluster:
-        stage = await open_stage(redis=cluster)
-        await stage.wait(1)
-        lost = cluster.owner(stage.store.key(SHARDS - 1, "meta"))
+        harness = await open_harness(redis=cluster)
+        await harness.wait(1)
+        lost = cluster.owner(harness.store.key(SHARDS - 1, "meta"))
         await asyncio.to_thread(lost.kill)
-        missed = await stage.archive()
+        missed = await harness.archive()
         assert len(missed) == SHARDS // 2
         assert lost.address in missed[SHARDS - 1]
-        assert await stage.archive_store.site_count() is None
+        assert await harness.archive_store.site_count() is None
 
 
 def test_archiving_is_ok_only_on_recent_evidence(caplog):

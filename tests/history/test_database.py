@@ -14,7 +14,7 @@ from presence_ws.history.database import Database
 from presence_ws.history.failures import OtherDeployment
 from presence_ws.history.rows import DayRow
 from presence_ws.settings import Settings
-from tests.history.stage import sqlite_only
+from tests.history.harness import sqlite_only
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from loadtest.rig.databases import MariaDB
 from presence_ws.core.errors import StartupError
 from presence_ws.history import engines
 from presence_ws.settings import Settings
 from tests.certificates import self_signed
-from tests.history.databases import MariaDB
+from tests.support import sql_server
 
 
 class TlsMariaDB(MariaDB):
@@ -19,7 +20,7 @@ class TlsMariaDB(MariaDB):
 
 @pytest.fixture(scope="module")
 def tls_mariadb():
-    with TlsMariaDB() as server:
+    with sql_server(TlsMariaDB) as server:
         yield server
 
 

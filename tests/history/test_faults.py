@@ -20,37 +20,37 @@ from presence_ws.history.watchdog import usage_of
 from presence_ws.settings import Settings
 from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.client import NewerFormat, Store
-from tests.history.stage import sqlite_only
+from tests.history.harness import sqlite_only
 from tests.support import eventually
 
 LOST_HISTORY = "lacks history that was archived"
 
 
-def execute(stage, *statements):
-    with stage.database.writing() as connection:
+def execute(harness, *statements):
+    with harness.database.writing() as connection:
         for statement in statements:
             connection.exec_driver_sql(statement)
 
 
-def on_connect(stage, action):
-    event.listen(stage.database.engine, "connect", lambda connection, _: action(connection))
-    stage.database.engine.dispose()
+def on_connect(harness, action):
+    event.listen(harness.database.engine, "connect", lambda connection, _: action(connection))
+    harness.database.engine.dispose()
 
 
 @pytest.fixture
 async def start_service():
-    """`await start_service(stage)` is one more node's archiving, and gives all that it reports."""
+    """`await start_service(harness)` starts one more node's archiving, and gives its reports."""
     running = []
 
-    async def start_service(stage):
-        store = Store(stage.store.link, stage.settings, clock=lambda: stage.now)
-        database, reports = Database(stage.settings), []
+    async def start_service(harness):
+        store = Store(harness.store.link, harness.settings, clock=lambda: harness.now)
+        database, reports = Database(harness.settings), []
         service = ArchiveService(
-            stage.settings, database, ArchiveStore(store, [CONSUMER]), reports.append
+            harness.settings, database, ArchiveStore(store, [CONSUMER]), reports.append
         )
         await service.open()
         running.append((asyncio.create_task(service.run()), database))
-        await eventually(lambda: reports and reports[-1].complete_at == stage.now)
+        await eventually(lambda: reports and reports[-1].complete_at == harness.now)
         return reports
 
     yield start_service
@@ -62,10 +62,10 @@ async def start_service():
 
 @pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
 async def test_a_read_only_server_is_named_and_its_connections_are_dropped(
-    open_stage, database, request
+    open_harness, database, request
 ):
-    stage = await open_stage()
-    await stage.join("show", "ann")
+    harness = await open_harness()
+    await harness.join("show", "ann")
     # As at a standby, a session that begins now stays read-only and answers every ping.
     if database.startswith("postgresql"):
         server = request.getfixturevalue("postgresql")
@@ -74,19 +74,19 @@ async def test_a_read_only_server_is_named_and_its_connections_are_dropped(
         server, switch = request.getfixturevalue("mariadb"), "SET GLOBAL tx_read_only ="
     server.execute(f"{switch} on")
     try:
-        stage.database.engine.dispose()
-        with stage.database.reading(), stage.database.reading():
+        harness.database.engine.dispose()
+        with harness.database.reading(), harness.database.reading():
             pass
         with pytest.raises(DatabaseDown, match=r"(?i)refuses the work: .*read.only"):
-            await stage.archive()
+            await harness.archive()
     finally:
         server.execute(f"{switch} off")
-    assert await stage.archive() == {}
-    assert stage.stats("show")["pv"] == 1
+    assert await harness.archive() == {}
+    assert harness.stats("show")["pv"] == 1
 
 
-async def test_a_page_that_breaks_a_constraint_holds_up_only_its_shard(open_stage, database):
-    stage = await open_stage()
+async def test_a_page_that_breaks_a_constraint_holds_up_only_its_shard(open_harness, database):
+    harness = await open_harness()
     table, kind = "presence_open_visits", database.partition(":")[0]
     if kind == "sqlite":
         rule = f"CREATE UNIQUE INDEX picky ON {table} (room_id)"
@@ -94,147 +94,147 @@ async def test_a_page_that_breaks_a_constraint_holds_up_only_its_shard(open_stag
     else:
         rule = f"ALTER TABLE {table} ADD CONSTRAINT picky CHECK (viewer <> 'mallory')"
         remedy = f"ALTER TABLE {table} DROP CONSTRAINT picky"
-    execute(stage, rule)
+    execute(harness, rule)
     others = [f"room{n}" for n in range(9) if shard_of(f"room{n}") != shard_of("bad")]
     for room in ("bad", *others):
-        await stage.join(room, "ann")
-    await stage.join("bad", "mallory")
+        await harness.join(room, "ann")
+    await harness.join("bad", "mallory")
 
-    [(shard, reason)] = (await stage.archive()).items()
+    [(shard, reason)] = (await harness.archive()).items()
     assert shard == shard_of("bad")
     assert reason.startswith("a constraint in the database refuses")
     assert "mallory" not in reason
-    assert stage.stats(*others)["pv"] == len(others)
-    shows = [stage.report("shows", name=r, after=None, limit=1) for r in ("bad", others[0])]
-    assert [each.coverage.complete_at for each in shows] == [0, stage.now]
+    assert harness.stats(*others)["pv"] == len(others)
+    shows = [harness.report("shows", name=r, after=None, limit=1) for r in ("bad", others[0])]
+    assert [each.coverage.complete_at for each in shows] == [0, harness.now]
 
-    execute(stage, remedy)
-    assert await stage.archive() == {}
-    assert stage.present("bad") == ["ann", "mallory"]
+    execute(harness, remedy)
+    assert await harness.archive() == {}
+    assert harness.present("bad") == ["ann", "mallory"]
 
 
 @sqlite_only
-async def test_an_sqlite_with_999_parameters_is_enough(open_stage):
-    stage = await open_stage()
-    on_connect(stage, lambda raw: raw.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999))
+async def test_an_sqlite_with_999_parameters_is_enough(open_harness):
+    harness = await open_harness()
+    on_connect(harness, lambda raw: raw.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999))
     crowd = [f"user{n}" for n in range(2500)]
-    await stage.join("show", *crowd)
-    assert await stage.archive() == {}
-    await stage.leave("show", *crowd)
+    await harness.join("show", *crowd)
+    assert await harness.archive() == {}
+    await harness.leave("show", *crowd)
     for n in range(1000):
-        stage.node.join(f"room{n}", "ann", "online")
-    await stage.wait(1)
-    assert await stage.archive() == {}
-    assert (stage.distinct("show"), stage.present("show")) == (2500, [])
-    assert len(stage.visits(viewer="ann")) == 1000
+        harness.node.join(f"room{n}", "ann", "online")
+    await harness.wait(1)
+    assert await harness.archive() == {}
+    assert (harness.distinct("show"), harness.present("show")) == (2500, [])
+    assert len(harness.visits(viewer="ann")) == 1000
     day = date(2026, 5, 1)
-    assert len(stage.items("stats_by_room", first=day, last=day)) == 1001
-    assert stage.returning(*(f"{year}-05-01" for year in range(2000, 2400))) == []
+    assert len(harness.items("stats_by_room", first=day, last=day)) == 1001
+    assert harness.returning(*(f"{year}-05-01" for year in range(2000, 2400))) == []
 
 
 @sqlite_only
-async def test_a_full_disk_is_named_and_loses_nothing(open_stage):
-    stage = await open_stage()
+async def test_a_full_disk_is_named_and_loses_nothing(open_harness):
+    harness = await open_harness()
     pages = 1  # SQLite raises this to the size that the file has
-    on_connect(stage, lambda raw: raw.execute(f"PRAGMA max_page_count = {pages}"))
-    await stage.join("show", *(f"user{n}" for n in range(300)))
+    on_connect(harness, lambda raw: raw.execute(f"PRAGMA max_page_count = {pages}"))
+    await harness.join("show", *(f"user{n}" for n in range(300)))
     with pytest.raises(DatabaseDown, match="disk is full"):
-        await stage.archive()
+        await harness.archive()
     pages = 100_000
-    await stage.archive()
-    assert stage.stats("show")["pv"] == len(stage.present("show")) == 300
+    await harness.archive()
+    assert harness.stats("show")["pv"] == len(harness.present("show")) == 300
 
 
 @sqlite_only
-async def test_a_newer_format_is_named_and_waited_out(open_stage):
-    stage = await open_stage()
-    await stage.join("show", "ann")
-    meta, shard = stage.store.key(shard_of("show"), "meta"), shard_of("show")
-    await stage.store.link.command("HSET", meta, "format", 2)
-    assert "format 2" in (await stage.archive())[shard]
+async def test_a_newer_format_is_named_and_waited_out(open_harness):
+    harness = await open_harness()
+    await harness.join("show", "ann")
+    meta, shard = harness.store.key(shard_of("show"), "meta"), shard_of("show")
+    await harness.store.link.command("HSET", meta, "format", 2)
+    assert "format 2" in (await harness.archive())[shard]
     with pytest.raises(NewerFormat):
-        await asyncio.to_thread(stage.archiver.copy, shard)
-    await stage.store.link.command("HSET", meta, "format", 1)
-    assert await stage.archive() == {}
-    assert stage.present("show") == ["ann"]
+        await asyncio.to_thread(harness.archiver.copy, shard)
+    await harness.store.link.command("HSET", meta, "format", 1)
+    assert await harness.archive() == {}
+    assert harness.present("show") == ["ann"]
 
 
 @sqlite_only
 @pytest.mark.parametrize("part", ["header", "tables"])
 async def test_a_damaged_file_is_set_aside_and_redis_refills_the_next(
-    open_stage, tmp_path, caplog, part
+    open_harness, tmp_path, caplog, part
 ):
-    stage = await open_stage()
-    stage.node.add("show", "likes", 4)
-    await stage.join("show", "ann", "bob")
+    harness = await open_harness()
+    harness.node.add("show", "likes", 4)
+    await harness.join("show", "ann", "bob")
     for _ in range(2):
-        await stage.archive()
+        await harness.archive()
     assert LOST_HISTORY not in caplog.text
-    stage.database.engine.dispose()
+    harness.database.engine.dispose()
     file = tmp_path / "history.db"
     kept = 0 if part == "header" else 4096
     damaged = file.read_bytes()[:kept].ljust(file.stat().st_size, b"?")
     file.write_bytes(damaged)
 
-    stage.database = Database(stage.settings)
-    stage.archiver = stage.new_archiver()
-    stage.database.open()
-    await stage.archive()
-    await stage.settle()
+    harness.database = Database(harness.settings)
+    harness.archiver = harness.new_archiver()
+    harness.database.open()
+    await harness.archive()
+    await harness.settle()
     [aside] = tmp_path.glob("history.db.damaged-*[0-9]")
     assert aside.read_bytes() == damaged
     assert caplog.text.count(str(aside)) == caplog.text.count(LOST_HISTORY) == 1
-    assert stage.present("show") == ["ann", "bob"]
-    assert await stage.live("show") == (2, 2, {"likes": 4})
-    stage.database.engine.dispose()
+    assert harness.present("show") == ["ann", "bob"]
+    assert await harness.live("show") == (2, 2, {"likes": 4})
+    harness.database.engine.dispose()
 
 
 @sqlite_only
 async def test_workers_move_together_from_a_deleted_file_to_a_new_one(
-    open_stage, start_service, tmp_path, caplog
+    open_harness, start_service, tmp_path, caplog
 ):
-    stage = await open_stage(archive_interval=0.05)
-    workers = [await start_service(stage) for _ in range(2)]
+    harness = await open_harness(archive_interval=0.05)
+    workers = [await start_service(harness) for _ in range(2)]
     (tmp_path / "history.db").unlink()
     await eventually(lambda: all(any(s.state == "down" for s in each) for each in workers))
-    await stage.wait(1)
-    await stage.join("show", "ann")
+    await harness.wait(1)
+    await harness.join("show", "ann")
     await eventually(lambda: all(each[-1].state == "ok" for each in workers))
-    stage.database.open()
-    await eventually(lambda: stage.present("show") == ["ann"])
+    harness.database.open()
+    await eventually(lambda: harness.present("show") == ["ann"])
     assert {status.state for each in workers for status in each} == {"ok", "down"}
     assert LOST_HISTORY in caplog.text
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 async def test_every_node_names_a_read_only_database_and_none_flaps(
-    open_stage, start_service, postgresql, database
+    open_harness, start_service, postgresql, database
 ):
-    stage = await open_stage(archive_interval=0.05)
-    nodes = [await start_service(stage) for _ in range(2)]
+    harness = await open_harness(archive_interval=0.05)
+    nodes = [await start_service(harness) for _ in range(2)]
     name = database.rpartition("/")[2]
     switch = f"ALTER DATABASE {name} SET default_transaction_read_only ="
     postgresql.execute(f"{switch} on")
     postgresql.execute(
         f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
     )
-    await stage.wait(60)
+    await harness.wait(60)
     await eventually(lambda: all("read-only" in (each[-1].detail or "") for each in nodes))
     for each in nodes:
         each.clear()
     await eventually(lambda: all(len(each) > 10 for each in nodes))
     assert {status.state for each in nodes for status in each} == {"down"}
     postgresql.execute(f"{switch} off")
-    await eventually(lambda: all(each[-1][:3] == ("ok", None, stage.now) for each in nodes))
+    await eventually(lambda: all(each[-1][:3] == ("ok", None, harness.now) for each in nodes))
 
 
 @sqlite_only
-async def test_a_follower_archives_for_a_leader_that_only_renews(open_stage, start_service):
-    stage = await open_stage(archive_interval=0.05, lease=600)
-    assert await stage.archive_store.elect(stage.database.open(), healthy=True) == "leader"
-    await stage.join("show", "ann")
-    await start_service(stage)
-    assert stage.present("show") == ["ann"]
+async def test_a_follower_archives_for_a_leader_that_only_renews(open_harness, start_service):
+    harness = await open_harness(archive_interval=0.05, lease=600)
+    assert await harness.archive_store.elect(harness.database.open(), healthy=True) == "leader"
+    await harness.join("show", "ann")
+    await start_service(harness)
+    assert harness.present("show") == ["ann"]
 
 
 async def test_a_silent_pooled_connection_shows(postgresql):

@@ -5,21 +5,21 @@ from collections import defaultdict
 
 import pytest
 
-from presence_ws.core import witness
+from presence_ws.core import outages
 from presence_ws.history.sketch import Sketch
 from tests.history.fleet import ROOMS, SHOW
-from tests.history.stage import pick, sqlite_only
+from tests.history.harness import pick, sqlite_only
 
 GRACE = 3
 
 
 async def test_comings_and_goings_over_midnight(open_fleet):
     fleet = await open_fleet("2026-05-01T23:58", grace=GRACE)
-    stage, one, two = fleet.stage, await fleet.start_node(), await fleet.start_node()
+    harness, one, two = fleet.harness, await fleet.start_node(), await fleet.start_node()
     one.join("stays", "leaves", "reloads", "moves", "returns", "two tabs", "kicked")
     two.join("two tabs")
     await fleet.wait(10)
-    await stage.archive()
+    await harness.archive()
     fleet.stop_redis()
     await fleet.wait(20)
     one.leave("leaves", "reloads", "moves", "returns", "two tabs", "kicked")
@@ -38,7 +38,7 @@ async def test_comings_and_goings_over_midnight(open_fleet):
     await fleet.start_redis()
     await fleet.settle()
 
-    assert {viewer: fleet.spans(viewer) for viewer in {v["viewer"] for v in stage.visits()}} == {
+    assert {viewer: fleet.spans(viewer) for viewer in {v["viewer"] for v in harness.visits()}} == {
         **{viewer: [(0, None)] for viewer in ("stays", "reloads", "moves", "two tabs")},
         **{viewer: [(180, 193)] for viewer in "abc"},
         "leaves": [(0, 33)],
@@ -47,17 +47,17 @@ async def test_comings_and_goings_over_midnight(open_fleet):
         "yesterday": [(30, 63)],
         "comes": [(180, None)],
     }
-    days = stage.stats(SHOW, first="2026-05-01", last="2026-05-02")["days"]
+    days = harness.stats(SHOW, first="2026-05-01", last="2026-05-02")["days"]
     assert [pick(day, "uv", "peak", "watch_seconds") for day in days] == [
         (8, 7, 4 * 120 + 3 * 33 + 30),
         (9, 9, 4 * 120 + 2 * 60 + 3 * 13),
     ]
-    assert pick(stage.stats(), "uv", "watch_seconds") == pick(days[1], "uv", "watch_seconds")
-    curve = stage.series(SHOW, "2026-05-01T23:58", "2026-05-02T00:02")
+    assert pick(harness.stats(), "uv", "watch_seconds") == pick(days[1], "uv", "watch_seconds")
+    curve = harness.series(SHOW, "2026-05-01T23:58", "2026-05-02T00:02")
     assert curve == [(6.1, 7), (4.05, 5), (4, 4), (6.65, 9)]
-    assert stage.shows(SHOW)[0]["peak"] == 9
-    assert stage.days("yesterday", "2026-05") == ["2026-05-01"]
-    assert "a" in dict(stage.first(SHOW)).values()
+    assert harness.shows(SHOW)[0]["peak"] == 9
+    assert harness.days("yesterday", "2026-05") == ["2026-05-01"]
+    assert "a" in dict(harness.first(SHOW)).values()
 
 
 @sqlite_only
@@ -68,7 +68,7 @@ async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
         "presence_ws.store.shard_sync",
         "tests.history.fleet",
     ):
-        monkeypatch.setattr(f"{module}.monotonic", lambda: fleet.stage.now / 1000)
+        monkeypatch.setattr(f"{module}.monotonic", lambda: fleet.harness.now / 1000)
     node = await fleet.start_node()
     beats = {"stays": range(99), "fades": range(3), "bye": range(3, 6), "comes": range(8, 99)}
     for turn in range(20):
@@ -79,18 +79,18 @@ async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
             node.beat("bye", "offline")
         await fleet.wait(10)
         if turn == 0:
-            await fleet.stage.archive()
+            await fleet.harness.archive()
             fleet.stop_redis("nothing")
         elif turn == 14:
             await fleet.start_redis()
-    await fleet.stage.archive()
+    await fleet.harness.archive()
     assert [fleet.spans(viewer) for viewer in beats] == [
         [(0, None)],
         [(0, 34)],
         [(30, 63)],
         [(80, None)],
     ]
-    assert (await fleet.stage.live(SHOW)).total == 4
+    assert (await fleet.harness.live(SHOW)).total == 4
 
 
 @sqlite_only
@@ -105,7 +105,7 @@ async def test_the_join_whose_call_failed_first_is_one_visit(open_fleet):
     await fleet.wait(10)
     await fleet.start_redis()
     await fleet.settle()
-    assert (fleet.spans(), fleet.stage.stats(SHOW)["watch_seconds"]) == ([(10, 23)], 13)
+    assert (fleet.spans(), fleet.harness.stats(SHOW)["watch_seconds"]) == ([(10, 23)], 13)
 
 
 @sqlite_only
@@ -120,7 +120,7 @@ async def test_a_node_that_alone_is_cut_off(open_fleet):
     lone.leave("bob", "cat")
     other.leave("dan")
     await fleet.wait(80, stride=1)
-    await fleet.stage.archive()
+    await fleet.harness.archive()
     fleet.let_in(lone)
     await fleet.settle()
     assert [fleet.spans(viewer) for viewer in ("ann", "bob", "cat", "dan")] == [
@@ -129,8 +129,11 @@ async def test_a_node_that_alone_is_cut_off(open_fleet):
         [(0, None)],
         [(0, 53)],
     ]
-    assert fleet.stage.stats(SHOW)["watch_seconds"] == 2 * 170 + 2 * 53
-    assert fleet.stage.series(SHOW, "2026-05-01T12:00", "2026-05-01T12:02") == [(3.767, 4), (2, 2)]
+    assert fleet.harness.stats(SHOW)["watch_seconds"] == 2 * 170 + 2 * 53
+    assert fleet.harness.series(SHOW, "2026-05-01T12:00", "2026-05-01T12:02") == [
+        (3.767, 4),
+        (2, 2),
+    ]
 
 
 @sqlite_only
@@ -150,7 +153,7 @@ async def test_viewers_of_a_node_that_dies_in_the_outage_do_not_watch_all_of_it(
 
 @sqlite_only
 async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypatch):
-    monkeypatch.setattr(witness, "MAX_STAYS", 300)
+    monkeypatch.setattr(outages, "MAX_STAYS", 300)
     fleet = await open_fleet()
     node, crowd = await fleet.start_node(), [f"guest:{n}" for n in range(310)]
     node.join("ann")
@@ -164,7 +167,7 @@ async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypat
     await fleet.start_redis()
     await fleet.settle()
     assert fleet.spans() == [(0, 30), *[(20, 30)] * 300, (40, None)]
-    assert fleet.stage.archiver.lost_events == 10
+    assert fleet.harness.archiver.lost_events == 10
     assert not any(outbox.stays for outbox in node.registry.outboxes)
 
 
@@ -185,7 +188,7 @@ class RandomViewers:
         self._record = defaultdict(list)
 
     def _second(self):
-        return (self._fleet.stage.now - self._fleet.began) / 1000
+        return (self._fleet.harness.now - self._fleet.began) / 1000
 
     async def churn(self, seconds):
         chance = self._chance
@@ -220,16 +223,16 @@ class RandomViewers:
 async def test_history_agrees_with_a_plain_record(open_fleet, seed):
     chance = random.Random(seed)
     fleet = await open_fleet("2026-05-01T23:58", grace=GRACE)
-    stage, audience = fleet.stage, RandomViewers(fleet, chance)
+    harness, audience = fleet.harness, RandomViewers(fleet, chance)
     lone = await fleet.start_node(behind_line=True)
     await fleet.start_node()
     fleet.snapshot()
     allowed = set()
     for _ in range(2):
         await audience.churn(chance.choice([4, 30]))
-        await stage.archive()
+        await harness.archive()
         fault = chance.choice(["its data", "nothing", "a snapshot", "one node"])
-        began = (stage.now - fleet.began) // 1000
+        began = (harness.now - fleet.began) // 1000
         # A grace period that is running when the outage begins may be cut short.
         allowed.update(range(began, began + GRACE))
         if fault == "one node":
@@ -244,24 +247,24 @@ async def test_history_agrees_with_a_plain_record(open_fleet, seed):
         else:
             await fleet.start_redis()
         # Nobody leaves while counts are being rebuilt.
-        ended = (stage.now - fleet.began) // 1000
+        ended = (harness.now - fleet.began) // 1000
         allowed.update(range(ended, ended + 4 + GRACE))
         if chance.random() < 0.5:
-            await stage.archive()
+            await harness.archive()
         await audience.churn(2)
     await audience.churn(20)
     await fleet.wait(GRACE, stride=1)
     await fleet.settle()
 
     assert {pair: wrong for pair, wrong in audience.compare().items() if set(wrong) - allowed} == {}
-    end = (stage.now - fleet.began) / 1000
+    end = (harness.now - fleet.began) / 1000
     for room in ROOMS:
         spans = [(start, stop or end) for start, stop in fleet.spans(room=room)]
         assert [span for span in spans if span[0] >= span[1]] == []
-        days = stage.stats(room, first="2026-05-01", last="2026-05-02")["days"]
+        days = harness.stats(room, first="2026-05-01", last="2026-05-02")["days"]
         for day, (since, until) in zip(days, [(0, 120), (120, end + 120)], strict=True):
             assert day["watch_seconds"] == overlap(spans, since, until)
-        curve = stage.series(room, "2026-05-01T23:58", "2026-05-02T01:00")
+        curve = harness.series(room, "2026-05-01T23:58", "2026-05-02T01:00")
         for minute, (mean, _) in enumerate(curve[: int(end // 60)]):
             assert mean == round(overlap(spans, 60 * minute, 60 * minute + 60) / 60, 3)
 

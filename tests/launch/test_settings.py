@@ -13,7 +13,7 @@ from presence_ws.settings.sources import load, misspelt
 
 SECRET = "hush" * 8
 WEBHOOK_SECRET = "whsec_" + base64.b64encode(SECRET.encode()).decode()
-PRIVATE_KEY = Ed25519PrivateKey.generate()
+PRIVATE_KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))  # the same in every test process
 PEM = (
     PRIVATE_KEY.public_key()
     .public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)

@@ -6,9 +6,9 @@ from loadtest.bench import chart, report
 from loadtest.bench.costs import Prices, Work
 from loadtest.bench.results import LABELS, Results
 from loadtest.bench.scenarios import SCENARIOS, one_round
-from loadtest.bench.stage import OURS, PeerProcess
+from loadtest.bench.setup import OURS, PeerProcess
 from loadtest.bench.targets import TARGETS
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.peers import install
 from loadtest.soak import keys_without_expiry
 from tests.support import PATIENCE
@@ -76,7 +76,7 @@ def test_a_peer_without_its_tools_says_so(monkeypatch, tmp_path):
 
 async def test_the_stock_peer_counts_the_crowd():
     with PeerProcess(install.PEERS["websockets"]()) as peer:
-        async with Crowd(Habits([f"ws://127.0.0.1:{peer.port}"])) as crowd:
+        async with Crowd(CrowdOptions([f"ws://127.0.0.1:{peer.port}"])) as crowd:
             await crowd.join(["bench"] * 20)
             await crowd.leave(5)
             verdict = await crowd.settle(PATIENCE)

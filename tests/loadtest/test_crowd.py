@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 from websockets.frames import Frame, Opcode
 
-from loadtest.crowd import Habits, Tally, seats
+from loadtest.crowd import CrowdOptions, CrowdTotals, assign_rooms
 from loadtest.crowd.delay import Timing, percentile_ms, push_delays
-from loadtest.crowd.habits import SocketTarget
-from loadtest.crowd.tally import Census, judge
+from loadtest.crowd.options import SocketTarget
+from loadtest.crowd.totals import CrowdSnapshot, check_counts
 from loadtest.crowd.viewer import Connection, RoomView
 from loadtest.errors import LoadError
 
@@ -40,7 +40,7 @@ class RecordingTransport(asyncio.Transport):
 
 def connection(room=None):
     room = room or RoomView("a", lambda *_: None)
-    made = Connection(room, Tally(), SocketTarget.parse("ws://127.0.0.1:1"), "guest=g")
+    made = Connection(room, CrowdTotals(), SocketTarget.parse("ws://127.0.0.1:1"), "guest=g")
     made.connection_made(RecordingTransport())
     return made
 
@@ -52,7 +52,7 @@ async def test_frames_are_read_however_they_are_cut(piece):
     viewer = connection()
     for start in range(0, len(stream), piece):
         viewer.data_received(stream[start : start + piece])
-    assert (viewer.last.count, viewer.tally.pushes, viewer.ended) == (3, 2, None)
+    assert (viewer.last.count, viewer.totals.pushes, viewer.ended) == (3, 2, None)
     assert viewer.transport.written[1:] == [b"\x8a\x82\0\0\0\0hi"]
 
 
@@ -88,14 +88,14 @@ async def test_only_an_error_that_leaves_the_socket_open_is_a_failure_by_itself(
     for code in ("bad_message", "restarting"):
         error = {"type": "error", "code": code}
         viewer.data_received(frame(Opcode.TEXT, json.dumps(error).encode()))
-    assert viewer.tally.failures == {"bad_message": 1}
+    assert viewer.totals.failures == {"bad_message": 1}
 
 
 @pytest.mark.parametrize("host", ["192.0.2.1", "example.invalid", "0.0.0.0", "127.0.0.1.invalid"])
 def test_only_loopback_is_a_target(host):
     # Parsing opens no socket and looks up no name.
     with pytest.raises(LoadError, match="not a loopback address"):
-        Habits([f"ws://{host}:8765"]).targets()
+        CrowdOptions([f"ws://{host}:8765"]).targets()
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,8 @@ def test_ordinary_urls_work(url, address):
 
 def test_seats_fill_every_room():
     rooms = [str(rank) for rank in range(1, 101)]
-    assert set(Counter(seats(1050, rooms)).values()) == {10, 11}
-    sizes = Counter(seats(10_000, rooms, zipf=True))
+    assert set(Counter(assign_rooms(1050, rooms)).values()) == {10, 11}
+    sizes = Counter(assign_rooms(10_000, rooms, zipf=True))
     assert (sizes.total(), len(sizes)) == (10_000, 100)
     assert sizes["1"] / sizes["10"] == pytest.approx(10, rel=0.02)
 
@@ -135,6 +135,6 @@ def test_percentiles_are_real_samples():
     ("count", "likes", "wrong"), [(3, 5, 0), (2, 5, 1), (4, 5, 1), (None, 5, 1), (3, 4, 1)]
 )
 def test_one_viewer_with_a_wrong_figure_is_found(count, likes, wrong):
-    here = Census(Counter(a=2), Counter(a=5), Counter({("a", 3, 5): 2}))
-    there = Census(Counter(a=1), Counter(), Counter({("a", count, likes): 1}))
-    assert judge([here, there]).wrong == wrong
+    here = CrowdSnapshot(Counter(a=2), Counter(a=5), Counter({("a", 3, 5): 2}))
+    there = CrowdSnapshot(Counter(a=1), Counter(), Counter({("a", count, likes): 1}))
+    assert check_counts([here, there]).wrong == wrong

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.rig import Proxy, free_port
 from tests.support import PATIENCE, eventually
 
@@ -66,26 +66,26 @@ async def test_a_refusal_fails_the_run_by_name(server):
 
 
 async def test_an_absent_server_gives_failures():
-    async with Crowd(Habits([f"ws://127.0.0.1:{free_port()}"])) as crowd:
+    async with Crowd(CrowdOptions([f"ws://127.0.0.1:{free_port()}"])) as crowd:
         await crowd.join(["a"] * 3)
-        assert (await crowd.tally()).failures == {"ConnectionRefusedError": 3}
+        assert (await crowd.totals()).failures == {"ConnectionRefusedError": 3}
 
 
 async def test_a_dropped_viewer_comes_back_as_the_same_person(server, room):
     counts = []
     with Proxy(server.port) as proxy:
-        habits = Habits([f"ws://{proxy.address}"], reconnect=True, retry_within=0.05)
-        async with Crowd(habits, lambda _, count: counts.append(count)) as crowd:
+        crowd_options = CrowdOptions([f"ws://{proxy.address}"], reconnect=True, retry_within=0.05)
+        async with Crowd(crowd_options, lambda _, count: counts.append(count)) as crowd:
             await crowd.join([room] * 10)
             proxy.cut()
 
             async def all_are_back():
-                return (await crowd.tally()).reconnects == 10
+                return (await crowd.totals()).reconnects == 10
 
             await eventually(all_are_back)
             assert (await crowd.settle(PATIENCE)).exact
             assert proxy.connections(b"resume=1") == 10
-            assert not (await crowd.tally()).failures
+            assert not (await crowd.totals()).failures
     assert max(count.recent for count in counts) == 10
 
 
@@ -119,10 +119,10 @@ async def test_tls_is_verified_against_the_ca_file(server, room, tmp_path):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(pem)
     async with await asyncio.start_server(relay, "127.0.0.1", port, ssl=tls):
-        async with Crowd(Habits([f"wss://localhost:{port}"], ca_file=pem)) as crowd:
+        async with Crowd(CrowdOptions([f"wss://localhost:{port}"], ca_file=pem)) as crowd:
             await crowd.join([room] * 3)
             verdict = await crowd.settle(PATIENCE)
             assert (verdict.viewers, verdict.exact) == (3, True)
-        async with Crowd(Habits([f"wss://localhost:{port}"])) as crowd:
+        async with Crowd(CrowdOptions([f"wss://localhost:{port}"])) as crowd:
             await crowd.join([room])
-            assert (await crowd.tally()).failures == {"SSLCertVerificationError": 1}
+            assert (await crowd.totals()).failures == {"SSLCertVerificationError": 1}

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 from loadtest.rig import RELEASES, ReleaseNotInHistory, install_release
-from tests.history.databases import Postgres
+from loadtest.rig.databases import Postgres
 from tests.release.support import Installation
+from tests.support import sql_server
 
 
 @pytest.fixture(scope="package", params=RELEASES, ids=lambda commit: commit[:7])
@@ -21,7 +22,7 @@ def release(request):
 
 @pytest.fixture(scope="package")
 def postgresql():
-    with Postgres() as server:
+    with sql_server(Postgres) as server:
         yield server
 
 

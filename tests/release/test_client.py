@@ -7,7 +7,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.browser.conftest import browser, new_profile, profile  # noqa: F401
-from tests.browser.stage import Firewall, customer_site, join_in_script
+from tests.browser.support import Firewall, customer_site, join_in_script
 from tests.release.support import JWT_KEY, answers, token, write
 from tests.support import Operator, eventually
 

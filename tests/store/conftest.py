@@ -1,14 +1,14 @@
 import pytest
 
 from presence_ws.core import lease, outbox
-from tests.store.stage import ShardHarness
+from tests.store.harness import ShardHarness
 
 
 @pytest.fixture
-async def stage(link, prefix):
-    stage = ShardHarness(link, prefix)
-    yield stage
-    await stage.replace()
+async def harness(link, prefix):
+    harness = ShardHarness(link, prefix)
+    yield harness
+    await harness.replace()
 
 
 @pytest.fixture

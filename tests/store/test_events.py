@@ -5,16 +5,16 @@ import pytest
 from presence_ws.core.registry import Registry
 from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.sync import Sync
-from tests.store.stage import ROOMS, SHARD, VIEWERS, ShardHarness, names
+from tests.store.harness import ROOMS, SHARD, VIEWERS, ShardHarness, names
 from tests.support import PATIENCE, eventually
 
 LOBBY = ROOMS[0]
 
 
 @pytest.fixture
-def reader(stage):
+def reader(harness):
     def reader(consumer="one", consumers=("one",), claim=PATIENCE):
-        return EventConsumer(Sync(stage.store, Registry()), consumer, consumers, claim)
+        return EventConsumer(Sync(harness.store, Registry()), consumer, consumers, claim)
 
     return reader
 
@@ -33,13 +33,13 @@ async def read_all(log, limit=1000):
     return pages
 
 
-async def test_pages_are_bounded_and_hold_every_event_once(stage, reader):
-    node = await stage.node()
+async def test_pages_are_bounded_and_hold_every_event_once(harness, reader):
+    node = await harness.node()
     crowd = names("user", 20)
     for viewer in crowd:
         node.join(LOBBY, viewer)
     await node.sync()
-    head = (await stage.state()).last_event
+    head = (await harness.state()).last_event
     pages = await read_all(reader(), limit=7)
     events = [event for page in pages for event in page.events]
     assert max(len(page.events) for page in pages) == 7
@@ -48,43 +48,43 @@ async def test_pages_are_bounded_and_hold_every_event_once(stage, reader):
     assert not any(page.lost for page in pages)
 
 
-async def test_a_dead_readers_page_goes_to_the_next_with_the_same_ids(stage, reader):
-    await arrive(await stage.node(), VIEWERS)
+async def test_a_dead_readers_page_goes_to_the_next_with_the_same_ids(harness, reader):
+    await arrive(await harness.node(), VIEWERS)
     dead, next_one = reader(), reader()
     page = await dead.take(SHARD, 100)
     assert await next_one.take(SHARD, 100) is None
-    await stage.redis("PEXPIRE", "claim:one", 1)
+    await harness.redis("PEXPIRE", "claim:one", 1)
     again = await eventually(lambda: next_one.take(SHARD, 100))
     assert again.events == page.events
     assert not await dead.ack(page)
 
 
-async def test_the_stream_is_trimmed_behind_the_slowest_consumer(stage, reader):
-    await arrive(await stage.node(), VIEWERS)
-    entries = await stage.redis("XLEN", "events")
+async def test_the_stream_is_trimmed_behind_the_slowest_consumer(harness, reader):
+    await arrive(await harness.node(), VIEWERS)
+    entries = await harness.redis("XLEN", "events")
     both = ("quick", "slow")
     await read_all(reader("quick", both))
-    assert await stage.redis("XLEN", "events") == entries > 0
+    assert await harness.redis("XLEN", "events") == entries > 0
     await read_all(reader("slow", both))
-    assert await stage.redis("XLEN", "events") == 0
+    assert await harness.redis("XLEN", "events") == 0
 
 
-async def test_the_cap_drops_the_oldest_events_and_says_how_many(stage, reader):
-    node = await stage.node()
+async def test_the_cap_drops_the_oldest_events_and_says_how_many(harness, reader):
+    node = await harness.node()
     node.store.configure(backlog=100)
     await arrive(node, names("user", 200))
-    head = (await stage.state()).last_event
+    head = (await harness.state()).last_event
     [page] = await read_all(reader())
     assert 100 <= len(page.events) < head / 2
     assert page.lost == head - len(page.events)
     assert page.events[-1].number == head
 
 
-async def test_a_page_from_before_a_flush_cannot_acknowledge_later_events(stage, reader):
-    node, log = await stage.node(), reader()
+async def test_a_page_from_before_a_flush_cannot_acknowledge_later_events(harness, reader):
+    node, log = await harness.node(), reader()
     await arrive(node, VIEWERS)
     old = await log.take(SHARD, 100)
-    await stage.replace()
+    await harness.replace()
     await node.sync()
     assert not await log.ack(old)
     [new] = await read_all(log)
@@ -93,17 +93,17 @@ async def test_a_page_from_before_a_flush_cannot_acknowledge_later_events(stage,
 
 
 async def test_no_events_are_kept_when_nothing_reads_them(link, prefix):
-    stage = ShardHarness(link, prefix, database="none")
-    await arrive(await stage.node(), VIEWERS)
-    assert (await stage.state()).counts == {LOBBY: 3}
-    assert "events" not in await stage.keys()
+    harness = ShardHarness(link, prefix, database="none")
+    await arrive(await harness.node(), VIEWERS)
+    assert (await harness.state()).counts == {LOBBY: 3}
+    assert "events" not in await harness.keys()
 
 
 @pytest.mark.parametrize("delivers_between", [False, True])
 async def test_a_reset_covers_the_loss_of_earlier_events_until_one_is_delivered(
-    stage, reader, delivers_between
+    harness, reader, delivers_between
 ):
-    await arrive(await stage.node(), names("user", 5))
+    await arrive(await harness.node(), names("user", 5))
     log = reader()
 
     async def lose_one():

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from presence_ws.redis.link import connect
-from tests.store.stage import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, ShardHarness
+from tests.store.harness import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, ShardHarness
 from tests.store.world import FATES, World
 from tests.support import PATIENCE
 
@@ -147,8 +147,8 @@ histories = st.lists(st.sampled_from(STEPS).flatmap(lambda chosen: chosen), min_
 
 
 async def live_through(link, history):
-    stage = ShardHarness(link, "t" + secrets.token_hex(6))
-    world = World(stage)
+    harness = ShardHarness(link, "t" + secrets.token_hex(6))
+    world = World(harness)
     try:
         await world.start()
         await world.start()
@@ -158,7 +158,7 @@ async def live_through(link, history):
         await world.settle()
         await world.check_nothing_is_left()
     finally:
-        await stage.replace()
+        await harness.replace()
 
 
 @pytest.mark.usefixtures("small_batches")

@@ -3,7 +3,7 @@
 import pytest
 
 from presence_ws.redis.link import connect
-from tests.store.stage import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
+from tests.store.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
 from tests.store.world import World
 from tests.support import PATIENCE
 
@@ -12,8 +12,8 @@ ANN, BOB, GUEST = VIEWERS
 
 
 @pytest.fixture
-def world(stage, small_batches):
-    return World(stage)
+def world(harness, small_batches):
+    return World(harness)
 
 
 def heard(world, *types):
@@ -37,7 +37,7 @@ async def test_a_late_join_cannot_land_after_its_leave(world):
     await world.sync()
     await world.deliver_late()
     await world.settle()
-    assert (await world.stage.state()).present == set()
+    assert (await world.harness.state()).present == set()
 
 
 async def test_a_repeated_call_changes_nothing_but_still_renews(world):
@@ -74,7 +74,7 @@ async def test_increments_in_doubt_are_dropped_with_the_lease(world):
 
 async def test_increments_not_in_doubt_outlive_the_lease(world):
     node, other = await world.start(), await world.start()
-    await world.stage.wait(LEASE + RENEWAL, other)
+    await world.harness.wait(LEASE + RENEWAL, other)
     world.like(node)
     await world.settle()
     assert (await node.figures(LOBBY))[3] == {"likes": "1"}
@@ -133,22 +133,22 @@ async def test_a_frozen_node_loses_its_viewers_and_brings_them_back(world):
     world.join(frozen, LOBBY, ANN)
     await world.sync()
     await world.wait(LEASE, {frozen: "lost"})
-    assert (await world.stage.state()).present == set()
+    assert (await world.harness.state()).present == set()
     await world.settle()
     types = [kind for kind, _ in heard(world, "viewer.joined", "viewer.left")]
     assert types == ["viewer.joined", "viewer.left", "viewer.joined"]
 
 
-async def test_a_lease_cannot_be_renewed_once_its_sweep_has_begun(stage):
-    frozen, sweeper = await stage.node(), await stage.node()
+async def test_a_lease_cannot_be_renewed_once_its_sweep_has_begun(harness):
+    frozen, sweeper = await harness.node(), await harness.node()
     for viewer in names("user", 300):
         frozen.join(LOBBY, viewer)
     await frozen.sync()
-    await stage.wait(LEASE - 1, sweeper)
-    stage.now += 1
+    await harness.wait(LEASE - 1, sweeper)
+    harness.now += 1
     assert 0 < (await sweeper.call())["swept"] < 600
-    await stage.wait(LEASE, frozen, sweeper)
-    state = await stage.state()
+    await harness.wait(LEASE, frozen, sweeper)
+    state = await harness.state()
     assert len(state.present) == len(state.statuses) == state.site_connections == 300
 
 
@@ -201,14 +201,14 @@ async def test_a_rollback_is_noticed_by_a_node_that_lost_nothing(world):
 
 async def test_a_real_restart_from_a_snapshot_begins_a_new_epoch(own_redis, prefix):
     link = await connect(own_redis.url, timeout=PATIENCE)
-    stage = ShardHarness(link, prefix)
-    node = await stage.node()
+    harness = ShardHarness(link, prefix)
+    node = await harness.node()
     epoch = node.lease.epoch
     own_redis.call("SAVE")
     await link.close()
     own_redis.restart()
     link = node.store.link = await connect(own_redis.url, timeout=PATIENCE)
-    stage.now += RENEWAL
+    harness.now += RENEWAL
     name, reply = node.lease.name, await node.call()
     await link.close()
     assert (reply["lease"], reply["recovering"]) == (name, True)
@@ -234,5 +234,5 @@ async def test_http_viewers_are_refilled_without_a_new_beat(world):
     await world.sync()
     await world.flush()
     await world.sync()
-    state = await world.stage.state()
+    state = await world.harness.state()
     assert (state.present, state.statuses) == ({(LOBBY, GUEST)}, {GUEST: "away"})

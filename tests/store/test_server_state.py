@@ -9,14 +9,14 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.link import connect
 from presence_ws.store import figures
 from presence_ws.store.moderation import kick
-from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, ShardHarness, names
+from tests.store.harness import DAY, GRACE, LEASE, RENEWAL, ROOMS, ShardHarness, names
 from tests.support import PATIENCE
 
 LOBBY, STUDIO = ROOMS
 
 
 @pytest.fixture
-async def stage(own_redis, prefix):
+async def harness(own_redis, prefix):
     link = await connect(own_redis.url, timeout=PATIENCE)
     yield ShardHarness(link, prefix)
     await link.close()
@@ -26,20 +26,20 @@ def replid(redis):
     return redis.info("replication")["master_replid"]
 
 
-async def test_a_first_replica_or_backup_changes_nothing(stage, own_redis):
-    node = await stage.node()
+async def test_a_first_replica_or_backup_changes_nothing(harness, own_redis):
+    node = await harness.node()
     epoch, before = node.lease.epoch, replid(own_redis)
     with RedisServer("--replicaof", "127.0.0.1", str(own_redis.port)):
         wait_until(lambda: replid(own_redis) != before, "a new replication id")
-    stage.now += RENEWAL
+    harness.now += RENEWAL
     reply = await node.call()
     assert (reply["epoch"], reply["recovering"], reply["events"]) == (epoch, False, 0)
     # Nodes of the first release compare this field, and would take a stale one for a failover.
-    assert (await stage.redis("HGET", "meta", "replid")).decode() == replid(own_redis)
+    assert (await harness.redis("HGET", "meta", "replid")).decode() == replid(own_redis)
 
 
-async def test_a_server_that_was_a_replica_meanwhile_may_have_lost_data(stage, own_redis):
-    node = await stage.node()
+async def test_a_server_that_was_a_replica_meanwhile_may_have_lost_data(harness, own_redis):
+    node = await harness.node()
     epoch = node.lease.epoch
     with RedisServer("--replicaof", "127.0.0.1", str(own_redis.port)) as other:
         wait_until(lambda: other.call("DBSIZE"), "the copy")
@@ -47,7 +47,7 @@ async def test_a_server_that_was_a_replica_meanwhile_may_have_lost_data(stage, o
         own_redis.call("REPLICAOF", "127.0.0.1", other.port)
         wait_until(lambda: replid(own_redis) == replid(other), "the copy back")
         own_redis.call("REPLICAOF", "NO", "ONE")
-    stage.now += RENEWAL
+    harness.now += RENEWAL
     reply = await node.call()
     assert reply["recovering"] and reply["epoch"] != epoch
 
@@ -62,70 +62,70 @@ def evict_a_stranger(redis, policy):
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(stage, own_redis, seed):
-    nodes, crowd = [await stage.node(), await stage.node()], names("user", 30)
+async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(harness, own_redis, seed):
+    nodes, crowd = [await harness.node(), await harness.node()], names("user", 30)
     # Enough keys of others that the scan takes several calls.
     own_redis.call("MSET", *(part for n in range(3000) for part in (f"other{n}", n)))
     for number, viewer in enumerate(crowd):
         nodes[number % 2].join(ROOMS[number % 3 % 2], viewer)
         nodes[0].join(LOBBY, viewer)
     nodes[1].beat(STUDIO, names("beater", 1)[0])
-    await kick(stage.store, names("pest", 1)[0], None, DAY)
-    await stage.wait(RENEWAL, *nodes)
+    await kick(harness.store, names("pest", 1)[0], None, DAY)
+    await harness.wait(RENEWAL, *nodes)
     nodes[0].leave(LOBBY, crowd[1])
     await nodes[0].sync()
     nodes[0].join(LOBBY, crowd[1])
     await nodes[0].sync()
-    before = await stage.state()
+    before = await harness.state()
 
     chance = random.Random(seed)
-    keys = sorted(await stage.keys())
+    keys = sorted(await harness.keys())
     evict_a_stranger(own_redis, "allkeys-lru")
-    own_redis.call("DEL", *(stage.key(name) for name in keys if chance.random() < 0.35))
+    own_redis.call("DEL", *(harness.key(name) for name in keys if chance.random() < 0.35))
     for _ in range(4):
-        stage.now += RENEWAL
+        harness.now += RENEWAL
         for node in nodes:
             reply = await node.sync()
             assert reply["evicting"] or reply["recovering"]
-    await stage.wait(RENEWAL, *nodes)
+    await harness.wait(RENEWAL, *nodes)
     reply = await nodes[0].call()
     assert not (reply["evicting"] or reply["recovering"])
-    assert (await stage.state())[:5] == before[:5]
+    assert (await harness.state())[:5] == before[:5]
 
     for number, viewer in enumerate(crowd):
         nodes[number % 2].leave(ROOMS[number % 3 % 2], viewer)
         nodes[0].leave(LOBBY, viewer)
-    await stage.wait(2 * LEASE + GRACE, *nodes)
-    assert (await stage.state())[:5] == (set(), {}, {}, {}, 0)
+    await harness.wait(2 * LEASE + GRACE, *nodes)
+    assert (await harness.state())[:5] == (set(), {}, {}, {}, 0)
     assert own_redis.call("EXISTS", *(f"other{n}" for n in range(3000))) == 3000
 
 
 async def test_a_policy_that_spares_presence_marks_figures_stale_and_rebuilds_nothing(
-    stage, own_redis
+    harness, own_redis
 ):
-    node = await stage.node()
-    await stage.redis("HSET", "meta", "archived", 7)
+    node = await harness.node()
+    await harness.redis("HSET", "meta", "archived", 7)
     lease = node.lease.name
     evict_a_stranger(own_redis, "volatile-lru")
-    stage.now += RENEWAL
+    harness.now += RENEWAL
     assert (await node.call())["evicting"]
-    await stage.wait(2 * RENEWAL, node)
+    await harness.wait(2 * RENEWAL, node)
     reply = await node.call()
     assert (reply["evicting"], reply["recovering"], reply["lease"]) == (False, False, lease)
-    assert await stage.redis("HGET", "meta", "archived") == b"0", "SQL is asked for the figures"
+    assert await harness.redis("HGET", "meta", "archived") == b"0", "SQL is asked for the figures"
 
 
-async def test_a_full_redis_takes_likes_in_known_rooms_and_no_new_record(stage, own_redis):
-    node = await stage.node()
+async def test_a_full_redis_takes_likes_in_known_rooms_and_no_new_record(harness, own_redis):
+    node = await harness.node()
     node.join(LOBBY, names("user", 1)[0])
     await node.sync()
     own_redis.call("CONFIG", "SET", "maxmemory", 100_000)
-    stage.now += RENEWAL
+    harness.now += RENEWAL
     for room in ROOMS:
-        node.registry.add(room, "likes", 2)
+        node.registry.add_to_counter(room, "likes", 2)
     assert (await node.sync())["full"]
     assert (await node.figures(LOBBY))[3] == {"likes": "2"}
     with pytest.raises(StoreUnavailable, match="maxmemory"):
-        await figures.add_to_counter(stage.store, STUDIO, "sales", 1, "key")
-    assert not [key for key in await stage.keys() if STUDIO in key or key.startswith("once")]
-    await figures.erase_room(stage.store, LOBBY)
+        await figures.add_to_counter(harness.store, STUDIO, "sales", 1, "key")
+    assert not [key for key in await harness.keys() if STUDIO in key or key.startswith("once")]
+    await figures.erase_room(harness.store, LOBBY)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.store.stage import GRACE, RENEWAL, ROOMS, VIEWERS
+from tests.store.harness import GRACE, RENEWAL, ROOMS, VIEWERS
 
 LOBBY = ROOMS[0]
 ANN, BOB, GUEST = VIEWERS
@@ -27,8 +27,8 @@ async def figures(node):
 
 @pytest.mark.parametrize("by", ["socket", "heartbeat"])
 @pytest.mark.parametrize("nodes", [1, 2])
-async def test_every_change_of_identity_leaves_all_figures_at_one(stage, nodes, by):
-    nodes = [await stage.node() for _ in range(nodes)]
+async def test_every_change_of_identity_leaves_all_figures_at_one(harness, nodes, by):
+    nodes = [await harness.node() for _ in range(nodes)]
     now, here = GUEST, nodes[0]
     enter(here, now, by)
     await here.sync()
@@ -41,15 +41,15 @@ async def test_every_change_of_identity_leaves_all_figures_at_one(stage, nodes, 
         now, here = successor, there
         assert await figures(here) == (1, 1, 1), f"as {now}"
         await here.sync()
-        assert list((await stage.state()).statuses) == [now]
-        assert await stage.redis("ZCARD", "seen") == 0
-        await stage.wait(GRACE + RENEWAL, *nodes)
-    assert await stage.redis("HGET", f"figures:{LOBBY}", "peak") == b"1"
-    assert "browsers" not in await stage.keys()
+        assert list((await harness.state()).statuses) == [now]
+        assert await harness.redis("ZCARD", "seen") == 0
+        await harness.wait(GRACE + RENEWAL, *nodes)
+    assert await harness.redis("HGET", f"figures:{LOBBY}", "peak") == b"1"
+    assert "browsers" not in await harness.keys()
 
 
-async def test_a_guest_whose_socket_closes_late_is_no_departure(stage):
-    old, new = await stage.node(), await stage.node()
+async def test_a_guest_whose_socket_closes_late_is_no_departure(harness):
+    old, new = await harness.node(), await harness.node()
     enter(old, GUEST, "socket")
     await old.sync()
     enter(new, ANN, "socket")
@@ -58,20 +58,20 @@ async def test_a_guest_whose_socket_closes_late_is_no_departure(stage):
     assert (await figures(old))[:2] == (1, 1)
 
 
-async def test_a_reload_of_a_signed_in_page_gives_no_event(stage):
-    node = await stage.node()
+async def test_a_reload_of_a_signed_in_page_gives_no_event(harness):
+    node = await harness.node()
     enter(node, ANN, "socket")
     await node.sync()
-    before = (await stage.state()).last_event
+    before = (await harness.state()).last_event
     leave(node, ANN, "socket")
     await node.sync()
     enter(node, ANN, "socket")
-    await stage.wait(GRACE + RENEWAL, node)
-    assert (await stage.state(before)).events == []
+    await harness.wait(GRACE + RENEWAL, node)
+    assert (await harness.state(before)).events == []
 
 
-async def test_a_user_who_signs_out_here_stays_on_their_other_device(stage):
-    node = await stage.node()
+async def test_a_user_who_signs_out_here_stays_on_their_other_device(harness):
+    node = await harness.node()
     node.join(LOBBY, ANN)
     enter(node, ANN, "socket")
     await node.sync()

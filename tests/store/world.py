@@ -17,16 +17,16 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from tests.store.harness import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode
 from tests.store.listener import EventChecker
-from tests.store.stage import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode
 
 FATES = ("answered", "lost", "only renews", "reply lost", "late")
 MOST_LIKES = 20
 
 
 class ModelNode(ManualNode):
-    def __init__(self, stage):
-        super().__init__(stage)
+    def __init__(self, harness):
+        super().__init__(harness)
         self.trusted_until = math.inf
         self.recovering = False
         self.draining = False
@@ -48,8 +48,8 @@ class Socket:
 
 
 class World:
-    def __init__(self, stage):
-        self.stage = stage
+    def __init__(self, harness):
+        self.harness = harness
         self.nodes = []
         self.sockets = []  # open ones
         self.closed = []  # those that are still owed something
@@ -61,7 +61,7 @@ class World:
         self._snapshot = None
         # Time during which Redis was being called. An outage costs nobody their lease.
         self._clock = 0
-        self._called = stage.now
+        self._called = harness.now
         self._beats_owed = {}  # (room, viewer) -> until when
         self._beats_waiting = []
         # A kick or a goodbye may overtake a later visit, so these pairs lose their waits.
@@ -103,7 +103,7 @@ class World:
             self._dismissed.add((room, viewer))
         else:
             self.beaters[room, viewer] = status
-            self._beats_waiting.append((node, (room, viewer), self.stage.now + TIMEOUT))
+            self._beats_waiting.append((node, (room, viewer), self.harness.now + TIMEOUT))
 
     def kick(self, room, viewer):
         self._dismissed.add((room, viewer))
@@ -116,13 +116,13 @@ class World:
     def like(self, node):
         """Each like is a digit of its own in base 4, so the sum shows how often each counted."""
         if self._likes < MOST_LIKES:
-            node.registry.add(ROOMS[0], "likes", 4**self._likes)
+            node.registry.add_to_counter(ROOMS[0], "likes", 4**self._likes)
             self._likes += 1
 
     # Nodes
 
     async def start(self):
-        self.nodes.append(node := ModelNode(self.stage))
+        self.nodes.append(node := ModelNode(self.harness))
         await self.call(node)
         return node
 
@@ -175,31 +175,31 @@ class World:
     async def wait(self, duration, fates=None):
         """Each node calls once a renewal. `fates` says what becomes of some nodes' calls."""
         for passed in range(0, duration, RENEWAL):
-            self.stage.now += min(RENEWAL, duration - passed)
+            self.harness.now += min(RENEWAL, duration - passed)
             for node in self.nodes:
                 await self.call(node, (fates or {}).get(node, "answered"))
 
     def outage(self, duration):
-        self.stage.now += duration
+        self.harness.now += duration
 
     # Redis
 
     async def flush(self):
-        await self.stage.replace()
+        await self.harness.replace()
         self._lose_data(EventChecker())
 
     async def snapshot(self):
-        self._snapshot = await self.stage.dump(), copy.deepcopy(self._listener)
+        self._snapshot = await self.harness.dump(), copy.deepcopy(self._listener)
 
     async def roll_back(self, *, noticed=True):
         """Unnoticed is how it goes where INFO is forbidden: only recovery is promised then."""
         if self._snapshot is None:
             return
         dump, listener = self._snapshot
-        await self.stage.replace(dump)
+        await self.harness.replace(dump)
         self._lose_data(copy.deepcopy(listener))
         if noticed:
-            await self.stage.change_server()
+            await self.harness.change_server()
         else:
             self._event_ids.clear()
             self._reset_expected = False
@@ -223,7 +223,7 @@ class World:
         """Heal everything, wait for the longest timer, and compare Redis with the truth."""
         for node in [node for node in self.nodes if node.draining]:
             self.kill(node)
-        witness = any(node.recovering for node in self.nodes)
+        outages = any(node.recovering for node in self.nodes)
         if not self.nodes:
             await self.start()
         while self.late:
@@ -232,12 +232,12 @@ class World:
             for pair, status in self.beaters.items():
                 self.beat(self.nodes[0], *pair, status)
             reply = await self.sync()
-            self.stage.now += RENEWAL
+            self.harness.now += RENEWAL
         assert not reply["recovering"]
-        assert not (witness and self._reset_expected), "data was lost and no event said so"
+        assert not (outages and self._reset_expected), "data was lost and no event said so"
         self._reset_expected = False
 
-        state = await self.stage.state(self._listener.last)
+        state = await self.harness.state(self._listener.last)
         watching = [(*s.pair, s.status) for s in self.sockets]
         watching += [(*pair, status) for pair, status in self.beaters.items()]
         assert state.present == {(room, viewer) for room, viewer, _ in watching}
@@ -254,22 +254,22 @@ class World:
             self.leave(socket)
         self.beaters.clear()
         await self.settle()
-        await self.stage.skip(round(self.stage.settings.retention_days + 1) * DAY, *self.nodes)
+        await self.harness.skip(round(self.harness.settings.retention_days + 1) * DAY, *self.nodes)
         for node in self.nodes:
             await node.call(closing=True)
-        left = await self.stage.keys() - {"meta", "changed", "events"}
-        assert not [key for key in left if await self.stage.redis("PTTL", key) < 0]
+        left = await self.harness.keys() - {"meta", "changed", "events"}
+        assert not [key for key in left if await self.harness.redis("PTTL", key) < 0]
 
     async def _deliver(self, node, request):
-        self._clock += min(self.stage.now - self._called, RENEWAL)
-        self._called = self.stage.now
+        self._clock += min(self.harness.now - self._called, RENEWAL)
+        self._called = self.harness.now
         for socket in self.sockets + self.closed:
             if self._clock >= min(socket.node.trusted_until, socket.grace_ends):
                 socket.owed = None
         self.closed = [s for s in self.closed if s.owed and s.pair not in self._dismissed]
 
         reply = await node.send(request)
-        state = await self.stage.state(self._listener.last)
+        state = await self.harness.state(self._listener.last)
         if request["epoch"] not in ("", state.epoch):
             self._loss_unnoticed = False
         self._check_events(state)
@@ -306,7 +306,7 @@ class World:
                 assert socket.pair in state.present, f"missing: {socket}"
                 assert state.statuses.get(socket.viewer) in ("online", socket.owed), socket
         for pair, until in self._beats_owed.items():
-            if self.stage.now < until and pair not in self._dismissed:
+            if self.harness.now < until and pair not in self._dismissed:
                 assert pair in state.present, f"missing: {pair}, who beats"
                 assert pair[1] in state.statuses, f"offline: {pair}, who beats"
 

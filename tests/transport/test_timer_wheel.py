@@ -8,16 +8,16 @@ class Watched:
 
     def __init__(self, wheel, answers):
         self.wheel, self.answers = wheel, answers
-        self.heard, self.pings, self.dropped = wheel.tick, [], None
+        self.last_heard_tick, self.pings, self.dropped = wheel.tick, [], None
         self.slot = wheel.add(self)
 
     def ping(self):
         self.pings.append(self.wheel.tick)
         if self.answers:
-            self.heard = self.wheel.tick
+            self.last_heard_tick = self.wheel.tick
 
     def on_deadline(self):
-        if self.wheel.tick >= self.heard + self.wheel.timeout:
+        if self.wheel.tick >= self.last_heard_tick + self.wheel.timeout:
             self.dropped = self.wheel.tick
             self.wheel.remove(self, self.slot)
 
@@ -38,7 +38,7 @@ def test_silence_ends_at_the_timeout_and_not_at_the_next_ping():
     wheel = TimerWheel(15, 30)
     socket = Watched(wheel, answers=False)
     turn(wheel, 70)
-    socket.heard = wheel.tick
+    socket.last_heard_tick = wheel.tick
     turn(wheel, 600)
     assert socket.dropped == 70 + 301
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from loadtest.crowd.crowd import Crowd
-from loadtest.crowd.habits import Habits
+from loadtest.crowd.options import CrowdOptions
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
 
@@ -118,7 +118,7 @@ async def test_a_killed_nodes_viewers_and_rooms_are_announced(nodes, receiver, j
 
 async def test_a_restart_with_embedded_redis_sends_nobody_offline(nodes, receiver, join):
     (server,) = await nodes(1, redis=None, lease=3)
-    async with Crowd(Habits([server.url], reconnect=True, retry_within=0.2)) as crowd:
+    async with Crowd(CrowdOptions([server.url], reconnect=True, retry_within=0.2)) as crowd:
         await crowd.join(["lobby"] * 50)
         await join(server, "lobby", guest="never-returns")
         await eventually(lambda: Counter(receiver.types())["viewer.online"] == 51)
@@ -137,7 +137,9 @@ async def test_a_restart_with_embedded_redis_sends_nobody_offline(nodes, receive
 async def test_replay_matches_the_api_after_failures_a_hang_and_a_kill(nodes, receiver, operator):
     servers = await nodes(3)
     rooms = [f"room-{n}" for n in range(12)]
-    async with Crowd(Habits([s.url for s in servers], reconnect=True, retry_within=0.3)) as crowd:
+    async with Crowd(
+        CrowdOptions([s.url for s in servers], reconnect=True, retry_within=0.3)
+    ) as crowd:
         await crowd.join(rooms * 15)
         churn = asyncio.create_task(crowd.churn(60, 300))
         await eventually(receiver.events)

@@ -20,7 +20,7 @@ def levels(caplog):
 
 async def test_a_node_that_never_tried_sees_the_failure_and_the_recovery(start, receiver):
     trying, idle = [await start(receiver.url, events=["room.*"]) for _ in range(2)]
-    idle.hooks._senders[0]._courier.pace.not_before = float("inf")
+    idle.hooks._senders[0]._delivery.pace.not_before = float("inf")
     receiver.mode = 401
     await enter(trying, "a", ["ann"])
     await eventually(lambda: status(idle)["detail"] == "status 401")

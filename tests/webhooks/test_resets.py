@@ -69,7 +69,7 @@ async def test_events_that_expire_in_every_shard_give_one_reset(start, receiver,
 async def test_a_receiver_that_rejects_resets_still_gets_events(
     start, receiver, own_redis, monkeypatch
 ):
-    monkeypatch.setattr(service, "PATIENCE", 0)
+    monkeypatch.setattr(service, "OVERDUE_AFTER", 0)
     receiver.mode = lambda request: 400 if b"presence.reset" in request.body else 200
     node = await start(receiver.url, redis=own_redis, lease=1, events=["viewer.joined"])
     own_redis.call("FLUSHALL")

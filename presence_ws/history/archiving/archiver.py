@@ -63,7 +63,11 @@ class Archiver:
         self._notice_lost_history(statuses, known)
         missed = {shard: reason for shard, reason in unreached.items() if shard in wanted}
         reached = {shard: status for shard, status in statuses.items() if shard in wanted}
-        rooms_left = {s: g.unarchived for s, g in reached.items() if _has_news(g, known[s])}
+        rooms_left = {
+            shard: status.unarchived_rooms
+            for shard, status in reached.items()
+            if _has_news(status, known[shard])
+        }
         behind: dict[int, ArchivePage] = {}
         # A page from each in turn, so that one busy shard holds no other up.
         while rooms_left:
@@ -81,7 +85,9 @@ class Archiver:
         for shard, page in behind.items():
             with self._isolated(shard, missed):
                 self._restore_rooms(page)
-        self._advance_complete_at({s: g for s, g in reached.items() if s not in missed})
+        self._advance_complete_at(
+            {shard: status for shard, status in reached.items() if shard not in missed}
+        )
         return missed
 
     @contextmanager
@@ -103,7 +109,7 @@ class Archiver:
         self, statuses: dict[int, ShardStatus], known: dict[int, ShardRow]
     ) -> None:
         """Redis was read first, and hears of a transaction only after it, so it is never ahead."""
-        is_behind = any(status.archived > known[s].serial for s, status in statuses.items())
+        is_behind = any(status.archived_serial > known[s].serial for s, status in statuses.items())
         if is_behind and not self._database_was_behind:
             log.warning(
                 "The database lacks history that was archived from this Redis before: it is new, "
@@ -117,18 +123,22 @@ class Archiver:
     ) -> CopyResult:
         """One page, in one transaction.
 
-        `restored` is the page on which a data loss was noticed, once all of it has been repaired.
+        While Redis lacks what SQL has, its copy of the serial number stays low, so that the repair
+        goes on in later rounds. To end the repair, pass the page that began it as `restored`.
         """
         with self._database.writing() as connection:
             row = connection.execute(select(shards).where(shards.c.id == shard_id)).one()
             shard = ShardRow(**row._asdict())
             page = self._wait(self._redis.take(shard_id, names))
-            behind = page.archived < shard.serial
-            if restored and (restored.epoch, restored.archived) == (page.epoch, page.archived):
+            behind = page.archived_serial < shard.serial
+            if restored and (restored.epoch, restored.archived_serial) == (
+                page.epoch,
+                page.archived_serial,
+            ):
                 behind = False
             shard.serial += 1
             cache = RoomCache(connection, self._store.calendar)
-            applier = EventApplier(cache, shard, self._store.gap)
+            applier = EventApplier(cache, shard, self._store.max_silence)
             applier.apply(page)
             repairs = RecordMerger(cache, shard).merge(page.records)
             cache.save()
@@ -140,15 +150,17 @@ class Archiver:
                 applier.lost,
             )
         reconcile = bool(shard.doubt_at) and page.complete and not page.reconciling
-        archived = None if behind else shard.serial
+        serial = None if behind else shard.serial
         confirmed = self._wait(
-            self._redis.confirm(page, repairs, reconcile=reconcile, archived=archived)
+            self._redis.confirm(page, repairs, reconcile=reconcile, archived_serial=serial)
         )
         return CopyResult(page, behind, confirmed and page.complete)
 
     def _restore_bans(self, loss: ArchivePage) -> None:
         missed = select(bans).where(
-            bans.c.shard == loss.shard, bans.c.serial > loss.archived, bans.c.ends_at > loss.now
+            bans.c.shard == loss.shard,
+            bans.c.serial > loss.archived_serial,
+            bans.c.ends_at > loss.now,
         )
         with self._database.reading() as connection:
             rows = list(connection.execute(missed))
@@ -166,7 +178,7 @@ class Archiver:
     def _restore_rooms(self, loss: ArchivePage) -> None:
         missed = select(rooms.c.name).where(
             rooms.c.shard == loss.shard,
-            rooms.c.serial > loss.archived,
+            rooms.c.serial > loss.archived_serial,
             rooms.c.active_at > loss.now - self._retention,
         )
         with self._database.reading() as connection:
@@ -182,14 +194,14 @@ class Archiver:
         Watch time of quiet rooms is counted up to there.
         """
         marks = [
-            {"shard": shard, "seen": status.epoch, "last_call_at": status.last_call_at}
+            {"shard": shard, "redis_epoch": status.epoch, "last_call_at": status.last_call_at}
             for shard, status in drained.items()
             if not status.reconciling
         ]
         last_call_at = bindparam("last_call_at", type_=shards.c.heard_at.type)
         same = shards.update().where(
             shards.c.id == bindparam("shard"),
-            shards.c.epoch == bindparam("seen"),
+            shards.c.epoch == bindparam("redis_epoch"),
             shards.c.doubt_at == 0,
         )
         with self._database.writing() as connection:
@@ -210,7 +222,7 @@ class Archiver:
             for at, viewers in samples:
                 if at <= site.active_at:
                     continue
-                if site.viewers and at - site.active_at > self._store.gap:
+                if site.viewers and at - site.active_at > self._store.max_silence:
                     # Either no node ran, or they ran and Redis or the sampler was away. Visits
                     # tell which, once they are archived, and the curve then agrees with them.
                     middle = (site.active_at + at) // 2
@@ -238,7 +250,13 @@ def _anybody_present(connection: Connection, site: RoomRow, at: int) -> bool:
 
 
 def _has_news(status: ShardStatus, shard: ShardRow) -> bool:
-    in_redis = (status.epoch, status.head, status.cursor, status.archived, status.unarchived)
+    in_redis = (
+        status.epoch,
+        status.head,
+        status.cursor,
+        status.archived_serial,
+        status.unarchived_rooms,
+    )
     wants_reconciliation = bool(shard.doubt_at) and not status.reconciling
     return wants_reconciliation or in_redis != (
         shard.epoch,

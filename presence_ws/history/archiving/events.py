@@ -10,7 +10,7 @@ from collections.abc import Callable
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
-from presence_ws.history.archiving.outages import OutageMender
+from presence_ws.history.archiving.outages import OutageCorrector
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.visits import VisitWriter, begin_show, end_visits
@@ -37,7 +37,7 @@ class EventApplier:
         self._shard = shard
         self._gap = gap
         self._cursors = dict(shard.cursors)
-        self._mender = OutageMender(cache, shard, self._cursors)
+        self._outages = OutageCorrector(cache, shard, self._cursors)
         self._collected: list[Event] = []
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
@@ -75,7 +75,7 @@ class EventApplier:
                 self._jump_to(page.epoch, page.head, page.now)
             shard.heard_at = page.now
         self._write_collected()
-        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._mender.notes()
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._outages.notes()
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
@@ -106,7 +106,7 @@ class EventApplier:
                 move = writer.arrive if kind == "viewer.joined" else writer.leave
                 move(named[name], viewer, at)
             elif kind == "figures.count":
-                if not self._mender.redraw_from:
+                if not self._outages.redraw_from:
                     curve.step(named[name], at, detail)
                 named[name].roll = self._shard.roll
             else:
@@ -122,11 +122,11 @@ class EventApplier:
     def _end_reconciliation(self, event: Event) -> None:
         if self._shard.calling:
             self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
-            self._mender.finish(event.at)
+            self._outages.finish(event.at)
             self._shard.calling, self._shard.doubt_at = False, 0
 
     def _after_outage(self, event: Event) -> None:
-        self._mender.take_report(event)
+        self._outages.take_report(event)
         self.lost += event.detail["dropped"]
 
     def _after_gap(self, event: Event) -> None:
@@ -148,14 +148,14 @@ class EventApplier:
         self._close_unconfirmed(at, self._shard.roll + 1)
         self._shard.calling, self._shard.doubt_at = False, at
 
-    def _close_unconfirmed(self, at: int, roll: int) -> None:
-        """End visits, and zero rooms, that nothing has confirmed since reconciliation `roll`."""
+    def _close_unconfirmed(self, at: int, reconciliation: int) -> None:
+        """End visits, and zero rooms, that nothing has confirmed since that reconciliation."""
         cache, in_shard = self._cache, rooms.c.shard == self._shard.id
         curve = CurveWriter(cache)
-        for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < roll):
+        for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < reconciliation):
             curve.step(room, at, 0)
         curve.save()
-        end_visits(cache, self._shard, at, open_visits.c.roll < roll)
+        end_visits(cache, self._shard, at, open_visits.c.roll < reconciliation)
 
     def _begin_show(self, event: Event) -> None:
         cache, room = self._cache, self._cache.room(event.room or "")

@@ -1,4 +1,4 @@
-"""Corrects history by what nodes report after an outage (core/witness.py, outages.lua).
+"""Corrects history by what nodes report after an outage (core/outage_report.py, outages.lua).
 
 Redis learns late of those who came or went in an outage, and never of those who did both. So:
 
@@ -23,7 +23,7 @@ from presence_ws.store.events import Event
 NOTES = ("silent_until", "cut_at", "redraw_from")
 
 
-class OutageMender:
+class OutageCorrector:
     def __init__(self, cache: RoomCache, shard: ShardRow, cursors: dict[str, int]) -> None:
         """Takes its notes out of `cursors`: they are stored there, under names no epoch has."""
         self._cache = cache
@@ -44,8 +44,8 @@ class OutageMender:
             if report["silent_until"] != self._silent_until:
                 self._note_silence(event)
             since = min(since, self._cut_at)
-        for room, viewer in report["echoes"]:
-            self._drop_visit(room, viewer, report["echoed_since"])
+        for room, viewer in report["late_joins"]:
+            self._drop_visit(room, viewer, report["late_joins_since"])
         shard.doubt_at = shard.doubt_at or event.at
         self.redraw_from = min(self.redraw_from or since, since)
         stays = [ReportedStay(*row) for row in report["stays"]]

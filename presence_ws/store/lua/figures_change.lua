@@ -28,7 +28,7 @@ end
 
 function actions.view()
   figures.viewed(room, 1, request.address)
-  if config.archive then records.collect(records.open(room), 'readers', request.viewer) end
+  if config.archive then records.collect(records.open(room), 'page_viewers', request.viewer) end
   shard.emit_for_archiver('viewed', request.viewer)
   return {}
 end

@@ -1,11 +1,11 @@
--- Takes what a node reports after an outage (core/witness.py), and passes it to the archiver
+-- Takes what a node reports after an outage (core/outage_report.py), and passes it to the archiver
 -- (history/archiving/outages.py). A report may come twice.
 --
 -- report  runs: when the node was running. Only in the first report after an outage.
 --         The rest is missing if the outage was too short to matter:
 --         since (its last answer before the outage), running_since, at (when it sent this)
 --         stays: {room, viewer, start, end, whether it began before the outage}
---         echoes: {room, viewer} of those who had left when their call at last got through
+--         late_joins: {room, viewer} of those who had left when their call at last got through
 --         dropped: stays that did not fit in the node's log
 --#include figures
 
@@ -48,8 +48,8 @@ do
     shard.emit_for_archiver('stays', nil, nil, {
       since = report.since, running_since = report.running_since, dropped = report.dropped,
       silent_from = silent_from, silent_until = silent_until, was_silent = was_silent,
-      stays = report.stays, echoes = report.echoes,
-      echoed_since = math.max(silent_until, report.at - silence.SHORTEST),
+      stays = report.stays, late_joins = report.late_joins,
+      late_joins_since = math.max(silent_until, report.at - silence.SHORTEST),
     })
   end
 end

@@ -3,11 +3,13 @@
 -- figures:<room>    hash        the record:
 --     born              stamp of its creation, to tell it from one that was erased
 --     version           stamp of its last change
---     kept              set if a user or the operator has used the room, so it is not forgotten
+--     kept              set if a user or the operator has used the room, which exempts it from
+--                       the bound on guests' rooms (guest_rooms.lua)
 --     show              when the current show began, which is the show's id
---     known             set if that id is certain, and not just the first join since a data loss
+--     known             set once SQL or the operator has confirmed that id. Until then it may only
+--                       be the time of the first join after Redis lost the real show
 --     total, peak, c:<counter>   of the current show
---     rough             set once total is an estimate
+--     rough             set once total comes from the sketch, and so is an estimate
 --     part              the name of the current part
 --     t:<part>:<what>   the parts that are not archived yet
 -- members:<room>    string      a six-byte digest of each viewer of the show, while total is exact
@@ -134,7 +136,7 @@ do
   end
 
   -- Add an item to one of the lists that records.save() counts at the end of the call:
-  -- `viewers` (the show and the day), `readers` (the day alone), `addresses`, or `replaced`
+  -- `viewers` (the show and the day), `page_viewers` (the day alone), `addresses`, or `replaced`
   -- (viewers to take out of the show, since they go on under another id).
   function records.collect(record, list, item)
     local items = record[list]
@@ -234,10 +236,10 @@ do
     for _, record in ipairs(order) do
       if record.replaced then remove_from_show(record) end
       if record.viewers then count_in_show(record) end
-      if config.archive and (record.viewers or record.readers or record.addresses) then
+      if config.archive and (record.viewers or record.page_viewers or record.addresses) then
         local viewers, addresses = records.sketch_keys(record.room, meta.day)
         count_in_day(record, viewers, record.viewers)
-        count_in_day(record, viewers, record.readers)
+        count_in_day(record, viewers, record.page_viewers)
         count_in_day(record, addresses, record.addresses)
       end
       local flat = {}

@@ -6,7 +6,7 @@
 --#include shard
 
 -- Nodes that outlive a silence this long have all noticed it, and are back within as long again.
--- The number is NOTICE in core/witness.py.
+-- The number is NOTICE in core/outage_report.py.
 local silence = {SHORTEST = config.renewal + 4000}
 do
   local RUNS_KEPT = 32

@@ -21,7 +21,7 @@ POSTS_AT_ONCE = 4
 TAKES_AT_ONCE = 8
 
 
-class Courier:
+class Delivery:
     def __init__(
         self, endpoint: WebhookEndpoint, events: EventConsumer, store: Store, types: frozenset[str]
     ) -> None:

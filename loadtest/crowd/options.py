@@ -13,7 +13,7 @@ SCHEMES = {"ws": False, "http": False, "wss": True, "https": True}
 
 
 @dataclass(frozen=True)
-class Habits:
+class CrowdOptions:
     urls: Sequence[str]
     ca_file: str | None = None
     # With an HS256 secret, viewers are signed-in users. Without one they are guests.

@@ -7,8 +7,8 @@ import orjson
 
 from presence_ws.core.ids import shard_of
 from presence_ws.core.lease import Lease
+from presence_ws.core.outage_report import OutageReporter, Periods
 from presence_ws.core.registry import Registry
-from presence_ws.core.witness import Periods, Witness
 from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
@@ -55,7 +55,7 @@ for i = 1, #ARGV, 3 do redis.call('RESTORE', ARGV[i], ARGV[i + 1], ARGV[i + 2]) 
 
 
 def names(stem, number):
-    """Names that all fall in the stage's shard."""
+    """Names that all fall in the harness's shard."""
     candidates = (f"{stem}{suffix}" for suffix in itertools.count())
     return list(itertools.islice((n for n in candidates if shard_of(n) == SHARD), number))
 
@@ -90,16 +90,19 @@ def _numbers(flat):
 class ManualNode:
     """The real registry and lease, with the test in place of the loop that calls Redis."""
 
-    def __init__(self, stage):
-        self.stage = stage
-        self.store = Store(stage.link, stage.settings, clock=lambda: stage.now)
+    def __init__(self, harness):
+        self.harness = harness
+        self.store = Store(harness.link, harness.settings, clock=lambda: harness.now)
         self.registry = Registry()
-        periods, clocks = Periods(LEASE, RENEWAL, GRACE), (self.store.now, lambda: stage.now / 1000)
-        witness = Witness(self.registry.outboxes, SHARD, periods, *clocks)
-        self.lease = Lease(self.registry.outboxes[SHARD], witness)
+        periods, clocks = (
+            Periods(LEASE, RENEWAL, GRACE),
+            (self.store.now, lambda: harness.now / 1000),
+        )
+        outages = OutageReporter(self.registry.outboxes, SHARD, periods, *clocks)
+        self.lease = Lease(self.registry.outboxes[SHARD], outages)
 
     def request(self, *, renew_only=False, **extra):
-        return self.lease.request(self.stage.now / 1000, renew_only=renew_only) | extra
+        return self.lease.request(self.harness.now / 1000, renew_only=renew_only) | extra
 
     async def send(self, request):
         return await self.store.call(SYNC, SHARD, request)
@@ -130,7 +133,7 @@ class ManualNode:
         self.registry.leave(room, viewer, status)
 
     def beat(self, room, viewer, status="online"):
-        self.registry.beat(room, viewer, status, (self.stage.now + TIMEOUT) / 1000, None)
+        self.registry.beat(room, viewer, status, (self.harness.now + TIMEOUT) / 1000, None)
 
 
 class ShardHarness:

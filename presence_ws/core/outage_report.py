@@ -28,7 +28,7 @@ class Periods(NamedTuple):
     grace: int
 
 
-class Witness:
+class OutageReporter:
     def __init__(
         self,
         outboxes: list[Outbox],
@@ -50,7 +50,7 @@ class Witness:
         self._owes_runs = False
         self._outage: dict[str, int] = {}  # what all reports from the present log have in common
         # The batch that first failed is sent as it was, so those in it seem to arrive afterwards.
-        self._echoes: list[list[str]] = []
+        self._late_joins: list[list[str]] = []
         self._reporting_until = 0
         self._in_flight = (0, 0)  # stays, and the number of dropped ones
 
@@ -73,7 +73,7 @@ class Witness:
             stays = [] if renew_only else self._next_stays(log, now)
             self._in_flight = (len(stays), log.dropped)
             report |= self._outage | {"at": now, "dropped": log.dropped, "stays": stays}
-            report["echoes"] = self._echoes
+            report["late_joins"] = self._late_joins
         return report
 
     def on_reply(self, redis_now: int, batch: dict[str, Any], *, new_epoch: bool) -> None:
@@ -83,12 +83,12 @@ class Witness:
             for _ in range(self._in_flight[0]):
                 log.unsent.popleft()
             log.dropped -= self._in_flight[1]
-        self._echoes = []
+        self._late_joins = []
         if new_epoch or (self._down and now - self._answered_at >= periods.renewal + NOTICE):
             log = self._open_log(now)
             log.send_all_again()
             sent = [*batch.get("holds", ()), *(beat[0] for beat in batch.get("beats", ()))]
-            self._echoes = [hold[1:].split("\n") for hold in sent if log.has_left(hold, now)]
+            self._late_joins = [hold[1:].split("\n") for hold in sent if log.has_left(hold, now)]
             # For so long Redis may still hold those who left, and so would miss their return.
             self._reporting_until = now + 2 * periods.renewal + periods.grace
         elif log and not (self._reporting_until and (log.unsent or now < self._reporting_until)):

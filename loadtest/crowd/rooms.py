@@ -1,4 +1,4 @@
-"""Who sits in which room."""
+"""Spreads viewers over rooms."""
 
 import random
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from loadtest.errors import LoadError
 
 
-def seats(viewers: int, rooms: Sequence[str], *, zipf: bool = False) -> list[str]:
+def assign_rooms(viewers: int, rooms: Sequence[str], *, zipf: bool = False) -> list[str]:
     """One room name for each viewer, shuffled. No room is empty.
 
     Rooms are of one size, or with `zipf` the n-th has 1/n of the first one's share.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 
 
 @dataclass(slots=True)
-class Tally:
+class CrowdTotals:
     connected: int = 0
     joins: int = 0
     reconnects: int = 0
@@ -18,25 +18,25 @@ class Tally:
     failures: Counter[str] = field(default_factory=Counter)
     setbacks: Counter[str] = field(default_factory=Counter)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+    def __add__(self, other: "CrowdTotals") -> "CrowdTotals":
+        return CrowdTotals(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
-    def __sub__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, f.name) - getattr(other, f.name) for f in fields(self)))
+    def __sub__(self, other: "CrowdTotals") -> "CrowdTotals":
+        return CrowdTotals(*(getattr(self, f.name) - getattr(other, f.name) for f in fields(self)))
 
 
 @dataclass(frozen=True)
-class Census:
+class CrowdSnapshot:
     """The truth, and what viewers were last told."""
 
     viewers: Counter[str]
     likes: Counter[str]
     # (room, count, likes) -> viewers. The count is None without a socket or a fresh figure.
-    beliefs: Counter[tuple[str, int | None, int]]
+    last_told: Counter[tuple[str, int | None, int]]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CountCheck:
     viewers: int
     wrong: int
     examples: list[str]
@@ -46,15 +46,15 @@ class Verdict:
         return self.wrong == 0
 
 
-def judge(censuses: Iterable[Census]) -> Verdict:
-    whole = Census(Counter(), Counter(), Counter())
-    for census in censuses:
-        whole.viewers.update(census.viewers)
-        whole.likes.update(census.likes)
-        whole.beliefs.update(census.beliefs)
+def check_counts(snapshots: Iterable[CrowdSnapshot]) -> CountCheck:
+    whole = CrowdSnapshot(Counter(), Counter(), Counter())
+    for snapshot in snapshots:
+        whole.viewers.update(snapshot.viewers)
+        whole.likes.update(snapshot.likes)
+        whole.last_told.update(snapshot.last_told)
     wrong = 0
     examples = []
-    for (room, count, likes), viewers in whole.beliefs.items():
+    for (room, count, likes), viewers in whole.last_told.items():
         if count is None:
             fault = "have no socket or only a stale count"
         elif count != whole.viewers[room]:
@@ -65,4 +65,4 @@ def judge(censuses: Iterable[Census]) -> Verdict:
             continue
         wrong += viewers
         examples.append(f"{viewers} in {room} {fault}")
-    return Verdict(whole.viewers.total(), wrong, examples[:5])
+    return CountCheck(whole.viewers.total(), wrong, examples[:5])

@@ -21,12 +21,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadtest.chaos.scale import Scale
-from loadtest.crowd import Crowd, Habits
+from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.crowd.crowd import CrowdViewer
 from loadtest.crowd.viewer import Connection, ReceivedCount
 
 
-class Dating(enum.Enum):
+class DateAccuracy(enum.Enum):
     """What a fault may do to the dates of arrivals and departures."""
 
     EXACT = enum.auto()
@@ -71,13 +71,13 @@ class Allowed(NamedTuple):
         return max(0, min(self.left.end, until) - self.joined.start)
 
 
-class Ledger:
+class StayRecord:
     def __init__(self, scale: Scale) -> None:
         self.began_at = time.time()
         self.archived_at = 0.0  # What came before this was seen in SQL, so Redis cannot lose it.
         self.stays: dict[str, Stay] = {}  # by viewer
         self._scale = scale
-        self._disturbances: list[tuple[Interval, Dating]] = []
+        self._disturbances: list[tuple[Interval, DateAccuracy]] = []
         self._lapses: list[Interval] = []
 
     @property
@@ -85,15 +85,15 @@ class Ledger:
         """When the last fault stops affecting dates."""
         return max((during.end for during, _ in self._disturbances), default=0)
 
-    def disturbed(self, dating: Dating, struck_at: float, recovered_at: float) -> None:
+    def disturbed(self, date_accuracy: DateAccuracy, struck_at: float, recovered_at: float) -> None:
         scale = self._scale
         # A change may have waited a renewal to be sent.
         during = Interval(struck_at - scale.renewal, recovered_at)
-        if dating is Dating.LOST:
+        if date_accuracy is DateAccuracy.LOST:
             during.start = max(during.start - scale.archive_interval, self.archived_at)
             during.end += 3 * scale.renewal + scale.grace
-        if dating is not Dating.EXACT:
-            self._disturbances.append((during, dating))
+        if date_accuracy is not DateAccuracy.EXACT:
+            self._disturbances.append((during, date_accuracy))
         while self._lapses:
             self._lapses.pop().end = recovered_at
 
@@ -125,8 +125,8 @@ class Ledger:
         for during, _ in self._disturbances:
             if during.start <= end and start <= during.end:
                 end = max(end, during.end)
-        for during, dating in reversed(self._disturbances):
-            if dating is Dating.LOST and during.start <= end and start <= during.end:
+        for during, date_accuracy in reversed(self._disturbances):
+            if date_accuracy is DateAccuracy.LOST and during.start <= end and start <= during.end:
                 start = min(start, during.start)
         return Interval(start, end)
 
@@ -134,12 +134,12 @@ class Ledger:
 class RecordedCrowd(Crowd):
     def __init__(
         self,
-        habits: Habits,
-        ledger: Ledger,
+        crowd_options: CrowdOptions,
+        record: StayRecord,
         on_count: Callable[[str, ReceivedCount], None] = lambda room, count: None,
     ) -> None:
-        super().__init__(habits, on_count)
-        self._ledger = ledger
+        super().__init__(crowd_options, on_count)
+        self._ledger = record
 
     def longest_absence(self) -> float:
         now, stays = time.time(), map(self._stay, self._viewers)
@@ -153,16 +153,16 @@ class RecordedCrowd(Crowd):
         return self._ledger.stays[name]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
-        self._stay(viewer).node = self._habits.urls[viewer.turn % len(self._targets)]
+        self._stay(viewer).node = self._crowd_options.urls[viewer.turn % len(self._targets)]
         return await super()._attempt(viewer)
 
-    def _seat(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
         stay = self._stay(viewer)
         if viewer.has_joined:
             stay.absences[-1].end = time.time()
         else:
             stay.seated_at = time.time()
-        super()._seat(viewer, connection)
+        super()._fill_rooms(viewer, connection)
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         self._stay(viewer).absences.append(Interval(time.time()))

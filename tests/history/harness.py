@@ -21,7 +21,7 @@ from presence_ws.store.sync import Sync
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
-class Unheeded:
+class IgnoringListener:
     """Stands where the gateway would, which these tests do not need."""
 
     def rooms_in(self, shard):
@@ -50,7 +50,7 @@ class HistoryHarness:
         """Any earlier node is never heard of again."""
         self.node = Registry()
         self._sync = Sync(self.store, self.node)
-        await self._sync.open(Unheeded(), Unheeded())
+        await self._sync.open(IgnoringListener(), IgnoringListener())
 
     async def sync(self):
         """Let the node call every shard until it has nothing left to send."""

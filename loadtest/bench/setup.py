@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from loadtest.bench.costs import Prices
-from loadtest.crowd import Crowds, Habits
+from loadtest.crowd import CrowdOptions, Crowds
 from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
 from loadtest.peers.install import Peer
@@ -80,8 +80,8 @@ class BenchSetup:
     ) -> AsyncIterator[Crowds]:
         """A `background` crowd gives way to others on its core, so it adds no delay to theirs."""
         urls = [f"ws://127.0.0.1:{server.port}" for server in servers]
-        habits = Habits(urls, jwt_key=jwt_key, socket_io=socket_io)
-        async with Crowds(habits, self.viewers, processes=1) as crowd:
+        crowd_options = CrowdOptions(urls, jwt_key=jwt_key, socket_io=socket_io)
+        async with Crowds(crowd_options, self.viewers, processes=1) as crowd:
             if background:
                 os.sched_setscheduler(crowd.pids[0], os.SCHED_IDLE, os.sched_param(0))
             yield crowd
@@ -90,7 +90,7 @@ class BenchSetup:
 async def require_exact(crowd: Crowds) -> None:
     """Figures from a run that lost viewers or miscounted them would mean nothing."""
     verdict = await crowd.settle(SETTLE_SECONDS)
-    if failures := (await crowd.tally()).failures:
+    if failures := (await crowd.totals()).failures:
         raise LoadError(f"viewers failed: {dict(failures)}")
     if not verdict.exact:
         raise LoadError(f"wrong counts: {'; '.join(verdict.examples)}")

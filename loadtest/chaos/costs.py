@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import psutil
 import redis
 
-from loadtest.chaos.stage import ChaosDeployment, Primary
+from loadtest.chaos.deployment import ChaosDeployment, Primary
 
 _PERIOD = 0.2
 _LOGGED_MICROSECONDS = 1000
@@ -78,12 +78,12 @@ class _SlowLog:
         self._client.close()
 
 
-class Strain:
+class FaultCosts:
     """Samples in a thread of its own, since a frozen Redis keeps a caller waiting."""
 
-    def __init__(self, stage: ChaosDeployment) -> None:
-        self._stage = stage
-        servers: Sequence[Primary] = getattr(stage.redis, "servers", stage.primaries)
+    def __init__(self, deployment: ChaosDeployment) -> None:
+        self._deployment = deployment
+        servers: Sequence[Primary] = getattr(deployment.redis, "servers", deployment.primaries)
         self._logs = [_SlowLog(server) for server in servers]
         self._first: dict[psutil.Process, int] = {}
         self._peak: dict[psutil.Process, int] = {}
@@ -92,7 +92,7 @@ class Strain:
 
     def __enter__(self) -> Self:
         # Only those that run now: one that starts later has yet to reach its usual size.
-        for process in self._stage.node_processes():
+        for process in self._deployment.node_processes():
             self._first[process] = self._peak[process] = process.memory_info().rss
         self._thread.start()
         return self

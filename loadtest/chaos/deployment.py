@@ -14,9 +14,9 @@ import psutil
 
 from loadtest.chaos.audience import PATIENCE, Audience
 from loadtest.chaos.health import ChaosApi, HealthCheck, ResetReceiver
-from loadtest.chaos.ledger import Ledger
+from loadtest.chaos.record import StayRecord
 from loadtest.chaos.scale import Scale
-from loadtest.crowd import Habits
+from loadtest.crowd import CrowdOptions
 from loadtest.rig import Proxy, RedisCluster, RedisSentinel, RedisServer, Server
 from loadtest.rig.databases import Postgres
 from loadtest.rig.embedded import EmbeddedRedis
@@ -41,7 +41,7 @@ class ChaosDeployment:
     sql_proxy: Proxy | None
     nodes: list[Server]
     audience: Audience
-    ledger: Ledger
+    record: StayRecord
     random: random.Random
     api: ChaosApi
     health: HealthCheck
@@ -74,7 +74,7 @@ def _separate_redis(topology: str, scale: Scale) -> RedisServer | RedisSentinel 
 
 
 @asynccontextmanager
-async def staged(
+async def deployed(
     topology: str, scale: Scale, seed: int = 0, database: str = "sqlite"
 ) -> AsyncIterator[ChaosDeployment]:
     async with AsyncExitStack() as stack:
@@ -112,10 +112,10 @@ async def staged(
         for node in nodes:
             await asyncio.to_thread(node.wait_ready)
 
-        habits = Habits(
+        crowd_options = CrowdOptions(
             [node.url for node in nodes], reconnect=True, retry_within=scale.lease / 10, seed=seed
         )
-        ledger = Ledger(scale)
+        record = StayRecord(scale)
         # A new connection each time, so that each worker gets its turn.
         limits = httpx.Limits(max_keepalive_connections=0)
         http = httpx.AsyncClient(timeout=PATIENCE, trust_env=False, limits=limits)
@@ -128,8 +128,10 @@ async def staged(
             postgres=postgres,
             sql_proxy=sql_proxy,
             nodes=nodes,
-            audience=await stack.enter_async_context(Audience(habits, scale.viewers, ledger)),
-            ledger=ledger,
+            audience=await stack.enter_async_context(
+                Audience(crowd_options, scale.viewers, record)
+            ),
+            record=record,
             random=random.Random(seed),
             api=api,
             health=HealthCheck(api, scale.nodes),
