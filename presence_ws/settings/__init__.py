@@ -135,7 +135,9 @@ class Settings:
     max_per_address: int = _option(
         1000, integer(1, MANY), "N", "tokenless viewers of one public address, per node"
     )
-    max_per_user: int = _option(100, integer(1, MANY), "N", "sockets of one user, per node")
+    max_per_user: int = _option(
+        100, integer(1, MANY), "N", "sockets and heartbeat rooms of one user, per node"
+    )
     address_rate: int = _option(
         3000, integer(1, MANY), "N", "tokenless requests a minute of one public address, per node"
     )
