@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from presence_ws.core import outages
+from presence_ws.core import outage_report
 from presence_ws.history.sketch import Sketch
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
@@ -153,7 +153,7 @@ async def test_viewers_of_a_node_that_dies_in_the_outage_do_not_watch_all_of_it(
 
 @sqlite_only
 async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypatch):
-    monkeypatch.setattr(outages, "MAX_STAYS", 300)
+    monkeypatch.setattr(outage_report, "MAX_STAYS", 300)
     fleet = await open_fleet()
     node, crowd = await fleet.start_node(), [f"guest:{n}" for n in range(310)]
     node.join("ann")
