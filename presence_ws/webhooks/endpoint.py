@@ -12,7 +12,7 @@ import time
 
 import httpx
 
-from presence_ws.outbound import REQUEST_ERRORS, http_client, request_url
+from presence_ws.outbound import REQUEST_ERRORS, describe_failure, http_client, request_url
 
 TIMEOUT = 10.0
 MAX_ANSWER_BYTES = 64 * 1024
@@ -73,7 +73,7 @@ class WebhookEndpoint:
             raise DeliveryFailed(f"no answer within {TIMEOUT:g} s", maybe_too_big=True) from None
         except REQUEST_ERRORS as error:
             unavailable = isinstance(error, httpx.ConnectError)
-            raise DeliveryFailed(_reason(error), unavailable=unavailable) from None
+            raise DeliveryFailed(describe_failure(error), unavailable=unavailable) from None
         await _discard_body(response)
         if not response.is_success:
             hint = " (redirects are not followed)" if response.is_redirect else ""
@@ -86,13 +86,6 @@ class WebhookEndpoint:
 
     async def close(self) -> None:
         await self._client.aclose()
-
-
-def _reason(error: Exception) -> str:
-    # Other errors may quote the receiver's answer, and that may quote the URL.
-    if isinstance(error, httpx.ConnectError):
-        return f"cannot connect ({error})"
-    return f"the connection broke ({type(error).__name__})"
 
 
 async def _discard_body(response: httpx.Response) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from presence_ws.core.errors import StartupError
 from presence_ws.gateway.keys import KeySet
-from presence_ws.webhooks.endpoint import WebhookEndpoint
+from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
 from tests.cluster.test_tls import pem  # noqa: F401
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET
@@ -46,7 +46,7 @@ async def test_a_tls_alert_after_the_handshake(serve, join, room, demanding_url,
     await eventually(lambda: "Cannot use --jwks-url" in server.log or not server.running)
     assert server.running
     await (await join(server, room)).sees(1)
-    await eventually(lambda: "failed and will be retried" in server.log)
+    await eventually(lambda: "is failing and will be retried" in server.log)
     assert "hidden" not in server.log
 
 
@@ -55,6 +55,11 @@ async def test_a_private_authority_is_named_with_its_remedy(demanding_url, monke
     await KeySet(demanding_url).refresh()
     assert "CERTIFICATE_VERIFY_FAILED" in caplog.text and "SSL_CERT_FILE" in caplog.text
     assert "hidden" not in caplog.text
+
+    endpoint = WebhookEndpoint(demanding_url, SECRET)
+    with pytest.raises(DeliveryFailed, match="SSL_CERT_FILE"):
+        await endpoint.post(b"{}")
+    await endpoint.close()
 
 
 def test_a_host_that_cannot_be_requested_is_named_at_start():
