@@ -1,0 +1,25 @@
+"""`--max-guest-rooms`, as given to a running server."""
+
+import pytest
+
+from tests.api.support import JWT_KEY, token
+from tests.store.harness import names
+from tests.support import eventually
+
+
+@pytest.mark.parametrize("history", [{}, {"database": "none"}], ids=["history", "none"])
+async def test_only_the_latest_made_up_room_is_kept(serve, shared_redis, prefix, join, history):
+    server = serve(max_guest_rooms=1, jwt_key=JWT_KEY, grace=0, **history)
+    # All in one shard, which keeps one.
+    signed, *made_up = names("room", 5)
+    for room, query in [(signed, {"token": token("ann")}), *((room, {}) for room in made_up)]:
+        viewer = await join(server, room, **query)
+        await viewer.sees(1)
+        await viewer.close()
+        await eventually(lambda room=room: not shared_redis.call("KEYS", f"*{prefix}*:room:{room}"))
+
+    def with_figures():
+        keys = shared_redis.call("KEYS", f"*{prefix}*:figures:*")
+        return {key.rpartition(":")[2] for key in keys}
+
+    await eventually(lambda: with_figures() == {signed, made_up[-1]})
