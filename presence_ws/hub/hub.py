@@ -47,6 +47,7 @@ class Hub:
         self._registry: Registry = sync.registry
         self._subscriptions = SubscriptionIndex()
         self._sync = sync
+        self._redis_wait = settings.redis_wait
         self._found_present: set[tuple[str, str | None]] = set()
         self._found_at = 0.0
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
@@ -55,7 +56,7 @@ class Hub:
 
     async def open(self) -> None:
         """Take this node's leases and learn the bans. Call it before any viewer is let in."""
-        await self._sync.open(self._topics, self._moderation)
+        await self._sync.open(self._topics, self._moderation, self._redis_wait)
 
     def add_listener(self, listener: TopicListener) -> None:
         self._topics.listeners.append(listener)

@@ -6,7 +6,9 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.url import RedisUrl
 
 # What a healthy Redis says while it starts, fails over or runs someone's long script.
-_NOT_YET = ("LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY")
+_NOT_YET = ("LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY", "READONLY")
+# It takes no writes until its disk or its replicas are back.
+_NO_WRITES = ("MISCONF", "NOREPLICAS")
 
 
 class WrongServer(StoreUnavailable):
@@ -17,9 +19,13 @@ class NotReady(StoreUnavailable):
     """The right server answers, but cannot run commands yet."""
 
 
+def code_of(error: StoreUnavailable) -> str:
+    """The first word of Redis's answer, or nothing if it gave none."""
+    return getattr(error.__cause__, "status_code", None) or ""
+
+
 def is_not_ready(error: StoreUnavailable) -> bool:
-    code = getattr(error.__cause__, "status_code", None)
-    return isinstance(error, NotReady) or code in _NOT_YET
+    return isinstance(error, NotReady) or code_of(error) in _NOT_YET + _NO_WRITES
 
 
 def is_wrong_name(error: Exception) -> bool:
@@ -39,6 +45,8 @@ def may_pass(error: StoreUnavailable) -> bool:
 def explain(error: StoreUnavailable, url: RedisUrl) -> str:
     cause, text = error.__cause__, str(error).rstrip(".")
     where = text.partition(": ")[0]
+    if code_of(error) in _NO_WRITES:
+        return f"cannot write to {text}"
     if is_not_ready(error):
         return f"cannot yet use {text}; give it time with --redis-wait"
     if isinstance(error, WrongServer) or isinstance(cause, WrongServer):

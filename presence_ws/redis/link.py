@@ -8,8 +8,8 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from redis.exceptions import MovedError, NoScriptError, ResponseError
 
@@ -21,6 +21,8 @@ from presence_ws.redis.topology import TOPOLOGIES, Standalone
 from presence_ws.redis.url import RedisUrl, parse_redis_url
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Enough for a stale map, the new owner not knowing the script, and one move more.
 _MAX_SENDS = 4
@@ -87,10 +89,15 @@ def _with_code(error: ResponseError) -> str:
 async def connect(url: str, *, timeout: float, wait: float = 0) -> RedisLink:
     """Returns once Redis runs commands. One that is absent or loading gets `wait` seconds."""
     address = parse_redis_url(url)
+    return await wait_for_redis(lambda: _open(address, timeout), address, wait)
+
+
+async def wait_for_redis(step: Callable[[], Awaitable[T]], address: RedisUrl, wait: float) -> T:
+    """Repeat a step of the start for up to `wait` seconds, while what stops it may pass."""
     deadline, waited = time.monotonic() + wait, False
     while True:
         try:
-            link = await _open(address, timeout)
+            result = await step()
         except StoreUnavailable as error:
             problem = explain(error, address)
             if not may_pass(error):
@@ -104,7 +111,7 @@ async def connect(url: str, *, timeout: float, wait: float = 0) -> RedisLink:
         else:
             if waited:
                 log.info("Redis is ready")
-            return link
+            return result
 
 
 async def _open(address: RedisUrl, timeout: float) -> RedisLink:

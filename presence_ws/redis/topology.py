@@ -122,7 +122,8 @@ class Standalone:
         await _first_success(map(self._check_primary, self.primaries))
 
     async def _check_primary(self, primary: ServerAddress) -> None:
-        await self._probe(primary, "EVAL", "return 1", 0)
+        # With flags, Redis refuses a script whenever it would refuse a write.
+        await self._probe(primary, "EVAL", "#!lua flags=allow-oom\nreturn 1", 0)
 
     async def _probe(self, server: ServerAddress, *command: Argument) -> Any:
         """None if the command is forbidden or renamed, which says nothing about readiness."""

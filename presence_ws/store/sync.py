@@ -7,6 +7,8 @@ from collections.abc import Callable
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
+from presence_ws.redis.diagnosis import code_of
+from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
 from presence_ws.store.call_window import CallWindow
 from presence_ws.store.client import NewerFormat, Store
@@ -37,21 +39,35 @@ class Sync:
         )
         registry.on_change = self._on_change
 
-    async def open(self, rooms: RoomListener, moderation: ModerationListener) -> None:
-        """Take the leases and learn the bans, before any viewer is let in."""
+    async def open(
+        self, rooms: RoomListener, moderation: ModerationListener, wait: float = 0
+    ) -> None:
+        """Take the leases and learn the bans, before any viewer is let in.
+
+        A Redis that has gone since the link was made gets `wait` seconds to come back.
+        """
         self.rooms, self.moderation = rooms, moderation
+        await wait_for_redis(self._open_shards, self.store.link.topology.url, wait)
+
+    async def _open_shards(self) -> None:
+        # First, so that a wait is not also logged as an outage of every shard.
+        await self.store.link.topology.check_ready()
         outcomes = await asyncio.gather(*(s.open() for s in self.shards), return_exceptions=True)
-        errors = [outcome for outcome in outcomes if outcome is not None]
-        for error in errors:
+        errors = []
+        for error in filter(None, outcomes):
             if isinstance(error, NewerFormat):
                 raise StartupError(str(error))
             if not isinstance(error, StoreUnavailable):
                 raise error
-        if len(errors) == SHARDS:
-            raise StartupError(
-                f"Redis does not run this server's scripts ({errors[0]}); "
-                "point --redis at a primary, with an account that may use EVAL"
-            )
+            errors.append(error)
+        if len(errors) < SHARDS:
+            return
+        if code_of(errors[0]) not in ("NOPERM", "ERR"):
+            raise errors[0]
+        raise StartupError(
+            f"Redis does not run this server's scripts ({errors[0]}); "
+            "give --redis an account that may use EVAL, and the keys under --prefix"
+        )
 
     async def run(self) -> None:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""

@@ -6,7 +6,13 @@ import pytest
 
 from loadtest.rig import RedisSentinel, RedisServer, free_port
 from presence_ws.core.errors import StartupError
+from presence_ws.core.ids import SHARDS
+from presence_ws.core.registry import Registry
+from presence_ws.hub.hub import Hub
 from presence_ws.redis.link import connect
+from presence_ws.settings import Settings
+from presence_ws.store.client import Store
+from presence_ws.store.sync import Sync
 from tests.cluster.test_link import ADD
 from tests.support import PATIENCE, eventually
 
@@ -60,6 +66,44 @@ async def test_a_primary_that_sentinel_names_too_early(caplog):
         start = await waiting(group.url, caplog, "replica")
         primary.call("REPLICAOF", "NO", "ONE")
         await runs_scripts(start, caplog)
+
+
+@pytest.mark.parametrize("code", ["MISCONF", "NOREPLICAS"])
+async def test_a_redis_that_takes_no_writes_for_now(own_redis, caplog, code):
+    (own_redis.folder / "dump.rdb").mkdir()
+    own_redis.call("BGSAVE")
+    await eventually(lambda: own_redis.info("persistence")["rdb_last_bgsave_status"] == "err")
+    fault = ("save", "3600 1") if code == "MISCONF" else ("min-replicas-to-write", 1)
+    own_redis.call("CONFIG", "SET", *fault)
+    start = await waiting(own_redis.url, caplog, "cannot write")
+    own_redis.call("CONFIG", "SET", "save", "", "min-replicas-to-write", 0)
+    await runs_scripts(start, caplog)
+
+
+async def test_a_redis_that_goes_before_the_leases_are_taken(own_redis, caplog):
+    settings = Settings(redis_wait=FOR_EVER)
+    link = await connect(own_redis.url, timeout=PATIENCE)
+    own_redis.kill()
+    try:
+        opening = asyncio.create_task(Hub(settings, Sync(Store(link, settings), Registry())).open())
+        await eventually(lambda: caplog.messages or opening.done())
+        own_redis.start()
+        await asyncio.wait_for(opening, PATIENCE)
+    finally:
+        await link.close()
+    assert len(own_redis.call("KEYS", "*:leases")) == SHARDS
+    [warning] = caplog.messages
+    assert "--redis-wait" in warning
+
+
+@pytest.mark.parametrize("rules", [("~*", "+@all", "-@scripting"), ("~other:*", "+@all")])
+async def test_an_account_that_cannot_run_the_scripts_is_not_waited_for(own_redis, rules):
+    own_redis.call("ACL", "SETUSER", "app", "on", ">word", *rules)
+    settings = Settings(redis_wait=FOR_EVER)
+    link = await connect(f"redis://app:word@{own_redis.address}", timeout=PATIENCE)
+    with pytest.raises(StartupError, match="may use EVAL, and the keys"):
+        await Hub(settings, Sync(Store(link, settings), Registry())).open()
+    await link.close()
 
 
 async def test_the_wait_has_an_end():
