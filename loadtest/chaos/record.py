@@ -44,7 +44,7 @@ class Interval:
 
 
 @dataclass
-class Stay:
+class RecordedStay:
     room: str
     asked_at: float
     node: str = ""
@@ -75,7 +75,7 @@ class StayRecord:
     def __init__(self, scale: Scale) -> None:
         self.began_at = time.time()
         self.archived_at = 0.0  # What came before this was seen in SQL, so Redis cannot lose it.
-        self.stays: dict[str, Stay] = {}  # by viewer
+        self.stays: dict[str, RecordedStay] = {}  # by viewer
         self._scale = scale
         self._disturbances: list[tuple[Interval, DateAccuracy]] = []
         self._lapses: list[Interval] = []
@@ -104,7 +104,7 @@ class StayRecord:
             if stay.node == node and stay.left_at > frozen_at:
                 stay.lapses.append(self._lapses[-1])
 
-    def allowed(self, stay: Stay) -> Allowed:
+    def allowed(self, stay: RecordedStay) -> Allowed:
         scale = self._scale
         joined = self._widened(stay.asked_at, stay.seated_at)
         on_time = (stay.left_at + scale.grace, stay.left_at + scale.grace + scale.renewal)
@@ -146,10 +146,10 @@ class RecordedCrowd(Crowd):
         gaps = (gap for stay in stays for gap in stay.absences)
         return max((min(gap.end, now) - gap.start for gap in gaps), default=0)
 
-    def _stay(self, viewer: CrowdViewer) -> Stay:
+    def _stay(self, viewer: CrowdViewer) -> RecordedStay:
         name = viewer.identity.replace("guest=", "guest:")
         if name not in self._ledger.stays:
-            self._ledger.stays[name] = Stay(viewer.room.name, time.time())
+            self._ledger.stays[name] = RecordedStay(viewer.room.name, time.time())
         return self._ledger.stays[name]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:

@@ -138,7 +138,9 @@ async def test_the_site_its_nodes_and_an_outage(own_redis, serve, operator, join
     for path in ("site", "rooms", "rooms/a", "rooms/a/viewers", "viewers", "viewers/42"):
         assert_problem(await api.get(f"/v1/{path}"), 503, "store_unavailable")
     assert_problem(await api.post("/v1/viewers/42/kick"), 503, "store_unavailable")
-    health = await api.sees("/v1/health", redis={"state": "down"}, access="write")
+    health = await api.sees("/v1/health", access="write")
+    assert health["redis"]["state"] == "down"
+    assert str(own_redis.port) in health["redis"]["detail"]
     assert [node["pid"] for node in health["nodes"]] == [first.pid]
     await api.sees("/readyz", ready=True, redis="down", database="none")
     assert (await beat(operator(first, ""), "a", guest="h")).json()["stale"] is True

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from loadtest.autobahn import AGENT, check_counts
+from loadtest.autobahn import AGENT, judge
 from loadtest.errors import LoadError
 
 
@@ -13,9 +13,9 @@ from loadtest.errors import LoadError
 def test_the_verdict_comes_from_the_report(tmp_path, behavior, close, status):
     results = {"1.1.1": {"behavior": behavior, "behaviorClose": close}}
     (tmp_path / "index.json").write_text(json.dumps({AGENT: results}))
-    assert check_counts(tmp_path) == status
+    assert judge(tmp_path) == status
 
 
 def test_a_run_with_no_report_is_no_pass(tmp_path):
     with pytest.raises(LoadError, match="ran no case"):
-        check_counts(tmp_path)
+        judge(tmp_path)
