@@ -103,7 +103,7 @@ async def test_a_rooms_viewers_by_order_time_and_id(node, api, join, room):
 async def test_the_site_its_nodes_and_an_outage(own_redis, serve, operator, join):
     first, doomed, stopping = (
         serve(redis=own_redis.url, database="none", jwt_key=JWT_KEY, lease=lease, wait=False)
-        for lease in (2, 2, 60)
+        for lease in (2, 2, 10)
     )
     await eventually(lambda: all(node.is_ready() for node in (first, doomed, stopping)))
     api = operator(first)
