@@ -17,6 +17,7 @@
 --          replaced: see sign_in.apply
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
+--          peer_silent: milliseconds since the oldest lease was renewed; 0 while recovering
 --          due: milliseconds until there is more to do
 --#include eviction
 --#include leases
@@ -64,13 +65,14 @@ end
 local lease, replaced = '', NONE
 if not eviction.repair() then lease, replaced = serve_lease() end
 
-local swept, due = 0, meta.recovering_until
+local swept, due, peer_silent = 0, meta.recovering_until, 0
 if meta.recovering_until <= meta.clock then
   if meta.recovering_until > 0 then
     meta.recovering_until = 0
     shard.emit('shard.settled')
   end
   swept, due = leases.sweep(WORK)
+  peer_silent = math.max(0, config.lease - (due - meta.clock))
   due = math.min(due, timers.run(WORK - swept))
 end
 
@@ -93,7 +95,7 @@ local actions, moderation_read, more_actions = moderation.read(request.moderatio
 return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
   rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
-  swept = swept, events = meta.events, now = now,
+  swept = swept, events = meta.events, now = now, peer_silent = peer_silent,
   replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
   due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })
