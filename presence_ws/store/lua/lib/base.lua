@@ -24,8 +24,20 @@ local function digits(number)
   return string.format('%d', number)
 end
 
--- Names hold no control characters, so a newline joins them.
-local function split(pair)
+-- Names hold no control characters, so a newline joins them. The first may begin at `from`.
+local function split(pair, from)
   local cut = string.find(pair, '\n', 1, true)
-  return string.sub(pair, 1, cut - 1), string.sub(pair, cut + 1)
+  return string.sub(pair, from or 1, cut - 1), string.sub(pair, cut + 1)
+end
+
+-- A command costs far more than one more argument to it, so work is done on lists where it can be.
+-- This is a command on one key and all of a list, which may be empty.
+local function call_on_all(command, key, list)
+  return #list > 0 and call(command, key, unpack(list)) or 0
+end
+
+local function append_pair(list, first, second)
+  local length = #list
+  list[length + 1] = first
+  list[length + 2] = second
 end

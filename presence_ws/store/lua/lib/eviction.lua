@@ -27,7 +27,7 @@ do
     for _, key in ipairs(page[2]) do
       local kind, name = string.match(key, '^(%l+):?(.*)', #base + 1)
       if PER_NAME[kind] then call('UNLINK', key) end
-      if kind == 'departed' then rooms.set_departure_timers(name) end
+      if kind == 'departed' then rooms.set_departure_timers({name}) end
       if kind == 'orders' then moderation.set_timers() end
     end
     meta.rebuild_cursor = page[1] == '0' and '' or page[1]

@@ -7,14 +7,15 @@ do
   -- The largest integer that Lua, and JavaScript, hold exactly.
   local LARGEST, COUNTERS = 9007199254740991, 100
 
-  -- A viewer entered a room's set.
-  function figures.entered(room, viewer)
-    records.collect(records.open_in_show(room), 'viewers', viewer)
+  -- These viewers entered a room's set.
+  function figures.entered(room, viewers)
+    local record = records.open_in_show(room)
+    for i = 1, #viewers do records.collect(record, 'viewers', viewers[i]) end
   end
 
-  -- A scan that is under way will no longer find this viewer, so count them now.
-  function figures.left(room, viewer)
-    if reconcile.is_scanning() then figures.entered(room, viewer) end
+  -- A scan that is under way will no longer find these viewers, so count them now.
+  function figures.left(room, viewers)
+    if reconcile.is_scanning() then figures.entered(room, viewers) end
   end
 
   -- Once for each room that somebody entered or left in this call.

@@ -11,58 +11,90 @@
 
 local holds = {}
 do
-  local ROOM_SIDE = 'r'  -- the viewer side is 'v'
   local GRACE, HEARTBEATS = TIMER.GRACE_ENDS, TIMER.HEARTBEAT_ENDS
 
-  local function parse(hold)
-    local room, viewer = split(string.sub(hold, 2))
-    return string.sub(hold, 1, 1) == ROOM_SIDE and rooms or viewers, room, viewer
+  local function side_of(hold)
+    return string.sub(hold, 1, 1) == rooms.SIDE and rooms or viewers
   end
 
-  local function remove(holder, hold)
-    local side, room, viewer = parse(hold)
-    side.remove(room, viewer, holder)
+  -- The room side's holds, and the viewer side's.
+  local function by_side(names)
+    local of_rooms, of_viewers = {}, {}
+    for i = 1, #names do
+      local list = side_of(names[i]) == rooms and of_rooms or of_viewers
+      list[#list + 1] = names[i]
+    end
+    return of_rooms, of_viewers
+  end
+
+  -- Returns the holds whose viewer was present on that side already.
+  local function add(holder, names, weight_of)
+    local repeated, of_rooms, of_viewers = {}, by_side(names)
+    rooms.add(of_rooms, repeated)
+    viewers.add(holder, of_viewers, weight_of, repeated)
+    return repeated
+  end
+
+  local function remove(holder, names)
+    if #names == 0 then return end
+    local of_rooms, of_viewers = by_side(names)
+    rooms.remove(of_rooms)
+    viewers.remove(holder, of_viewers)
   end
 
   -- Keep a hold by a timer, for `delay`. True if this begins the viewer's presence on that side.
   local function hold_for(holder, hold, weight, delay)
-    local side, room, viewer = parse(hold)
     if timers.set(holder .. hold, delay, 'GT') then
-      return not side.add(room, viewer, holder, weight)
+      return #add(holder, {hold}, {[hold] = weight}) == 0
     end
     -- If an online tab closes and then an away one, the viewer stays online for the grace period.
-    if holder ~= GRACE or viewers.is_online(weight) then
-      side.update(room, viewer, holder, weight)
+    if side_of(hold) == viewers and (holder ~= GRACE or viewers.is_online(weight)) then
+      viewers.update(holder, hold, weight)
     end
     return false
   end
 
   local function drop(holder, hold)
-    if timers.cancel(holder .. hold) then remove(holder, hold) end
+    if timers.cancel(holder .. hold) then remove(holder, {hold}) end
   end
 
-  local function change_weight(lease, hold, before, weight, at_once)
-    local side, room, viewer = parse(hold)
-    if side == rooms then rooms.connect(room, weight - before) end
-    if weight == 0 then
-      local expired = not at_once and timers.exists(TIMER.NO_GRACE .. hold)
-      if not at_once and not expired then hold_for(GRACE, hold, before, config.grace) end
-      side.remove(room, viewer, lease)
-      if expired and timers.exists(TIMER.REPLACED .. hold) then side.forget(room, viewer) end
-      return
+  local function take(lease, names, weight_of)
+    local returned = {}
+    -- They may be back within the grace period, whose hold would keep their old status.
+    for _, hold in ipairs(add(lease, names, weight_of)) do
+      if timers.cancel(GRACE .. hold) then returned[#returned + 1] = hold end
     end
-    if before > 0 then
-      -- The only online tab has closed, and away ones remain. It may be a reload, so the viewer
-      -- stays online through the grace period.
-      local opened = side == viewers and viewers.sockets(weight) - viewers.sockets(before) or 0
-      if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
-        hold_for(GRACE, hold, before, config.grace)
-      end
-      side.update(room, viewer, lease, weight)
-      if opened > 0 then drop(GRACE, hold) end
-    elseif side.add(room, viewer, lease, weight) then
-      -- They are back within the grace period, whose hold would keep their old status.
-      drop(GRACE, hold)
+    remove(GRACE, returned)
+  end
+
+  -- A viewer-side hold has gained or lost a socket, or one has changed its status.
+  local function change_weight(lease, hold, before, weight)
+    local opened = viewers.sockets(weight) - viewers.sockets(before)
+    -- The only online tab has closed, and away ones remain. It may be a reload, so the viewer
+    -- stays online through the grace period.
+    if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
+      hold_for(GRACE, hold, before, config.grace)
+    end
+    viewers.update(lease, hold, weight)
+    if opened > 0 then drop(GRACE, hold) end
+  end
+
+  -- The grace period takes the lease's place. The room side keeps only the number of holders, so
+  -- nothing changes there, unless the hold is in its grace period already.
+  local function release(lease, names, weight_of)
+    local expired, graced = timers.partition(TIMER.NO_GRACE, names)
+    local prolonged, handed_over = timers.partition(GRACE, graced)
+
+    timers.start(GRACE, handed_over, config.grace)
+    local _, of_viewers = by_side(handed_over)
+    viewers.hand_over(lease, GRACE, of_viewers, weight_of)
+
+    for _, hold in ipairs(prolonged) do hold_for(GRACE, hold, weight_of[hold], config.grace) end
+    remove(lease, prolonged)
+
+    remove(lease, expired)
+    for _, hold in ipairs(expired) do
+      if timers.exists(TIMER.REPLACED .. hold) then side_of(hold).forget(split(hold, 2)) end
     end
   end
 
@@ -70,31 +102,43 @@ do
   -- releases the hold, which starts its grace period unless `at_once`.
   function holds.set(lease, names, weights, at_once)
     if #names == 0 then return end
-    local key, kept, released = base .. 'lease:' .. lease, {}, {}
+    local key, kept, taken, released = base .. 'lease:' .. lease, {}, {}, {}
+    local weight_of = {}  -- for a released hold, the last that it had
     local stored = call('HMGET', key, unpack(names))
-    for i, hold in ipairs(names) do
-      local before, weight = tonumber(stored[i]) or 0, tonumber(weights[i]) or 0
+    for i = 1, #names do
+      local hold, before, weight = names[i], (stored[i] or 0) + 0, (weights[i] or 0) + 0
       if weight ~= before then
-        change_weight(lease, hold, before, weight, at_once)
+        local side = side_of(hold)
+        if side == rooms then rooms.connect(split(hold, 2), weight - before) end
         if weight == 0 then
-          released[#released + 1] = hold
+          released[#released + 1], weight_of[hold] = hold, before
         else
-          kept[#kept + 1] = hold
-          kept[#kept + 1] = weights[i]
+          append_pair(kept, hold, weights[i])
+          if before == 0 then
+            taken[#taken + 1], weight_of[hold] = hold, weight
+          elseif side == viewers then
+            change_weight(lease, hold, before, weight)
+          end
         end
       end
     end
-    if #kept > 0 then call('HSET', key, unpack(kept)) end
-    if #released > 0 then call('HDEL', key, unpack(released)) end
+    call_on_all('HSET', key, kept)
+    call_on_all('HDEL', key, released)
+    if #taken > 0 then take(lease, taken, weight_of) end
+    if at_once then
+      remove(lease, released)
+    elseif #released > 0 then
+      release(lease, released, weight_of)
+    end
   end
 
   -- Weight zero is a goodbye. `address` is false unless the beat may count as a page view.
   function holds.beat(hold, weight, lasts, address)
-    local side, room = parse(hold)
+    local side = side_of(hold)
     if weight == 0 then
       timers.set(HEARTBEATS .. hold, config.grace, 'XX', 'LT')
     elseif hold_for(HEARTBEATS, hold, weight, lasts) then
-      if address and side == rooms then figures.viewed(room, 1, address) end
+      if address and side == rooms then figures.viewed(split(hold, 2), 1, address) end
     elseif side == viewers then
       drop(GRACE, hold)
     end
@@ -111,7 +155,7 @@ do
   -- The hold's viewer has come back under another id, and must not count as a second person.
   -- With `still_closing`, a socket that has yet to release the hold is taken to be the old one.
   function holds.replace(hold, still_closing)
-    local side, room, viewer = parse(hold)
+    local side, room, viewer = side_of(hold), split(hold, 2)
     local present = side.contains(room, viewer)
     if present then
       drop(GRACE, hold)
@@ -125,8 +169,6 @@ do
     if still_closing or not present then side.forget(room, viewer) end
   end
 
-  timers.handlers[GRACE] = function(hold) remove(GRACE, hold) end
-  timers.handlers[HEARTBEATS] = function(hold) remove(HEARTBEATS, hold) end
-  timers.handlers[TIMER.NO_GRACE] = function() end
-  timers.handlers[TIMER.REPLACED] = function() end
+  timers.list_handlers[GRACE] = function(names) remove(GRACE, names) end
+  timers.list_handlers[HEARTBEATS] = function(names) remove(HEARTBEATS, names) end
 end

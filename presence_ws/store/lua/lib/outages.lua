@@ -16,7 +16,7 @@ do
     local is_today = reconcile.day_of(left_at) == meta.day
     local record = records.open(room)
     if is_today and not (record.fields.known and left_at < records.number(record, 'show')) then
-      figures.entered(room, viewer)
+      figures.entered(room, {viewer})
     end
   end
 

@@ -8,7 +8,7 @@
 --#include timers
 --#include figures
 
-local rooms = {}
+local rooms = {SIDE = 'r'}
 do
   local RECENT, DEPARTED_KEPT, TRIM = 300000, 3600000, 1000
   local states, order = {}, {}
@@ -22,7 +22,7 @@ do
     return state
   end
 
-  -- Called just after the room's set grew or shrank by one.
+  -- Called just after the room's set grew or shrank.
   local function recount(room, change)
     local state = state_of(room)
     if not state.count then
@@ -35,35 +35,83 @@ do
     return state
   end
 
-  -- True if the viewer was there already.
-  function rooms.add(room, viewer)
-    local stamp = shard.stamp()
-    if call('ZADD', base .. 'room:' .. room, 'NX', stamp, viewer) == 0 then
-      call('HINCRBY', base .. 'extra', room .. '\n' .. viewer, '1')
-      return true
+  -- The rooms that the holds name, and each one's viewers.
+  local function by_room(holds)
+    local names, viewers_of = {}, {}
+    for i = 1, #holds do
+      local room, viewer = split(holds[i], 2)
+      local viewers = viewers_of[room]
+      if viewers then
+        viewers[#viewers + 1] = viewer
+      else
+        viewers_of[room], names[#names + 1] = {viewer}, room
+      end
     end
-    shard.remove_at_commit(base .. 'departed:' .. room, viewer)
-    recount(room, 1)
-    shard.emit('viewer.joined', viewer, room)
-    figures.entered(room, viewer)
-    return false
+    return names, viewers_of
   end
 
-  -- A hold's weight changed. On this side only rooms.connect cares.
-  function rooms.update() end
+  local function note_arrivals(room, viewers)
+    call_on_all('ZREM', base .. 'departed:' .. room, viewers)
+    recount(room, #viewers)
+    for i = 1, #viewers do shard.emit('viewer.joined', viewers[i], room) end
+    figures.entered(room, viewers)
+  end
 
-  function rooms.remove(room, viewer)
-    local pair = room .. '\n' .. viewer
-    local extra = call('HGET', base .. 'extra', pair)
-    if extra == '1' then
-      call('HDEL', base .. 'extra', pair)
-    elseif extra then
-      call('HINCRBY', base .. 'extra', pair, '-1')
-    elseif call('ZREM', base .. 'room:' .. room, viewer) == 1 then
-      shard.add_member(base .. 'departed:' .. room, digits(now), viewer)
-      recount(room, -1).departures = true
-      shard.emit('viewer.left', viewer, room)
-      figures.left(room, viewer)
+  local function note_departures(room, viewers)
+    local rows, left_at = {}, digits(now)
+    for i = 1, #viewers do
+      append_pair(rows, left_at, viewers[i])
+      shard.emit('viewer.left', viewers[i], room)
+    end
+    call_on_all('ZADD', base .. 'departed:' .. room, rows)
+    figures.left(room, viewers)
+  end
+
+  -- Appends to `repeated` each hold whose viewer was in the room already.
+  function rooms.add(holds, repeated)
+    local names, viewers_of = by_room(holds)
+    for _, room in ipairs(names) do
+      local viewers, arrived = viewers_of[room], {}
+      local was_there = shard.add_stamped(base .. 'room:' .. room, viewers)
+      for i = 1, #viewers do
+        if was_there[i] then
+          local pair = room .. '\n' .. viewers[i]
+          call('HINCRBY', base .. 'extra', pair, '1')
+          repeated[#repeated + 1] = rooms.SIDE .. pair
+        else
+          arrived[#arrived + 1] = viewers[i]
+        end
+      end
+      if #arrived > 0 then note_arrivals(room, arrived) end
+    end
+  end
+
+  -- Take away one extra hold where there is one. Returns the others, each its viewer's last.
+  local function remove_extras(holds)
+    local fields, last = {}, {}
+    for i = 1, #holds do fields[i] = string.sub(holds[i], 2) end
+    local extras = call_on_all('HMGET', base .. 'extra', fields)
+    for i = 1, #holds do
+      if not extras[i] then
+        last[#last + 1] = holds[i]
+      elseif extras[i] == '1' then
+        call('HDEL', base .. 'extra', fields[i])
+      else
+        call('HINCRBY', base .. 'extra', fields[i], '-1')
+      end
+    end
+    return last
+  end
+
+  function rooms.remove(holds)
+    local names, viewers_of = by_room(remove_extras(holds))
+    for _, room in ipairs(names) do
+      -- Fewer than were named only if Redis has evicted the room (see eviction.lua).
+      local removed = call_on_all('ZREM', base .. 'room:' .. room, viewers_of[room])
+      if removed > 0 then
+        recount(room, -removed).departures = true
+        note_departures(room, viewers_of[room])
+      end
     end
   end
 
@@ -73,7 +121,7 @@ do
 
   -- The viewer goes on under another id, so this one is no part of `recent` or `total`.
   function rooms.forget(room, viewer)
-    shard.remove_at_commit(base .. 'departed:' .. room, viewer)
+    call('ZREM', base .. 'departed:' .. room, viewer)
     records.collect(records.open(room), 'replaced', viewer)
     shard.touch(room)
   end
@@ -86,7 +134,7 @@ do
 
   -- What a count message shows: {room, count, recent, total, counters}.
   function rooms.read(room)
-    local count = call('ZCARD', base .. 'room:' .. room)
+    local count = states[room] and states[room].count or call('ZCARD', base .. 'room:' .. room)
     local departed = call('ZCOUNT', base .. 'departed:' .. room, '(' .. digits(now - RECENT), '+inf')
     return {room, count, count + departed, figures.read(room, count)}
   end
@@ -95,9 +143,9 @@ do
     return tonumber(call('ZRANGE', key, after, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2])
   end
 
-  function rooms.set_departure_timers(room)
-    timers.set(TIMER.RECENT_AGES .. room, RECENT, 'NX')
-    timers.set(TIMER.TRIM_DEPARTED .. room, DEPARTED_KEPT, 'NX')
+  function rooms.set_departure_timers(names)
+    timers.start(TIMER.RECENT_AGES, names, RECENT)
+    timers.start(TIMER.TRIM_DEPARTED, names, DEPARTED_KEPT)
   end
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
@@ -123,6 +171,8 @@ do
   end
 
   table.insert(shard.before_commit, function()
+    if #order == 0 then return end
+    local counts, vacated, with_departures = {}, {}, {}
     for _, room in ipairs(order) do
       local state = states[room]
       if state.connections ~= 0
@@ -130,13 +180,16 @@ do
         call('HDEL', base .. 'connections', room)
       end
       if state.count == 0 then
-        call('ZREM', base .. 'rooms', room)
+        vacated[#vacated + 1] = room
         shard.emit('room.vacated', nil, room)
       elseif state.count then
-        call('ZADD', base .. 'rooms', digits(-state.count), room)
+        append_pair(counts, digits(-state.count), room)
       end
-      if state.departures then rooms.set_departure_timers(room) end
+      if state.departures then with_departures[#with_departures + 1] = room end
       if state.count then figures.recounted(room, state.before, state.count) end
     end
+    call_on_all('ZADD', base .. 'rooms', counts)
+    call_on_all('ZREM', base .. 'rooms', vacated)
+    rooms.set_departure_timers(with_departures)
   end)
 end

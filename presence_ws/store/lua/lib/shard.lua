@@ -46,7 +46,7 @@ local shard = {
   before_commit = {}, -- functions that write what a module collected; the last added runs first
 }
 -- `stored` keeps the fields as they were read, so that commit writes only those that changed.
-local meta, stored, events, removals = {}, {}, {}, {}
+local meta, stored, events = {}, {}, {}
 
 do
   local names = {}
@@ -67,6 +67,19 @@ function shard.stamp()
   return digits(meta.stamp)
 end
 
+-- Add members to a sorted set, each with a new stamp. Returns a table that is true at the index of
+-- each one that was there already, and so keeps its old stamp.
+function shard.add_stamped(key, members)
+  local rows, was_there = {}, {}
+  for i = 1, #members do append_pair(rows, shard.stamp(), members[i]) end
+  if call('ZADD', key, 'NX', unpack(rows)) < #members then
+    for i, stamp in ipairs(call('ZMSCORE', key, unpack(members))) do
+      was_there[i] = tonumber(stamp) ~= tonumber(rows[2 * i - 1])
+    end
+  end
+  return was_there
+end
+
 function shard.emit(kind, viewer, room, detail)
   if config.backlog > 0 then
     events[#events + 1] = {kind, viewer or false, room or false, detail}
@@ -84,18 +97,6 @@ function shard.touch(room)
     shard.touched[room] = true
     shard.touched[#shard.touched + 1] = room
   end
-end
-
--- ZREM, put off until the end of the call so that one command removes many members.
-function shard.remove_at_commit(key, member)
-  removals[key] = removals[key] or {}
-  removals[key][member] = true
-end
-
--- ZADD, which also cancels a removal of that member that was put off.
-function shard.add_member(key, score, member)
-  if removals[key] then removals[key][member] = nil end
-  call('ZADD', key, score, member)
 end
 
 -- Data may be missing. Until nodes have had time to refill, nothing expires and counts are stale.
@@ -168,11 +169,11 @@ end
 
 local function index_changes()
   meta.version = meta.version + 1
-  local version, added = digits(meta.version), 0
-  for _, room in ipairs(shard.touched) do
-    added = added + call('ZADD', base .. 'changed', version, room)
+  local version, rows = digits(meta.version), {}
+  for _, room in ipairs(shard.touched) do append_pair(rows, version, room) end
+  if call_on_all('ZADD', base .. 'changed', rows) > 0 then
+    call('ZREMRANGEBYRANK', base .. 'changed', '0', digits(-CHANGED_KEPT - 1))
   end
-  if added > 0 then call('ZREMRANGEBYRANK', base .. 'changed', '0', digits(-CHANGED_KEPT - 1)) end
 end
 
 -- The message's lines are the sending node, the shard and the rooms that changed. With no rooms
@@ -187,16 +188,7 @@ local function notify_nodes()
   redis.pcall('PUBLISH', config.channel, message)
 end
 
-local function apply_removals()
-  for key, set in pairs(removals) do
-    local members = {}
-    for member in pairs(set) do members[#members + 1] = member end
-    if #members > 0 then call('ZREM', key, unpack(members)) end
-  end
-end
-
 function shard.commit()
-  apply_removals()
   for i = #shard.before_commit, 1, -1 do shard.before_commit[i]() end
   if #events > 0 then append_events() end
   if #shard.touched > 0 then index_changes() end

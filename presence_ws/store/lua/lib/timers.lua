@@ -21,35 +21,80 @@ local TIMER = {
   SCAN_ROOM_LIST = 'R',   -- no subject
 }
 
--- handlers: kind -> function(subject), which may return its cost, counted in holds
-local timers = {handlers = {}}
+local timers = {
+  handlers = {},       -- kind -> function(subject), which may return its cost, counted in holds
+  list_handlers = {},  -- kind -> function(subjects), each of which costs as much as one hold
+}
+do
+  local key = base .. 'deadlines'
 
--- Options are ZADD's. True if the timer is a new one.
-function timers.set(timer, delay, ...)
-  local command = {'ZADD', base .. 'deadlines', ...}
-  command[#command + 1] = digits(meta.clock + delay)
-  command[#command + 1] = timer
-  return call(unpack(command)) == 1
-end
+  -- Options are ZADD's. True if the timer is a new one.
+  function timers.set(timer, delay, ...)
+    local arguments = {...}
+    append_pair(arguments, digits(meta.clock + delay), timer)
+    return call('ZADD', key, unpack(arguments)) == 1
+  end
 
--- True if there was such a timer.
-function timers.cancel(timer)
-  return call('ZREM', base .. 'deadlines', timer) == 1
-end
+  -- A timer of that kind for each subject that has none.
+  function timers.start(kind, subjects, delay)
+    if #subjects == 0 then return end
+    local due, rows = digits(meta.clock + delay), {}
+    for i = 1, #subjects do append_pair(rows, due, kind .. subjects[i]) end
+    call('ZADD', key, 'NX', unpack(rows))
+  end
 
-function timers.exists(timer)
-  return call('ZSCORE', base .. 'deadlines', timer)
-end
+  -- True if there was such a timer.
+  function timers.cancel(timer)
+    return call('ZREM', key, timer) == 1
+  end
 
--- Run due timers until their costs reach `budget`. Returns when the next one is due.
-function timers.run(budget)
-  while true do
-    local first = call('ZRANGE', base .. 'deadlines', '0', '0', 'WITHSCORES')
-    local timer, due = first[1], tonumber(first[2]) or math.huge
-    if due > meta.clock or budget <= 0 then return due end
-    timers.cancel(timer)
-    -- A kind that only a later release knows is dropped, so that it cannot block the rest.
-    local handle = timers.handlers[string.sub(timer, 1, 1)]
-    budget = budget - (handle and handle(string.sub(timer, 2)) or 1)
+  function timers.exists(timer)
+    return call('ZSCORE', key, timer)
+  end
+
+  -- The subjects that have a timer of that kind, and those that have none.
+  function timers.partition(kind, subjects)
+    local names, with, without = {}, {}, {}
+    for i = 1, #subjects do names[i] = kind .. subjects[i] end
+    local found = call_on_all('ZMSCORE', key, names)
+    for i = 1, #subjects do
+      local list = found[i] and with or without
+      list[#list + 1] = subjects[i]
+    end
+    return with, without
+  end
+
+  -- Returns what is left of the budget.
+  local function run_page(budget)
+    local page = call('ZRANGE', key, '-inf', digits(meta.clock), 'BYSCORE', 'LIMIT', '0',
+      digits(math.ceil(budget)))
+    local listed, kinds, subjects_of = {}, {}, {}
+    for i = 1, #page do
+      if budget <= 0 then break end
+      local kind, subject = string.sub(page[i], 1, 1), string.sub(page[i], 2)
+      if timers.list_handlers[kind] then
+        if not subjects_of[kind] then subjects_of[kind], kinds[#kinds + 1] = {}, kind end
+        local subjects = subjects_of[kind]
+        subjects[#subjects + 1], listed[#listed + 1] = subject, page[i]
+        budget = budget - 1
+      else
+        timers.cancel(page[i])
+        -- Some kinds need no handler. Nor may one that only a later release knows block the rest.
+        local handle = timers.handlers[kind]
+        budget = budget - (handle and handle(subject) or 1)
+      end
+    end
+    call_on_all('ZREM', key, listed)
+    for _, kind in ipairs(kinds) do timers.list_handlers[kind](subjects_of[kind]) end
+    return budget
+  end
+
+  -- Run due timers until their costs reach `budget`. Returns when the next one is due.
+  function timers.run(budget)
+    while true do
+      local due = tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2]) or math.huge
+      if due > meta.clock or budget <= 0 then return due end
+      budget = run_page(budget)
+    end
   end
 end

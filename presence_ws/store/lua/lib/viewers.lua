@@ -12,7 +12,6 @@ do
   local ONLINE_WEIGHT = 1048576
   local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
   local EVENTS = {['1'] = 'viewer.away', ['2'] = 'viewer.online'}
-  local departures = false
 
   local function best_status(key)
     return call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
@@ -26,37 +25,83 @@ do
     return math.floor(weight / ONLINE_WEIGHT) + weight % ONLINE_WEIGHT
   end
 
-  -- True if the viewer was on the site already.
-  function viewers.add(room, viewer, holder, weight)
-    local key = base .. 'viewer:' .. viewer
-    local status = viewers.is_online(weight) and '2' or '1'
-    local present = call('ZADD', base .. 'online', 'NX', shard.stamp(), viewer) == 0
-    local before = present and best_status(key)
-    call('ZADD', key, status, holder .. '\n' .. room)
-    if not present then
-      shard.remove_at_commit(base .. 'seen', viewer)
-    elseif status == '1' then
-      status = best_status(key)
-    end
-    if status ~= before then shard.emit(EVENTS[status], viewer) end
-    return present
+  local function status_of(weight)
+    return weight >= ONLINE_WEIGHT and '2' or '1'
   end
 
-  viewers.update = viewers.add
-
-  function viewers.remove(room, viewer, holder)
-    local key = base .. 'viewer:' .. viewer
+  -- Set a hold of a viewer who is on the site already.
+  function viewers.update(holder, hold, weight)
+    local room, viewer = split(hold, 2)
+    local key, status = base .. 'viewer:' .. viewer, status_of(weight)
     local before = best_status(key)
-    call('ZREM', key, holder .. '\n' .. room)
-    local status = best_status(key)
-    if status == before then return end
-    shard.emit(EVENTS[status] or 'viewer.offline', viewer)
-    if status then return end
-    local stamp = shard.stamp()
-    call('ZREM', base .. 'online', viewer)
-    shard.add_member(base .. 'seen', stamp, viewer)
-    if string.sub(viewer, 1, 6) ~= 'guest:' then call('ZADD', base .. 'users', stamp, viewer) end
-    departures = true
+    call('ZADD', key, status, holder .. '\n' .. room)
+    if status == '1' then status = best_status(key) end
+    if status ~= before then shard.emit(EVENTS[status], viewer) end
+  end
+
+  -- Appends to `repeated` each hold whose viewer was on the site already.
+  function viewers.add(holder, holds, weight_of, repeated)
+    if #holds == 0 then return end
+    local rooms, names, arrived = {}, {}, {}
+    for i = 1, #holds do rooms[i], names[i] = split(holds[i], 2) end
+    local was_there = shard.add_stamped(base .. 'online', names)
+    for i = 1, #holds do
+      local hold, viewer = holds[i], names[i]
+      if was_there[i] then
+        viewers.update(holder, hold, weight_of[hold])
+        repeated[#repeated + 1] = hold
+      else
+        local status = status_of(weight_of[hold])
+        call('ZADD', base .. 'viewer:' .. viewer, status, holder .. '\n' .. rooms[i])
+        shard.emit(EVENTS[status], viewer)
+        arrived[#arrived + 1] = viewer
+      end
+    end
+    call_on_all('ZREM', base .. 'seen', arrived)
+  end
+
+  -- Give holds to a holder that does not have them. No viewer's status changes.
+  function viewers.hand_over(from, to, holds, weight_of)
+    for i = 1, #holds do
+      local room, viewer = split(holds[i], 2)
+      local key = base .. 'viewer:' .. viewer
+      call('ZADD', key, status_of(weight_of[holds[i]]), to .. '\n' .. room)
+      call('ZREM', key, from .. '\n' .. room)
+    end
+  end
+
+  local function note_departures(names)
+    local seen, users = {}, {}
+    for i = 1, #names do
+      local viewer, stamp = names[i], shard.stamp()
+      append_pair(seen, stamp, viewer)
+      if string.sub(viewer, 1, 6) ~= 'guest:' then append_pair(users, stamp, viewer) end
+      shard.emit('viewer.offline', viewer)
+    end
+    call_on_all('ZREM', base .. 'online', names)
+    call_on_all('ZADD', base .. 'seen', seen)
+    call_on_all('ZADD', base .. 'users', users)
+    timers.start(TIMER.TRIM_LAST_SEEN, {'seen', 'users'}, TRIM_GAP)
+  end
+
+  function viewers.remove(holder, holds)
+    local departed, emptied = {}, {}
+    for i = 1, #holds do
+      local room, viewer = split(holds[i], 2)
+      local key = base .. 'viewer:' .. viewer
+      if call('ZCARD', key) <= 1 then
+        departed[#departed + 1], emptied[#emptied + 1] = viewer, key
+      else
+        local before = best_status(key)
+        call('ZREM', key, holder .. '\n' .. room)
+        local status = best_status(key)
+        if status ~= before then shard.emit(EVENTS[status], viewer) end
+      end
+    end
+    if #departed > 0 then
+      call('DEL', unpack(emptied))
+      note_departures(departed)
+    end
   end
 
   function viewers.contains(_, viewer)
@@ -65,7 +110,7 @@ do
 
   -- The viewer goes on under another id, so this one is no part of the site's `recent`.
   function viewers.forget(_, viewer)
-    shard.remove_at_commit(base .. 'seen', viewer)
+    call('ZREM', base .. 'seen', viewer)
   end
 
   timers.handlers[TIMER.TRIM_LAST_SEEN] = function(kind)
@@ -77,11 +122,4 @@ do
     end
     return 1 + old / 10
   end
-
-  table.insert(shard.before_commit, function()
-    if departures then
-      timers.set(TIMER.TRIM_LAST_SEEN .. 'seen', TRIM_GAP, 'NX')
-      timers.set(TIMER.TRIM_LAST_SEEN .. 'users', TRIM_GAP, 'NX')
-    end
-  end)
 end
