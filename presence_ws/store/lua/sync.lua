@@ -54,16 +54,18 @@ local function serve_lease()
     lease = leases.open()
   elseif request.sequence == last + 1 then
     call('HSET', base .. 'sequences', lease, digits(request.sequence))
-    apply(lease, request.batch or NONE)
-    replaced = sign_in.apply(request.batch or NONE)
+    if request.batch then
+      apply(lease, request.batch)
+      replaced = sign_in.apply(request.batch)
+    end
   end
   leases.renew(lease)
-  outages.take(request.outage)
+  if request.outage then outages.take(request.outage) end
   return lease, replaced
 end
 
 local lease, replaced = '', NONE
-if not eviction.repair() then lease, replaced = serve_lease() end
+if meta.evicted_at == 0 or not eviction.repair() then lease, replaced = serve_lease() end
 
 local swept, due, peer_silent = 0, meta.recovering_until, 0
 if meta.recovering_until <= meta.clock then
@@ -90,7 +92,10 @@ for _, room in ipairs(shard.touched) do read[#read + 1] = rooms.read(room) end
 for _, room in ipairs(request.read or NONE) do
   if not shard.touched[room] then read[#read + 1] = rooms.read(room) end
 end
-local actions, moderation_read, more_actions = moderation.read(request.moderation)
+local actions, moderation_read, more_actions = NONE, digits(meta.last_action), false
+if tonumber(request.moderation) < meta.last_action then
+  actions, moderation_read, more_actions = moderation.read(request.moderation)
+end
 
 return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,

@@ -6,6 +6,7 @@
 -- ARGV[1]  the node's settings, as JSON. Times are milliseconds.
 -- ARGV[2]  the request, as JSON. Tests may put `now` in it.
 local FORMAT = 1  -- of what is stored
+local DAY = 86400000
 local call = redis.call
 local config = cjson.decode(ARGV[1])
 local request = cjson.decode(ARGV[2])

@@ -8,8 +8,7 @@
 --#include moderation
 --#include rooms
 
-local eviction = {}
-do
+local eviction = modules.define(function(eviction)
   local KEYS_PER_STEP = '1000'
   local PER_NAME = {room = true, viewer = true, lease = true}
   local SHARED = {
@@ -33,9 +32,9 @@ do
     meta.rebuild_cursor = page[1] == '0' and '' or page[1]
   end
 
-  -- True while presence is being deleted. No lease may be opened or used meanwhile.
+  -- Call this while meta.evicted_at is set. True while presence is being deleted: no lease may be
+  -- opened or used meanwhile.
   function eviction.repair()
-    if meta.evicted_at == 0 then return false end
     local begun = meta.rebuild_cursor ~= '' and meta.rebuild_cursor ~= '0'
     if not begun and meta.clock - meta.evicted_at < 2 * config.renewal then return false end
     local deleting = meta.rebuild_cursor ~= ''
@@ -51,4 +50,4 @@ do
     if meta.rebuild_cursor == '' then meta.evicted_at, meta.archived = 0, 0 end
     return deleting
   end
-end
+end)

@@ -2,8 +2,7 @@
 --#include reconcile
 --#include guest_rooms
 
-local figures = {}
-do
+local figures = modules.define(function(figures)
   -- The largest integer that Lua, and JavaScript, hold exactly.
   local LARGEST, COUNTERS = 9007199254740991, 100
 
@@ -68,10 +67,12 @@ do
     for i, counter in ipairs(config.counters) do counters[counter] = values[i + 1] or nil end
     return math.max(count, tonumber(values[1]) or 0), counters
   end
+end)
 
-  table.insert(shard.before_commit, function()
-    reconcile.finish()
+table.insert(shard.before_commit, function()
+  if modules.is_loaded(reconcile) or meta.recovering_until > meta.clock then reconcile.finish() end
+  if modules.is_loaded(records) then
     records.save()
     guest_rooms.update()
-  end)
-end
+  end
+end)

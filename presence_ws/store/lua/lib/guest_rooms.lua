@@ -5,8 +5,7 @@
 --#include records
 --#include timers
 
-local guest_rooms = {}
-do
+local guest_rooms = modules.define(function(guest_rooms)
   -- How many rooms a call may forget, beyond one for each room that it has worked on.
   local TRIM = 20
   local key = base .. 'guest_rooms'
@@ -63,4 +62,4 @@ do
       trim(TRIM + listed)
     end
   end
-end
+end)

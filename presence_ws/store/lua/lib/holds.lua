@@ -9,12 +9,11 @@
 --#include rooms
 --#include viewers
 
-local holds = {}
-do
+local holds = modules.define(function(holds)
   local GRACE, HEARTBEATS = TIMER.GRACE_ENDS, TIMER.HEARTBEAT_ENDS
 
   local function side_of(hold)
-    return string.sub(hold, 1, 1) == rooms.SIDE and rooms or viewers
+    return string.sub(hold, 1, 1) == ROOM_SIDE and rooms or viewers
   end
 
   -- The room side's holds, and the viewer side's.
@@ -30,16 +29,16 @@ do
   -- Returns the holds whose viewer was present on that side already.
   local function add(holder, names, weight_of)
     local repeated, of_rooms, of_viewers = {}, by_side(names)
-    rooms.add(of_rooms, repeated)
-    viewers.add(holder, of_viewers, weight_of, repeated)
+    if #of_rooms > 0 then rooms.add(of_rooms, repeated) end
+    if #of_viewers > 0 then viewers.add(holder, of_viewers, weight_of, repeated) end
     return repeated
   end
 
-  local function remove(holder, names)
+  function holds.remove(holder, names)
     if #names == 0 then return end
     local of_rooms, of_viewers = by_side(names)
-    rooms.remove(of_rooms)
-    viewers.remove(holder, of_viewers)
+    if #of_rooms > 0 then rooms.remove(of_rooms) end
+    if #of_viewers > 0 then viewers.remove(holder, of_viewers) end
   end
 
   -- Keep a hold by a timer, for `delay`. True if this begins the viewer's presence on that side.
@@ -55,7 +54,7 @@ do
   end
 
   local function drop(holder, hold)
-    if timers.cancel(holder .. hold) then remove(holder, {hold}) end
+    if timers.cancel(holder .. hold) then holds.remove(holder, {hold}) end
   end
 
   local function take(lease, names, weight_of)
@@ -64,7 +63,7 @@ do
     for _, hold in ipairs(add(lease, names, weight_of)) do
       if timers.cancel(GRACE .. hold) then returned[#returned + 1] = hold end
     end
-    remove(GRACE, returned)
+    holds.remove(GRACE, returned)
   end
 
   -- A viewer-side hold has gained or lost a socket, or one has changed its status.
@@ -90,9 +89,9 @@ do
     viewers.hand_over(lease, GRACE, of_viewers, weight_of)
 
     for _, hold in ipairs(prolonged) do hold_for(GRACE, hold, weight_of[hold], config.grace) end
-    remove(lease, prolonged)
+    holds.remove(lease, prolonged)
 
-    remove(lease, expired)
+    holds.remove(lease, expired)
     for _, hold in ipairs(expired) do
       if timers.exists(TIMER.REPLACED .. hold) then side_of(hold).forget(split(hold, 2)) end
     end
@@ -126,7 +125,7 @@ do
     call_on_all('HDEL', key, released)
     if #taken > 0 then take(lease, taken, weight_of) end
     if at_once then
-      remove(lease, released)
+      holds.remove(lease, released)
     elseif #released > 0 then
       release(lease, released, weight_of)
     end
@@ -168,7 +167,7 @@ do
     end
     if still_closing or not present then side.forget(room, viewer) end
   end
+end)
 
-  timers.list_handlers[GRACE] = function(names) remove(GRACE, names) end
-  timers.list_handlers[HEARTBEATS] = function(names) remove(HEARTBEATS, names) end
-end
+timers.list_handlers[TIMER.GRACE_ENDS] = function(kind, names) holds.remove(kind, names) end
+timers.list_handlers[TIMER.HEARTBEAT_ENDS] = timers.list_handlers[TIMER.GRACE_ENDS]

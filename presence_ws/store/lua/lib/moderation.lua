@@ -9,8 +9,7 @@
 --#include timers
 --#include reconcile
 
-local moderation = {}
-do
+local moderation = modules.define(function(moderation)
   local KICK, BANS = 'k', 'b'
   local LIFT_KEPT, PAGE = 3600000, 200
 
@@ -65,7 +64,6 @@ do
   -- Also the stamp to ask from next time, and whether there are more.
   function moderation.read(after)
     local found = {}
-    if tonumber(after) >= meta.last_action then return found, digits(meta.last_action), false end
     local page = call('ZRANGE', base .. 'orders', '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0',
       digits(PAGE), 'WITHSCORES')
     for i = 1, #page, 2 do
@@ -97,4 +95,4 @@ do
       call('DEL', base .. 'bans:' .. string.sub(action, 2, -2))
     end
   end
-end
+end)

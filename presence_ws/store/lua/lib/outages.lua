@@ -9,11 +9,10 @@
 --         dropped: stays that did not fit in the node's log
 --#include figures
 
-local outages = {}
-do
+local outages = modules.define(function(outages)
   -- Someone who came and went unseen belongs in the show's total. That also counts them today.
   local function count_in_show(room, viewer, left_at)
-    local is_today = reconcile.day_of(left_at) == meta.day
+    local is_today = day_of(left_at) == meta.day
     local record = records.open(room)
     if is_today and not (record.fields.known and left_at < records.number(record, 'show')) then
       figures.entered(room, {viewer})
@@ -22,7 +21,7 @@ do
 
   -- Runs after the call's batch, whose holds it relies on.
   function outages.take(report)
-    if not report or not config.archive then return end
+    if not config.archive then return end
     if report.runs then silence.add_runs(report.runs) end
     if not report.since then return end
 
@@ -52,4 +51,4 @@ do
       late_joins_since = math.max(silent_until, report.at - silence.SHORTEST),
     })
   end
-end
+end)

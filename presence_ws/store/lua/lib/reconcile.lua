@@ -13,11 +13,11 @@
 --#include silence
 --#include timers
 
-local reconcile = {}
-do
-  -- The values of meta.reconcile.
-  local IDLE, SCHEDULED, RUNNING = 0, 1, 2
-  local DAY, PAGE, ROOMS_PAGE = 86400000, 200, 50
+-- The values of meta.reconcile.
+local IDLE, SCHEDULED, RUNNING = 0, 1, 2
+
+local reconcile = modules.define(function(reconcile)
+  local PAGE, ROOMS_PAGE = 200, 50
   local cursors = base .. 'walks'
   local scanning, scanned_now, first_pages = nil, false, {}
 
@@ -72,13 +72,13 @@ do
     return 4 + #page / 4
   end
 
-  local function begin()
+  function reconcile.begin()
     meta.reconcile, meta.counts_unreliable, scanning = RUNNING, 0, true
     shard.emit_for_archiver('roll_began')
     call('HSET', cursors, '', '0')
     timers.set(TIMER.SCAN_ROOM_LIST, 0)
   end
-  timers.handlers[TIMER.BEGIN_RECONCILE] = begin
+  timers.handlers[TIMER.BEGIN_RECONCILE] = reconcile.begin
 
   timers.handlers[TIMER.SCAN_ROOM_LIST] = function()
     if meta.reconcile ~= RUNNING then return end
@@ -118,27 +118,27 @@ do
       reconcile.request()
     end
   end
+end)
 
-  -- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
-  -- still listed did not watch all that time.
-  local last_call_at = stored.last_call_at
-  if last_call_at and now - last_call_at > config.max_silence and call('EXISTS', base .. 'rooms') == 1 then
-    shard.emit_for_archiver('gap', nil, nil, last_call_at)
-    call('UNLINK', cursors)
-    meta.counts_unreliable = 1
-    reconcile.request(config.lease)
-  end
+-- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
+-- still listed did not watch all that time.
+local last_call_at = stored.last_call_at
+if last_call_at and now - last_call_at > config.max_silence and call('EXISTS', base .. 'rooms') == 1 then
+  shard.emit_for_archiver('gap', nil, nil, last_call_at)
+  call('UNLINK', base .. 'walks')
+  meta.counts_unreliable = 1
+  reconcile.request(config.lease)
+end
 
-  -- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
+-- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
+local function day_of(at)
   local offsets = config.offsets
-  function reconcile.day_of(at)
-    return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
-  end
+  return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
+end
 
-  local today = reconcile.day_of(now)
-  -- A clock that steps back over midnight does not bring yesterday back.
-  if today > meta.day or today < meta.day - 1 then
-    meta.day = today
-    if meta.reconcile ~= SCHEDULED and call('EXISTS', base .. 'rooms') == 1 then begin() end
-  end
+local today = day_of(now)
+-- A clock that steps back over midnight does not bring yesterday back.
+if today > meta.day or today < meta.day - 1 then
+  meta.day = today
+  if meta.reconcile ~= SCHEDULED and call('EXISTS', base .. 'rooms') == 1 then reconcile.begin() end
 end

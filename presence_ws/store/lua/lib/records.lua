@@ -24,9 +24,9 @@
 -- a new part from zero, so nothing is subtracted either.
 --#include shard
 
-local records = {DIGEST = 6, EXACT = 1000, SKETCH_DAYS = 7}
-do
-  local DAY, TRIM = 86400000, 20
+local records = modules.define(function(records)
+  records.DIGEST, records.EXACT, records.SKETCH_DAYS = 6, 1000, 7
+  local TRIM = 20
   local opened, order, newly_unarchived = {}, {}, false
   records.all = order  -- those that this call has opened
   records.KEPT = config.retention + DAY + DAY / 24
@@ -258,4 +258,4 @@ do
       call('PEXPIRE', key, kept)
     end
   end
-end
+end)

@@ -8,8 +8,9 @@
 --#include timers
 --#include figures
 
-local rooms = {SIDE = 'r'}
-do
+local ROOM_SIDE = 'r'  -- the first letter of these holds' names
+
+local rooms = modules.define(function(rooms)
   local RECENT, DEPARTED_KEPT, TRIM = 300000, 3600000, 1000
   local states, order = {}, {}
 
@@ -77,7 +78,7 @@ do
         if was_there[i] then
           local pair = room .. '\n' .. viewers[i]
           call('HINCRBY', base .. 'extra', pair, '1')
-          repeated[#repeated + 1] = rooms.SIDE .. pair
+          repeated[#repeated + 1] = ROOM_SIDE .. pair
         else
           arrived[#arrived + 1] = viewers[i]
         end
@@ -170,8 +171,7 @@ do
     return 1 + old / 10
   end
 
-  table.insert(shard.before_commit, function()
-    if #order == 0 then return end
+  function rooms.save()
     local counts, vacated, with_departures = {}, {}, {}
     for _, room in ipairs(order) do
       local state = states[room]
@@ -191,5 +191,9 @@ do
     call_on_all('ZADD', base .. 'rooms', counts)
     call_on_all('ZREM', base .. 'rooms', vacated)
     rooms.set_departure_timers(with_departures)
-  end)
-end
+  end
+end)
+
+table.insert(shard.before_commit, function()
+  if modules.is_loaded(rooms) then rooms.save() end
+end)

@@ -1,13 +1,14 @@
 -- What a script can learn about the Redis server that it runs on.
 --#include base
+--#include modules
 
-local server = {}
-do
+local server = modules.define(function(server)
   -- Shares of maxmemory. The rest is left for those present to leave, and for other clients.
   local FULL_ABOVE, FULL_UNTIL = 0.9, 0.85
 
+  -- Returns a function that gives a field of those sections of INFO.
   -- INFO may be forbidden or renamed. Every field then reads as empty.
-  local function read_info(...)
+  function server.info(...)
     local text = redis.pcall('INFO', ...)
     if type(text) ~= 'string' then text = '' end
     return function(field)
@@ -16,25 +17,19 @@ do
     end
   end
 
-  function server.inspect(was_full)
-    local info = read_info('replication', 'memory', 'stats')
+  -- `info` has the sections memory and stats.
+  function server.memory(info, was_full)
     local function number(field) return tonumber(info(field)) or 0 end
     local policy, limit = info('maxmemory_policy'), number('maxmemory')
     local used = number('used_memory') - number('mem_not_counted_for_evict')
     -- A Redis that evicts makes room for itself, so it is full only when that fails.
     local share = policy ~= 'noeviction' and 1.01 or was_full and FULL_UNTIL or FULL_ABOVE
     return {
-      replid = info('master_replid'),
-      was_promoted = string.find(info('master_replid2'), '[^0]') ~= nil,
+      has_limit = limit > 0,
       is_full = limit > 0 and used > share * limit,
       evicted_keys = number('evicted_keys'),
       -- Only figures have an expiry. Keys that say who is present have none.
       evicts_only_figures = string.find(policy, '^volatile') ~= nil,
     }
   end
-
-  -- It differs for each server, and after each restart.
-  function server.run_id()
-    return read_info('server')('run_id')
-  end
-end
+end)

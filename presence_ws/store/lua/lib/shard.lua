@@ -1,36 +1,40 @@
 -- The state that all writers of a shard share: its epoch, clock and event stream.
 -- Including this loads that state into `meta`. The script must end with shard.commit().
 --
--- meta     hash        see FIELDS
+-- meta     hash        see empty_meta
 -- changed  sorted set  room -> the shard's version at its last change, for the latest few hundred
+--#include modules
 --#include server
 
-local FIELDS = {
-  'format',
-  'clock',              -- milliseconds that pass only while nodes are calling
-  'last_call_at',       -- on Redis's own clock
-  'server_checked_at',
-  'recovering_until',   -- on the shard's clock; 0 when no data is missing
-  'reset_announced',    -- 1 once this epoch has had its presence.reset event
-  'version',            -- counts calls that changed a room
-  'events',             -- the number of the last event
-  'stamp',              -- the last one given out
-  'last_action',        -- stamp of the last kick or ban
-  'connections',
-  'day',                -- days since 1970, in the deployment's time zone
-  'reconcile',          -- see reconcile.lua
-  'counts_unreliable',  -- likewise
-  'repair_version',     -- see archive_confirm.lua
-  'archived',           -- the serial number of the last SQL transaction that this shard reflects
-  'full',               -- 1 while Redis is at its maxmemory
-  'evicted_keys',       -- the server's count of them, when last looked at
-  'evicted_at',         -- on the shard's clock; 0 once the damage is repaired (see eviction.lua)
-  'epoch',
-  'replid',             -- the server's replication id
-  'run_id',             -- the server's
-  'rebuild_cursor',     -- see eviction.lua
-}
-local NUMERIC_FIELDS = 19  -- those before 'epoch'
+-- The fields, with the values that they have until they are stored.
+local function empty_meta()
+  return {
+    format = 0,
+    clock = 0,             -- milliseconds that pass only while nodes are calling
+    last_call_at = 0,      -- on Redis's own clock
+    server_checked_at = 0,
+    memory_check_due = 0,  -- on the shard's clock
+    recovering_until = 0,  -- on the shard's clock; 0 when no data is missing
+    reset_announced = 0,   -- 1 once this epoch has had its presence.reset event
+    version = 0,           -- counts calls that changed a room
+    events = 0,            -- the number of the last event
+    stamp = 0,             -- the last one given out
+    last_action = 0,       -- stamp of the last kick or ban
+    connections = 0,
+    day = 0,               -- days since 1970, in the deployment's time zone
+    reconcile = 0,         -- see reconcile.lua
+    counts_unreliable = 0, -- likewise
+    repair_version = 0,    -- see archive_confirm.lua
+    archived = 0,          -- the serial of the last SQL transaction that this shard reflects
+    full = 0,              -- 1 while Redis is at its maxmemory
+    evicted_keys = 0,      -- the server's count of them, when last looked at
+    evicted_at = 0,        -- on the shard's clock; 0 once the damage is repaired (see eviction.lua)
+    epoch = '',
+    replid = '',           -- the server's replication id
+    run_id = '',           -- the server's
+    rebuild_cursor = '',   -- see eviction.lua
+  }
+end
 -- Where the stored format has another name for a field.
 local STORED_AS = {
   last_call_at = 'wall', server_checked_at = 'checked', recovering_until = 'settle',
@@ -46,15 +50,16 @@ local shard = {
   before_commit = {}, -- functions that write what a module collected; the last added runs first
 }
 -- `stored` keeps the fields as they were read, so that commit writes only those that changed.
-local meta, stored, events = {}, {}, {}
+local meta, stored, events = empty_meta(), empty_meta(), {}
 
 do
   local names = {}
-  for i, field in ipairs(FIELDS) do names[i] = STORED_AS[field] or field end
-  local values = call('HMGET', KEYS[1], unpack(names))
-  for i, field in ipairs(FIELDS) do
-    stored[field] = values[i] and (i <= NUMERIC_FIELDS and tonumber(values[i]) or values[i])
-    meta[field] = stored[field] or (i <= NUMERIC_FIELDS and 0 or '')
+  for field in next, meta do names[#names + 1] = STORED_AS[field] or field end
+  local values, i = call('HMGET', KEYS[1], unpack(names)), 0
+  for field, empty in next, meta do
+    i = i + 1
+    local value = values[i] and (empty == 0 and values[i] + 0 or values[i])
+    meta[field], stored[field] = value or empty, value
   end
 end
 if meta.format > FORMAT then
@@ -117,18 +122,24 @@ end
 
 -- A restart or a failover may have lost data, and changes the replication id. So does the first
 -- backup or replica, which loses nothing: the server is then still the same process.
-local function note_identity(found)
-  if found.replid == meta.replid and (meta.run_id ~= '' or found.replid == '') then return end
-  local run_id = server.run_id()
-  local moved = found.replid ~= meta.replid and (run_id ~= meta.run_id or found.was_promoted)
-  meta.replid, meta.run_id = found.replid, run_id
+local function note_identity(info)
+  local replid = info('master_replid')
+  if replid == meta.replid and (meta.run_id ~= '' or replid == '') then return end
+  local run_id = server.info('server')('run_id')  -- differs for each server, and after a restart
+  local was_promoted = string.find(info('master_replid2'), '[^0]')
+  local moved = replid ~= meta.replid and (run_id ~= meta.run_id or was_promoted)
+  meta.replid, meta.run_id = replid, run_id
   if moved and stored.format then
     shard.begin_epoch()
     if call('EXISTS', base .. 'leases') == 1 then shard.begin_recovery() end
   end
 end
 
-local function note_evictions(found)
+local function note_memory(info)
+  local found = server.memory(info, meta.full == 1)
+  meta.full = found.is_full and 1 or 0
+  -- With no maxmemory it can neither fill up nor evict, so all that can change is that setting.
+  meta.memory_check_due = found.has_limit and 0 or meta.clock + math.floor(config.renewal / 2)
   -- A shard from a release that kept no such count starts counting here.
   local known = stored.evicted_keys or (stored.format and found.evicted_keys) or 0
   meta.evicted_keys = found.evicted_keys
@@ -138,10 +149,14 @@ local function note_evictions(found)
 end
 
 local function check_server()
-  local found = server.inspect(meta.full == 1)
-  meta.server_checked_at, meta.full = now, found.is_full and 1 or 0
-  note_identity(found)
-  note_evictions(found)
+  meta.server_checked_at = now
+  if request.lease and meta.clock < meta.memory_check_due then
+    note_identity(server.info('replication'))
+  else
+    local info = server.info('replication', 'memory', 'stats')
+    note_identity(info)
+    note_memory(info)
+  end
 end
 
 if meta.format == 0 then
@@ -194,11 +209,11 @@ function shard.commit()
   if #shard.touched > 0 then index_changes() end
   if #shard.touched > 0 or meta.last_action ~= (stored.last_action or 0) then notify_nodes() end
   local changes = {}
-  for i, field in ipairs(FIELDS) do
-    if meta[field] ~= stored[field] then
-      changes[#changes + 1] = STORED_AS[field] or field
-      changes[#changes + 1] = i <= NUMERIC_FIELDS and digits(meta[field]) or meta[field]
+  for field, value in next, meta do
+    if value ~= stored[field] then
+      local text = type(value) == 'number' and digits(value) or value
+      append_pair(changes, STORED_AS[field] or field, text)
     end
   end
-  if #changes > 0 then call('HSET', KEYS[1], unpack(changes)) end
+  call_on_all('HSET', KEYS[1], changes)
 end

@@ -6,8 +6,7 @@
 -- browsers  hash  room \n guest -> the user who left from that browser within the grace period
 --#include holds
 
-local sign_in = {}
-do
+local sign_in = modules.define(function(sign_in)
   local browsers = base .. 'browsers'
 
   local function note_departures(departures)
@@ -59,4 +58,4 @@ do
     end
     return replaced
   end
-end
+end)

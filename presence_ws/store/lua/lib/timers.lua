@@ -23,7 +23,7 @@ local TIMER = {
 
 local timers = {
   handlers = {},       -- kind -> function(subject), which may return its cost, counted in holds
-  list_handlers = {},  -- kind -> function(subjects), each of which costs as much as one hold
+  list_handlers = {},  -- kind -> function(kind, subjects); each subject costs as much as one hold
 }
 do
   local key = base .. 'deadlines'
@@ -79,13 +79,14 @@ do
         budget = budget - 1
       else
         timers.cancel(page[i])
+        modules.load_all()  -- A module sets its handlers as it loads.
         -- Some kinds need no handler. Nor may one that only a later release knows block the rest.
         local handle = timers.handlers[kind]
         budget = budget - (handle and handle(subject) or 1)
       end
     end
     call_on_all('ZREM', key, listed)
-    for _, kind in ipairs(kinds) do timers.list_handlers[kind](subjects_of[kind]) end
+    for _, kind in ipairs(kinds) do timers.list_handlers[kind](kind, subjects_of[kind]) end
     return budget
   end
 

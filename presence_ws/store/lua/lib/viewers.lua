@@ -6,8 +6,7 @@
 -- users            sorted set  user -> stamp of last leaving, for the retention period
 --#include timers
 
-local viewers = {}
-do
+local viewers = modules.define(function(viewers)
   -- A hold's weight packs two numbers: 1 for each away socket, and this for each online one.
   local ONLINE_WEIGHT = 1048576
   local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
@@ -41,7 +40,6 @@ do
 
   -- Appends to `repeated` each hold whose viewer was on the site already.
   function viewers.add(holder, holds, weight_of, repeated)
-    if #holds == 0 then return end
     local rooms, names, arrived = {}, {}, {}
     for i = 1, #holds do rooms[i], names[i] = split(holds[i], 2) end
     local was_there = shard.add_stamped(base .. 'online', names)
@@ -122,4 +120,4 @@ do
     end
     return 1 + old / 10
   end
-end
+end)
