@@ -7,21 +7,24 @@ into the user's cache. Exits with 1 if a case fails.
 import argparse
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import cast
 
 import rattler
 import uvloop
 from platformdirs import user_cache_path
+from starlette.applications import Starlette
 from websockets.frames import Frame, Opcode
 
 from loadtest.errors import LoadError
 from loadtest.rig.process import HOST
 from presence_ws.transport.frames import text_frame
 from presence_ws.transport.handshake import Handshaker, RequestHead
+from presence_ws.transport.listener import Listener
+from presence_ws.transport.pending import HandshakeProtocol, PendingConnections
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext, WebSocketHandler
 
@@ -36,8 +39,9 @@ AGENT = "presence-ws"
 
 
 class Echo(WebSocketHandler):
-    def __init__(self, socket: WebSocketConnection) -> None:
-        self._socket = socket
+    def __init__(self, connection: WebSocketConnection) -> None:
+        self._socket = connection
+        connection.transport.flush()
 
     def on_message(self, message: str | bytes) -> None:
         if isinstance(message, str):
@@ -46,23 +50,16 @@ class Echo(WebSocketHandler):
             self._socket.send(Frame(Opcode.BINARY, message).serialize(mask=False))
 
 
-class EchoHandshake(asyncio.Protocol):
-    def __init__(self, context: WebSocketContext) -> None:
-        self._context = context
-        self._data = b""
+class EchoApp:
+    def __init__(self) -> None:
+        self._handshaker = Handshaker()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+    def is_socket_request(self, request: bytes) -> bool:
+        return True
 
-    def data_received(self, data: bytes) -> None:
-        self._data += data
-        head, end, early = self._data.partition(b"\r\n\r\n")
-        if end:
-            response, _ = Handshaker().answer(RequestHead.parse(head + end))
-            self._transport.write(response)
-            socket = WebSocketConnection(self._context, self._transport)
-            socket.handler = Echo(socket)
-            socket.data_received(early)
+    def on_handshake(self, connection: HandshakeProtocol, head: RequestHead) -> None:
+        response, _ = self._handshaker.answer(head)
+        connection.accept(response, Echo)
 
 
 async def _install() -> Path:
@@ -87,15 +84,18 @@ async def _run_suite(folder: Path, cases: list[str]) -> None:
     wheel = TimerWheel(ping_interval=3600, timeout=7200)
     context = WebSocketContext(wheel, LARGEST_MESSAGE, MESSAGES_PER_SECOND)
     turning = asyncio.create_task(wheel.run())
-    server = await asyncio.get_running_loop().create_server(lambda: EchoHandshake(context), HOST, 0)
-    url = f"ws://{HOST}:{server.sockets[0].getsockname()[1]}"
+    listening_socket = socket.create_server((HOST, 0))
+    url = f"ws://{HOST}:{listening_socket.getsockname()[1]}"
+    listener = Listener(Starlette(), PendingConnections(EchoApp(), context, 1000), lambda: None)
+    serving = asyncio.create_task(listener.serve_on(listening_socket))
     spec = {"outdir": str(folder), "servers": [{"agent": AGENT, "url": url}], "cases": cases}
     (folder / "spec.json").write_text(json.dumps(spec))
     with (folder / "wstest.log").open("w") as log:
         command = [str(program), "--mode", "fuzzingclient", "--spec", str(folder / "spec.json")]
         await asyncio.to_thread(subprocess.run, command, stdout=log, stderr=log)
     turning.cancel()
-    server.close()
+    listener.should_exit = True
+    await serving
 
 
 def judge(folder: Path) -> int:

@@ -23,7 +23,7 @@ from presence_ws.settings import Settings
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
 from presence_ws.store.nodes import NodeDirectory
 from presence_ws.store.sync import Sync
-from presence_ws.transport.listener import Listener, accepts_per_turn
+from presence_ws.transport.listener import Listener
 from presence_ws.transport.pending import PendingConnections
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import WebSocketContext
@@ -32,10 +32,7 @@ from presence_ws.webhooks.service import Webhooks, consumer_names
 SHORTEST_REDIS_TIMEOUT = 1.0
 LONGEST_REDIS_TIMEOUT = 5.0
 # Descriptors that no client may take: they are for Redis, SQL, webhooks and files.
-OWN_DESCRIPTORS = 60
-# Set aside for each copy of the listening socket: its own descriptor, and the connections that it
-# accepts before idle ones are evicted to make room.
-ACCEPT_DESCRIPTORS = 4
+OWN_DESCRIPTORS = 64
 # With the default thresholds, requests in flight survive into the oldest generation. That sets off
 # full collections, each of which visits every viewer.
 GC_THRESHOLDS = (10_000, 1, 20)
@@ -54,6 +51,7 @@ class Node:
         self._admission = Admission(settings, self._hub)
         self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
         websockets = WebSocketContext(self._wheel)
+        self._sync.lateness.input_delay = websockets.poller.delay
         self._sockets = SocketServer(settings, websockets, self._hub, self._admission, counts)
 
         consumers = consumer_names(settings) + archiver_names(settings)
@@ -72,10 +70,8 @@ class Node:
         )
         app = Polling(create_app(services), settings, self._hub, self._admission, counts)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        accepts = accepts_per_turn(descriptors)
-        descriptors -= OWN_DESCRIPTORS + accepts * ACCEPT_DESCRIPTORS
-        pending = PendingConnections(self._sockets, websockets, descriptors)
-        self._listener = Listener(app, pending, accepts, self._started)
+        pending = PendingConnections(self._sockets, websockets, descriptors - OWN_DESCRIPTORS)
+        self._listener = Listener(app, pending, self._started)
 
     def _started(self) -> None:
         # What was loaded so far stays for good, so the collector need never visit it again.

@@ -7,6 +7,7 @@ import multiprocessing
 import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, cast
 
@@ -15,14 +16,13 @@ import uvloop
 from loadtest.errors import LoadError
 from presence_ws.core.figures import LiveFigures
 from presence_ws.core.registry import Registry
-from presence_ws.gateway.counts import CountPublisher
-from presence_ws.hub.topics import RoomTopics
+from presence_ws.gateway.counts import CountPublisher, PushForm
+from presence_ws.hub.topics import RoomTopic, RoomTopics
 from presence_ws.node import redis_timeout
 from presence_ws.redis.link import RedisLink, connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.sync import Sync
-from presence_ws.transport.broadcaster import BroadcastGroup
 
 
 class NodeProblems(NamedTuple):
@@ -42,6 +42,8 @@ class _Sink:
 
     def write(self, frame: bytes) -> None:
         pass
+
+    send = write
 
 
 class _Node(RoomTopics):
@@ -64,9 +66,12 @@ class _Node(RoomTopics):
             self.registry.view(room, name)
         for room in dict.fromkeys(rooms):
             self.shown[room] = None
-            group = self._counts.groups.setdefault(self.acquire(room), BroadcastGroup())
-            group.sockets[cast(Any, _Sink())] = None
-            self.on_changed(room)
+            topic = self.acquire(room)
+            form = self._counts.form_for(every=0, coarse=None)
+            self.when_counted(topic, None, partial(self._add_sink, topic, form))
+
+    def _add_sink(self, topic: RoomTopic, form: PushForm) -> None:
+        self._counts.add(cast(Any, _Sink()), topic, form)
 
     def is_exact(self) -> bool:
         return self.sync.monitor.current.state == "ok" and self.shown.items() <= self.truth.items()

@@ -1,7 +1,5 @@
 """Puts the routes together."""
 
-from functools import cache
-
 from fastapi import FastAPI
 
 from presence_ws.api import (
@@ -39,8 +37,7 @@ ROUTERS = [
 
 def create_app(services: Services) -> FastAPI:
     app = FastAPI(
-        docs_url=None,
-        redoc_url=None,
+        openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -49,6 +46,5 @@ def create_app(services: Services) -> FastAPI:
     answer_errors_with_problems(app)
     for router in ROUTERS:
         app.include_router(router)
-    app.include_router(pages_router(services.settings.demo))
-    app.openapi = cache(lambda: describe(app))  # type: ignore[method-assign]
+    app.include_router(pages_router(services.settings.demo, lambda: describe(app)))
     return app

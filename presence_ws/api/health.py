@@ -45,7 +45,7 @@ class NodeHealth(BaseModel):
 
 
 class RedisHealth(BaseModel):
-    state: str = Field(description="`ok`, `recovering`, `full`, `evicting` or `down`.")
+    state: str = Field(description="`ok`, `late`, `recovering`, `full`, `evicting` or `down`.")
     detail: str | None = Field(description="The cause, unless the state is `ok`.")
 
 

@@ -1,12 +1,14 @@
-"""The browser client and the pages, read and compressed once, at start."""
+"""The fixed answers, each built and compressed once: the client, the pages and OpenAPI."""
 
+import asyncio
 import gzip
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
 
+import orjson
 from fastapi import APIRouter, Request, Response
 
 from presence_ws.api.problems import Problem
@@ -16,6 +18,7 @@ _MEDIA_TYPES = {
     ".css": "text/css",
     ".html": "text/html",
     ".js": "text/javascript",
+    ".json": "application/json",
     ".svg": "image/svg+xml",
     ".ts": "text/plain",
 }
@@ -36,10 +39,10 @@ _ANY_PAGE = {
 
 
 class _File:
-    def __init__(self, source: Traversable, headers: dict[str, str]) -> None:
-        self._body = source.read_bytes()
+    def __init__(self, body: bytes, name: str, headers: dict[str, str]) -> None:
+        self._body = body
         self._compressed = gzip.compress(self._body, mtime=0)
-        self._media_type = _MEDIA_TYPES.get(PurePath(source.name).suffix)
+        self._media_type = _MEDIA_TYPES.get(PurePath(name).suffix)
         self._tag = f'"{hashlib.sha256(self._body).hexdigest()[:20]}"'
         self._headers = headers | {
             "ETag": f"W/{self._tag}",
@@ -56,6 +59,25 @@ class _File:
         return Response(self._body, headers=self._headers, media_type=self._media_type)
 
 
+def _read(source: Traversable, headers: dict[str, str]) -> _File:
+    return _File(source.read_bytes(), source.name, headers)
+
+
+class _Document:
+    """Made when it is first asked for, in a thread: that is slow, and few nodes are ever asked."""
+
+    def __init__(self, describe: Callable[[], object]) -> None:
+        self._describe = describe
+        self._file: asyncio.Future[_File] | None = None
+
+    def _make(self) -> _File:
+        return _File(orjson.dumps(self._describe()), "openapi.json", {"Cache-Control": "no-cache"})
+
+    async def serve(self, request: Request) -> Response:
+        self._file = self._file or asyncio.ensure_future(asyncio.to_thread(self._make))
+        return await (await asyncio.shield(self._file)).serve(request)
+
+
 def _walk(folder: Traversable, url: str) -> Iterator[tuple[str, Traversable]]:
     for entry in folder.iterdir():
         if entry.is_dir():
@@ -64,15 +86,15 @@ def _walk(folder: Traversable, url: str) -> Iterator[tuple[str, Traversable]]:
             yield url + entry.name, entry
 
 
-def pages_router(demo: bool) -> APIRouter:
+def pages_router(demo: bool, describe_api: Callable[[], object]) -> APIRouter:
     web = files("presence_ws") / "web"
     named = {
-        "/": _File(web / ("demo.html" if demo else "index.html"), _OWN_PAGES),
-        "/v1/presence.js": _File(web / "presence.js", _ANY_PAGE),
-        "/v1/presence.d.ts": _File(web / "presence.d.ts", _ANY_PAGE),
-        "/dashboard": _File(web / "dashboard.html", _OWN_PAGES),
+        "/": _read(web / ("demo.html" if demo else "index.html"), _OWN_PAGES),
+        "/v1/presence.js": _read(web / "presence.js", _ANY_PAGE),
+        "/v1/presence.d.ts": _read(web / "presence.d.ts", _ANY_PAGE),
+        "/dashboard": _read(web / "dashboard.html", _OWN_PAGES),
     }
-    assets = {name: _File(source, _OWN_PAGES) for name, source in _walk(web / "assets", "")}
+    assets = {name: _read(source, _OWN_PAGES) for name, source in _walk(web / "assets", "")}
 
     async def serve_asset(request: Request) -> Response:
         asset = assets.get(request.path_params["name"])
@@ -87,6 +109,7 @@ def pages_router(demo: bool) -> APIRouter:
     router = APIRouter()
     for path, file in named.items():
         router.add_route(path, file.serve, include_in_schema=False)
+    router.add_route("/openapi.json", _Document(describe_api).serve, include_in_schema=False)
     router.add_route("/dashboard/", drop_slash, include_in_schema=False)
     router.add_route("/assets/{name:path}", serve_asset, include_in_schema=False)
     return router

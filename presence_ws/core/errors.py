@@ -19,6 +19,7 @@ class RefusalCodes(NamedTuple):
 REFUSAL_CODES = {
     "restarting": RefusalCodes(1012, 503),
     "node_full": RefusalCodes(1013, 503),
+    "overloaded": RefusalCodes(1013, 503),
     "store_unavailable": RefusalCodes(1013, 503),
     "keys_unavailable": RefusalCodes(1013, 503),
     "bad_room": RefusalCodes(4400, 400),

@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from presence_ws.core.outage_report import OutageReporter
-from presence_ws.core.outbox import BATCH, Outbox
+from presence_ws.core.outbox import Outbox
 
 FORMER_LEASES_KEPT = 8
 
@@ -46,9 +46,12 @@ class Lease:
     def has_work(self) -> bool:
         return bool(self._batch or self._former or len(self.outbox) or self.outages.has_work())
 
-    def is_behind(self) -> bool:
-        catching_up = self.refilling or bool(self._former) or self.outages.has_work()
-        return catching_up or len(self.outbox) >= BATCH
+    def is_catching_up(self) -> bool:
+        return self.refilling or bool(self._former) or self.outages.has_work()
+
+    def is_repeating(self) -> bool:
+        """Whether the next request takes nothing from the outbox."""
+        return self._batch is not None or not self.name
 
     def request(self, now: float, *, renew_only: bool = False) -> dict[str, Any]:
         if self._batch is None:

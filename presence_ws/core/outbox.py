@@ -183,6 +183,11 @@ class Outbox:
             # A viewer who was present all along makes no new page view.
             self._beats[hold] = waiting or Beat(beat.weight, beat.ends, None)
 
+    def longest_queue(self) -> int:
+        """A batch takes BATCH changes of each kind, so the most numerous decides how many go."""
+        queues = (self.unsent, self._beats, self._expire_now, self._replaced, self._browsers)
+        return max(*map(len, queues), len(self._views), len(self._counters))
+
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""
         return -(-max(len(self.unsent), len(self._beats)) // BATCH)

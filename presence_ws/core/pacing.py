@@ -1,10 +1,9 @@
-"""How often to push to a room, and to call a shard: at once when quiet, in batches when busy."""
+"""How often a room's pushes can be afforded."""
 
+# Of one core. The rest is for joins, and for Redis and history where they share the machine.
 CORE_SHARE = 0.5
+# Seconds over which that share is measured: several pushes of a busy room.
 WINDOW = 1.0
-MAX_STRETCH = 100_000.0
-
-CALL_BURST = 4
 
 
 class PushPace:
@@ -13,36 +12,21 @@ class PushPace:
     When many rooms together take more than the share, every gap is stretched by the same factor.
     """
 
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
+    def __init__(self, longest_gap: float) -> None:
+        self._longest_gap = longest_gap
         self._stretch = 1.0
         self._window_start = 0.0
         self._spent = 0.0
+        self._can_stretch = False
 
     def gap_after(self, cost: float, now: float) -> float:
         """Account for a pass that took `cost` seconds. Returns the gap from its start."""
         self._spent += cost
+        self._can_stretch |= cost * self._stretch / CORE_SHARE < self._longest_gap
         elapsed = now - self._window_start
         if elapsed >= WINDOW:
             overuse = self._spent / elapsed / CORE_SHARE
-            self._stretch = min(MAX_STRETCH, max(1.0, self._stretch * overuse))
-            self._window_start, self._spent = now, 0.0
-        return max(self._interval, cost * self._stretch / CORE_SHARE)
-
-
-class CallPace:
-    """A call costs as much as several joins do, so a busy shard's changes wait and share one.
-
-    After a short burst, `gap` holds calls to one in each `busy_gap`.
-    """
-
-    def __init__(self, busy_gap: float) -> None:
-        self.gap = 0.0
-        self.busy_gap = busy_gap
-        self._bucket_full_at = 0.0
-
-    def note_call(self, now: float) -> None:
-        allowance = (CALL_BURST - 1) * self.busy_gap
-        owed = min(max(self._bucket_full_at - now, 0.0), allowance) + self.busy_gap
-        self._bucket_full_at = now + owed
-        self.gap = max(0.0, owed - allowance)
+            if overuse < 1 or self._can_stretch:
+                self._stretch = max(1.0, self._stretch * overuse)
+            self._window_start, self._spent, self._can_stretch = now, 0.0, False
+        return min(self._longest_gap, cost * self._stretch / CORE_SHARE)

@@ -80,6 +80,9 @@ class Registry:
         self._viewer_side(viewer).beat(hold_name(VIEWER_SIDE, room, viewer), beat)
         return self._room_side(room).beat(hold_name(ROOM_SIDE, room, viewer), beat)
 
+    def is_beating(self, room: str, viewer: str) -> bool:
+        return hold_name(ROOM_SIDE, room, viewer) in self.outboxes[shard_of(room)].live_beats
+
     def beating(self, viewer: str) -> list[str]:
         """The rooms in which the viewer's heartbeats have lately come to this node."""
         ending = f"\n{viewer}"

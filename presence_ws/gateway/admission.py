@@ -8,6 +8,7 @@ from presence_ws.core import ids
 from presence_ws.core.credentials import bearer, is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.origins import Origins
+from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Identity, RoomAuthorizer
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
@@ -40,6 +41,21 @@ class Admission:
         """No origin is fine: the check protects browsers, which always send one."""
         if origin is not None and not self.origins.allows(origin, host):
             raise Refusal("origin_forbidden", "this page's origin is not in the server's --origin")
+
+    def shed(self, raw: ViewerRequest, waited: float = 0) -> None:
+        """Refuse an entry that the node could not count promptly. `waited` is its delay so far.
+
+        This comes before all other checks, so that a refusal costs little.
+        """
+        delay = waited + self._hub.delay()
+        if delay > SHED_NEWCOMERS and (delay > SHED_RECONNECTS or not parse_request(raw).resume):
+            raise Refusal("overloaded", "this node is behind; try again", retry_after=2)
+
+    def spend_keyless(self, raw: ViewerRequest) -> None:
+        """Count a request for a route that has no limit of its own, unless it has a key."""
+        if not self.is_operator(raw):
+            address = self._addresses.client(raw.peer, raw.headers.get(b"x-forwarded-for"))
+            self.limits.spend(address, monotonic())
 
     def admit(self, raw: ViewerRequest, *, keys_are_fresh: bool) -> tuple[Identity, JoinRequest]:
         """Raises Refusal, or KeysNeeded if the token cannot be checked before a key refresh."""

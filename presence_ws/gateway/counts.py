@@ -1,79 +1,133 @@
-"""Encodes each room's state once, as a `count` message, and sends it to the room's sockets."""
+"""Encodes each room's state once, as a `count` message, and sends it to the room's sockets.
 
+A room has one group of sockets for each way in which they asked to be pushed.
+"""
+
+import asyncio
+from collections.abc import Callable, Hashable
 from time import monotonic
+from typing import NamedTuple
 
-from presence_ws import metrics
-from presence_ws.gateway.messages import count_message
+from presence_ws.core.errors import Refusal
+from presence_ws.core.push_options import coarse_step, least_gap
+from presence_ws.gateway.messages import FIGURES, count_message, figure_of
 from presence_ws.hub.topics import RoomTopic
 from presence_ws.settings import Settings
-from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
-from presence_ws.transport.frames import payload_of, text_frame
+from presence_ws.transport.broadcaster import NOTHING, Broadcaster, BroadcastGroup
+from presence_ws.transport.frames import text_frame
 from presence_ws.transport.websocket import WebSocketConnection
 
-# A push is overdue once it has waited this many seconds longer than --push-interval.
-LATE_PUSH = 2.0
+# A page must get a message in each `interval` and 2 s. So a push this recent may stand for the
+# repeat, which leaves a second for the next one to be late.
+RECENT_PUSH = 1.0
+
+
+class PushForm(NamedTuple):
+    least_gap: float
+    coarse: str | None  # the one figure that the page shows
+
+
+class CountGroup(BroadcastGroup):
+    __slots__ = ("form",)
+
+    def __init__(self, form: PushForm) -> None:
+        super().__init__(form.least_gap)
+        self.form = form
+
+
+class SlowCountGroup(CountGroup):
+    """Its gap is too long for repeats to come with pings, at any time. So they are passes too."""
+
+    __slots__ = ("_interval", "_push", "timer")
+
+    def __init__(
+        self, form: PushForm, interval: float, push: Callable[[BroadcastGroup], None]
+    ) -> None:
+        super().__init__(form)
+        self._interval, self._push = interval, push
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        self.timer = asyncio.get_running_loop().call_later(self._interval, self._push, self)
+
+    def begin_pass(self, now: float) -> None:
+        super().begin_pass(now)
+        self.timer.cancel()
+        if self.sockets:
+            self.sockets = dict.fromkeys(self.sockets, NOTHING)
+            self._set_timer()
 
 
 class CountPublisher:
     """A TopicListener of the hub."""
 
     def __init__(self, settings: Settings) -> None:
-        self.overdue_after = settings.push_interval + LATE_PUSH
-        self.groups: dict[RoomTopic, BroadcastGroup] = {}
-        self._broadcaster = Broadcaster(settings.push_interval)
+        self._groups: dict[RoomTopic, list[CountGroup]] = {}
+        self._broadcaster = Broadcaster()
         self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
         self._interval = settings.ping_interval
+        self._recent = min(RECENT_PUSH, self._interval / 2)
+        self._usual_form = PushForm(settings.push_interval, None)
+
+    def form_for(self, every: float, coarse: str | None) -> PushForm:
+        if not every and coarse is None:
+            return self._usual_form
+        if coarse not in (None, *FIGURES, *self._counters):
+            names = ", ".join((*FIGURES, *self._counters))
+            raise Refusal("bad_query", f"coarse must be one of: {names}")
+        return PushForm(least_gap(every, self._usual_form.least_gap, self._interval), coarse)
 
     def on_state(self, topic: RoomTopic) -> None:
-        group = self.groups.get(topic)
-        if group is None:
-            group = self.groups[topic] = BroadcastGroup()
-        message = self._encode(topic)
-        if message != payload_of(group.frame):
-            self._broadcaster.publish(group, text_frame(message))
+        if groups := self._groups.get(topic):
+            frame = text_frame(self.message(topic))
+            for group in groups:
+                self._publish(group, topic, frame)
 
     def on_dropped(self, topic: RoomTopic) -> None:
-        self.groups.pop(topic, None)
+        self._groups.pop(topic, None)
 
     def is_sending(self, topic: RoomTopic) -> bool:
-        return topic in self.groups and self.groups[topic].pushing
+        return all(group.pushing or group.form.coarse for group in self._groups.get(topic, ()))
 
     def message(self, topic: RoomTopic) -> bytes:
-        """For a poll. The topic may have been dropped while the poll waited."""
-        group = self.groups.get(topic)
-        return payload_of(group.frame) if group else self._encode(topic)
-
-    def _encode(self, topic: RoomTopic) -> bytes:
         return count_message(topic.state, self._counters, self._interval)
 
-    def add(self, socket: WebSocketConnection, topic: RoomTopic) -> None:
-        """Send the topic's state now, and every later one."""
-        socket.send(_mark_sent(self.groups[topic], socket))
+    def _publish(self, group: CountGroup, topic: RoomTopic, frame: bytes) -> None:
+        version: Hashable = frame
+        if coarse := group.form.coarse:
+            version = (coarse_step(figure_of(topic.state, coarse)), topic.stale)
+        self._broadcaster.publish(group, frame, version)
 
-    def remove(self, socket: WebSocketConnection, topic: RoomTopic) -> None:
-        if group := self.groups.get(topic):
-            group.sockets.pop(socket, None)
+    def add(self, socket: WebSocketConnection, topic: RoomTopic, form: PushForm) -> CountGroup:
+        """Send the topic's state now, and every later one. Returns the socket's group."""
+        groups = self._groups.setdefault(topic, [])
+        for group in groups:
+            if group.form == form:
+                break
+        else:
+            groups.append(group := self._new_group(form))
+            self._publish(group, topic, text_frame(self.message(topic)))
+        socket.send(group.frame_for(socket))
+        return group
 
-    def catch_up(self, socket: WebSocketConnection, topic: RoomTopic) -> None:
+    def _new_group(self, form: PushForm) -> CountGroup:
+        if form.least_gap > self._recent:
+            return SlowCountGroup(form, self._interval, self._broadcaster.push)
+        return CountGroup(form)
+
+    def remove(self, socket: WebSocketConnection, topic: RoomTopic, group: CountGroup) -> None:
+        del group.sockets[socket]
+        if not group.sockets:
+            self._groups[topic].remove(group)
+            if isinstance(group, SlowCountGroup):
+                group.timer.cancel()
+
+    def catch_up(self, socket: WebSocketConnection, group: CountGroup) -> None:
         """Send the newest state to a socket that pushes skipped while its buffer was full."""
-        group = self.groups.get(topic)
-        if group and group.sockets.get(socket, group.frame) != group.frame:
-            socket.send(_mark_sent(group, socket))
+        if group.sockets[socket].version != group.version:
+            socket.send(group.frame_for(socket))
 
-    def frame_for_ping(self, socket: WebSocketConnection, topic: RoomTopic) -> bytes:
-        """A page cannot see pings, and takes a silent socket for dead.
-
-        So the state goes along with the ping if the room is quiet, or if its push is overdue.
-        """
-        group, now = self.groups.get(topic), monotonic()
-        if group is None or socket not in group.sockets:
-            return b""
-        overdue = group.waiting_time(now) > self.overdue_after
-        return _mark_sent(group, socket) if group.is_quiet(now) or overdue else b""
-
-
-def _mark_sent(group: BroadcastGroup, socket: WebSocketConnection) -> bytes:
-    """The group's frame, which the caller is about to write."""
-    group.sockets[socket] = group.frame
-    metrics.PUSHES.inc()
-    return group.frame
+    def frame_for_ping(self, socket: WebSocketConnection, group: CountGroup) -> bytes:
+        """A page cannot see pings, and takes a silent socket for dead. So the state goes along."""
+        is_recent = monotonic() - group.sockets[socket].at < self._recent
+        return b"" if is_recent or isinstance(group, SlowCountGroup) else group.frame_for(socket)

@@ -8,6 +8,7 @@ import orjson
 from presence_ws.hub.topics import RoomState
 
 MAX_ADD = 100
+FIGURES = ("count", "recent", "total")
 
 
 class SetStatus(NamedTuple):
@@ -23,6 +24,19 @@ class BadMessage(Exception):
     """The sender is told why, and keeps its socket."""
 
 
+def figure_of(state: RoomState, name: str) -> int:
+    """One of FIGURES, or a counter."""
+    figures = state.figures
+    match name:
+        case "count":
+            return figures.viewers
+        case "recent":
+            return figures.recent
+        case "total":
+            return max(figures.total, figures.viewers)
+    return figures.counters.get(name, 0)
+
+
 def count_message(state: RoomState, counters: Sequence[str], interval: float) -> bytes:
     room, figures, stale = state
     message = {
@@ -30,7 +44,7 @@ def count_message(state: RoomState, counters: Sequence[str], interval: float) ->
         "room": room,
         "count": figures.viewers,
         "recent": figures.recent,
-        "total": max(figures.total, figures.viewers),
+        "total": figure_of(state, "total"),
         "counters": {name: figures.counters.get(name, 0) for name in counters},
         "interval": int(interval) if interval == int(interval) else interval,
     }

@@ -46,7 +46,7 @@ class Polling:
         admission: Admission,
         counts: CountPublisher,
     ) -> None:
-        """`app` gets every request that is for another route."""
+        """`app` gets every request for another route, within the address's rate."""
         self._app = app
         self._hub = hub
         self._admission = admission
@@ -55,18 +55,19 @@ class Polling:
         self._grace = settings.grace
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = _ROUTE.fullmatch(scope["raw_path"])
-        if route is None:
-            await self._app(scope, receive, send)
-            return
         head = RequestHead()
         for name, value in scope["headers"]:
             head.on_header(name, value)
+        route = _ROUTE.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
-        raw = ViewerRequest(route[1], scope["query_string"], head.headers, peer)
+        raw = ViewerRequest(route[1] if route else b"", scope["query_string"], head.headers, peer)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
-            self._allow_origin(head.headers.get(b"origin"), head.headers.get(b"host"), headers)
+            if route is None:
+                self._admission.spend_keyless(raw)
+                await self._app(scope, receive, send)
+                return
+            self._allow_origin(raw, headers)
             status, body = await self._answer(scope["method"], route[2], raw, receive, headers)
         except Refusal as refusal:
             status, body = refusal.http_status, _refuse(refusal, headers)
@@ -75,8 +76,13 @@ class Polling:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    def _allow_origin(self, origin: str | None, host: str | None, headers: list[Header]) -> None:
-        self._admission.check_origin(origin, host)
+    def _allow_origin(self, raw: ViewerRequest, headers: list[Header]) -> None:
+        origin = raw.headers.get(b"origin")
+        try:
+            self._admission.check_origin(origin, raw.headers.get(b"host"))
+        except Refusal:
+            self._admission.spend_keyless(raw)
+            raise
         if self._admission.origins.any:
             headers.append((b"access-control-allow-origin", b"*"))
         elif origin:
@@ -90,6 +96,9 @@ class Polling:
         receive: Receive,
         headers: list[Header],
     ) -> tuple[int, bytes]:
+        if action == b"ws" or method not in _METHODS[action]:
+            # A preflight is not counted: a user's own requests have no limit by address.
+            self._admission.spend_keyless(raw)
         if action == b"ws":
             headers += _PROBLEM, (b"upgrade", b"websocket")
             metrics.REFUSALS.labels("upgrade_required").inc()
@@ -114,18 +123,22 @@ class Polling:
         newcomer = None
         if action == b"heartbeat":
             status = await _read_status(receive, request.status)
-            newcomer = await self._heartbeat(identity, request._replace(status=status))
+            newcomer = await self._heartbeat(raw, identity, request._replace(status=status))
         topic = await self._hub.poll(request.room, newcomer)
         headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
         return 200, self._counts.message(topic)
 
-    async def _heartbeat(self, identity: Identity, request: JoinRequest) -> str | None:
+    async def _heartbeat(
+        self, raw: ViewerRequest, identity: Identity, request: JoinRequest
+    ) -> str | None:
         """Returns the viewer if they are new here, since their answer must include them."""
         if request.observe:
             return None
         room, viewer, address = request.room, identity.viewer, identity.address
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
+        if request.status != "offline" and not self._hub.is_beating(room, viewer):
+            self._admission.shed(raw)
         while lookup := self._admission.next_lookup(identity, request, by_beat=True):
             await lookup()
         now = monotonic()

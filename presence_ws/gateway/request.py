@@ -1,5 +1,6 @@
 """What a viewer's request asks for. Sockets, polls and heartbeats take the same query."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -9,7 +10,8 @@ from presence_ws.core.errors import Refusal
 from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32
-_PARAMETERS = frozenset(("guest", "token", "observe", "resume", "status"))
+_PARAMETERS = frozenset(("guest", "token", "observe", "resume", "status", "every", "coarse"))
+_DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -34,6 +36,8 @@ class JoinRequest(NamedTuple):
     observe: bool
     resume: bool
     status: str
+    every: float  # zero if not asked for
+    coarse: str | None
 
 
 def parse_request(request: ViewerRequest) -> JoinRequest:
@@ -46,7 +50,15 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
     except BadMessage as error:
         raise Refusal("bad_query", str(error)) from None
     token = query.get("token", request.token or bearer(request.headers.get(b"authorization")))
-    return JoinRequest(room, guest, token, observe, resume, status)
+    every = _seconds(query["every"]) if "every" in query else 0.0
+    coarse = query["coarse"].lower() if "coarse" in query else None
+    return JoinRequest(room, guest, token, observe, resume, status, every, coarse)
+
+
+def _seconds(text: str) -> float:
+    if not _DECIMAL.fullmatch(text):
+        raise Refusal("bad_query", "every must be a number of seconds, such as 5")
+    return float(text)
 
 
 def _parse_query(query: bytes) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import is_guest
-from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
 from presence_ws.gateway.messages import Add, BadMessage, SetStatus, error_message, parse_message
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.hub.hub import Hub, Join
@@ -40,17 +40,20 @@ class SocketServices(NamedTuple):
 
 
 class RoomSocket(WebSocketHandler):
-    __slots__ = ("_services", "_socket", "limit_key", "subscription")
+    __slots__ = ("_pushes", "_services", "_socket", "limit_key", "subscription")
 
     def __init__(
         self,
         services: SocketServices,
         join: Join,
+        form: PushForm,
         limit_key: str | None,
         socket: WebSocketConnection,
     ) -> None:
         self._services = services
         self._socket = socket
+        # What it asked for, and from its first count on, the group that gets that.
+        self._pushes: PushForm | CountGroup = form
         self.limit_key = limit_key  # the user or address whose slot it has; None if exempt
         self.subscription = services.hub.subscribe(self, join)
 
@@ -62,8 +65,8 @@ class RoomSocket(WebSocketHandler):
     # From the hub.
 
     def on_ready(self, subscription: Subscription) -> None:
-        if self._socket.is_open:
-            self._services.counts.add(self._socket, subscription.topic)
+        if self._socket.is_open and isinstance(self._pushes, PushForm):
+            self._pushes = self._services.counts.add(self._socket, subscription.topic, self._pushes)
 
     def on_removed(self, subscription: Subscription, reason: Refusal) -> None:
         self.refuse(reason)
@@ -101,16 +104,20 @@ class RoomSocket(WebSocketHandler):
             self._services.hub.add_to_counter(topic.name, counter, by)
 
     def frames_before_ping(self) -> bytes:
-        return self._services.counts.frame_for_ping(self._socket, self.subscription.topic)
+        if isinstance(self._pushes, PushForm):
+            return b""
+        return self._services.counts.frame_for_ping(self._socket, self._pushes)
 
     def on_writable(self) -> None:
-        self._services.counts.catch_up(self._socket, self.subscription.topic)
+        if isinstance(self._pushes, CountGroup):
+            self._services.counts.catch_up(self._socket, self._pushes)
 
     def on_flood(self) -> None:
         limit = f"{MESSAGES_PER_SECOND} messages a second, in bursts of {MESSAGE_BURST}"
         self.refuse(Refusal("rate_limited", f"a socket may send {limit}"))
 
     def on_close(self) -> None:
-        self._services.counts.remove(self._socket, self.subscription.topic)
+        if isinstance(self._pushes, CountGroup):
+            self._services.counts.remove(self._socket, self.subscription.topic, self._pushes)
         self._services.hub.unsubscribe(self.subscription)
         self._services.on_close(self)

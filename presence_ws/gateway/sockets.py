@@ -52,7 +52,7 @@ class SocketServer:
         self._grace = settings.grace
         self._draining = False
 
-    def is_socket_request(self, request: bytearray) -> bool:
+    def is_socket_request(self, request: bytes) -> bool:
         return _REQUEST_LINE.match(request) is not None
 
     def on_handshake(self, connection: HandshakeProtocol, head: RequestHead) -> None:
@@ -80,6 +80,7 @@ class SocketServer:
     ) -> None:
         try:
             self._check_capacity()
+            self._admission.shed(raw, connection.waited)
             identity, request = self._admission.admit(raw, keys_are_fresh=keys_are_fresh)
         except KeysNeeded:
             again = partial(self._admit, connection, raw, response, keys_are_fresh=True)
@@ -103,6 +104,7 @@ class SocketServer:
                 again = partial(self._enter, connection, identity, request, response)
                 connection.defer(partial(_look_up, lookup, connection, response), again)
                 return
+            form = self._services.counts.form_for(request.every, request.coarse)
             join = self._admission.join_of(identity, request)
             limits, owner = self._admission.limits_of(identity)
             hold = f"{join.room}\n{join.viewer}" if join.status else None
@@ -110,7 +112,7 @@ class SocketServer:
         except Refusal as refusal:
             connection.refuse(response + refusal_frames(refusal))
         else:
-            connection.accept(response, partial(RoomSocket, self._services, join, limit_key))
+            connection.accept(response, partial(RoomSocket, self._services, join, form, limit_key))
             metrics.SOCKETS.set(self._websockets.open_count)
             metrics.JOINS.inc()
 

@@ -61,6 +61,13 @@ class Hub:
     def add_listener(self, listener: TopicListener) -> None:
         self._topics.listeners.append(listener)
 
+    def delay(self) -> float:
+        """Seconds by which this node is behind with what its viewers have done."""
+        return self._sync.backlog_delay()
+
+    def is_beating(self, room: str, viewer: str) -> bool:
+        return self._registry.is_beating(room, viewer)
+
     def check_ban(self, room: str, viewer: str) -> None:
         self._moderation.check_ban(room, viewer)
 

@@ -103,13 +103,13 @@ class RoomTopics:
 
     def release(self, topic: RoomTopic) -> None:
         topic.subscription_count -= 1
-        if self._shards[topic.shard].down:
+        if self._shards[topic.shard].is_unanswered:
             self._set_last_known(topic)
         self._drop_if_unused(topic)
 
     def when_counted(self, topic: RoomTopic, viewer: str | None, ready: Callable[[], None]) -> None:
         """Call `ready` once the topic's state includes the viewer, or is marked stale."""
-        if self._shards[topic.shard].down:
+        if self._shards[topic.shard].is_unanswered:
             self._set_last_known(topic)
             ready()
             return

@@ -19,7 +19,7 @@ EVICTING = (
 RECOVERING = "Redis restarted or lost this node's viewers; counts are being rebuilt"
 
 # The worst first. The node's state is that of its worst shard.
-STATES = ("down", "evicting", "full", "recovering", "ok")
+STATES = ("down", "evicting", "full", "recovering", "late", "ok")
 
 
 class ShardHealth(NamedTuple):
@@ -34,6 +34,7 @@ class RedisMonitor:
     def __init__(self) -> None:
         self.current = OK
         self._shards = [OK] * SHARDS
+        self._logged_causes: set[str | None] = set()  # of lateness, since it began
         self._publish()
 
     def report(self, shard: int, health: ShardHealth) -> None:
@@ -41,10 +42,18 @@ class RedisMonitor:
         before = self.current
         self.current = min(self._shards, key=lambda each: STATES.index(each.state))
         self._publish()
-        if self.current.state == before.state:
+        is_late = self.current.state == "late"
+        is_new_cause = is_late and self.current.detail not in self._logged_causes
+        self._logged_causes = self._logged_causes | {self.current.detail} if is_late else set()
+        if self.current.state == before.state and not is_new_cause:
             return
         if self.current == OK:
-            log.info("Redis is back and counts are exact")
+            back = (
+                "Counts are current again"
+                if before.state == "late"
+                else "Redis is back and counts are exact"
+            )
+            log.info(back)
         else:
             log.warning("%s", self.current.detail)
 

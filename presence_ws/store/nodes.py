@@ -44,6 +44,7 @@ class NodeDirectory:
         self._me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
         self._differences: set[str] = set()
         self._longest_lease = 0
+        self._leases: dict[str, int] = {}
         self._stopped = asyncio.Event()
 
     def me(self) -> NodeInfo:
@@ -60,6 +61,7 @@ class NodeDirectory:
             with suppress(StoreUnavailable):
                 found = await self._renew()
                 self._note_longest_lease(max(left for left, _ in found))
+                self._note_shortest_lease(found)
                 self._warn_of_differences(node for _, node in found)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped.wait(), self._store.renewal)
@@ -83,6 +85,17 @@ class NodeDirectory:
         """
         self._longest_lease = max(left, self._longest_lease - round(self._store.renewal * 1000))
         self._store.configure(slowest_renewal=self._longest_lease // RENEWALS_PER_LEASE)
+
+    def _note_shortest_lease(self, found: list[tuple[int, NodeInfo]]) -> None:
+        """Beside a node with a shorter lease, little time left is no sign of a lapse.
+
+        The first release does not say its lease, so the most that was seen left stands for it.
+        """
+        self._leases = {node.id: max(left, self._leases.get(node.id, 0)) for left, node in found}
+        self._store.shortest_lease = min(
+            node.settings["lease"] if node.settings else self._leases[node.id] / 1000
+            for _, node in found
+        )
 
     def _warn_of_differences(self, nodes: Iterable[NodeInfo]) -> None:
         differences = {

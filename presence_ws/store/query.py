@@ -19,7 +19,7 @@ class LiveQuery:
     async def one(self, script: Script, shard: int, request: dict[str, Any]) -> list[Any]:
         reply = await self._sync.store.call(script, shard, request)
         ours = self._sync.shards[shard]
-        self.stale |= reply["stale"] or ours.lease.refilling or ours.down
+        self.stale |= reply["stale"] or ours.lease.refilling or ours.down or ours.is_late
         self.stale |= reply["epoch"] != ours.lease.epoch
         self.now = reply["now"]
         return list(reply["result"])

@@ -3,21 +3,26 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from time import monotonic
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
+from presence_ws.core.scheduler import Call, CallScheduler
 from presence_ws.redis.diagnosis import code_of
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
-from presence_ws.store.call_window import CallWindow
 from presence_ws.store.client import NewerFormat, Store
 from presence_ws.store.health import RedisMonitor
+from presence_ws.store.lateness import Lateness
 from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
+
+# Seconds between looks at the delay: a small part of the least that matters.
+CHECK_PERIOD = 0.1
 
 
 class Sync:
-    """All the shards' loops, and the pub/sub listener that wakes them."""
+    """Makes the calls that the scheduler asks for, and listens for other nodes' changes."""
 
     rooms: RoomListener
     moderation: ModerationListener
@@ -32,7 +37,13 @@ class Sync:
         self.event_listeners: list[Callable[[int], None]] = []
         # Told when a shard has begun a new epoch, so that it may have lost data.
         self.epoch_listeners: list[Callable[[], None]] = []
-        self.window = CallWindow(store.renewal)
+        self.scheduler = CallScheduler(SHARDS, store.renewal)
+        self.lateness = Lateness(store)
+        self._calls: asyncio.TaskGroup | None = None  # while running
+        self._timer: asyncio.Handle | None = None
+        self._is_rescheduled = False
+        self._backlog_delay = 0.0
+        self._stopped = asyncio.Event()
         self.shards = [ShardSync(self, shard) for shard in range(SHARDS)]
         self._pubsub = PubSubListener(
             store.link, store.channel, self._on_notification, store.renewal
@@ -48,6 +59,7 @@ class Sync:
         """
         self.rooms, self.moderation = rooms, moderation
         await wait_for_redis(self._open_shards, self.store.link.topology.url, wait)
+        self.scheduler.spread_renewals(monotonic())
 
     async def _open_shards(self) -> None:
         # First, so that a wait is not also logged as an outage of every shard.
@@ -73,7 +85,13 @@ class Sync:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""
         async with asyncio.TaskGroup() as tasks:
             pubsub = tasks.create_task(self._pubsub.run())
-            await asyncio.gather(*(tasks.create_task(shard.run()) for shard in self.shards))
+            async with asyncio.TaskGroup() as self._calls:
+                self._start_calls()
+                self._check_delays(monotonic())
+                try:
+                    await self._stopped.wait()
+                finally:
+                    self._calls = None
             self._pubsub.stop()
             pubsub.cancel()
         await asyncio.gather(*(self._close(shard) for shard in self.shards if not shard.down))
@@ -86,8 +104,48 @@ class Sync:
 
     def stop(self) -> None:
         self.stopping = True
+        self._stopped.set()
+
+    def reschedule(self) -> None:
+        """Ask the scheduler again after this turn of the loop, whose changes then share calls."""
+        if self._calls and not self._is_rescheduled:
+            self._is_rescheduled = True
+            asyncio.get_running_loop().call_soon(self._start_calls)
+
+    def _start_calls(self) -> None:
+        self._is_rescheduled = False
+        if self._timer:
+            self._timer.cancel()
+        if self._calls is None:
+            return
+        now = monotonic()
+        while isinstance(answer := self.scheduler.next_call(now, self._waiting), Call):
+            self._calls.create_task(self._call(answer))
+        # The loop's timers count whole milliseconds.
+        delay = min(answer - now, self.store.renewal) + 0.001
+        self._timer = asyncio.get_running_loop().call_later(delay, self._start_calls)
+
+    def _waiting(self, shard: int) -> int:
+        return self.shards[shard].waiting()
+
+    async def _call(self, call: Call) -> None:
+        with contextlib.suppress(StoreUnavailable):
+            await self.shards[call.shard].call(renew_only=call.renew_only)
+
+    def _check_delays(self, due: float) -> None:
+        if self._calls is None:
+            return
+        now = monotonic()
+        self.lateness.sample(now - due)
         for shard in self.shards:
-            shard.wake(0)
+            shard.check_delay(now)
+        own = self.scheduler.backlog_delay(now, self._waiting)
+        self._backlog_delay = max(own, *(shard.timers_delay() for shard in self.shards))
+        asyncio.get_running_loop().call_later(CHECK_PERIOD, self._check_delays, now + CHECK_PERIOD)
+
+    def backlog_delay(self) -> float:
+        """Seconds by which work is behind that a newcomer would add to."""
+        return self._backlog_delay + self.lateness.input_delay()
 
     async def flush(self) -> None:
         """Wait until Redis has all that this node's own viewers have done so far."""
@@ -103,7 +161,7 @@ class Sync:
         return bool(self.full_shards)
 
     def _on_change(self, shard: int, room_changed: bool) -> None:
-        self.shards[shard].wake_soon(room_changed)
+        self.shards[shard].on_change(room_changed)
 
     def _on_notification(self, message: bytes) -> None:
         try:
@@ -114,6 +172,6 @@ class Sync:
         if sender == self.store.node:
             return
         if not rooms:
-            shard.wake_for_viewer()
+            shard.wake()
         for room in rooms:
             self.rooms.on_changed(room)

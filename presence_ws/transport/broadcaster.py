@@ -6,72 +6,107 @@ small slices and interleaved, so the loop keeps running and a huge group holds u
 """
 
 import asyncio
+import math
 from collections import deque
-from time import monotonic, perf_counter
-from typing import Protocol
+from collections.abc import Hashable
+from time import monotonic, thread_time
+from typing import NamedTuple, Protocol
 
 from presence_ws import metrics
 from presence_ws.core.pacing import PushPace
+from presence_ws.transport.descriptor import Descriptor
 
-WRITES_PER_TURN = 64
-# A write that seems to take longer means that the process was paused. That time must not lengthen
-# the gap before the group's next pass.
-MAX_WRITE_COST = 0.001
-# Other work goes first. The next slice of writes waits until one turn of the loop takes under
-# EMPTY_TURN seconds, which shows that nothing else is ready, or for LONGEST_PAUSE at most.
-EMPTY_TURN = 0.00003
-LONGEST_PAUSE = 0.002
+# A slice takes under a millisecond, which each step of a join may have to wait. With fewer writes
+# in it, the turn of the loop between two slices would add much to their cost.
+WRITES_PER_SLICE = 32
+# To save CPU, a room is never made to wait longer: its pages would show an old number as current.
+LONGEST_GAP = 2.0
+# Writes this many seconds apart are noted in one object, so that a socket has none of its own.
+SHARED_FOR = 0.1
 
 
 class Recipient(Protocol):
-    transport: asyncio.Transport
+    transport: Descriptor
     writable: bool
+
+
+class Written(NamedTuple):
+    version: Hashable
+    at: float
 
 
 class BroadcastGroup:
     """Sockets that all get the same frames."""
 
-    __slots__ = ("changed_at", "frame", "next_push", "pushing", "sockets")
+    __slots__ = (
+        "_written",
+        "changed_at",
+        "frame",
+        "least_gap",
+        "next_push",
+        "pushed_at",
+        "pushing",
+        "sockets",
+        "version",
+    )
 
-    def __init__(self) -> None:
-        # Each with the last frame written to it. A dict keeps the order of arrival, which is also
+    def __init__(self, least_gap: float) -> None:
+        self.least_gap = least_gap
+        # Each with what was last written to it. A dict keeps the order of arrival, which is also
         # their order in memory, so a pass misses the CPU's cache less than with a set.
-        self.sockets: dict[Recipient, bytes | None] = {}
+        self.sockets: dict[Recipient, Written] = {}
         self.frame = b""
+        self.version: Hashable = None  # a socket that has this version needs no push
         self.changed_at: float | None = None  # of the oldest change that no pass has taken up
         self.pushing = False  # a pass is under way, or waiting for its time
+        self.pushed_at = -math.inf  # when the last pass began
         self.next_push = 0.0
+        self._written = NOTHING
 
-    def is_quiet(self, now: float) -> bool:
-        return now > self.next_push and not self.pushing
+    def written_now(self) -> Written:
+        now, last = monotonic(), self._written
+        if last.version != self.version or now - last.at > SHARED_FOR:
+            last = self._written = Written(self.version, now)
+        return last
 
-    def waiting_time(self, now: float) -> float:
-        """How long the oldest change has waited for a pass to begin."""
-        return now - (self.changed_at or now)
+    def frame_for(self, socket: Recipient) -> bytes:
+        """The newest frame, which the caller is about to write. This adds the socket if need be."""
+        self.sockets[socket] = self.written_now()
+        metrics.PUSHES.inc()
+        return self.frame
+
+    def begin_pass(self, now: float) -> None:
+        self.changed_at, self.pushed_at = None, now
+
+
+NOTHING = Written(None, -math.inf)
 
 
 class _Pass:
-    __slots__ = ("changed_at", "cost", "group", "remaining", "started")
+    __slots__ = ("changed_at", "cost", "group", "remaining")
 
     def __init__(self, group: BroadcastGroup, now: float) -> None:
         self.group = group
         self.remaining = list(group.sockets)
         self.changed_at = group.changed_at or now
-        self.started = now
         self.cost = 0.0
 
 
 class Broadcaster:
-    def __init__(self, push_interval: float) -> None:
-        self._pacer = PushPace(push_interval)
+    def __init__(self) -> None:
+        self._pacer = PushPace(LONGEST_GAP)
         self._passes: deque[_Pass] = deque()
         self._loop = asyncio.get_running_loop()
-        self._paused_at = self._last_turn = 0.0
+        self._yielded_at = 0.0
 
-    def publish(self, group: BroadcastGroup, frame: bytes) -> None:
-        group.frame = frame
-        if not group.sockets:
-            return
+    def publish(self, group: BroadcastGroup, frame: bytes, version: Hashable) -> None:
+        """A frame with the same version as the last is kept, and starts no pass."""
+        is_news = version != group.version
+        group.frame, group.version = frame, version
+        if is_news and group.sockets:
+            self.push(group)
+
+    def push(self, group: BroadcastGroup) -> None:
         if group.changed_at is None:
             group.changed_at = monotonic()
         if not group.pushing:
@@ -86,40 +121,42 @@ class Broadcaster:
             self._loop.call_later(delay, self._begin_when_allowed, group)
             return
         if not self._passes:
-            self._loop.call_soon(self._turn)
+            self._yield(now)
         self._passes.append(_Pass(group, now))
-        group.changed_at = None
+        group.begin_pass(now)
+
+    def _yield(self, now: float) -> None:
+        self._yielded_at = now
+        self._loop.call_soon(self._turn)
 
     def _turn(self) -> None:
-        now = perf_counter()
-        if now - self._last_turn > EMPTY_TURN and now - self._paused_at < LONGEST_PAUSE:
-            self._last_turn = now
-            self._loop.call_soon(self._turn)
-            return
-        budget = WRITES_PER_TURN
+        """Write for as long as all other work has just taken, so pushes get half of a full loop."""
+        now = monotonic()
+        ends = now + (now - self._yielded_at)
         finished = []
-        while self._passes and budget > 0:
+        while self._passes:
             current = self._passes.popleft()
-            sockets = current.remaining[-budget:]
-            del current.remaining[-budget:]
-            budget -= len(sockets) or 1
-            started = perf_counter()
+            sockets = current.remaining[-WRITES_PER_SLICE:]
+            del current.remaining[-WRITES_PER_SLICE:]
+            started = thread_time()
             _write(current.group, sockets)
-            current.cost += min(perf_counter() - started, len(sockets) * MAX_WRITE_COST)
+            current.cost += thread_time() - started
             if current.remaining:
                 self._passes.append(current)
             else:
                 finished.append(current)
+            if (now := monotonic()) >= ends:
+                break
         if self._passes:
-            self._paused_at = self._last_turn = perf_counter()
-            self._loop.call_soon(self._turn)
+            self._yield(now)
         for current in finished:
-            self._finish(current)
+            self._finish(current, now)
 
-    def _finish(self, done: _Pass) -> None:
-        now, group = monotonic(), done.group
+    def _finish(self, done: _Pass, now: float) -> None:
+        group = done.group
         metrics.PUSH_DELAY.observe(now - done.changed_at)
-        group.next_push = done.started + self._pacer.gap_after(done.cost, now)
+        affordable = self._pacer.gap_after(done.cost, now)
+        group.next_push = group.pushed_at + max(group.least_gap, affordable)
         group.pushing = False
         if group.changed_at is not None:
             self._begin_when_allowed(group)
@@ -127,20 +164,22 @@ class Broadcaster:
 
 def _write(group: BroadcastGroup, sockets: list[Recipient]) -> None:
     """The hottest loop in the server."""
-    frame, last_frames = group.frame, group.sockets
+    frame, version, last_written, now = (
+        group.frame,
+        group.version,
+        group.sockets,
+        group.written_now(),
+    )
     written = skipped = 0
     for socket in sockets:
-        if last_frames.get(socket, frame) == frame:
-            continue  # it has this frame already, or has left the group
-        if not socket.writable:
-            skipped += not socket.transport.is_closing()
-            continue
-        last_frames[socket] = frame
-        try:
+        if last_written.get(socket, now).version == version:
+            continue  # it has this version already, or has left the group
+        if socket.writable:
+            last_written[socket] = now
             socket.transport.write(frame)
-        except RuntimeError:
-            continue  # the connection broke in this turn of the loop; connection_lost comes next
-        written += 1
+            written += 1
+        else:
+            skipped += 1
     metrics.PUSHES.inc(written)
     if skipped:
         metrics.SKIPPED_WRITES.inc(skipped)

@@ -5,17 +5,10 @@ from websockets.protocol import Protocol as Parser
 from websockets.protocol import Side, State
 
 PING = Frame(Opcode.PING, b"").serialize(mask=False)
-# A frame's second byte tells how long its header is.
-_HEADER_SIZES = {b"\x7e": 4, b"\x7f": 10}
 
 
 def text_frame(message: bytes) -> bytes:
     return Frame(Opcode.TEXT, message).serialize(mask=False)
-
-
-def payload_of(frame: bytes) -> bytes:
-    """The message inside a `text_frame`, so that nobody has to keep both."""
-    return frame[_HEADER_SIZES.get(frame[1:2], 2) :]
 
 
 def close_frame(code: int, reason: str) -> bytes:

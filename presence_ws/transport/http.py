@@ -1,12 +1,17 @@
-"""uvicorn's HTTP protocol, with a deadline and a size limit on every request."""
+"""uvicorn's HTTP protocol, with deadlines and size limits, and one request at a time.
+
+Requests that a client sends ahead are not parsed until it has read the answer before. So one that
+never reads costs a single answer, until its deadline.
+"""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from presence_ws import metrics
+from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.handshake import RequestHead
 from presence_ws.transport.pending import (
     MALFORMED,
@@ -16,24 +21,67 @@ from presence_ws.transport.pending import (
     HandshakeProtocol,
     PendingConnections,
 )
-from presence_ws.transport.single_write import SingleWrite
 
-# uvicorn reads on after each answer, however many requests are waiting.
 MAX_PIPELINED = 64
+# Seconds in which a client must take some of an answer that is waiting for it.
+READING_DEADLINE = 10.0
+_END_OF_HEAD = b"\r\n\r\n"
+
+
+class _UvicornTransport:
+    """What uvicorn writes to. It writes head and body apart, and this sends them in one packet."""
+
+    __slots__ = ("_descriptor", "_peer", "close", "is_closing", "pause_reading", "resume_reading")
+
+    def __init__(self, descriptor: Descriptor, peer: str) -> None:
+        self._descriptor, self._peer = descriptor, peer
+        self.close, self.is_closing = descriptor.close, descriptor.is_closing
+        self.pause_reading = descriptor.pause_reading
+        self.resume_reading = descriptor.resume_reading
+
+    def get_extra_info(self, name: str) -> tuple[str, int] | None:
+        return (self._peer, 0) if name == "peername" else None
+
+    def write(self, data: bytes) -> None:
+        if self._descriptor.get_write_buffer_size():
+            self._descriptor.write(data)
+        else:
+            self._descriptor.write_later(data)
+            asyncio.get_running_loop().call_soon(self._descriptor.flush)
+
+
+class _ReadingDeadline:
+    """Drops a client that takes nothing of its answer for READING_DEADLINE."""
+
+    def __init__(self, pending: PendingConnections, descriptor: Descriptor) -> None:
+        self._wheel, self._descriptor = pending.wheel, descriptor
+        self._set()
+
+    def _set(self) -> None:
+        self._unsent = self._descriptor.get_write_buffer_size()
+        self._tick = self._wheel.set_deadline(self, READING_DEADLINE)
+
+    def on_deadline(self) -> None:
+        if self._descriptor.get_write_buffer_size() < self._unsent:
+            self._set()
+        else:
+            metrics.REFUSALS.labels("request_timeout").inc()
+            self._descriptor.abort()
+
+    def cancel(self) -> None:
+        self._wheel.clear_deadline(self, self._tick)
 
 
 class HttpProtocol(HttpToolsProtocol):
-    def __init__(self, pending: PendingConnections, **uvicorn_arguments: Any) -> None:
-        super().__init__(**uvicorn_arguments)
-        self._pending = pending
+    def attach(self, pending: PendingConnections, descriptor: Descriptor, peer: str) -> None:
+        self._pending, self._descriptor, self._peer = pending, descriptor, peer
         self._request_deadline: int | None = None
-        self._answering: RequestResponseCycle | None = None
+        self._reading_deadline: _ReadingDeadline | None = None
+        self._is_receiving = False  # the head of the current request has come, but not its end
         # Bytes fed since the last request. httptools buffers an unfinished header with no limit.
         self._head_size = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._pending.enter(transport)
+        self.connection_made(cast(Any, _UvicornTransport(descriptor, peer)))
+        pending.enter(descriptor)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._detach()
@@ -41,17 +89,11 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _detach(self) -> None:
         self._clear_deadline()
+        if self._reading_deadline:
+            self._reading_deadline.cancel()
         self._unset_keepalive_if_required()
-        self._pending.waiting.pop(self.transport, None)
+        self._pending.waiting.pop(self._descriptor, None)
         self.connections.discard(self)
-        # uvicorn reports a disconnect only to the newest request. With pipelining an older one
-        # may be running, and it would wait for ever.
-        if self._answering and not self._answering.response_complete:
-            self._answering.disconnected = True
-            self._answering.message_event.set()
-        self._answering = None
-        self.pipeline.clear()
-        self.flow.resume_writing()
 
     def _set_deadline(self) -> None:
         if self._request_deadline is None:
@@ -64,33 +106,77 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_deadline(self) -> None:
         metrics.REFUSALS.labels("request_timeout").inc()
-        self.transport.abort()
+        self._descriptor.abort()
+
+    def _is_answering(self) -> bool:
+        if self._is_receiving:
+            return False
+        return self.flow.write_paused or bool(self.cycle and not self.cycle.response_complete)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        start = 0
+        while start < len(data):
+            if self._is_answering():
+                self._hold_back(data[start:])
+                return
+            # The end of a head is fed apart, so that the parser can be stopped just before it.
+            found = data.find(_END_OF_HEAD, start)
+            end = len(data) if found < 0 else found if found > start else start + len(_END_OF_HEAD)
+            if not self._feed(data, start, end):
+                return
+            start = end
+
+    def _feed(self, data: bytes, start: int, end: int) -> bool:
+        """False if the rest of the data has been dealt with too."""
         self._set_deadline()
-        self._head_size += len(data)
+        self._head_size += end - start
         try:
-            self.parser.feed_data(data)
+            self.parser.feed_data(data[start:end])
         except httptools.HttpParserUpgrade as stop:
-            self._on_upgrade(rest=data[stop.args[0] :])
+            self._on_upgrade(rest=data[start + stop.args[0] :])
         except httptools.HttpParserError:
             too_large = self.headers is not None and self._parsed_head_size() > MAX_HEAD
             self._take_over().fail(*(TOO_LARGE if too_large else MALFORMED))
         else:
-            if self._head_size > MAX_HEAD:
-                self._take_over().fail(*TOO_LARGE)
+            if self._head_size <= MAX_HEAD:
+                return True
+            self._take_over().fail(*TOO_LARGE)
+        return False
+
+    def _hold_back(self, data: bytes) -> None:
+        if data.count(_END_OF_HEAD) > MAX_PIPELINED:
+            self._descriptor.abort()
+            return
+        self._clear_deadline()
+        self.flow.pause_reading()
+        self._descriptor.put_back(data)
+
+    def pause_writing(self) -> None:
+        self._reading_deadline = _ReadingDeadline(self._pending, self._descriptor)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._reading_deadline:
+            self._reading_deadline.cancel()
+            self._reading_deadline = None
+        super().resume_writing()
+        self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        self._descriptor.flush()
+        super().on_response_complete()
 
     def on_message_begin(self) -> None:
         self._set_deadline()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        too_large = self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD
-        if too_large or len(self.pipeline) >= MAX_PIPELINED:
-            raise ValueError("over a limit")  # reaches data_received as a parser's error
-        self._head_size = 0
-        super().on_headers_complete()
+        if self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD:
+            raise ValueError("over the limit")  # reaches _feed as a parser's error
+        self._head_size, self._is_receiving = 0, True
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def _parsed_head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
@@ -100,24 +186,16 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_size = 0
+        self._head_size, self._is_receiving = 0, False
         self._clear_deadline()
         # Move to the back of the queue for eviction.
-        if self.transport in self._pending.waiting:
-            self._pending.waiting[self.transport] = self._pending.waiting.pop(self.transport)
-        super().on_message_complete()
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._answering = cycle
-        SingleWrite(cycle)
-        super()._start_asgi_task(cycle, app)
-
-    def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from answering a request at which the parser is about to stop."""
-        return True
+        if self._descriptor in self._pending.waiting:
+            self._pending.waiting[self._descriptor] = self._pending.waiting.pop(self._descriptor)
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def _on_upgrade(self, rest: bytes) -> None:
-        method, version = self.scope["method"], self.scope["http_version"]
+        method, version = self.parser.get_method().decode(), self.parser.get_http_version()
         if self._get_upgrade() == b"websocket":
             # A proxy may send a handshake down a connection that has carried other requests.
             head = RequestHead(method, version)
@@ -137,11 +215,12 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _take_over(self) -> HandshakeProtocol:
         """Take the connection away from uvicorn, to upgrade or refuse it."""
-        # An earlier request's answer must not land in the middle of what follows.
+        protocol = HandshakeProtocol(self._pending, self._peer)
+        # An answer that is under way must not land in the middle of what follows.
         if self.flow.write_paused or (self.cycle and not self.cycle.response_complete):
-            self.transport.abort()
-        self._detach()
-        protocol = HandshakeProtocol(self._pending)
-        self.transport.set_protocol(protocol)
-        protocol.connection_made(self.transport)
+            self._descriptor.abort()
+        else:
+            self._detach()
+            self._descriptor.hand_to(protocol, self._pending.poller)
+        protocol.attach(self._descriptor)
         return protocol

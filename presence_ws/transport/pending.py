@@ -6,9 +6,11 @@ a size limit. A WebSocket handshake goes to the application. Anything else goes 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Protocol, cast
+from typing import Protocol
 
+from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead
+from presence_ws.transport.poller import Poller
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import (
     LINGER,
@@ -26,7 +28,7 @@ MALFORMED = (400, "bad_request", "this is not valid HTTP")
 
 
 class WebSocketApp(Protocol):
-    def is_socket_request(self, request: bytearray) -> bool:
+    def is_socket_request(self, request: bytes) -> bool:
         """Whether a request, as received, is for one of the application's WebSocket routes."""
 
     def on_handshake(self, connection: "HandshakeProtocol", head: RequestHead) -> None:
@@ -40,11 +42,12 @@ class PendingConnections:
         self.app = app
         self.websockets = websockets
         self.wheel: TimerWheel = websockets.wheel
-        self.waiting: dict[asyncio.Transport, None] = {}  # the longest idle first
+        self.poller = Poller()
+        self.waiting: dict[Descriptor, None] = {}  # the longest idle first
         self.deferred: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         self._descriptors = descriptors
 
-    def enter(self, transport: asyncio.Transport) -> None:
+    def enter(self, transport: Descriptor) -> None:
         self.waiting[transport] = None
         lingering = self.websockets.lingering
         if len(self.waiting) + len(lingering) + self.websockets.open_count <= self._descriptors:
@@ -61,21 +64,42 @@ class PendingConnections:
 
 
 class HandshakeProtocol(asyncio.Protocol):
-    __slots__ = ("_data", "_deadline", "_early", "_make_http", "_pending", "_refused", "_transport")
+    __slots__ = (
+        "_data",
+        "_deadline",
+        "_early",
+        "_pending",
+        "_refused",
+        "_serve_http",
+        "_time_in_queue",
+        "_transport",
+        "peer",
+    )
 
     def __init__(
-        self, pending: PendingConnections, make_http: Callable[[], asyncio.Protocol] | None = None
+        self,
+        pending: PendingConnections,
+        peer: str,
+        time_in_queue: float = 0,
+        serve_http: Callable[[Descriptor, str], None] | None = None,
     ) -> None:
-        """Without `make_http` nothing is read: the caller has read the request already."""
+        """Without `serve_http` nothing is read: the caller has read the request already."""
+        self.peer = peer
         self._pending = pending
-        self._make_http = make_http
+        self._time_in_queue = time_in_queue
+        self._serve_http = serve_http
         self._data = bytearray()
         self._refused = False
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+    def attach(self, transport: Descriptor) -> None:
+        self._transport = transport
         self._deadline = self._pending.wheel.set_deadline(self, REQUEST_DEADLINE)
-        self._pending.enter(self._transport)
+        self._pending.enter(transport)
+
+    @property
+    def waited(self) -> float:
+        """Seconds for which the request lay unread, because the node was busy."""
+        return self._time_in_queue + self._pending.poller.delay()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._detach()
@@ -91,7 +115,7 @@ class HandshakeProtocol(asyncio.Protocol):
             self.fail(*TOO_SLOW)
 
     def data_received(self, data: bytes) -> None:
-        if self._refused or self._make_http is None:
+        if self._refused or self._serve_http is None:
             return
         searched = max(0, len(self._data) - 3)
         self._data += data
@@ -103,19 +127,17 @@ class HandshakeProtocol(asyncio.Protocol):
             self.fail(*MALFORMED)
         elif end < 4:
             return
-        elif self._pending.app.is_socket_request(self._data):
+        elif self._pending.app.is_socket_request(received := bytes(self._data)):
             try:
-                head = RequestHead.parse(bytes(self._data[:end]))
+                head = RequestHead.parse(received[:end])
             except HandshakeFailed as failure:
                 self.refuse(failure.response)
             else:
-                self.upgrade(head, bytes(self._data[end:]))
+                self.upgrade(head, received[end:])
         else:
             self._detach()
-            http = self._make_http()
-            self._transport.set_protocol(http)
-            http.connection_made(self._transport)
-            http.data_received(bytes(self._data))
+            self._serve_http(self._transport, self.peer)
+            self._transport.put_back(received)
 
     def upgrade(self, head: RequestHead, early: bytes) -> None:
         """Pass a handshake on. `early` is what the client sent after it without waiting."""
@@ -123,20 +145,16 @@ class HandshakeProtocol(asyncio.Protocol):
             self._early = early
             self._pending.app.on_handshake(self, head)
 
-    @property
-    def peer(self) -> str:
-        address = self._transport.get_extra_info("peername")
-        return address[0] if address else ""
-
     def accept(
         self, response: bytes, make_handler: Callable[[WebSocketConnection], WebSocketHandler]
     ) -> None:
-        self._transport.write(response)
+        # It goes with the first frame, which saves a packet.
+        self._transport.write_later(response)
         socket = WebSocketConnection(self._pending.websockets, self._transport)
         socket.handler = make_handler(socket)
         self._detach()
         if self._early:
-            socket.data_received(self._early)
+            self._transport.put_back(self._early)
 
     def fail(self, status: int, code: str, detail: str) -> None:
         self.refuse(HandshakeFailed(status, code, detail).response)

@@ -1,7 +1,7 @@
 """One timer for every socket's pings, silence and deadlines.
 
-Time here is a count of ticks that the loop really ran. So when a node is frozen, that time does not
-count as silence of its clients.
+Time here is a count of ticks. Those that a busy loop misses are made up, so that pings keep their
+interval. Those of a longer freeze are not, so that it does not count as silence of the clients.
 """
 
 import asyncio
@@ -33,6 +33,8 @@ class TimerWheel:
         self._tick_length = ping_interval / self._slot_count
         self.tick = 0
         self.timeout = self.ticks(timeout)
+        # Ticks that are made up shorten the time that a pong has, so only by a quarter.
+        self._most_made_up = (timeout - ping_interval) / 4
         # Lists: a slot is short enough to search, and a set would take four times the memory.
         self._slots: defaultdict[int, list[Pinged]] = defaultdict(list)
         self._members = 0
@@ -86,6 +88,7 @@ class TimerWheel:
             await asyncio.sleep(due - monotonic())
             lag = max(0.0, monotonic() - due)
             metrics.LOOP_LAG.observe(lag)
-            if lag > self._tick_length:
-                due += lag
-            self.turn()
+            missed = int(lag / self._tick_length)
+            due += missed * self._tick_length
+            for _ in range(1 + min(missed, int(self._most_made_up / self._tick_length))):
+                self.turn()

@@ -11,7 +11,9 @@ from typing import cast
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import State
 
+from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import PING, FrameReader, close_frame
+from presence_ws.transport.poller import Poller
 from presence_ws.transport.timer_wheel import TimerWheel
 
 MAX_MESSAGE = 4096
@@ -64,6 +66,7 @@ class WebSocketContext:
         self, wheel: TimerWheel, max_message: int = MAX_MESSAGE, rate: float = MESSAGES_PER_SECOND
     ) -> None:
         self.wheel = wheel
+        self.poller = Poller()
         self.max_message = max_message
         self.message_gap = 1 / rate
         self.spare_reader: FrameReader | None = None
@@ -87,7 +90,7 @@ class WebSocketConnection(asyncio.Protocol):
         "writable",
     )
 
-    def __init__(self, context: WebSocketContext, transport: asyncio.Transport) -> None:
+    def __init__(self, context: WebSocketContext, transport: Descriptor) -> None:
         self.transport = transport
         self.handler = _NO_HANDLER
         self.writable = True
@@ -97,16 +100,14 @@ class WebSocketConnection(asyncio.Protocol):
         self._reader: FrameReader | None = None
         self._bucket_full_at = 0.0
         context.open_count += 1
-        transport.set_protocol(self)
-        # Have pause_writing called as soon as the kernel refuses a byte.
-        transport.set_write_buffer_limits(0)
+        transport.hand_to(self, context.poller)
 
     @property
     def is_open(self) -> bool:
         return self._slot is not None
 
     def send(self, frames: bytes) -> None:
-        if not self.is_open or self.transport.is_closing():
+        if self._slot is None:
             return
         self.transport.write(frames)
         if not self.writable and self.transport.get_write_buffer_size() > MAX_UNSENT:
@@ -141,7 +142,9 @@ class WebSocketConnection(asyncio.Protocol):
         if self._reader:
             self._reader.discard()
             self._reader = None
-        self.handler.on_close()
+        # Dropping the handler breaks the cycle between the two, so both are freed at once.
+        handler, self.handler = self.handler, _NO_HANDLER
+        handler.on_close()
 
     def on_deadline(self) -> None:
         wheel = self._context.wheel
@@ -225,7 +228,7 @@ class WebSocketConnection(asyncio.Protocol):
             self.handler.on_writable()
 
     def eof_received(self) -> None:
-        # Not close(), which would wait, perhaps for ever, for the client to read what is buffered.
+        # Not the default, which would wait, perhaps for ever, for the client to read what is buffered.
         self.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 
 import pytest
+from presence_ws.store.call_window import FULL_CALLS, LIGHT_WORK, CallWindow
 
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.outbox import BATCH
 from presence_ws.core.registry import Registry
 from presence_ws.hub.topics import RoomTopics
 from presence_ws.settings import Settings
-from presence_ws.store.call_window import FULL_CALLS, LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
 from presence_ws.store.sync import Sync

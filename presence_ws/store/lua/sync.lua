@@ -4,6 +4,7 @@
 --          epoch, version, moderation: what the node's last reply said
 --          refilling: the node is still sending its holds again after Redis lost data
 --          closing: the node is about to exit
+--          late: the node has changes that it should have sent long ago
 --          outage: see outages.lua
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
 --                 retire (its former leases), replaced and browsers (see sign_in.lua)
@@ -18,6 +19,8 @@
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
 --          peer_silent: milliseconds since the oldest lease was renewed; 0 while recovering
+--          peer_late: some node has lately said that it is late
+--          overdue: milliseconds since the oldest work was due that this call had to leave
 --          due: milliseconds until there is more to do
 --#include eviction
 --#include leases
@@ -60,6 +63,7 @@ local function serve_lease()
     end
   end
   leases.renew(lease)
+  if request.late then meta.late_until = meta.clock + config.renewal end
   if request.outage then outages.take(request.outage) end
   return lease, replaced
 end
@@ -101,6 +105,7 @@ return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
   rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
   swept = swept, events = meta.events, now = now, peer_silent = peer_silent,
+  peer_late = meta.late_until > meta.clock, overdue = math.max(0, meta.clock - due),
   replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
   due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

@@ -1,0 +1,176 @@
+"""Decides when each shard is called, and knows how far behind the node is. Times are seconds.
+
+The rule is group commit. Calls start at least a gap apart, within a window of work in flight, and
+the shard that has waited longest goes first. Whatever waits meanwhile shares the next call, so a
+busy node or a slow Redis makes larger batches with no further rule. A renewal waits for nothing.
+If that is still not enough, the delay grows, and the node sheds newcomers and then says so.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from presence_ws.core.outbox import BATCH
+
+# A call costs as much as several joins. This keeps calls to a twentieth of a core, and is too
+# short for a viewer to notice. A full batch does not wait for it, since it can grow no more.
+LEAST_GAP = 0.005
+# Changes in flight. With two batches Redis has the next one while an answer travels. More would
+# only lengthen the queue in Redis behind which other nodes' renewals wait.
+WINDOW = 2 * BATCH
+# A figure may be 5 s old before it must be marked. Other nodes take up to 2 s to hear of a delay.
+STALE_AFTER = 3.0
+# Both are below STALE_AFTER, so that shedding normally keeps those inside from being marked.
+SHED_NEWCOMERS, SHED_RECONNECTS = 1.0, 2.5
+
+NEVER = math.inf
+
+
+class Call(NamedTuple):
+    shard: int
+    renew_only: bool  # the window is full, so it carries no changes
+
+
+class _Checkpoint(NamedTuple):
+    """All that waited at this time is applied once the shard has answered so many calls."""
+
+    at: float
+    calls: int
+
+
+class _ShardState:
+    __slots__ = (
+        "answered",
+        "checkpoints",
+        "due",
+        "failing",
+        "hurried",
+        "in_flight",
+        "owed_since",
+        "renewal_due",
+        "worked_at",
+    )
+
+    def __init__(self) -> None:
+        self.renewal_due = NEVER
+        self.due = NEVER  # when work that no call has taken should go
+        self.hurried = False
+        self.failing = False
+        self.worked_at = -NEVER  # when the last call that was more than a renewal began
+        self.in_flight: int | None = None  # the call's share of the window
+        self.owed_since = NEVER  # when the oldest work was due that calls have yet to finish
+        self.answered = 0
+        self.checkpoints: deque[_Checkpoint] = deque()
+
+
+class CallScheduler:
+    def __init__(self, shards: int, renewal: float) -> None:
+        self._renewal = renewal
+        self._shards = [_ShardState() for _ in range(shards)]
+        self._in_flight = 0
+        self._gap_ends = -NEVER
+
+    def spread_renewals(self, now: float) -> None:
+        """Call this once the leases are open."""
+        for number, state in enumerate(self._shards, 1):
+            state.renewal_due = now + self._renewal * number / len(self._shards)
+
+    def want(self, shard: int, at: float, gap: float = 0) -> bool:
+        """Ask for a call at `at`, but `gap` after the last. True if that is sooner than before."""
+        state = self._shards[shard]
+        if at >= state.due or (due := max(at, state.worked_at + gap)) >= state.due:
+            return False
+        state.due = due
+        return True
+
+    def hurry(self, shard: int, now: float) -> None:
+        """Ask for a call that does not wait for the least gap."""
+        self.want(shard, now)
+        self._shards[shard].hurried = True
+
+    def next_call(self, now: float, waiting: Callable[[int], int]) -> Call | float:
+        """A call to begin now, or when to ask again. `waiting` gives a shard's longest queue."""
+        has_room, ask_at = self._in_flight < WINDOW, NEVER
+        chosen, chosen_due = None, NEVER
+        for shard, state in enumerate(self._shards):
+            if state.in_flight is not None:
+                continue
+            if state.renewal_due <= now:
+                renew_only = not has_room and not state.failing
+                return self._begin(Call(shard, renew_only), now, waiting(shard))
+            ask_at = min(ask_at, state.renewal_due)
+            if state.due >= chosen_due or state.failing or not has_room:
+                continue
+            if state.due > now:
+                ask_at = min(ask_at, state.due)
+            elif now >= self._gap_ends or state.hurried or waiting(shard) >= BATCH:
+                chosen, chosen_due = shard, state.due
+            else:
+                ask_at = min(ask_at, self._gap_ends)
+        if chosen is None:
+            return ask_at
+        self._gap_ends = now + LEAST_GAP
+        return self._begin(Call(chosen, renew_only=False), now, waiting(chosen))
+
+    def _begin(self, call: Call, now: float, waiting: int) -> Call:
+        state = self._shards[call.shard]
+        state.owed_since = min(state.owed_since, state.renewal_due)
+        state.renewal_due = now + self._renewal
+        # A shard that does not answer must not take up the window of those that do.
+        state.in_flight = 0 if call.renew_only or state.failing else min(waiting, BATCH)
+        self._in_flight += state.in_flight
+        if call.renew_only:
+            return call
+        if waiting or state.due <= now:
+            state.worked_at = now
+        state.owed_since, state.due, state.hurried = min(state.owed_since, state.due), NEVER, False
+        if not state.failing:
+            calls = state.answered + max(1, math.ceil(waiting / BATCH))
+            state.checkpoints.append(_Checkpoint(now, calls))
+        return call
+
+    def on_answer(self, shard: int, now: float, *, took_batch: bool, work_left: bool) -> None:
+        """`took_batch` is false if the call only renewed, opened a lease or repeated a batch."""
+        state = self._end(shard)
+        state.failing = False
+        state.answered += took_batch
+        checkpoints = state.checkpoints
+        if not work_left or (checkpoints and checkpoints[-1].calls <= state.answered):
+            checkpoints.clear()
+            state.owed_since = NEVER
+        elif not checkpoints and state.due <= state.owed_since:
+            state.owed_since = NEVER
+        else:
+            while checkpoints and checkpoints[0].calls <= state.answered:
+                state.owed_since = checkpoints.popleft().at
+            self.want(shard, now)
+
+    def on_failure(self, shard: int, retry_at: float) -> None:
+        state = self._end(shard)
+        state.failing, state.renewal_due = True, retry_at
+        state.checkpoints.clear()
+
+    def delay(self, shard: int, now: float) -> float:
+        """How long ago the oldest work was due that Redis has not confirmed."""
+        state = self._shards[shard]
+        return max(0.0, now - min(state.owed_since, state.due, state.renewal_due))
+
+    def backlog_delay(self, now: float, waiting: Callable[[int], int]) -> float:
+        """The delay that a newcomer would add to: of work that waits for more than one answer.
+
+        A shard that is failing, or slow with little to do, is no better for turning anybody away.
+        """
+        is_full = self._in_flight >= WINDOW
+        delays = (
+            self.delay(shard, now)
+            for shard, state in enumerate(self._shards)
+            if not state.failing and (is_full or waiting(shard) > BATCH)
+        )
+        return max(delays, default=0.0)
+
+    def _end(self, shard: int) -> _ShardState:
+        state = self._shards[shard]
+        self._in_flight -= state.in_flight or 0
+        state.in_flight = None
+        return state

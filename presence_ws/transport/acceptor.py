@@ -1,0 +1,73 @@
+"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait."""
+
+import asyncio
+import errno
+import os
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from time import monotonic
+
+from presence_ws.transport.poller import SLICE
+
+BACKLOG = 16_384
+# The kernel would buffer megabytes for a client that does not read.
+KERNEL_UNSENT = 16 * 1024
+# Seconds without accepting, after the system ran out of descriptors or memory.
+RETRY_AFTER = 0.1
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# Linux's struct tcp_info, as far as tcpi_last_data_recv.
+_IDLE_MILLISECONDS = struct.Struct("52xI")
+
+
+class Acceptor:
+    def __init__(self, on_connection: Callable[[int, str], None]) -> None:
+        """`on_connection` is given a non-blocking descriptor to own, and the peer's address."""
+        # Seconds that the connections now being accepted have waited in the kernel's queue.
+        self.delay = 0.0
+        self._on_connection = on_connection
+        self._loop = asyncio.get_running_loop()
+
+    def listen(self, listening_socket: socket.socket) -> None:
+        self._socket = listening_socket
+        # Accepted sockets inherit these.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_UNSENT)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._socket.setblocking(False)
+        self._socket.listen(BACKLOG)
+        self._resume()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket.fileno(), self._accept_some)
+
+    def _accept_some(self) -> None:
+        ends, is_first = monotonic() + SLICE, True
+        while monotonic() < ends or is_first:
+            try:
+                connection, address = self._socket.accept()
+            except OSError as error:
+                self.delay = 0.0
+                if error.errno in _EXHAUSTED:
+                    self._loop.remove_reader(self._socket.fileno())
+                    self._loop.call_later(RETRY_AFTER, self._resume)
+                return
+            if is_first:
+                self.delay, is_first = _time_in_queue(connection), False
+            fd = connection.detach()
+            os.set_blocking(fd, False)
+            self._on_connection(fd, address[0])
+
+
+def _time_in_queue(connection: socket.socket) -> float:
+    """Other systems do not say, so there only the backlog for Redis shows an overload."""
+    if sys.platform != "linux":
+        return 0.0
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _IDLE_MILLISECONDS.size)
+    milliseconds: int = _IDLE_MILLISECONDS.unpack(info)[0]
+    return milliseconds / 1000

@@ -1,0 +1,104 @@
+"""Watches a class of descriptors, and serves the ready ones for a slice of each turn of the loop.
+
+The event loop serves all that is ready before it goes on, so a flood would make its turns long. It
+also keeps about a kilobyte for each connection. So it sees only one descriptor for each poller.
+"""
+
+import asyncio
+import select
+import selectors
+from collections import deque
+from time import monotonic
+from typing import Protocol
+
+READ, WRITE = select.POLLIN, select.POLLOUT
+# Seconds of each turn. A call to Redis takes about five turns, in which a node must not let in
+# more viewers than one call carries.
+SLICE = 0.001
+
+
+class Polled(Protocol):
+    def on_ready(self, events: int) -> None:
+        """The events may be out of date, or those of an earlier descriptor with this number."""
+
+
+class PortableSelector:
+    """epoll's interface for systems without it. `selectors` costs 90 bytes more for each."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self.close, self.unregister = self._selector.close, self._selector.unregister
+
+    def fileno(self) -> int:
+        return self._selector.fileno()
+
+    def register(self, fd: int, events: int) -> None:
+        reads = selectors.EVENT_READ if events & READ else 0
+        self._selector.register(fd, reads | (selectors.EVENT_WRITE if events & WRITE else 0))
+
+    def poll(self, timeout: float, most: int) -> list[tuple[int, int]]:
+        return [(key.fd, READ | WRITE) for key, _ in self._selector.select(timeout)]
+
+
+Selector = getattr(select, "epoll", PortableSelector)
+
+
+class Poller:
+    def __init__(self) -> None:
+        self._selector = Selector()
+        self._owners: dict[int, Polled] = {}
+        # A round serves all that were ready when it began, so none is passed over.
+        self._round: deque[tuple[int, int]] = deque()
+        self._round_began = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._is_scheduled = False
+        self._loop.add_reader(self._selector.fileno(), self._on_readable)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._selector.fileno())
+        self._round.clear()
+        self._selector.close()
+
+    def add(self, fd: int, events: int, owner: Polled) -> None:
+        self._selector.register(fd, events)
+        self._owners[fd] = owner
+
+    def remove(self, fd: int) -> None:
+        self._selector.unregister(fd)
+        del self._owners[fd]
+
+    def wake(self, fd: int) -> None:
+        """Serve a descriptor in its turn, though the kernel has nothing new for it."""
+        if not self._round:
+            self._begin_round()
+        self._round.append((fd, READ))
+        self._schedule()
+
+    def delay(self) -> float:
+        """Seconds for which some input has been waiting to be read."""
+        return monotonic() - self._round_began if self._round else 0.0
+
+    def _begin_round(self) -> None:
+        self._round.extend(self._selector.poll(0, len(self._owners) + 1))
+        self._round_began = monotonic()
+
+    def _on_readable(self) -> None:
+        if not self._is_scheduled:
+            self._begin_round()
+            self._serve()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._loop.call_soon(self._serve)
+
+    def _serve(self) -> None:
+        self._is_scheduled = False
+        ends = monotonic() + SLICE
+        while self._round:
+            fd, events = self._round.popleft()
+            if owner := self._owners.get(fd):
+                owner.on_ready(events)
+            if self._round and monotonic() > ends:
+                self._schedule()
+                return
