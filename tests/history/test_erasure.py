@@ -113,7 +113,7 @@ async def test_erasing_a_viewer_keeps_the_totals(open_harness):
 
 async def test_erasing_a_room_begins_a_new_history_with_those_present(open_harness):
     harness = await open_harness()
-    harness.node.add("show", "likes", 3)
+    harness.node.add_to_counter("show", "likes", 3)
     await harness.join("show", "ann", "bob")
     await harness.join("other", "bob")
     await harness.wait(10)

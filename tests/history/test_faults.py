@@ -165,7 +165,7 @@ async def test_a_damaged_file_is_set_aside_and_redis_refills_the_next(
     open_harness, tmp_path, caplog, part
 ):
     harness = await open_harness()
-    harness.node.add("show", "likes", 4)
+    harness.node.add_to_counter("show", "likes", 4)
     await harness.join("show", "ann", "bob")
     for _ in range(2):
         await harness.archive()

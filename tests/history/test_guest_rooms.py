@@ -55,7 +55,7 @@ async def test_without_history_redis_keeps_the_most_recently_used(open_harness, 
             if used_by == "visit":
                 await visit(harness, used)
             else:
-                harness.node.add(used, "likes", 1)
+                harness.node.add_to_counter(used, "likes", 1)
                 await harness.wait(1)
     assert await in_redis(harness, MADE_UP) == [MADE_UP[0], MADE_UP[-1]]
     assert await in_redis(harness, [SIGNED, FEATURED, OCCUPIED]) == [SIGNED, FEATURED, OCCUPIED]
