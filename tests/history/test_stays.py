@@ -60,6 +60,30 @@ async def test_comings_and_goings_over_midnight(open_fleet):
     assert "a" in dict(harness.first(SHOW)).values()
 
 
+@pytest.mark.parametrize("outage", [60, 180])
+async def test_the_sites_curve_has_those_who_came_and_went(open_fleet, outage):
+    fleet = await open_fleet()
+    harness, node = fleet.harness, await fleet.start_node()
+    harness.archiver.record_site([(harness.now, 0)])
+    await harness.archive()
+    fleet.stop_redis()
+    await fleet.wait(15, stride=5)
+    node.join("ann", "Ann", "bob")
+    await fleet.wait(15, stride=5)
+    node.join("ann", room=ROOMS[1])
+    await fleet.wait(15, stride=5)
+    node.leave("ann", "Ann", "bob")
+    await fleet.wait(outage - 45, stride=5)
+    await fleet.start_redis()
+    await fleet.settle()
+    samples = [(harness.now, 1)]
+    # The shards that the fleet does not call must be archived too.
+    await harness.settle()
+    await harness.settle()
+    assert harness.archiver.record_site(samples) == samples[0][0]
+    assert harness.series(None, "2026-05-01T12:00", "2026-05-01T12:02") == [(1.75, 3), (1, 1)]
+
+
 @sqlite_only
 async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
     fleet = await open_fleet(grace=GRACE)

@@ -11,18 +11,18 @@ from collections.abc import Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.events import EventApplier
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.site_curve import record_samples
 from presence_ws.history.database import Database, chunks, upsert
 from presence_ws.history.failures import DatabaseDown
-from presence_ws.history.rows import RoomRow, ShardRow
-from presence_ws.history.schema import bans, open_visits, rooms, shards, visits
+from presence_ws.history.rows import ShardRow
+from presence_ws.history.schema import bans, rooms, shards
 from presence_ws.store.archive import ArchivePage, ArchiveStore, ShardStatus
 from presence_ws.store.moderation import ban_end, lift_bans, restore_ban
 
@@ -218,35 +218,13 @@ class Archiver:
         """
         with self._database.writing() as connection:
             cache = RoomCache(connection, self._store.calendar)
-            site, curve = cache.room(""), CurveWriter(cache)
-            for at, viewers in samples:
-                if at <= site.active_at:
-                    continue
-                if site.viewers and at - site.active_at > self._store.max_silence:
-                    # Either no node ran, or they ran and Redis or the sampler was away. Visits
-                    # tell which, once they are archived, and the curve then agrees with them.
-                    middle = (site.active_at + at) // 2
-                    if connection.execute(select(func.min(shards.c.complete_at))).scalar_one() < at:
-                        break
-                    if not _anybody_present(connection, site, middle):
-                        curve.step(site, site.active_at, 0)
-                curve.step(site, at, viewers)
-                site.active_at = at
-            curve.save()
+            recorded_until = record_samples(cache, samples)
             cache.save()
-        return site.active_at
+        return recorded_until
 
 
 def read_shards(connection: Connection) -> dict[int, ShardRow]:
     return {row.id: ShardRow(**row._asdict()) for row in connection.execute(select(shards))}
-
-
-def _anybody_present(connection: Connection, site: RoomRow, at: int) -> bool:
-    still_open = select(open_visits.c.id).where(open_visits.c.joined_at <= at)
-    ended = select(visits.c.id).where(
-        visits.c.joined_at.between(at - site.longest_visit, at), visits.c.left_at > at
-    )
-    return any(connection.execute(query.limit(1)).first() for query in (still_open, ended))
 
 
 def _has_news(status: ShardStatus, shard: ShardRow) -> bool:
