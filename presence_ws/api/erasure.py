@@ -23,6 +23,9 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     After a 503 the erasure may be only queued. It is safe to repeat.
     """
     await node.sync.flush()
+    if node.sync.is_after_outage:
+        # Other nodes may be about to send joins that would store the id again.
+        raise StoreUnavailable("Redis is away or only just back; repeat this in a few seconds")
     # Long enough for a dead node's hold on them to be swept.
     await figures.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
     await node.history.archive()

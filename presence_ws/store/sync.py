@@ -86,6 +86,11 @@ class Sync:
         """Whether any Redis server is at its maxmemory. A join writes to two shards of any name."""
         return bool(self.full_shards)
 
+    @property
+    def is_after_outage(self) -> bool:
+        """From a failure until all nodes that came through it have had time to call again."""
+        return any(outbox.stays for outbox in self.registry.outboxes)
+
     def _on_change(self, shard: int, room_changed: bool) -> None:
         self.shards[shard].wake_soon(room_changed)
 

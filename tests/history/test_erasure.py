@@ -4,12 +4,14 @@ import asyncio
 
 from sqlalchemy import select
 
+from loadtest.rig import Proxy
 from presence_ws.core.days import DAY
 from presence_ws.core.ids import shard_of
 from presence_ws.history import schema
 from presence_ws.history.archiving import erasure
 from presence_ws.store import figures
 from tests.history.harness import pick, sqlite_only
+from tests.support import eventually
 
 
 def everything(harness):
@@ -152,3 +154,51 @@ async def test_the_site_keeps_the_latest_views_of_an_erased_room(serve, operator
     names = ("pv", "uv", "counters")
     assert pick(await api.read(f"/v1/rooms/{room}/stats"), *names) == (0, 0, {})
     assert pick(await api.read("/v1/site/stats"), *names) == (1, 1, {"sales": 4})
+
+
+@sqlite_only
+async def test_a_node_that_was_cut_off_does_not_bring_an_erased_id_back(open_fleet):
+    fleet = await open_fleet()
+    harness, lone = fleet.harness, await fleet.start_node(behind_line=True)
+    await fleet.start_node()
+    lone.join("forget-me")
+    await fleet.wait(10)
+    fleet.cut_off(lone)
+    await fleet.wait(10)
+    lone.join("forget-me-too", "returns", "bob")
+    await fleet.wait(20)
+    lone.leave("forget-me", "forget-me-too", "returns", "bob")
+    for viewer in ("forget-me", "forget-me-too", "returns"):
+        await figures.erase_viewer(harness.store, viewer, timeout=0)
+    await fleet.wait(10)
+    lone.join("returns")
+    await fleet.wait(10)
+    fleet.let_in(lone)
+    await fleet.settle()
+    assert "forget-me" not in everything(harness)
+    assert (fleet.spans("bob"), fleet.spans("returns")) == ([(20, 40)], [(50, None)])
+
+
+async def test_an_erasure_waits_for_nodes_to_come_back_from_an_outage(
+    serve, join, operator, own_redis, room
+):
+    with Proxy(own_redis.port) as line:
+        api = operator(serve(redis=own_redis.url, lease=6))
+        slower = serve(redis=f"redis://{line.address}", lease=6)
+        line.partition()
+        own_redis.kill()
+        await join(slower, room, guest="forget-me")
+        await asyncio.to_thread(own_redis.start)
+
+        async def redis_is_back():
+            return (await api.read("/v1/health"))["redis"]["state"] == "recovering"
+
+        async def is_erased():
+            return (await api.delete("/v1/viewers/guest:forget-me")).status_code == 204
+
+        await eventually(redis_is_back)
+        assert not await is_erased()
+        line.heal()
+        await api.sees(f"/v1/rooms/{room}", count=1)
+        await eventually(is_erased)
+        assert (await api.read(f"/v1/rooms/{room}/visits"))["items"] == []

@@ -3,6 +3,7 @@
 -- request  viewer, cursor ('0' at first), wait (stop at a set that the viewer has not left yet)
 -- result   the next cursor; '0' when the shard is done and the archiver has been told;
 --          false to ask for the same cursor again
+--#include erased
 --#include figures
 
 local viewer = request.viewer
@@ -22,6 +23,7 @@ end
 if cursor == '0' then
   call('ZREM', base .. 'seen', viewer)
   call('ZREM', base .. 'users', viewer)
+  erased.note(viewer)
   shard.emit_for_archiver('viewer_erased', viewer)
 end
 shard.commit()

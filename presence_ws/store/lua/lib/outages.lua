@@ -7,6 +7,7 @@
 --         stays: {room, viewer, start, end, whether it began before the outage}
 --         late_joins: {room, viewer} of those who had left when their call at last got through
 --         dropped: stays that did not fit in the node's log
+--#include erased
 --#include figures
 
 local outages = {}
@@ -37,7 +38,8 @@ do
 
     -- A call that waited in a frozen Redis no longer says who is here.
     local is_fresh = now - report.at < silence.SHORTEST
-    for _, stay in ipairs(report.stays) do
+    local stays = erased.without(report.stays)
+    for _, stay in ipairs(stays) do
       local room, viewer, ends, continues = stay[1], stay[2], stay[4], stay[5]
       if is_fresh and ends >= report.at and call('ZSCORE', base .. 'room:' .. room, viewer) then
         stay[4] = false  -- Its viewer.left is still to come.
@@ -48,7 +50,7 @@ do
     shard.emit_for_archiver('stays', nil, nil, {
       since = report.since, running_since = report.running_since, dropped = report.dropped,
       silent_from = silent_from, silent_until = silent_until, was_silent = was_silent,
-      stays = report.stays, late_joins = report.late_joins,
+      stays = stays, late_joins = report.late_joins,
       late_joins_since = math.max(silent_until, report.at - silence.SHORTEST),
     })
   end
