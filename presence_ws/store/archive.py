@@ -34,7 +34,7 @@ class ShardStatus(NamedTuple):
     epoch: str
     head: int  # the number of the last event
     archived_serial: int  # of the last SQL transaction that the shard reflects
-    reconciling: bool  # a reconciliation is scheduled or under way
+    reconciling: bool  # a reconciliation is scheduled or under way, or Redis is evicting keys
     last_call_at: int  # of any node
     cursor: int  # the last event that the archiver acknowledged
     unarchived_rooms: int

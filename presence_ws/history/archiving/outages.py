@@ -47,7 +47,8 @@ class OutageCorrector:
         for room, viewer in report["late_joins"]:
             self._drop_visit(room, viewer, report["late_joins_since"])
         shard.doubt_at = shard.doubt_at or event.at
-        self.redraw_from = min(self.redraw_from or since, since)
+        # Counts may have been doubtful before the node noticed anything, as when Redis evicts.
+        self.redraw_from = min(self.redraw_from or since, shard.complete_at or since, since)
         stays = [ReportedStay(*row) for row in report["stays"]]
         merge_stays(self._cache, shard, stays, max(since, report["running_since"]))
 
