@@ -81,3 +81,15 @@ async def test_a_user_who_signs_out_here_stays_on_their_other_device(harness):
     node.leave(LOBBY, ANN)
     await node.sync()
     assert await figures(node) == (2, 2, 2), "the other device has its grace period"
+
+
+async def test_a_browser_whose_timer_an_older_node_dropped_is_forgotten(harness):
+    node = await harness.node()
+    node.registry.note_browser(LOBBY, "guest:stray", ANN)
+    await node.sync()
+    assert await harness.redis("ZREM", "deadlines", f"f{LOBBY}\nguest:stray") == 1
+    assert await harness.redis("PTTL", "browsers") > 0
+    node.registry.note_browser(LOBBY, GUEST, BOB)
+    await node.sync()
+    await harness.wait(GRACE + RENEWAL, node)
+    assert "browsers" not in await harness.keys()

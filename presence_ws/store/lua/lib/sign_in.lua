@@ -15,9 +15,17 @@ do
       call('HSET', browsers, row[1], row[2])
       timers.set(TIMER.FORGET_BROWSER .. row[1], config.grace)
     end
+    if #departures > 0 then call('PEXPIRE', browsers, digits(config.grace + config.lease)) end
   end
 
-  timers.handlers[TIMER.FORGET_BROWSER] = function(browser) call('HDEL', browsers, browser) end
+  -- An entry can lose its timer: a node of the first release drops kinds that it does not know.
+  -- So each one that ends takes such strays with it, and the key expires when nobody leaves.
+  timers.handlers[TIMER.FORGET_BROWSER] = function(browser)
+    call('HDEL', browsers, browser)
+    for _, other in ipairs(call('HRANDFIELD', browsers, '2')) do
+      if not timers.exists(TIMER.FORGET_BROWSER .. other) then call('HDEL', browsers, other) end
+    end
+  end
 
   -- Each browser that the batch shows in a room, and the viewer that it is now.
   local function browsers_in(batch)
