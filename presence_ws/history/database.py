@@ -36,6 +36,10 @@ T = TypeVar("T")
 Changes = Callable[[Any], dict[str, Any]]
 # SQLite before 3.32 takes 999 parameters in a statement, and a list is not the only one.
 IN_LIST = 900
+# Seconds. Waiting for the pool and connecting have shorter limits, but the pool's ping has none.
+LONGEST_CONNECT = 45.0
+# Nor has a statement on PostgreSQL. Far above any real work, which would be cut short every time.
+LONGEST_TRANSACTION = 600.0
 
 
 class Database:
@@ -49,7 +53,9 @@ class Database:
         # Threads queue here in turn. SQLite's own lock would let the busiest starve the rest.
         self._writer = threading.Lock()
         self._writing_since: float | None = None
-        self._connecting_since: dict[int, float] = {}  # by thread
+        # By thread.
+        self._connecting_since: dict[int, float] = {}
+        self._in_use_since: dict[int, float] = {}
 
     def open(self) -> str:
         """Migrate and check the database, and return the id that tells it from any other."""
@@ -78,8 +84,14 @@ class Database:
 
     def connect_duration(self) -> float:
         """Seconds of the longest wait for a connection that is going on now."""
-        now = monotonic()
-        return now - min(self._connecting_since.copy().values(), default=now)
+        return _longest(self._connecting_since, monotonic())
+
+    def has_dead_connection(self, now: float) -> bool:
+        """A frozen server's kernel, or a proxy, keeps a connection open and never answers."""
+        return (
+            _longest(self._connecting_since, now) > LONGEST_CONNECT
+            or _longest(self._in_use_since, now) > LONGEST_TRANSACTION
+        )
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -106,7 +118,7 @@ class Database:
         inode = self._file.check() if self._file else None
         connected = False
         try:
-            with self._check_out() as connection:
+            with self._check_out() as connection, _timed(self._in_use_since):
                 connected = True
                 yield connection
         except SQLAlchemyError as error:
@@ -119,12 +131,8 @@ class Database:
             raise failure from error
 
     def _check_out(self) -> Connection:
-        thread = threading.get_ident()
-        self._connecting_since[thread] = monotonic()
-        try:
+        with _timed(self._connecting_since):
             return self.engine.connect()
-        finally:
-            del self._connecting_since[thread]
 
     def _adopt(self, connection: Connection) -> str:
         prefix, timezone = self._settings.prefix, self._settings.timezone
@@ -152,6 +160,20 @@ class Database:
                 )
             connection.execute(schema.archive.update().values(timezone=timezone))
         return str(found.identity)
+
+
+@contextmanager
+def _timed(starts: dict[int, float]) -> Iterator[None]:
+    thread = threading.get_ident()
+    starts[thread] = monotonic()
+    try:
+        yield
+    finally:
+        starts.pop(thread, None)
+
+
+def _longest(starts: dict[int, float], now: float) -> float:
+    return now - min(starts.copy().values(), default=now)
 
 
 def _check_encoding(connection: Connection) -> None:

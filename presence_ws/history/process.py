@@ -34,8 +34,6 @@ from presence_ws.store.client import Store
 log = logging.getLogger("presence_ws.history")
 
 READERS = 4
-# Seconds. Waiting for the pool and connecting have shorter limits, but the pool's ping has none.
-DEAD_CONNECTION = 45.0
 # Viewers come first when they share a core with history.
 NICENESS = 10
 REPORTS: dict[str, Callable[..., Report | None]] = {
@@ -102,7 +100,7 @@ class HistoryProcess:
 
     async def ping(self, now: int, sent_at: float) -> None:
         """The node goes by Redis's clock, and `sent_at` is on the monotonic one that we share."""
-        if self._database.connect_duration() > DEAD_CONNECTION:
+        if self._database.has_dead_connection(monotonic()):
             # A proxy can keep a dead connection open for ever, and a thread cannot be ended.
             log.error("A connection to the database has gone silent; starting again with new ones")
             os._exit(1)

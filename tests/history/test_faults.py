@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import sys
 from datetime import date
+from time import monotonic
 
 import pytest
 from sqlalchemy import event
@@ -249,6 +250,26 @@ async def test_a_silent_pooled_connection_shows(postgresql):
         await waiting
         assert database.connect_duration() == 0
         database.engine.dispose()
+
+
+async def test_a_connection_that_goes_silent_within_a_transaction_is_given_up(postgresql):
+    with Proxy(postgresql.port) as proxy:
+        url = postgresql.new_database().replace(f":{postgresql.port}/", f":{proxy.port}/")
+        database = Database(Settings(database=url))
+        database.open()
+
+        def write():
+            with database.writing():
+                proxy.black_hole()
+
+        writing = asyncio.create_task(asyncio.to_thread(write))
+        await eventually(lambda: not proxy.connections())
+        verdicts = [database.has_dead_connection(monotonic() + later) for later in (60, 601)]
+        proxy.heal()
+        with pytest.raises(DatabaseDown):
+            await writing
+        assert verdicts == [False, True]
+        assert not database.has_dead_connection(monotonic() + 601)
 
 
 async def test_the_link_to_redis_is_made_when_redis_comes(own_redis, prefix):
