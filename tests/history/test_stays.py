@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 from presence_ws.core import outage_report
+from presence_ws.core.ids import shard_of
 from presence_ws.history.sketch import Sketch
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
@@ -82,6 +83,24 @@ async def test_the_sites_curve_has_those_who_came_and_went(open_fleet, outage):
     await harness.settle()
     assert harness.archiver.record_site(samples) == samples[0][0]
     assert harness.series(None, "2026-05-01T12:00", "2026-05-01T12:02") == [(1.75, 3), (1, 1)]
+
+
+@sqlite_only
+async def test_those_who_came_and_went_are_recent(open_fleet):
+    fleet = await open_fleet()
+    harness, node = fleet.harness, await fleet.start_node()
+    fleet.stop_redis()
+    await fleet.wait(10)
+    node.join("ann", "returns")
+    await fleet.wait(10)
+    node.leave("ann", "returns")
+    await fleet.wait(10)
+    node.join("returns")
+    await fleet.start_redis()
+    await fleet.settle()
+    departed = harness.store.key(shard_of(SHOW), f"departed:{SHOW}")
+    found = await harness.store.link.command("ZRANGE", departed, 0, -1, "WITHSCORES")
+    assert (found[::2], float(found[1])) == ([b"ann"], fleet.began + 20_000)
 
 
 @sqlite_only

@@ -8,17 +8,17 @@
 --         late_joins: {room, viewer} of those who had left when their call at last got through
 --         dropped: stays that did not fit in the node's log
 --#include erased
---#include figures
+--#include rooms
 
 local outages = {}
 do
-  -- Someone who came and went unseen belongs in the show's total. That also counts them today.
-  local function count_in_show(room, viewer, left_at)
-    local is_today = reconcile.day_of(left_at) == meta.day
+  -- Someone who came and went unseen belongs in `recent`, and in the show's total, which also
+  -- counts them today.
+  local function count_unseen(room, viewer, left_at)
     local record = records.open(room)
-    if is_today and not (record.fields.known and left_at < records.number(record, 'show')) then
-      figures.entered(room, viewer)
-    end
+    if record.fields.known and left_at < records.number(record, 'show') then return end
+    if reconcile.day_of(left_at) == meta.day then figures.entered(room, viewer) end
+    rooms.note_departure(room, viewer, math.min(left_at, now))
   end
 
   -- Runs after the call's batch, whose holds it relies on.
@@ -44,7 +44,7 @@ do
       if is_fresh and ends >= report.at and call('ZSCORE', base .. 'room:' .. room, viewer) then
         stay[4] = false  -- Its viewer.left is still to come.
       elseif not continues then
-        count_in_show(room, viewer, ends)
+        count_unseen(room, viewer, ends)
       end
     end
     shard.emit_for_archiver('stays', nil, nil, {

@@ -78,6 +78,14 @@ do
     shard.touch(room)
   end
 
+  -- The viewer left at that time, and Redis never had them.
+  function rooms.note_departure(room, viewer, at)
+    if rooms.contains(room, viewer) then return end
+    call('ZADD', base .. 'departed:' .. room, 'GT', digits(at), viewer)
+    state_of(room).departures = true
+    shard.touch(room)
+  end
+
   function rooms.connect(room, sockets)
     local state = state_of(room)
     state.connections = state.connections + sockets
