@@ -49,7 +49,7 @@ async def sync(link, prefix):
 
 
 async def test_small_calls_share_the_room_of_a_large_one():
-    window = CallWindow(longest_rest=0)
+    window = CallWindow(longest_pause=0)
     for _ in range(4 * FULL_CALLS):
         assert await window.wait(timeout=0)
         window.begin(BATCH // 4)
@@ -61,7 +61,7 @@ async def test_small_calls_share_the_room_of_a_large_one():
 
 
 async def test_a_node_rests_for_a_slow_redis_but_not_for_its_own_slowness():
-    window = CallWindow(longest_rest=600)
+    window = CallWindow(longest_pause=600)
     window.begin(FULL_CALLS * BATCH)
     asyncio.get_running_loop().call_soon(time.sleep, 0.3)
     window.end(FULL_CALLS * BATCH, took=1.2)
