@@ -20,6 +20,8 @@ def warn_of_likely_mistakes(settings: Settings) -> None:
         log.warning("%s", warning)
     if "*" not in settings.guest_room and not (settings.jwt_key or settings.jwks_url):
         log.warning("some rooms need a token, but no --jwt-key or --jwks-url can verify one")
+    if any("," in glob for glob in settings.guest_room):
+        log.warning("a comma in --guest-room is part of a room's name; repeat the flag for several")
     if settings.webhook_event and not settings.webhook_url:
         log.warning("--webhook-event has no effect without --webhook-url")
     if any(len(key) < _SHORT_KEY for key in settings.api_key + settings.read_key):

@@ -44,6 +44,9 @@ _ORIGIN = re.compile(
     r"(?P<port>:[0-9]{1,5})?/?"
 )
 _BARE_PUBLIC_KEY = re.compile(r"M[A-Za-z0-9+/]{58,}={0,2}")
+_LINE_BREAK = re.compile(r"(\\+r)?\\+n")
+# Not every leading slash: a secret in base64 may have one.
+_KEY_PATH = re.compile(r"^/(run|etc|var|opt|srv|mnt|home|secrets)/|\.(pem|pub|crt)$")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -127,18 +130,38 @@ def bearer_key(value: str) -> str:
 def jwt_key(value: str) -> str:
     if PEM_START in value:
         return _public_key(value)
-    # Keycloak shows a public key without its PEM lines. As a secret, it would let anybody sign.
-    if _BARE_PUBLIC_KEY.fullmatch(bare := value.strip("\"'")):
-        with suppress(ValueError):
-            return _public_key(f"{PEM_START}PUBLIC KEY-----\n{bare}\n-----END PUBLIC KEY-----")
-    if value.endswith((".pem", ".pub")) or os.path.isfile(value):
+    # Whatever others can know must not be taken for a secret, or anybody could sign.
+    bare = value.strip("\"'")
+    if public_key := _unwrapped_public_key(bare):
+        return public_key
+    if bare.lower().startswith(("http://", "https://")):
+        raise ValueError("takes the key itself; give the URL of a key set to --jwks-url")
+    if _KEY_PATH.search(bare) or os.path.isfile(value):
         raise ValueError("takes the key itself; to read a file, set PRESENCE_JWT_KEY_FILE")
     if len(text(value).encode()) < MIN_HS256_BYTES:
         raise ValueError(
             f"must be a PEM public key or a secret of {MIN_HS256_BYTES} bytes or more; "
-            "make one with `openssl rand -hex 32`"
+            "make one with `openssl rand -hex 32`. A comma in the variable separates two keys, "
+            "so give a secret that has one by PRESENCE_JWT_KEY_FILE"
         )
     return value
+
+
+def _unwrapped_public_key(value: str) -> str | None:
+    """Keycloak shows a key without its PEM lines, and a Kubernetes Secret holds a PEM in base64."""
+    encoded = "".join(_LINE_BREAK.sub("", value).split())
+    try:
+        decoded = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        return None
+    if decoded.startswith(PEM_START.encode()):
+        return _public_key(decoded.decode("latin-1"))
+    if not _BARE_PUBLIC_KEY.fullmatch(encoded):
+        return None
+    for kind in ("PUBLIC KEY", "RSA PUBLIC KEY", "CERTIFICATE"):
+        with suppress(ValueError):
+            return _public_key(f"{PEM_START}{kind}-----\n{encoded}\n-----END {kind}-----")
+    return None
 
 
 def _public_key(value: str) -> str:
@@ -148,7 +171,7 @@ def _public_key(value: str) -> str:
     from cryptography.x509 import load_pem_x509_certificate
 
     # Environment files hold a PEM on one line, with its line breaks escaped.
-    pem = value[value.index(PEM_START) :].replace("\\n", "\n").strip() + "\n"
+    pem = _LINE_BREAK.sub("\n", value[value.index(PEM_START) :]).strip() + "\n"
     try:
         if pem.startswith(f"{PEM_START}CERTIFICATE"):
             key = load_pem_x509_certificate(pem.encode()).public_key()

@@ -9,13 +9,16 @@ from presence_ws.settings.checks import PEM_START
 
 # A backend must match these exactly, and it may have been given the same quotes.
 _SHARED = ("api_key", "read_key", "jwt_key", "jwt_audience", "jwt_issuer")
-# Any text is valid in these, so no check would notice a mistake.
-_FREE_TEXT = (*_SHARED, "data_dir", "guest_room")
+_URLS = ("redis", "database", "jwks_url", "webhook_url")
+# Any text is valid in these, or in a part of them, so no check would notice a mistake.
+_FREE_TEXT = (*_SHARED, *_URLS, "data_dir", "guest_room")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'|“([^”]*)”")
 _LEFTOVERS = {
     "quotes around it": re.compile(r"(^|,)\[?[\"'“].*[\"'”]\]?(,|$)"),
     "a # comment after it": re.compile(r"\s#"),
-    "a $ expression that nothing has expanded": re.compile(r"\$\{\w+.*\}|\$\(.+\)|^\$[A-Z_]+$"),
+    "a $ expression that nothing has expanded": re.compile(
+        r"\$\{\w+.*\}|\$\(.+\)|(^|[:/@=,])\$[A-Z_]+($|[:/@&,])"
+    ),
 }
 
 

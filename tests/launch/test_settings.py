@@ -142,10 +142,14 @@ def test_settings_that_contradict_one_another_are_refused(values, complaint):
         ("jwt_audience", '"hush"', "quotes"),
         ("jwt_key", f"{SECRET} # for tokens", "# comment"),
         ("api_key", "${HUSH}", "nothing has expanded"),
+        ("redis", "redis://:$HUSH@cache:6379", "nothing has expanded"),
+        ("webhook_url", "https://a.test/hooks/${HUSH}", "nothing has expanded"),
+        ("database", "sqlite:///hush.db # history", "# comment"),
     ],
 )
 def test_a_value_that_others_must_match_is_kept_with_a_warning(name, text, named):
-    settings = load({}, {OPTIONS[name].variable: text})
+    hooks = {"webhook_secret": WEBHOOK_SECRET, "webhook_event": ["*"]}
+    settings = load(hooks, {OPTIONS[name].variable: text})
     value = getattr(settings, name)
     assert (value if isinstance(value, str) else ",".join(value)) == text
     [warning] = leftovers(settings)
