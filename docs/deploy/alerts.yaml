@@ -17,7 +17,8 @@ groups:
           summary: "{{ $labels.instance }} cannot reach some or all of Redis, so counts are stale."
 
       - alert: PresenceRedisFull
-        expr: presence_redis_state{state="full"} == 1
+        # Near the limit, each viewer who leaves makes room for a moment.
+        expr: max_over_time(presence_redis_state{state="full"}[2m]) == 1
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -42,6 +43,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is turning viewers away. Add nodes."
+
+      - alert: PresenceKeySetUnavailable
+        expr: increase(presence_refusals_total{code="keys_unavailable"}[5m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot get --jwks-url, so users cannot sign in."
 
       - alert: PresenceNotificationsLost
         expr: presence_bell_connected == 0 unless presence_shards_down > 0

@@ -93,6 +93,23 @@ def test_every_state_that_is_not_ok_raises_its_alert(tmp_path):
     check_alerts(stories, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("series", "values", "alert"),
+    [
+        ('presence_redis_state{state="full"}', "1 0 " * 10, "PresenceRedisFull"),
+        ('presence_refusals_total{code="keys_unavailable"}', "0+3x20", "PresenceKeySetUnavailable"),
+    ],
+)
+def test_a_fault_that_comes_and_goes_raises_its_alert(tmp_path, series, values, alert):
+    samples = [{"labels": f'{{alertname="{alert}"}}', "value": 1}]
+    story = {
+        "interval": "1m",
+        "input_series": [{"series": series, "values": values.strip()}],
+        "promql_expr_test": [{"expr": FIRING, "eval_time": "15m", "exp_samples": samples}],
+    }
+    check_alerts([story], tmp_path)
+
+
 def test_systemd_accepts_the_unit(tmp_path):
     published = (FILES / "presence-ws.service").read_text()
     unit = tmp_path / "presence-ws.service"
