@@ -28,6 +28,13 @@ def is_not_ready(error: StoreUnavailable) -> bool:
     return isinstance(error, NotReady) or code_of(error) in _NOT_YET + _NO_WRITES
 
 
+def lasting_refusal(error: StoreUnavailable) -> str:
+    """A word for the way in which Redis says no, or nothing if it is only absent or not ready."""
+    if may_pass(error) and code_of(error) not in _NO_WRITES:
+        return ""
+    return code_of(error) or type(error.__cause__).__name__
+
+
 def is_wrong_name(error: Exception) -> bool:
     """redis-py passes a TLS error on only as text."""
     return "CERTIFICATE_VERIFY_FAILED" in str(error) and "mismatch" in str(error)

@@ -16,7 +16,7 @@ from redis.exceptions import MovedError, NoScriptError, ResponseError
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.redis.connection import Argument
-from presence_ws.redis.diagnosis import explain, may_pass
+from presence_ws.redis.diagnosis import code_of, explain, may_pass
 from presence_ws.redis.topology import TOPOLOGIES, Standalone
 from presence_ws.redis.url import RedisUrl, parse_redis_url
 
@@ -36,8 +36,9 @@ class Script:
 
 
 class RedisLink:
-    def __init__(self, topology: Standalone) -> None:
+    def __init__(self, topology: Standalone, has_info: bool) -> None:
         self.topology = topology
+        self.has_info = has_info
         self.database = topology.url.database
 
     async def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument]) -> Any:
@@ -48,6 +49,11 @@ class RedisLink:
     async def command(self, *args: Argument) -> Any:
         """Run one command whose first argument is its key. It must not be a blocking one."""
         return await self._call(args[1] if len(args) > 1 else "", args, None)
+
+    async def is_out_of_memory(self) -> bool:
+        """Whether a primary is past its maxmemory, at which it refuses a script that may write."""
+        replies = await _ask_primaries(self.topology, "EVAL", "#!lua\nreturn 1", 0)
+        return any(isinstance(r, StoreUnavailable) and code_of(r) == "OOM" for r in replies)
 
     async def close(self) -> None:
         await self.topology.close()
@@ -119,23 +125,23 @@ async def _open(address: RedisUrl, timeout: float) -> RedisLink:
     try:
         await topology.start()
         await topology.check_ready()
-        await _check_memory_policy(topology)
+        replies = await _ask_primaries(topology, "INFO", "memory")
     except BaseException:
         await topology.close()
         raise
-    return RedisLink(topology)
-
-
-async def _check_memory_policy(topology: Standalone) -> None:
-    """Says nothing without INFO, which many accounts lack and some servers have renamed."""
-    replies = await asyncio.gather(
-        *(
-            topology.ask(topology.connection_to(each), "INFO", "memory")
-            for each in topology.primaries
-        ),
-        return_exceptions=True,
-    )
+    # Many accounts lack INFO, and some servers have renamed it.
     reports = [reply.decode() for reply in replies if isinstance(reply, bytes)]
+    _check_memory_policy(reports)
+    return RedisLink(topology, has_info=len(reports) == len(replies))
+
+
+async def _ask_primaries(topology: Standalone, *command: Argument) -> list[Any]:
+    """The reply of each, or its error."""
+    asked = (topology.ask(topology.connection_to(each), *command) for each in topology.primaries)
+    return await asyncio.gather(*asked, return_exceptions=True)
+
+
+def _check_memory_policy(reports: list[str]) -> None:
     for report in reports:
         memory = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
         policy = memory.get("maxmemory_policy", "noeviction")

@@ -4,7 +4,9 @@ import logging
 from typing import NamedTuple
 
 from presence_ws import metrics
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.redis.diagnosis import lasting_refusal
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +27,22 @@ STATES = ("down", "evicting", "full", "recovering", "ok")
 class ShardHealth(NamedTuple):
     state: str
     detail: str | None = None
+    refusal: str = ""  # the code with which a Redis that is down says no, if it will keep doing so
 
 
 OK = ShardHealth("ok")
+
+
+def down(error: StoreUnavailable) -> ShardHealth:
+    detail = f"Redis cannot be used, so counts are stale: {error}"
+    return ShardHealth("down", detail, lasting_refusal(error))
 
 
 class RedisMonitor:
     def __init__(self) -> None:
         self.current = OK
         self._shards = [OK] * SHARDS
+        self._refusals_logged: set[str] = set()
         self._publish()
 
     def report(self, shard: int, health: ShardHealth) -> None:
@@ -41,12 +50,16 @@ class RedisMonitor:
         before = self.current
         self.current = min(self._shards, key=lambda each: STATES.index(each.state))
         self._publish()
-        if self.current.state == before.state:
-            return
-        if self.current == OK:
-            log.info("Redis is back and counts are exact")
-        else:
-            log.warning("%s", self.current.detail)
+        if self.current.state != before.state:
+            self._refusals_logged = {self.current.refusal}
+            if self.current == OK:
+                log.info("Redis is back and counts are exact")
+            else:
+                log.warning("%s", self.current.detail)
+        # A Redis that went away may come back refusing us, which is the cause from then on.
+        elif health.refusal and health.refusal not in self._refusals_logged:
+            self._refusals_logged.add(health.refusal)
+            log.warning("%s", health.detail)
 
     def _publish(self) -> None:
         metrics.SHARDS_DOWN.set(sum(each.state == "down" for each in self._shards))

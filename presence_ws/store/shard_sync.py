@@ -17,7 +17,7 @@ from presence_ws.core.pacing import CallPace
 from presence_ws.core.registry import Registry
 from presence_ws.store.call_window import LIGHT_WORK, CallWindow
 from presence_ws.store.client import Store
-from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth
+from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth, down
 from presence_ws.store.scripts import script
 from presence_ws.store.uptime import outage_reporter_for
 
@@ -232,9 +232,9 @@ class ShardSync:
     def _go_down(self, error: StoreUnavailable) -> None:
         self.lease.outages.on_down()
         self._reads.clear()
+        self._report(down(error))
         if not self.down:
             self.down = True
-            self._report(ShardHealth("down", f"Redis cannot be used, so counts are stale: {error}"))
             self._sync.rooms.on_outage(self.shard)
 
     def _report(self, health: ShardHealth) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from time import monotonic
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
@@ -11,9 +12,11 @@ from presence_ws.redis.diagnosis import code_of
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
 from presence_ws.store.call_window import CallWindow
-from presence_ws.store.client import NewerFormat, Store
+from presence_ws.store.client import RENEWALS_PER_LEASE, NewerFormat, Store
 from presence_ws.store.health import RedisMonitor
 from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
+
+MEMORY_PROBE_GAP = 0.5
 
 
 class Sync:
@@ -73,10 +76,22 @@ class Sync:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""
         async with asyncio.TaskGroup() as tasks:
             pubsub = tasks.create_task(self._pubsub.run())
+            memory = tasks.create_task(self._watch_memory())
             await asyncio.gather(*(tasks.create_task(shard.run()) for shard in self.shards))
             self._pubsub.stop()
             pubsub.cancel()
+            memory.cancel()
         await asyncio.gather(*(self._close(shard) for shard in self.shards if not shard.down))
+
+    async def _watch_memory(self) -> None:
+        """Scripts learn from INFO that Redis is full. Where they may not use it, tell them."""
+        link, full_until = self.store.link, 0.0
+        while not link.has_info:
+            if await link.is_out_of_memory():
+                # Held for a while, or the state would flap as memory hovers at the limit.
+                full_until = monotonic() + RENEWALS_PER_LEASE * self.store.renewal
+            self.store.configure(out_of_memory=monotonic() < full_until)
+            await asyncio.sleep(min(self.store.renewal, MEMORY_PROBE_GAP))
 
     async def _close(self, shard: ShardSync) -> None:
         with contextlib.suppress(StoreUnavailable):
@@ -100,7 +115,8 @@ class Sync:
     @property
     def is_full(self) -> bool:
         """Whether any Redis server is at its maxmemory. A join writes to two shards of any name."""
-        return bool(self.full_shards)
+        # What a shard said before it went down is no reason to refuse anybody now.
+        return any(not self.shards[shard].down for shard in self.full_shards)
 
     def _on_change(self, shard: int, room_changed: bool) -> None:
         self.shards[shard].wake_soon(room_changed)

@@ -3,6 +3,9 @@
 import pytest
 
 from loadtest.crowd import Crowd, CrowdOptions
+from loadtest.rig import Proxy, RedisServer
+from presence_ws.core.ids import SHARDS
+from tests.api.support import beat
 from tests.support import eventually
 
 pytestmark = pytest.mark.without_history
@@ -52,6 +55,46 @@ async def test_at_maxmemory_those_present_stay_right_and_growth_stops(
         await redis_state(server, api, "ok")
         await (await join(server, "hall", guest="cat")).sees(2)
     assert "maxmemory" in server.log
+
+
+async def test_maxmemory_holds_for_an_account_that_may_not_use_info(
+    serve, own_redis, join, operator
+):
+    own_redis.call("ACL", "SETUSER", "app", "on", ">word", "~*", "&*", "+@all", "-@dangerous")
+    server = serve(redis=f"redis://app:word@{own_redis.address}")
+    api, ann = operator(server), await join(server, "hall", guest="ann")
+    await ann.sees(1)
+    own_redis.call("CONFIG", "SET", "maxmemory", 100_000)
+    await redis_state(server, api, "full")
+    assert await (await join(server, "hall", guest="bob")).closed() == (1013, "store_unavailable")
+    await (await join(server, "hall", guest="ann")).sees(1)
+    own_redis.call("CONFIG", "SET", "maxmemory", 0)
+    await redis_state(server, api, "ok")
+    await (await join(server, "hall", guest="bob")).sees(2)
+    assert server.log.count("maxmemory, so newcomers") == 1
+
+
+async def test_the_outage_of_a_full_redis_is_like_any_other(serve, own_redis, operator):
+    server = serve(redis=own_redis.url)
+    api, pages = operator(server), operator(server, "")
+    assert (await beat(pages, "hall", guest="ann")).json()["count"] == 1
+    own_redis.call("CONFIG", "SET", "maxmemory", 100_000)
+    await redis_state(server, api, "full")
+    own_redis.kill()
+    await eventually(lambda: server.metric("presence_shards_down") == SHARDS)
+    assert (await beat(pages, "hall", guest="ann", resume=1)).json().get("stale")
+
+
+async def test_the_log_follows_the_cause_of_an_outage(serve, own_redis):
+    with RedisServer(password="changed") as locked, Proxy(own_redis.port) as name:
+        server = serve(redis=f"redis://{name.address}")
+        own_redis.kill()
+        await eventually(lambda: server.metric("presence_shards_down") == SHARDS)
+        name.target_port = locked.port
+        await eventually(lambda: "authenticat" in server.log.lower())
+        errors = server.metric("presence_redis_errors_total")
+        await eventually(lambda: server.metric("presence_redis_errors_total") > errors + 4 * SHARDS)
+        assert server.log.count("Redis cannot be used") == 2
 
 
 async def test_evictions_are_said_and_then_repaired(serve, own_redis, join, operator):

@@ -26,7 +26,7 @@ do
     return {
       replid = info('master_replid'),
       was_promoted = string.find(info('master_replid2'), '[^0]') ~= nil,
-      is_full = limit > 0 and used > share * limit,
+      is_full = config.out_of_memory or (limit > 0 and used > share * limit),
       evicted_keys = number('evicted_keys'),
       -- Only figures have an expiry. Keys that say who is present have none.
       evicts_only_figures = string.find(policy, '^volatile') ~= nil,
