@@ -55,6 +55,7 @@ class Lease:
             self._from_outbox = bool(self.name) and not renew_only
             self._batch = self.outbox.take(now) if self._from_outbox else {}
             self._sent_at, self._attempts = now, 0
+            self.outages.on_batch(self._batch)
             if self._former and not self.refilling:
                 self._batch["retire"] = list(self._former)
         self._attempts += 1

@@ -46,6 +46,8 @@ class OutageReporter:
         self._answered_at = clock()
         # The start and end of each stretch in which the node kept calling, answered or not.
         self._runs = deque([[self._answered_at, self._answered_at]], maxlen=RUNS_KEPT)
+        # Holds that were lately released, with when. Their grace periods may reach into an outage.
+        self._released: deque[tuple[int, list[str]]] = deque()
         self._down = False
         self._owes_runs = False
         self._outage: dict[str, int] = {}  # what all reports from the present log have in common
@@ -57,6 +59,19 @@ class OutageReporter:
     def has_work(self) -> bool:
         log = self._outbox.stays
         return self._owes_runs or bool(log and self._reporting_until and log.unsent)
+
+    def on_batch(self, batch: dict[str, Any]) -> None:
+        """A batch is about to be sent for the first time."""
+        now = self._tick()
+        while self._released and self._released[0][0] + self._periods.grace < self._answered_at:
+            self._released.popleft()
+        if "0" in batch.get("weights", ()):
+            weights, expired = (
+                zip(batch["holds"], batch["weights"], strict=True),
+                batch.get("expire_now", ()),
+            )
+            released = [hold for hold, weight in weights if weight == "0" and hold not in expired]
+            self._released.append((now, released))
 
     def on_down(self) -> None:
         self._open_log(self._tick())
@@ -113,10 +128,22 @@ class OutageReporter:
                 self._tick, self._beat_clock, self._periods.grace, self._is_full, ROOM_SIDE
             )
             beating = {h: beat.ends for h, beat in outbox.live_beats.items() if h[0] == ROOM_SIDE}
-            outbox.stays.begin(now, [hold for hold in outbox.held if hold[0] == ROOM_SIDE], beating)
+            held = [hold for hold in outbox.held if hold[0] == ROOM_SIDE]
+            outbox.stays.begin(now, held, beating, self._in_grace(now))
             started = self._runs[-1][0]
             self._outage = {"since": max(started, self._answered_at), "running_since": started}
         return outbox.stays
+
+    def _in_grace(self, now: int) -> dict[str, int]:
+        """The holds whose grace period had not ended at the last answer, each with its end."""
+        grace = self._periods.grace
+        return {
+            hold: at + grace
+            for at, holds in (*self._released, (now, self._outbox.unsent_releases()))
+            if at + grace > self._answered_at
+            for hold in holds
+            if hold[0] == ROOM_SIDE and hold not in self._outbox.held
+        }
 
     def _is_full(self) -> bool:
         return sum(each.stays.added for each in self._outboxes if each.stays) >= MAX_STAYS

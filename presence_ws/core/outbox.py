@@ -82,6 +82,10 @@ class Outbox:
     def is_sent(self, hold: str) -> bool:
         return self.unsent.get(hold) != 0 and hold not in self._beats
 
+    def unsent_releases(self) -> list[str]:
+        """Those that will get a grace period."""
+        return [h for h in self.unsent if h not in self.held and h not in self._expire_now]
+
     def expire_now(self, hold: str) -> None:
         self.forget_beats(hold)
         if len(self._expire_now) < MAX_INCREMENTS:

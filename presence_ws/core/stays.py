@@ -43,8 +43,12 @@ class StayLog:
         self.added = 0
         self.dropped = 0
 
-    def begin(self, now: int, held: list[str], beating: dict[str, float]) -> None:
-        """With those who are present. `beating` says until when."""
+    def begin(
+        self, now: int, held: list[str], beating: dict[str, float], in_grace: dict[str, int]
+    ) -> None:
+        """With those who are present. `beating` and `in_grace` say until when."""
+        for hold, end in in_grace.items():
+            self._append(self._by_socket, Stay(hold, min(now, end), end, continues=True))
         for hold in held:
             self._append(self._by_socket, Stay(hold, now, HELD, continues=True))
         for hold, ends in beating.items():

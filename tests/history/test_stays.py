@@ -86,6 +86,25 @@ async def test_the_sites_curve_has_those_who_came_and_went(open_fleet, outage):
 
 
 @sqlite_only
+async def test_a_grace_period_that_reaches_into_an_outage_is_whole(open_fleet):
+    fleet = await open_fleet(grace=GRACE)
+    node = await fleet.start_node()
+    node.join("before", "unheard", "back")
+    await fleet.wait(10)
+    node.leave("before", "back")
+    await fleet.wait(1, stride=1)
+    fleet.stop_redis()
+    node.leave("unheard")
+    await fleet.wait(1, stride=1)
+    node.join("back")
+    await fleet.wait(60, stride=5)
+    await fleet.start_redis()
+    await fleet.settle()
+    spans = [fleet.spans(viewer) for viewer in ("before", "unheard", "back")]
+    assert spans == [[(0, 13)], [(0, 14)], [(0, None)]]
+
+
+@sqlite_only
 async def test_those_who_came_and_went_are_recent(open_fleet):
     fleet = await open_fleet()
     harness, node = fleet.harness, await fleet.start_node()
