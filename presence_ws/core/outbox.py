@@ -82,6 +82,10 @@ class Outbox:
     def is_sent(self, hold: str) -> bool:
         return self.unsent.get(hold) != 0 and hold not in self._beats
 
+    def unsent_releases(self) -> list[str]:
+        """Those that will get a grace period."""
+        return [h for h in self.unsent if h not in self.held and h not in self._expire_now]
+
     def expire_now(self, hold: str) -> None:
         self.forget_beats(hold)
         if len(self._expire_now) < MAX_INCREMENTS:
@@ -185,8 +189,15 @@ class Outbox:
 
     def longest_queue(self) -> int:
         """A batch takes BATCH changes of each kind, so the most numerous decides how many go."""
-        queues = (self.unsent, self._beats, self._expire_now, self._replaced, self._browsers)
-        return max(*map(len, queues), len(self._views), len(self._counters))
+        return max(
+            len(self.unsent),
+            len(self._beats),
+            len(self._expire_now),
+            len(self._replaced),
+            len(self._browsers),
+            len(self._views),
+            len(self._counters),
+        )
 
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""

@@ -14,7 +14,7 @@ from presence_ws.core.outbox import BATCH, take_oldest
 from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import CallScheduler
 from presence_ws.store.client import Store
-from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth
+from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth, down
 from presence_ws.store.lateness import Lateness, ShardLateness
 from presence_ws.store.scripts import script
 from presence_ws.store.uptime import outage_reporter_for
@@ -178,9 +178,9 @@ class ShardSync:
         self._scheduler.on_failure(self.shard, now + retry_gap)
         self.lease.outages.on_down()
         self._reads.clear()
+        self._report(down(error))
         if not self.down:
             self.down = True
-            self._report(ShardHealth("down", f"Redis cannot be used, so counts are stale: {error}"))
             self._sync.rooms.on_outage(self.shard)
 
     def check_delay(self, now: float) -> None:
@@ -199,9 +199,10 @@ class ShardSync:
             self._sync.monitor.report(self.shard, health)
 
     def _report_health(self) -> None:
-        cause = self._lateness.cause
-        is_only_late = cause and self._replied_health == OK
-        self._report(ShardHealth("late", cause) if is_only_late else self._replied_health)
+        if (cause := self._lateness.cause) and self._replied_health == OK:
+            self._report(ShardHealth("late", detail=cause, cause=cause))
+        else:
+            self._report(self._replied_health)
 
     def _note_health(self, reply: dict[str, Any]) -> None:
         full_shards = self._sync.full_shards

@@ -12,13 +12,14 @@ from presence_ws.core.scheduler import Call, CallScheduler
 from presence_ws.redis.diagnosis import code_of
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
-from presence_ws.store.client import NewerFormat, Store
+from presence_ws.store.client import RENEWALS_PER_LEASE, NewerFormat, Store
 from presence_ws.store.health import RedisMonitor
 from presence_ws.store.lateness import Lateness
 from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
 
 # Seconds between looks at the delay: a small part of the least that matters.
 CHECK_PERIOD = 0.1
+MEMORY_PROBE_GAP = 0.5
 
 
 class Sync:
@@ -85,6 +86,7 @@ class Sync:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""
         async with asyncio.TaskGroup() as tasks:
             pubsub = tasks.create_task(self._pubsub.run())
+            memory = tasks.create_task(self._watch_memory())
             async with asyncio.TaskGroup() as self._calls:
                 self._start_calls()
                 self._check_delays(monotonic())
@@ -94,7 +96,18 @@ class Sync:
                     self._calls = None
             self._pubsub.stop()
             pubsub.cancel()
+            memory.cancel()
         await asyncio.gather(*(self._close(shard) for shard in self.shards if not shard.down))
+
+    async def _watch_memory(self) -> None:
+        """Scripts learn from INFO that Redis is full. Where they may not use it, tell them."""
+        link, full_until = self.store.link, 0.0
+        while not link.has_info:
+            if await link.is_out_of_memory():
+                # Held for a while, or the state would flap as memory hovers at the limit.
+                full_until = monotonic() + RENEWALS_PER_LEASE * self.store.renewal
+            self.store.configure(out_of_memory=monotonic() < full_until)
+            await asyncio.sleep(min(self.store.renewal, MEMORY_PROBE_GAP))
 
     async def _close(self, shard: ShardSync) -> None:
         with contextlib.suppress(StoreUnavailable):
@@ -158,7 +171,13 @@ class Sync:
     @property
     def is_full(self) -> bool:
         """Whether any Redis server is at its maxmemory. A join writes to two shards of any name."""
-        return bool(self.full_shards)
+        # What a shard said before it went down is no reason to refuse anybody now.
+        return any(not self.shards[shard].down for shard in self.full_shards)
+
+    @property
+    def is_after_outage(self) -> bool:
+        """From a failure until all nodes that came through it have had time to call again."""
+        return any(outbox.stays for outbox in self.registry.outboxes)
 
     def _on_change(self, shard: int, room_changed: bool) -> None:
         self.shards[shard].on_change(room_changed)

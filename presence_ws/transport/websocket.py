@@ -228,7 +228,7 @@ class WebSocketConnection(asyncio.Protocol):
             self.handler.on_writable()
 
     def eof_received(self) -> None:
-        # Not the default, which would wait, perhaps for ever, for the client to read what is buffered.
+        # A plain close would wait, perhaps for ever, for the client to read what is buffered.
         self.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -7,16 +7,17 @@
 --         stays: {room, viewer, start, end, whether it began before the outage}
 --         late_joins: {room, viewer} of those who had left when their call at last got through
 --         dropped: stays that did not fit in the node's log
---#include figures
+--#include erased
+--#include rooms
 
 local outages = modules.define(function(outages)
-  -- Someone who came and went unseen belongs in the show's total. That also counts them today.
-  local function count_in_show(room, viewer, left_at)
-    local is_today = day_of(left_at) == meta.day
+  -- Someone who came and went unseen belongs in `recent`, and in the show's total, which also
+  -- counts them today.
+  local function count_unseen(room, viewer, left_at)
     local record = records.open(room)
-    if is_today and not (record.fields.known and left_at < records.number(record, 'show')) then
-      figures.entered(room, {viewer})
-    end
+    if record.fields.known and left_at < records.number(record, 'show') then return end
+    if day_of(left_at) == meta.day then figures.entered(room, {viewer}) end
+    rooms.note_departure(room, viewer, math.min(left_at, now))
   end
 
   -- Runs after the call's batch, whose holds it relies on.
@@ -36,18 +37,19 @@ local outages = modules.define(function(outages)
 
     -- A call that waited in a frozen Redis no longer says who is here.
     local is_fresh = now - report.at < silence.SHORTEST
-    for _, stay in ipairs(report.stays) do
+    local stays = erased.without(report.stays)
+    for _, stay in ipairs(stays) do
       local room, viewer, ends, continues = stay[1], stay[2], stay[4], stay[5]
       if is_fresh and ends >= report.at and call('ZSCORE', base .. 'room:' .. room, viewer) then
         stay[4] = false  -- Its viewer.left is still to come.
       elseif not continues then
-        count_in_show(room, viewer, ends)
+        count_unseen(room, viewer, ends)
       end
     end
     shard.emit_for_archiver('stays', nil, nil, {
       since = report.since, running_since = report.running_since, dropped = report.dropped,
       silent_from = silent_from, silent_until = silent_until, was_silent = was_silent,
-      stays = report.stays, late_joins = report.late_joins,
+      stays = stays, late_joins = report.late_joins,
       late_joins_since = math.max(silent_until, report.at - silence.SHORTEST),
     })
   end

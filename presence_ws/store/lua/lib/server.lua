@@ -25,8 +25,8 @@ local server = modules.define(function(server)
     -- A Redis that evicts makes room for itself, so it is full only when that fails.
     local share = policy ~= 'noeviction' and 1.01 or was_full and FULL_UNTIL or FULL_ABOVE
     return {
-      has_limit = limit > 0,
-      is_full = limit > 0 and used > share * limit,
+      has_limit = limit > 0 or config.out_of_memory,
+      is_full = config.out_of_memory or (limit > 0 and used > share * limit),
       evicted_keys = number('evicted_keys'),
       -- Only figures have an expiry. Keys that say who is present have none.
       evicts_only_figures = string.find(policy, '^volatile') ~= nil,

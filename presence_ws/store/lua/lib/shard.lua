@@ -29,6 +29,7 @@ local function empty_meta()
     full = 0,              -- 1 while Redis is at its maxmemory
     evicted_keys = 0,      -- the server's count of them, when last looked at
     evicted_at = 0,        -- on the shard's clock; 0 once the damage is repaired (see eviction.lua)
+    late_until = 0,        -- on the shard's clock; till then, some node's changes may be missing
     epoch = '',
     replid = '',           -- the server's replication id
     run_id = '',           -- the server's
