@@ -1,20 +1,18 @@
 import heapq
 
-import pytest
-
-from presence_ws.core.pacing import CALL_BURST, CallPace, PushPace
+from presence_ws.core.pacing import PushPace
 
 
 def simulate(costs, seconds=30):
     """Rooms that always have a change. Returns the share of a core and each room's last gap."""
-    pacer, now, spent, gaps = PushPace(0.25), 0.0, 0.0, {}
+    pacer, now, spent, gaps = PushPace(longest_gap=2), 0.0, 0.0, {}
     due = [(0.0, room) for room in range(len(costs))]
     while now < seconds:
         at, room = heapq.heappop(due)
         started = max(now, at)
         now = started + costs[room]
         spent += costs[room] * (started > seconds / 2)
-        gaps[room] = pacer.gap_after(costs[room], now)
+        gaps[room] = max(0.25, pacer.gap_after(costs[room], now))
         heapq.heappush(due, (started + gaps[room], room))
     return spent / (now - seconds / 2), gaps
 
@@ -35,13 +33,9 @@ def test_many_middling_rooms_together_keep_to_half_a_core():
     assert 0.4 < share < 0.52
 
 
-def test_a_shard_is_called_at_once_until_it_gets_busy_and_again_after_a_rest():
-    pace, now, gaps = CallPace(0.02), 100.0, []
-    for _ in range(20):
-        pace.note_call(now)
-        gaps.append(pace.gap)
-        now += pace.gap
-    burst = CALL_BURST - 1
-    assert gaps == pytest.approx([0] * burst + [0.02] * (20 - burst), abs=1e-9)
-    pace.note_call(now + 1)
-    assert pace.gap == 0
+def test_no_room_waits_past_the_longest_gap_and_the_stretch_does_not_run_away():
+    assert set(simulate([0.01] * 150)[1].values()) == {2}
+    pacer = PushPace(longest_gap=2)
+    for second in range(1, 3000):
+        pacer.gap_after(1.5, second)
+    assert pacer.gap_after(0.001, 3000) < 0.25

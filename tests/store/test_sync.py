@@ -5,17 +5,19 @@ import time
 from collections import Counter
 
 import pytest
-from presence_ws.store.call_window import FULL_CALLS, LIGHT_WORK, CallWindow
 
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.outbox import BATCH
 from presence_ws.core.registry import Registry
+from presence_ws.core.scheduler import STALE_AFTER, WINDOW
 from presence_ws.hub.topics import RoomTopics
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
 from presence_ws.store.sync import Sync
 from tests.support import PATIENCE, eventually
+
+LARGE, FULL_CALLS = 20, WINDOW // BATCH
 
 
 class SlowStore(Store):
@@ -28,7 +30,7 @@ class SlowStore(Store):
         self.answered = Counter()
 
     async def call(self, script, shard, request):
-        if len(request.get("batch", {}).get("holds", ())) > LIGHT_WORK:
+        if len(request.get("batch", {}).get("holds", ())) > LARGE:
             self.held_back += 1
             await self.gate.wait()
         reply = await super().call(script, shard, request)
@@ -48,44 +50,23 @@ async def sync(link, prefix):
     await running
 
 
-async def test_small_calls_share_the_room_of_a_large_one():
-    window = CallWindow(longest_pause=0)
-    for _ in range(4 * FULL_CALLS):
-        assert await window.wait(timeout=0)
-        window.begin(BATCH // 4)
-    assert not await window.wait(timeout=0.01)
-    waiting = asyncio.create_task(window.wait(timeout=30))
-    await asyncio.sleep(0)
-    window.end(BATCH // 4, took=0)
-    assert await waiting
-
-
-async def test_a_node_pauses_for_a_slow_redis_but_not_for_its_own_slowness():
-    window = CallWindow(longest_pause=600)
-    window.begin(FULL_CALLS * BATCH)
-    asyncio.get_running_loop().call_soon(time.sleep, 0.3)
-    window.end(FULL_CALLS * BATCH, took=1.2)
-    assert await window.wait(timeout=3)
-
-    window.begin(FULL_CALLS * BATCH)
-    window.end(FULL_CALLS * BATCH, took=100)
-    assert not await window.wait(timeout=0.1)
-
-
 async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
-    sync.store.link.topology.timeout = 0.1
-    for number in range(LIGHT_WORK + 1):
+    for number in range(LARGE + 1):
         sync.registry.join("lobby", f"user{number}", "online")
+    polling = asyncio.create_task(sync.rooms.poll("lobby"))
+    await eventually(lambda: sync.store.held_back)
+    sync.shards[shard_of("lobby")].check_delay(time.monotonic() + STALE_AFTER)
     async with asyncio.timeout(PATIENCE):
-        assert (await sync.rooms.poll("lobby")).state.stale
+        assert (await polling).state.stale
+    assert sync.monitor.current.state == "late"
 
     async def is_exact():
         _, figures, stale = (await sync.rooms.poll("lobby")).state
-        return figures.viewers == LIGHT_WORK + 1 and not stale
+        return figures.viewers == LARGE + 1 and not stale
 
-    sync.store.link.topology.timeout = PATIENCE
     sync.store.gate.set()
     await eventually(is_exact)
+    await eventually(lambda: sync.monitor.current.state == "ok")
 
 
 async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):

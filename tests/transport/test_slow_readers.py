@@ -1,49 +1,29 @@
 """A client that stops reading costs bounded memory, and catches up with the newest frame."""
 
 import asyncio
-import socket
 
 import pytest
 
-from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
-from presence_ws.transport.timer_wheel import TimerWheel
-from presence_ws.transport.websocket import MAX_UNSENT, WebSocketConnection, WebSocketContext
+from presence_ws.transport.broadcaster import NOTHING, Broadcaster, BroadcastGroup
+from presence_ws.transport.websocket import MAX_UNSENT
 from tests.gateway.raw import raw
 from tests.support import eventually
 
 pytestmark = pytest.mark.without_history
 
 
-@pytest.fixture
-async def connected():
-    """Makes a server-side socket and the client's end, which nobody reads."""
-    context, ends = WebSocketContext(TimerWheel(15, 30)), []
-
-    async def connected():
-        ours, theirs = socket.socketpair()
-        loop = asyncio.get_running_loop()
-        transport, _ = await loop.create_connection(asyncio.Protocol, sock=ours)
-        ends.append((transport, theirs))
-        return WebSocketConnection(context, transport)
-
-    yield connected
-    for transport, theirs in ends:
-        transport.abort()
-        theirs.close()
-
-
 async def test_pushes_stop_at_the_first_frame_that_does_not_fit(connected):
-    stuck, group, broadcaster = await connected(), BroadcastGroup(), Broadcaster(0)
-    group.sockets[stuck] = None
+    stuck, group, broadcaster = connected(), BroadcastGroup(0), Broadcaster()
+    group.sockets[stuck] = NOTHING
     for number in range(200):
-        broadcaster.publish(group, b"%20000d" % number)
+        broadcaster.publish(group, b"%20000d" % number, number)
         await eventually(lambda: not group.pushing, interval=0)
     assert not stuck.writable
     assert 0 < stuck.transport.get_write_buffer_size() <= 20_000
 
 
 async def test_replies_that_pile_up_end_the_socket(connected):
-    stuck, most = await connected(), 0
+    stuck, most = connected(), 0
     for _ in range(100_000):
         stuck.send(b"x" * 125)
         most = max(most, stuck.transport.get_write_buffer_size())

@@ -1,0 +1,146 @@
+import pytest
+
+from presence_ws.core.outbox import BATCH
+from presence_ws.core.scheduler import (
+    LEAST_GAP,
+    SHED_NEWCOMERS,
+    SHED_RECONNECTS,
+    STALE_AFTER,
+    WINDOW,
+    Call,
+    CallScheduler,
+)
+
+SHARDS, RENEWAL = 8, 80.0
+
+
+class Queues:
+    """A scheduler with a queue of changes for each shard. Shard n first renews at 10 * (n + 1)."""
+
+    def __init__(self):
+        self.scheduler = CallScheduler(SHARDS, RENEWAL)
+        self.scheduler.spread_renewals(0)
+        self.waiting = [0] * SHARDS
+        self.batches = []
+
+    def add(self, shard, changes, now, gap=0):
+        self.waiting[shard] += changes
+        self.scheduler.want(shard, now, gap)
+
+    def calls(self, now):
+        begun = []
+        while isinstance(call := self.scheduler.next_call(now, self.waiting.__getitem__), Call):
+            begun.append(call.shard)
+            self.batches.append(0 if call.renew_only else min(BATCH, self.waiting[call.shard]))
+            self.waiting[call.shard] -= self.batches[-1]
+        self.ask_at = call
+        return begun
+
+    def answer(self, shard, now, took_batch=True):
+        work_left = self.waiting[shard] > 0
+        self.scheduler.on_answer(shard, now, took_batch=took_batch, work_left=work_left)
+
+    def backlog_delay(self, now):
+        return self.scheduler.backlog_delay(now, self.waiting.__getitem__)
+
+
+@pytest.fixture
+def queues():
+    return Queues()
+
+
+def test_calls_start_a_gap_apart_and_the_longest_waiting_goes_first(queues):
+    for shard, at in ((3, 1.0), (1, 1.001), (2, 1.002)):
+        queues.add(shard, 1, at)
+    assert queues.calls(1.002) == [3]
+    assert queues.ask_at == 1.002 + LEAST_GAP
+    assert queues.calls(queues.ask_at) == [1]
+    assert queues.calls(queues.ask_at) == [2]
+
+
+def test_a_full_batch_and_a_hurried_call_do_not_wait_for_the_gap(queues):
+    queues.add(0, 1, 1)
+    queues.add(1, BATCH - 1, 1)
+    queues.add(2, BATCH, 1.001)
+    queues.scheduler.hurry(3, 1.002)
+    assert queues.calls(1.002) == [0, 2, 3]
+
+
+def test_a_quiet_shard_is_called_at_once_even_after_a_renewal_and_a_busy_one_after_its_gap(queues):
+    assert queues.calls(10) == [0]
+    queues.answer(0, 10)
+    queues.add(0, 1, 10.1, gap=0.5)
+    assert queues.calls(10.1) == [0]
+    queues.answer(0, 10.1)
+    queues.add(0, 1, 10.2, gap=0.5)
+    assert (queues.calls(10.2), queues.ask_at) == ([], 10.6)
+    assert queues.scheduler.delay(0, 10.5) == 0, "waiting on purpose is no delay"
+
+
+def test_a_full_window_holds_back_all_but_renewals(queues):
+    for shard in range(1, SHARDS):
+        queues.add(shard, BATCH, 1)
+    queues.add(0, 1, 2)
+    assert len(queues.calls(1)) == WINDOW // BATCH
+    assert queues.calls(9) == []
+    assert (queues.calls(10), queues.batches[-1]) == ([0], 0)
+    queues.answer(0, 10, took_batch=False)
+    assert queues.scheduler.delay(0, 10) == 8, "a renewal delivers nothing"
+    queues.answer(1, 11)
+    assert queues.calls(11) == [3]
+
+
+def test_a_failing_shard_takes_no_room_and_is_no_reason_to_shed(queues):
+    for shard in (0, 1):
+        queues.add(shard, 5 * BATCH, 1)
+    assert queues.calls(1) == [0, 1]
+    for shard in (0, 1):
+        queues.scheduler.on_failure(shard, retry_at=4)
+    queues.add(2, 1, 4)
+    assert queues.calls(3.9) == []
+    assert queues.calls(4) == [0, 1, 2]
+    assert queues.backlog_delay(5) == 0
+
+
+def test_a_slow_answer_with_little_to_do_is_late_but_sheds_nobody(queues):
+    queues.add(0, 3, 1)
+    queues.calls(1)
+    assert (queues.scheduler.delay(0, 5), queues.backlog_delay(5)) == (4, 0)
+    queues.answer(0, 5)
+    assert queues.scheduler.delay(0, 5) == 0
+
+
+def test_the_delay_is_the_age_of_the_oldest_change_that_is_not_confirmed(queues):
+    """Two batches come for each one that goes, so change n is from second n / 2."""
+    delays = []
+    for second in range(1, 9):
+        queues.add(7, 2 * BATCH, second)
+        queues.calls(second)
+        queues.answer(7, second + 1)
+        delays.append(queues.backlog_delay(second + 1))
+    assert delays[1:] == [2, 3, 3, 4, 4, 5, 5]
+    while queues.calls(9):
+        queues.answer(7, 9)
+    assert queues.scheduler.delay(7, 9) == 0
+
+
+def test_a_renewal_that_is_overdue_is_a_delay_as_when_the_node_was_frozen(queues):
+    assert queues.scheduler.delay(0, 16) == 6
+
+
+@pytest.mark.parametrize("latency", [0.001, 0.05])
+def test_a_slower_redis_gets_fewer_and_larger_calls(queues, latency):
+    answers = {}
+    for millisecond in range(1000):
+        now = millisecond / 1000
+        queues.add(0, 2, now)
+        if now >= answers.get(0, 9):
+            del answers[0]
+            queues.answer(0, now)
+        answers |= dict.fromkeys(queues.calls(now), now + latency)
+    assert len(queues.batches) == pytest.approx(1 / max(latency, LEAST_GAP), rel=0.15)
+    assert sum(queues.batches) + queues.waiting[0] == 2000
+
+
+def test_shedding_begins_before_a_count_must_be_marked():
+    assert SHED_NEWCOMERS < SHED_RECONNECTS < STALE_AFTER <= 5 - 2
