@@ -14,6 +14,7 @@ from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.peers.heartbeats import beat
 from loadtest.rig import RedisServer, Server
+from presence_ws.settings import Settings
 
 # Half the default, to shorten the waits. That can only add to our load.
 ARCHIVE_SECONDS = 5
@@ -43,6 +44,10 @@ class Deployment(ExitStack):
         return self
 
     def node(self, kind: type[Server] = Server, /, **flags: object) -> Server:
+        return self.spawn_node(kind, **flags).wait_ready()
+
+    def spawn_node(self, kind: type[Server] = Server, /, **flags: object) -> Server:
+        """Start one without waiting for it."""
         features = {
             "redis": self.redis.url,
             "database": f"sqlite:///{self._history}",
@@ -50,7 +55,9 @@ class Deployment(ExitStack):
             "jwt_key": self.jwt_key,
             "counter": "likes",
         }
-        return self.enter_context(kind(**features | flags | self._overrides))  # type: ignore[arg-type]
+        node = kind(**features | flags | self._overrides)  # type: ignore[arg-type]
+        self.callback(node.close)
+        return node.spawn()
 
     def redis_bytes(self) -> int:
         memory = self.redis.info("memory")
@@ -65,10 +72,25 @@ class Deployment(ExitStack):
                 raise LoadError(f"the archiver is still behind after {ARCHIVE_PATIENCE} s")
             await asyncio.sleep(0.25)
 
+    async def emptied(self) -> None:
+        """Once everybody has left, wait until the grace has ended and SQL has no open visit."""
+        began = time.time()
+        await asyncio.sleep(float(self._overrides.get("grace", Settings().grace)))
+        await self.archived()
+        while self._history.exists() and self._select("count(*) FROM presence_open_visits"):
+            if time.time() - began > ARCHIVE_PATIENCE:
+                raise LoadError(f"visits are still open after {ARCHIVE_PATIENCE} s")
+            await asyncio.sleep(0.25)
+        # Redis drops what SQL has only after the commit.
+        await asyncio.sleep(0.5)
+
     def _complete_at(self) -> float:
+        return self._select("min(complete_at) FROM presence_shards") / 1000
+
+    def _select(self, query: str) -> int:
         with closing(sqlite3.connect(self._history)) as history:
-            [(mark,)] = history.execute("SELECT min(complete_at) FROM presence_shards")
-            return int(mark) / 1000
+            [(value,)] = history.execute(f"SELECT {query}")
+            return int(value)
 
     async def idle_load(self) -> RedisLoad:
         return await redis_load(self.redis, asyncio.sleep(IDLE_SECONDS))

@@ -35,5 +35,8 @@ class Meter:
     def resident_bytes(self) -> int:
         return sum(process.memory_info().rss for process in self._processes())
 
+    def resident_bytes_without_children(self) -> int:
+        return sum(root.memory_info().rss for root in self._roots)
+
     def _processes(self) -> list[psutil.Process]:
         return [each for root in self._roots for each in (root, *root.children(recursive=True))]

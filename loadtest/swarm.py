@@ -50,6 +50,8 @@ class SwarmReport:
     push_delay_p50_ms: float | None
     push_delay_p99_ms: float | None
     reconnects: int
+    shed: int
+    stale_messages: int
     failures: dict[str, int]
     crowd_core_share: float
     crowd_was_the_limit: bool
@@ -81,6 +83,7 @@ class SwarmReport:
             "push delay": delay,
             "likes": f"{self.likes:,}",
             "reconnects": f"{self.reconnects:,}",
+            "overload": f"{self.shed:,} refusals, {self.stale_messages:,} stale messages",
             "failures": ", ".join(f"{n:,} {why}" for why, n in self.failures.items()) or "none",
             "crowd": f"{self.processes} process(es), {self.crowd_core_share:.0%} of a core each"
             + limit,
@@ -188,6 +191,8 @@ async def perform(
         push_delay_p50_ms=percentile_ms(delays, 50),
         push_delay_p99_ms=percentile_ms(delays, 99),
         reconnects=end.reconnects,
+        shed=(end - empty).shed,
+        stale_messages=(end - empty).stale,
         failures=dict(end.failures),
         crowd_core_share=round(share, 2),
         crowd_was_the_limit=share > CROWD_LIMIT,

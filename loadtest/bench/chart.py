@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from loadtest.bench.report import Document, number
-from loadtest.bench.results import LABELS
+from loadtest.bench.results import COARSE_MEANS, LABELS
 from loadtest.bench.setup import OURS
 from loadtest.errors import LoadError
 
@@ -17,8 +17,11 @@ PANELS = [
     "memory_bytes",
     "join_us",
     "idle_us",
+    "coarse_cpu_s",
+    "redis_visit_us",
     "redis_idle_commands",
 ]
+NODE_ALONE = "its node alone"
 NAMES = {"c": "C send() loop", "bun": "Bun", "socket.io": "Socket.IO", "zadd": "ZADD per beat"}
 PANEL_WIDTH, NAME_WIDTH, BAR_WIDTH, ROW, MARGIN = 420, 105, 230, 24, 20
 STYLE = """
@@ -48,24 +51,31 @@ def run(arguments: argparse.Namespace) -> int:
 def draw(report: Document) -> str:
     panels = {name: report["figures"][name] for name in PANELS if name in report["figures"]}
     if not panels:
-        raise ValueError("it has no figures from the room scenario")
+        raise ValueError("it has no figures from the room or coarse scenario")
+    if alone := report["figures"].get("node_memory_bytes", {}).get(OURS):
+        panels["memory_bytes"] = panels["memory_bytes"] | {NODE_ALONE: alone}
+    notes = [f"{report['viewers']:,} viewers in one room. Shorter is better."]
+    if report["rounds"] > 1:
+        notes[0] += f" Bars are medians of {report['rounds']} rounds, and lines their range."
+    if "coarse_cpu_s" in panels:
+        notes.append(f"Coarse is {COARSE_MEANS}: Bun sends every change.")
     panel_height = (max(map(len, panels.values())) + 2) * ROW
     width = 2 * PANEL_WIDTH + MARGIN
-    height = (len(panels) + 1) // 2 * panel_height + 2 * MARGIN
+    notes_top = (len(panels) + 1) // 2 * panel_height + MARGIN
+    height = notes_top + len(notes) * MARGIN
     shapes = []
     for index, (name, cells) in enumerate(panels.items()):
         x, y = MARGIN + index % 2 * PANEL_WIDTH, MARGIN + index // 2 * panel_height
         shapes += [f'<g transform="translate({x} {y})">', *_panel(LABELS[name], cells), "</g>"]
-    note = f"{report['viewers']:,} viewers in one room. Shorter is better."
-    if report["rounds"] > 1:
-        note += f" Bars are medians of {report['rounds']} rounds, and lines their range."
+    for index, note in enumerate(notes):
+        y = notes_top + index * MARGIN
+        shapes.append(f'<text class="note" x="{MARGIN}" y="{y}">{note}</text>')
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">',
             f"<title>What a viewer costs</title><style>{STYLE}</style>",
             f'<rect class="page" width="{width}" height="{height}" rx="8"/>',
             *shapes,
-            f'<text class="note" x="{MARGIN}" y="{height - MARGIN}">{note}</text>',
             "</svg>\n",
         ]
     )
@@ -79,8 +89,9 @@ def _panel(title: str, cells: Mapping[str, Mapping[str, float]]) -> Iterator[str
         bar, low, high = (max(cells[server][key] * scale, 1) for key in ("median", "min", "max"))
         y = row * ROW
         yield f'<text y="{y + 13}">{escape(NAMES.get(server, server))}</text>'
+        style = "ours" if server in (OURS, NODE_ALONE) else "bar"
         yield (
-            f'<rect class="{"ours" if server == OURS else "bar"}" x="{NAME_WIDTH}" y="{y}" '
+            f'<rect class="{style}" x="{NAME_WIDTH}" y="{y}" '
             f'width="{bar:.1f}" height="17" rx="2"/>'
             f'<line x1="{NAME_WIDTH + low:.1f}" x2="{NAME_WIDTH + high:.1f}" '
             f'y1="{y + 8.5}" y2="{y + 8.5}"/>'

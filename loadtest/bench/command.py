@@ -2,8 +2,9 @@
 
 Needs Linux and two cores. Exits with 1 if a run failed or a peer is missing; a missed target is
 only reported. Scenarios: room (every server: push, delay, memory, join, idle, Redis), token (joins
-with HS256), latency (quiet rooms, stalls), and in the first round only: small (idle Redis at a
-tenth of the viewers), lone (rooms of one), churn (a minute of it).
+with HS256), latency (quiet rooms, stalls), lone (rooms of one), coarse (a busy room with
+coarse=count, and quiet rooms beside it), and in the first round only: small (idle Redis at a tenth
+of the viewers), churn (a minute of it).
 """
 
 import argparse
@@ -17,14 +18,14 @@ import uvloop
 import presence_ws
 from loadtest.bench import report
 from loadtest.bench.results import Results
-from loadtest.bench.scenarios import HEARTBEATS, SCENARIOS, one_round
+from loadtest.bench.scenarios import COARSE_PEER, HEARTBEATS, SCENARIOS, one_round
 from loadtest.bench.setup import OURS, RELEASE, BenchSetup
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import add_flag_option
 from loadtest.errors import LoadError
 from loadtest.options import count, some_of
 from loadtest.peers.install import PEERS, PeerMissing
-from loadtest.rig import RedisServer
+from loadtest.rig import RELEASES, RedisServer, ReleaseNotInHistory, install_release
 
 FEWEST_VIEWERS = 500
 # The latency scenario's small rooms share a node with the large one.
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help="default: all")
     add("--rounds", type=count, default=3, help="default 3")
     add("--viewers", type=count, default=15_000, help="default 15000")
+    add("--coarse-seconds", type=count, default=60, metavar="S", help="scaled to a minute (60)")
     add_flag_option(parser)
     add("--json", action="store_true", help="print JSON in place of the tables")
     add("--output", type=Path, default=Path("build/bench.json"), help="default build/bench.json")
@@ -61,18 +63,31 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     problems = []
     peers = {}
     for name in arguments.peers:
+        runs_in = {"room", "coarse"} if name == COARSE_PEER else {"room"}
         try:
-            if name in PEERS and "room" in arguments.scenarios:
+            if name in PEERS and runs_in.intersection(arguments.scenarios):
                 peers[name] = PEERS[name]()
         except PeerMissing as error:
             problems.append(f"{name} is missing: {error}")
             print(problems[-1], file=sys.stderr)
+    others = list(arguments.peers)
+    try:
+        if RELEASE in others and {"room", "lone"}.intersection(arguments.scenarios):
+            install_release()
+    except ReleaseNotInHistory as error:
+        others.remove(RELEASE)
+        problems.append(f"{RELEASE} is missing: {error}")
+        print(problems[-1], file=sys.stderr)
     with RedisServer() as redis:
         versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
+    if RELEASE in others:
+        versions[RELEASE] = RELEASES[-1][:7]
 
-    bench, results = BenchSetup(arguments.viewers, arguments.flag), Results()
+    bench = BenchSetup(arguments.viewers, arguments.flag, arguments.coarse_seconds)
+    results = Results()
     for number in range(arguments.rounds):
-        jobs = one_round(number, arguments.scenarios, peers, arguments.peers)
+        bench.round = number
+        jobs = one_round(number, arguments.scenarios, peers, others)
         for scenario, server, job in jobs:
             title, began = f"round {number + 1}, {scenario}, {server}", time.monotonic()
             print(title, end=": ", file=sys.stderr, flush=True)
@@ -85,6 +100,7 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     setup = {
         "viewers": arguments.viewers,
         "rounds": arguments.rounds,
+        "coarse_seconds": arguments.coarse_seconds,
         "flags": dict(arguments.flag),
         "hardware": report.hardware(),
         "versions": versions | {name: peer.version for name, peer in peers.items()},

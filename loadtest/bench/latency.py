@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from loadtest.bench.results import Figures
-from loadtest.bench.setup import BenchSetup, require_exact
+from loadtest.bench.setup import BenchSetup, give_way, require_exact
 from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
 from loadtest.deployment import Deployment
@@ -28,25 +28,28 @@ STALL_PROBE_GAP = 0.005
 async def quiet_rooms(bench: BenchSetup) -> Figures:
     with bench.ours(2) as (deployment, servers):
         async with bench.crowd(servers[:1]) as crowd:
-            rooms = await _fill_rooms(deployment, crowd, "one")
-            figures = await _time_joins(crowd, rooms, "one_node", 3)
-        async with bench.crowd(servers) as crowd, bench.crowd(servers[:1], background=True) as big:
-            rooms = await _fill_rooms(deployment, crowd, "two")
-            figures |= await _time_joins(crowd, rooms, "two_nodes", 5)
+            rooms = await fill_rooms(deployment, crowd, "one")
+            figures = await time_joins(crowd, rooms, "one_node", 3)
+        async with bench.crowd(servers) as crowd, bench.crowd(servers[:1]) as big:
+            give_way(big)
+            rooms = await fill_rooms(deployment, crowd, "two")
+            figures |= await time_joins(crowd, rooms, "two_nodes", 5)
             async with _round_trips(servers[0].port) as trips:
                 await big.join(["big"] * round(bench.viewers * BIG_ROOM_SHARE), FILL_RATE)
                 figures["fill_stall_ms"] = max(trips) * 1000
                 await deployment.archived()
                 beside, _nothing = await asyncio.gather(
-                    _time_joins(crowd, rooms, "beside_big", BESIDE_SECONDS),
+                    time_joins(crowd, rooms, "beside_big", BESIDE_SECONDS),
                     big.churn(CHURN, BESIDE_SECONDS),
                 )
-            if failures := (await big.totals()).failures:
-                raise LoadError(f"viewers of the large room failed: {dict(failures)}")
+            totals = await big.totals()
+            if totals.failures:
+                raise LoadError(f"viewers of the large room failed: {dict(totals.failures)}")
+            figures["big_shed"] = totals.shed
             return figures | beside | {"stall_ms": max(trips) * 1000}
 
 
-async def _fill_rooms(deployment: Deployment, crowd: Crowds, stem: str) -> list[str]:
+async def fill_rooms(deployment: Deployment, crowd: Crowds, stem: str) -> list[str]:
     rooms = room_names(ROOMS, stem)
     # Room by room, so that each room's viewers alternate between the nodes.
     await crowd.join([room for room in rooms for _ in range(ROOM_SIZE)])
@@ -56,7 +59,7 @@ async def _fill_rooms(deployment: Deployment, crowd: Crowds, stem: str) -> list[
     return rooms
 
 
-async def _time_joins(crowd: Crowds, rooms: list[str], name: str, seconds: int) -> Figures:
+async def time_joins(crowd: Crowds, rooms: list[str], name: str, seconds: int) -> Figures:
     await crowd.start_timing()
     await crowd.join(rooms * (seconds * JOINS_PER_SECOND // ROOMS), JOINS_PER_SECOND)
     await require_exact(crowd)

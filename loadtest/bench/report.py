@@ -36,7 +36,7 @@ def document(results: Results, setup: Mapping[str, Any], problems: Sequence[str]
         **setup,
         "figures": figures,
         "targets": [asdict(target.judge(results)) for target in TARGETS],
-        "notes": list(_crowd_limits(results)),
+        "notes": [*_crowd_limits(results), *_refusals(results)],
         "problems": list(problems),
     }
 
@@ -99,6 +99,15 @@ def _crowd_limits(results: Results) -> Iterator[str]:
         )
         if share and share > CROWD_LIMIT:
             yield f"{server}: the crowd was about as slow as the server, so it may limit delay."
+
+
+def _refusals(results: Results) -> Iterator[str]:
+    """A median of 0 would hide those of one round."""
+    for figure, servers in results.samples.items():
+        for server, rounds in servers.items():
+            if figure.endswith("_shed") and any(rounds):
+                each = ", ".join(map(number, rounds))
+                yield f"{server}: {LABELS[figure]}: {each}. The figures include their cost."
 
 
 def _cell(cell: Mapping[str, Any] | None, server: str) -> str:

@@ -17,9 +17,9 @@ from loadtest.crowd import Crowds
 from loadtest.crowd.delay import percentile_ms
 from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
-from loadtest.meter import Meter
+from loadtest.meter import Meter, Usage
 from loadtest.peers.install import Peer
-from loadtest.rig import Process, ReleasedServer
+from loadtest.rig import Process, Server
 from loadtest.swarm import room_names
 
 ROOM = "bench"
@@ -40,6 +40,8 @@ class Run:
         self._rooms = rooms
         self.viewers = len(rooms) - WARM_UP
         self.figures: Figures = {}
+        # Of a core. It is taken out of Redis's costs.
+        self.redis_idle = 0.0
 
     async def work(self) -> Work:
         totals, usage = await self._crowd.totals(), self._server.read()
@@ -51,12 +53,15 @@ class Run:
         await self._crowd.join(self._rooms[:WARM_UP])
         await require_exact(self._crowd)
         self._empty_bytes = self._server.resident_bytes()
+        self._empty_node_bytes = self._server.resident_bytes_without_children()
         if deployment:
             redis = Meter([deployment.redis.pid])
             redis_before, redis_bytes = redis.read(), deployment.redis_bytes()
         before = await self.work()
         await self._crowd.join(self._rooms[WARM_UP:])
         joining = await self.work() - before
+        # Only those who got in are joins, so each one's price includes its share of the refusals.
+        self.figures["fill_shed"] = (await self._crowd.totals()).shed
         self.figures["joins_per_second"] = joining.joins / joining.seconds
         self.figures["crowd_fill_share"] = joining.crowd_cpu / joining.seconds
         await require_exact(self._crowd)
@@ -72,8 +77,7 @@ class Run:
             load, _ = await asyncio.gather(deployment.idle_load(), asyncio.sleep(seconds))
             self.figures["redis_idle_commands"] = load.commands_per_second
             self.figures["redis_idle_percent"] = load.core_share * 100
-            joining = self._redis_filling.cpu - load.core_share * self._redis_filling.seconds
-            self.figures["redis_join_us"] = joining / self.viewers * MICRO
+            self.redis_idle = load.core_share
         else:
             await asyncio.sleep(seconds)
         idle = await self.work() - before
@@ -108,12 +112,31 @@ class Run:
     def weigh(self) -> float:
         return (self._server.resident_bytes() - self._empty_bytes) / self.viewers
 
+    def weigh_node(self) -> float:
+        grown = self._server.resident_bytes_without_children() - self._empty_node_bytes
+        return grown / self.viewers
+
+    async def empty(self, deployment: Deployment) -> Figures:
+        """Everybody leaves. Gives Redis's costs of the fill and of this."""
+        redis = Meter([deployment.redis.pid])
+        leavers, before = (await self._crowd.totals()).connected, redis.read()
+        await self._crowd.leave()
+        await deployment.emptied()
+        join = self._busy(self._redis_filling) / self.viewers * MICRO
+        leave = self._busy(redis.read() - before) / leavers * MICRO
+        return {"redis_join_us": join, "redis_leave_us": leave, "redis_visit_us": join + leave}
+
+    def _busy(self, redis: Usage) -> float:
+        return redis.cpu - self.redis_idle * redis.seconds
+
     async def whole(
         self, idle_seconds: float, deployment: Deployment | None = None
     ) -> tuple[Figures, Prices]:
         filling = await self.fill(deployment)
         prices = await self.push(await self.idle(idle_seconds, deployment))
         totals = {"join_us": prices.per_join(filling) * MICRO, "memory_bytes": self.weigh()}
+        if deployment:
+            totals["node_memory_bytes"] = self.weigh_node()
         return self.figures | totals, prices
 
 
@@ -125,20 +148,15 @@ async def peer_room(bench: BenchSetup, peer: Peer) -> Figures:
             return figures
 
 
-async def our_room(bench: BenchSetup) -> Figures:
-    with bench.ours(1, **TIMERS) as (deployment, servers):
+async def our_room(bench: BenchSetup, kind: type[Server] = Server) -> Figures:
+    with bench.ours(1, kind, **TIMERS) as (deployment, servers):
         async with bench.crowd(servers) as crowd:
             run = Run(servers[0], crowd, [ROOM] * bench.viewers)
-            figures, bench.prices = await run.whole(PING_INTERVAL, deployment)
-            return figures
-
-
-async def released_room(bench: BenchSetup) -> Figures:
-    with bench.ours(1, ReleasedServer, **TIMERS) as (deployment, servers):
-        async with bench.crowd(servers) as crowd:
-            run = Run(servers[0], crowd, [ROOM] * bench.viewers)
-            figures, _ = await run.whole(PING_INTERVAL, deployment)
-            return figures
+            figures, prices = await run.whole(PING_INTERVAL, deployment)
+            bench.redis_idle[kind] = run.redis_idle
+            if kind is Server:
+                bench.prices = prices
+            return figures | await run.empty(deployment)
 
 
 async def token_room(bench: BenchSetup) -> Figures:
@@ -150,15 +168,20 @@ async def token_room(bench: BenchSetup) -> Figures:
             return {"token_join_us": prices.per_join(filling) * MICRO}
 
 
-async def lone_viewers(bench: BenchSetup) -> Figures:
-    with bench.ours(1, **TIMERS) as (deployment, servers):
+async def lone_viewers(bench: BenchSetup, kind: type[Server] = Server) -> Figures:
+    with bench.ours(1, kind, **TIMERS) as (deployment, servers):
         async with bench.crowd(servers) as crowd:
             run = Run(servers[0], crowd, room_names(bench.viewers, ROOM))
             await run.fill(deployment)
-            await run.idle(PING_INTERVAL, deployment)
-            return {
-                "lone_memory_bytes": run.weigh(),
-                "lone_idle_us": run.figures["idle_us"],
-                "lone_redis_join_us": run.figures["redis_join_us"],
-                "lone_redis_idle_commands": run.figures["redis_idle_commands"],
+            # The first round shows that idle load is as in one room, so the others need not wait.
+            if bench.round == 0 or kind not in bench.redis_idle:
+                await run.idle(PING_INTERVAL, deployment)
+                bench.redis_idle[kind] = run.redis_idle
+            run.redis_idle = bench.redis_idle[kind]
+            figures = {
+                name: run.figures.get(name)
+                for name in ("idle_us", "redis_idle_commands", "fill_shed")
             }
+            figures["memory_bytes"] = run.weigh()
+            figures |= await run.empty(deployment)
+            return {f"lone_{name}": value for name, value in figures.items()}

@@ -1,5 +1,6 @@
 """Where a scenario runs: servers and Redis on one core, the crowd on another."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -23,18 +24,26 @@ SETTLE_SECONDS = 30
 
 
 class PeerProcess(Process):
-    def __init__(self, peer: Peer) -> None:
+    def __init__(
+        self, peer: Peer, push_interval: float = PUSH_INTERVAL, ping_interval: float = PING_INTERVAL
+    ) -> None:
         super().__init__()
         self._peer = peer
+        self._timers = f"{push_interval:g}", f"{ping_interval:g}"
 
     def command(self) -> Sequence[str]:
-        return [*self._peer.command, str(self.port), str(PUSH_INTERVAL), str(PING_INTERVAL)]
+        return [*self._peer.command, str(self.port), *self._timers]
 
 
 @dataclass
 class BenchSetup:
     viewers: int
     flags: Sequence[tuple[str, str]]
+    coarse_seconds: float = 60
+    # Counts from 0, and seeds the crowds: a round's servers all meet the same crowd.
+    round: int = 0
+    # The latest share of a core that an idle Redis took, under each kind of node.
+    redis_idle: dict[type[Server], float] = field(default_factory=dict)
     # Our latest prices, which spare the token scenario from finding them again.
     prices: Prices | None = None
     cores: list[int] = field(default_factory=lambda: psutil.Process().cpu_affinity() or [])
@@ -53,10 +62,10 @@ class BenchSetup:
             psutil.Process().cpu_affinity(self.cores[:1])
 
     @contextmanager
-    def peer(self, peer: Peer) -> Iterator[PeerProcess]:
+    def peer(self, peer: Peer, *timers: float) -> Iterator[PeerProcess]:
         with ExitStack() as stack:
             with self._on_server_core():
-                process = stack.enter_context(PeerProcess(peer))
+                process = stack.enter_context(PeerProcess(peer, *timers))
             yield process
 
     @contextmanager
@@ -69,6 +78,12 @@ class BenchSetup:
                 servers = [deployment.node(kind, **flags) for _ in range(nodes)]
             yield deployment, servers
 
+    async def another_node(self, deployment: Deployment) -> Server:
+        """Starts one while this loop runs on."""
+        with self._on_server_core():
+            node = deployment.spawn_node()
+        return await asyncio.to_thread(node.wait_ready)
+
     @asynccontextmanager
     async def crowd(
         self,
@@ -76,15 +91,19 @@ class BenchSetup:
         *,
         jwt_key: str | None = None,
         socket_io: bool = False,
-        background: bool = False,
+        query: str = "",
     ) -> AsyncIterator[Crowds]:
-        """A `background` crowd gives way to others on its core, so it adds no delay to theirs."""
         urls = [f"ws://127.0.0.1:{server.port}" for server in servers]
-        crowd_options = CrowdOptions(urls, jwt_key=jwt_key, socket_io=socket_io)
+        crowd_options = CrowdOptions(
+            urls, jwt_key=jwt_key, socket_io=socket_io, query=query, seed=self.round
+        )
         async with Crowds(crowd_options, self.viewers, processes=1) as crowd:
-            if background:
-                os.sched_setscheduler(crowd.pids[0], os.SCHED_IDLE, os.sched_param(0))
             yield crowd
+
+
+def give_way(crowd: Crowds) -> None:
+    """From now on this crowd gives way to others on its core, so it adds no delay to theirs."""
+    os.sched_setscheduler(crowd.pids[0], os.SCHED_IDLE, os.sched_param(0))
 
 
 async def require_exact(crowd: Crowds) -> None:

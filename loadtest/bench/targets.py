@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from loadtest.bench.results import Results
-from loadtest.bench.setup import OURS
+from loadtest.bench.results import COARSE_MEANS, Results
+from loadtest.bench.setup import OURS, RELEASE
 
 FLAT = 1.2
 
@@ -42,10 +42,21 @@ STOCK = "websockets"
 SMALL = "small_redis_idle_commands"
 
 TARGETS = [
+    Target("bytes per viewer, history included, × Bun", "memory_bytes", 1.0, "bun"),
+    Target(
+        "bytes per viewer, the node alone, × Bun", "node_memory_bytes", 0.7, "bun", "memory_bytes"
+    ),
     Target("CPU per push, × Bun", "push_us", 1.15, "bun"),
+    Target("CPU per join, × the release", "join_us", 0.6, RELEASE),
+    Target("Redis CPU for a join and its leave, × the release", "redis_visit_us", 0.5, RELEASE),
+    Target("the same in rooms of one, × the release", "lone_redis_visit_us", 0.65, RELEASE),
+    Target(f"coarse=count, CPU × Bun: {COARSE_MEANS}", "coarse_cpu_s", 0.35, "bun"),
+    Target("quiet room beside the coarse one, p99 ms", "beside_coarse_p99_ms", 50),
+    Target(
+        "idle Redis commands, × a tenth of the viewers", "redis_idle_commands", FLAT, None, SMALL
+    ),
     Target("CPU per push, × websockets", "push_us", 0.7, STOCK),
     Target("change to last viewer p99, × Bun", "last_viewer_p99_ms", 1.2, "bun"),
-    Target("bytes per viewer", "memory_bytes", 2500),
     Target("bytes per viewer, × websockets", "memory_bytes", 1 / 6, STOCK),
     Target("CPU per guest join, × websockets", "join_us", 0.35, STOCK),
     Target("CPU per token join, × websockets", "token_join_us", 0.45, STOCK, "join_us"),
@@ -53,10 +64,6 @@ TARGETS = [
     Target("quiet room, one node, p99 ms", "one_node_p99_ms", 25),
     Target("quiet room, two nodes, p99 ms", "two_nodes_p99_ms", 10),
     Target("quiet room beside a churning one, p99 ms", "beside_big_p99_ms", 50),
-    Target(
-        "idle Redis commands, × a tenth of the viewers", "redis_idle_commands", FLAT, None, SMALL
-    ),
-    Target("Redis CPU per join, µs", "redis_join_us", 60),
     Target("rooms of one, bytes per viewer", "lone_memory_bytes", 5000),
     Target(
         "rooms of one, idle Redis commands, × a tenth",

@@ -13,11 +13,19 @@ from typing import Self
 
 import jwt
 
+from loadtest.crowd.backoff import retry_delay
 from loadtest.crowd.delay import TIMED_SECONDS, Timing
 from loadtest.crowd.dialer import Dialer, socket_allowance
 from loadtest.crowd.options import CrowdOptions
 from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
-from loadtest.crowd.viewer import LIKE, Connection, ReceivedCount, RoomView, SocketIoConnection
+from loadtest.crowd.viewer import (
+    LIKE,
+    OVERLOADED,
+    Connection,
+    ReceivedCount,
+    RoomView,
+    SocketIoConnection,
+)
 
 HANDSHAKES_AT_ONCE = 64
 JOINS_PER_TURN = 16
@@ -32,6 +40,9 @@ class CrowdViewer:
     turn: int
     connection: Connection | None = None
     has_joined: bool = False
+    # When it first tried to get in, if the server shed it.
+    shed_since: float | None = None
+    last_noted: ReceivedCount | None = None
 
 
 class Crowd:
@@ -60,6 +71,7 @@ class Crowd:
         self._entering: dict[CrowdViewer, asyncio.Task[None]] = {}
         self._likes: Counter[str] = Counter()
         self._timed_until = 0.0
+        self._random_churn: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -97,6 +109,17 @@ class Crowd:
                 self._remove(index)
             self._add(self._random.choice(seats))
 
+    async def start_random_churn(self, room: str, per_second: float) -> None:
+        """Arrivals and departures as two independent Poisson processes, each of that rate."""
+        self._random_churn = asyncio.create_task(self._come_and_go(room, per_second))
+
+    async def stop_random_churn(self) -> None:
+        """Returns when the last arrivals are in."""
+        if self._random_churn is not None:
+            self._random_churn.cancel()
+        if self._entering:
+            await asyncio.wait(self._entering.values())
+
     async def like(self, per_second: float, seconds: float) -> None:
         """Viewers take turns to add that many likes a second between them."""
         async for turn in _paced(round(per_second * seconds), per_second):
@@ -125,6 +148,21 @@ class Crowd:
                 last_told[viewer.room.name, last.count, last.likes] += 1
         return CrowdSnapshot(self.truth(), self._likes.copy(), last_told)
 
+    async def last_counts(self) -> set[int | None]:
+        """Every count that some open socket was last sent. None stands for a stale one."""
+        lasts = (viewer.connection.last for viewer in self._viewers if viewer.connection)
+        return {None if last is None or last.stale else last.count for last in lasts}
+
+    async def unchanged_counts(self) -> set[int]:
+        """The fresh counts of sockets that have been sent nothing since the last call."""
+        counts = set()
+        for viewer in self._viewers:
+            if (connection := viewer.connection) and (last := connection.last):
+                if viewer.last_noted is last and not last.stale:
+                    counts.add(last.count)
+                viewer.last_noted = last
+        return counts
+
     async def verdict(self) -> CountCheck:
         return check_counts([await self.snapshot()])
 
@@ -147,6 +185,24 @@ class Crowd:
     async def most_pushes(self) -> int:
         """The most pushes that one open socket has had since timing began."""
         return max((v.connection.pushes for v in self._viewers if v.connection), default=0)
+
+    async def _come_and_go(self, room: str, per_second: float) -> None:
+        # Nothing else draws from this, so one seed gives every server the same schedule.
+        schedule = random.Random(self._crowd_options.seed)
+        due = time.monotonic()
+        while True:
+            due += schedule.expovariate(2 * per_second)
+            await asyncio.sleep(max(due - time.monotonic(), 0))
+            if schedule.random() < 0.5:
+                self._add(room)
+            elif self._totals.connected:
+                self._remove(self._pick_connected())
+
+    def _pick_connected(self) -> int:
+        while True:
+            index = self._random.randrange(len(self._viewers))
+            if self._viewers[index].connection is not None:
+                return index
 
     def _add(self, name: str) -> asyncio.Task[None]:
         if name not in self._rooms:
@@ -176,22 +232,23 @@ class Crowd:
         return entry
 
     async def _enter(self, viewer: CrowdViewer) -> None:
-        give_up_at = time.monotonic() + self._crowd_options.patience
-        retry = viewer.has_joined
-        while True:
-            if retry:
-                await asyncio.sleep(self._random.uniform(0, self._crowd_options.retry_within))
-            why = await self._attempt(viewer)
-            if why is None:
-                break
+        options, began = self._crowd_options, time.monotonic()
+        if viewer.has_joined:
+            await asyncio.sleep(self._random.uniform(0, options.retry_within))
+        while why := await self._attempt(viewer):
+            waited = time.monotonic() - began
             # One who never got in gives up in the end, so that `join` returns.
-            retry = self._crowd_options.reconnect and (
-                viewer.has_joined or time.monotonic() < give_up_at
-            )
-            if not retry:
+            is_patient = viewer.has_joined or waited < options.patience
+            if is_patient and why == OVERLOADED:
+                self._totals.shed += 1
+                viewer.shed_since = began
+                await asyncio.sleep(retry_delay(waited, self._random))
+            elif is_patient and options.reconnect:
+                self._totals.setbacks[why] += 1
+                await asyncio.sleep(self._random.uniform(0, options.retry_within))
+            else:
                 self._fail(viewer, why)
                 break
-            self._totals.setbacks[why] += 1
         del self._entering[viewer]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
@@ -199,6 +256,8 @@ class Crowd:
         target = self._targets[viewer.turn % len(self._targets)]
         viewer.turn += 1
         query = viewer.identity + ("&resume=1" if viewer.has_joined else "")
+        if self._crowd_options.query:
+            query += f"&{self._crowd_options.query}"
         dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
         connection = dialect(viewer.room, self._totals, target, query)
         try:
@@ -226,7 +285,10 @@ class Crowd:
         viewer.has_joined = True
         self._totals.joins += 1
         if connection.sent_at < self._timed_until:
-            viewer.room.timing.joins.append(connection.sent_at)
+            timing = viewer.room.timing
+            timing.joins.append(connection.sent_at)
+            if viewer.shed_since is not None:
+                timing.shed_for[connection.sent_at] = connection.sent_at - viewer.shed_since
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         viewer.connection = None

@@ -25,6 +25,8 @@ class Timing:
     start: int | None = None
     # When each admitted newcomer sent its request.
     joins: list[float] = field(default_factory=list)
+    # That time -> seconds since the newcomer's first try, if the server shed it before.
+    shed_for: dict[float, float] = field(default_factory=dict)
     # (`recent` before, `recent` after) -> the last time that any viewer took that step.
     steps: dict[tuple[int, int], float] = field(default_factory=dict)
 
@@ -43,6 +45,7 @@ def _room_delays(timings: Sequence[Timing]) -> list[float]:
     if start is None:
         return []
     joins = sorted(sent for timing in timings for sent in timing.joins)
+    shed_for = {sent: wait for timing in timings for sent, wait in timing.shed_for.items()}
     steps = sorted((step, at) for timing in timings for step, at in timing.steps.items())
     steps.reverse()
     # Steps that began at or below the join in hand, the latest on top.
@@ -55,7 +58,7 @@ def _room_delays(timings: Sequence[Timing]) -> list[float]:
         while begun and begun[0][1] <= recent_before:
             heapq.heappop(begun)
         if begun:
-            delays.append(-begun[0][0] - sent)
+            delays.append(-begun[0][0] - sent + shed_for.get(sent, 0))
     return delays
 
 

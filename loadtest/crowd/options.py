@@ -24,6 +24,8 @@ class CrowdOptions:
     # Seconds from connecting to the first count.
     patience: float = 60.0
     socket_io: bool = False
+    # More options for every socket, such as "coarse=count".
+    query: str = ""
     seed: int = 0
 
     def targets(self) -> list["SocketTarget"]:

@@ -72,6 +72,18 @@ class Crowds:
     async def churn(self, per_second: float, seconds: float) -> None:
         await self._each(Crowd.churn, per_second / len(self._members), seconds)
 
+    async def start_random_churn(self, room: str, per_second: float) -> None:
+        await self._each(Crowd.start_random_churn, room, per_second / len(self._members))
+
+    async def stop_random_churn(self) -> None:
+        await self._each(Crowd.stop_random_churn)
+
+    async def last_counts(self) -> set[int | None]:
+        return {count for counts in await self._each(Crowd.last_counts) for count in counts}
+
+    async def unchanged_counts(self) -> set[int]:
+        return {count for counts in await self._each(Crowd.unchanged_counts) for count in counts}
+
     async def like(self, per_second: float, seconds: float) -> None:
         await self._each(Crowd.like, per_second / len(self._members), seconds)
 

@@ -14,6 +14,10 @@ class CrowdTotals:
     pushes: int = 0
     pings: int = 0
     likes: int = 0
+    # Count messages that were marked stale, first ones included.
+    stale: int = 0
+    # Refusals with `overloaded`. Every crowd tries again after one, so it is no failure.
+    shed: int = 0
     # By cause. A crowd that reconnects has setbacks where another has failures.
     failures: Counter[str] = field(default_factory=Counter)
     setbacks: Counter[str] = field(default_factory=Counter)

@@ -20,6 +20,7 @@ from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdTotals
 
 TEXT, CLOSE, PING, PONG = 0x81, 0x88, 0x89, 0x8A
+OVERLOADED = "close 1013 overloaded"
 
 
 def client_frame(first_byte: int, payload: bytes) -> bytes:
@@ -174,6 +175,8 @@ class Connection(asyncio.Protocol):
 
     def _count(self, count: ReceivedCount) -> None:
         last, self.last = self.last, count
+        if count.stale:
+            self.totals.stale += 1
         if last is None:
             if not self.admitted.done():
                 self.admitted.set_result(None)

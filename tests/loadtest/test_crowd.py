@@ -3,9 +3,10 @@ import json
 from collections import Counter
 
 import pytest
+from websockets.asyncio.server import serve
 from websockets.frames import Frame, Opcode
 
-from loadtest.crowd import CrowdOptions, CrowdTotals, assign_rooms
+from loadtest.crowd import Crowd, CrowdOptions, CrowdTotals, assign_rooms
 from loadtest.crowd.delay import Timing, percentile_ms, push_delays
 from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdSnapshot, check_counts
@@ -123,6 +124,32 @@ def test_delay_runs_to_the_last_viewer_in_any_process():
     # This process's viewer skipped a push, and so heard of two joins late.
     there = Timing(start=10, joins=[2.0], steps={(10, 12): 4.0, (12, 13): 4.125})
     assert push_delays([{"a": here}, {"a": there}]) == [1.125, 2.0, 3.0]
+
+
+def test_the_delay_of_a_shed_newcomer_runs_from_its_first_try():
+    timing = Timing(start=10, joins=[5.0], shed_for={5.0: 2.0}, steps={(10, 11): 5.5})
+    assert push_delays([{"a": timing}]) == [2.5]
+
+
+async def test_a_shed_viewer_tries_again_and_is_no_failure(monkeypatch):
+    monkeypatch.setattr("loadtest.crowd.crowd.retry_delay", lambda *_: 0)
+    paths = []
+
+    async def shed_twice(socket):
+        paths.append(socket.request.path)
+        if len(paths) <= 2:
+            await socket.close(1013, "overloaded")
+        else:
+            await socket.send(json.dumps({"type": "count", "count": 1}))
+            await socket.wait_closed()
+
+    async with serve(shed_twice, "127.0.0.1", 0) as server:
+        url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with Crowd(CrowdOptions([url], query="coarse=count")) as crowd:
+            await crowd.join(["a"])
+            assert await crowd.totals() == CrowdTotals(connected=1, joins=1, shed=2)
+    assert len(set(paths)) == 1
+    assert paths[0].endswith("&coarse=count")
 
 
 def test_percentiles_are_real_samples():
