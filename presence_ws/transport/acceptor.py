@@ -1,4 +1,8 @@
-"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait."""
+"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait.
+
+A quiet node accepts at once. A busy one lets connections gather for as long as their joins would
+wait for the next call to Redis anyway, since joins in a row cost far less than one at each wake-up.
+"""
 
 import asyncio
 import errno
@@ -9,6 +13,7 @@ import sys
 from collections.abc import Callable
 from time import monotonic
 
+from presence_ws.core.scheduler import LEAST_GAP
 from presence_ws.transport.poller import SLICE
 
 BACKLOG = 16_384
@@ -28,6 +33,8 @@ class Acceptor:
         self.delay = 0.0
         self._on_connection = on_connection
         self._loop = asyncio.get_running_loop()
+        self._accepted_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def listen(self, listening_socket: socket.socket) -> None:
         self._socket = listening_socket
@@ -36,32 +43,49 @@ class Acceptor:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setblocking(False)
         self._socket.listen(BACKLOG)
-        self._resume()
+        self._watch()
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 
-    def _resume(self) -> None:
-        if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket.fileno(), self._accept_some)
+    def _watch(self) -> None:
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def _accept_some(self) -> None:
-        ends, is_first = monotonic() + SLICE, True
-        while monotonic() < ends or is_first:
+    def _on_readable(self) -> None:
+        is_busy = monotonic() - self._accepted_at < LEAST_GAP
+        wait = self._accept_some()
+        if wait is not None and (is_busy or wait != LEAST_GAP):
+            self._loop.remove_reader(self._socket.fileno())
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _on_timer(self) -> None:
+        wait = self._accept_some()
+        if wait is None:
+            self._watch()
+        else:
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _accept_some(self) -> float | None:
+        """Returns the seconds until it is worth trying again, or None if nobody was waiting."""
+        ends, accepted = monotonic() + SLICE, 0
+        while not accepted or monotonic() < ends:
             try:
                 connection, address = self._socket.accept()
             except OSError as error:
                 self.delay = 0.0
                 if error.errno in _EXHAUSTED:
-                    self._loop.remove_reader(self._socket.fileno())
-                    self._loop.call_later(RETRY_AFTER, self._resume)
-                return
-            if is_first:
-                self.delay, is_first = _time_in_queue(connection), False
+                    return RETRY_AFTER
+                return LEAST_GAP if accepted else None
+            if not accepted:
+                self.delay, self._accepted_at = _time_in_queue(connection), monotonic()
+            accepted += 1
             fd = connection.detach()
             os.set_blocking(fd, False)
             self._on_connection(fd, address[0])
+        return 0
 
 
 def _time_in_queue(connection: socket.socket) -> float:
