@@ -5,6 +5,7 @@ A gauge names a `live...` mode, so that it dies with its worker, and is `set`, n
 callback, which only the worker that answers the scrape would run.
 """
 
+import asyncio
 import os
 
 from prometheus_client import (
@@ -37,6 +38,23 @@ _REGISTRY = CollectorRegistry()
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
+class PerTurn:
+    """Counts in a plain integer, and updates its counter once in a turn of the loop."""
+
+    def __init__(self, counter: Counter) -> None:
+        self._counter = counter
+        self._pending = 0
+
+    def inc(self) -> None:
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._update)
+        self._pending += 1
+
+    def _update(self) -> None:
+        self._counter.inc(self._pending)
+        self._pending = 0
+
+
 def _counter(name: str, help: str, *labels: str) -> Counter:
     return Counter(f"presence_{name}", help, labels, registry=_REGISTRY)
 
@@ -54,6 +72,7 @@ JOINS = _counter("joins", "Sockets admitted.")
 REFUSALS = _counter("refusals", "Clients turned away, by the code that they were given.", "code")
 PUSHES = _counter("pushes", "Count frames written to sockets.")
 SKIPPED_WRITES = _counter("skipped_writes", "Frames held back from sockets with a full buffer.")
+SINGLE_PUSHES = PerTurn(PUSHES)
 PUSH_DELAY = _histogram("push_delay", "From learning of a change to writing its last frame.")
 LOOP_LAG = _histogram("loop_lag", "How late the event loop ran a timer.")
 REDIS_CALLS = _counter("redis_calls", "Calls made to Redis.")

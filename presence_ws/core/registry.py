@@ -21,19 +21,20 @@ def hold_name(side: str, room: str, viewer: str) -> str:
 class Registry:
     def __init__(self) -> None:
         self.outboxes = [Outbox() for _ in range(SHARDS)]
-        self.on_change: Callable[[int, bool], None] = lambda shard, room_changed: None
+        # For each shard. It is told whether a room changed, or only a viewer's status.
+        self.on_change: list[Callable[[bool], None]] = [lambda room_changed: None] * SHARDS
         self._viewers_by_room: dict[str, int] = {}
         self._releasing = True
 
     def _room_side(self, room: str) -> Outbox:
         """The room's outbox, which the caller is about to add to."""
         shard = shard_of(room)
-        self.on_change(shard, True)
+        self.on_change[shard](True)
         return self.outboxes[shard]
 
     def _viewer_side(self, viewer: str) -> Outbox:
         shard = shard_of(viewer)
-        self.on_change(shard, False)
+        self.on_change[shard](False)
         return self.outboxes[shard]
 
     def join(self, room: str, viewer: str, status: str) -> None:

@@ -9,6 +9,7 @@ If that is still not enough, the delay grows, and the node sheds newcomers and t
 import math
 from collections import deque
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from presence_ws.core.outbox import BATCH
@@ -25,6 +26,7 @@ STALE_AFTER = 3.0
 SHED_NEWCOMERS, SHED_RECONNECTS = 1.0, 2.5
 
 NEVER = math.inf
+_DUE, _RENEWAL_DUE, _OWED_SINCE = map(attrgetter, ("due", "renewal_due", "owed_since"))
 
 
 class Call(NamedTuple):
@@ -49,10 +51,12 @@ class _ShardState:
         "in_flight",
         "owed_since",
         "renewal_due",
+        "shard",
         "worked_at",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, shard: int) -> None:
+        self.shard = shard
         self.renewal_due = NEVER
         self.due = NEVER  # when work that no call has taken should go
         self.hurried = False
@@ -67,7 +71,7 @@ class _ShardState:
 class CallScheduler:
     def __init__(self, shards: int, renewal: float) -> None:
         self._renewal = renewal
-        self._shards = [_ShardState() for _ in range(shards)]
+        self._shards = [_ShardState(shard) for shard in range(shards)]
         self._in_flight = 0
         self._gap_ends = -NEVER
 
@@ -91,27 +95,25 @@ class CallScheduler:
 
     def next_call(self, now: float, waiting: Callable[[int], int]) -> Call | float:
         """A call to begin now, or when to ask again. `waiting` gives a shard's longest queue."""
-        has_room, ask_at = self._in_flight < WINDOW, NEVER
-        chosen, chosen_due = None, NEVER
-        for shard, state in enumerate(self._shards):
-            if state.in_flight is not None:
-                continue
-            if state.renewal_due <= now:
-                renew_only = not has_room and not state.failing
-                return self._begin(Call(shard, renew_only), now, waiting(shard))
-            ask_at = min(ask_at, state.renewal_due)
-            if state.due >= chosen_due or state.failing or not has_room:
+        idle = [state for state in self._shards if state.in_flight is None]
+        if not idle:
+            return NEVER
+        has_room = self._in_flight < WINDOW
+        renewing = min(idle, key=_RENEWAL_DUE)
+        if renewing.renewal_due <= now:
+            renew_only = not has_room and not renewing.failing
+            return self._begin(Call(renewing.shard, renew_only), now, waiting(renewing.shard))
+        ask_at = renewing.renewal_due
+        for state in sorted(idle, key=_DUE) if has_room else ():
+            if state.failing:
                 continue
             if state.due > now:
-                ask_at = min(ask_at, state.due)
-            elif now >= self._gap_ends or state.hurried or waiting(shard) >= BATCH:
-                chosen, chosen_due = shard, state.due
-            else:
-                ask_at = min(ask_at, self._gap_ends)
-        if chosen is None:
-            return ask_at
-        self._gap_ends = now + LEAST_GAP
-        return self._begin(Call(chosen, renew_only=False), now, waiting(chosen))
+                return min(ask_at, state.due)
+            if now >= self._gap_ends or state.hurried or waiting(state.shard) >= BATCH:
+                self._gap_ends = now + LEAST_GAP
+                return self._begin(Call(state.shard, renew_only=False), now, waiting(state.shard))
+            ask_at = min(ask_at, self._gap_ends)
+        return ask_at
 
     def _begin(self, call: Call, now: float, waiting: int) -> Call:
         state = self._shards[call.shard]
@@ -155,6 +157,11 @@ class CallScheduler:
         """How long ago the oldest work was due that Redis has not confirmed."""
         state = self._shards[shard]
         return max(0.0, now - min(state.owed_since, state.due, state.renewal_due))
+
+    def longest_delay(self, now: float) -> float:
+        """Of any shard."""
+        times = (min(map(field, self._shards)) for field in (_OWED_SINCE, _DUE, _RENEWAL_DUE))
+        return max(0.0, now - float(min(times)))
 
     def backlog_delay(self, now: float, waiting: Callable[[int], int]) -> float:
         """The delay that a newcomer would add to: of work that waits for more than one answer.

@@ -54,12 +54,12 @@ class Admission:
     def spend_keyless(self, raw: ViewerRequest) -> None:
         """Count a request for a route that has no limit of its own, unless it has a key."""
         if not self.is_operator(raw):
-            address = self._addresses.client(raw.peer, raw.headers.get(b"x-forwarded-for"))
+            address = self._addresses.client(raw.peer, raw.headers.get("x-forwarded-for"))
             self.limits.spend(address, monotonic())
 
     def admit(self, raw: ViewerRequest, *, keys_are_fresh: bool) -> tuple[Identity, JoinRequest]:
         """Raises Refusal, or KeysNeeded if the token cannot be checked before a key refresh."""
-        address = self._addresses.client(raw.peer, raw.headers.get(b"x-forwarded-for"))
+        address = self._addresses.client(raw.peer, raw.headers.get("x-forwarded-for"))
         try:
             request = parse_request(raw)
             identity = self._authenticator.authenticate(
@@ -116,5 +116,5 @@ class Admission:
         )
 
     def is_operator(self, request: ViewerRequest) -> bool:
-        offered = bearer(request.headers.get(b"authorization"))
+        offered = bearer(request.headers.get("authorization"))
         return offered is not None and is_among(offered, self._operator_keys)

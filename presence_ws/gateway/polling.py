@@ -20,7 +20,7 @@ from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
-from presence_ws.transport.handshake import NEEDS_WEBSOCKET, RequestHead
+from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
 from presence_ws.transport.websocket import MAX_MESSAGE
 
 Header = tuple[bytes, bytes]
@@ -55,12 +55,10 @@ class Polling:
         self._grace = settings.grace
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        head = RequestHead()
-        for name, value in scope["headers"]:
-            head.on_header(name, value)
+        received = kept_headers(scope["headers"])
         route = _ROUTE.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
-        raw = ViewerRequest(route[1] if route else b"", scope["query_string"], head.headers, peer)
+        raw = ViewerRequest(route[1] if route else b"", scope["query_string"], received, peer)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             if route is None:
@@ -77,9 +75,9 @@ class Polling:
         await send({"type": "http.response.body", "body": body})
 
     def _allow_origin(self, raw: ViewerRequest, headers: list[Header]) -> None:
-        origin = raw.headers.get(b"origin")
+        origin = raw.headers.get("origin")
         try:
-            self._admission.check_origin(origin, raw.headers.get(b"host"))
+            self._admission.check_origin(origin, raw.headers.get("host"))
         except Refusal:
             self._admission.spend_keyless(raw)
             raise

@@ -1,6 +1,7 @@
 """What a viewer's request asks for. Sockets, polls and heartbeats take the same query."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -10,6 +11,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32
+ROOMS_CACHED = 256
 _PARAMETERS = frozenset(("guest", "token", "observe", "resume", "status", "every", "coarse"))
 _DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -22,7 +24,7 @@ class ViewerRequest(NamedTuple):
 
     room: bytes  # percent-encoded
     query: bytes
-    headers: dict[bytes, str]
+    headers: dict[str, str]
     peer: str
     token: str | None = None  # from a WebSocket subprotocol
 
@@ -40,16 +42,25 @@ class JoinRequest(NamedTuple):
     coarse: str | None
 
 
+@lru_cache(ROOMS_CACHED)
+def _room_in(segment: bytes) -> str:
+    """Cached, since a crowd names one room. Its sockets then also share one string."""
+    return ids.room_name(ids.decode_segment(segment))
+
+
 def parse_request(request: ViewerRequest) -> JoinRequest:
-    room = ids.room_name(ids.decode_segment(request.room))
+    room = _room_in(request.room)
     query = _parse_query(request.query)
     guest = ids.guest_viewer(query["guest"]) if "guest" in query else None
-    observe, resume = _switch(query, "observe"), _switch(query, "resume")
+    observe = "observe" in query and _switch(query, "observe")
+    resume = "resume" in query and _switch(query, "resume")
     try:
         status = parse_status(query["status"]) if "status" in query else "online"
     except BadMessage as error:
         raise Refusal("bad_query", str(error)) from None
-    token = query.get("token", request.token or bearer(request.headers.get(b"authorization")))
+    token = query.get("token", request.token)
+    if "token" not in query and not token and "authorization" in request.headers:
+        token = bearer(request.headers["authorization"])
     every = _seconds(query["every"]) if "every" in query else 0.0
     coarse = query["coarse"].lower() if "coarse" in query else None
     return JoinRequest(room, guest, token, observe, resume, status, every, coarse)
@@ -69,7 +80,7 @@ def _parse_query(query: bytes) -> dict[str, str]:
     for field in fields:
         name, _, encoded = field.partition("=")
         if name in _PARAMETERS:
-            value = unquote_plus(encoded)
+            value = unquote_plus(encoded) if "%" in encoded or "+" in encoded else encoded
             if found.setdefault(name, value) != value:
                 raise Refusal("bad_query", f"{name} is given twice")
         elif name.lower() in _PARAMETERS:
@@ -78,7 +89,7 @@ def _parse_query(query: bytes) -> dict[str, str]:
 
 
 def _switch(query: dict[str, str], name: str) -> bool:
-    value = _SWITCHES.get(query.get(name, "0").lower())
+    value = _SWITCHES.get(query[name].lower())
     if value is None:
         raise Refusal("bad_query", f"{name} must be 1 or 0")
     return value

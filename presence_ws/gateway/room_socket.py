@@ -1,7 +1,10 @@
 """The protocol of `/v1/rooms/{room}/ws`: a connection with exactly one subscription."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import NamedTuple
+
+from prometheus_client import Counter
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
@@ -19,14 +22,21 @@ from presence_ws.transport.websocket import (
     WebSocketHandler,
 )
 
-
-def _error_frame(refusal: Refusal) -> bytes:
-    metrics.REFUSALS.labels(refusal.code).inc()
-    return text_frame(error_message(refusal.code, refusal.message))
+REFUSALS_CACHED = 32
 
 
 def refusal_frames(refusal: Refusal) -> bytes:
-    return _error_frame(refusal) + close_frame(refusal.close_code, refusal.code)
+    """The error message and the close frame. This counts the refusal."""
+    counter, frames = _encode_refusal(refusal.code, refusal.message, refusal.close_code)
+    counter.inc()
+    return frames
+
+
+@lru_cache(REFUSALS_CACHED)
+def _encode_refusal(code: str, message: str, close_code: int) -> tuple[Counter, bytes]:
+    """Cached, since a node that is shedding or draining sends the same one to a whole crowd."""
+    frames = text_frame(error_message(code, message)) + close_frame(close_code, code)
+    return metrics.REFUSALS.labels(code), frames
 
 
 class SocketServices(NamedTuple):
@@ -59,8 +69,7 @@ class RoomSocket(WebSocketHandler):
 
     def refuse(self, refusal: Refusal) -> None:
         if self._socket.is_open:
-            self._socket.send(_error_frame(refusal))
-            self._socket.close(refusal.close_code, refusal.code)
+            self._socket.close_with(refusal_frames(refusal))
 
     # From the hub.
 

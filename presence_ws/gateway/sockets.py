@@ -51,6 +51,7 @@ class SocketServer:
         self._max_connections = settings.max_connections or math.inf
         self._grace = settings.grace
         self._draining = False
+        self._joins, self._metrics_are_current = 0, True
 
     def is_socket_request(self, request: bytes) -> bool:
         return _REQUEST_LINE.match(request) is not None
@@ -61,7 +62,8 @@ class SocketServer:
             if not target:
                 raise HandshakeFailed(404, "not_found", "sockets open at /v1/rooms/{room}/ws")
             response, token = self._handshaker.answer(head)
-            self._admission.check_origin(head.headers.get(b"origin"), head.headers.get(b"host"))
+            if "origin" in head.headers:
+                self._admission.check_origin(head.headers["origin"], head.headers.get("host"))
         except HandshakeFailed as failure:
             connection.refuse(failure.response)
         except Refusal as refusal:
@@ -97,11 +99,13 @@ class SocketServer:
         identity: Identity,
         request: JoinRequest,
         response: bytes,
+        has_waited: bool = False,
     ) -> None:
         try:
-            self._check_capacity()
+            if has_waited:
+                self._check_capacity()
             if lookup := self._admission.next_lookup(identity, request):
-                again = partial(self._enter, connection, identity, request, response)
+                again = partial(self._enter, connection, identity, request, response, True)
                 connection.defer(partial(_look_up, lookup, connection, response), again)
                 return
             form = self._services.counts.form_for(request.every, request.coarse)
@@ -113,8 +117,19 @@ class SocketServer:
             connection.refuse(response + refusal_frames(refusal))
         else:
             connection.accept(response, partial(RoomSocket, self._services, join, form, limit_key))
-            metrics.SOCKETS.set(self._websockets.open_count)
-            metrics.JOINS.inc()
+            self._joins += 1
+            self._update_metrics_soon()
+
+    def _update_metrics_soon(self) -> None:
+        """Once for all the joins and leaves of a turn of the loop."""
+        if self._metrics_are_current:
+            self._metrics_are_current = False
+            asyncio.get_running_loop().call_soon(self._update_metrics)
+
+    def _update_metrics(self) -> None:
+        metrics.SOCKETS.set(self._websockets.open_count)
+        metrics.JOINS.inc(self._joins)
+        self._joins, self._metrics_are_current = 0, True
 
     def _check_capacity(self) -> None:
         if self._draining:
@@ -123,7 +138,7 @@ class SocketServer:
             raise Refusal("node_full", "this node has all the sockets that it can hold")
 
     def _on_close(self, socket: RoomSocket) -> None:
-        metrics.SOCKETS.set(self._websockets.open_count)
+        self._update_metrics_soon()
         key, subscription = socket.limit_key, socket.subscription
         if key is None:
             return

@@ -50,9 +50,11 @@ class SubscriptionIndex:
         return found if isinstance(found, set) else {found} if found else set()
 
     def add(self, subscription: Subscription) -> None:
-        own = self.of(subscription.viewer)
-        own.add(subscription)
-        self._by_viewer[subscription.viewer] = own if len(own) > 1 else subscription
+        earlier = self._by_viewer.setdefault(subscription.viewer, subscription)
+        if isinstance(earlier, set):
+            earlier.add(subscription)
+        elif earlier is not subscription:
+            self._by_viewer[subscription.viewer] = {earlier, subscription}
 
     def remove(self, subscription: Subscription) -> None:
         own = self._by_viewer[subscription.viewer]

@@ -27,6 +27,8 @@ class Lateness:
         self.input_delay: Callable[[], float] = float
         self._sampled = (monotonic(), thread_time())
         self._is_busy = False
+        # By shard: seconds by which Redis was behind with its timers, at the last reply.
+        self.timers_delays: dict[int, float] = {}
 
     def sample(self, timer_lag: float) -> None:
         """Called several times a second, by a timer that fired so many seconds late."""
@@ -42,9 +44,9 @@ class Lateness:
 
 
 class ShardLateness:
-    def __init__(self, node: Lateness) -> None:
+    def __init__(self, node: Lateness, shard: int) -> None:
         self.peer_lapses_in = 0.0  # seconds from the last reply, unless it renews
-        self.timers_delay = 0.0
+        self._shard = shard
         self._node = node
         self._own_cause: str | None = None
         self._others_cause: str | None = None
@@ -66,6 +68,9 @@ class ShardLateness:
         elif delay < SHED_NEWCOMERS:
             self._own_cause = None
 
+    def on_down(self) -> None:
+        self._node.timers_delays.pop(self._shard, None)
+
     def on_reply(self, reply: dict[str, Any], delay: float) -> None:
         self.update(delay)
         store = self._node.store
@@ -73,10 +78,10 @@ class ShardLateness:
         least_left = store.shortest_lease * (1 - 1 / RENEWALS_PER_LEASE) - RENEWAL_SLACK
         has_lapsed = lease_left < least_left
         self.peer_lapses_in = lease_left if has_lapsed else lease_left - least_left
-        self.timers_delay = reply["overdue"] / 1000
+        timers_delay = self._node.timers_delays[self._shard] = reply["overdue"] / 1000
         if has_lapsed:
             self._others_cause = PEER_LAPSED
-        elif self.timers_delay > STALE_AFTER:
+        elif timers_delay > STALE_AFTER:
             self._others_cause = REDIS_TIMERS
         else:
             self._others_cause = PEER_BEHIND if reply["peer_late"] else None

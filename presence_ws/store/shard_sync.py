@@ -22,8 +22,10 @@ from presence_ws.store.uptime import outage_reporter_for
 SYNC = script("sync")
 OPENING_CALLS = 64
 KICK = "k"  # as in moderation.lua
-# Seconds between calls for changes that no newcomer waits for. A room's are pushed, so they wait
-# well under the default --push-interval.
+# Seconds between two calls to one shard, by what waits. A quiet shard is always called at once.
+# A viewer waits for figures: about one frame of their screen.
+ANSWER_GAP = 0.02
+# A room has changed: well under the default --push-interval.
 ROOM_GAP = 0.1
 # Statuses and timers touch every shard, a few at a time. They wait longer, but a reload across two
 # nodes must still fit in the grace period.
@@ -74,12 +76,13 @@ class ShardSync:
         self.events = 0
         self._sync = sync
         self._scheduler = sync.scheduler
-        self._lateness = ShardLateness(sync.lateness)
+        self._lateness = ShardLateness(sync.lateness, shard)
         self._replied_health = OK  # as far as the last reply tells
         self._stale = False
         self._batches_applied = 0
         self._reads: dict[str, None] = {}
         self._status_gap = min(STATUS_GAP, sync.store.grace / STATUS_GAPS_PER_GRACE)
+        self._wanted_gap = math.inf  # the shortest asked for since the last call began
         self._failures = 0
         self._called = 0.0
         self._redis_has_work = False
@@ -100,18 +103,16 @@ class ShardSync:
         put_off = BATCH if self._redis_has_work else 0
         return max(self.lease.outbox.longest_queue(), len(self._reads), put_off)
 
-    def timers_delay(self) -> float:
-        """Seconds by which Redis was behind with ending grace periods, at the last reply."""
-        return 0.0 if self.down else self._lateness.timers_delay
-
     def read(self, room: str) -> None:
         self._reads[room] = None
-        self.wake()
+        self.wake(ANSWER_GAP)
 
-    def wake(self, gap: float = 0) -> None:
+    def wake(self, gap: float = ANSWER_GAP) -> None:
         """Ask for a call, `gap` seconds after the last one began."""
-        if self._scheduler.want(self.shard, monotonic(), gap):
-            self._sync.reschedule()
+        if gap < self._wanted_gap:
+            self._wanted_gap = gap
+            if self._scheduler.want(self.shard, monotonic(), gap):
+                self._sync.reschedule()
 
     def on_change(self, room_changed: bool) -> None:
         self.wake(ROOM_GAP if room_changed else self._status_gap)
@@ -144,6 +145,7 @@ class ShardSync:
 
     async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
         self._called = monotonic()
+        self._wanted_gap = math.inf
         takes_batch = not (renew_only or self.lease.is_repeating())
         request = self.lease.request(self._called, renew_only=renew_only)
         if self._reads and not renew_only:
@@ -178,6 +180,7 @@ class ShardSync:
         self._scheduler.on_failure(self.shard, now + retry_gap)
         self.lease.outages.on_down()
         self._reads.clear()
+        self._lateness.on_down()
         self._report(down(error))
         if not self.down:
             self.down = True
@@ -259,8 +262,10 @@ class ShardSync:
         self._plan_next_call(now, reply["due"] / 1000)
 
     def _plan_next_call(self, now: float, next_timer: float) -> None:
-        if self._redis_has_work or self.lease.is_catching_up() or self._reads:
+        if self._redis_has_work or self.lease.is_catching_up():
             self._scheduler.want(self.shard, now)
+        elif self._reads:
+            self._scheduler.want(self.shard, now, ANSWER_GAP)
         elif self.lease.has_work():
             self._scheduler.want(self.shard, now, self._status_gap)
         # Redis counts whole milliseconds, and a call that came one too early would find nothing.

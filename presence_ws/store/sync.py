@@ -8,7 +8,7 @@ from time import monotonic
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.registry import Registry
-from presence_ws.core.scheduler import Call, CallScheduler
+from presence_ws.core.scheduler import SHED_NEWCOMERS, Call, CallScheduler
 from presence_ws.redis.diagnosis import code_of
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
@@ -49,7 +49,7 @@ class Sync:
         self._pubsub = PubSubListener(
             store.link, store.channel, self._on_notification, store.renewal
         )
-        registry.on_change = self._on_change
+        registry.on_change = [shard.on_change for shard in self.shards]
 
     async def open(
         self, rooms: RoomListener, moderation: ModerationListener, wait: float = 0
@@ -150,10 +150,12 @@ class Sync:
             return
         now = monotonic()
         self.lateness.sample(now - due)
-        for shard in self.shards:
-            shard.check_delay(now)
-        own = self.scheduler.backlog_delay(now, self._waiting)
-        self._backlog_delay = max(own, *(shard.timers_delay() for shard in self.shards))
+        self._backlog_delay = max(self.lateness.timers_delays.values(), default=0.0)
+        if self.scheduler.longest_delay(now) + self.lateness.input_delay() > SHED_NEWCOMERS:
+            for shard in self.shards:
+                shard.check_delay(now)
+            own = self.scheduler.backlog_delay(now, self._waiting)
+            self._backlog_delay = max(self._backlog_delay, own)
         asyncio.get_running_loop().call_later(CHECK_PERIOD, self._check_delays, now + CHECK_PERIOD)
 
     def backlog_delay(self) -> float:
@@ -178,9 +180,6 @@ class Sync:
     def is_after_outage(self) -> bool:
         """From a failure until all nodes that came through it have had time to call again."""
         return any(outbox.stays for outbox in self.registry.outboxes)
-
-    def _on_change(self, shard: int, room_changed: bool) -> None:
-        self.shards[shard].on_change(room_changed)
 
     def _on_notification(self, message: bytes) -> None:
         try:

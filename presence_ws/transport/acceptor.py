@@ -1,7 +1,7 @@
 """Accepts connections for a slice of each turn of the loop, and knows how long they had to wait.
 
-A quiet node accepts at once. A busy one lets connections gather for as long as their joins would
-wait for the next call to Redis anyway, since joins in a row cost far less than one at each wake-up.
+A quiet node accepts at once. A busy one lets connections gather for a moment, since joins in a
+row cost far less than one at each wake-up.
 """
 
 import asyncio
@@ -13,12 +13,14 @@ import sys
 from collections.abc import Callable
 from time import monotonic
 
-from presence_ws.core.scheduler import LEAST_GAP
+from presence_ws.transport.descriptor import BorrowedSocket
 from presence_ws.transport.poller import SLICE
 
 BACKLOG = 16_384
 # The kernel would buffer megabytes for a client that does not read.
 KERNEL_UNSENT = 16 * 1024
+# Seconds for which connections gather: half of what a join in a busy room waits for Redis.
+GATHERING = 0.01
 # Seconds without accepting, after the system ran out of descriptors or memory.
 RETRY_AFTER = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -55,9 +57,9 @@ class Acceptor:
         self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
     def _on_readable(self) -> None:
-        is_busy = monotonic() - self._accepted_at < LEAST_GAP
+        is_busy = monotonic() - self._accepted_at < GATHERING / 2
         wait = self._accept_some()
-        if wait is not None and (is_busy or wait != LEAST_GAP):
+        if wait is not None and (is_busy or wait != GATHERING):
             self._loop.remove_reader(self._socket.fileno())
             self._timer = self._loop.call_later(wait, self._on_timer)
 
@@ -73,25 +75,26 @@ class Acceptor:
         ends, accepted = monotonic() + SLICE, 0
         while not accepted or monotonic() < ends:
             try:
-                connection, address = self._socket.accept()
+                # accept() is this and a socket object around it, which is a tenth of a join's cost.
+                fd, address = self._socket._accept()  # type: ignore[attr-defined]
             except OSError as error:
                 self.delay = 0.0
                 if error.errno in _EXHAUSTED:
                     return RETRY_AFTER
-                return LEAST_GAP if accepted else None
+                return GATHERING if accepted else None
             if not accepted:
-                self.delay, self._accepted_at = _time_in_queue(connection), monotonic()
+                self.delay, self._accepted_at = _time_in_queue(fd), monotonic()
             accepted += 1
-            fd = connection.detach()
             os.set_blocking(fd, False)
             self._on_connection(fd, address[0])
         return 0
 
 
-def _time_in_queue(connection: socket.socket) -> float:
+def _time_in_queue(fd: int) -> float:
     """Other systems do not say, so there only the backlog for Redis shows an overload."""
     if sys.platform != "linux":
         return 0.0
-    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _IDLE_MILLISECONDS.size)
+    with BorrowedSocket(fd) as connection:
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _IDLE_MILLISECONDS.size)
     milliseconds: int = _IDLE_MILLISECONDS.unpack(info)[0]
     return milliseconds / 1000

@@ -72,7 +72,7 @@ class BroadcastGroup:
     def frame_for(self, socket: Recipient) -> bytes:
         """The newest frame, which the caller is about to write. This adds the socket if need be."""
         self.sockets[socket] = self.written_now()
-        metrics.PUSHES.inc()
+        metrics.SINGLE_PUSHES.inc()
         return self.frame
 
     def begin_pass(self, now: float) -> None:

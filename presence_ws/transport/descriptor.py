@@ -22,6 +22,21 @@ MOST_PIECES = 16
 _CLOSED = -1
 
 
+class BorrowedSocket:
+    """A socket object for a moment, which leaves its descriptor open."""
+
+    __slots__ = ("_socket",)
+
+    def __init__(self, fd: int) -> None:
+        self._socket = socket.SocketType(fileno=fd)
+
+    def __enter__(self) -> socket.SocketType:
+        return self._socket
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.detach()
+
+
 class _AfterSending(Enum):
     SHUT_DOWN = auto()
     CLOSE = auto()
@@ -45,11 +60,13 @@ class Descriptor:
     def start(self) -> None:
         # On a busy node the request is there already, and the first poller is never needed.
         self.on_ready(READ)
-        self._watch(self._events & WRITE)
+        if not self._events:
+            self._watch(0)
 
     def hand_to(self, protocol: asyncio.Protocol, poller: Poller) -> None:
         blocked = self._events & WRITE
-        self._set_events(0)
+        if self._events:
+            self._set_events(0)
         self.protocol, self._poller = protocol, poller
         self._paused = False
         self._watch(blocked)
@@ -131,15 +148,17 @@ class Descriptor:
         except OSError:
             self.abort()
             return
-        while unsent and sent >= len(unsent[0]):
-            sent -= len(unsent.pop(0))
+        while unsent and sent >= (size := len(unsent[0])):
+            sent -= size
+            del unsent[0]
         if unsent:
             unsent[0] = memoryview(unsent[0])[sent:]
         else:
             self._unsent = None
             if self._after:
                 self._finish(self._after)
-        self._set_blocked(bool(unsent))
+        if unsent or self._events & WRITE:
+            self._set_blocked(bool(unsent))
 
     def get_write_buffer_size(self) -> int:
         return sum(map(len, self._unsent or ()))
@@ -175,10 +194,8 @@ class Descriptor:
             self.abort()
         else:
             self._after = None
-            borrowed = socket.socket(fileno=self._fd)
-            with contextlib.suppress(OSError):
+            with BorrowedSocket(self._fd) as borrowed, contextlib.suppress(OSError):
                 borrowed.shutdown(socket.SHUT_WR)
-            borrowed.detach()
 
     def abort(self) -> None:
         if self._fd == _CLOSED:

@@ -1,7 +1,7 @@
 """The opening handshake. httptools parses the request, and `websockets` validates it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 
 import httptools
@@ -21,10 +21,12 @@ NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the 
 
 MAX_FORMS = 32
 
-_KEY = b"sec-websocket-key"
+_KEY = "sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
-_FORM = (b"connection", b"upgrade", b"sec-websocket-version", b"sec-websocket-protocol")
-_KEPT = frozenset((_KEY, *_FORM, b"host", b"origin", b"authorization", b"x-forwarded-for"))
+_FORM = ("connection", "upgrade", "sec-websocket-version", "sec-websocket-protocol")
+_NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-forwarded-for")
+_KEPT = frozenset(name.encode() for name in _NAMES)
+_KEPT_HEADER = re.compile(rf"\n((?ai:{'|'.join(_NAMES)})):[ \t]*+((?:[^\r]*[^\r \t])?)")
 
 
 # rate() misses the first increase of a series that did not start at zero.
@@ -57,32 +59,35 @@ class RequestHead:
 
     __slots__ = ("headers", "method", "target", "version")
 
-    def __init__(self, method: str = "GET", version: str = "1.1") -> None:
-        self.method, self.version = method, version
-        self.target = b""
-        self.headers: dict[bytes, str] = {}
+    def __init__(self, method: str, target: bytes, version: str, headers: dict[str, str]) -> None:
+        self.method, self.target, self.version, self.headers = method, target, version, headers
 
     @classmethod
     def parse(cls, data: bytes) -> "RequestHead":
-        head = cls()
-        parser = httptools.HttpRequestParser(head)
+        """httptools checks the syntax. Its callback for each header would cost more than that."""
+        parser = httptools.HttpRequestParser(None)
         try:
             parser.feed_data(data)
         except httptools.HttpParserUpgrade:
             pass
         except httptools.HttpParserError:
             raise HandshakeFailed(400, "bad_request", "this is not valid HTTP") from None
-        head.version = parser.get_http_version()
-        return head
+        method, target, _ = data.split(None, 2)
+        headers = _by_name(_KEPT_HEADER.findall(data.decode("latin-1")))
+        return cls(method.decode(), target, parser.get_http_version(), headers)
 
-    def on_url(self, part: bytes) -> None:
-        self.target += part
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name in _KEPT:
-            text = value.decode("latin-1").rstrip(" \t")
-            self.headers[name] = f"{self.headers[name]}, {text}" if name in self.headers else text
+def kept_headers(parsed: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    """From headers that uvicorn has parsed."""
+    return _by_name((n.decode(), value.decode("latin-1")) for n, value in parsed if n in _KEPT)
+
+
+def _by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for spelt, value in lines:
+        name = spelt.lower()
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
 
 
 class Handshaker(ServerProtocol):
@@ -114,7 +119,7 @@ class Handshaker(ServerProtocol):
         headers = Headers()
         for name in (_KEY, *_FORM):
             if name in head.headers:
-                headers.set_insecure(name.decode(), head.headers[name])
+                headers.set_insecure(name, head.headers[name])
         request = Request("", headers, head.method, f"HTTP/{head.version}")
         try:
             accept, _, subprotocol = self.process_request(request)

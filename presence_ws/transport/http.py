@@ -12,7 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from presence_ws import metrics
 from presence_ws.transport.descriptor import Descriptor
-from presence_ws.transport.handshake import RequestHead
+from presence_ws.transport.handshake import RequestHead, kept_headers
 from presence_ws.transport.pending import (
     MALFORMED,
     MAX_HEAD,
@@ -198,10 +198,7 @@ class HttpProtocol(HttpToolsProtocol):
         method, version = self.parser.get_method().decode(), self.parser.get_http_version()
         if self._get_upgrade() == b"websocket":
             # A proxy may send a handshake down a connection that has carried other requests.
-            head = RequestHead(method, version)
-            head.on_url(self.url)
-            for name, value in self.headers:
-                head.on_header(name, value)
+            head = RequestHead(method, self.url, version, kept_headers(self.headers))
             self._take_over().upgrade(head, rest)
         elif method == "CONNECT":
             self._take_over().fail(*MALFORMED)
@@ -222,5 +219,5 @@ class HttpProtocol(HttpToolsProtocol):
         else:
             self._detach()
             self._descriptor.hand_to(protocol, self._pending.poller)
-        protocol.attach(self._descriptor)
+        protocol.transport = self._descriptor
         return protocol

@@ -53,9 +53,7 @@ class Listener(uvicorn.Server):
 
     def _on_connection(self, fd: int, peer: str) -> None:
         protocol = HandshakeProtocol(self._pending, peer, self._acceptor.delay, self._serve_http)
-        transport = Descriptor(fd, self._pending.poller, protocol)
-        protocol.attach(transport)
-        transport.start()
+        protocol.start(Descriptor(fd, self._pending.poller, protocol))
 
     def _serve_http(self, transport: Descriptor, peer: str) -> None:
         protocol = HttpProtocol(self.config, self.server_state, app_state={})

@@ -49,6 +49,9 @@ class PendingConnections:
 
     def enter(self, transport: Descriptor) -> None:
         self.waiting[transport] = None
+        self.make_room()
+
+    def make_room(self) -> None:
         lingering = self.websockets.lingering
         if len(self.waiting) + len(lingering) + self.websockets.open_count <= self._descriptors:
             return
@@ -57,7 +60,7 @@ class PendingConnections:
             closed = next(iter(lingering))
             del lingering[closed]
             closed.abort()
-        else:
+        elif self.waiting:
             oldest = next(iter(self.waiting))
             del self.waiting[oldest]
             oldest.abort()
@@ -72,8 +75,8 @@ class HandshakeProtocol(asyncio.Protocol):
         "_refused",
         "_serve_http",
         "_time_in_queue",
-        "_transport",
         "peer",
+        "transport",
     )
 
     def __init__(
@@ -88,13 +91,23 @@ class HandshakeProtocol(asyncio.Protocol):
         self._pending = pending
         self._time_in_queue = time_in_queue
         self._serve_http = serve_http
-        self._data = bytearray()
+        self._data = b""
+        self._deadline: int | None = None
         self._refused = False
 
-    def attach(self, transport: Descriptor) -> None:
-        self._transport = transport
-        self._deadline = self._pending.wheel.set_deadline(self, REQUEST_DEADLINE)
-        self._pending.enter(transport)
+    def start(self, transport: Descriptor) -> None:
+        self.transport = transport
+        transport.start()
+        if transport.protocol is not self:
+            self._pending.make_room()
+        elif self._deadline is None:
+            self._wait(REQUEST_DEADLINE)
+
+    def _wait(self, seconds: float) -> None:
+        self._detach()
+        if not self.transport.is_closing():
+            self._deadline = self._pending.wheel.set_deadline(self, seconds)
+            self._pending.enter(self.transport)
 
     @property
     def waited(self) -> float:
@@ -105,21 +118,21 @@ class HandshakeProtocol(asyncio.Protocol):
         self._detach()
 
     def _detach(self) -> None:
-        self._pending.wheel.clear_deadline(self, self._deadline)
-        self._pending.waiting.pop(self._transport, None)
+        if self._deadline is not None:
+            self._pending.wheel.clear_deadline(self, self._deadline)
+            self._pending.waiting.pop(self.transport, None)
 
     def on_deadline(self) -> None:
         if self._refused or not self._data:
-            self._transport.abort()
+            self.transport.abort()
         else:
             self.fail(*TOO_SLOW)
 
     def data_received(self, data: bytes) -> None:
         if self._refused or self._serve_http is None:
             return
-        searched = max(0, len(self._data) - 3)
         self._data += data
-        end = self._data.find(b"\r\n\r\n", searched) + 4
+        end = self._data.find(b"\r\n\r\n", -len(data) - 3) + 4
         if end > MAX_HEAD or (end < 4 and len(self._data) > MAX_HEAD):
             self.fail(*TOO_LARGE)
         elif not self._data[:1].isalpha() and not self._data[:1].isspace():
@@ -127,7 +140,7 @@ class HandshakeProtocol(asyncio.Protocol):
             self.fail(*MALFORMED)
         elif end < 4:
             return
-        elif self._pending.app.is_socket_request(received := bytes(self._data)):
+        elif self._pending.app.is_socket_request(received := self._data):
             try:
                 head = RequestHead.parse(received[:end])
             except HandshakeFailed as failure:
@@ -136,12 +149,12 @@ class HandshakeProtocol(asyncio.Protocol):
                 self.upgrade(head, received[end:])
         else:
             self._detach()
-            self._serve_http(self._transport, self.peer)
-            self._transport.put_back(received)
+            self._serve_http(self.transport, self.peer)
+            self.transport.put_back(received)
 
     def upgrade(self, head: RequestHead, early: bytes) -> None:
         """Pass a handshake on. `early` is what the client sent after it without waiting."""
-        if not self._transport.is_closing():
+        if not self.transport.is_closing():
             self._early = early
             self._pending.app.on_handshake(self, head)
 
@@ -149,36 +162,36 @@ class HandshakeProtocol(asyncio.Protocol):
         self, response: bytes, make_handler: Callable[[WebSocketConnection], WebSocketHandler]
     ) -> None:
         # It goes with the first frame, which saves a packet.
-        self._transport.write_later(response)
-        socket = WebSocketConnection(self._pending.websockets, self._transport)
+        self.transport.write_later(response)
+        socket = WebSocketConnection(self._pending.websockets, self.transport)
         socket.handler = make_handler(socket)
         self._detach()
         if self._early:
-            self._transport.put_back(self._early)
+            self.transport.put_back(self._early)
 
     def fail(self, status: int, code: str, detail: str) -> None:
         self.refuse(HandshakeFailed(status, code, detail).response)
 
     def refuse(self, response: bytes) -> None:
         """Answer, then read and drop input for a moment: a TCP reset could lose the answer."""
-        self._refused, self._data = True, bytearray()
-        self._pending.wheel.clear_deadline(self, self._deadline)
-        if not self._transport.is_closing():
-            self._deadline = self._pending.wheel.set_deadline(self, LINGER)
-            self._transport.write(response)
-            self._transport.write_eof()
-            self._transport.resume_reading()
+        self._refused, self._data = True, b""
+        self.transport.write(response)
+        self.transport.write_eof()
+        self.transport.resume_reading()
+        self._wait(LINGER)
 
     def defer(self, wait: Callable[[], Awaitable[None]], decide: Callable[[], None]) -> None:
         """Call `decide` after `wait`, unless the client has left or run out of time by then."""
 
         async def later() -> None:
             await wait()
-            if not self._refused and not self._transport.is_closing():
-                self._transport.resume_reading()
+            if not self._refused and not self.transport.is_closing():
+                self.transport.resume_reading()
                 decide()
 
-        self._transport.pause_reading()
+        self.transport.pause_reading()
+        if self._deadline is None:
+            self._wait(REQUEST_DEADLINE)
         task = asyncio.create_task(later())
         self._pending.deferred.add(task)
         task.add_done_callback(self._pending.deferred.discard)

@@ -118,7 +118,11 @@ class WebSocketConnection(asyncio.Protocol):
             self.send(self.handler.frames_before_ping() + PING)
 
     def close(self, code: int, reason: str = "") -> None:
-        self.send(close_frame(code, reason))
+        self.close_with(close_frame(code, reason))
+
+    def close_with(self, frames: bytes) -> None:
+        """The last of `frames` is a close frame."""
+        self.send(frames)
         self._hang_up()
 
     def abort(self) -> None:
