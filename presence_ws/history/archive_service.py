@@ -37,6 +37,8 @@ MISMATCH = (
     "give every node of a deployment the same --database"
 )
 
+_IDENTITY = select(archive.c.identity)
+
 
 class ArchiveService:
     def __init__(
@@ -165,7 +167,7 @@ class ArchiveService:
 
         def read() -> tuple[str | None, dict[int, ShardRow]]:
             with self._database.reading() as connection:
-                return connection.scalar(select(archive.c.identity)), read_shards(connection)
+                return connection.scalar(_IDENTITY), read_shards(connection)
 
         identity, self._shards = await asyncio.to_thread(read)
         return identity

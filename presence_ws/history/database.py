@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
 from time import monotonic
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
     Connection,
+    Dialect,
     Insert,
     Row,
     Select,
@@ -36,6 +38,12 @@ T = TypeVar("T")
 Changes = Callable[[Any], dict[str, Any]]
 # SQLite before 3.32 takes 999 parameters in a statement, and a list is not the only one.
 IN_LIST = 900
+# Drivers keep each statement that they have prepared, so frequent lists are padded to these sizes.
+SHORT_LIST, LONG_LIST = 20, 300
+# To build a statement costs more than to run it, and leaves cycles for the garbage collector.
+STATEMENTS_KEPT = 32
+
+_WRITE_LOCK = select(schema.archive.c.id).with_for_update()
 
 
 class Database:
@@ -95,7 +103,7 @@ class Database:
             try:
                 with self._connect() as connection:
                     engines.begin(connection, writing=True)
-                    connection.execute(select(schema.archive.c.id).with_for_update())
+                    connection.execute(_WRITE_LOCK)
                     yield connection
                     connection.commit()
             finally:
@@ -198,13 +206,32 @@ def select_in(
         yield from connection.execute(query, {"some": some}).all()
 
 
-def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
+def execute_among(connection: Connection, sql: str, values: Iterable[int | str]) -> list[Any]:
+    """Run SQL that ends in IN, without SQLAlchemy's work per value. Returns any rows it gives."""
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    rows: list[Any] = []
+    for some in chunks(values, LONG_LIST):
+        size = SHORT_LIST if len(some) <= SHORT_LIST else LONG_LIST
+        padded = (*some, *some[-1:] * (size - len(some)))
+        result = connection.exec_driver_sql(f"{sql} ({','.join([mark] * size)})", padded)
+        if result.returns_rows:
+            rows += result.all()
+    return rows
+
+
+def insert(connection: Connection, statement: Insert, rows: Iterable[Mapping[str, Any]]) -> None:
     """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
-    if rows:
-        compiled: Any = statement.compile(connection)
-        order = compiled.positiontup
-        values: Any = list(map(itemgetter(*order), rows)) if order else rows
-        connection.exec_driver_sql(str(compiled), values)
+    sql, order = _compile(statement, connection.dialect)
+    values: list[Any] = list(map(itemgetter(*order), rows) if order else rows)
+    if values:
+        connection.exec_driver_sql(sql, values)
+
+
+@lru_cache(STATEMENTS_KEPT)
+def _compile(statement: Insert, dialect: Dialect) -> tuple[str, list[str] | None]:
+    """The SQL, and the order of its parameters unless the driver takes them by name."""
+    compiled: Any = statement.compile(dialect=dialect)
+    return str(compiled), compiled.positiontup
 
 
 def upsert(
@@ -214,20 +241,21 @@ def upsert(
     changes: Changes | None = None,
 ) -> None:
     if rows:
-        connection.execute(upserting(connection, target, changes), rows)
+        connection.execute(upserting(connection.dialect.name, target, changes), rows)
 
 
-def upserting(connection: Connection, target: Table, changes: Changes | None = None) -> Insert:
+@lru_cache(STATEMENTS_KEPT)
+def upserting(dialect: str, target: Table, changes: Changes | None = None) -> Insert:
     """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
 
     def replace(new: Any) -> dict[str, Any]:
         return {each.name: new[each.name] for each in target.c if not each.primary_key}
 
     changes = changes or replace
-    if connection.dialect.name == "mysql":
+    if dialect == "mysql":
         duplicate = mysql.insert(target)
         return cast(Insert, duplicate.on_duplicate_key_update(changes(duplicate.inserted)))
-    conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
+    conflict = (sqlite if dialect == "sqlite" else postgresql).insert(target)
     statement: Insert = conflict.on_conflict_do_update(
         index_elements=list(target.primary_key), set_=changes(conflict.excluded)
     )

@@ -35,7 +35,7 @@ class LazyLink(RedisLink):
         attempt = self._attempt or asyncio.create_task(connect(self._url, timeout=TIMEOUT))
         self._attempt = attempt
         try:
-            return await asyncio.shield(attempt)
+            return attempt.result() if attempt.done() else await asyncio.shield(attempt)
         except StartupError as error:
             if self._attempt is attempt:
                 self._attempt = None

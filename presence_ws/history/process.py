@@ -17,6 +17,8 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+import uvloop
+
 from presence_ws import logs
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import shard_of
@@ -181,7 +183,7 @@ if __name__ == "__main__":
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTTOU):
         signal.signal(ignored, signal.SIG_IGN)
     try:
-        asyncio.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))
+        uvloop.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))
     except Exception:
         log.exception("the history process failed")
         os._exit(1)

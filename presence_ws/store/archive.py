@@ -12,7 +12,7 @@ from presence_ws.core.days import numbered_day
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
-from presence_ws.store.events import Event, EventReader
+from presence_ws.store.events import EventReader, StreamEntry
 from presence_ws.store.figures import as_fields, counters_in
 from presence_ws.store.scripts import script
 from presence_ws.store.uptime import Uptime
@@ -91,9 +91,10 @@ class ArchivePage(NamedTuple):
 
     shard: int
     token: str
-    events: list[Event]
+    entries: list[StreamEntry]
     records: list[RoomRecord]  # only on a complete page
     epoch: str
+    cursor: int
     head: int
     through: int
     archived_serial: int
@@ -143,9 +144,9 @@ class ArchiveStore:
             options["rooms"] = rooms
         read, (status, rows, uptime) = await self._reader.take(shard, TAKE, **options)
         records = [_record(*row) for row in rows]
-        position = (read.epoch, read.head, read.through)
+        position = (read.epoch, read.cursor, read.head, read.through)
         state: list[Any] = [*orjson.loads(status), Uptime(*orjson.loads(uptime))]
-        return ArchivePage(shard, read.token, read.events, records, *position, *state)
+        return ArchivePage(shard, read.token, read.entries, records, *position, *state)
 
     async def confirm(
         self,
@@ -191,13 +192,12 @@ class ArchiveStore:
         """Plain commands, because this runs each second and a script would triple the load."""
         command, key = self.store.link.command, partial(self.store.key, shard)
         # The stored names of counts_unreliable and last_call_at (see shard.lua).
-        (unreliable, last_call_at), viewers = await asyncio.gather(
-            command("HMGET", key("meta"), "hushed", "wall"), command("ZCARD", key("online"))
-        )
+        unreliable, last_call_at = await command("HMGET", key("meta"), "hushed", "wall")
         # A shard that was flushed, or is back from a snapshot, is not marked until a node calls it.
         silence = self.store.now() - int(last_call_at or 0)
         if unreliable != b"0" or silence > self.store.renewal * RENEWALS_PER_LEASE * 1000:
             return None
+        viewers = await command("ZCARD", key("online"))
         return int(viewers) if viewers or await command("EXISTS", key("leases")) else None
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:

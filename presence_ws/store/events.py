@@ -40,6 +40,27 @@ class Event(NamedTuple):
         return f"{self.epoch}-{self.shard}-{self.number}"
 
 
+class StreamEntry(NamedTuple):
+    """The events of one call to a shard. They stay encoded until they are needed."""
+
+    epoch: str
+    last: int  # the number of the last one
+    at: int
+    encoded: bytes
+
+    def rows_after(self, number: int) -> list[list[Any]]:
+        """Each is a type, a viewer or False, a room or False, and perhaps a detail."""
+        if number >= self.last:
+            return []
+        rows: list[list[Any]] = orjson.loads(self.encoded)
+        return rows[number - self.last :]
+
+    def event(self, shard: int, number: int, row: list[Any]) -> Event:
+        kind, viewer, room, *rest = row
+        detail = rest[0] if rest else None
+        return Event(self.epoch, shard, number, kind, self.at, viewer or None, room or None, detail)
+
+
 class StreamRead(NamedTuple):
     """One read of a shard's stream. `cursor`, `through`, `head` and `told` are event numbers."""
 
@@ -50,8 +71,19 @@ class StreamRead(NamedTuple):
     told: int  # resets up to this one are reported
     epoch: str
     claimed: bool  # if not, there was nothing to read, or another node has the claim
-    events: list[Event]
+    shard: int
+    entries: list[StreamEntry]  # the cursor may stand in the middle of the first
     token: str
+
+    @property
+    def events(self) -> list[Event]:
+        """Decoded anew at each use."""
+        events = []
+        for entry in self.entries:
+            rows = entry.rows_after(self.cursor)
+            first = entry.last - len(rows) + 1
+            events += [entry.event(self.shard, *each) for each in enumerate(rows, first)]
+        return events
 
 
 class StreamPosition(NamedTuple):
@@ -88,13 +120,10 @@ class EventReader:
         token = secrets.token_hex(8)
         request = {"consumer": self._consumer, "token": token, "claim": self._claim, **options}
         page, *more = await self._store.call_raw(take, shard, request)
-        cursor, through, head, owed, told, epoch, claimed, entries = page
-        # The cursor may stand in the middle of the first entry.
-        events = [e for entry in entries for e in _unpack(shard, *entry) if e.number > cursor]
-        read = StreamRead(
-            cursor, through, head, owed == 1, told, epoch.decode(), claimed == 1, events, token
-        )
-        return read, more
+        cursor, through, head, owed, told, epoch, claimed, found = page
+        position = (cursor, through, head, owed == 1, told, epoch.decode())
+        entries = [_entry(*each) for each in found]
+        return StreamRead(*position, claimed == 1, shard, entries, token), more
 
     async def prolong(self, shard: int, token: str) -> None:
         request = {"consumer": self._consumer, "token": token, "claim": self._claim}
@@ -145,10 +174,6 @@ class EventReader:
         return bool(await self._store.call(ACK, shard, request))
 
 
-def _unpack(shard: int, entry_id: bytes, fields: list[bytes]) -> list[Event]:
-    epoch, at, rows = fields[1].decode(), int(fields[3]), orjson.loads(fields[5])
-    first = int(entry_id.partition(b"-")[0]) - len(rows) + 1
-    return [
-        Event(epoch, shard, number, kind, at, viewer or None, room or None, *(detail or [None]))
-        for number, (kind, viewer, room, *detail) in enumerate(rows, first)
-    ]
+def _entry(entry_id: bytes, fields: list[bytes]) -> StreamEntry:
+    last = int(entry_id.partition(b"-")[0])
+    return StreamEntry(fields[1].decode(), last, int(fields[3]), fields[5])

@@ -7,8 +7,9 @@ and changes nothing. These methods block: they run in a thread, and call Redis o
 
 import asyncio
 import logging
-from collections.abc import Collection, Coroutine, Iterator, Sequence
+from collections.abc import Collection, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -23,19 +24,43 @@ from presence_ws.history.database import Database, chunks, upsert
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shards, visits
-from presence_ws.store.archive import ArchivePage, ArchiveStore, ShardStatus
+from presence_ws.store.archive import ArchivePage, ArchiveStore, Repair, ShardStatus
 from presence_ws.store.moderation import ban_end, lift_bans, restore_ban
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ROOMS_PER_RESTORE = 25
+# A shard is quiet if no room in it has changed and it has at most this many events.
+QUIET_EVENTS = 1000
+QUIET_SHARDS_PER_COPY = 8
+
+_SHARDS = select(*(shards.c[field.name] for field in fields(ShardRow)))
+_SOME_SHARDS = _SHARDS.where(shards.c.id.in_(bindparam("ids", expanding=True)))
+_LAST_CALL_AT = bindparam("last_call_at", type_=shards.c.heard_at.type)
+_ADVANCES = [
+    shards.update()
+    .where(shards.c.id == bindparam("shard"), shards.c.epoch == bindparam("redis_epoch"))
+    .where(shards.c.doubt_at == 0, column < _LAST_CALL_AT)
+    .values({column: _LAST_CALL_AT})
+    for column in (shards.c.complete_at, shards.c.heard_at)
+]
 
 
 class CopyResult(NamedTuple):
     page: ArchivePage
     behind: bool  # Redis has lost data that SQL has
     confirmed: bool
+
+
+class _Applied(NamedTuple):
+    """A page that SQL has taken, and what Redis must hear of it after the commit."""
+
+    shard: ShardRow
+    page: ArchivePage
+    behind: bool
+    repairs: dict[str, Repair]
+    lost: int
 
 
 class Archiver:
@@ -51,6 +76,18 @@ class Archiver:
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    def _wait_for_all(self, calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """The calls go to Redis together. If one fails, the others still end before this does."""
+
+        async def together() -> list[Any]:
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+        outcomes = self._wait(together())
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return outcomes
 
     def round(self, wanted: Collection[int] = range(SHARDS)) -> dict[int, str]:
         """Archive all that has happened so far in these shards.
@@ -68,6 +105,10 @@ class Archiver:
             for shard, status in reached.items()
             if _has_news(status, known[shard])
         }
+        quiet = [shard for shard in rooms_left if _is_quiet(reached[shard])]
+        for some in chunks(quiet, QUIET_SHARDS_PER_COPY):
+            for shard in self._copy_quiet(some):
+                del rooms_left[shard]
         behind: dict[int, ArchivePage] = {}
         # A page from each in turn, so that one busy shard holds no other up.
         while rooms_left:
@@ -89,6 +130,25 @@ class Archiver:
             {shard: status for shard, status in reached.items() if shard not in missed}
         )
         return missed
+
+    def _copy_quiet(self, shard_ids: list[int]) -> list[int]:
+        """Returns the shards that need nothing more.
+
+        The viewers of one busy room give every shard a few events. A transaction for each would
+        cost as much as the room's visits.
+        """
+        try:
+            results = self._copy(shard_ids)
+        except (DatabaseDown, StartupError):
+            raise
+        except Exception:
+            # Each is then copied alone, which shows whose fault it is.
+            return []
+        return [
+            page.shard
+            for page, behind, _ in results
+            if page.complete and not (behind or page.records)
+        ]
 
     @contextmanager
     def _isolated(self, shard: int, missed: dict[int, str]) -> Iterator[None]:
@@ -126,33 +186,58 @@ class Archiver:
         While Redis lacks what SQL has, its copy of the serial number stays low, so that the repair
         goes on in later rounds. To end the repair, pass the page that began it as `restored`.
         """
+        return self._copy([shard_id], names, restored)[0]
+
+    def _copy(
+        self,
+        shard_ids: list[int],
+        names: Sequence[str] | None = None,
+        restored: ArchivePage | None = None,
+    ) -> list[CopyResult]:
         with self._database.writing() as connection:
-            row = connection.execute(select(shards).where(shards.c.id == shard_id)).one()
-            shard = ShardRow(**row._asdict())
-            page = self._wait(self._redis.take(shard_id, names))
-            behind = page.archived_serial < shard.serial
-            if restored and (restored.epoch, restored.archived_serial) == (
-                page.epoch,
-                page.archived_serial,
-            ):
-                behind = False
-            shard.serial += 1
-            cache = RoomCache(connection, self._store.calendar)
-            applier = EventApplier(cache, shard, self._store.max_silence)
-            applier.apply(page)
-            repairs = RecordMerger(cache, shard).merge(page.records)
-            cache.save()
-            upsert(connection, shards, [vars(shard)])
-        if applier.lost:
-            self.lost_events += applier.lost
+            rows = [ShardRow(*row) for row in connection.execute(_SOME_SHARDS, {"ids": shard_ids})]
+            pages = self._wait_for_all(self._redis.take(shard.id, names) for shard in rows)
+            applied = [
+                self._apply(connection, shard, page, restored)
+                for shard, page in zip(rows, pages, strict=True)
+            ]
+            upsert(connection, shards, [vars(shard) for shard in rows])
+        if lost := sum(each.lost for each in applied):
+            self.lost_events += lost
             log.warning(
                 "%d events were dropped before they could be archived, so some visits are missing",
-                applier.lost,
+                lost,
             )
-        reconcile = bool(shard.doubt_at) and page.complete and not page.reconciling
-        serial = None if behind else shard.serial
-        confirmed = self._wait(
-            self._redis.confirm(page, repairs, reconcile=reconcile, archived_serial=serial)
+        return self._wait_for_all(map(self._confirm, applied))
+
+    def _apply(
+        self,
+        connection: Connection,
+        shard: ShardRow,
+        page: ArchivePage,
+        restored: ArchivePage | None,
+    ) -> _Applied:
+        behind = page.archived_serial < shard.serial
+        if restored and (restored.epoch, restored.archived_serial) == (
+            page.epoch,
+            page.archived_serial,
+        ):
+            behind = False
+        shard.serial += 1
+        cache = RoomCache(connection, self._store.calendar)
+        applier = EventApplier(cache, shard, self._store.max_silence)
+        applier.apply(page)
+        repairs = RecordMerger(cache, shard).merge(page.records)
+        cache.save()
+        return _Applied(shard, page, behind, repairs, applier.lost)
+
+    async def _confirm(self, applied: _Applied) -> CopyResult:
+        shard, page, behind, repairs, _ = applied
+        confirmed = await self._redis.confirm(
+            page,
+            repairs,
+            reconcile=bool(shard.doubt_at) and page.complete and not page.reconciling,
+            archived_serial=None if behind else shard.serial,
         )
         return CopyResult(page, behind, confirmed and page.complete)
 
@@ -198,18 +283,10 @@ class Archiver:
             for shard, status in drained.items()
             if not status.reconciling
         ]
-        last_call_at = bindparam("last_call_at", type_=shards.c.heard_at.type)
-        same = shards.update().where(
-            shards.c.id == bindparam("shard"),
-            shards.c.epoch == bindparam("redis_epoch"),
-            shards.c.doubt_at == 0,
-        )
         with self._database.writing() as connection:
             if marks:
-                for column in (shards.c.complete_at, shards.c.heard_at):
-                    connection.execute(
-                        same.where(column < last_call_at).values({column: last_call_at}), marks
-                    )
+                for advance in _ADVANCES:
+                    connection.execute(advance, marks)
 
     def record_site(self, samples: Sequence[tuple[int, int]]) -> int:
         """Times and counts of the whole site. Samples older than the last recorded are ignored.
@@ -238,7 +315,7 @@ class Archiver:
 
 
 def read_shards(connection: Connection) -> dict[int, ShardRow]:
-    return {row.id: ShardRow(**row._asdict()) for row in connection.execute(select(shards))}
+    return {row[0]: ShardRow(*row) for row in connection.execute(_SHARDS).all()}
 
 
 def _anybody_present(connection: Connection, site: RoomRow, at: int) -> bool:
@@ -247,6 +324,10 @@ def _anybody_present(connection: Connection, site: RoomRow, at: int) -> bool:
         visits.c.joined_at.between(at - site.longest_visit, at), visits.c.left_at > at
     )
     return any(connection.execute(query.limit(1)).first() for query in (still_open, ended))
+
+
+def _is_quiet(status: ShardStatus) -> bool:
+    return not status.unarchived_rooms and status.head - status.cursor <= QUIET_EVENTS
 
 
 def _has_news(status: ShardStatus, shard: ShardRow) -> bool:

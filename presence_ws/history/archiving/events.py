@@ -6,6 +6,7 @@ shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
@@ -18,11 +19,13 @@ from presence_ws.history.database import upsert
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shows
 from presence_ws.store.archive import ArchivePage
-from presence_ws.store.events import Event
+from presence_ws.store.events import Event, StreamEntry
 
 EPOCHS_KEPT = 100
 # These are collected and written in bulk. Before any other event, those collected are written.
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
+# Each takes most of a kilobyte until it is written.
+MOST_COLLECTED = 1000
 
 
 class AwaitingNodes(StoreUnavailable):
@@ -38,7 +41,7 @@ class EventApplier:
         self._gap = gap
         self._cursors = dict(shard.cursors)
         self._outages = OutageCorrector(cache, shard, self._cursors)
-        self._collected: list[Event] = []
+        self._collected: list[tuple[int, list[Any]]] = []  # times and rows
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
         self._handlers: dict[str, Callable[[Event], None]] = {
@@ -56,26 +59,35 @@ class EventApplier:
 
     def apply(self, page: ArchivePage) -> None:
         shard, self._page = self._shard, page
-        for event in page.events:
-            if event.number <= self._cursors.get(event.epoch, 0):
-                continue
-            if event.epoch != shard.epoch or event.number != shard.number + 1:
-                alive_at = event.detail if event.type == "figures.gap" else event.at
-                self._jump_to(event.epoch, event.number - 1, alive_at)
-            shard.number = self._cursors[event.epoch] = event.number
-            if event.at != shard.heard_at:
-                self._heard_before, shard.heard_at = shard.heard_at, event.at
-            if event.type in _BULK:
-                self._collected.append(event)
-            elif handle := self._handlers.get(event.type):
+        for entry in page.entries:
+            self._apply_entry(entry)
+            if len(self._collected) >= MOST_COLLECTED:
                 self._write_collected()
-                handle(event)
         if page.complete:
             if (page.epoch, page.head) != (shard.epoch, shard.number):
                 self._jump_to(page.epoch, page.head, page.now)
             shard.heard_at = page.now
         self._write_collected()
         shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._outages.notes()
+
+    def _apply_entry(self, entry: StreamEntry) -> None:
+        shard, (epoch, last, at, _) = self._shard, entry
+        rows = entry.rows_after(max(self._page.cursor, self._cursors.get(epoch, 0)))
+        if not rows:
+            return
+        first = last - len(rows) + 1
+        if epoch != shard.epoch or first != shard.number + 1:
+            event = entry.event(shard.id, first, rows[0])
+            self._jump_to(epoch, first - 1, event.detail if event.type == "figures.gap" else at)
+        shard.number = self._cursors[epoch] = last
+        if at != shard.heard_at:
+            self._heard_before, shard.heard_at = shard.heard_at, at
+        for number, row in enumerate(rows, first):
+            if row[0] in _BULK:
+                self._collected.append((at, row))
+            elif handle := self._handlers.get(row[0]):
+                self._write_collected()
+                handle(entry.event(shard.id, number, row))
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
@@ -95,22 +107,23 @@ class EventApplier:
         events, self._collected = self._collected, []
         if not events:
             return
-        named = self._cache.rooms(event.room for event in events if event.room)
-        viewers = {event.viewer for event in events if event.viewer and event.room}
-        viewers.update(*(event.detail for event in events if event.type == "figures.present"))
+        named = self._cache.rooms(row[2] for _, row in events if row[2])
+        viewers = {row[1] for _, row in events if row[1] and row[2]}
+        viewers.update(*(row[3] for _, row in events if row[0] == "figures.present"))
         writer, curve = VisitWriter(self._cache, self._shard, viewers), CurveWriter(self._cache)
-        for _, _, _, kind, at, viewer, name, detail in events:
-            if name is None:
+        for at, row in events:
+            kind, viewer, name = row[:3]
+            if not name:
                 writer.mark_day(viewer or "", at)
             elif viewer:
                 move = writer.arrive if kind == "viewer.joined" else writer.leave
                 move(named[name], viewer, at)
             elif kind == "figures.count":
                 if not self._outages.redraw_from:
-                    curve.step(named[name], at, detail)
+                    curve.step(named[name], at, row[3])
                 named[name].roll = self._shard.roll
             else:
-                for present in detail:
+                for present in row[3]:
                     writer.arrive(named[name], present, at)
         writer.save()
         curve.save()

@@ -1,15 +1,21 @@
 """The rooms that one transaction works on: read once, written once."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from presence_ws.core.days import Calendar
 from presence_ws.core.ids import shard_of
-from presence_ws.history.database import select_in, upsert
+from presence_ws.history.database import chunks, upsert
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import archive, rooms
+
+_NAMED = select(*(rooms.c[field.name] for field in fields(RoomRow))).where(
+    rooms.c.name.in_(bindparam("names", expanding=True))
+)
+_LAST_ID, _SET_LAST_ID = select(archive.c.last_id), archive.update()
 
 
 class RoomCache:
@@ -22,7 +28,7 @@ class RoomCache:
     def new_id(self) -> int:
         """For a room or a visit. Ids keep visits of the same millisecond in order of arrival."""
         if not self._last_id:
-            self._last_id = self.connection.execute(select(archive.c.last_id)).scalar_one()
+            self._last_id = self.connection.execute(_LAST_ID).scalar_one()
         self._last_id += 1
         return self._last_id
 
@@ -30,8 +36,9 @@ class RoomCache:
         """The rooms of these names, new ones too. The site's name is empty."""
         wanted = dict.fromkeys(names)
         missing = [name for name in wanted if name not in self._rooms]
-        for row in select_in(self.connection, select(rooms), rooms.c.name, missing):
-            self._rooms[row.name] = RoomRow(**row._asdict())
+        for some in chunks(missing):
+            for row in self.connection.execute(_NAMED, {"names": some}).all():
+                self._rooms[row.name] = RoomRow(*row)
         for name in missing:
             if name not in self._rooms:
                 self._rooms[name] = RoomRow(self.new_id(), name, shard_of(name))
@@ -49,4 +56,4 @@ class RoomCache:
         upsert(self.connection, rooms, [vars(room) for room in self._rooms.values()])
         self._rooms.clear()
         if self._last_id:
-            self.connection.execute(archive.update().values(last_id=self._last_id))
+            self.connection.execute(_SET_LAST_ID, {"last_id": self._last_id})

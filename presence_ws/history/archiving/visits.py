@@ -4,16 +4,18 @@ from collections.abc import Collection, Iterable
 from datetime import date
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.database import chunks, insert, select_in, upserting
+from presence_ws.history.database import chunks, execute_among, insert, select_in, upserting
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
 from presence_ws.history.schema import firsts, open_visits, rooms, shows, user_days, visits
 
 FIRST = 1000
 VISITS_PER_STEP = 5000
+
+_ADD_OPEN_VISIT, _ADD_VISIT, _ADD_FIRST = open_visits.insert(), visits.insert(), firsts.insert()
 
 
 class VisitWriter:
@@ -23,13 +25,13 @@ class VisitWriter:
         """`viewers` are all who may arrive or leave before save()."""
         self._cache = cache
         self._shard = shard
-        query = select(*open_visits.c["id", "viewer", "room_id", "joined_at"])
-        query = query.where(open_visits.c.shard == shard.id)
+        query = (
+            f"SELECT id, viewer, room_id, joined_at FROM {open_visits.name} "
+            f"WHERE shard = {shard.id:d} AND viewer IN"
+        )
         self._stored = {
             (room_id, viewer): (visit, joined_at)
-            for visit, viewer, room_id, joined_at in select_in(
-                cache.connection, query, open_visits.c.viewer, viewers
-            )
+            for visit, viewer, room_id, joined_at in execute_among(cache.connection, query, viewers)
         }
         self._opened: dict[tuple[int, str], tuple[int, int]] = {}
         self._confirmed: list[int] = []
@@ -51,7 +53,8 @@ class VisitWriter:
 
     def welcome(self, room: RoomRow, viewer: str, at: int, *, ranked: bool = True) -> None:
         """What the start of a visit means for the room and its show."""
-        room.active_at = max(room.active_at, at)
+        if at > room.active_at:
+            room.active_at = at
         if not room.show_id:
             room.show_id = at
             self._new_shows.append(ShowRow(room.id, at))
@@ -96,17 +99,16 @@ class VisitWriter:
             self._cache.connection,
             {"roll": self._shard.roll, "shard": self._shard.id},
         )
-        among = open_visits.c.id.in_(bindparam("ids", expanding=True))
         for some in chunks(self._confirmed):
-            connection.execute(open_visits.update().where(among).values(mark), {"ids": some})
-        for some in chunks(self._finished):
-            connection.execute(open_visits.delete().where(among), {"ids": some})
-        opened = [
+            among = open_visits.c.id.in_(some)
+            connection.execute(open_visits.update().where(among).values(mark))
+        execute_among(connection, f"DELETE FROM {open_visits.name} WHERE id IN", self._finished)
+        opened = (
             {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, **mark}
             for (room_id, viewer), (visit, at) in self._opened.items()
-        ]
-        insert(connection, open_visits.insert(), opened)
-        insert(connection, visits.insert(), self._closed)
+        )
+        insert(connection, _ADD_OPEN_VISIT, opened)
+        insert(connection, _ADD_VISIT, self._closed)
         if self._longest:
             site = self._cache.room("")
             site.longest_visit = max(site.longest_visit, self._longest)
@@ -114,7 +116,7 @@ class VisitWriter:
             connection.execute(shows.insert(), [vars(show) for show in self._new_shows])
         rank(self._cache, self._candidates)
         seen = [{"month": str(m), "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
-        insert(connection, upserting(connection, user_days, _with_more_days), seen)
+        insert(connection, upserting(connection.dialect.name, user_days, _with_more_days), seen)
 
 
 def _with_more_days(new: Any) -> dict[str, Any]:
@@ -152,7 +154,7 @@ def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None
             room.ranked += 1
             show = {"room_id": room.id, "show_id": room.show_id}
             rows.append(show | {"place": room.ranked, "viewer": viewer, "at": at})
-    insert(cache.connection, firsts.insert(), rows)
+    insert(cache.connection, _ADD_FIRST, rows)
 
 
 def begin_show(cache: RoomCache, room: RoomRow, show_id: int) -> None:
