@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from time import monotonic
@@ -40,6 +41,7 @@ Changes = Callable[[Any], dict[str, Any]]
 IN_LIST = 900
 # Drivers keep each statement that they have prepared, so frequent lists are padded to these sizes.
 SHORT_LIST, LONG_LIST = 20, 300
+ROWS_PER_INSERT = 20
 # To build a statement costs more than to run it, and leaves cycles for the garbage collector.
 STATEMENTS_KEPT = 32
 
@@ -208,22 +210,43 @@ def select_in(
 
 def execute_among(connection: Connection, sql: str, values: Iterable[int | str]) -> list[Any]:
     """Run SQL that ends in IN, without SQLAlchemy's work per value. Returns any rows it gives."""
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
     rows: list[Any] = []
     for some in chunks(values, LONG_LIST):
         size = SHORT_LIST if len(some) <= SHORT_LIST else LONG_LIST
         padded = (*some, *some[-1:] * (size - len(some)))
-        result = connection.exec_driver_sql(f"{sql} ({','.join([mark] * size)})", padded)
+        result = connection.exec_driver_sql(f"{sql} {_marks(connection, size)}", padded)
         if result.returns_rows:
             rows += result.all()
     return rows
 
 
-def insert(connection: Connection, statement: Insert, rows: Iterable[Mapping[str, Any]]) -> None:
+def insert_tuples(connection: Connection, target: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """The quickest way in, for plain numbers and text in the order of the table's columns."""
+    if not rows:
+        return
+    into = f"INTO {target.name} ({', '.join(target.c.keys())}) VALUES"
+    marks = _marks(connection, len(target.c))
+    # The other drivers batch rows by themselves.
+    if connection.dialect.name == "sqlite" and len(rows) > ROWS_PER_INSERT:
+        *full, rows = chunks(rows, ROWS_PER_INSERT)
+        # OR FAIL spares SQLite a journal for each statement. An error ends the transaction anyway.
+        connection.exec_driver_sql(
+            f"INSERT OR FAIL {into} {','.join([marks] * ROWS_PER_INSERT)}",
+            [tuple(chain.from_iterable(some)) for some in full],
+        )
+    connection.exec_driver_sql(f"INSERT {into} {marks}", list(rows))
+
+
+def _marks(connection: Connection, count: int) -> str:
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    return f"({','.join([mark] * count)})"
+
+
+def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
     """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
-    sql, order = _compile(statement, connection.dialect)
-    values: list[Any] = list(map(itemgetter(*order), rows) if order else rows)
-    if values:
+    if rows:
+        sql, order = _compile(statement, connection.dialect)
+        values: Any = list(map(itemgetter(*order), rows)) if order else rows
         connection.exec_driver_sql(sql, values)
 
 

@@ -6,7 +6,7 @@ shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
@@ -25,7 +25,7 @@ EPOCHS_KEPT = 100
 # These are collected and written in bulk. Before any other event, those collected are written.
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
 # Each takes most of a kilobyte until it is written.
-MOST_COLLECTED = 1000
+MOST_COLLECTED = 2000
 
 
 class AwaitingNodes(StoreUnavailable):
@@ -44,18 +44,6 @@ class EventApplier:
         self._collected: list[tuple[int, list[Any]]] = []  # times and rows
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
-        self._handlers: dict[str, Callable[[Event], None]] = {
-            "figures.show": self._begin_show,
-            "figures.replaced": self._replace_viewer,
-            "figures.gap": self._after_gap,
-            "figures.stays": self._after_outage,
-            "figures.roll_began": self._begin_reconciliation,
-            "figures.roll_ended": self._end_reconciliation,
-            "figures.room_erased": self._erase_room,
-            "figures.viewer_erased": self._erase_viewer,
-            "ban.set": self._set_ban,
-            "ban.lifted": self._lift_ban,
-        }
 
     def apply(self, page: ArchivePage) -> None:
         shard, self._page = self._shard, page
@@ -85,9 +73,9 @@ class EventApplier:
         for number, row in enumerate(rows, first):
             if row[0] in _BULK:
                 self._collected.append((at, row))
-            elif handle := self._handlers.get(row[0]):
+            elif handle := self._HANDLERS.get(row[0]):
                 self._write_collected()
-                handle(entry.event(shard.id, number, row))
+                handle(self, entry.event(shard.id, number, row))
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
@@ -214,3 +202,17 @@ class EventApplier:
         if event.room:
             lift = lift.where(bans.c.room == event.room)
         self._cache.connection.execute(lift.values(lifted=True, serial=self._shard.serial))
+
+    # Not bound methods: with that cycle, each page would stay until the next garbage collection.
+    _HANDLERS: ClassVar[dict[str, Callable[["EventApplier", Event], None]]] = {
+        "figures.show": _begin_show,
+        "figures.replaced": _replace_viewer,
+        "figures.gap": _after_gap,
+        "figures.stays": _after_outage,
+        "figures.roll_began": _begin_reconciliation,
+        "figures.roll_ended": _end_reconciliation,
+        "figures.room_erased": _erase_room,
+        "figures.viewer_erased": _erase_viewer,
+        "ban.set": _set_ban,
+        "ban.lifted": _lift_ban,
+    }

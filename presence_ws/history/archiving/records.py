@@ -7,11 +7,11 @@ gained since the version that SQL last saw.
 import hashlib
 from datetime import date
 
-from sqlalchemy import Connection, select
+from sqlalchemy import BindParameter, Connection, bindparam, select
 
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.visits import begin_show
-from presence_ws.history.database import select_in, upsert
+from presence_ws.history.database import chunks, upsert
 from presence_ws.history.rows import DayRow, RoomRow, ShardRow, ShowRow, add_counters, difference
 from presence_ws.history.schema import SITE_ID, days, rooms, shows
 from presence_ws.history.sketch import Sketch
@@ -19,6 +19,16 @@ from presence_ws.store.archive import Part, Repair, RoomRecord
 
 EXACT = 1000
 DIGEST = 6
+
+_IDS: BindParameter[int] = bindparam("ids", expanding=True)
+_DAYS = select(days).where(
+    days.c.room_id.in_(_IDS), days.c.day.in_(bindparam("dates", expanding=True))
+)
+_CURRENT_SHOWS = (
+    select(shows)
+    .join(rooms, (rooms.c.id == shows.c.room_id) & (rooms.c.show_id == shows.c.id))
+    .where(rooms.c.id.in_(_IDS))
+)
 
 
 def show_at(connection: Connection, room: RoomRow, moment: int) -> ShowRow:
@@ -83,14 +93,11 @@ class RecordMerger:
     def _load(self, ids: list[int], records: list[RoomRecord]) -> None:
         connection = self._cache.connection
         dates = {part.day for record in records for part in record.parts}
-        in_use = select(days).where(days.c.day.in_(dates))
-        for row in select_in(connection, in_use, days.c.room_id, [SITE_ID, *ids]):
-            self._days[row.room_id, row.day] = DayRow(**row._asdict())
-        current = select(shows).join(
-            rooms, (rooms.c.id == shows.c.room_id) & (rooms.c.show_id == shows.c.id)
-        )
-        for row in select_in(connection, current, rooms.c.id, ids):
-            self._shows[row.room_id, row.id] = ShowRow(**row._asdict())
+        for some in chunks([SITE_ID, *ids]):
+            for row in connection.execute(_DAYS, {"ids": some, "dates": list(dates)}).all():
+                self._days[row.room_id, row.day] = DayRow(**row._asdict())
+            for row in connection.execute(_CURRENT_SHOWS, {"ids": some}).all():
+                self._shows[row.room_id, row.id] = ShowRow(**row._asdict())
 
     def _day(self, room_id: int, day: date) -> DayRow:
         return self._days.setdefault((room_id, day), DayRow(room_id, day))

@@ -8,14 +8,21 @@ from sqlalchemy import select
 
 from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.database import chunks, execute_among, insert, select_in, upserting
+from presence_ws.history.database import (
+    chunks,
+    execute_among,
+    insert,
+    insert_tuples,
+    select_in,
+    upserting,
+)
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
 from presence_ws.history.schema import firsts, open_visits, rooms, shows, user_days, visits
 
 FIRST = 1000
 VISITS_PER_STEP = 5000
 
-_ADD_OPEN_VISIT, _ADD_VISIT, _ADD_FIRST = open_visits.insert(), visits.insert(), firsts.insert()
+_ADD_FIRST = firsts.insert()
 
 
 class VisitWriter:
@@ -29,14 +36,15 @@ class VisitWriter:
             f"SELECT id, viewer, room_id, joined_at FROM {open_visits.name} "
             f"WHERE shard = {shard.id:d} AND viewer IN"
         )
+        # In order, the lookups follow the index.
+        found = execute_among(cache.connection, query, sorted(viewers))
         self._stored = {
-            (room_id, viewer): (visit, joined_at)
-            for visit, viewer, room_id, joined_at in execute_among(cache.connection, query, viewers)
+            (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at in found
         }
         self._opened: dict[tuple[int, str], tuple[int, int]] = {}
         self._confirmed: list[int] = []
         self._finished: list[int] = []
-        self._closed: list[dict[str, Any]] = []
+        self._closed: list[tuple[int, str, int, int, int]] = []
         self._longest = 0
         self._candidates: list[tuple[RoomRow, str, int]] = []
         self._new_shows: list[ShowRow] = []
@@ -72,15 +80,7 @@ class VisitWriter:
             self._finished.append(found[0])
         visit, joined_at = found
         at = max(at, joined_at)
-        self._closed.append(
-            {
-                "id": visit,
-                "viewer": viewer,
-                "room_id": room.id,
-                "joined_at": joined_at,
-                "left_at": at,
-            }
-        )
+        self._closed.append((visit, viewer, room.id, joined_at, at))
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
         day_of = self._cache.calendar.day_of
@@ -95,20 +95,17 @@ class VisitWriter:
             self._days[key] = self._days.get(key, 0) | 1 << day.day - 1
 
     def save(self) -> None:
-        connection, mark = (
-            self._cache.connection,
-            {"roll": self._shard.roll, "shard": self._shard.id},
-        )
+        connection, roll, shard = self._cache.connection, self._shard.roll, self._shard.id
         for some in chunks(self._confirmed):
             among = open_visits.c.id.in_(some)
-            connection.execute(open_visits.update().where(among).values(mark))
+            connection.execute(open_visits.update().where(among).values(roll=roll, shard=shard))
         execute_among(connection, f"DELETE FROM {open_visits.name} WHERE id IN", self._finished)
-        opened = (
-            {"id": visit, "viewer": viewer, "room_id": room_id, "joined_at": at, **mark}
+        opened = [
+            (visit, viewer, room_id, at, roll, shard)
             for (room_id, viewer), (visit, at) in self._opened.items()
-        )
-        insert(connection, _ADD_OPEN_VISIT, opened)
-        insert(connection, _ADD_VISIT, self._closed)
+        ]
+        insert_tuples(connection, open_visits, opened)
+        insert_tuples(connection, visits, self._closed)
         if self._longest:
             site = self._cache.room("")
             site.longest_visit = max(site.longest_visit, self._longest)
