@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import date
-from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import orjson
@@ -115,6 +115,14 @@ class ArchiveStore:
         self.store = store
         self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
         self._page = SMALLEST_PAGE
+        # Plain commands, because they run each second and a script would triple the load.
+        self._count_commands: list[tuple[str, ...]] = []
+        for shard in range(SHARDS):
+            self._count_commands += [
+                # The stored names of counts_unreliable and last_call_at (see shard.lua).
+                ("HMGET", store.key(shard, "meta"), "hushed", "wall"),
+                ("ZCARD", store.key(shard, "online")),
+            ]
 
     async def statuses(self) -> tuple[dict[int, ShardStatus], dict[int, str]]:
         """The shards that answer, and why each of the others does not. Raises if none does."""
@@ -183,22 +191,23 @@ class ArchiveStore:
     async def site_count(self) -> int | None:
         """None unless every shard answers, and has been scanned since it last lost data."""
         try:
-            counts = await asyncio.gather(*map(self._viewers_in, range(SHARDS)))
+            replies = await self._send_together(self._count_commands)
+            marks, counts = replies[::2], replies[1::2]
+            if not all(self._is_reliable(*each) for each in marks):
+                return None
+            empty = [shard for shard, count in enumerate(counts) if not count]
+            checks = [("EXISTS", self.store.key(shard, "leases")) for shard in empty]
+            return sum(counts) if all(await self._send_together(checks)) else None
         except StoreUnavailable:
             return None
-        return None if None in counts else sum(filter(None, counts))
 
-    async def _viewers_in(self, shard: int) -> int | None:
-        """Plain commands, because this runs each second and a script would triple the load."""
-        command, key = self.store.link.command, partial(self.store.key, shard)
-        # The stored names of counts_unreliable and last_call_at (see shard.lua).
-        unreliable, last_call_at = await command("HMGET", key("meta"), "hushed", "wall")
+    async def _send_together(self, commands: Sequence[tuple[str, ...]]) -> list[Any]:
+        return await asyncio.gather(*starmap(self.store.link.command, commands))
+
+    def _is_reliable(self, unreliable: bytes | None, last_call_at: bytes | None) -> bool:
         # A shard that was flushed, or is back from a snapshot, is not marked until a node calls it.
         silence = self.store.now() - int(last_call_at or 0)
-        if unreliable != b"0" or silence > self.store.renewal * RENEWALS_PER_LEASE * 1000:
-            return None
-        viewers = await command("ZCARD", key("online"))
-        return int(viewers) if viewers or await command("EXISTS", key("leases")) else None
+        return unreliable == b"0" and silence <= self.store.renewal * RENEWALS_PER_LEASE * 1000
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}
