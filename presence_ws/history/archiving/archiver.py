@@ -81,7 +81,7 @@ class Archiver:
         """The calls go to Redis together. If one fails, the others still end before this does."""
 
         async def together() -> list[Any]:
-            return await asyncio.gather(*calls, return_exceptions=True)
+            return list(await asyncio.gather(*calls, return_exceptions=True))
 
         outcomes = self._wait(together())
         for outcome in outcomes:
