@@ -4,6 +4,8 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from time import monotonic
@@ -11,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
     Connection,
+    Dialect,
     Insert,
     Row,
     Select,
@@ -40,6 +43,13 @@ IN_LIST = 900
 LONGEST_CONNECT = 45.0
 # Nor has a statement on PostgreSQL. Far above any real work, which would be cut short every time.
 LONGEST_TRANSACTION = 600.0
+# Drivers keep each statement that they have prepared, so frequent lists are padded to these sizes.
+SHORT_LIST, LONG_LIST = 20, 300
+ROWS_PER_INSERT = 20
+# To build a statement costs more than to run it, and leaves cycles for the garbage collector.
+STATEMENTS_KEPT = 32
+
+_WRITE_LOCK = select(schema.archive.c.id).with_for_update()
 
 
 class Database:
@@ -107,7 +117,7 @@ class Database:
             try:
                 with self._connect() as connection:
                     engines.begin(connection, writing=True)
-                    connection.execute(select(schema.archive.c.id).with_for_update())
+                    connection.execute(_WRITE_LOCK)
                     yield connection
                     connection.commit()
             finally:
@@ -220,13 +230,53 @@ def select_in(
         yield from connection.execute(query, {"some": some}).all()
 
 
+def execute_among(connection: Connection, sql: str, values: Iterable[int | str]) -> list[Any]:
+    """Run SQL that ends in IN, without SQLAlchemy's work per value. Returns any rows it gives."""
+    rows: list[Any] = []
+    for some in chunks(values, LONG_LIST):
+        size = SHORT_LIST if len(some) <= SHORT_LIST else LONG_LIST
+        padded = (*some, *some[-1:] * (size - len(some)))
+        result = connection.exec_driver_sql(f"{sql} {_marks(connection, size)}", padded)
+        if result.returns_rows:
+            rows += result.all()
+    return rows
+
+
+def insert_tuples(connection: Connection, target: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """The quickest way in, for plain numbers and text in the order of the table's columns."""
+    if not rows:
+        return
+    into = f"INTO {target.name} ({', '.join(target.c.keys())}) VALUES"
+    marks = _marks(connection, len(target.c))
+    # The other drivers batch rows by themselves.
+    if connection.dialect.name == "sqlite" and len(rows) > ROWS_PER_INSERT:
+        *full, rows = chunks(rows, ROWS_PER_INSERT)
+        # OR FAIL spares SQLite a journal for each statement. An error ends the transaction anyway.
+        connection.exec_driver_sql(
+            f"INSERT OR FAIL {into} {','.join([marks] * ROWS_PER_INSERT)}",
+            [tuple(chain.from_iterable(some)) for some in full],
+        )
+    connection.exec_driver_sql(f"INSERT {into} {marks}", list(rows))
+
+
+def _marks(connection: Connection, count: int) -> str:
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    return f"({','.join([mark] * count)})"
+
+
 def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
     """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
     if rows:
-        compiled: Any = statement.compile(connection)
-        order = compiled.positiontup
+        sql, order = _compile(statement, connection.dialect)
         values: Any = list(map(itemgetter(*order), rows)) if order else rows
-        connection.exec_driver_sql(str(compiled), values)
+        connection.exec_driver_sql(sql, values)
+
+
+@lru_cache(STATEMENTS_KEPT)
+def _compile(statement: Insert, dialect: Dialect) -> tuple[str, list[str] | None]:
+    """The SQL, and the order of its parameters unless the driver takes them by name."""
+    compiled: Any = statement.compile(dialect=dialect)
+    return str(compiled), compiled.positiontup
 
 
 def upsert(
@@ -236,20 +286,21 @@ def upsert(
     changes: Changes | None = None,
 ) -> None:
     if rows:
-        connection.execute(upserting(connection, target, changes), rows)
+        connection.execute(upserting(connection.dialect.name, target, changes), rows)
 
 
-def upserting(connection: Connection, target: Table, changes: Changes | None = None) -> Insert:
+@lru_cache(STATEMENTS_KEPT)
+def upserting(dialect: str, target: Table, changes: Changes | None = None) -> Insert:
     """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
 
     def replace(new: Any) -> dict[str, Any]:
         return {each.name: new[each.name] for each in target.c if not each.primary_key}
 
     changes = changes or replace
-    if connection.dialect.name == "mysql":
+    if dialect == "mysql":
         duplicate = mysql.insert(target)
         return cast(Insert, duplicate.on_duplicate_key_update(changes(duplicate.inserted)))
-    conflict = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(target)
+    conflict = (sqlite if dialect == "sqlite" else postgresql).insert(target)
     statement: Insert = conflict.on_conflict_do_update(
         index_elements=list(target.primary_key), set_=changes(conflict.excluded)
     )
