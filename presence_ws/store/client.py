@@ -53,6 +53,7 @@ class Store:
             grace=round(settings.grace * 1000),
             retention=round(settings.retention_days * 86_400_000),
             backlog=EVENT_BACKLOG if has_consumers else 0,
+            webhooks=bool(settings.webhook_url),
             archive=settings.database != "none",
             counters=settings.counter + settings.public_counter,
             max_silence=self.max_silence,

@@ -93,6 +93,7 @@ class ManualNode:
     def __init__(self, harness):
         self.harness = harness
         self.store = Store(harness.link, harness.settings, clock=lambda: harness.now)
+        self.store.configure(webhooks=True)  # so that every kind of event is written
         self.registry = Registry()
         periods, clocks = (
             Periods(LEASE, RENEWAL, GRACE),
@@ -143,6 +144,7 @@ class ShardHarness:
         timers = {"lease": LEASE / 1000, "grace": GRACE / 1000}
         self.settings = Settings(prefix=prefix, counter=("likes",), **timers | flags)
         self.store = Store(link, self.settings, clock=lambda: self.now)
+        self.store.configure(webhooks=True)
 
     def key(self, name):
         return self.store.key(SHARD, name)

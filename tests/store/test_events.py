@@ -99,6 +99,20 @@ async def test_no_events_are_kept_when_nothing_reads_them(link, prefix):
     assert "events" not in await harness.keys()
 
 
+async def test_events_for_webhooks_alone_are_kept_once_any_node_has_a_webhook(harness, reader):
+    node = await harness.node()
+    node.store.configure(webhooks=False)
+
+    async def events_of(viewer):
+        await arrive(node, [viewer])
+        return [event.type for event in (await harness.state()).events if event.viewer == viewer]
+
+    await read_all(reader("archiver"))
+    assert await events_of(VIEWERS[0]) == ["viewer.joined"]
+    await reader("webhook:on-another-node").take(SHARD, 100)
+    assert await events_of(VIEWERS[1]) == ["viewer.joined", "viewer.online"]
+
+
 @pytest.mark.parametrize("delivers_between", [False, True])
 async def test_a_reset_covers_the_loss_of_earlier_events_until_one_is_delivered(
     harness, reader, delivers_between

@@ -88,6 +88,53 @@ async def test_reloading_the_front_tab_beside_an_away_one_changes_no_status(harn
     assert await event_types(harness) == ["room.occupied", "viewer.joined", "viewer.online"]
 
 
+@pytest.mark.parametrize("hidden_first", [False, True])
+async def test_opening_a_tab_that_hides_another_changes_no_status(harness, hidden_first):
+    node = await harness.node()
+    node.join(LOBBY, ANN)
+    await node.sync()
+    steps = [
+        lambda: node.join(STUDIO, ANN),
+        lambda: node.registry.change_status(LOBBY, ANN, "online", "away"),
+    ]
+    for step in reversed(steps) if hidden_first else steps:
+        step()
+    await node.sync()
+    assert "viewer.away" not in await event_types(harness)
+
+
+async def test_one_batch_may_mix_newcomers_with_those_present_and_returning(harness):
+    first, second = await harness.node(), await harness.node()
+    crowd = names("user", 30)
+    present, returning = crowd[::3], crowd[1::3]
+    for viewer in present + returning:
+        first.join(LOBBY, viewer)
+    await first.sync()
+    for viewer in returning:
+        first.leave(LOBBY, viewer)
+    await first.sync()
+    for viewer in crowd:
+        second.join(LOBBY, viewer)
+    await harness.wait(GRACE, first, second)
+    assert await harness.redis("HLEN", f"lease:{second.lease.name}") == 2 * len(crowd)
+    for viewer in crowd:
+        second.leave(LOBBY, viewer)
+    await harness.wait(LEASE, first, second)
+    state = await harness.state()
+    assert (state.counts, set(state.statuses)) == ({LOBBY: len(present)}, set(present))
+    kinds = await event_types(harness)
+    assert [kinds.count(f"viewer.{kind}") for kind in ("joined", "online")] == [30, 30]
+    assert [kinds.count(f"viewer.{kind}") for kind in ("left", "offline")] == [20, 20]
+
+
+async def test_a_node_hears_how_long_a_peer_has_been_silent(harness):
+    node, peer = await harness.node(), await harness.node()
+    await harness.wait(2 * RENEWAL, node)
+    assert (await node.call())["peer_silent"] == 2 * RENEWAL
+    await peer.call()
+    assert (await node.call())["peer_silent"] == 0
+
+
 @pytest.mark.parametrize(("goodbye", "stays"), [(False, TIMEOUT), (True, GRACE)])
 async def test_an_http_viewer_stays_until_the_timeout_or_a_goodbye(harness, goodbye, stays):
     first, second = await harness.node(), await harness.node()

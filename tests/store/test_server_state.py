@@ -115,6 +115,16 @@ async def test_a_policy_that_spares_presence_marks_figures_stale_and_rebuilds_no
     assert await harness.redis("HGET", "meta", "archived") == b"0", "SQL is asked for the figures"
 
 
+async def test_a_redis_with_a_limit_is_seen_to_be_full_at_the_next_check(harness, own_redis):
+    limit = int(own_redis.info("memory")["used_memory"]) + 10_000_000
+    own_redis.call("CONFIG", "SET", "maxmemory", limit)
+    node = await harness.node()
+    assert not (await node.call())["full"]
+    own_redis.call("SETRANGE", "stranger", 10_000_000, "x")
+    harness.now += 50
+    assert (await node.call())["full"]
+
+
 async def test_a_full_redis_takes_likes_in_known_rooms_and_no_new_record(harness, own_redis):
     node = await harness.node()
     node.join(LOBBY, names("user", 1)[0])

@@ -48,20 +48,23 @@ local function apply_repair(record, repair)
   records.recount(record, record.fields.rough and '' or merge_members(record, repair))
 end
 
+local up_to_date = {}  -- rooms that SQL lacks nothing of
+
 -- Drop the parts and day sketches that SQL now has, unless they have changed since they were read.
 local function drop_archived(record, version)
   local fields, archived = record.fields, {}
   local unchanged = (fields.version or '0') == version
   for field, value in pairs(fields) do
-    local part, day = string.match(field, '^t:((%d+)/.*):#$')
+    local part, day = string.match(field, '^t:((%d+)/[^:]*):#$')
     if part and tonumber(value) <= tonumber(version) then
-      archived[part] = part ~= fields.part
-      if unchanged then call('DEL', records.sketch_keys(record.room, tonumber(day))) end
+      if part ~= fields.part then archived[part] = true end
+      if unchanged then call('DEL', records.sketch_keys(record.room, day)) end
     end
   end
-  records.drop(record, function(field) return archived[string.match(field, '^t:([^:]*)') or ''] end)
+  local function is_archived(field) return archived[string.match(field, '^t:([^:]*)') or ''] end
+  if next(archived) then records.drop(record, is_archived) end
   if unchanged then
-    call('ZREM', base .. 'unarchived', record.room)
+    up_to_date[#up_to_date + 1] = record.room
   else
     call('ZADD', base .. 'unarchived', 'XX', shard.stamp(), record.room)
   end
@@ -81,6 +84,7 @@ if done then
       repaired = repaired or repair
     end
   end
+  call_on_all('ZREM', base .. 'unarchived', up_to_date)
   -- Repairs add to counters, so two archivers must not both make them.
   if repaired then meta.repair_version = meta.repair_version + 1 end
   if done and request.archived and request.archived[1] == meta.archived then

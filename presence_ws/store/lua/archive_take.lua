@@ -18,7 +18,7 @@ local function read(room)
   for i = 1, #flat, 2 do
     local day = string.match(flat[i], '^t:(%d+)/.*#$')
     if day and not days[day] then
-      local pair = call('MGET', records.sketch_keys(room, tonumber(day)))
+      local pair = call('MGET', records.sketch_keys(room, day))
       days[day], size = true, size + #(pair[1] or '') + #(pair[2] or '')
       sketches[#sketches + 1] = {day, pair[1] or '', pair[2] or ''}
     end

@@ -10,14 +10,16 @@ local guest_rooms = modules.define(function(guest_rooms)
   local TRIM = 20
   local key = base .. 'guest_rooms'
   local busy = {}  -- rooms that had viewers both before this call and after it
+  local counts = {}  -- of the rooms that somebody entered or left
 
   function guest_rooms.recounted(room, before, after)
+    counts[room] = after
     if before > 0 and after > 0 then busy[room] = true else records.open(room).used = true end
   end
 
   local function belongs(record)
     return record.fields.born and not record.fields.kept
-      and call('EXISTS', base .. 'room:' .. record.room) == 0
+      and (counts[record.room] or call('EXISTS', base .. 'room:' .. record.room)) == 0
   end
 
   local function forget(record)
@@ -45,18 +47,20 @@ local guest_rooms = modules.define(function(guest_rooms)
 
   -- Runs at the end of a call, after the records are saved.
   function guest_rooms.update()
-    local listed = 0
+    local at, used, unused, unlisted = digits(now), {}, {}, {}
     for _, record in ipairs(records.all) do
       if busy[record.room] then
         -- It left the list when its first viewer came.
       elseif belongs(record) then
-        local used = record.used or next(record.changed)
-        call('ZADD', key, used and 'CH' or 'NX', digits(now), record.room)
-        listed = listed + 1
+        append_pair((record.used or next(record.changed)) and used or unused, at, record.room)
       else
-        call('ZREM', key, record.room)
+        unlisted[#unlisted + 1] = record.room
       end
     end
+    call_on_all('ZREM', key, unlisted)
+    call_on_all('ZADD', key, used)
+    if #unused > 0 then call('ZADD', key, 'NX', unpack(unused)) end
+    local listed = (#used + #unused) / 2
     if listed > 0 then
       call('PEXPIRE', key, digits(records.KEPT))
       trim(TRIM + listed)

@@ -13,14 +13,14 @@ local holds = modules.define(function(holds)
   local GRACE, HEARTBEATS = TIMER.GRACE_ENDS, TIMER.HEARTBEAT_ENDS
 
   local function side_of(hold)
-    return string.sub(hold, 1, 1) == ROOM_SIDE and rooms or viewers
+    return sub(hold, 1, 1) == ROOM_SIDE and rooms or viewers
   end
 
   -- The room side's holds, and the viewer side's.
   local function by_side(names)
     local of_rooms, of_viewers = {}, {}
     for i = 1, #names do
-      local list = side_of(names[i]) == rooms and of_rooms or of_viewers
+      local list = sub(names[i], 1, 1) == ROOM_SIDE and of_rooms or of_viewers
       list[#list + 1] = names[i]
     end
     return of_rooms, of_viewers
@@ -53,17 +53,13 @@ local holds = modules.define(function(holds)
     return false
   end
 
-  local function drop(holder, hold)
-    if timers.cancel(holder .. hold) then holds.remove(holder, {hold}) end
-  end
-
-  local function take(lease, names, weight_of)
-    local returned = {}
-    -- They may be back within the grace period, whose hold would keep their old status.
-    for _, hold in ipairs(add(lease, names, weight_of)) do
-      if timers.cancel(GRACE .. hold) then returned[#returned + 1] = hold end
+  -- End those of the holds that this timer keeps.
+  local function drop(holder, names)
+    local held = {}
+    for _, hold in ipairs(names) do
+      if timers.cancel(holder .. hold) then held[#held + 1] = hold end
     end
-    holds.remove(GRACE, returned)
+    holds.remove(holder, held)
   end
 
   -- A viewer-side hold has gained or lost a socket, or one has changed its status.
@@ -75,7 +71,7 @@ local holds = modules.define(function(holds)
       hold_for(GRACE, hold, before, config.grace)
     end
     viewers.update(lease, hold, weight)
-    if opened > 0 then drop(GRACE, hold) end
+    if opened > 0 then drop(GRACE, {hold}) end
   end
 
   -- The grace period takes the lease's place. The room side keeps only the number of holders, so
@@ -101,29 +97,33 @@ local holds = modules.define(function(holds)
   -- releases the hold, which starts its grace period unless `at_once`.
   function holds.set(lease, names, weights, at_once)
     if #names == 0 then return end
-    local key, kept, taken, released = base .. 'lease:' .. lease, {}, {}, {}
+    local key, kept = base .. 'lease:' .. lease, {}
+    local taken, changed, released = {}, {}, {}
     local weight_of = {}  -- for a released hold, the last that it had
     local stored = call('HMGET', key, unpack(names))
     for i = 1, #names do
-      local hold, before, weight = names[i], (stored[i] or 0) + 0, (weights[i] or 0) + 0
+      local hold, before, weight = names[i], to_number(stored[i]), to_number(weights[i])
       if weight ~= before then
         local side = side_of(hold)
-        if side == rooms then rooms.connect(split(hold, 2), weight - before) end
+        if side == rooms then rooms.connect(hold, weight - before) end
+        if weight > 0 then append_pair(kept, hold, weights[i]) end
         if weight == 0 then
           released[#released + 1], weight_of[hold] = hold, before
-        else
-          append_pair(kept, hold, weights[i])
-          if before == 0 then
-            taken[#taken + 1], weight_of[hold] = hold, weight
-          elseif side == viewers then
-            change_weight(lease, hold, before, weight)
-          end
+        elseif before == 0 then
+          taken[#taken + 1], weight_of[hold] = hold, weight
+        elseif side == viewers then
+          changed[#changed + 1] = {hold, before, weight}
         end
       end
     end
-    call_on_all('HSET', key, kept)
+    note_hash_growth(key, call_on_all('HSET', key, kept))
     call_on_all('HDEL', key, released)
-    if #taken > 0 then take(lease, taken, weight_of) end
+
+    -- New holds go first, so that a viewer who opens a tab and so hides another is never away.
+    local repeated = add(lease, taken, weight_of)
+    for _, change in ipairs(changed) do change_weight(lease, unpack(change)) end
+    -- They may be back within the grace period, whose hold would keep their old status.
+    drop(GRACE, repeated)
     if at_once then
       holds.remove(lease, released)
     elseif #released > 0 then
@@ -139,15 +139,15 @@ local holds = modules.define(function(holds)
     elseif hold_for(HEARTBEATS, hold, weight, lasts) then
       if address and side == rooms then figures.viewed(split(hold, 2), 1, address) end
     elseif side == viewers then
-      drop(GRACE, hold)
+      drop(GRACE, {hold})
     end
   end
 
   -- End the hold's grace period and heartbeats now. If a socket is about to release it, that will
   -- get no grace period either.
   function holds.expire_now(hold)
-    drop(GRACE, hold)
-    drop(HEARTBEATS, hold)
+    drop(GRACE, {hold})
+    drop(HEARTBEATS, {hold})
     timers.set(TIMER.NO_GRACE .. hold, 2 * config.renewal)
   end
 
@@ -157,8 +157,8 @@ local holds = modules.define(function(holds)
     local side, room, viewer = side_of(hold), split(hold, 2)
     local present = side.contains(room, viewer)
     if present then
-      drop(GRACE, hold)
-      drop(HEARTBEATS, hold)
+      drop(GRACE, {hold})
+      drop(HEARTBEATS, {hold})
       present = side.contains(room, viewer)
     end
     if present and still_closing then

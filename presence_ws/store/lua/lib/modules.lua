@@ -15,7 +15,7 @@ do
 
   local UNLOADED = {__index = function(module, name) return load(module)[name] end}
 
-  -- `body` is given the module's table to fill. It may not change the shard.
+  -- `body` is given the module's table to fill. It may run late or never, so it only defines.
   function modules.define(body)
     local module = setmetatable({}, UNLOADED)
     bodies[module] = body

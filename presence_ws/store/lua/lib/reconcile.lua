@@ -123,7 +123,8 @@ end)
 -- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
 -- still listed did not watch all that time.
 local last_call_at = stored.last_call_at
-if last_call_at and now - last_call_at > config.max_silence and call('EXISTS', base .. 'rooms') == 1 then
+if last_call_at and now - last_call_at > config.max_silence
+  and call('EXISTS', base .. 'rooms') == 1 then
   shard.emit_for_archiver('gap', nil, nil, last_call_at)
   call('UNLINK', base .. 'walks')
   meta.counts_unreliable = 1

@@ -27,6 +27,7 @@
 local records = modules.define(function(records)
   records.DIGEST, records.EXACT, records.SKETCH_DAYS = 6, 1000, 7
   local TRIM = 20
+  local today, sketch_kept = digits(meta.day), digits(records.SKETCH_DAYS * DAY)
   local opened, order, newly_unarchived = {}, {}, false
   records.all = order  -- those that this call has opened
   records.KEPT = config.retention + DAY + DAY / 24
@@ -38,16 +39,19 @@ local records = modules.define(function(records)
   function records.open(room)
     local record = opened[room]
     if not record then
-      record = {room = room, key = base .. 'figures:' .. room, fields = {}, changed = {}}
-      local flat = call('HGETALL', record.key)
-      for i = 1, #flat, 2 do record.fields[flat[i]] = flat[i + 1] end
+      local key, fields = base .. 'figures:' .. room, {}
+      local flat = call('HGETALL', key)
+      for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+      record = {
+        room = room, key = key, fields = fields, changed = {}, part_prefix = false, renew = false,
+      }
       opened[room], order[#order + 1] = record, record
     end
     return record
   end
 
   function records.number(record, field)
-    return tonumber(record.fields[field]) or 0
+    return to_number(record.fields[field])
   end
 
   function records.set(record, field, value)
@@ -84,7 +88,7 @@ local records = modules.define(function(records)
     local was_archived = config.archive
       and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
     newly_unarchived = newly_unarchived or was_archived
-    local basis = digits(meta.day) .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
+    local basis = today .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
     if string.sub(fields.part or '', 1, #basis) ~= basis then
       if was_archived or not config.archive then records.drop(record, is_of_part) end
       set(record, 'part', basis .. stamp)
@@ -120,8 +124,9 @@ local records = modules.define(function(records)
     return record
   end
 
+  -- `day` is text.
   function records.sketch_keys(room, day)
-    local rest = digits(day) .. ':' .. room
+    local rest = day .. ':' .. room
     return base .. 'uv:' .. rest, base .. 'ips:' .. rest
   end
 
@@ -131,7 +136,7 @@ local records = modules.define(function(records)
     call('DEL', record.key)
     call('UNLINK', base .. 'departed:' .. record.room)
     for day = meta.day - records.SKETCH_DAYS, meta.day do
-      call('DEL', records.sketch_keys(record.room, day))
+      call('DEL', records.sketch_keys(record.room, digits(day)))
     end
   end
 
@@ -214,7 +219,7 @@ local records = modules.define(function(records)
 
   local function count_in_day(record, key, items)
     if items and add_to_sketch(key, items) then
-      call('PEXPIRE', key, digits(records.SKETCH_DAYS * DAY))
+      call('PEXPIRE', key, sketch_kept)
       records.part(record)
     end
   end
@@ -227,32 +232,32 @@ local records = modules.define(function(records)
       call('PEXPIRE', base .. 'members:' .. record.room, kept)
       call('PEXPIRE', base .. 'crowd:' .. record.room, kept)
     end
-    return call('ZADD', base .. 'audiences', digits(meta.day), record.room)
   end
 
   function records.save()
     if #order == 0 then return end
-    local kept, listed = digits(records.KEPT), 0
+    local kept, renewed = digits(records.KEPT), {}
     for _, record in ipairs(order) do
       if record.replaced then remove_from_show(record) end
       if record.viewers then count_in_show(record) end
       if config.archive and (record.viewers or record.page_viewers or record.addresses) then
-        local viewers, addresses = records.sketch_keys(record.room, meta.day)
+        local viewers, addresses = records.sketch_keys(record.room, today)
         count_in_day(record, viewers, record.viewers)
         count_in_day(record, viewers, record.page_viewers)
         count_in_day(record, addresses, record.addresses)
       end
       local flat = {}
-      for field in pairs(record.changed) do
-        flat[#flat + 1] = field
-        flat[#flat + 1] = record.fields[field]
+      for field in pairs(record.changed) do append_pair(flat, field, record.fields[field]) end
+      call_on_all('HSET', record.key, flat)
+      if record.renew then
+        renew(record, kept)
+        append_pair(renewed, today, record.room)
       end
-      if #flat > 0 then call('HSET', record.key, unpack(flat)) end
-      if record.renew then listed = listed + 1 + renew(record, kept) end
     end
     if newly_unarchived then call('PEXPIRE', base .. 'unarchived', kept) end
-    if listed > 0 then
+    if #renewed > 0 then
       local key = base .. 'audiences'
+      local listed = #renewed / 2 + call_on_all('ZADD', key, renewed)
       local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))
       if gone > 0 then call('ZREMRANGEBYRANK', key, '0', digits(math.min(gone, TRIM * listed) - 1)) end
       call('PEXPIRE', key, kept)

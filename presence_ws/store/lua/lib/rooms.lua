@@ -12,12 +12,13 @@ local ROOM_SIDE = 'r'  -- the first letter of these holds' names
 
 local rooms = modules.define(function(rooms)
   local RECENT, DEPARTED_KEPT, TRIM = 300000, 3600000, 1000
+  local recent_since = '(' .. digits(now - RECENT)
   local states, order = {}, {}
 
   local function state_of(room)
     local state = states[room]
     if not state then
-      state = {connections = 0}
+      state = {connections = 0, before = false, count = false, departures = false}
       states[room], order[#order + 1] = state, room
     end
     return state
@@ -29,7 +30,7 @@ local rooms = modules.define(function(rooms)
     if not state.count then
       state.count = call('ZCARD', base .. 'room:' .. room) - change
       state.before = state.count
-      if state.before == 0 then shard.emit('room.occupied', nil, room) end
+      if state.before == 0 then shard.emit_for_webhooks('room.occupied', nil, room) end
       shard.touch(room)
     end
     state.count = state.count + change
@@ -90,7 +91,7 @@ local rooms = modules.define(function(rooms)
   -- Take away one extra hold where there is one. Returns the others, each its viewer's last.
   local function remove_extras(holds)
     local fields, last = {}, {}
-    for i = 1, #holds do fields[i] = string.sub(holds[i], 2) end
+    for i = 1, #holds do fields[i] = sub(holds[i], 2) end
     local extras = call_on_all('HMGET', base .. 'extra', fields)
     for i = 1, #holds do
       if not extras[i] then
@@ -127,8 +128,8 @@ local rooms = modules.define(function(rooms)
     shard.touch(room)
   end
 
-  function rooms.connect(room, sockets)
-    local state = state_of(room)
+  function rooms.connect(hold, sockets)
+    local state = state_of(sub(hold, 2, find(hold, '\n', 1, true) - 1))
     state.connections = state.connections + sockets
     meta.connections = meta.connections + sockets
   end
@@ -136,7 +137,7 @@ local rooms = modules.define(function(rooms)
   -- What a count message shows: {room, count, recent, total, counters}.
   function rooms.read(room)
     local count = states[room] and states[room].count or call('ZCARD', base .. 'room:' .. room)
-    local departed = call('ZCOUNT', base .. 'departed:' .. room, '(' .. digits(now - RECENT), '+inf')
+    local departed = call('ZCOUNT', base .. 'departed:' .. room, recent_since, '+inf')
     return {room, count, count + departed, figures.read(room, count)}
   end
 
@@ -151,7 +152,7 @@ local rooms = modules.define(function(rooms)
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
   timers.handlers[TIMER.RECENT_AGES] = function(room)
-    local oldest = first_departure(base .. 'departed:' .. room, '(' .. digits(now - RECENT))
+    local oldest = first_departure(base .. 'departed:' .. room, recent_since)
     if oldest then
       timers.set(TIMER.RECENT_AGES .. room, math.max(1000, oldest + RECENT - now))
     end
@@ -171,17 +172,28 @@ local rooms = modules.define(function(rooms)
     return 1 + old / 10
   end
 
+  local function save_connections()
+    local key, unconnected, added = base .. 'connections', {}, 0
+    for _, room in ipairs(order) do
+      local change = states[room].connections
+      if change ~= 0 then
+        local sockets = call('HINCRBY', key, room, digits(change))
+        if sockets == change then added = added + 1 end
+        if sockets <= 0 then unconnected[#unconnected + 1] = room end
+      end
+    end
+    note_hash_growth(key, added)
+    call_on_all('HDEL', key, unconnected)
+  end
+
   function rooms.save()
+    save_connections()
     local counts, vacated, with_departures = {}, {}, {}
     for _, room in ipairs(order) do
       local state = states[room]
-      if state.connections ~= 0
-        and call('HINCRBY', base .. 'connections', room, digits(state.connections)) <= 0 then
-        call('HDEL', base .. 'connections', room)
-      end
       if state.count == 0 then
         vacated[#vacated + 1] = room
-        shard.emit('room.vacated', nil, room)
+        shard.emit_for_webhooks('room.vacated', nil, room)
       elseif state.count then
         append_pair(counts, digits(-state.count), room)
       end

@@ -48,17 +48,18 @@ local ROOMS_PER_NOTIFICATION = 50
 local shard = {
   touched = {},       -- rooms whose figures changed in this call, as a list and as a set
   before_commit = {}, -- functions that write what a module collected; the last added runs first
+  has_webhook = nil,  -- looked up when first needed
 }
 -- `stored` keeps the fields as they were read, so that commit writes only those that changed.
 local meta, stored, events = empty_meta(), empty_meta(), {}
 
 do
   local names = {}
-  for field in next, meta do names[#names + 1] = STORED_AS[field] or field end
+  for field in pairs(meta) do names[#names + 1] = STORED_AS[field] or field end
   local values, i = call('HMGET', KEYS[1], unpack(names)), 0
-  for field, empty in next, meta do
+  for field, empty in pairs(meta) do  -- in the same order
     i = i + 1
-    local value = values[i] and (empty == 0 and values[i] + 0 or values[i])
+    local value = values[i] and (empty == 0 and to_number(values[i]) or values[i])
     meta[field], stored[field] = value or empty, value
   end
 end
@@ -94,6 +95,20 @@ end
 -- An event that webhooks never see.
 function shard.emit_for_archiver(kind, viewer, room, detail)
   if config.archive then shard.emit('figures.' .. kind, viewer, room, detail) end
+end
+
+-- A webhook that is being rolled out is not in this node's settings yet, but it has a cursor.
+local function has_webhook_cursor()
+  for _, consumer in ipairs(call('HKEYS', base .. 'cursors')) do
+    if find(consumer, '^webhook:') then return true end
+  end
+  return false
+end
+
+-- An event that the archiver has no use for.
+function shard.emit_for_webhooks(kind, viewer, room)
+  if shard.has_webhook == nil then shard.has_webhook = config.webhooks or has_webhook_cursor() end
+  if shard.has_webhook then shard.emit(kind, viewer, room) end
 end
 
 -- Mark the room's figures as changed, so that its viewers are told.
@@ -209,7 +224,7 @@ function shard.commit()
   if #shard.touched > 0 then index_changes() end
   if #shard.touched > 0 or meta.last_action ~= (stored.last_action or 0) then notify_nodes() end
   local changes = {}
-  for field, value in next, meta do
+  for field, value in pairs(meta) do
     if value ~= stored[field] then
       local text = type(value) == 'number' and digits(value) or value
       append_pair(changes, STORED_AS[field] or field, text)

@@ -64,29 +64,36 @@ do
     return with, without
   end
 
+  -- Run the timer at `first` in the page, with the next ones of its kind if they go as a list.
+  -- Returns how many it ran, and their cost.
+  local function run_from(page, first, budget)
+    local kind = sub(page[first], 1, 1)
+    if timers.list_handlers[kind] then
+      local names, subjects = {}, {}
+      for i = first, math.min(#page, first + math.ceil(budget) - 1) do
+        if sub(page[i], 1, 1) ~= kind then break end
+        names[#names + 1], subjects[#subjects + 1] = page[i], sub(page[i], 2)
+      end
+      call_on_all('ZREM', key, names)
+      timers.list_handlers[kind](kind, subjects)
+      return #names, #names
+    end
+    timers.cancel(page[first])
+    modules.load_all()  -- A module sets its handlers as it loads.
+    -- Some kinds need no handler. Nor may one that only a later release knows block the rest.
+    local handle = timers.handlers[kind]
+    return 1, handle and handle(sub(page[first], 2)) or 1
+  end
+
   -- Returns what is left of the budget.
   local function run_page(budget)
     local page = call('ZRANGE', key, '-inf', digits(meta.clock), 'BYSCORE', 'LIMIT', '0',
       digits(math.ceil(budget)))
-    local listed, kinds, subjects_of = {}, {}, {}
-    for i = 1, #page do
-      if budget <= 0 then break end
-      local kind, subject = string.sub(page[i], 1, 1), string.sub(page[i], 2)
-      if timers.list_handlers[kind] then
-        if not subjects_of[kind] then subjects_of[kind], kinds[#kinds + 1] = {}, kind end
-        local subjects = subjects_of[kind]
-        subjects[#subjects + 1], listed[#listed + 1] = subject, page[i]
-        budget = budget - 1
-      else
-        timers.cancel(page[i])
-        modules.load_all()  -- A module sets its handlers as it loads.
-        -- Some kinds need no handler. Nor may one that only a later release knows block the rest.
-        local handle = timers.handlers[kind]
-        budget = budget - (handle and handle(subject) or 1)
-      end
+    local done = 0
+    while done < #page and budget > 0 do
+      local ran, cost = run_from(page, done + 1, budget)
+      done, budget = done + ran, budget - cost
     end
-    call_on_all('ZREM', key, listed)
-    for _, kind in ipairs(kinds) do timers.list_handlers[kind](kind, subjects_of[kind]) end
     return budget
   end
 

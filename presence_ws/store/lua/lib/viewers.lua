@@ -25,7 +25,7 @@ local viewers = modules.define(function(viewers)
   end
 
   local function status_of(weight)
-    return weight >= ONLINE_WEIGHT and '2' or '1'
+    return viewers.is_online(weight) and '2' or '1'
   end
 
   -- Set a hold of a viewer who is on the site already.
@@ -35,7 +35,7 @@ local viewers = modules.define(function(viewers)
     local before = best_status(key)
     call('ZADD', key, status, holder .. '\n' .. room)
     if status == '1' then status = best_status(key) end
-    if status ~= before then shard.emit(EVENTS[status], viewer) end
+    if status ~= before then shard.emit_for_webhooks(EVENTS[status], viewer) end
   end
 
   -- Appends to `repeated` each hold whose viewer was on the site already.
@@ -51,7 +51,7 @@ local viewers = modules.define(function(viewers)
       else
         local status = status_of(weight_of[hold])
         call('ZADD', base .. 'viewer:' .. viewer, status, holder .. '\n' .. rooms[i])
-        shard.emit(EVENTS[status], viewer)
+        shard.emit_for_webhooks(EVENTS[status], viewer)
         arrived[#arrived + 1] = viewer
       end
     end
@@ -73,8 +73,8 @@ local viewers = modules.define(function(viewers)
     for i = 1, #names do
       local viewer, stamp = names[i], shard.stamp()
       append_pair(seen, stamp, viewer)
-      if string.sub(viewer, 1, 6) ~= 'guest:' then append_pair(users, stamp, viewer) end
-      shard.emit('viewer.offline', viewer)
+      if sub(viewer, 1, 6) ~= 'guest:' then append_pair(users, stamp, viewer) end
+      shard.emit_for_webhooks('viewer.offline', viewer)
     end
     call_on_all('ZREM', base .. 'online', names)
     call_on_all('ZADD', base .. 'seen', seen)
@@ -87,13 +87,13 @@ local viewers = modules.define(function(viewers)
     for i = 1, #holds do
       local room, viewer = split(holds[i], 2)
       local key = base .. 'viewer:' .. viewer
-      if call('ZCARD', key) <= 1 then
+      if call('ZCARD', key) <= 1 then  -- their last hold
         departed[#departed + 1], emptied[#emptied + 1] = viewer, key
       else
         local before = best_status(key)
         call('ZREM', key, holder .. '\n' .. room)
         local status = best_status(key)
-        if status ~= before then shard.emit(EVENTS[status], viewer) end
+        if status ~= before then shard.emit_for_webhooks(EVENTS[status], viewer) end
       end
     end
     if #departed > 0 then
