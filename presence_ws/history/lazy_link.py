@@ -26,6 +26,9 @@ class LazyLink(RedisLink):
     async def command(self, *args: Argument) -> Any:
         return await (await self._link()).command(*args)
 
+    async def read_together(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
+        return await (await self._link()).read_together(commands)
+
     async def close(self) -> None:
         if self._attempt:
             await (await self._attempt).close()

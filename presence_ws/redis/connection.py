@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import hiredis
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
@@ -95,7 +96,9 @@ class PipelinedConnection:
             while session is self._session and connection.is_connected:
                 session.has_unsent.clear()
                 commands, session.unsent = session.unsent, []
-                await connection.send_packed_command(connection.pack_commands(commands), False)
+                # redis-py's asyncio connection packs in Python, which takes ten times as long.
+                packed = b"".join(map(hiredis.pack_command, map(tuple, commands)))
+                await connection.send_packed_command(packed, False)
                 await session.has_unsent.wait()
         except Exception as error:
             self._disconnect(session, str(error), error)

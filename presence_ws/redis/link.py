@@ -55,6 +55,16 @@ class RedisLink:
         replies = await _ask_primaries(self.topology, "EVAL", "#!lua\nreturn 1", 0)
         return any(isinstance(r, StoreUnavailable) and code_of(r) == "OOM" for r in replies)
 
+    async def read_together(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
+        """Run commands that change nothing, without the cost of a task for each."""
+        metrics.REDIS_CALLS.inc(len(commands))
+        try:
+            sent = [self.topology.route(command[1]).send(command) for command in commands]
+            return await asyncio.gather(*sent)
+        except ResponseError:
+            # A slot may have moved. To read again does no harm.
+            return await asyncio.gather(*(self.command(*command) for command in commands))
+
     async def close(self) -> None:
         await self.topology.close()
 

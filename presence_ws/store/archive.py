@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import date
-from itertools import starmap
 from typing import Any, NamedTuple
 
 import orjson
@@ -191,18 +190,15 @@ class ArchiveStore:
     async def site_count(self) -> int | None:
         """None unless every shard answers, and has been scanned since it last lost data."""
         try:
-            replies = await self._send_together(self._count_commands)
+            replies = await self.store.link.read_together(self._count_commands)
             marks, counts = replies[::2], replies[1::2]
             if not all(self._is_reliable(*each) for each in marks):
                 return None
             empty = [shard for shard, count in enumerate(counts) if not count]
             checks = [("EXISTS", self.store.key(shard, "leases")) for shard in empty]
-            return sum(counts) if all(await self._send_together(checks)) else None
+            return sum(counts) if all(await self.store.link.read_together(checks)) else None
         except StoreUnavailable:
             return None
-
-    async def _send_together(self, commands: Sequence[tuple[str, ...]]) -> list[Any]:
-        return await asyncio.gather(*starmap(self.store.link.command, commands))
 
     def _is_reliable(self, unreliable: bytes | None, last_call_at: bytes | None) -> bool:
         # A shard that was flushed, or is back from a snapshot, is not marked until a node calls it.
