@@ -38,6 +38,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is still rebuilding counts, which are stale meanwhile."
 
+      - alert: PresenceCountsLate
+        expr: presence_redis_state{state="late"} == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Counts on {{ $labels.instance }} are late and marked stale. Its log says why."
+
+      - alert: PresenceServerShedding
+        expr: rate(presence_refusals_total{code="overloaded"}[1m]) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep up, and turns newcomers away. Add nodes."
+
       - alert: PresenceServerFull
         expr: increase(presence_refusals_total{code="node_full"}[5m]) > 0
         labels: { severity: critical }

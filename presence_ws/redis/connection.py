@@ -21,6 +21,9 @@ from presence_ws.redis.url import ServerAddress
 Argument = str | bytes | int | float
 Dial = Callable[[ServerAddress], Awaitable[AbstractConnection]]
 
+# Its stub allows only one argument.
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
 MAX_WAITING = 10_000
 # A timeout that fires this late means that the node stalled, and the reply may be waiting unread.
 _STALL = 0.1
@@ -97,7 +100,7 @@ class PipelinedConnection:
                 session.has_unsent.clear()
                 commands, session.unsent = session.unsent, []
                 # redis-py's asyncio connection packs in Python, which takes ten times as long.
-                packed = b"".join(map(hiredis.pack_command, map(tuple, commands)))
+                packed = b"".join([_pack(tuple(command)) for command in commands])
                 await connection.send_packed_command(packed, False)
                 await session.has_unsent.wait()
         except Exception as error:

@@ -71,6 +71,7 @@ def test_every_state_that_is_not_ok_raises_its_alert(tmp_path):
         'presence_redis_state{state="full"}': (1, "PresenceRedisFull"),
         'presence_redis_state{state="evicting"}': (1, "PresenceRedisEvicting"),
         'presence_redis_state{state="recovering"}': (1, "PresenceRedisRecovering"),
+        'presence_redis_state{state="late"}': (1, "PresenceCountsLate"),
         "presence_database_up": (0, "PresenceDatabaseUnusable"),
         "presence_history_process_up": (0, "PresenceHistoryProcessDown"),
         "presence_archiving_up": (0, "PresenceArchivingStopped"),

@@ -14,6 +14,7 @@ from presence_ws.hub.topics import RoomTopics
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.keys import shard_key
+from presence_ws.store.lateness import PEER_BEHIND
 from presence_ws.store.sync import Sync
 from tests.support import PATIENCE, eventually
 
@@ -67,6 +68,17 @@ async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
     sync.store.gate.set()
     await eventually(is_exact)
     await eventually(lambda: sync.monitor.current.state == "ok")
+
+
+async def test_a_node_that_is_behind_has_the_others_mark_their_counts(sync, link, prefix):
+    settings = Settings(prefix=prefix, lease=10)
+    behind, shard = Sync(Store(link, settings), Registry()), shard_of("lobby")
+    await behind.open(RoomTopics(settings, behind.registry, behind), moderation=None)
+    assert not (await sync.rooms.poll("lobby")).state.stale
+    behind.shards[shard].check_delay(time.monotonic() + 2 * STALE_AFTER)
+    await behind.shards[shard].call()
+    await eventually(lambda: sync.monitor.current.detail == PEER_BEHIND)
+    assert (await sync.rooms.poll("lobby", newcomer="anybody")).state.stale
 
 
 async def test_a_storm_sends_few_large_calls_at_once_and_renewals_pass_them(sync):

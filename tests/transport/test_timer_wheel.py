@@ -1,6 +1,11 @@
+import asyncio
 from collections import Counter
 
+import pytest
+
+from presence_ws.transport import timer_wheel
 from presence_ws.transport.timer_wheel import CROWDED_SLOT, TimerWheel
+from tests.support import eventually
 
 
 class Watched:
@@ -49,3 +54,15 @@ def test_a_burst_of_joins_is_spread_over_the_interval():
     turn(wheel, 150)
     assert {len(socket.pings) for socket in sockets} == {1}
     assert max(Counter(socket.pings[0] for socket in sockets).values()) <= CROWDED_SLOT + 1
+
+
+@pytest.mark.parametrize(("stall", "ticks"), [(0.05, 1), (2.05, 21), (3600, 38)])
+async def test_missed_ticks_are_made_up_but_never_so_many_that_a_pong_has_no_time(
+    monkeypatch, stall, ticks
+):
+    wheel, times = TimerWheel(15, 30), iter([0, 0.1, 0.1 + stall])
+    monkeypatch.setattr(timer_wheel, "monotonic", lambda: next(times, 0))
+    running = asyncio.create_task(wheel.run())
+    await eventually(lambda: wheel.tick, interval=0)
+    running.cancel()
+    assert wheel.tick == ticks
