@@ -1,6 +1,7 @@
 """Drive the real store with a million socketless viewers against a real Redis Cluster.
 
-All viewers arrive at once and idle, then one node dies, then every primary is flushed.
+All viewers arrive at once and idle. Then a further crowd enters one room at once and leaves it,
+one node dies, and every primary is flushed.
 Exits with 1 if a count is wrong or a viewer who stayed is reported to have left.
 """
 
@@ -189,9 +190,9 @@ def _slow_commands(server: RedisServer) -> list[float]:
 async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
     settings = Settings(redis=cluster.url, lease=arguments.lease)
     rooms = [f"room-{number}" for number in range(arguments.rooms)]
-    seating = assign_rooms(arguments.viewers, rooms, zipf=True)
+    viewers_rooms = assign_rooms(arguments.viewers, rooms, zipf=True)
     link = await connect(cluster.url, timeout=PATIENCE)
-    hosts = Hosts(settings, seating, arguments.nodes, arguments.processes)
+    hosts = Hosts(settings, viewers_rooms, arguments.nodes, arguments.processes)
     phases = []
 
     async def measure(name: str, action: Callable[[], Awaitable[object]]) -> None:
@@ -204,6 +205,8 @@ async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
         await measure("fill", lambda: hosts.ask("fill"))
         await measure("idle", lambda: asyncio.sleep(arguments.idle))
         primaries = await trial.primaries()
+        await measure("room enters", lambda: hosts.begin_show(arguments.show))
+        await measure("room leaves", hosts.end_show)
         await measure("node death", hosts.kill_one)
         await measure("flush", trial.flush)
     finally:
@@ -228,6 +231,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--viewers", type=count, default=1_000_000, help="default: %(default)s")
     add("--rooms", type=count, default=10_000, help="of Zipf sizes; default: %(default)s")
+    add("--show", type=count, default=250_000, help="enter one more room; default: %(default)s")
     add("--nodes", type=count, default=60, help="default: %(default)s")
     add("--primaries", type=count, default=3, help="default: %(default)s")
     add("--processes", type=count, default=os.cpu_count() or 1, help="default: one for each core")

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import math
 import multiprocessing
 import signal
 from collections import Counter
@@ -23,6 +24,8 @@ from presence_ws.redis.link import RedisLink, connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.sync import Sync
+
+SHOW = "the-show"
 
 
 class NodeProblems(NamedTuple):
@@ -46,6 +49,12 @@ class _Sink:
     send = write
 
 
+def _viewer(node: int, index: int, room: str) -> str:
+    """Half are users and half guests. The show's are not in the other rooms."""
+    name = f"{node:04x}{int(room == SHOW)}{index:011x}"
+    return f"guest:{name}" if index % 2 else name
+
+
 class _Node(RoomTopics):
     def __init__(self, settings: Settings, link: RedisLink) -> None:
         self.registry = Registry()
@@ -58,12 +67,12 @@ class _Node(RoomTopics):
         self.least: Mapping[str, int] = {}
         self.low_counts = self.outages = 0
 
-    def seat(self, number: int, rooms: Sequence[str]) -> None:
-        """Half users, half guests, each with an address of their own and a page view."""
-        for seat, room in enumerate(rooms):
-            name = f"{number:04x}{seat:012x}"
-            self.registry.join(room, f"guest:{name}" if seat % 2 else name, "online")
-            self.registry.view(room, name)
+    def enter(self, number: int, rooms: Sequence[str]) -> None:
+        """Each viewer has an address of their own, and makes a page view."""
+        for index, room in enumerate(rooms):
+            viewer = _viewer(number, index, room)
+            self.registry.join(room, viewer, "online")
+            self.registry.view(room, viewer[-16:])
         for room in dict.fromkeys(rooms):
             self.shown[room] = None
             topic = self.acquire(room)
@@ -72,6 +81,11 @@ class _Node(RoomTopics):
 
     def _add_sink(self, topic: RoomTopic, form: PushForm) -> None:
         self._counts.add(cast(Any, _Sink()), topic, form)
+
+    def leave(self, number: int, rooms: Sequence[str]) -> None:
+        for index, room in enumerate(rooms):
+            self.registry.leave(room, _viewer(number, index, room), "online")
+            self.shown.pop(room, None)
 
     def is_exact(self) -> bool:
         return self.sync.monitor.current.state == "ok" and self.shown.items() <= self.truth.items()
@@ -96,14 +110,14 @@ class _Node(RoomTopics):
 class _Host:
     """The nodes of one process. Its public methods are what `Hosts.ask` can call."""
 
-    def __init__(self, settings: Settings, seating: Mapping[int, Sequence[str]]) -> None:
+    def __init__(self, settings: Settings, rooms_by_node: Mapping[int, Sequence[str]]) -> None:
         self._settings = settings
-        self._seating = seating
+        self._rooms_by_node = rooms_by_node
         self._nodes: dict[int, _Node] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
     async def start(self) -> None:
-        for number in self._seating:
+        for number in self._rooms_by_node:
             link = await connect(str(self._settings.redis), timeout=redis_timeout(self._settings))
             node = self._nodes[number] = _Node(self._settings, link)
             await node.sync.open(node, node)
@@ -111,9 +125,19 @@ class _Host:
 
     async def fill(self) -> None:
         for number, node in self._nodes.items():
-            node.seat(number, self._seating[number])
+            node.enter(number, self._rooms_by_node[number])
             # Let the other nodes of this process hear their replies.
             await asyncio.sleep(0.1)
+
+    async def begin_show(self, viewers_per_node: int) -> None:
+        for number, node in self._nodes.items():
+            node.enter(number, [SHOW] * viewers_per_node)
+            await asyncio.sleep(0)
+
+    async def end_show(self, viewers_per_node: int) -> None:
+        for number, node in self._nodes.items():
+            node.leave(number, [SHOW] * viewers_per_node)
+            await asyncio.sleep(0)
 
     async def expect(self, truth: Mapping[str, int], least: Mapping[str, int]) -> None:
         """The counts to reach, and those below which no count may fall on the way."""
@@ -140,14 +164,16 @@ class _Host:
         return found
 
 
-def _serve(pipe: Connection, settings: Settings, seating: Mapping[int, Sequence[str]]) -> None:
+def _serve(
+    pipe: Connection, settings: Settings, rooms_by_node: Mapping[int, Sequence[str]]
+) -> None:
     # One collection here would walk the heaps of dozens of nodes, and stall them all at once.
     gc.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.getLogger("presence_ws").setLevel(logging.ERROR)
 
     async def obey() -> None:
-        host = _Host(settings, seating)
+        host = _Host(settings, rooms_by_node)
         while True:
             name, arguments = await asyncio.to_thread(pipe.recv)
             pipe.send(await getattr(host, name)(*arguments))
@@ -159,15 +185,16 @@ class Hosts:
     """The processes that the nodes run in."""
 
     def __init__(
-        self, settings: Settings, seats: Sequence[str], nodes: int, processes: int
+        self, settings: Settings, rooms: Sequence[str], nodes: int, processes: int
     ) -> None:
-        self._seating = {number: seats[number::nodes] for number in range(nodes)}
+        self._rooms_by_node = {number: rooms[number::nodes] for number in range(nodes)}
+        self._show_per_node = 0
         self._pipes = []
         self._processes = []
         context = multiprocessing.get_context("spawn")
         for index in range(min(processes, nodes)):
             ours, theirs = context.Pipe()
-            own = {n: rooms for n, rooms in self._seating.items() if n % processes == index}
+            own = {n: rooms for n, rooms in self._rooms_by_node.items() if n % processes == index}
             process = context.Process(target=_serve, args=(theirs, settings, own), daemon=True)
             process.start()
             theirs.close()
@@ -179,7 +206,16 @@ class Hosts:
         return [process.pid for process in self._processes if process.pid]
 
     def truth(self) -> Counter[str]:
-        return Counter(room for rooms in self._seating.values() for room in rooms)
+        staying = Counter(room for rooms in self._rooms_by_node.values() for room in rooms)
+        return staying + Counter({SHOW: self._show_per_node * len(self._rooms_by_node)})
+
+    async def begin_show(self, viewers: int) -> None:
+        self._show_per_node = math.ceil(viewers / len(self._rooms_by_node))
+        await self.ask("begin_show", self._show_per_node)
+
+    async def end_show(self) -> None:
+        await self.ask("end_show", self._show_per_node)
+        self._show_per_node = 0
 
     async def ask(self, name: str, *arguments: object) -> list[Any]:
         try:
@@ -190,7 +226,7 @@ class Hosts:
             raise LoadError("a process of simulated nodes failed; its error is above") from None
 
     async def kill_one(self) -> None:
-        number, _ = self._seating.popitem()
+        number, _ = self._rooms_by_node.popitem()
         await self.ask("kill", number)
 
     def close(self) -> None:

@@ -32,7 +32,7 @@ class Store:
         self.node = secrets.token_hex(6)
         self.grace = settings.grace
         self.renewal = settings.lease / RENEWALS_PER_LEASE
-        self.shortest_lease = settings.lease  # of any live node
+        self.shortest_lease = 0.0  # of any live node, once they are known
         self.channel = notification_channel(settings.prefix, link.database)
         self._clock = clock
         self._clock_offset = time.time() - time.monotonic()

@@ -64,7 +64,7 @@ export class Feed {
 
 /** Answers from SQL have `complete_at`, and those from Redis do not. */
 function whyStale({ complete_at }) {
-  if (complete_at === undefined) return t("Redis is being refilled, so these figures may be low.");
+  if (complete_at === undefined) return t("The server is catching up, so these figures may be out of date.");
   if (complete_at === null) return t("Nothing archived yet");
   return t("History is overdue, and complete only up to {time}.", { time: exactTime(complete_at) });
 }

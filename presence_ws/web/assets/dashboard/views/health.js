@@ -10,6 +10,7 @@ function stateBadge(state) {
   const [tone, text] = {
     ok: ["good", t("Healthy")],
     recovering: ["warn", t("Recovering")],
+    late: ["warn", t("Late")],
     starting: ["plain", t("Starting")],
     stale: ["bad", t("Overdue")],
     full: ["bad", t("Full")],
