@@ -1,6 +1,6 @@
 import pytest
 
-from presence_ws.core import lease, outbox
+from presence_ws.core import outbox
 from tests.store.harness import ShardHarness
 
 
@@ -15,4 +15,3 @@ async def harness(link, prefix):
 def small_batches(monkeypatch):
     """So that a refill of a few viewers takes many calls, as one of thousands does."""
     monkeypatch.setattr(outbox, "BATCH", 2)
-    monkeypatch.setattr(lease, "BATCH", 2)
