@@ -17,6 +17,7 @@ COMMANDS = {
     "bench": "loadtest.bench.command",
     "chart": "loadtest.bench.chart",
     "scale": "loadtest.scale",
+    "overload": "loadtest.overload.command",
     "soak": "loadtest.soak",
     "million": "loadtest.million.command",
     "autobahn": "loadtest.autobahn",

@@ -36,6 +36,7 @@ class Deployment(ExitStack):
         super().__init__()
         self.jwt_key = secrets.token_hex(16)
         self._overrides = dict(overrides)
+        self.grace = float(self._overrides.get("grace", Settings().grace))
 
     def __enter__(self) -> Self:
         # As the embedded Redis runs.
@@ -75,7 +76,7 @@ class Deployment(ExitStack):
     async def emptied(self) -> None:
         """Once everybody has left, wait until the grace has ended and SQL has no open visit."""
         began = time.time()
-        await asyncio.sleep(float(self._overrides.get("grace", Settings().grace)))
+        await asyncio.sleep(self.grace)
         await self.archived()
         while self._history.exists() and self._select("count(*) FROM presence_open_visits"):
             if time.time() - began > ARCHIVE_PATIENCE:

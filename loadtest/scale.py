@@ -1,23 +1,26 @@
 """Hold 100,000 viewers on several workers under churn, then kill a worker.
 
 Also compares idle Redis load at 1,500 viewers, at full size, and under the usual heartbeat design.
-Exits with 1 on a failure, a wrong count, or a missed target for that load.
+The workers may shed newcomers, who try again, and may mark counts stale. Exits with 1 on a failure,
+a count that is wrong and unmarked, or a missed target for that load.
 """
 
 import argparse
 import asyncio
 import json
 import math
-import os
 import time
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import psutil
 import uvloop
 
 from loadtest.bench.targets import FLAT
 from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
+from loadtest.crowd.band import BandVerdict
 from loadtest.crowd.dialer import socket_allowance
+from loadtest.crowd.logged import LoggedCrowd
 from loadtest.deployment import Deployment, RedisLoad, add_flag_option, heartbeat_load
 from loadtest.meter import Meter, Usage
 from loadtest.options import amount, count
@@ -51,10 +54,14 @@ class ScaleResult:
     idle_commands_all: float
     idle_commands_heartbeats: float
     recovery: Recovery
+    # Both are of the whole run, the worker's death included.
+    counts: BandVerdict
+    shed: int
 
     def verdicts(self) -> dict[str, bool]:
         return {
             "no failure, exact counts": self.swarm.passed and not self.dropped_while_holding,
+            "no count is wrong and unmarked": not self.counts.wrong,
             "idle Redis load is flat": self.idle_commands_all <= FLAT * self.idle_commands_few,
             "idle Redis load is at most a fifth of the usual design's": self.idle_commands_all
             <= SHARE_OF_HEARTBEATS * self.idle_commands_heartbeats,
@@ -75,6 +82,7 @@ class ScaleResult:
                 f"{self.idle_commands_heartbeats:,.0f} with a ZADD per heartbeat",
                 f"kill -9     {recovery.dropped:,} dropped, back after "
                 f"{recovery.reconnected_after} s, every count exact after {recovery.exact_after} s",
+                f"whole run   {self.shed:,} refusals with overloaded; counts: {self.counts}",
                 *(f"{'met' if met else 'MISSED':<12}{aim}" for aim, met in self.verdicts().items()),
             ]
         )
@@ -87,14 +95,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--churn", type=amount, default=500, metavar="PER_S", help="default 500")
     add("--duration", type=amount, default=300, metavar="S", help="default 300")
     add("--workers", type=count, help="default: as many as the sockets need, and a spare")
-    add(
-        "--nice",
-        type=int,
-        choices=range(20),
-        default=10,
-        metavar="0..19",
-        help="how far the workers and the crowd give way to Redis; default 10",
-    )
     add_flag_option(parser)
     add("--json", action="store_true", help="print the report as JSON")
 
@@ -113,11 +113,10 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
     taken = assign_rooms(viewers, room_names(arguments.rooms), zipf=True)
     plan = Plan(taken, arguments.duration, arguments.churn, settle=PATIENCE)
     with Deployment(arguments.flag) as deployment:
-        # Redis has started. As one of a dozen equals it would get a seventh of a core on two.
-        os.nice(arguments.nice)
         server = deployment.node(workers=workers, lease=LEASE_SECONDS)
         crowd_options = CrowdOptions([server.url], reconnect=True, patience=PATIENCE)
-        async with Crowds(crowd_options, viewers) as crowd, progress(crowd):
+        kind, started = partial(LoggedCrowd, grace=deployment.grace), time.monotonic()
+        async with Crowds(crowd_options, viewers, kind=kind) as crowd, progress(crowd):
             await crowd.join(["few"] * FEW_VIEWERS)
             await deployment.archived()
             few = await deployment.idle_load()
@@ -139,6 +138,7 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
             redis_bytes = deployment.redis_bytes()
             dropped = (await crowd.totals()).setbacks.total()
             recovery = await _kill_a_worker(server, crowd)
+            counts, shed = await crowd.judge_counts(started), (await crowd.totals()).shed
     return ScaleResult(
         workers=workers,
         swarm=report,
@@ -151,6 +151,8 @@ async def _scale(arguments: argparse.Namespace) -> ScaleResult:
         idle_commands_all=round(everyone.commands_per_second, 1),
         idle_commands_heartbeats=round((await heartbeat_load(viewers)).commands_per_second, 1),
         recovery=recovery,
+        counts=counts,
+        shed=shed,
     )
 
 

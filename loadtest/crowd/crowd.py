@@ -16,7 +16,7 @@ import jwt
 from loadtest.crowd.backoff import retry_delay
 from loadtest.crowd.delay import TIMED_SECONDS, Timing
 from loadtest.crowd.dialer import Dialer, socket_allowance
-from loadtest.crowd.options import CrowdOptions
+from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
 from loadtest.crowd.viewer import (
     LIKE,
@@ -30,6 +30,8 @@ from loadtest.crowd.viewer import (
 HANDSHAKES_AT_ONCE = 64
 JOINS_PER_TURN = 16
 TOKEN_SECONDS = 86_400
+# A server that sheds is answering, so a viewer keeps trying it for this many times its patience.
+SHED_PATIENCE = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +84,7 @@ class Crowd:
     async def join(self, seats: Sequence[str], per_second: float | None = None) -> None:
         """Add a viewer for each room name. Returns when each has a count or has failed."""
         entries = []
-        async for index in _paced(len(seats), per_second):
+        async for index in paced(len(seats), per_second):
             # Wait for a free handshake first, so that waiting viewers take no memory.
             async with self._handshakes:
                 entries.append(self._add(seats[index]))
@@ -100,12 +102,14 @@ class Crowd:
     async def churn(self, per_second: float, seconds: float) -> None:
         """Each second, that many leave and as many others join. Rooms keep their rough sizes."""
         seats = [viewer.room.name for viewer in self._viewers]
-        async for _ in _paced(round(per_second * seconds), per_second):
+        async for _ in paced(round(per_second * seconds), per_second):
             if not self._viewers:
                 return
             index = self._random.randrange(len(self._viewers))
             # Somebody who is still on the way in stays, or their failure would go unseen.
-            if self._viewers[index].has_joined:
+            # One who was shed has been answered, and may give up.
+            viewer = self._viewers[index]
+            if viewer.has_joined or viewer.shed_since is not None:
                 self._remove(index)
             self._add(self._random.choice(seats))
 
@@ -122,7 +126,7 @@ class Crowd:
 
     async def like(self, per_second: float, seconds: float) -> None:
         """Viewers take turns to add that many likes a second between them."""
-        async for turn in _paced(round(per_second * seconds), per_second):
+        async for turn in paced(round(per_second * seconds), per_second):
             if not self._viewers:
                 return
             viewer = self._viewers[turn % len(self._viewers)]
@@ -238,7 +242,8 @@ class Crowd:
         while why := await self._attempt(viewer):
             waited = time.monotonic() - began
             # One who never got in gives up in the end, so that `join` returns.
-            is_patient = viewer.has_joined or waited < options.patience
+            patience = options.patience * (SHED_PATIENCE if why == OVERLOADED else 1)
+            is_patient = viewer.has_joined or waited < patience
             if is_patient and why == OVERLOADED:
                 self._totals.shed += 1
                 viewer.shed_since = began
@@ -258,12 +263,11 @@ class Crowd:
         query = viewer.identity + ("&resume=1" if viewer.has_joined else "")
         if self._crowd_options.query:
             query += f"&{self._crowd_options.query}"
-        dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
-        connection = dialect(viewer.room, self._totals, target, query)
+        connection = self._connection(viewer, target, query)
         try:
             async with asyncio.timeout(self._crowd_options.patience):
                 async with self._handshakes:
-                    await self._dialer.dial(target, connection)
+                    connection.socket = await self._dialer.dial(target, connection)
                     await connection.answered
                 await connection.admitted
             if connection.ended is None:
@@ -274,6 +278,10 @@ class Crowd:
         finally:
             if viewer.connection is not connection:
                 connection.leave()
+
+    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
+        dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
+        return dialect(viewer.room, self._totals, target, query)
 
     def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
         viewer.connection = connection
@@ -312,7 +320,7 @@ async def settle(verdict: Callable[[], Awaitable[CountCheck]], within: float) ->
     return latest
 
 
-async def _paced(steps: int, per_second: float | None) -> AsyncIterator[int]:
+async def paced(steps: int, per_second: float | None) -> AsyncIterator[int]:
     """Step on a fixed schedule: a slow server does not slow the arrivals."""
     began = time.monotonic()
     for step in range(steps):

@@ -7,7 +7,6 @@ import socket
 import sys
 
 from loadtest.crowd.options import SocketTarget
-from loadtest.crowd.viewer import Connection
 
 # Linux answers on all of 127/8, and finds a free port fastest while an address has few in use.
 SOURCES = [f"127.0.1.{host}" for host in range(1, 65)] if sys.platform == "linux" else []
@@ -27,7 +26,7 @@ class Dialer:
     def __init__(self) -> None:
         self._sources = itertools.cycle(SOURCES)
 
-    async def dial(self, target: SocketTarget, connection: Connection) -> None:
+    async def dial(self, target: SocketTarget, connection: asyncio.Protocol) -> socket.socket:
         loop = asyncio.get_running_loop()
         sock = socket.socket(target.family)
         try:
@@ -50,3 +49,4 @@ class Dialer:
         except BaseException:
             sock.close()
             raise
+        return sock

@@ -1,27 +1,19 @@
 """One crowd over several processes, since each may open only so many sockets."""
 
 import asyncio
-import gc
-import itertools
 import math
-import multiprocessing
-import os
-import pickle
-import signal
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-import uvloop
-
+from loadtest.crowd.band import BandVerdict, judge
 from loadtest.crowd.crowd import Crowd, settle
 from loadtest.crowd.delay import push_delays
 from loadtest.crowd.dialer import socket_allowance
+from loadtest.crowd.logged import LoggedCrowd
 from loadtest.crowd.options import CrowdOptions
+from loadtest.crowd.remote import Remote
 from loadtest.crowd.totals import CountCheck, CrowdTotals, check_counts
-from loadtest.errors import LoadError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,29 +21,36 @@ T = TypeVar("T")
 MOST_PER_PROCESS = 20_000
 
 
+def processes_for(viewers: int) -> int:
+    # Churn overlaps arrivals with departures, so leave some room.
+    return math.ceil(viewers / min(socket_allowance() * 0.9, MOST_PER_PROCESS))
+
+
 class Crowds:
     """The methods of `Crowd`, with rates and viewers shared out and answers added up."""
 
     def __init__(
-        self, crowd_options: CrowdOptions, viewers: int, processes: int | None = None
+        self,
+        crowd_options: CrowdOptions,
+        viewers: int,
+        processes: int | None = None,
+        kind: Callable[[CrowdOptions], Crowd] = Crowd,
     ) -> None:
         crowd_options.targets()  # Refuse a bad URL before any process starts.
-        # Churn overlaps arrivals with departures, so leave some room.
-        each = min(socket_allowance() * 0.9, MOST_PER_PROCESS)
-        self._members = [
-            _Member(replace(crowd_options, seed=crowd_options.seed + index))
-            for index in range(processes or math.ceil(viewers / each))
+        self._members: list[Remote[Any]] = [
+            Remote(kind, replace(crowd_options, seed=crowd_options.seed + index))
+            for index in range(processes or processes_for(viewers))
         ]
 
     async def __aenter__(self) -> Self:
         for member in self._members:
-            await member.connect()
+            await member.__aenter__()
         await self.totals()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         for member in self._members:
-            member.stop()
+            await member.__aexit__()
 
     @property
     def pids(self) -> list[int]:
@@ -105,6 +104,11 @@ class Crowds:
     async def most_pushes(self) -> int:
         return max(await self._each(Crowd.most_pushes))
 
+    async def judge_counts(self, began: float) -> BandVerdict:
+        """For a crowd whose `kind` is LoggedCrowd."""
+        logs = await asyncio.gather(*(member.call(LoggedCrowd.logs) for member in self._members))
+        return judge(logs, began)
+
     async def _each(
         self,
         method: Callable[Concatenate[Crowd, P], Awaitable[T]],
@@ -112,80 +116,3 @@ class Crowds:
         **kwargs: P.kwargs,
     ) -> list[T]:
         return await asyncio.gather(*(m.call(method, *args, **kwargs) for m in self._members))
-
-
-class _Member:
-    """A process with a crowd in it, and the socket that carries calls to it."""
-
-    def __init__(self, crowd_options: CrowdOptions) -> None:
-        self._socket, far_end = socket.socketpair()
-        context = multiprocessing.get_context("spawn")
-        self._process = context.Process(target=_serve, args=(crowd_options, far_end), daemon=True)
-        self._process.start()
-        far_end.close()
-        self.pid = self._process.pid or 0
-        self._numbers = itertools.count()
-        self._waiting: dict[int, asyncio.Future[Any]] = {}
-
-    async def connect(self) -> None:
-        reader, self._writer = await asyncio.open_unix_connection(sock=self._socket)
-        self._reading: asyncio.Future[Any] = asyncio.create_task(self._read(reader))
-
-    async def call(
-        self,
-        method: Callable[Concatenate[Crowd, P], Awaitable[T]],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T:
-        number = next(self._numbers)
-        answer: asyncio.Future[T] = asyncio.Future()
-        self._waiting[number] = answer
-        if not self._reading.done():
-            _send(self._writer, (number, method, args, kwargs))
-        await asyncio.wait([answer, self._reading], return_when=asyncio.FIRST_COMPLETED)
-        if not answer.done():
-            raise LoadError(f"crowd process {self.pid} died")
-        return answer.result()
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.join()
-        self._reading.cancel()
-        self._writer.close()
-
-    async def _read(self, reader: asyncio.StreamReader) -> None:
-        async for number, result in _messages(reader):
-            self._waiting.pop(number).set_result(result)
-
-
-def _serve(crowd_options: CrowdOptions, parent: socket.socket) -> None:
-    # The parent hears Ctrl-C. If it dies instead, its socket closes and that ends this process.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Collections in the crowd would read as delay in the server, so make them rare.
-    gc.set_threshold(200_000, 50, 1_000)
-    uvloop.run(_answer_calls(crowd_options, parent))
-
-
-async def _answer_calls(crowd_options: CrowdOptions, parent: socket.socket) -> None:
-    crowd = Crowd(crowd_options)
-    reader, writer = await asyncio.open_unix_connection(sock=parent)
-
-    async def answer(number: int, method: Any, args: Any, kwargs: Any) -> None:
-        _send(writer, (number, await method(crowd, *args, **kwargs)))
-
-    async with asyncio.TaskGroup() as calls:
-        async for call in _messages(reader):
-            calls.create_task(answer(*call))
-        os._exit(0)
-
-
-def _send(writer: asyncio.StreamWriter, message: object) -> None:
-    body = pickle.dumps(message)
-    writer.write(len(body).to_bytes(4) + body)
-
-
-async def _messages(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
-    with suppress(EOFError, ConnectionError):
-        while True:
-            size = int.from_bytes(await reader.readexactly(4))
-            yield pickle.loads(await reader.readexactly(size))

@@ -6,6 +6,7 @@ others only compare.
 """
 
 import asyncio
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from loadtest.crowd.totals import CrowdTotals
 
 TEXT, CLOSE, PING, PONG = 0x81, 0x88, 0x89, 0x8A
 OVERLOADED = "close 1013 overloaded"
+# Ends of an attempt that say that the server did not count it, even for a moment.
+NEVER_COUNTED = (OVERLOADED, "close 1013 node_full", "ConnectionRefusedError")
 
 
 def client_frame(first_byte: int, payload: bytes) -> bytes:
@@ -38,6 +41,17 @@ class ReceivedCount:
     recent: int
     likes: int
     stale: bool
+    interval: float = 0
+
+    @classmethod
+    def parse(cls, message: dict[str, Any]) -> "ReceivedCount":
+        return cls(
+            message["count"],
+            message.get("recent", 0),
+            message.get("counters", {}).get("likes", 0),
+            message.get("stale", False),
+            message.get("interval", 0),
+        )
 
 
 @dataclass(slots=True)
@@ -61,6 +75,7 @@ class Connection(asyncio.Protocol):
         "request",
         "room",
         "sent_at",
+        "socket",
         "totals",
         "transport",
         "unread",
@@ -83,6 +98,7 @@ class Connection(asyncio.Protocol):
         self.ended: str | None = None
         self.on_end: Callable[[str], None] | None = None
         self.transport: asyncio.Transport | None = None
+        self.socket: socket.socket | None = None
         self.last: ReceivedCount | None = None
         self.pushes = 0
         self.sent_at = 0.0
@@ -160,12 +176,7 @@ class Connection(asyncio.Protocol):
     def _message(self, frame: bytes, message: dict[str, Any]) -> None:
         if message["type"] == "count":
             room = self.room
-            room.said = ReceivedCount(
-                message["count"],
-                message.get("recent", 0),
-                message.get("counters", {}).get("likes", 0),
-                message.get("stale", False),
-            )
+            room.said = ReceivedCount.parse(message)
             room.frame = frame
             room.on_count(room.name, room.said)
             self._count(room.said)
