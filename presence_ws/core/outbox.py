@@ -82,6 +82,10 @@ class Outbox:
     def is_sent(self, hold: str) -> bool:
         return self.unsent.get(hold) != 0 and hold not in self._beats
 
+    def unsent_releases(self) -> list[str]:
+        """Those that will get a grace period."""
+        return [h for h in self.unsent if h not in self.held and h not in self._expire_now]
+
     def expire_now(self, hold: str) -> None:
         self.forget_beats(hold)
         if len(self._expire_now) < MAX_INCREMENTS:
@@ -182,6 +186,18 @@ class Outbox:
             waiting = self._beats.get(hold)
             # A viewer who was present all along makes no new page view.
             self._beats[hold] = waiting or Beat(beat.weight, beat.ends, None)
+
+    def longest_queue(self) -> int:
+        """A batch takes BATCH changes of each kind, so the most numerous decides how many go."""
+        return max(
+            len(self.unsent),
+            len(self._beats),
+            len(self._expire_now),
+            len(self._replaced),
+            len(self._browsers),
+            len(self._views),
+            len(self._counters),
+        )
 
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""

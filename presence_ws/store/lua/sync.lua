@@ -4,6 +4,7 @@
 --          epoch, version, moderation: what the node's last reply said
 --          refilling: the node is still sending its holds again after Redis lost data
 --          closing: the node is about to exit
+--          late: the node has changes that it should have sent long ago
 --          outage: see outages.lua
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
 --                 retire (its former leases), replaced and browsers (see sign_in.lua)
@@ -17,6 +18,9 @@
 --          replaced: see sign_in.apply
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
+--          peer_silent: milliseconds since the oldest lease was renewed; 0 while recovering
+--          peer_late: some node has lately said that it is late
+--          overdue: milliseconds since the oldest work was due that this call had to leave
 --          due: milliseconds until there is more to do
 --#include eviction
 --#include leases
@@ -53,24 +57,28 @@ local function serve_lease()
     lease = leases.open()
   elseif request.sequence == last + 1 then
     call('HSET', base .. 'sequences', lease, digits(request.sequence))
-    apply(lease, request.batch or NONE)
-    replaced = sign_in.apply(request.batch or NONE)
+    if request.batch then
+      apply(lease, request.batch)
+      replaced = sign_in.apply(request.batch)
+    end
   end
   leases.renew(lease)
-  outages.take(request.outage)
+  if request.late then meta.late_until = meta.clock + config.renewal end
+  if request.outage then outages.take(request.outage) end
   return lease, replaced
 end
 
 local lease, replaced = '', NONE
-if not eviction.repair() then lease, replaced = serve_lease() end
+if meta.evicted_at == 0 or not eviction.repair() then lease, replaced = serve_lease() end
 
-local swept, due = 0, meta.recovering_until
+local swept, due, peer_silent = 0, meta.recovering_until, 0
 if meta.recovering_until <= meta.clock then
   if meta.recovering_until > 0 then
     meta.recovering_until = 0
     shard.emit('shard.settled')
   end
   swept, due = leases.sweep(WORK)
+  peer_silent = math.max(0, config.lease - (due - meta.clock))
   due = math.min(due, timers.run(WORK - swept))
 end
 
@@ -88,12 +96,16 @@ for _, room in ipairs(shard.touched) do read[#read + 1] = rooms.read(room) end
 for _, room in ipairs(request.read or NONE) do
   if not shard.touched[room] then read[#read + 1] = rooms.read(room) end
 end
-local actions, moderation_read, more_actions = moderation.read(request.moderation)
+local actions, moderation_read, more_actions = NONE, digits(meta.last_action), false
+if tonumber(request.moderation) < meta.last_action then
+  actions, moderation_read, more_actions = moderation.read(request.moderation)
+end
 
 return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
   rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
-  swept = swept, events = meta.events, now = now,
+  swept = swept, events = meta.events, now = now, peer_silent = peer_silent,
+  peer_late = meta.late_until > meta.clock, overdue = math.max(0, meta.clock - due),
   replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
   due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })
