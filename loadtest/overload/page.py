@@ -72,7 +72,7 @@ class Browser:
         return task
 
 
-class Page:
+class GuestPage:
     def __init__(self, browser: Browser, room: RoomView, guest: str) -> None:
         self.room = room
         # The last count on the present socket.

@@ -13,7 +13,7 @@ from loadtest.crowd.crowd import paced
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.crowd.totals import CrowdSnapshot
 from loadtest.crowd.viewer import RoomView
-from loadtest.overload.page import Browser, Page, PageTotals
+from loadtest.overload.page import Browser, GuestPage, PageTotals
 
 # A crowd that is behind its schedule still has to read its sockets.
 STEPS_PER_TURN = 200
@@ -35,8 +35,8 @@ class Pages:
         stem = secrets.token_hex(4)
         self._guests = (f"{stem}-{serial}" for serial in itertools.count())
         self._rooms: dict[str, RoomView] = {}
-        self._residents: list[Page] = []
-        self._passers: list[Page] = []
+        self._residents: list[GuestPage] = []
+        self._passers: list[GuestPage] = []
 
     async def open(self, residents: Sequence[str], passers: Sequence[str], rate: float) -> None:
         """Open a page for each room name, that many a second, without waiting for counts."""
@@ -86,7 +86,7 @@ class Pages:
             page.note_silence(browser.clock.read_up_to)
         return PageRecord(browser.totals, browser.logs, browser.clock.longest_lag)
 
-    def _open(self, room: str) -> Page:
+    def _open(self, room: str) -> GuestPage:
         if room not in self._rooms:
             self._rooms[room] = RoomView(room, lambda name, count: None)
-        return Page(self._browser, self._rooms[room], next(self._guests))
+        return GuestPage(self._browser, self._rooms[room], next(self._guests))
