@@ -26,6 +26,9 @@ class LazyLink(RedisLink):
     async def command(self, *args: Argument) -> Any:
         return await (await self._link()).command(*args)
 
+    async def read_together(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
+        return await (await self._link()).read_together(commands)
+
     async def close(self) -> None:
         if self._attempt:
             await (await self._attempt).close()
@@ -35,7 +38,7 @@ class LazyLink(RedisLink):
         attempt = self._attempt or asyncio.create_task(connect(self._url, timeout=TIMEOUT))
         self._attempt = attempt
         try:
-            return await asyncio.shield(attempt)
+            return attempt.result() if attempt.done() else await asyncio.shield(attempt)
         except StartupError as error:
             if self._attempt is attempt:
                 self._attempt = None

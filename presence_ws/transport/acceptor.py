@@ -1,4 +1,8 @@
-"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait."""
+"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait.
+
+A quiet node accepts at once. A busy one lets connections gather for a moment, since joins in a
+row cost far less than one at each wake-up.
+"""
 
 import asyncio
 import errno
@@ -9,11 +13,14 @@ import sys
 from collections.abc import Callable
 from time import monotonic
 
+from presence_ws.transport.descriptor import BorrowedSocket
 from presence_ws.transport.poller import SLICE
 
 BACKLOG = 16_384
 # The kernel would buffer megabytes for a client that does not read.
 KERNEL_UNSENT = 16 * 1024
+# Seconds for which connections gather: half of what a join in a busy room waits for Redis.
+GATHERING = 0.01
 # Seconds without accepting, after the system ran out of descriptors or memory.
 RETRY_AFTER = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -28,6 +35,8 @@ class Acceptor:
         self.delay = 0.0
         self._on_connection = on_connection
         self._loop = asyncio.get_running_loop()
+        self._accepted_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def listen(self, listening_socket: socket.socket) -> None:
         self._socket = listening_socket
@@ -36,38 +45,56 @@ class Acceptor:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setblocking(False)
         self._socket.listen(BACKLOG)
-        self._resume()
+        self._watch()
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 
-    def _resume(self) -> None:
-        if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket.fileno(), self._accept_some)
+    def _watch(self) -> None:
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
 
-    def _accept_some(self) -> None:
-        ends, is_first = monotonic() + SLICE, True
-        while monotonic() < ends or is_first:
+    def _on_readable(self) -> None:
+        is_busy = monotonic() - self._accepted_at < GATHERING / 2
+        wait = self._accept_some()
+        if wait is not None and (is_busy or wait != GATHERING):
+            self._loop.remove_reader(self._socket.fileno())
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _on_timer(self) -> None:
+        wait = self._accept_some()
+        if wait is None:
+            self._watch()
+        else:
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _accept_some(self) -> float | None:
+        """Returns the seconds until it is worth trying again, or None if nobody was waiting."""
+        ends, accepted = monotonic() + SLICE, 0
+        while not accepted or monotonic() < ends:
             try:
-                connection, address = self._socket.accept()
+                # accept() is this and a socket object around it, which is a tenth of a join's cost.
+                fd, address = self._socket._accept()  # type: ignore[attr-defined]
             except OSError as error:
                 self.delay = 0.0
                 if error.errno in _EXHAUSTED:
-                    self._loop.remove_reader(self._socket.fileno())
-                    self._loop.call_later(RETRY_AFTER, self._resume)
-                return
-            if is_first:
-                self.delay, is_first = _time_in_queue(connection), False
-            fd = connection.detach()
+                    return RETRY_AFTER
+                return GATHERING if accepted else None
+            if not accepted:
+                self.delay, self._accepted_at = _time_in_queue(fd), monotonic()
+            accepted += 1
             os.set_blocking(fd, False)
             self._on_connection(fd, address[0])
+        return 0
 
 
-def _time_in_queue(connection: socket.socket) -> float:
+def _time_in_queue(fd: int) -> float:
     """Other systems do not say, so there only the backlog for Redis shows an overload."""
     if sys.platform != "linux":
         return 0.0
-    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _IDLE_MILLISECONDS.size)
+    with BorrowedSocket(fd) as connection:
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _IDLE_MILLISECONDS.size)
     milliseconds: int = _IDLE_MILLISECONDS.unpack(info)[0]
     return milliseconds / 1000
