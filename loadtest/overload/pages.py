@@ -17,6 +17,8 @@ from loadtest.overload.page import Browser, GuestPage, PageTotals
 
 # A crowd that is behind its schedule still has to read its sockets.
 STEPS_PER_TURN = 200
+# The fill only prepares a load, and must not be one itself.
+OPENING_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,17 @@ class Pages:
         self._residents: list[GuestPage] = []
         self._passers: list[GuestPage] = []
 
-    async def open(self, residents: Sequence[str], passers: Sequence[str], rate: float) -> None:
-        """Open a page for each room name, that many a second, without waiting for counts."""
+    async def open(self, residents: Sequence[str], passers: Sequence[str]) -> None:
+        """Open a page for each room name, as fast as the node lets them in."""
         seats = [(self._residents, room) for room in residents]
         seats += [(self._passers, room) for room in passers]
-        async for step in paced(len(seats), rate):
-            group, room = seats[step]
+        waiting: list[GuestPage] = []
+        for group, room in seats:
+            while len(waiting) >= OPENING_AT_ONCE:
+                await asyncio.sleep(0.01)
+                waiting = [page for page in waiting if page.shown is None and not page.polled]
             group.append(self._open(room))
-            if step % STEPS_PER_TURN == 0:
-                await asyncio.sleep(0)
+            waiting.append(group[-1])
 
     async def churn(self, per_second: float, seconds: float) -> int:
         """Passers-by are replaced, whether they got in or not. Returns how many were."""

@@ -21,8 +21,7 @@ from loadtest.overload.pages import Pages
 from loadtest.overload.result import EXACT_WITHIN, LONGEST_SILENCE, OverloadResult
 from loadtest.rig import Server
 
-FILL_RATE = 2000
-FILL_PATIENCE = 60
+FILL_PATIENCE = 120
 # The node's process may grow by this much over its size when full, and more for each HTTP client.
 MEMORY_ALLOWANCE = 64e6
 MEMORY_PER_CONNECTION = 32e3
@@ -86,12 +85,14 @@ async def _fill(pages: Sequence[Remote[Pages]], load: Load, size: int) -> None:
     # Only the repeats at `interval` reach the quiet room.
     residents = [QUIET if index % 10 == 0 else BUSY for index in range(staying)]
     passers, ways = [BUSY] * (size - staying), len(pages)
-    await asyncio.gather(
-        *(
-            each.call(Pages.open, residents[index::ways], passers[index::ways], FILL_RATE / ways)
-            for index, each in enumerate(pages)
-        )
-    )
+    opening = [
+        each.call(Pages.open, residents[index::ways], passers[index::ways])
+        for index, each in enumerate(pages)
+    ]
+    try:
+        await asyncio.wait_for(asyncio.gather(*opening), FILL_PATIENCE)
+    except TimeoutError:
+        raise LoadError(f"the node did not fill in {FILL_PATIENCE} s") from None
     if not (last_counts := await _settle(pages, FILL_PATIENCE)).exact:
         raise LoadError(f"counts are wrong before any load: {'; '.join(last_counts.examples)}")
 

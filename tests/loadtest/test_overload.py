@@ -38,7 +38,7 @@ def test_the_pages_timers_are_the_browser_clients():
 @asynccontextmanager
 async def one_page(url):
     pages = Pages(url, seed=0, grace=3)
-    await pages.open([], ["a"], rate=1)
+    await pages.open([], ["a"])
     try:
         yield pages
     finally:
