@@ -5,6 +5,7 @@ import gc
 import logging
 import math
 import multiprocessing
+import os
 import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,8 @@ from presence_ws.redis.link import RedisLink, connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
 from presence_ws.store.sync import Sync
+from presence_ws.transport.descriptor import Descriptor
+from presence_ws.transport.poller import Poller
 
 SHOW = "the-show"
 
@@ -36,17 +39,9 @@ class NodeProblems(NamedTuple):
 class _Sink:
     """Stands for a room's sockets, so that pushes are paced as usual."""
 
-    __slots__ = ()
-    writable = True
-
-    @property
-    def transport(self) -> "_Sink":
-        return self
-
-    def write(self, frame: bytes) -> None:
-        pass
-
-    send = write
+    def __init__(self) -> None:
+        self.transport = Descriptor(os.open(os.devnull, os.O_WRONLY), Poller(), asyncio.Protocol())
+        self.send = self.transport.write
 
 
 def _viewer(node: int, index: int, room: str) -> str:
@@ -62,6 +57,7 @@ class _Node(RoomTopics):
         super().__init__(settings, self.registry, self.sync)
         self._counts = CountPublisher(settings)
         self.listeners.append(self._counts)
+        self._sink = _Sink()
         self.shown: dict[str, int | None] = {}  # None while stale
         self.truth: Mapping[str, int] = {}
         self.least: Mapping[str, int] = {}
@@ -80,7 +76,7 @@ class _Node(RoomTopics):
             self.when_counted(topic, None, partial(self._add_sink, topic, form))
 
     def _add_sink(self, topic: RoomTopic, form: PushForm) -> None:
-        self._counts.add(cast(Any, _Sink()), topic, form)
+        self._counts.add(cast(Any, self._sink), topic, form)
 
     def leave(self, number: int, rooms: Sequence[str]) -> None:
         for index, room in enumerate(rooms):

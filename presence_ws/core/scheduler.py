@@ -1,9 +1,12 @@
 """Decides when each shard is called, and knows how far behind the node is. Times are seconds.
 
-The rule is group commit. Calls start at least a gap apart, within a window of work in flight, and
-the shard that has waited longest goes first. Whatever waits meanwhile shares the next call, so a
-busy node or a slow Redis makes larger batches with no further rule. A renewal waits for nothing.
-If that is still not enough, the delay grows, and the node sheds newcomers and then says so.
+The rule is group commit. Calls start in rounds, within a window of work in flight, and the shard
+that has waited longest goes first. Whatever waits meanwhile shares the next call, so a busy node or
+a slow Redis makes larger batches with no further rule. A renewal waits for nothing. If that is still
+not enough, the delay grows, and the node sheds newcomers and then says so.
+
+Waits end at round times, the same for all shards. Their calls then go in one write, and cost the
+node and Redis about a third of what they would one at a time.
 """
 
 import math
@@ -14,9 +17,9 @@ from typing import NamedTuple
 
 from presence_ws.core.outbox import BATCH
 
-# A call costs as much as several joins. This keeps calls to a twentieth of a core, and is too
-# short for a viewer to notice. A full batch does not wait for it, since it can grow no more.
-LEAST_GAP = 0.005
+# After a round, the next waits this long for each call in it. A call costs as much as a join, so
+# this keeps calls to a fifth of a core. A full batch does not wait, since it can grow no more.
+LEAST_GAP = 0.001
 # Changes in flight. With two batches Redis has the next one while an answer travels. More would
 # only lengthen the queue in Redis behind which other nodes' renewals wait.
 WINDOW = 2 * BATCH
@@ -69,56 +72,61 @@ class _ShardState:
 
 
 class CallScheduler:
-    def __init__(self, shards: int, renewal: float) -> None:
+    def __init__(self, shards: int, renewal: float, phase: float = 0) -> None:
+        """Round times are counted from `phase`, so that nodes can differ in them."""
         self._renewal = renewal
+        self._phase = phase
         self._shards = [_ShardState(shard) for shard in range(shards)]
         self._in_flight = 0
         self._gap_ends = -NEVER
 
-    def spread_renewals(self, now: float) -> None:
+    def _next_round_time(self, after: float, period: float) -> float:
+        if not period or after == -NEVER:
+            return after
+        return after + period - (after - self._phase) % period
+
+    def start(self, now: float) -> None:
         """Call this once the leases are open."""
-        for number, state in enumerate(self._shards, 1):
-            state.renewal_due = now + self._renewal * number / len(self._shards)
+        for state in self._shards:
+            state.renewal_due = self._next_round_time(now, self._renewal)
 
     def want(self, shard: int, at: float, gap: float = 0) -> bool:
-        """Ask for a call at `at`, but `gap` after the last. True if that is sooner than before."""
+        """Ask for a call at `at`, but only one in each `gap`. True if that is sooner than before."""
         state = self._shards[shard]
-        if at >= state.due or (due := max(at, state.worked_at + gap)) >= state.due:
+        if at >= state.due:
             return False
-        state.due = due
-        return True
+        due = max(at, self._next_round_time(state.worked_at, gap))
+        is_sooner, state.due = due < state.due, min(due, state.due)
+        return is_sooner
 
     def hurry(self, shard: int, now: float) -> None:
         """Ask for a call that does not wait for the least gap."""
         self.want(shard, now)
         self._shards[shard].hurried = True
 
-    def next_call(self, now: float, waiting: Callable[[int], int]) -> Call | float:
-        """A call to begin now, or when to ask again. `waiting` gives a shard's longest queue."""
-        idle = [state for state in self._shards if state.in_flight is None]
-        if not idle:
-            return NEVER
-        has_room = self._in_flight < WINDOW
-        renewing = min(idle, key=_RENEWAL_DUE)
-        if renewing.renewal_due <= now:
-            renew_only = not has_room and not renewing.failing
-            return self._begin(Call(renewing.shard, renew_only), now, waiting(renewing.shard))
-        ask_at = renewing.renewal_due
-        for state in sorted(idle, key=_DUE) if has_room else ():
-            if state.failing:
+    def next_round(self, now: float, waiting: Callable[[int], int]) -> tuple[list[Call], float]:
+        """The calls to begin now, and when to ask again. `waiting` is a shard's longest queue."""
+        calls, ask_at, gap_ends = [], NEVER, self._gap_ends
+        for state in sorted(self._shards, key=_DUE):
+            if state.in_flight is not None:
                 continue
-            if state.due > now:
-                return min(ask_at, state.due)
-            if now >= self._gap_ends or state.hurried or waiting(state.shard) >= BATCH:
-                self._gap_ends = now + LEAST_GAP
-                return self._begin(Call(state.shard, renew_only=False), now, waiting(state.shard))
-            ask_at = min(ask_at, self._gap_ends)
-        return ask_at
+            has_room = self._in_flight < WINDOW
+            due = state.due if has_room and not state.failing else NEVER
+            if due <= now < gap_ends and not state.hurried and waiting(state.shard) < BATCH:
+                due = gap_ends
+            if due <= now or state.renewal_due <= now:
+                renew_only = not has_room and not state.failing
+                calls.append(self._begin(Call(state.shard, renew_only), now, waiting(state.shard)))
+                if due <= now:
+                    self._gap_ends = now + LEAST_GAP * len(calls)
+            elif due < ask_at or state.renewal_due < ask_at:
+                ask_at = min(due, state.renewal_due)
+        return calls, ask_at
 
     def _begin(self, call: Call, now: float, waiting: int) -> Call:
         state = self._shards[call.shard]
         state.owed_since = min(state.owed_since, state.renewal_due)
-        state.renewal_due = now + self._renewal
+        state.renewal_due = self._next_round_time(now, self._renewal)
         # A shard that does not answer must not take up the window of those that do.
         state.in_flight = 0 if call.renew_only or state.failing else min(waiting, BATCH)
         self._in_flight += state.in_flight

@@ -13,7 +13,8 @@ from presence_ws.core.push_options import coarse_step, least_gap
 from presence_ws.gateway.messages import FIGURES, count_message, figure_of
 from presence_ws.hub.topics import RoomTopic
 from presence_ws.settings import Settings
-from presence_ws.transport.broadcaster import NOTHING, Broadcaster, BroadcastGroup
+from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
+from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
 from presence_ws.transport.websocket import WebSocketConnection
 
@@ -50,12 +51,12 @@ class SlowCountGroup(CountGroup):
     def _set_timer(self) -> None:
         self.timer = asyncio.get_running_loop().call_later(self._interval, self._push, self)
 
-    def begin_pass(self, now: float) -> None:
-        super().begin_pass(now)
+    def begin_pass(self, now: float) -> list[Descriptor]:
         self.timer.cancel()
         if self.sockets:
-            self.sockets = dict.fromkeys(self.sockets, NOTHING)
             self._set_timer()
+        self.forget_versions()
+        return super().begin_pass(now)
 
 
 class CountPublisher:
@@ -107,7 +108,7 @@ class CountPublisher:
         else:
             groups.append(group := self._new_group(form))
             self._publish(group, topic, text_frame(self.message(topic)))
-        socket.send(group.frame_for(socket))
+        socket.send(group.frame_for(socket.transport))
         return group
 
     def _new_group(self, form: PushForm) -> CountGroup:
@@ -116,7 +117,7 @@ class CountPublisher:
         return CountGroup(form)
 
     def remove(self, socket: WebSocketConnection, topic: RoomTopic, group: CountGroup) -> None:
-        del group.sockets[socket]
+        group.remove(socket.transport)
         if not group.sockets:
             self._groups[topic].remove(group)
             if isinstance(group, SlowCountGroup):
@@ -124,10 +125,14 @@ class CountPublisher:
 
     def catch_up(self, socket: WebSocketConnection, group: CountGroup) -> None:
         """Send the newest state to a socket that pushes skipped while its buffer was full."""
-        if group.sockets[socket].version != group.version:
-            socket.send(group.frame_for(socket))
+        if group.was_skipped(socket.transport):
+            socket.send(group.frame_for(socket.transport))
 
     def frame_for_ping(self, socket: WebSocketConnection, group: CountGroup) -> bytes:
         """A page cannot see pings, and takes a silent socket for dead. So the state goes along."""
-        is_recent = monotonic() - group.sockets[socket].at < self._recent
-        return b"" if is_recent or isinstance(group, SlowCountGroup) else group.frame_for(socket)
+        is_recent = monotonic() - group.all_pushed_at < self._recent
+        return (
+            b""
+            if is_recent or isinstance(group, SlowCountGroup)
+            else group.frame_for(socket.transport)
+        )

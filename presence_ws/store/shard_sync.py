@@ -108,7 +108,7 @@ class ShardSync:
         self.wake(ANSWER_GAP)
 
     def wake(self, gap: float = ANSWER_GAP) -> None:
-        """Ask for a call, `gap` seconds after the last one began."""
+        """Ask for a call, but for only one in each `gap` seconds."""
         if gap < self._wanted_gap:
             self._wanted_gap = gap
             if self._scheduler.want(self.shard, monotonic(), gap):

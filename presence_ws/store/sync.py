@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections.abc import Callable
 from time import monotonic
 
@@ -15,7 +16,7 @@ from presence_ws.redis.pubsub import PubSubListener
 from presence_ws.store.client import RENEWALS_PER_LEASE, NewerFormat, Store
 from presence_ws.store.health import RedisMonitor
 from presence_ws.store.lateness import Lateness
-from presence_ws.store.shard_sync import ModerationListener, RoomListener, ShardSync
+from presence_ws.store.shard_sync import ANSWER_GAP, ModerationListener, RoomListener, ShardSync
 
 # Seconds between looks at the delay: a small part of the least that matters.
 CHECK_PERIOD = 0.1
@@ -38,7 +39,9 @@ class Sync:
         self.event_listeners: list[Callable[[int], None]] = []
         # Told when a shard has begun a new epoch, so that it may have lost data.
         self.epoch_listeners: list[Callable[[], None]] = []
-        self.scheduler = CallScheduler(SHARDS, store.renewal)
+        # Workers of one machine have one clock, and must not all renew in the same moment.
+        phase = ANSWER_GAP * random.randint(0, round(store.renewal / ANSWER_GAP))
+        self.scheduler = CallScheduler(SHARDS, store.renewal, phase)
         self.lateness = Lateness(store)
         self._calls: asyncio.TaskGroup | None = None  # while running
         self._timer: asyncio.Handle | None = None
@@ -60,7 +63,7 @@ class Sync:
         """
         self.rooms, self.moderation = rooms, moderation
         await wait_for_redis(self._open_shards, self.store.link.topology.url, wait)
-        self.scheduler.spread_renewals(monotonic())
+        self.scheduler.start(monotonic())
 
     async def _open_shards(self) -> None:
         # First, so that a wait is not also logged as an outage of every shard.
@@ -132,10 +135,11 @@ class Sync:
         if self._calls is None:
             return
         now = monotonic()
-        while isinstance(answer := self.scheduler.next_call(now, self._waiting), Call):
-            self._calls.create_task(self._call(answer))
+        calls, ask_at = self.scheduler.next_round(now, self._waiting)
+        for call in calls:
+            self._calls.create_task(self._call(call))
         # The loop's timers count whole milliseconds.
-        delay = min(answer - now, self.store.renewal) + 0.001
+        delay = min(ask_at - now, self.store.renewal) + 0.001
         self._timer = asyncio.get_running_loop().call_later(delay, self._start_calls)
 
     def _waiting(self, shard: int) -> int:

@@ -9,42 +9,35 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Hashable
+from itertools import filterfalse
 from time import monotonic, thread_time
-from typing import NamedTuple, Protocol
 
 from presence_ws import metrics
 from presence_ws.core.pacing import PushPace
-from presence_ws.transport.descriptor import Descriptor
+from presence_ws.transport.descriptor import Descriptor, write_to_all
 
 # A slice takes under a millisecond, which each step of a join may have to wait. With fewer writes
 # in it, the turn of the loop between two slices would add much to their cost.
-WRITES_PER_SLICE = 32
+WRITES_PER_SLICE = 64
 # To save CPU, a room is never made to wait longer: its pages would show an old number as current.
 LONGEST_GAP = 2.0
-# Writes this many seconds apart are noted in one object, so that a socket has none of its own.
-SHARED_FOR = 0.1
-
-
-class Recipient(Protocol):
-    transport: Descriptor
-    writable: bool
-
-
-class Written(NamedTuple):
-    version: Hashable
-    at: float
 
 
 class BroadcastGroup:
-    """Sockets that all get the same frames."""
+    """Sockets that all get the same frames. One that has a frame's version needs no push.
+
+    Nearly all have the version of the last pass, so only the exceptions are noted one by one.
+    """
 
     __slots__ = (
-        "_written",
+        "_exceptions",
+        "_left",
+        "_usual_version",
+        "all_pushed_at",
         "changed_at",
         "frame",
         "least_gap",
         "next_push",
-        "pushed_at",
         "pushing",
         "sockets",
         "version",
@@ -52,44 +45,91 @@ class BroadcastGroup:
 
     def __init__(self, least_gap: float) -> None:
         self.least_gap = least_gap
-        # Each with what was last written to it. A dict keeps the order of arrival, which is also
-        # their order in memory, so a pass misses the CPU's cache less than with a set.
-        self.sockets: dict[Recipient, Written] = {}
+        # A dict keeps the order of arrival, which is also their order in memory, so a pass misses
+        # the CPU's cache less than with a set.
+        self.sockets: dict[Descriptor, None] = {}
         self.frame = b""
-        self.version: Hashable = None  # a socket that has this version needs no push
+        self.version: Hashable = None
         self.changed_at: float | None = None  # of the oldest change that no pass has taken up
         self.pushing = False  # a pass is under way, or waiting for its time
-        self.pushed_at = -math.inf  # when the last pass began
+        self.all_pushed_at = -math.inf  # when the last pass began that was for every socket
         self.next_push = 0.0
-        self._written = NOTHING
+        self._usual_version: Hashable = None
+        self._exceptions: dict[Descriptor, Hashable] = {}
+        self._left: set[Descriptor] | None = None  # during a pass, since it began
 
-    def written_now(self) -> Written:
-        now, last = monotonic(), self._written
-        if last.version != self.version or now - last.at > SHARED_FOR:
-            last = self._written = Written(self.version, now)
-        return last
-
-    def frame_for(self, socket: Recipient) -> bytes:
+    def frame_for(self, socket: Descriptor) -> bytes:
         """The newest frame, which the caller is about to write. This adds the socket if need be."""
-        self.sockets[socket] = self.written_now()
+        if not self.sockets:
+            self._usual_version = self.version
+        self.sockets[socket] = None
+        if self.version == self._usual_version:
+            self._exceptions.pop(socket, None)
+        else:
+            self._exceptions[socket] = self.version
         metrics.SINGLE_PUSHES.inc()
         return self.frame
 
-    def begin_pass(self, now: float) -> None:
-        self.changed_at, self.pushed_at = None, now
+    def was_skipped(self, socket: Descriptor) -> bool:
+        return self._exceptions.get(socket) is _SKIPPED
+
+    def remove(self, socket: Descriptor) -> None:
+        del self.sockets[socket]
+        self._exceptions.pop(socket, None)
+        if self._left is not None:
+            self._left.add(socket)
+
+    def forget_versions(self) -> None:
+        """The next pass then writes to every socket."""
+        self._usual_version, self._exceptions = None, {}
+
+    def begin_pass(self, now: float) -> list[Descriptor]:
+        """Returns the sockets that lack the newest version."""
+        version, exceptions = self.version, self._exceptions
+        if version == self._usual_version:
+            lacking = [socket for socket, theirs in exceptions.items() if theirs != version]
+        else:
+            current = {socket for socket, theirs in exceptions.items() if theirs == version}
+            lacking = list(
+                filterfalse(current.__contains__, self.sockets) if current else self.sockets
+            )
+            self.all_pushed_at = now
+        self._usual_version, self._exceptions, self._left = version, {}, set()
+        self.changed_at = None
+        return lacking
+
+    def write(self, sockets: list[Descriptor]) -> int:
+        """Part of a pass. Returns how many were written to."""
+        if self._left:
+            sockets = list(filterfalse(self._left.__contains__, sockets))
+        skipped = write_to_all(sockets, self.frame)
+        if self.version != self._usual_version:
+            self._exceptions.update(dict.fromkeys(sockets, self.version))
+        elif self._exceptions:
+            for socket in self._exceptions.keys() & sockets:
+                del self._exceptions[socket]
+        if skipped:
+            self._exceptions.update(dict.fromkeys(skipped, _SKIPPED))
+            metrics.SKIPPED_WRITES.inc(sum(not socket.is_closing() for socket in skipped))
+        return len(sockets) - len(skipped)
+
+    def end_pass(self) -> None:
+        self.pushing, self._left = False, None
 
 
-NOTHING = Written(None, -math.inf)
+_SKIPPED = object()
 
 
 class _Pass:
-    __slots__ = ("changed_at", "cost", "group", "remaining")
+    __slots__ = ("began", "changed_at", "cost", "group", "remaining", "written")
 
     def __init__(self, group: BroadcastGroup, now: float) -> None:
         self.group = group
-        self.remaining = list(group.sockets)
+        self.began = now
         self.changed_at = group.changed_at or now
+        self.remaining = group.begin_pass(now)
         self.cost = 0.0
+        self.written = 0
 
 
 class Broadcaster:
@@ -123,7 +163,6 @@ class Broadcaster:
         if not self._passes:
             self._yield(now)
         self._passes.append(_Pass(group, now))
-        group.begin_pass(now)
 
     def _yield(self, now: float) -> None:
         self._yielded_at = now
@@ -139,7 +178,7 @@ class Broadcaster:
             sockets = current.remaining[-WRITES_PER_SLICE:]
             del current.remaining[-WRITES_PER_SLICE:]
             started = thread_time()
-            _write(current.group, sockets)
+            current.written += current.group.write(sockets)
             current.cost += thread_time() - started
             if current.remaining:
                 self._passes.append(current)
@@ -155,31 +194,9 @@ class Broadcaster:
     def _finish(self, done: _Pass, now: float) -> None:
         group = done.group
         metrics.PUSH_DELAY.observe(now - done.changed_at)
+        metrics.PUSHES.inc(done.written)
         affordable = self._pacer.gap_after(done.cost, now)
-        group.next_push = group.pushed_at + max(group.least_gap, affordable)
-        group.pushing = False
+        group.next_push = done.began + max(group.least_gap, affordable)
+        group.end_pass()
         if group.changed_at is not None:
             self._begin_when_allowed(group)
-
-
-def _write(group: BroadcastGroup, sockets: list[Recipient]) -> None:
-    """The hottest loop in the server."""
-    frame, version, last_written, now = (
-        group.frame,
-        group.version,
-        group.sockets,
-        group.written_now(),
-    )
-    written = skipped = 0
-    for socket in sockets:
-        if last_written.get(socket, now).version == version:
-            continue  # it has this version already, or has left the group
-        if socket.writable:
-            last_written[socket] = now
-            socket.transport.write(frame)
-            written += 1
-        else:
-            skipped += 1
-    metrics.PUSHES.inc(written)
-    if skipped:
-        metrics.SKIPPED_WRITES.inc(skipped)

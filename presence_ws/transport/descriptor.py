@@ -10,6 +10,8 @@ import logging
 import os
 import socket
 from enum import Enum, auto
+from itertools import repeat
+from operator import attrgetter
 
 from presence_ws.transport.poller import READ, WRITE, Poller
 
@@ -43,12 +45,23 @@ class _AfterSending(Enum):
 
 
 class Descriptor:
-    __slots__ = ("_after", "_events", "_fd", "_paused", "_poller", "_unread", "_unsent", "protocol")
+    __slots__ = (
+        "_after",
+        "_events",
+        "_fd",
+        "_paused",
+        "_poller",
+        "_ready_fd",
+        "_unread",
+        "_unsent",
+        "protocol",
+    )
 
     def __init__(self, fd: int, poller: Poller, protocol: asyncio.Protocol) -> None:
         """Takes over a non-blocking descriptor. Call `start` to begin reading."""
         self.protocol = protocol
         self._fd = fd
+        self._ready_fd = fd  # for write_to_all: _CLOSED also while anything is unsent
         self._poller = poller
         self._events = 0  # those that the poller watches for
         self._paused = False
@@ -128,7 +141,7 @@ class Descriptor:
             self.abort()
             return
         if sent < len(data):
-            self._unsent = [memoryview(data)[sent:]]
+            self._unsent, self._ready_fd = [memoryview(data)[sent:]], _CLOSED
             self._set_blocked(True)
 
     def write_later(self, data: bytes) -> None:
@@ -136,7 +149,7 @@ class Descriptor:
         if self._unsent is not None:
             self._unsent.append(data)
         elif self._fd != _CLOSED:
-            self._unsent = [data]
+            self._unsent, self._ready_fd = [data], _CLOSED
 
     def flush(self) -> None:
         if (unsent := self._unsent) is None:
@@ -154,7 +167,7 @@ class Descriptor:
         if unsent:
             unsent[0] = memoryview(unsent[0])[sent:]
         else:
-            self._unsent = None
+            self._unsent, self._ready_fd = None, self._fd
             if self._after:
                 self._finish(self._after)
         if unsent or self._events & WRITE:
@@ -201,7 +214,8 @@ class Descriptor:
         if self._fd == _CLOSED:
             return
         self._set_events(0)
-        fd, self._fd, self._unsent, self._unread = self._fd, _CLOSED, None, b""
+        fd, self._fd, self._ready_fd = self._fd, _CLOSED, _CLOSED
+        self._unsent, self._unread = None, b""
         with contextlib.suppress(OSError):
             os.close(fd)
         # Later, because the caller may be going through a list that this would change.
@@ -231,3 +245,27 @@ class Descriptor:
 
 
 _NO_PROTOCOL = asyncio.Protocol()
+_READY_FD = attrgetter("_ready_fd")
+
+
+def write_to_all(descriptors: list[Descriptor], data: bytes) -> list[Descriptor]:
+    """Returns those that were skipped, because they are closed or have yet to send earlier data.
+
+    This is the hottest loop in the server, so `map` runs it with no Python code for each write.
+    """
+    writes = map(os.write, map(_READY_FD, descriptors), repeat(data))
+    sizes: list[int] = []
+    while len(sizes) < len(descriptors):
+        try:
+            sizes.extend(writes)
+        except OSError:
+            sizes.append(0)
+    if sum(sizes) == len(data) * len(descriptors):
+        return []
+    skipped = []
+    for descriptor, size in zip(descriptors, sizes, strict=True):
+        if size < len(data) and _READY_FD(descriptor) == _CLOSED:
+            skipped.append(descriptor)
+        elif size < len(data):
+            descriptor.write(data[size:])
+    return skipped

@@ -4,12 +4,13 @@ The event loop serves all that is ready before it goes on, so a flood would make
 also keeps about a kilobyte for each connection. So it sees only one descriptor for each poller.
 """
 
-import asyncio
 import select
 import selectors
 from collections import deque
 from time import monotonic
 from typing import Protocol
+
+from presence_ws.transport.gathering import GatheringReader
 
 READ, WRITE = select.POLLIN, select.POLLOUT
 # Seconds of each turn. A call to Redis takes about five turns, in which a node must not let in
@@ -44,18 +45,17 @@ Selector = getattr(select, "epoll", PortableSelector)
 
 
 class Poller:
-    def __init__(self) -> None:
+    def __init__(self, gathering: float = 0) -> None:
+        """With `gathering`, input may wait so many seconds for more."""
         self._selector = Selector()
         self._owners: dict[int, Polled] = {}
         # A round serves all that were ready when it began, so none is passed over.
         self._round: deque[tuple[int, int]] = deque()
         self._round_began = 0.0
-        self._loop = asyncio.get_running_loop()
-        self._is_scheduled = False
-        self._loop.add_reader(self._selector.fileno(), self._on_readable)
+        self._reader = GatheringReader(self._selector.fileno(), self._serve, gathering)
 
     def close(self) -> None:
-        self._loop.remove_reader(self._selector.fileno())
+        self._reader.close()
         self._round.clear()
         self._selector.close()
 
@@ -71,8 +71,8 @@ class Poller:
         """Serve a descriptor in its turn, though the kernel has nothing new for it."""
         if not self._round:
             self._begin_round()
+            self._reader.serve_after(0)
         self._round.append((fd, READ))
-        self._schedule()
 
     def delay(self) -> float:
         """Seconds for which some input has been waiting to be read."""
@@ -82,23 +82,15 @@ class Poller:
         self._round.extend(self._selector.poll(0, len(self._owners) + 1))
         self._round_began = monotonic()
 
-    def _on_readable(self) -> None:
-        if not self._is_scheduled:
+    def _serve(self) -> bool:
+        if not self._round:
             self._begin_round()
-            self._serve()
-
-    def _schedule(self) -> None:
-        if not self._is_scheduled:
-            self._is_scheduled = True
-            self._loop.call_soon(self._serve)
-
-    def _serve(self) -> None:
-        self._is_scheduled = False
-        ends = monotonic() + SLICE
+        found, ends = bool(self._round), monotonic() + SLICE
         while self._round:
             fd, events = self._round.popleft()
             if owner := self._owners.get(fd):
                 owner.on_ready(events)
             if self._round and monotonic() > ends:
-                self._schedule()
-                return
+                self._reader.serve_after(0)
+                break
+        return found
