@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from loadtest.crowd.arrival import ArrivalClock, DatedConnection
+from loadtest.crowd.arrival import LOOK_EVERY, ArrivalClock, DatedConnection
 from loadtest.crowd.backoff import retry_delay
 from loadtest.crowd.band import Attendance, RoomLog
 from loadtest.crowd.dialer import Dialer
@@ -148,14 +148,20 @@ class GuestPage:
         assert self.shown is not None
         left = self._heard_at + watchdog_after(self.shown.interval) - self._browser.clock.read_up_to
         if left > 0:
-            self._wait(self._watch, max(left, 0.05))
+            self._wait(self._watch, max(left, LOOK_EVERY))
         else:
             self._browser.totals.watchdogs += 1
             self._retry()
 
     def _on_no_count(self) -> None:
-        self._browser.totals.first_count_timeouts += 1
-        self._retry()
+        # Neither a request that the crowd sent late nor an answer that it has yet to read counts.
+        assert self._connection is not None
+        left = self._connection.sent_at + PATIENCE - self._browser.clock.read_up_to
+        if left > 0:
+            self._wait(self._on_no_count, max(left, LOOK_EVERY))
+        else:
+            self._browser.totals.first_count_timeouts += 1
+            self._retry()
 
     def _on_end(self, why: str) -> None:
         totals = self._browser.totals

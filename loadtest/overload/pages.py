@@ -16,7 +16,7 @@ from loadtest.crowd.viewer import RoomView
 from loadtest.overload.page import Browser, GuestPage, PageTotals
 
 # A crowd that is behind its schedule still has to read its sockets.
-STEPS_PER_TURN = 200
+STEPS_PER_TURN = 1000
 # The fill only prepares a load, and must not be one itself.
 OPENING_AT_ONCE = 200
 
