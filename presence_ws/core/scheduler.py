@@ -2,8 +2,8 @@
 
 The rule is group commit. Calls start in rounds, within a window of work in flight, and the shard
 that has waited longest goes first. Whatever waits meanwhile shares the next call, so a busy node or
-a slow Redis makes larger batches with no further rule. A renewal waits for nothing. If that is still
-not enough, the delay grows, and the node sheds newcomers and then says so.
+a slow Redis makes larger batches with no further rule. A renewal waits for nothing. If that is
+still not enough, the delay grows, and the node sheds newcomers and then says so.
 
 Waits end at round times, the same for all shards. Their calls then go in one write, and cost the
 node and Redis about a third of what they would one at a time.
@@ -91,7 +91,7 @@ class CallScheduler:
             state.renewal_due = self._next_round_time(now, self._renewal)
 
     def want(self, shard: int, at: float, gap: float = 0) -> bool:
-        """Ask for a call at `at`, but only one in each `gap`. True if that is sooner than before."""
+        """Ask for a call at `at`, but only one in each `gap`. True if that is sooner."""
         state = self._shards[shard]
         if at >= state.due:
             return False

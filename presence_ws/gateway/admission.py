@@ -20,6 +20,9 @@ from presence_ws.settings import Settings
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
 # the slot next must not be counted beside them.
 SLOT_MARGIN = 1.0
+# Seconds that a connection may have queued, of the 8 that a page waits. A queue harms nobody inside,
+# and a refusal costs half a join and comes back, so a shorter limit would end in refusing everybody.
+NEWCOMERS_WAIT, RECONNECTS_WAIT = 4.0, 7.0
 
 
 class Admission:
@@ -43,12 +46,14 @@ class Admission:
             raise Refusal("origin_forbidden", "this page's origin is not in the server's --origin")
 
     def shed(self, raw: ViewerRequest, waited: float = 0) -> None:
-        """Refuse an entry that the node could not count promptly. `waited` is its delay so far.
+        """Refuse an entry that the node could not count promptly. `waited` is its time in the queue.
 
         This comes before all other checks, so that a refusal costs little.
         """
-        delay = waited + self._hub.delay()
-        if delay > SHED_NEWCOMERS and (delay > SHED_RECONNECTS or not parse_request(raw).resume):
+        delay = self._hub.delay()
+        if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
+            return
+        if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT or not parse_request(raw).resume:
             raise Refusal("overloaded", "this node is behind; try again", retry_after=2)
 
     def spend_keyless(self, raw: ViewerRequest) -> None:

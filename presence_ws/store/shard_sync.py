@@ -23,8 +23,8 @@ SYNC = script("sync")
 OPENING_CALLS = 64
 KICK = "k"  # as in moderation.lua
 # Seconds between two calls to one shard, by what waits. A quiet shard is always called at once.
-# A viewer waits for figures: about one frame of their screen.
-ANSWER_GAP = 0.02
+# A viewer waits for figures: less than one frame of their screen.
+ANSWER_GAP = 0.01
 # A room has changed: well under the default --push-interval.
 ROOM_GAP = 0.1
 # Statuses and timers touch every shard, a few at a time. They wait longer, but a reload across two

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-# Seconds for which input gathers: half of what a join in a busy room waits for Redis anyway.
+# Seconds for which input gathers: what a join in a busy room would wait for Redis anyway.
 GATHERING = 0.01
 
 

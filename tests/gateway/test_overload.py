@@ -7,7 +7,7 @@ import pytest
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS, STALE_AFTER
-from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.admission import NEWCOMERS_WAIT, RECONNECTS_WAIT, Admission
 from presence_ws.gateway.request import ViewerRequest
 from presence_ws.settings import Settings
 from presence_ws.store.lateness import NODE, PEER_LAPSED
@@ -20,10 +20,11 @@ pytestmark = pytest.mark.without_history
 @pytest.mark.parametrize(
     ("backlog", "waited", "refused"),
     [
-        (SHED_NEWCOMERS, 0, []),
-        (SHED_NEWCOMERS, 0.1, ["newcomer"]),
-        (0, SHED_RECONNECTS, ["newcomer"]),
-        (SHED_RECONNECTS, 0.1, ["newcomer", "reconnect"]),
+        (SHED_NEWCOMERS, NEWCOMERS_WAIT, []),
+        (SHED_RECONNECTS, 0, ["newcomer"]),
+        (0, RECONNECTS_WAIT, ["newcomer"]),
+        (SHED_RECONNECTS + 0.1, 0, ["newcomer", "reconnect"]),
+        (0, RECONNECTS_WAIT + 0.1, ["newcomer", "reconnect"]),
     ],
 )
 def test_newcomers_are_shed_first_and_reconnects_last(backlog, waited, refused):
@@ -52,7 +53,7 @@ async def test_a_stalled_node_marks_its_counts_sheds_who_waited_and_blames_itsel
     async with raw(server) as newcomer:
         newcomer.send(handshake(f"/v1/rooms/{room}/ws"))
         # The kernel times the wait, so no clock can be passed in.
-        await asyncio.sleep(STALE_AFTER + 0.5)
+        await asyncio.sleep(max(STALE_AFTER, NEWCOMERS_WAIT) + 0.5)
         server.resume()
         await newcomer.response()
         assert (await newcomer.message("error"))["code"] == "overloaded"
