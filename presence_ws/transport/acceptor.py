@@ -1,5 +1,10 @@
-"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait."""
+"""Accepts connections for a slice of each turn of the loop, and knows how long they had to wait.
 
+A quiet node accepts at once. A busy one lets connections gather for a moment, since joins in a
+row cost far less than one at each wake-up.
+"""
+
+import asyncio
 import errno
 import os
 import socket
@@ -9,12 +14,13 @@ from collections.abc import Callable
 from time import monotonic
 
 from presence_ws.transport.descriptor import BorrowedSocket
-from presence_ws.transport.gathering import GatheringReader
 from presence_ws.transport.poller import SLICE
 
 BACKLOG = 16_384
 # The kernel would buffer megabytes for a client that does not read.
 KERNEL_UNSENT = 16 * 1024
+# Seconds for which connections gather: what a join in a busy room would wait for Redis anyway.
+GATHERING = 0.01
 # Seconds without accepting, after the system ran out of descriptors or memory.
 RETRY_AFTER = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -28,6 +34,9 @@ class Acceptor:
         # Seconds that the connections now being accepted have waited in the kernel's queue.
         self.delay = 0.0
         self._on_connection = on_connection
+        self._loop = asyncio.get_running_loop()
+        self._accepted_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def listen(self, listening_socket: socket.socket) -> None:
         self._socket = listening_socket
@@ -36,14 +45,34 @@ class Acceptor:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setblocking(False)
         self._socket.listen(BACKLOG)
-        self._reader = GatheringReader(self._socket.fileno(), self._accept_some)
+        self._watch()
 
     def close(self) -> None:
-        self._reader.close()
+        if self._timer:
+            self._timer.cancel()
+        self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 
-    def _accept_some(self) -> bool:
-        ends, accepted = monotonic() + SLICE, False
+    def _watch(self) -> None:
+        self._loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    def _on_readable(self) -> None:
+        is_busy = monotonic() - self._accepted_at < GATHERING / 2
+        wait = self._accept_some()
+        if wait is not None and (is_busy or wait != GATHERING):
+            self._loop.remove_reader(self._socket.fileno())
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _on_timer(self) -> None:
+        wait = self._accept_some()
+        if wait is None:
+            self._watch()
+        else:
+            self._timer = self._loop.call_later(wait, self._on_timer)
+
+    def _accept_some(self) -> float | None:
+        """Returns the seconds until it is worth trying again, or None if nobody was waiting."""
+        ends, accepted = monotonic() + SLICE, 0
         while not accepted or monotonic() < ends:
             try:
                 # accept() is this and a socket object around it, which is a tenth of a join's cost.
@@ -51,14 +80,14 @@ class Acceptor:
             except OSError as error:
                 self.delay = 0.0
                 if error.errno in _EXHAUSTED:
-                    self._reader.serve_after(RETRY_AFTER)
-                return accepted
+                    return RETRY_AFTER
+                return GATHERING if accepted else None
             if not accepted:
-                self.delay, accepted = _time_in_queue(fd), True
+                self.delay, self._accepted_at = _time_in_queue(fd), monotonic()
+            accepted += 1
             os.set_blocking(fd, False)
             self._on_connection(fd, address[0])
-        self._reader.serve_after(0)
-        return True
+        return 0
 
 
 def _time_in_queue(fd: int) -> float:

@@ -4,13 +4,12 @@ The event loop serves all that is ready before it goes on, so a flood would make
 also keeps about a kilobyte for each connection. So it sees only one descriptor for each poller.
 """
 
+import asyncio
 import select
 import selectors
 from collections import deque
 from time import monotonic
 from typing import Protocol
-
-from presence_ws.transport.gathering import GatheringReader
 
 READ, WRITE = select.POLLIN, select.POLLOUT
 # Seconds of each turn. A call to Redis takes about five turns, in which a node must not let in
@@ -45,17 +44,19 @@ Selector = getattr(select, "epoll", PortableSelector)
 
 
 class Poller:
-    def __init__(self, gathering: float = 0) -> None:
-        """With `gathering`, input may wait so many seconds for more."""
+    def __init__(self) -> None:
         self._selector = Selector()
         self._owners: dict[int, Polled] = {}
         # A round serves all that were ready when it began, so none is passed over.
         self._round: deque[tuple[int, int]] = deque()
         self._round_began = 0.0
-        self._reader = GatheringReader(self._selector.fileno(), self._serve, gathering)
+        self._loop = asyncio.get_running_loop()
+        self._is_scheduled = False
+        # Once and for good: to add it again, Linux goes through every descriptor in it.
+        self._loop.add_reader(self._selector.fileno(), self._on_readable)
 
     def close(self) -> None:
-        self._reader.close()
+        self._loop.remove_reader(self._selector.fileno())
         self._round.clear()
         self._selector.close()
 
@@ -71,8 +72,8 @@ class Poller:
         """Serve a descriptor in its turn, though the kernel has nothing new for it."""
         if not self._round:
             self._begin_round()
-            self._reader.serve_after(0)
         self._round.append((fd, READ))
+        self._schedule()
 
     def delay(self) -> float:
         """Seconds for which some input has been waiting to be read."""
@@ -82,15 +83,23 @@ class Poller:
         self._round.extend(self._selector.poll(0, len(self._owners) + 1))
         self._round_began = monotonic()
 
-    def _serve(self) -> bool:
-        if not self._round:
+    def _on_readable(self) -> None:
+        if not self._is_scheduled:
             self._begin_round()
-        found, ends = bool(self._round), monotonic() + SLICE
+            self._serve()
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._loop.call_soon(self._serve)
+
+    def _serve(self) -> None:
+        self._is_scheduled = False
+        ends = monotonic() + SLICE
         while self._round:
             fd, events = self._round.popleft()
             if owner := self._owners.get(fd):
                 owner.on_ready(events)
             if self._round and monotonic() > ends:
-                self._reader.serve_after(0)
-                break
-        return found
+                self._schedule()
+                return

@@ -13,7 +13,6 @@ from websockets.protocol import State
 
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import PING, FrameReader, close_frame
-from presence_ws.transport.gathering import GATHERING
 from presence_ws.transport.poller import Poller
 from presence_ws.transport.timer_wheel import TimerWheel
 
@@ -67,7 +66,7 @@ class WebSocketContext:
         self, wheel: TimerWheel, max_message: int = MAX_MESSAGE, rate: float = MESSAGES_PER_SECOND
     ) -> None:
         self.wheel = wheel
-        self.poller = Poller(GATHERING)
+        self.poller = Poller()
         self.max_message = max_message
         self.message_gap = 1 / rate
         self.spare_reader: FrameReader | None = None

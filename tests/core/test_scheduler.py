@@ -7,7 +7,6 @@ from presence_ws.core.scheduler import (
     SHED_RECONNECTS,
     STALE_AFTER,
     WINDOW,
-    Call,
     CallScheduler,
 )
 
@@ -15,11 +14,11 @@ SHARDS, RENEWAL = 8, 80.0
 
 
 class Queues:
-    """A scheduler with a queue of changes for each shard. Shard n first renews at 10 * (n + 1)."""
+    """A scheduler with a queue of changes for each shard."""
 
-    def __init__(self):
-        self.scheduler = CallScheduler(SHARDS, RENEWAL)
-        self.scheduler.spread_renewals(0)
+    def __init__(self, phase=0):
+        self.scheduler = CallScheduler(SHARDS, RENEWAL, phase)
+        self.scheduler.start(0)
         self.waiting = [0] * SHARDS
         self.batches = []
 
@@ -28,13 +27,11 @@ class Queues:
         self.scheduler.want(shard, now, gap)
 
     def calls(self, now):
-        begun = []
-        while isinstance(call := self.scheduler.next_call(now, self.waiting.__getitem__), Call):
-            begun.append(call.shard)
+        calls, self.ask_at = self.scheduler.next_round(now, self.waiting.__getitem__)
+        for call in calls:
             self.batches.append(0 if call.renew_only else min(BATCH, self.waiting[call.shard]))
             self.waiting[call.shard] -= self.batches[-1]
-        self.ask_at = call
-        return begun
+        return [call.shard for call in calls]
 
     def answer(self, shard, now, took_batch=True):
         work_left = self.waiting[shard] > 0
@@ -49,32 +46,44 @@ def queues():
     return Queues()
 
 
-def test_calls_start_a_gap_apart_and_the_longest_waiting_goes_first(queues):
+def test_a_round_takes_the_longest_waiting_first_and_the_next_waits_for_each_of_its_calls(queues):
     for shard, at in ((3, 1.0), (1, 1.001), (2, 1.002)):
         queues.add(shard, 1, at)
-    assert queues.calls(1.002) == [3]
-    assert queues.ask_at == 1.002 + LEAST_GAP
-    assert queues.calls(queues.ask_at) == [1]
-    assert queues.calls(queues.ask_at) == [2]
+    assert queues.calls(2) == [3, 1, 2]
+    queues.add(0, 1, 2)
+    assert (queues.calls(2), queues.ask_at) == ([], 2 + 3 * LEAST_GAP)
+    assert queues.calls(queues.ask_at) == [0]
 
 
 def test_a_full_batch_and_a_hurried_call_do_not_wait_for_the_gap(queues):
     queues.add(0, 1, 1)
+    queues.calls(1)
     queues.add(1, BATCH - 1, 1)
-    queues.add(2, BATCH, 1.001)
-    queues.scheduler.hurry(3, 1.002)
-    assert queues.calls(1.002) == [0, 2, 3]
+    queues.add(2, BATCH, 1)
+    queues.scheduler.hurry(3, 1)
+    assert queues.calls(1) == [2, 3]
 
 
-def test_a_quiet_shard_is_called_at_once_even_after_a_renewal_and_a_busy_one_after_its_gap(queues):
-    assert queues.calls(10) == [0]
-    queues.answer(0, 10)
-    queues.add(0, 1, 10.1, gap=0.5)
-    assert queues.calls(10.1) == [0]
-    queues.answer(0, 10.1)
-    queues.add(0, 1, 10.2, gap=0.5)
-    assert (queues.calls(10.2), queues.ask_at) == ([], 10.6)
+def test_a_quiet_shard_is_called_at_once_and_busy_ones_together_at_the_next_round_time(queues):
+    for shard, now in ((0, 10.125), (1, 10.25)):
+        queues.add(shard, 1, now, gap=0.5)
+        assert queues.calls(now) == [shard]
+        queues.answer(shard, now)
+        queues.add(shard, 1, now, gap=0.5)
+    assert (queues.calls(10.375), queues.ask_at) == ([], 10.5)
     assert queues.scheduler.delay(0, 10.5) == 0, "waiting on purpose is no delay"
+    assert queues.calls(10.5) == [0, 1]
+
+
+def test_renewals_come_together_in_each_period_and_make_no_shard_busy():
+    queues = Queues(phase=5)
+    for due in (5, 5 + RENEWAL):
+        assert (queues.calls(due - 1), queues.ask_at) == ([], due)
+        for shard in queues.calls(due):
+            queues.answer(shard, due)
+    assert len(queues.batches) == 2 * SHARDS
+    queues.add(0, 1, due + 0.1, gap=0.5)
+    assert queues.calls(due + 0.1) == [0]
 
 
 def test_a_full_window_holds_back_all_but_renewals(queues):
@@ -83,11 +92,12 @@ def test_a_full_window_holds_back_all_but_renewals(queues):
     queues.add(0, 1, 2)
     assert len(queues.calls(1)) == WINDOW // BATCH
     assert queues.calls(9) == []
-    assert (queues.calls(10), queues.batches[-1]) == ([0], 0)
-    queues.answer(0, 10, took_batch=False)
-    assert queues.scheduler.delay(0, 10) == 8, "a renewal delivers nothing"
-    queues.answer(1, 11)
-    assert queues.calls(11) == [3]
+    queues.answer(1, 10)
+    assert queues.calls(10) == [3]
+    renewed = queues.calls(RENEWAL)
+    assert (sorted(renewed), sum(queues.batches[-6:])) == ([0, 1, 4, 5, 6, 7], 0)
+    queues.answer(0, RENEWAL, took_batch=False)
+    assert queues.scheduler.delay(0, RENEWAL) == RENEWAL - 2, "a renewal delivers nothing"
 
 
 def test_a_failing_shard_takes_no_room_and_is_no_reason_to_shed(queues):
@@ -98,7 +108,7 @@ def test_a_failing_shard_takes_no_room_and_is_no_reason_to_shed(queues):
         queues.scheduler.on_failure(shard, retry_at=4)
     queues.add(2, 1, 4)
     assert queues.calls(3.9) == []
-    assert queues.calls(4) == [0, 1, 2]
+    assert sorted(queues.calls(4)) == [0, 1, 2]
     assert queues.backlog_delay(5) == 0
 
 
@@ -125,10 +135,10 @@ def test_the_delay_is_the_age_of_the_oldest_change_that_is_not_confirmed(queues)
 
 
 def test_a_renewal_that_is_overdue_is_a_delay_as_when_the_node_was_frozen(queues):
-    assert queues.scheduler.delay(0, 16) == 6
+    assert queues.scheduler.delay(0, RENEWAL + 6) == 6
 
 
-@pytest.mark.parametrize("latency", [0.001, 0.05])
+@pytest.mark.parametrize("latency", [0.005, 0.05])
 def test_a_slower_redis_gets_fewer_and_larger_calls(queues, latency):
     answers = {}
     for millisecond in range(1000):
@@ -138,7 +148,7 @@ def test_a_slower_redis_gets_fewer_and_larger_calls(queues, latency):
             del answers[0]
             queues.answer(0, now)
         answers |= dict.fromkeys(queues.calls(now), now + latency)
-    assert len(queues.batches) == pytest.approx(1 / max(latency, LEAST_GAP), rel=0.15)
+    assert len(queues.batches) == pytest.approx(1 / latency, rel=0.15)
     assert sum(queues.batches) + queues.waiting[0] == 2000
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -19,14 +18,18 @@ pytestmark = pytest.mark.without_history
 
 
 class RecordingSocket:
-    writable = True
-
     def __init__(self):
         self.messages = []
-        self.transport = SimpleNamespace(write=self.send)
+        self.transport = self
 
     def send(self, frame):
         self.messages.append(json.loads(frame[frame.index(b'{"type"') :]))
+
+
+def write_to_all(sockets, frame):
+    for socket in sockets:
+        socket.send(frame)
+    return []
 
 
 class PublishedRoom:
@@ -62,6 +65,7 @@ async def published(monkeypatch):
     published = PublishedRoom()
     for module in (broadcaster, counts_module):
         monkeypatch.setattr(module, "monotonic", lambda: published.now)
+    monkeypatch.setattr(broadcaster, "write_to_all", write_to_all)
     return published
 
 

@@ -1,10 +1,10 @@
 import asyncio
-from types import SimpleNamespace
+import random
 
 import pytest
 
 from presence_ws.transport import broadcaster
-from presence_ws.transport.broadcaster import NOTHING, WRITES_PER_SLICE, Broadcaster, BroadcastGroup
+from presence_ws.transport.broadcaster import WRITES_PER_SLICE, Broadcaster, BroadcastGroup
 from tests.support import eventually
 
 WRITE_COST = 20e-6
@@ -16,16 +16,15 @@ class WriteClock:
     def __init__(self):
         self.now, self.frames = 100.0, []
 
-    def write(self, frame):
-        self.now += WRITE_COST
-        self.frames.append(frame)
+    def write_to_all(self, sockets, frame):
+        self.now += WRITE_COST * len(sockets)
+        self.frames += [frame] * len(sockets)
+        return []
 
     def group(self, sockets):
-        class Socket:
-            transport, writable = SimpleNamespace(write=self.write), True
-
         group = BroadcastGroup(least_gap=0)
-        group.sockets = {Socket(): NOTHING for _ in range(sockets)}
+        for number in range(sockets):
+            group.frame_for(number)
         return group
 
 
@@ -33,6 +32,7 @@ class WriteClock:
 def clock(monkeypatch):
     clock = WriteClock()
     monkeypatch.setattr(broadcaster, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(broadcaster, "write_to_all", clock.write_to_all)
     return clock
 
 
@@ -59,7 +59,7 @@ async def test_a_node_paused_in_the_middle_of_a_push_does_not_delay_the_next(clo
     group, pushes = clock.group(1), Broadcaster()
     pushes.publish(group, b"frame", 1)
     await eventually(lambda: not group.pushing, interval=0)
-    assert group.next_push - group.pushed_at < broadcaster.LONGEST_GAP / 2
+    assert group.next_push - group.all_pushed_at < broadcaster.LONGEST_GAP / 2
 
 
 async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
@@ -71,3 +71,49 @@ async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
     pushes.publish(group, b"third", 1)
     await eventually(lambda: group.next_push > clock.now, interval=0)
     assert clock.frames == [b"first"] * 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(monkeypatch, seed):
+    chance, received, blocked = random.Random(seed), {}, set()
+
+    class Socket:
+        def is_closing(self):
+            return False
+
+    def write_to_all(sockets, frame):
+        for socket in set(sockets) - blocked:
+            received[socket].append(frame)
+        return [socket for socket in sockets if socket in blocked]
+
+    def unblock(socket):
+        blocked.remove(socket)
+        if group.was_skipped(socket):
+            received[socket].append(group.frame_for(socket))
+
+    monkeypatch.setattr(broadcaster, "write_to_all", write_to_all)
+    monkeypatch.setattr(broadcaster, "WRITES_PER_SLICE", 2)
+    monkeypatch.setattr(broadcaster, "monotonic", lambda: 100.0)
+    monkeypatch.setattr(broadcaster, "thread_time", lambda: 0.0)
+    group, pushes = BroadcastGroup(least_gap=0), Broadcaster()
+    pushes.publish(group, 0, 0)
+    for _ in range(300):
+        step = chance.choice(["join", "join", "leave", "block", "change", "turn", "turn"])
+        socket = chance.choice(list(received) or [None])
+        if step == "join" or socket is None:
+            socket = Socket()
+            received[socket] = [group.frame_for(socket)]
+        elif step == "leave":
+            del received[socket]
+            blocked.discard(socket)
+            group.remove(socket)
+        elif step == "block":
+            unblock(socket) if socket in blocked else blocked.add(socket)
+        elif step == "change":
+            pushes.publish(group, version := chance.randrange(3), version)
+        else:
+            await asyncio.sleep(0)
+    for socket in list(blocked):
+        unblock(socket)
+    await eventually(lambda: not group.pushing, interval=0)
+    assert {frames[-1] for frames in received.values()} == {group.version}

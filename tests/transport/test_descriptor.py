@@ -4,6 +4,7 @@ import os
 import pytest
 
 from presence_ws.transport import poller
+from presence_ws.transport.descriptor import write_to_all
 from tests.support import eventually
 
 
@@ -35,6 +36,7 @@ async def test_a_closed_descriptor_never_touches_the_next_with_its_number(pair):
     client.send(b"for the new one")
     old.write(b"old")
     old.write_later(b"old")
+    assert write_to_all([old], b"old") == [old]
     for step in (old.flush, old.write_eof, old.close, old.abort, old.pause_reading):
         step()
     old.on_ready(poller.READ | poller.WRITE)
@@ -55,6 +57,19 @@ async def test_all_that_was_written_arrives_in_order_before_the_end(pair, ending
     assert descriptor.get_write_buffer_size() > 0
     getattr(descriptor, ending)()
     assert await read_to_end(client) == b"".join(pieces)
+
+
+async def test_writing_to_all_passes_over_trouble_and_never_cuts_into_a_frame(pair):
+    ends = [pair() for _ in range(5)]
+    descriptors, large = [descriptor for descriptor, _ in ends], os.urandom(500_000)
+    descriptors[1].abort()
+    ends[2][1].close()
+    descriptors[3].write_later(b"earlier")
+    assert write_to_all(descriptors, large) == [descriptors[1], descriptors[3]]
+    assert write_to_all(descriptors, b"next") == descriptors
+    for number, expected in ((0, large), (3, b"earlier"), (4, large)):
+        descriptors[number].close()
+        assert await read_to_end(ends[number][1]) == expected
 
 
 async def test_data_that_was_put_back_comes_first_when_reading_resumes(pair):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from presence_ws.transport.broadcaster import NOTHING, Broadcaster, BroadcastGroup
+from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.websocket import MAX_UNSENT
 from tests.gateway.raw import raw
 from tests.support import eventually
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.without_history
 
 async def test_pushes_stop_at_the_first_frame_that_does_not_fit(connected):
     stuck, group, broadcaster = connected(), BroadcastGroup(0), Broadcaster()
-    group.sockets[stuck] = NOTHING
+    group.frame_for(stuck.transport)
     for number in range(200):
         broadcaster.publish(group, b"%20000d" % number, number)
         await eventually(lambda: not group.pushing, interval=0)
