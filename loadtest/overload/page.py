@@ -230,7 +230,6 @@ class GuestPage:
     def _stop_polling(self) -> None:
         if self._polling is not None:
             self._polling.cancel()
-        if self.polled:
             self._browser.start(self._say_goodbye())
         self._polling, self.polled = None, False
 

@@ -20,8 +20,8 @@ from presence_ws.settings import Settings
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
 # the slot next must not be counted beside them.
 SLOT_MARGIN = 1.0
-# Seconds that a connection may have queued, of the 8 that a page waits. A queue harms nobody inside,
-# and a refusal costs half a join and comes back, so a shorter limit would end in refusing everybody.
+# Seconds that a connection may have queued, of the 8 that a page waits. A queue harms nobody who is
+# inside, and a refusal costs half a join and comes back. A short limit would end in refusing all.
 NEWCOMERS_WAIT, RECONNECTS_WAIT = 4.0, 7.0
 
 

@@ -181,6 +181,7 @@ class Link extends EventTarget {
       let response, message;
       try {
         await this.getToken();
+        this.asked = true; // A beat counts even if its answer never comes.
         response = await this.request(this.status());
         message = await response.json();
       } catch {}
@@ -198,11 +199,11 @@ class Link extends EventTarget {
 
   stopPolling() {
     clearTimeout(this.polling);
-    if (this.polled && !this.options.observe) {
+    if (this.asked && !this.options.observe) {
       this.request("offline").catch(() => {});
       tabs?.postMessage(this.url);
     }
-    this.polling = this.polled = null;
+    this.polling = this.polled = this.asked = null;
   }
 }
 

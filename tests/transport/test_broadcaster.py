@@ -64,12 +64,13 @@ async def test_a_node_paused_in_the_middle_of_a_push_does_not_delay_the_next(clo
 
 async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
     group, pushes = clock.group(3), Broadcaster()
+    group.least_gap = 0.01
     pushes.publish(group, b"first", 1)
     await eventually(lambda: not group.pushing, interval=0)
-    clock.now += 10
     pushes.publish(group, b"second", 2)
     pushes.publish(group, b"third", 1)
-    await eventually(lambda: group.next_push > clock.now, interval=0)
+    clock.now += 10
+    await eventually(lambda: not group.pushing, interval=0)
     assert clock.frames == [b"first"] * 3
 
 
