@@ -94,8 +94,7 @@ class Descriptor:
             return
         if data:
             self.protocol.data_received(data)
-        else:
-            self.protocol.eof_received()
+        elif not self.protocol.eof_received():
             self.close()
 
     def put_back(self, data: bytes) -> None:

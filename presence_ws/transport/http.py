@@ -126,6 +126,17 @@ class HttpProtocol(HttpToolsProtocol):
             if not self._feed(data, start, end):
                 return
             start = end
+        if self._request_deadline is None and self.cycle.response_complete:
+            # The answer went before the end of its request, and uvicorn would now wait for ever.
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A whole request is still carried out and answered. The end is read again after that."""
+        if is_answering := self._is_answering():
+            self.flow.pause_reading()
+        return is_answering
 
     def _feed(self, data: bytes, start: int, end: int) -> bool:
         """False if the rest of the data has been dealt with too."""

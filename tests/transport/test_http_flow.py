@@ -21,7 +21,8 @@ async def served(context):
     requests = []
 
     async def app(scope, receive, send):
-        requests.append((await receive())["body"])
+        if scope["path"] != "/early":
+            requests.append((await receive())["body"])
         length = (b"content-length", b"%d" % len(BODY))
         await send({"type": "http.response.start", "status": 200, "headers": [length]})
         await send({"type": "http.response.body", "body": BODY})
@@ -74,3 +75,30 @@ async def test_requests_with_bodies_that_look_like_heads_are_answered_in_order(s
         client.send(b"".join(head % len(body) + body for body in bodies))
         assert [(await client.response())[0] for _ in bodies] == [200] * 3
     assert served.requests == bodies
+
+
+@pytest.mark.parametrize("requests", [1, 2])
+async def test_a_client_that_closes_its_own_side_is_answered_first(served, requests):
+    async with raw(served) as client:
+        client.send(b"POST / HTTP/1.1\r\nContent-Length: 3\r\n\r\nbye" * requests)
+        client.writer.write_eof()
+        assert [(await client.response())[2] for _ in range(requests)] == [BODY] * requests
+        await eventually(lambda: not served.pending.waiting)
+    assert served.requests == [b"bye"] * requests
+
+
+async def test_a_request_is_carried_out_though_its_client_has_gone_by_then(served):
+    """As a page's goodbye may be, on a busy node."""
+    with socket.create_connection(("127.0.0.1", served.port)) as client:
+        client.sendall(b"POST / HTTP/1.1\r\nContent-Length: 3\r\n\r\nbye")
+    await eventually(lambda: served.requests == [b"bye"] and not served.pending.waiting)
+
+
+async def test_a_connection_goes_idle_when_a_body_ends_after_its_answer(served):
+    async with raw(served) as client:
+        client.send(b"POST /early HTTP/1.1\r\nContent-Length: 4\r\n\r\n")
+        await client.response()
+        [descriptor] = served.pending.waiting
+        descriptor.protocol.timeout_keep_alive = 0
+        client.send(b"late")
+        await eventually(lambda: not served.pending.waiting)
