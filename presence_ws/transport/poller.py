@@ -49,15 +49,19 @@ class Poller:
         self._owners: dict[int, Polled] = {}
         # A round serves all that were ready when it began, so none is passed over.
         self._round: deque[tuple[int, int]] = deque()
+        self._woken: list[tuple[int, int]] = []  # for the next round, so that this one ends
         self._round_began = 0.0
+        self._waiting_since = 0.0  # no input of this round is older
         self._loop = asyncio.get_running_loop()
         self._is_scheduled = False
+        self._is_closed = False
         self._loop.add_reader(self._selector.fileno(), self._on_readable)
 
     def close(self) -> None:
         self._loop.remove_reader(self._selector.fileno())
         self._round.clear()
         self._selector.close()
+        self._is_closed = True
 
     def add(self, fd: int, events: int, owner: Polled) -> None:
         self._selector.register(fd, events)
@@ -69,18 +73,19 @@ class Poller:
 
     def wake(self, fd: int) -> None:
         """Serve a descriptor in its turn, though the kernel has nothing new for it."""
-        if not self._round:
-            self._begin_round()
-        self._round.append((fd, READ))
+        self._woken.append((fd, READ))
         self._schedule()
 
     def delay(self) -> float:
-        """Seconds for which some input has been waiting to be read."""
-        return monotonic() - self._round_began if self._round else 0.0
+        """Seconds for which some input may have been waiting to be read."""
+        return monotonic() - self._waiting_since if self._round else 0.0
 
     def _begin_round(self) -> None:
         self._round.extend(self._selector.poll(0, len(self._owners) + 1))
-        self._round_began = monotonic()
+        if self._woken:
+            self._round.extend(self._woken)
+            self._woken.clear()
+        self._round_began = self._waiting_since = monotonic()
 
     def _on_readable(self) -> None:
         if not self._is_scheduled:
@@ -90,10 +95,26 @@ class Poller:
     def _schedule(self) -> None:
         if not self._is_scheduled:
             self._is_scheduled = True
-            self._loop.call_soon(self._serve)
+            self._loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        self._is_scheduled = False
+        if self._is_closed:
+            return
+        if not self._round:
+            self._begin_round()
+            self._serve()
+            return
+        self._serve()
+        if not self._round:
+            # What came during a long round has been waiting for as long as that took.
+            began = self._round_began
+            self._begin_round()
+            self._waiting_since = began
+            if self._round:
+                self._schedule()
 
     def _serve(self) -> None:
-        self._is_scheduled = False
         ends = monotonic() + SLICE
         while self._round:
             fd, events = self._round.popleft()

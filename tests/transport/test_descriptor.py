@@ -104,4 +104,27 @@ async def test_a_turn_serves_a_slice_and_each_ready_descriptor_once_a_round(
     # A round's last slice and the next one's first may share a turn.
     assert most in (4, 8)
     assert sorted(served[:20]) == sorted(served[20:40]) == list(range(20))
-    assert max(delays) == pytest.approx(19 * 0.26 * poller.SLICE)
+    assert max(delays[:20]) == pytest.approx(19 * 0.26 * poller.SLICE)
+    assert delays[20] == pytest.approx(21 * 0.26 * poller.SLICE), "it waited through the first"
+
+
+async def test_connections_that_keep_being_woken_do_not_shut_out_the_rest(pair):
+    _, client = pair(other := Recorder())
+    served = []
+
+    def send_ahead():
+        def data_received(data):
+            served.append(data)
+            if len(served) == 2:
+                client.send(b"x")
+            if not other.received and len(served) < 100:
+                descriptor.put_back(data)
+
+        descriptor, _ = pair(protocol := Recorder())
+        protocol.data_received = data_received
+        descriptor.put_back(b"request")
+
+    for _ in range(2):
+        send_ahead()
+    await eventually(lambda: other.received)
+    assert len(served) < 10
