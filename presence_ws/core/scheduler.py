@@ -93,6 +93,11 @@ class CallScheduler:
         self.want(shard, now)
         self._shards[shard].hurried = True
 
+    def renew_by(self, shard: int, at: float) -> None:
+        """Ask for a call that does not wait for the window either, though it may carry nothing."""
+        state = self._shards[shard]
+        state.renewal_due = min(state.renewal_due, at)
+
     def next_call(self, now: float, waiting: Callable[[int], int]) -> Call | float:
         """A call to begin now, or when to ask again. `waiting` gives a shard's longest queue."""
         idle = [state for state in self._shards if state.in_flight is None]
@@ -109,10 +114,13 @@ class CallScheduler:
                 continue
             if state.due > now:
                 return min(ask_at, state.due)
-            if now >= self._gap_ends or state.hurried or waiting(state.shard) >= BATCH:
+            if now >= self._gap_ends:
                 self._gap_ends = now + LEAST_GAP
-                return self._begin(Call(state.shard, renew_only=False), now, waiting(state.shard))
-            ask_at = min(ask_at, self._gap_ends)
+            # These pass the gap without prolonging it, or a run of them would keep the rest out.
+            elif not (state.hurried or waiting(state.shard) >= BATCH):
+                ask_at = min(ask_at, self._gap_ends)
+                continue
+            return self._begin(Call(state.shard, renew_only=False), now, waiting(state.shard))
         return ask_at
 
     def _begin(self, call: Call, now: float, waiting: int) -> Call:

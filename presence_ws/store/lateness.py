@@ -61,9 +61,12 @@ class ShardLateness:
         return self._own_cause is not None
 
     def update(self, delay: float) -> None:
-        delay += self._node.input_delay()
+        unread = self._node.input_delay()
+        delay += unread
         if delay > STALE_AFTER:
-            self._own_cause = self._own_cause or self._node.own_cause()
+            # Unread input is never Redis's doing, however little CPU this process was given.
+            cause = NODE if unread > delay / 2 else self._node.own_cause()
+            self._own_cause = self._own_cause or cause
         # It ends at a lower delay than it begins at, so that the mark does not flicker.
         elif delay < SHED_NEWCOMERS:
             self._own_cause = None

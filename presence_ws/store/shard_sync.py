@@ -30,7 +30,10 @@ ROOM_GAP = 0.1
 # Statuses and timers touch every shard, a few at a time. They wait longer, but a reload across two
 # nodes must still fit in the grace period.
 STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
+# Redis has failed: its return is noticed soon, and a call that fails costs little.
 LONGEST_RETRY_GAP = 0.5
+# This node is late: Redis passes that on for one renewal, so it must hear it again sooner.
+LATE_CALLS_PER_RENEWAL = 2
 
 
 class RoomListener(Protocol):
@@ -192,9 +195,15 @@ class ShardSync:
             return
         self._lateness.update(self._scheduler.delay(self.shard, now))
         if self._lateness.is_own:
-            self._stale = True
             self._report_health()
-            self._sync.rooms.on_outage(self.shard)
+            self._on_late(now)
+
+    def _on_late(self, now: float) -> None:
+        """Reads would be late too, so mark the rooms without them, and tell the other nodes."""
+        self._stale = True
+        self._sync.rooms.on_outage(self.shard)
+        self._scheduler.renew_by(self.shard, now)
+        self._sync.reschedule()
 
     def _report(self, health: ShardHealth) -> None:
         if health != self.health:
@@ -227,6 +236,7 @@ class ShardSync:
         self._redis_has_work = reply["due"] == 0
         work_left = lease.has_work() or bool(self._reads)
         self._scheduler.on_answer(self.shard, now, took_batch=took_batch, work_left=work_left)
+        was_late = self._lateness.is_own
         self._lateness.on_reply(reply, self._scheduler.delay(self.shard, now))
         self.recovering = reply["recovering"] or lease.refilling
         stale = self.recovering or reply["evicting"] or self.is_late
@@ -250,6 +260,8 @@ class ShardSync:
         for room, count, recent, total, counters in reply["rooms"]:
             values = {name: int(value) for name, value in counters.items()}
             sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), stale)
+        if self._lateness.is_own and not was_late:
+            self._on_late(now)
         self._apply_moderation(reply["moderation"])
         if new_epoch or reply["events"] != self.events:
             self.events = reply["events"]
@@ -268,6 +280,9 @@ class ShardSync:
             self._scheduler.want(self.shard, now, ANSWER_GAP)
         elif self.lease.has_work():
             self._scheduler.want(self.shard, now, self._status_gap)
+        if self._lateness.is_own:
+            gap = self._sync.store.renewal / LATE_CALLS_PER_RENEWAL
+            self._scheduler.renew_by(self.shard, now + gap)
         # Redis counts whole milliseconds, and a call that came one too early would find nothing.
         due = min(next_timer, self._lateness.peer_lapses_in) + 0.002
         self._scheduler.want(self.shard, now + due, self._status_gap)

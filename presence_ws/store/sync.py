@@ -19,6 +19,7 @@ from presence_ws.store.shard_sync import ModerationListener, RoomListener, Shard
 
 # Seconds between looks at the delay: a small part of the least that matters.
 CHECK_PERIOD = 0.1
+# Seconds between probes of a Redis that forbids INFO, which may fill up within one renewal.
 MEMORY_PROBE_GAP = 0.5
 
 

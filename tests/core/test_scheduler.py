@@ -66,6 +66,18 @@ def test_a_full_batch_and_a_hurried_call_do_not_wait_for_the_gap(queues):
     assert queues.calls(1.002) == [0, 2, 3]
 
 
+def test_a_run_of_full_batches_keeps_a_small_call_waiting_for_one_gap_at_most(queues):
+    queues.add(0, 100 * BATCH, 1)
+    assert queues.calls(1) == [0]
+    queues.add(1, 1, 1)
+    begun = []
+    for step in (1, 2, 3):
+        now = 1 + step * 0.4 * LEAST_GAP
+        queues.answer(0, now)
+        begun += queues.calls(now)
+    assert begun == [0, 0, 1, 0]
+
+
 def test_a_quiet_shard_is_called_at_once_even_after_a_renewal_and_a_busy_one_after_its_gap(queues):
     assert queues.calls(10) == [0]
     queues.answer(0, 10)
