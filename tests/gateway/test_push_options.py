@@ -95,6 +95,12 @@ async def test_a_ping_carries_the_newest_state_unless_this_socket_has_just_had_o
     assert b'"count":20007' in published.counts.frame_for_ping(socket, published.group)
 
 
+async def test_a_push_that_stands_for_the_repeat_leaves_the_next_a_second_to_be_late(published):
+    socket = published.add()
+    published.now += 1
+    assert published.counts.frame_for_ping(socket, published.group)
+
+
 def test_no_compact_number_changes_within_a_step():
     def shown(value):
         """To a tenth of a thousand, of ten thousand and of a million, rounding half up."""

@@ -71,3 +71,12 @@ async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
     pushes.publish(group, b"third", 1)
     await eventually(lambda: group.next_push > clock.now, interval=0)
     assert clock.frames == [b"first"] * 3
+
+
+def test_sockets_written_at_about_one_time_share_one_note_of_it(clock):
+    group = clock.group(0)
+    first = group.written_now()
+    clock.now += broadcaster.SHARED_FOR / 2
+    assert group.written_now() is first
+    clock.now += broadcaster.SHARED_FOR
+    assert group.written_now().at == clock.now
