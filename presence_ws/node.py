@@ -72,6 +72,7 @@ class Node:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         pending = PendingConnections(self._sockets, websockets, descriptors - OWN_DESCRIPTORS)
         self._listener = Listener(app, pending, self._started)
+        self._admission.queue_delay = self._listener.queue_delay
 
     def _started(self) -> None:
         # What was loaded so far stays for good, so the collector need never visit it again.

@@ -104,6 +104,11 @@ class CallScheduler:
         self.want(shard, now)
         self._shards[shard].hurried = True
 
+    def renew_by(self, shard: int, at: float) -> None:
+        """Ask for a call that does not wait for the window either, though it may carry nothing."""
+        state = self._shards[shard]
+        state.renewal_due = min(state.renewal_due, at)
+
     def next_round(self, now: float, waiting: Callable[[int], int]) -> tuple[list[Call], float]:
         """The calls to begin now, and when to ask again. `waiting` is a shard's longest queue."""
         calls, ask_at, gap_ends = [], NEVER, self._gap_ends
@@ -117,7 +122,8 @@ class CallScheduler:
             if due <= now or state.renewal_due <= now:
                 renew_only = not has_room and not state.failing
                 calls.append(self._begin(Call(state.shard, renew_only), now, waiting(state.shard)))
-                if due <= now:
+                # A call that passes the gap does not prolong it, or the rest would never get in.
+                if gap_ends <= now and due <= now:
                     self._gap_ends = now + LEAST_GAP * len(calls)
             elif due < ask_at or state.renewal_due < ask_at:
                 ask_at = min(due, state.renewal_due)

@@ -23,6 +23,13 @@ SLOT_MARGIN = 1.0
 # Seconds that a connection may have queued, of the 8 that a page waits. A queue harms nobody who is
 # inside, and a refusal costs half a join and comes back. A short limit would end in refusing all.
 NEWCOMERS_WAIT, RECONNECTS_WAIT = 4.0, 7.0
+# A queue this long may be dropping connections. A beat is counted for a whole --timeout if its
+# goodbye is dropped, where a socket's end is always seen.
+FIRST_BEATS_WAIT = 0.25
+
+
+def _overloaded() -> Refusal:
+    return Refusal("overloaded", "this node is behind; try again", retry_after=2)
 
 
 class Admission:
@@ -36,6 +43,8 @@ class Admission:
         self.limits = AddressLimits(settings.max_per_address, settings.address_rate, on_limit)
         self.user_limits = UserLimits(settings.max_per_user, settings.address_rate)
         self.new_rooms = NewRooms(settings.address_new_rooms, hub, on_limit)
+        # Seconds that new connections now wait to be accepted.
+        self.queue_delay: Callable[[], float] = float
         self._hub = hub
         self._operator_keys = (*settings.api_key, *settings.read_key)
         self._prefix = settings.prefix
@@ -46,15 +55,20 @@ class Admission:
             raise Refusal("origin_forbidden", "this page's origin is not in the server's --origin")
 
     def shed(self, raw: ViewerRequest, waited: float = 0) -> None:
-        """Refuse an entry that the node could not count promptly. `waited` is its time in the queue.
+        """Refuse an entry that the node could not count promptly.
 
-        This comes before all other checks, so that a refusal costs little.
+        `waited` is its time in the queue. This comes first, so that a refusal costs little.
         """
         delay = self._hub.delay()
         if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
             return
         if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT or not parse_request(raw).resume:
-            raise Refusal("overloaded", "this node is behind; try again", retry_after=2)
+            raise _overloaded()
+
+    def shed_first_beat(self, raw: ViewerRequest) -> None:
+        if self.queue_delay() > FIRST_BEATS_WAIT:
+            raise _overloaded()
+        self.shed(raw)
 
     def spend_keyless(self, raw: ViewerRequest) -> None:
         """Count a request for a route that has no limit of its own, unless it has a key."""

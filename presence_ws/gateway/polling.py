@@ -136,7 +136,7 @@ class Polling:
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
         if request.status != "offline" and not self._hub.is_beating(room, viewer):
-            self._admission.shed(raw)
+            self._admission.shed_first_beat(raw)
         while lookup := self._admission.next_lookup(identity, request, by_beat=True):
             await lookup()
         now = monotonic()

@@ -51,6 +51,9 @@ class Listener(uvicorn.Server):
         self._listening_socket = listening_socket
         await self.serve(sockets=[])
 
+    def queue_delay(self) -> float:
+        return self._acceptor.delay
+
     def _on_connection(self, fd: int, peer: str) -> None:
         protocol = HandshakeProtocol(self._pending, peer, self._acceptor.delay, self._serve_http)
         protocol.start(Descriptor(fd, self._pending.poller, protocol))

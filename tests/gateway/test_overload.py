@@ -7,7 +7,12 @@ import pytest
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS, STALE_AFTER
-from presence_ws.gateway.admission import NEWCOMERS_WAIT, RECONNECTS_WAIT, Admission
+from presence_ws.gateway.admission import (
+    FIRST_BEATS_WAIT,
+    NEWCOMERS_WAIT,
+    RECONNECTS_WAIT,
+    Admission,
+)
 from presence_ws.gateway.request import ViewerRequest
 from presence_ws.settings import Settings
 from presence_ws.store.lateness import NODE, PEER_LAPSED
@@ -41,6 +46,16 @@ def test_newcomers_are_shed_first_and_reconnects_last(backlog, waited, refused):
             assert refusal.retry_after
             found.append(name)
     assert found == refused
+
+
+def test_a_first_heartbeat_is_shed_as_soon_as_connections_queue():
+    admission = Admission(Settings(), SimpleNamespace(delay=float))
+    request = ViewerRequest(b"lobby", b"guest=a", {}, "203.0.113.1")
+    admission.shed_first_beat(request)
+    admission.queue_delay = lambda: 2 * FIRST_BEATS_WAIT
+    admission.shed(request, admission.queue_delay())
+    with pytest.raises(Refusal, match="behind"):
+        admission.shed_first_beat(request)
 
 
 async def test_a_stalled_node_marks_its_counts_sheds_who_waited_and_blames_itself(
