@@ -63,7 +63,7 @@ class Phase:
             f"{self.name:<12}{self.seconds:6.1f} s  {self.calls_per_second:,} calls/s, "
             f"{self.commands_per_second:,} commands/s; CPU {self.redis_cpu_seconds} s in Redis, "
             f"{self.nodes_cpu_seconds} s in nodes; slowest command {self.slowest_command_ms} ms "
-            f"({self.commands_over_50_ms} over 50); {self.outages} shard outages, "
+            f"({self.commands_over_50_ms} over 50); {self.outages} shards out or late, "
             f"{self.low_counts} low counts, {self.departures:,} departures "
             f"of {self.true_departures:,} true ones"
         )

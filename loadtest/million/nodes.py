@@ -33,7 +33,7 @@ SHOW = "the-show"
 
 class NodeProblems(NamedTuple):
     low_counts: int  # below the truth and not marked stale
-    outages: int  # times that a node gave a shard up as out of reach
+    outages: int  # times that a node found a shard out of reach, or late
 
 
 class _Sink:
@@ -88,13 +88,22 @@ class _Node(RoomTopics):
 
     def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None:
         if room in self.shown:
-            self.shown[room] = None if stale else figures.viewers
-            self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
+            self._note(room, figures, stale)
         super().on_figures(room, figures, stale)
 
     def on_outage(self, shard: int) -> None:
         self.outages += 1
         super().on_outage(shard)
+
+    def on_stale(self, shard: int, stale: bool) -> None:
+        super().on_stale(shard, stale)
+        for room, topic in self._topics[shard].items():
+            if room in self.shown and topic.read_at:
+                self._note(room, topic.state.figures, stale)
+
+    def _note(self, room: str, figures: LiveFigures, stale: bool) -> None:
+        self.shown[room] = None if stale else figures.viewers
+        self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
 
     def on_kick(self, viewer: str, room: str | None) -> None:
         pass

@@ -83,7 +83,9 @@ class CallScheduler:
     def _next_round_time(self, after: float, period: float) -> float:
         if not period or after == -NEVER:
             return after
-        return after + period - (after - self._phase) % period
+        # Rounded, or a time that is round itself could come out as just before one.
+        periods = math.floor(round((after - self._phase) / period, 6))
+        return self._phase + (periods + 1) * period
 
     def start(self, now: float) -> None:
         """Call this once the leases are open."""

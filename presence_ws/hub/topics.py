@@ -111,6 +111,7 @@ class RoomTopics:
         """Call `ready` once the topic's state includes the viewer, or is marked stale."""
         if self._shards[topic.shard].is_unanswered:
             self._set_last_known(topic)
+            self._shards[topic.shard].read(topic.name)
             ready()
             return
         if topic.waiting is None:
@@ -172,6 +173,12 @@ class RoomTopics:
             self._set_last_known(topic)
             if topic.waiting:
                 self._release_waiting(topic, everybody=True)
+
+    def on_stale(self, shard: int, stale: bool) -> None:
+        """Only the mark changes. A topic that Redis has yet to describe keeps it till then."""
+        for topic in self._topics[shard].values():
+            if topic.read_at:
+                self._set_state(topic, topic.state.figures, stale)
 
     def _set_last_known(self, topic: RoomTopic) -> None:
         """With no figures from Redis at all, this node's own viewers are the best guess."""

@@ -32,14 +32,13 @@ ROOM_GAP = 0.1
 STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
 # Redis has failed: its return is noticed soon, and a call that fails costs little.
 LONGEST_RETRY_GAP = 0.5
-# This node is late: Redis passes that on for one renewal, so it must hear it again sooner.
-LATE_CALLS_PER_RENEWAL = 2
 
 
 class RoomListener(Protocol):
     def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
     def on_changed(self, room: str) -> None: ...
     def on_outage(self, shard: int) -> None: ...
+    def on_stale(self, shard: int, stale: bool) -> None: ...
     def rooms_in(self, shard: int) -> Iterable[str]: ...
 
 
@@ -82,6 +81,7 @@ class ShardSync:
         self._lateness = ShardLateness(sync.lateness, shard)
         self._replied_health = OK  # as far as the last reply tells
         self._stale = False
+        self._incomplete = False  # Redis may lack viewers
         self._batches_applied = 0
         self._reads: dict[str, None] = {}
         self._status_gap = min(STATUS_GAP, sync.store.grace / STATUS_GAPS_PER_GRACE)
@@ -107,8 +107,10 @@ class ShardSync:
         return max(self.lease.outbox.longest_queue(), len(self._reads), put_off)
 
     def read(self, room: str) -> None:
-        self._reads[room] = None
-        self.wake(ANSWER_GAP)
+        # After an outage every room is read anyway.
+        if not self.down:
+            self._reads[room] = None
+            self.wake(ANSWER_GAP)
 
     def wake(self, gap: float = ANSWER_GAP) -> None:
         """Ask for a call, but for only one in each `gap` seconds."""
@@ -239,9 +241,13 @@ class ShardSync:
         was_late = self._lateness.is_own
         self._lateness.on_reply(reply, self._scheduler.delay(self.shard, now))
         self.recovering = reply["recovering"] or lease.refilling
-        stale = self.recovering or reply["evicting"] or self.is_late
-        state_changed = self.down or stale != self._stale
-        self._failures, self.down, self._stale = 0, False, stale
+        incomplete = self.recovering or reply["evicting"]
+        state_changed = self.down or incomplete != self._incomplete
+        stale = incomplete or self.is_late
+        # Late figures are not wrong ones. To read them all again would only add to the delay.
+        if stale != self._stale and not state_changed:
+            sync.rooms.on_stale(self.shard, stale)
+        self._failures, self.down, self._stale, self._incomplete = 0, False, stale, incomplete
         if lost:
             metrics.REFILLS.inc()
         if reply["swept"]:
@@ -280,9 +286,6 @@ class ShardSync:
             self._scheduler.want(self.shard, now, ANSWER_GAP)
         elif self.lease.has_work():
             self._scheduler.want(self.shard, now, self._status_gap)
-        if self._lateness.is_own:
-            gap = self._sync.store.renewal / LATE_CALLS_PER_RENEWAL
-            self._scheduler.renew_by(self.shard, now + gap)
         # Redis counts whole milliseconds, and a call that came one too early would find nothing.
         due = min(next_timer, self._lateness.peer_lapses_in) + 0.002
         self._scheduler.want(self.shard, now + due, self._status_gap)

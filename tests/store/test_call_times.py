@@ -45,10 +45,8 @@ class SteppedShard:
     async def call(self):
         """Go on to the next call, and make it. Returns the seconds that this took."""
         start, scheduler = self.now, self.sync.scheduler
-        while isinstance(
-            at := scheduler.next_call(self.now, lambda _: self.shard.waiting()), float
-        ):
-            self.now = at
+        while not (answer := scheduler.next_round(self.now, lambda _: self.shard.waiting()))[0]:
+            self.now = answer[1]
         with suppress(StoreUnavailable):
             await self.shard.call()
         return pytest.approx(self.now - start, abs=0.01)
@@ -75,7 +73,7 @@ async def test_a_busy_shard_waits_for_the_shortest_gap_of_what_it_has_to_send(st
     node.shard.read(ROOM)
     node.shard.on_change(room_changed=True)
     assert await node.call() == ANSWER_GAP
-    assert await node.call() == node.sync.store.renewal
+    assert await node.call() == node.sync.store.renewal - STATUS_GAP - ROOM_GAP - ANSWER_GAP
     assert ANSWER_GAP < ROOM_GAP < Settings().push_interval / 2
 
 
@@ -99,7 +97,7 @@ async def test_a_failed_call_is_repeated_at_once_and_then_at_a_gap(stepped, leas
 
 
 @pytest.mark.parametrize("noticed", ["by the timer", "at a reply"])
-async def test_a_late_node_marks_its_rooms_at_once_and_keeps_telling_redis(stepped, noticed):
+async def test_a_late_node_marks_its_rooms_at_once_and_tells_redis(stepped, noticed):
     node = await stepped()
     topic = node.sync.rooms.acquire(ROOM)
     node.shard.read(ROOM)
@@ -112,8 +110,11 @@ async def test_a_late_node_marks_its_rooms_at_once_and_keeps_telling_redis(stepp
     assert topic.stale
     assert node.sync.monitor.current.detail == NODE
     assert await node.call() == 0
+
+    # Once it has caught up, only Redis's note of it is left, and no room is read again for that.
+    node.unread = 0
     await node.call()
-    assert await node.call() == node.sync.store.renewal / 2
+    assert topic.stale and node.shard.waiting() == 0
 
 
 def test_the_delay_is_looked_at_often_beside_the_least_that_matters():

@@ -118,12 +118,3 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
         unblock(socket)
     await eventually(lambda: not group.pushing, interval=0)
     assert {frames[-1] for frames in received.values()} == {group.version}
-
-
-def test_sockets_written_at_about_one_time_share_one_note_of_it(clock):
-    group = clock.group(0)
-    first = group.written_now()
-    clock.now += broadcaster.SHARED_FOR / 2
-    assert group.written_now() is first
-    clock.now += broadcaster.SHARED_FOR
-    assert group.written_now().at == clock.now

@@ -63,7 +63,8 @@ local function serve_lease()
     end
   end
   leases.renew(lease)
-  if request.late then meta.late_until = meta.clock + config.renewal end
+  -- Until after its next call, which a late node may make late.
+  if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end
   if request.outage then outages.take(request.outage) end
   return lease, replaced
 end
