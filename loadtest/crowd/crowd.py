@@ -81,13 +81,13 @@ class Crowd:
     async def __aexit__(self, *_: object) -> None:
         await self.leave()
 
-    async def join(self, seats: Sequence[str], per_second: float | None = None) -> None:
+    async def join(self, rooms: Sequence[str], per_second: float | None = None) -> None:
         """Add a viewer for each room name. Returns when each has a count or has failed."""
         entries = []
-        async for index in paced(len(seats), per_second):
+        async for index in paced(len(rooms), per_second):
             # Wait for a free handshake first, so that waiting viewers take no memory.
             async with self._handshakes:
-                entries.append(self._add(seats[index]))
+                entries.append(self._add(rooms[index]))
             if index % JOINS_PER_TURN == 0:
                 await asyncio.sleep(0)
         if entries:
@@ -101,7 +101,7 @@ class Crowd:
 
     async def churn(self, per_second: float, seconds: float) -> None:
         """Each second, that many leave and as many others join. Rooms keep their rough sizes."""
-        seats = [viewer.room.name for viewer in self._viewers]
+        rooms = [viewer.room.name for viewer in self._viewers]
         async for _ in paced(round(per_second * seconds), per_second):
             if not self._viewers:
                 return
@@ -111,7 +111,7 @@ class Crowd:
             viewer = self._viewers[index]
             if viewer.has_joined or viewer.shed_since is not None:
                 self._remove(index)
-            self._add(self._random.choice(seats))
+            self._add(self._random.choice(rooms))
 
     async def start_random_churn(self, room: str, per_second: float) -> None:
         """Arrivals and departures as two independent Poisson processes, each of that rate."""
@@ -271,7 +271,7 @@ class Crowd:
                     await connection.answered
                 await connection.admitted
             if connection.ended is None:
-                self._fill_rooms(viewer, connection)
+                self._admit(viewer, connection)
             return connection.ended
         except OSError as error:
             return type(error).__name__
@@ -283,7 +283,7 @@ class Crowd:
         dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
         return dialect(viewer.room, self._totals, target, query)
 
-    def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
         viewer.connection = connection
         connection.on_end = partial(self._dropped, viewer)
         self._totals.connected += 1

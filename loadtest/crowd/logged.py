@@ -41,10 +41,10 @@ class LoggedCrowd(Crowd):
             attendance.is_refused()
         return why
 
-    def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
         stale = connection.last is None or connection.last.stale
         self._attendance[viewer].is_admitted(monotonic(), stale)
-        super()._fill_rooms(viewer, connection)
+        super()._admit(viewer, connection)
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         self._attendance[viewer].loses_link(self._clock.read_up_to)

@@ -56,11 +56,11 @@ class Crowds:
     def pids(self) -> list[int]:
         return [member.pid for member in self._members]
 
-    async def join(self, seats: Sequence[str], per_second: float | None = None) -> None:
+    async def join(self, rooms: Sequence[str], per_second: float | None = None) -> None:
         ways = len(self._members)
         await asyncio.gather(
             *(
-                member.call(Crowd.join, seats[index::ways], per_second and per_second / ways)
+                member.call(Crowd.join, rooms[index::ways], per_second and per_second / ways)
                 for index, member in enumerate(self._members)
             )
         )

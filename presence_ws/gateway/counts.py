@@ -4,6 +4,7 @@ A room has one group of sockets for each way in which they asked to be pushed.
 """
 
 import asyncio
+import os
 from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import NamedTuple
@@ -64,7 +65,7 @@ class CountPublisher:
 
     def __init__(self, settings: Settings) -> None:
         self._groups: dict[RoomTopic, list[CountGroup]] = {}
-        self._broadcaster = Broadcaster()
+        self._broadcaster = Broadcaster(cores=(os.cpu_count() or 1) / settings.workers)
         self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
         self._interval = settings.ping_interval
         self._recent = min(RECENT_PUSH, self._interval / 2)

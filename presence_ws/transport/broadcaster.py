@@ -10,7 +10,7 @@ import math
 from collections import deque
 from collections.abc import Hashable
 from itertools import filterfalse
-from time import monotonic, thread_time
+from time import monotonic
 
 from presence_ws import metrics
 from presence_ws.core.pacing import PushPace
@@ -19,8 +19,8 @@ from presence_ws.transport.descriptor import Descriptor, write_to_all
 # A slice takes under a millisecond, which each step of a join may have to wait. With fewer writes
 # in it, the turn of the loop between two slices would add much to their cost.
 WRITES_PER_SLICE = 64
-# To save CPU, a room is never made to wait longer: its pages would show an old number as current.
-LONGEST_GAP = 2.0
+# To save CPU, a room is never made to wait longer: its pages would show a number over 5 s old.
+LONGEST_GAP = 4.0
 
 
 class BroadcastGroup:
@@ -133,8 +133,9 @@ class _Pass:
 
 
 class Broadcaster:
-    def __init__(self) -> None:
-        self._pacer = PushPace(LONGEST_GAP)
+    def __init__(self, cores: float = 1) -> None:
+        """`cores` is how much of a core this node can count on."""
+        self._pacer = PushPace(LONGEST_GAP, cores)
         self._passes: deque[_Pass] = deque()
         self._loop = asyncio.get_running_loop()
         self._yielded_at = 0.0
@@ -177,14 +178,15 @@ class Broadcaster:
             current = self._passes.popleft()
             sockets = current.remaining[-WRITES_PER_SLICE:]
             del current.remaining[-WRITES_PER_SLICE:]
-            started = thread_time()
             current.written += current.group.write(sockets)
-            current.cost += thread_time() - started
+            # By the wall clock, so that a node which has to share its core pushes less often.
+            started, now = now, monotonic()
+            current.cost += now - started
             if current.remaining:
                 self._passes.append(current)
             else:
                 finished.append(current)
-            if (now := monotonic()) >= ends:
+            if now >= ends:
                 break
         if self._passes:
             self._yield(now)

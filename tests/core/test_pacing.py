@@ -33,6 +33,10 @@ def test_many_middling_rooms_together_keep_to_half_a_core():
     assert 0.4 < share < 0.52
 
 
+def test_workers_that_share_a_core_share_its_half():
+    assert [PushPace(9, cores).gap_after(0.1, 0) for cores in (4, 1, 0.25)] == [0.2, 0.2, 0.8]
+
+
 def test_no_room_waits_past_the_longest_gap_and_the_stretch_does_not_run_away():
     assert set(simulate([0.01] * 150)[1].values()) == {2}
     pacer = PushPace(longest_gap=2)

@@ -54,17 +54,18 @@ async def test_a_small_group_does_not_wait_for_a_huge_one(clock):
     assert clock.frames.index(b"small") == WRITES_PER_SLICE
 
 
-async def test_a_node_paused_in_the_middle_of_a_push_does_not_delay_the_next(clock, monkeypatch):
+async def test_a_node_paused_in_the_middle_of_a_push_delays_the_next_by_the_longest_gap_at_most(
+    clock, monkeypatch
+):
     monkeypatch.setattr(f"{__name__}.WRITE_COST", 3600)
     group, pushes = clock.group(1), Broadcaster()
     pushes.publish(group, b"frame", 1)
     await eventually(lambda: not group.pushing, interval=0)
-    assert group.next_push - group.all_pushed_at < broadcaster.LONGEST_GAP / 2
+    assert group.next_push - group.all_pushed_at == broadcaster.LONGEST_GAP
 
 
 async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
     group, pushes = clock.group(3), Broadcaster()
-    group.least_gap = 0.01
     pushes.publish(group, b"first", 1)
     await eventually(lambda: not group.pushing, interval=0)
     pushes.publish(group, b"second", 2)
@@ -95,7 +96,6 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
     monkeypatch.setattr(broadcaster, "write_to_all", write_to_all)
     monkeypatch.setattr(broadcaster, "WRITES_PER_SLICE", 2)
     monkeypatch.setattr(broadcaster, "monotonic", lambda: 100.0)
-    monkeypatch.setattr(broadcaster, "thread_time", lambda: 0.0)
     group, pushes = BroadcastGroup(least_gap=0), Broadcaster()
     pushes.publish(group, 0, 0)
     for _ in range(300):
