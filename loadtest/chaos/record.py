@@ -156,13 +156,13 @@ class RecordedCrowd(Crowd):
         self._stay(viewer).node = self._crowd_options.urls[viewer.turn % len(self._targets)]
         return await super()._attempt(viewer)
 
-    def _fill_rooms(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
         stay = self._stay(viewer)
         if viewer.has_joined:
             stay.absences[-1].end = time.time()
         else:
             stay.seated_at = time.time()
-        super()._fill_rooms(viewer, connection)
+        super()._admit(viewer, connection)
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:
         self._stay(viewer).absences.append(Interval(time.time()))
