@@ -48,7 +48,7 @@ class RecordedStay:
     room: str
     asked_at: float
     node: str = ""
-    seated_at: float = math.inf
+    counted_at: float = math.inf
     left_at: float = math.inf
     absences: list[Interval] = field(default_factory=list)  # without a socket
     lapses: list[Interval] = field(default_factory=list)  # with one, on a node without a lease
@@ -106,7 +106,7 @@ class StayRecord:
 
     def allowed(self, stay: RecordedStay) -> Allowed:
         scale = self._scale
-        joined = self._widened(stay.asked_at, stay.seated_at)
+        joined = self._widened(stay.asked_at, stay.counted_at)
         on_time = (stay.left_at + scale.grace, stay.left_at + scale.grace + scale.renewal)
         left = self._widened(stay.left_at, on_time[1])
         # A lease that runs out ends its visits with no grace period.
@@ -139,7 +139,7 @@ class RecordedCrowd(Crowd):
         on_count: Callable[[str, ReceivedCount], None] = lambda room, count: None,
     ) -> None:
         super().__init__(crowd_options, on_count)
-        self._ledger = record
+        self._record = record
 
     def longest_absence(self) -> float:
         now, stays = time.time(), map(self._stay, self._viewers)
@@ -148,9 +148,9 @@ class RecordedCrowd(Crowd):
 
     def _stay(self, viewer: CrowdViewer) -> RecordedStay:
         name = viewer.identity.replace("guest=", "guest:")
-        if name not in self._ledger.stays:
-            self._ledger.stays[name] = RecordedStay(viewer.room.name, time.time())
-        return self._ledger.stays[name]
+        if name not in self._record.stays:
+            self._record.stays[name] = RecordedStay(viewer.room.name, time.time())
+        return self._record.stays[name]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
         self._stay(viewer).node = self._crowd_options.urls[viewer.turn % len(self._targets)]
@@ -161,7 +161,7 @@ class RecordedCrowd(Crowd):
         if viewer.has_joined:
             stay.absences[-1].end = time.time()
         else:
-            stay.seated_at = time.time()
+            stay.counted_at = time.time()
         super()._admit(viewer, connection)
 
     def _dropped(self, viewer: CrowdViewer, why: str) -> None:

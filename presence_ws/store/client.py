@@ -76,8 +76,13 @@ class Store:
             return self._clock()
         return int((time.monotonic() + self._clock_offset) * 1000)
 
-    def set_time(self, redis_now: int) -> None:
-        self._clock_offset = redis_now / 1000 - time.monotonic()
+    def set_time(self, redis_now: int, took: float = 0) -> None:
+        """Redis read its clock within the last `took` seconds.
+
+        An estimate that fits that is kept, so that one slow reply does not set the clock back.
+        """
+        least = redis_now / 1000 - time.monotonic()
+        self._clock_offset = min(max(self._clock_offset, least), least + took + 0.001)
 
     async def call_raw(
         self, script: Script, shard: int, request: dict[str, Any], *blobs: bytes

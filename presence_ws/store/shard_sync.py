@@ -233,7 +233,7 @@ class ShardSync:
 
     def _on_reply(self, reply: dict[str, Any], *, took_batch: bool) -> None:
         sync, lease, now = self._sync, self.lease, monotonic()
-        sync.store.set_time(reply["now"])
+        sync.store.set_time(reply["now"], took=now - self._called)
         lost, new_epoch = lease.on_reply(reply)
         self._redis_has_work = reply["due"] == 0
         work_left = lease.has_work() or bool(self._reads)

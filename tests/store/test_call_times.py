@@ -1,6 +1,7 @@
 """When a shard asks to be called, and when it is late. The test is the clock and the loop."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import SHED_NEWCOMERS, STALE_AFTER, CallScheduler
 from presence_ws.hub.topics import RoomTopics
 from presence_ws.settings import Settings
-from presence_ws.store import lateness, shard_sync
+from presence_ws.store import client, lateness, shard_sync
 from presence_ws.store.client import Store
 from presence_ws.store.lateness import NODE, PEER_LAPSED, REDIS, Lateness, ShardLateness
 from presence_ws.store.shard_sync import (
@@ -115,6 +116,18 @@ async def test_a_late_node_marks_its_rooms_at_once_and_tells_redis(stepped, noti
     node.unread = 0
     await node.call()
     assert topic.stale and node.shard.waiting() == 0
+
+
+async def test_a_slow_reply_does_not_set_the_clock_back_but_a_real_step_does(link, monkeypatch):
+    store = Store(link, Settings())
+    monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: 50.0))
+    store.set_time(1_000_000)
+    store.set_time(999_800, took=0.3)
+    assert store.now() == pytest.approx(1_000_000, abs=2)
+    store.set_time(900_000, took=0.01)
+    assert store.now() == pytest.approx(900_010, abs=2)
+    store.set_time(2_000_000, took=0.3)
+    assert store.now() == pytest.approx(2_000_000, abs=2)
 
 
 def test_the_delay_is_looked_at_often_beside_the_least_that_matters():
