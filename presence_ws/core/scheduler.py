@@ -5,8 +5,8 @@ that has waited longest goes first. Whatever waits meanwhile shares the next cal
 a slow Redis makes larger batches with no further rule. A renewal waits for nothing. If that is
 still not enough, the delay grows, and the node sheds newcomers and then says so.
 
-Waits end at round times, the same for all shards. Their calls then go in one write, and cost the
-node and Redis about a third of what they would one at a time.
+Waits end at round times, the same for all shards. Their calls then go in one write, which wakes
+the node and Redis once for all of them.
 """
 
 import math
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from presence_ws.core.outbox import BATCH
 
 # After a round, the next waits this long for each call in it. A call costs as much as a join, so
-# this keeps calls to a fifth of a core. A full batch does not wait, since it can grow no more.
+# their rate needs a bound. A full batch does not wait, since it can grow no more.
 LEAST_GAP = 0.001
 # Changes in flight. With two batches Redis has the next one while an answer travels. More would
 # only lengthen the queue in Redis behind which other nodes' renewals wait.
@@ -127,8 +127,8 @@ class CallScheduler:
                 # A call that passes the gap does not prolong it, or the rest would never get in.
                 if gap_ends <= now and due <= now:
                     self._gap_ends = now + LEAST_GAP * len(calls)
-            elif due < ask_at or state.renewal_due < ask_at:
-                ask_at = min(due, state.renewal_due)
+            else:
+                ask_at = min(ask_at, due, state.renewal_due)
         return calls, ask_at
 
     def _begin(self, call: Call, now: float, waiting: int) -> Call:

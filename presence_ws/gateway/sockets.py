@@ -62,8 +62,7 @@ class SocketServer:
             if not target:
                 raise HandshakeFailed(404, "not_found", "sockets open at /v1/rooms/{room}/ws")
             response, token = self._handshaker.answer(head)
-            if "origin" in head.headers:
-                self._admission.check_origin(head.headers["origin"], head.headers.get("host"))
+            self._admission.check_origin(head.headers.get("origin"), head.headers.get("host"))
         except HandshakeFailed as failure:
             connection.refuse(failure.response)
         except Refusal as refusal:
@@ -99,13 +98,11 @@ class SocketServer:
         identity: Identity,
         request: JoinRequest,
         response: bytes,
-        has_waited: bool = False,
     ) -> None:
         try:
-            if has_waited:
-                self._check_capacity()
+            self._check_capacity()
             if lookup := self._admission.next_lookup(identity, request):
-                again = partial(self._enter, connection, identity, request, response, True)
+                again = partial(self._enter, connection, identity, request, response)
                 connection.defer(partial(_look_up, lookup, connection, response), again)
                 return
             form = self._services.counts.form_for(request.every, request.coarse)
