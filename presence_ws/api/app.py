@@ -14,6 +14,7 @@ from presence_ws.api import (
     viewers,
     visits,
 )
+from presence_ws.api.demo import demo_router
 from presence_ws.api.middleware import PrepareRequest
 from presence_ws.api.openapi import describe
 from presence_ws.api.pages import pages_router
@@ -46,5 +47,7 @@ def create_app(services: Services) -> FastAPI:
     answer_errors_with_problems(app)
     for router in ROUTERS:
         app.include_router(router)
+    if services.settings.demo:
+        app.include_router(demo_router(services.settings.api_key))
     app.include_router(pages_router(services.settings.demo, lambda: describe(app)))
     return app

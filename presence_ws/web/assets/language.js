@@ -17,10 +17,14 @@ export function switchLanguage() {
   document.documentElement.lang = locale();
 }
 
-/** Translates `text` and fills its `{name}` gaps from `values`. */
-export function t(text, values = {}) {
-  const template = (isChinese() && chinese[text]) || text;
-  return template.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+/** Makes a function that translates `text` and fills its `{name}` gaps from `values`. */
+export function translator(dictionary) {
+  return (text, values = {}) => {
+    const template = (isChinese() && dictionary[text]) || text;
+    return template.replace(/\{(\w+)\}/g, (_, name) => values[name]);
+  };
 }
+
+export const t = translator(chinese);
 
 document.documentElement.lang = locale();

@@ -1,6 +1,6 @@
 // Values kept by the browser. Where storage is blocked they last until the page is left.
 
-function kept(area, name) {
+export function kept(area, name) {
   const key = `presence:${name}`;
   let value = null;
   try {
