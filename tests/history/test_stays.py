@@ -8,6 +8,7 @@ import pytest
 from presence_ws.core import outage_report
 from presence_ws.core.ids import shard_of
 from presence_ws.history.sketch import Sketch
+from presence_ws.store.figures import erase_viewer
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
 
@@ -333,3 +334,26 @@ async def test_history_agrees_with_a_plain_record(open_fleet, seed):
 
 def overlap(spans, since, until):
     return sum(max(0, min(stop, until) - max(start, since)) for start, stop in spans)
+
+
+@sqlite_only
+@pytest.mark.parametrize("keeping", ["its data", "nothing"])
+async def test_a_correction_keeps_the_time_of_a_viewer_who_was_erased_before(open_fleet, keeping):
+    fleet = await open_fleet(grace=GRACE)
+    harness, node = fleet.harness, await fleet.start_node()
+    node.join("erased", "stays")
+    node.join("erased", room=ROOMS[1])
+    await fleet.wait(10)
+    node.leave("erased")
+    node.leave("erased", room=ROOMS[1])
+    await fleet.wait(10)
+    await erase_viewer(harness.store, "erased", timeout=0)
+    await harness.archive()
+    before = harness.stats(ROOMS[1])["watch_seconds"]
+    assert before >= 10
+    fleet.stop_redis(keeping)
+    await fleet.wait(20)
+    await fleet.start_redis()
+    await fleet.settle()
+    assert harness.stats(ROOMS[1])["watch_seconds"] == before
+    assert harness.stats(SHOW)["watch_seconds"] == before + 80

@@ -45,11 +45,12 @@ class CurveWriter:
         self._write_minute(room)
 
     def go_back(self, room: RoomRow, minute: int, viewers: int) -> None:
-        """Undo the steps from the start of a minute on, and have this count there instead.
+        """Undo the steps after the start of a minute, and have this count there instead.
 
-        Peaks of days stay. It must come before any step of that room in this writer.
+        If there are none, any time will do. Peaks of days stay. It must come before any step of
+        that room in this writer.
         """
-        if room.since < minute:
+        if room.since <= minute:
             self.step(room, minute, viewers)
             return
         execute, own = self._cache.connection.execute, minutes.c.room_id == room.id

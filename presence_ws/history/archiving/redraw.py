@@ -15,16 +15,16 @@ ROOMS_PER_STEP = 500
 
 
 def redraw(cache: RoomCache, shard: int, since: int, until: int) -> None:
-    """From the minute of `since`. `until` is the time of the latest event."""
-    since -= since % MINUTE
+    """`until` is the time of the latest event."""
     in_use = (rooms.c.viewers > 0) | (rooms.c.active_at >= since)
     for some in chunks(cache.where(rooms.c.shard == shard, in_use), ROOMS_PER_STEP):
-        changes = _changes(cache, some, since, until)
+        starts = {room.id: _start_of(room, since) for room in some}
+        changes = _changes(cache, some, starts, until)
         curve, peaks = CurveWriter(cache), []
         for room in some:
-            steps = changes[room.id]
-            count, peak = steps.pop(since, 0), 0
-            curve.go_back(room, since, count)
+            steps, start = changes[room.id], starts[room.id]
+            count, peak = steps.pop(start, 0), 0
+            curve.go_back(room, start, count)
             for at in sorted({*steps, until}):
                 if at > room.show_id:
                     peak = max(peak, count)
@@ -40,11 +40,20 @@ def redraw(cache: RoomCache, shard: int, since: int, until: int) -> None:
         cache.connection.execute(lower.values(peak=bindparam("highest")), peaks)
 
 
+def _start_of(room: RoomRow, since: int) -> int:
+    """As late as can be, since an erased viewer's time is in the curve and in no visit.
+
+    Steps that were taken after `since` can only be undone by whole minutes.
+    """
+    return since if room.since <= since else since - since % MINUTE
+
+
 def _changes(
-    cache: RoomCache, some: list[RoomRow], since: int, until: int
+    cache: RoomCache, some: list[RoomRow], starts: dict[int, int], until: int
 ) -> defaultdict[int, Counter[int]]:
     """For each room, by how much its count changes at each moment. It starts from zero."""
-    ids, longest = [room.id for room in some], max(room.longest_visit for room in some)
+    ids, since = list(starts), min(starts.values())
+    longest = max(room.longest_visit for room in some)
     ended = select(*visits.c["room_id", "joined_at", "left_at"]).where(
         visits.c.room_id.in_(ids), visits.c.joined_at >= since - longest, visits.c.left_at > since
     )
@@ -52,7 +61,7 @@ def _changes(
     changes = defaultdict[int, Counter[int]](Counter)
     for query in (ended, going_on.where(open_visits.c.room_id.in_(ids))):
         for room_id, joined_at, left_at in cache.connection.execute(query):
-            changes[room_id][min(max(joined_at, since), until)] += 1
+            changes[room_id][min(max(joined_at, starts[room_id]), until)] += 1
             if left_at is not None:
-                changes[room_id][min(left_at, until)] -= 1
+                changes[room_id][min(max(left_at, starts[room_id]), until)] -= 1
     return changes
