@@ -33,19 +33,31 @@ REFUSAL_CODES = {
     "token_expired": RefusalCodes(4401, 401),
     "origin_forbidden": RefusalCodes(4403, 403),
     "room_forbidden": RefusalCodes(4403, 403),
+    "members_forbidden": RefusalCodes(4403, 403),
+    "watch_forbidden": RefusalCodes(4403, 403),
     "kicked": RefusalCodes(4403, 403),
     "banned": RefusalCodes(4403, 403),
     "rate_limited": RefusalCodes(4429, 429),
     "too_many_connections": RefusalCodes(4429, 429),
+    "too_many_subscriptions": RefusalCodes(4429, 429),
 }
 
 
 class Refusal(Exception):
     """A client is turned away. The code, a key of REFUSAL_CODES, tells it whether to come back."""
 
-    def __init__(self, code: str, message: str, *, retry_after: int | None = None) -> None:
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retry_after: int | None = None,
+        subject: dict[str, object] | None = None,
+    ) -> None:
+        """`subject` says which `room`, `glob` or `viewers` is refused, of several asked for."""
         super().__init__(message)
         self.code = code
         self.message = message
         self.retry_after = retry_after
+        self.subject = subject or {}
         self.close_code, self.http_status = REFUSAL_CODES[code]

@@ -10,7 +10,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.origins import Origins
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.gateway.addresses import Addresses
-from presence_ws.gateway.auth import Authenticator, Identity, RoomAuthorizer
+from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
@@ -35,7 +35,7 @@ def _overloaded() -> Refusal:
 class Admission:
     def __init__(self, settings: Settings, hub: Hub) -> None:
         self._authenticator = Authenticator(settings)
-        self._authorizer = RoomAuthorizer(settings)
+        self.authorizer = Authorizer(settings)
         self.tokens = self._authenticator.tokens
         self.origins = Origins(settings.origin)
         self._addresses = Addresses(settings.trusted_proxy)
@@ -84,7 +84,8 @@ class Admission:
             identity = self._authenticator.authenticate(
                 address, request.guest, request.token, keys_are_fresh=keys_are_fresh
             )
-            self._authorizer.authorize(identity, request.room)
+            if request.room:
+                self.authorizer.authorize_room(identity, request.room)
         except Refusal:
             # A refused request counts too, or a bad token would be a way around the rate limit.
             self.limits.spend(address, monotonic())
@@ -95,9 +96,19 @@ class Admission:
             self._hub.check_ban(request.room, viewer)
         return identity, request
 
+    def check_room(self, identity: Identity, room: str) -> None:
+        """Refuse somebody who was admitted with no room, and may not see this one."""
+        try:
+            self.authorizer.authorize_room(identity, room)
+            if viewer := identity.viewer:
+                self._hub.check_ban(room, viewer)
+        except Refusal as refusal:
+            refusal.subject = {"room": room}
+            raise
+
     def limits_of(self, identity: Identity) -> tuple[Limits, str]:
         """The limits that apply, and their owner: the user, or else the address."""
-        if identity.claims:
+        if identity.claims and identity.is_vouched_for:
             return self.user_limits, identity.claims.viewer
         return self.limits, identity.address
 
@@ -119,19 +130,22 @@ class Admission:
             return partial(self._hub.readmit, room, viewer, resume=resume, by_beat=by_beat)
         if not leaving and self._hub.may_be_too_many(room, viewer):
             return partial(self._hub.require_present, room, viewer)
-        key = None if identity.is_user or leaving else self.limits.key_of(identity.address)
+        if identity.is_vouched_for or leaving or not room:
+            return None
+        key = self.limits.key_of(identity.address)
         if key and not self.new_rooms.is_known(room):
             return partial(self.new_rooms.look_up, key, room)
         return None
 
     def join_of(self, identity: Identity, request: JoinRequest) -> Join:
-        """An admitted request, as the hub takes it."""
+        """An admitted request, as the hub takes it. May refuse."""
         return Join(
             request.room,
             identity.viewer or ids.anonymous_viewer(),
             None if request.observe else request.status,
             identity.guest if identity.is_user else None,
             None if request.resume else ids.address_digest(identity.address, self._prefix),
+            self.authorizer.info_in(identity.claims, request.room) if identity.claims else None,
         )
 
     def is_operator(self, request: ViewerRequest) -> bool:

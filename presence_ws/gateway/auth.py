@@ -1,11 +1,13 @@
-"""Two separate questions: who a connection is, and whether that identity may enter a room."""
+"""Two separate questions: who a connection is, and what that identity may see."""
 
-import fnmatch
-import re
+from collections.abc import Iterable
+from itertools import filterfalse
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal
-from presence_ws.gateway.tokens import Claims, TokenVerifier
+from presence_ws.core.globs import matcher
+from presence_ws.gateway.claims import Claims, encode_info
+from presence_ws.gateway.tokens import TokenVerifier
 from presence_ws.settings import Settings
 
 
@@ -17,6 +19,11 @@ class Identity(NamedTuple):
     @property
     def is_user(self) -> bool:
         return self.claims is not None
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether the operator's backend signed them in. All others are limited by address."""
+        return self.claims is not None and not self.claims.is_demo
 
     @property
     def viewer(self) -> str | None:
@@ -36,15 +43,49 @@ class Authenticator:
         return Identity(address, guest, claims)
 
 
-class RoomAuthorizer:
-    def __init__(self, settings: Settings) -> None:
-        globs = () if settings.no_guests else settings.guest_room
-        self._guest_rooms = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
+class Authorizer:
+    """What the flags and a token's claims allow. Each `authorize_` method refuses the rest."""
 
-    def authorize(self, identity: Identity, room: str) -> None:
-        claims = identity.claims
-        if claims is None:
-            if not self._guest_rooms.match(room):
+    def __init__(self, settings: Settings) -> None:
+        self.shows_members = matcher(settings.members_room)
+        self._is_guest_room = matcher(settings.guest_room)
+        self._takes_guests = not settings.no_guests
+        self._rankings = settings.top_rooms
+
+    def authorize_room(self, identity: Identity, room: str) -> None:
+        if identity.claims is None:
+            if not self._is_guest_room(room):
                 raise Refusal("token_required", "this room is not open to guests")
-        elif claims.rooms is not None and room not in claims.rooms:
+        elif not identity.claims.opens(room):
             raise Refusal("room_forbidden", "the token is not for this room")
+
+    def authorize_online(self, identity: Identity) -> None:
+        if identity.claims is None and not self._takes_guests:
+            raise Refusal("token_required", "this site is not open to guests")
+        if identity.viewer is None:
+            raise Refusal("bad_guest", "online=1 needs guest=ID or a token, to say who is online")
+
+    def authorize_members(self, room: str) -> None:
+        """For somebody who may enter the room."""
+        if not self.shows_members(room):
+            raise Refusal("members_forbidden", "this room is not in the server's --members-room")
+
+    def authorize_top(self, identity: Identity, glob: str) -> None:
+        if glob not in self._rankings:
+            reason = "this glob is not one of the server's --top-rooms"
+            raise Refusal("watch_forbidden", reason, subject={"glob": glob})
+
+    def authorize_viewers(self, identity: Identity, viewers: Iterable[str]) -> None:
+        if identity.claims is None:
+            refused, reason = list(viewers), "watching a user needs a token"
+        else:
+            refused = list(filterfalse(identity.claims.watch_test(), viewers))
+            reason = "the token's watch and watch_globs do not name these users"
+        if refused:
+            raise Refusal("watch_forbidden", reason, subject={"viewers": refused})
+
+    def info_in(self, claims: Claims, room: str) -> str | None:
+        """What the room's other members are shown of a user, as JSON. May refuse."""
+        if claims.info is None or not self.shows_members(room):
+            return None
+        return encode_info(claims.info)

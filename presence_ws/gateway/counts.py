@@ -65,7 +65,7 @@ class CountPublisher:
 
     def __init__(self, settings: Settings) -> None:
         self._groups: dict[RoomTopic, list[CountGroup]] = {}
-        self._broadcaster = Broadcaster(cores=(os.cpu_count() or 1) / settings.workers)
+        self.broadcaster = Broadcaster(cores=(os.cpu_count() or 1) / settings.workers)
         self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
         self._interval = settings.ping_interval
         self._recent = min(RECENT_PUSH, self._interval / 2)
@@ -98,7 +98,7 @@ class CountPublisher:
         version: Hashable = frame
         if coarse := group.form.coarse:
             version = (coarse_step(figure_of(topic.state, coarse)), topic.stale)
-        self._broadcaster.publish(group, frame, version)
+        self.broadcaster.publish(group, frame, version)
 
     def add(self, socket: WebSocketConnection, topic: RoomTopic, form: PushForm) -> CountGroup:
         """Send the topic's state now, and every later one. Returns the socket's group."""
@@ -114,7 +114,7 @@ class CountPublisher:
 
     def _new_group(self, form: PushForm) -> CountGroup:
         if form.least_gap > self._recent:
-            return SlowCountGroup(form, self._interval, self._broadcaster.push)
+            return SlowCountGroup(form, self._interval, self.broadcaster.push)
         return CountGroup(form)
 
     def remove(self, socket: WebSocketConnection, topic: RoomTopic, group: CountGroup) -> None:

@@ -46,15 +46,32 @@ def count_message(state: RoomState, counters: Sequence[str], interval: float) ->
         "recent": figures.recent,
         "total": figure_of(state, "total"),
         "counters": {name: figures.counters.get(name, 0) for name in counters},
-        "interval": int(interval) if interval == int(interval) else interval,
+        "interval": _shortest(interval),
     }
     if stale:
         message["stale"] = True
     return orjson.dumps(message)
 
 
+def hello_message(viewer: str, interval: float) -> bytes:
+    return orjson.dumps({"type": "hello", "viewer": viewer, "interval": _shortest(interval)})
+
+
+def _shortest(number: float) -> float:
+    return int(number) if number == int(number) else number
+
+
 def error_message(code: str, message: str) -> bytes:
     return orjson.dumps({"type": "error", "code": code, "message": message})
+
+
+def compact_object(value: object, max_bytes: int) -> str | None:
+    """A user's JSON object, with no spaces. None if it is something else, or too large."""
+    try:
+        encoded = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # nested too deeply
+        return None
+    return encoded.decode() if isinstance(value, dict) and len(encoded) <= max_bytes else None
 
 
 def parse_object(data: bytes | str) -> dict[str, object]:
@@ -80,7 +97,10 @@ def parse_message(text: str, counters: Collection[str]) -> SetStatus | Add:
         return SetStatus(parse_status(message.get("status")))
     if message.get("type") != "add":
         raise BadMessage("type must be one of: status, add")
-    counter, by = message.get("counter"), message.get("by", 1)
+    return parse_add(message.get("counter"), message.get("by", 1), counters)
+
+
+def parse_add(counter: object, by: object, counters: Collection[str]) -> Add:
     if not isinstance(counter, str) or counter not in counters:
         allowed = ", ".join(counters) or "there are none"
         raise BadMessage(f"counter must be one that viewers may add to ({allowed})")

@@ -110,7 +110,7 @@ class Polling:
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
         if action == b"count" and self._admission.is_operator(raw):
-            topic = await self._hub.poll(room_name(decode_segment(raw.room)))
+            topic = await self._hub.poll(room_name(decode_segment(raw.room or b"")))
             headers += _JSON, _PRIVATE
             return 200, self._counts.message(topic)
         try:

@@ -6,13 +6,19 @@ from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from presence_ws.core import ids
+from presence_ws.core.bans import EVERYWHERE
 from presence_ws.core.credentials import bearer
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32
+MAX_MEMBERS = 100
 ROOMS_CACHED = 256
-_PARAMETERS = frozenset(("guest", "token", "observe", "resume", "status", "every", "coarse"))
+_PARAMETERS = frozenset(
+    ("guest", "token", "observe", "resume", "status", "every", "coarse", "members")
+)
+_ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
+_WINDOW_SIZES = {str(size): size for size in range(1, MAX_MEMBERS + 1)}
 _DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -22,7 +28,7 @@ _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 class ViewerRequest(NamedTuple):
     """A request as it arrived, with nothing checked."""
 
-    room: bytes  # percent-encoded
+    room: bytes | None  # percent-encoded; None if the path names none
     query: bytes
     headers: dict[str, str]
     peer: str
@@ -32,7 +38,7 @@ class ViewerRequest(NamedTuple):
 class JoinRequest(NamedTuple):
     """A well-formed request, not yet authenticated."""
 
-    room: str
+    room: str  # EVERYWHERE if the path names none
     guest: str | None
     token: str | None
     observe: bool
@@ -40,6 +46,10 @@ class JoinRequest(NamedTuple):
     status: str
     every: float  # zero if not asked for
     coarse: str | None
+    members: int = 0  # zero if not asked for
+    # Only where the path names no room.
+    online: bool = False
+    first_room: str | None = None  # as given: a bad name does not refuse the whole request
 
 
 @lru_cache(ROOMS_CACHED)
@@ -49,8 +59,10 @@ def _room_in(segment: bytes) -> str:
 
 
 def parse_request(request: ViewerRequest) -> JoinRequest:
-    room = _room_in(request.room)
-    query = _parse_query(request.query)
+    if request.room is None:
+        room, query = EVERYWHERE, _parse_query(request.query, _ROOMLESS_PARAMETERS)
+    else:
+        room, query = _room_in(request.room), _parse_query(request.query, _PARAMETERS)
     guest = ids.guest_viewer(query["guest"]) if "guest" in query else None
     observe = "observe" in query and _switch(query, "observe")
     resume = "resume" in query and _switch(query, "resume")
@@ -63,7 +75,18 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
         token = bearer(request.headers["authorization"])
     every = _seconds(query["every"]) if "every" in query else 0.0
     coarse = query["coarse"].lower() if "coarse" in query else None
-    return JoinRequest(room, guest, token, observe, resume, status, every, coarse)
+    members = _window_size(query["members"]) if "members" in query else 0
+    online = "online" in query and _switch(query, "online")
+    first_room = query.get("room")
+    return JoinRequest(
+        room, guest, token, observe, resume, status, every, coarse, members, online, first_room
+    )
+
+
+def _window_size(text: str) -> int:
+    if text not in _WINDOW_SIZES:
+        raise Refusal("bad_query", f"members must be a number from 1 to {MAX_MEMBERS}")
+    return _WINDOW_SIZES[text]
 
 
 def _seconds(text: str) -> float:
@@ -72,18 +95,18 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _parse_query(query: bytes) -> dict[str, str]:
+def _parse_query(query: bytes, parameters: frozenset[str]) -> dict[str, str]:
     fields = query.decode("latin-1").split("&", MAX_QUERY_FIELDS)
     if len(fields) > MAX_QUERY_FIELDS:
         raise Refusal("bad_query", f"a query may have {MAX_QUERY_FIELDS} fields")
     found: dict[str, str] = {}
     for field in fields:
         name, _, encoded = field.partition("=")
-        if name in _PARAMETERS:
+        if name in parameters:
             value = unquote_plus(encoded) if "%" in encoded or "+" in encoded else encoded
             if found.setdefault(name, value) != value:
                 raise Refusal("bad_query", f"{name} is given twice")
-        elif name.lower() in _PARAMETERS:
+        elif name.lower() in parameters:
             raise Refusal("bad_query", f"write {name.lower()} in lower case")
     return found
 

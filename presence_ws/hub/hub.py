@@ -40,6 +40,7 @@ class Join(NamedTuple):
     status: str | None  # None for an observer, who is not counted
     replaces: str | None  # the guest that this user was before signing in
     page_view_address: str | None  # as a digest; None for a reconnect, which is no page view
+    info: str | None = None  # as JSON; only of a user, in a room that shows its members
 
 
 class Hub:
@@ -108,7 +109,7 @@ class Hub:
 
     def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
-        room, viewer, status, replaces, page_view_address = join
+        room, viewer, status, replaces, page_view_address, _ = join
         topic = self._topics.acquire(room)
         subscription = Subscription(subscriber, topic, viewer, status)
         if replaces:
@@ -146,7 +147,7 @@ class Hub:
 
     def heartbeat(self, join: Join, ends: float) -> bool:
         """Keep a viewer with no socket present until `ends`. True for their first beat here."""
-        room, viewer, status, replaces, page_view_address = join
+        room, viewer, status, replaces, page_view_address, _ = join
         assert status is not None, "observers send no heartbeats"
         is_first = not self._registry.beat(room, viewer, status, ends, page_view_address)
         if replaces and status == "offline":

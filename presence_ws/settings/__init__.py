@@ -107,6 +107,12 @@ class Settings:
         ("*",), checks.room_glob, "GLOB", "rooms that are open without a token"
     )
     no_guests: bool = _option(False, checks.switch, "", "every room needs a token")
+    members_room: tuple[str, ...] = _option(
+        (), checks.room_glob, "GLOB", "rooms where whoever may enter may see the members"
+    )
+    top_rooms: tuple[str, ...] = _option(
+        (), checks.room_glob, "GLOB", "a ranking of rooms that anybody may read, names included"
+    )
     origin: tuple[str, ...] = _option(
         (), checks.origin, "ORIGIN", "pages that may connect: https://*.example.com (default: any)"
     )

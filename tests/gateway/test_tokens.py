@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from jwt.utils import base64url_encode
 
 from presence_ws.core.errors import Refusal, StartupError
-from presence_ws.gateway.tokens import Claims, TokenVerifier, mint
+from presence_ws.gateway.claims import Claims
+from presence_ws.gateway.tokens import TokenVerifier, mint
 from presence_ws.settings import Settings
 from tests.certificates import self_signed
 

@@ -1,0 +1,108 @@
+"""What a verified token says: who its user is, and what they may enter, show and watch."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from presence_ws.core.errors import Refusal
+from presence_ws.core.globs import matcher
+from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
+from presence_ws.gateway.messages import compact_object
+
+CLOCK_SKEW = 60
+MAX_INFO_BYTES = 512
+
+# Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
+_MILLISECONDS = 10**11
+
+
+@dataclass(slots=True)
+class Claims:
+    viewer: str
+    rooms: frozenset[str] | None
+    room_globs: tuple[str, ...] | None = None
+    # These three are checked only where they are used. A token that is also meant for other
+    # services may have claims of the same names, and must still open rooms.
+    info: object = None
+    watch: object = None
+    watch_globs: object = None
+    expires: float = field(default=0, compare=False)
+    is_demo: bool = False
+
+    def opens(self, room: str) -> bool:
+        if self.room_globs is None:
+            return self.rooms is None or room in self.rooms
+        return room in (self.rooms or ()) or matcher(self.room_globs)(room)
+
+    def watch_test(self) -> Callable[[str], bool]:
+        """A test of whether the token may watch a user. May refuse."""
+        users = {self.viewer, *(_names(self.watch, "watch", viewer_id) or ())}
+        matches = matcher(_names(self.watch_globs, "watch_globs", viewer_id) or ())
+        return lambda user: not is_guest(user) and (user in users or matches(user))
+
+
+def invalid_token(message: str) -> Refusal:
+    return Refusal("token_invalid", message)
+
+
+def read_claims(payload: dict[str, Any]) -> Claims:
+    """From a payload whose signature has been checked."""
+    expires = _check_times(payload)
+    viewer = _viewer(payload)
+    rooms = _names(payload.get("rooms"), "rooms", room_name)
+    return Claims(
+        viewer,
+        None if rooms is None else frozenset(rooms),
+        _names(payload.get("room_globs"), "room_globs", room_name),
+        payload.get("info"),
+        payload.get("watch"),
+        payload.get("watch_globs"),
+        expires,
+    )
+
+
+def check_expiry(expires: float) -> None:
+    if expires <= time.time():
+        raise Refusal("token_expired", "the token has expired")
+
+
+def encode_info(info: object) -> str:
+    if encoded := compact_object(info, MAX_INFO_BYTES):
+        return encoded
+    raise invalid_token(f"the token's info must be a JSON object of up to {MAX_INFO_BYTES} bytes")
+
+
+def _check_times(payload: dict[str, Any]) -> float:
+    """Returns when the token expires."""
+    expires: float = payload.get("exp", "")
+    starts = payload.get("nbf", 0)
+    if type(expires) not in (int, float):
+        raise invalid_token("the token needs exp, a number of seconds since 1970")
+    if expires >= _MILLISECONDS:
+        raise invalid_token("the token's exp is in milliseconds; it must be in seconds since 1970")
+    check_expiry(expires)
+    if type(starts) not in (int, float) or starts > time.time() + CLOCK_SKEW:
+        raise invalid_token("the token's nbf is not a time in the past, in seconds since 1970")
+    return expires
+
+
+def _viewer(payload: dict[str, Any]) -> str:
+    if "sub" not in payload:
+        raise invalid_token("the token needs sub, the user's id")
+    # An integer beyond 64 bits is loaded as a float, so it is refused rather than rounded.
+    try:
+        return user_id(payload["sub"])
+    except Refusal as refusal:
+        raise invalid_token(f"the token's sub is wrong: {refusal.message}") from None
+
+
+def _names(value: object, claim: str, check: Callable[[str], str]) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    if not isinstance(value, list) or any(type(name) not in (str, int) for name in value):
+        raise invalid_token(f"the token's {claim} must be a list of names")
+    try:
+        return tuple(check(str(name)) for name in value)
+    except Refusal as refusal:
+        raise invalid_token(f"the token's {claim} has a bad entry: {refusal.message}") from None
