@@ -4,18 +4,22 @@ import argparse
 import difflib
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from presence_ws import __version__
+from presence_ws.core import scoped_keys
 from presence_ws.core.errors import Refusal, StartupError
 from presence_ws.core.ids import room_name, user_id
+from presence_ws.core.scopes import ABILITIES, Ability, Scope
 from presence_ws.settings import OPTIONS, Option, checks, sources
 
 T = TypeVar("T")
 
 _YEAR = 365 * 86400
 _TOKEN_SETTINGS = ("jwt_key", "jwt_audience", "jwt_issuer")
+_KEY_SETTINGS = ("api_key", "data_dir")
 # The heading that starts at each setting, in the order in which settings are declared.
 _SECTIONS = {
     "host": "server",
@@ -101,16 +105,54 @@ def _parser() -> argparse.ArgumentParser:
         type=_argument(room_name),
         help="* a room that the token opens (default: all)",
     )
-    token.add_argument(
+    _add_ttl(token, 100 * _YEAR)
+    for name in _TOKEN_SETTINGS:
+        _add_setting(token, OPTIONS[name])
+
+    key = commands.add_parser(
+        "key",
+        help="print a key for some rooms",
+        description="Print a scoped key, made with the first --api-key or the one in the data "
+        f"dir. It needs no server, and ends with that API key. {_VARIABLES}",
+    )
+    key.set_defaults(command=_key, parser=key)
+    key.add_argument(
+        "--room", action="append", type=_argument(room_name), help="* a room that the key opens"
+    )
+    key.add_argument(
+        "--room-glob",
+        action="append",
+        type=_argument(checks.room_glob),
+        metavar="GLOB",
+        help="* rooms that the key opens",
+    )
+    key.add_argument(
+        "--can",
+        action="extend",
+        required=True,
+        type=_argument(_abilities),
+        metavar="ABILITY",
+        help=f"* what it may do there: {', '.join(ABILITIES)}",
+    )
+    _add_ttl(key, scoped_keys.LONGEST_TTL)
+    for name in _KEY_SETTINGS:
+        _add_setting(key, OPTIONS[name])
+    return parser
+
+
+def _add_ttl(command: argparse.ArgumentParser, longest: float) -> None:
+    command.add_argument(
         "--ttl",
-        type=_argument(checks.seconds(0.001, 100 * _YEAR)),
+        type=_argument(checks.seconds(0.001, longest)),
         default=3600,
         metavar="S",
         help="seconds until it expires (default: 3600)",
     )
-    for name in _TOKEN_SETTINGS:
-        _add_setting(token, OPTIONS[name])
-    return parser
+
+
+def _abilities(text: str) -> list[Ability]:
+    check = checks.choice(*ABILITIES)
+    return [cast(Ability, check(word.strip())) for word in text.split(",")]
 
 
 def _serve(arguments: argparse.Namespace) -> None:
@@ -132,6 +174,26 @@ def _token(arguments: argparse.Namespace) -> None:
     wanted = {"aud": settings.jwt_audience, "iss": settings.jwt_issuer}
     claims = {name: value for name, value in wanted.items() if value}
     print(mint(secret, arguments.user, arguments.room, arguments.ttl, **claims))
+
+
+def _key(arguments: argparse.Namespace) -> None:
+    from presence_ws.launch.resources import API_KEY_FILE, stored_api_key
+
+    if not (arguments.room or arguments.room_glob):
+        arguments.parser.error("give at least one --room or --room-glob ('*' is every room)")
+    settings = sources.load(vars(arguments), os.environ, _KEY_SETTINGS)
+    if not settings.api_key and not os.path.exists(settings.data_dir / API_KEY_FILE):
+        raise StartupError(
+            "there is no API key to sign with; give the server's as --api-key or "
+            "PRESENCE_API_KEY, or its --data-dir"
+        )
+    api_key = settings.api_key[0] if settings.api_key else stored_api_key(settings.data_dir)
+    scope = Scope.of(arguments.room or (), arguments.room_glob or (), arguments.can)
+    key = scoped_keys.ScopedKey(scope, round((time.time() + arguments.ttl) * 1000))
+    try:
+        print(scoped_keys.sign(scoped_keys.derive_secret(api_key), key))
+    except scoped_keys.ScopeTooLarge as error:
+        arguments.parser.error(str(error))
 
 
 def _stray(word: str) -> str:

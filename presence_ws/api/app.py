@@ -7,6 +7,7 @@ from presence_ws.api import (
     counters,
     erasure,
     health,
+    keys,
     rooms,
     shows,
     site,
@@ -31,6 +32,7 @@ ROUTERS = [
     shows.router,
     counters.router,
     erasure.router,
+    keys.router,
     health.router,
     health.probes,
 ]

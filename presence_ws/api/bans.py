@@ -2,19 +2,23 @@
 
 from math import ceil
 from typing import Annotated
+from unicodedata import normalize
 
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from presence_ws.api.access import operator_router
+from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
+from presence_ws.api.audit import add_to_log_line
 from presence_ws.api.live import CurrentQuery
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
-from presence_ws.api.problems import Problem
+from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
+from presence_ws.core.ids import MAX_NAME_BYTES
+from presence_ws.store.bans import BanPosition, lift_site_ban, newest_bans
 from presence_ws.store.moderation import TooManyBans, bans_of, kick, lift_bans
 
 router = operator_router("Kicks and bans")
@@ -55,13 +59,28 @@ class BanPage(Page[Ban], Live):
     )
 
 
-@router.post("/v1/viewers/{viewer}/kick")
+class ViewerBan(Ban):
+    viewer: str
+
+
+class ViewerBanPage(Page[ViewerBan], Live):
+    model_config = example(
+        items=[{"viewer": "42", "room": "lobby", "until": "2026-05-01T12:10:00.000Z"}], next=None
+    )
+
+
+@router.post("/v1/viewers/{viewer}/kick", openapi_extra=scoped("moderate"))
 async def kick_viewer(
-    node: NodeServices, request: Request, viewer: ViewerPath, body: Kick | None = None
+    node: NodeServices,
+    request: Request,
+    caller: CurrentCaller,
+    viewer: ViewerPath,
+    body: Kick | None = None,
 ) -> KickResult:
     """Remove a viewer, with no grace period, on every node within one lease renewal."""
     refuse_options(request, *request.query_params, reason="options belong in the JSON body")
     body = body or Kick()
+    require_room(caller, body.room)
     await node.sync.flush()
     try:
         rooms, ends = await kick(
@@ -74,13 +93,50 @@ async def kick_viewer(
     return KickResult(viewer=viewer, rooms=rooms, banned_until=until)
 
 
-@router.get("/v1/viewers/{viewer}/bans")
+@router.get("/v1/bans", openapi_extra=scoped("read", "moderate"))
+async def list_all_bans(
+    node: NodeServices,
+    query: CurrentQuery,
+    caller: CurrentCaller,
+    page: Paging,
+    room: Annotated[Room | None, Query(description="Only bans from this room.")] = None,
+    q: Annotated[
+        str, Query(max_length=MAX_NAME_BYTES, description="Part of a viewer's id, in any case.")
+    ] = "",
+) -> ViewerBanPage:
+    """The bans in force. The viewer whose bans changed last comes first."""
+    if room:
+        require_room(caller, room)
+    part = normalize("NFC", q).casefold()
+
+    def wanted(viewer: str, place: str) -> bool:
+        is_there = place == room if room else caller.has_room(place or None)
+        return is_there and part in viewer.casefold()
+
+    key = page.after("all bans", int, int, str)
+    rows = await newest_bans(query, wanted, BanPosition(*key) if key else None, page.limit + 1)
+    timezone, has_more = node.settings.timezone, len(rows) > page.limit
+    return ViewerBanPage(
+        items=[
+            ViewerBan(viewer=viewer, room=position.room or None, until=format_time(ends, timezone))
+            for position, viewer, ends in rows[: page.limit]
+        ],
+        next=cursor_for("all bans", *rows[page.limit - 1].position) if has_more else None,
+        stale=query.stale,
+    )
+
+
+@router.get("/v1/viewers/{viewer}/bans", openapi_extra=scoped("read", "moderate"))
 async def list_bans(
-    node: NodeServices, query: CurrentQuery, viewer: ViewerPath, page: Paging
+    node: NodeServices, query: CurrentQuery, caller: CurrentCaller, viewer: ViewerPath, page: Paging
 ) -> BanPage:
     """The bans in force."""
     after = page.after("bans", str)
-    rows = [row for row in await bans_of(query, viewer) if not after or row[0] > after[0]]
+    rows = [
+        (room, ends)
+        for room, ends in await bans_of(query, viewer)
+        if caller.has_room(room or None) and (not after or room > after[0])
+    ]
     return BanPage(
         items=[
             Ban(room=room or None, until=format_time(ends, node.settings.timezone))
@@ -91,17 +147,32 @@ async def list_bans(
     )
 
 
-@router.delete("/v1/viewers/{viewer}/bans", status_code=204, response_class=Response)
+@router.delete(
+    "/v1/viewers/{viewer}/bans",
+    status_code=204,
+    response_class=Response,
+    openapi_extra=scoped("moderate"),
+)
 async def lift_viewer_bans(
     node: NodeServices,
     request: Request,
+    caller: CurrentCaller,
     viewer: ViewerPath,
     room: Annotated[Room | None, Query(description="Only the ban from this room.")] = None,
+    everywhere: Annotated[bool, Query(description="Only the ban from everywhere.")] = False,
 ) -> None:
     """Lift all of a viewer's bans, or one."""
     # Passing over a `room` that is misspelt, or in a body, would lift every ban.
-    refuse_options(request, *request.query_params.keys() - {"room"}, reason="write ?room=")
+    unknown = request.query_params.keys() - {"room", "everywhere"}
+    refuse_options(request, *unknown, reason="write ?room=")
+    if "everywhere" in request.query_params and (room or not everywhere):
+        raise bad_query("everywhere", "write ?everywhere=1 or ?room=, or neither for all bans")
     if (await request.body()).strip() not in (b"", b"{}", b"null"):
         raise Problem(400, "bad_body", "this route takes none; write ?room=", field="body")
-    await lift_bans(node.store, viewer, room)
+    require_room(caller, room)
+    add_to_log_line(request, **{"everywhere": True} if everywhere else {"room": room})
+    if everywhere:
+        await lift_site_ban(node.store, viewer)
+    else:
+        await lift_bans(node.store, viewer, room)
     await node.sync.catch_up(viewer)

@@ -3,15 +3,16 @@
 import asyncio
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from presence_ws import metrics
-from presence_ws.api.access import Access, access_of, operator_router
+from presence_ws.api.access import CurrentCaller, operator_router
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.keyring import Access
 from presence_ws.store.health import ShardHealth
 
 probes = APIRouter(tags=["Probes"])
@@ -132,7 +133,7 @@ async def readiness(node: NodeServices, response: Response) -> Readiness:
 
 
 @router.get("/v1/health")
-async def read_health(node: NodeServices, request: Request) -> Health:
+async def read_health(node: NodeServices, caller: CurrentCaller) -> Health:
     """Nodes, stores and webhooks, as this node sees them. It answers in an outage too."""
     try:
         alive, redis = await node.nodes.alive(), node.sync.monitor.current
@@ -157,7 +158,7 @@ async def read_health(node: NodeServices, request: Request) -> Health:
         ),
         webhooks=[WebhookHealth(**each) for each in node.webhook_health()],
         timezone=timezone,
-        access=access_of(request),
+        access=caller.access,
     )
 
 

@@ -11,6 +11,13 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import MAX_NAME_BYTES, decode_segment, room_name, viewer_id
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": MAX_NAME_BYTES}
+# Browsers and proxies resolve the segments `.` and `..`, even percent-encoded. No name holds a DEL.
+_ESCAPED_DOTS = {".\x7f": ".", "..\x7f": ".."}
+
+
+def decode_path_name(segment: str) -> str:
+    name = decode_segment(segment)
+    return _ESCAPED_DOTS.get(name, name)
 
 
 def _checked(normal_form: Callable[[Any], str]) -> BeforeValidator:
@@ -45,5 +52,5 @@ RoomPath = Annotated[
 ViewerPath = Annotated[
     str,
     Path(description="A user's id or `guest:ID`, percent-encoded as one segment.", examples=["42"]),
-    _checked(lambda segment: viewer_id(decode_segment(segment))),
+    _checked(lambda segment: viewer_id(decode_path_name(segment))),
 ]

@@ -16,10 +16,12 @@ _DESCRIPTION = """\
 Live counts, who is online, and audience history.
 
 Viewers normally connect to the WebSocket at `/v1/rooms/{room}/ws`, which OpenAPI cannot describe.
+A scoped key opens only routes with `x-scope`, which names the abilities that do.
 Errors are RFC 9457 problem documents with a stable `code`. Ignore fields that you do not know.
 """
 _SCHEMES = {
-    "key": {"type": "http", "scheme": "bearer", "description": "An API key, or a read key."},
+    "key": {"type": "http", "scheme": "bearer", "description": "An API, read or scoped key."},
+    "key_header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
     "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
 }
 _TOKEN_OPTIONAL: dict[str, Any] = {"security": [{}, {"token": []}]}
@@ -85,7 +87,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
         description=_DESCRIPTION,
         routes=[*_gateway.routes, *app.routes],
     )
-    document["security"] = [{"key": []}]
+    document["security"] = [{"key": []}, {"key_header": []}]
     document["components"]["securitySchemes"] = _SCHEMES
     schemas = document["components"]["schemas"]
     schemas["ProblemDocument"] = ProblemDocument.model_json_schema()

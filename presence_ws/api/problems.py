@@ -14,7 +14,7 @@ from presence_ws.core.errors import REFUSAL_CODES, Refusal, StoreUnavailable
 from presence_ws.core.problems import MEDIA_TYPE, problem
 
 _LONGEST_FIELD = 100
-_METHODS = ("GET", "POST", "DELETE")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
 
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {

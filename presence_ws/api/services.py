@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from presence_ws.core.keyring import Keyring
 from presence_ws.history.client import History
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
@@ -23,6 +25,10 @@ class Services:
     history: History
     # `url`, `state` and `backlog` of each receiver.
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return Keyring(self.settings.api_key, self.settings.read_key)
 
 
 def services_of(request: Request) -> Services:

@@ -24,7 +24,7 @@ MAX_FORMS = 32
 _KEY = "sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
 _FORM = ("connection", "upgrade", "sec-websocket-version", "sec-websocket-protocol")
-_NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-forwarded-for")
+_NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
 _KEPT = frozenset(name.encode() for name in _NAMES)
 _KEPT_HEADER = re.compile(rf"\n((?ai:{'|'.join(_NAMES)})):[ \t]*+((?:[^\r]*[^\r \t])?)")
 

@@ -37,3 +37,9 @@ def assert_problem(response, status, code, field=None):
     assert (response.status_code, document["status"], document["code"]) == (status, status, code)
     assert document.get("field") == field
     assert (field or "") in document["detail"]
+
+
+async def scoped_key(api, **body):
+    response = await api.post("/v1/keys", json=body)
+    assert response.status_code == 200, response.text
+    return response.json()["key"]
