@@ -44,7 +44,7 @@ class Node:
         self._on_ready = on_ready
         self._stop = asyncio.Event()
 
-        self._sync = Sync(store, Registry())
+        self._sync = Sync(store, Registry(settings.members_room, store.now))
         self._hub = Hub(settings, self._sync)
         counts = CountPublisher(settings)
         self._hub.add_listener(counts)

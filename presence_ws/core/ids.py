@@ -16,6 +16,8 @@ from presence_ws.core.errors import Refusal
 SHARDS = 32
 MAX_NAME_BYTES = 200
 GUEST_PREFIX = "guest:"
+# Where a viewer is who is online on the site, and in no room.
+NO_ROOM = ""
 
 _FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _GUEST_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -68,6 +70,12 @@ def guest_viewer(guest: str) -> str:
     if not _GUEST_ID.fullmatch(guest):
         raise Refusal("bad_guest", "a guest id is 1 to 64 of A-Z, a-z, 0-9, '_' and '-'")
     return GUEST_PREFIX + guest
+
+
+def tab_id(text: str) -> str:
+    if not _GUEST_ID.fullmatch(text):
+        raise Refusal("bad_query", "tab is 1 to 64 of A-Z, a-z, 0-9, '_' and '-'")
+    return text
 
 
 def anonymous_viewer() -> str:

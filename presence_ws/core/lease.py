@@ -85,12 +85,14 @@ class Lease:
         )
         if reply["lease"] == self.name:
             self._sequence += 1
+            self.outbox.confirm_members(batch)
             if self._from_outbox and self.refilling:
                 self._refill_batches -= 1
             if "retire" in batch:
                 self._former.clear()
         else:
             self._start_over(reply["lease"], batch, change)
+        self.outbox.adopt_members(reply.get("held_members", ()))
         self._data_lost = self.refilling and (self._data_lost or change.new_epoch)
         self.epoch, self._version = reply["epoch"], reply["version"]
         self._moderation_read = reply["moderation_read"]
@@ -107,5 +109,5 @@ class Lease:
         self.outbox.put_back_repeatable(batch, self._sent_at)
         self.outbox.resend_holds()
         if change.new_epoch:
-            self.outbox.resend_beats()
+            self.outbox.beats.resend()
         self._refill_batches = self.outbox.backlog()

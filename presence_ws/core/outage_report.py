@@ -127,7 +127,7 @@ class OutageReporter:
             outbox.stays = StayLog(
                 self._tick, self._beat_clock, self._periods.grace, self._is_full, ROOM_SIDE
             )
-            beating = {h: beat.ends for h, beat in outbox.live_beats.items() if h[0] == ROOM_SIDE}
+            beating = {h: ends for h, ends in outbox.beats.ends().items() if h[0] == ROOM_SIDE}
             held = [hold for hold in outbox.held if hold[0] == ROOM_SIDE]
             outbox.stays.begin(now, held, beating, self._in_grace(now))
             started = self._runs[-1][0]

@@ -5,17 +5,17 @@ restores what Redis has cancels out. However long Redis is away, the holds waiti
 those the node has now plus those it had when Redis left. Everything else has a cap.
 """
 
-from collections import OrderedDict
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from presence_ws.core.beats import Beat, Beater, Beats
+from presence_ws.core.members import SocketMembers
 from presence_ws.core.stays import StayLog
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 BATCH = 200
-MAX_BEATS = 100_000
 MAX_INCREMENTS = 20_000
 
 
@@ -29,22 +29,6 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
     return taken
 
 
-class Beat(NamedTuple):
-    """An HTTP viewer's heartbeat."""
-
-    weight: int  # zero says goodbye
-    ends: float
-    address: str | None  # set if the beat may be a page view
-    then_goodbye: bool = False
-
-    def followed_by(self, later: "Beat") -> "Beat":
-        # Send both a beat and the goodbye after it. The beat may have reached the hold's other
-        # shard already, and the two sides must agree.
-        if self.weight and not later.weight:
-            return self._replace(ends=later.ends, then_goodbye=True)
-        return later._replace(address=self.address or later.address)
-
-
 class Outbox:
     def __init__(self) -> None:
         self.held: dict[str, int] = {}  # hold -> weight
@@ -53,16 +37,15 @@ class Outbox:
         self._expire_now: dict[str, None] = {}
         self._replaced: dict[str, str] = {}  # hold -> the viewer who takes its place
         self._browsers: dict[str, str] = {}  # room and guest id -> the user who just left
-        self._beats: dict[str, Beat] = {}
-        # Beats that still keep somebody present, to be sent again if Redis loses them.
-        self.live_beats: OrderedDict[str, Beat] = OrderedDict()
+        self.beats = Beats()
+        self.members = SocketMembers()
         self._views: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[str, str], int] = {}
         self.stays: StayLog | None = None  # only around an outage; see outage_report.py
 
     def __len__(self) -> int:
-        changes = len(self.unsent) + len(self._expire_now) + len(self._beats)
-        changes += len(self._replaced) + len(self._browsers)
+        changes = len(self.unsent) + len(self._expire_now) + len(self.beats.unsent)
+        changes += len(self._replaced) + len(self._browsers) + len(self.members.unsent)
         return changes + len(self._views) + len(self._counters)
 
     def adjust(self, hold: str, change: int) -> int:
@@ -80,7 +63,7 @@ class Outbox:
         return weight
 
     def is_sent(self, hold: str) -> bool:
-        return self.unsent.get(hold) != 0 and hold not in self._beats
+        return self.unsent.get(hold) != 0 and hold not in self.beats.unsent
 
     def unsent_releases(self) -> list[str]:
         """Those that will get a grace period."""
@@ -101,28 +84,18 @@ class Outbox:
             self._browsers[browser] = user
 
     def forget_beats(self, hold: str) -> None:
-        self._beats.pop(hold, None)
-        self.live_beats.pop(hold, None)
+        self.beats.forget(hold)
         if self.stays:
             self.stays.expire_now(hold)
 
-    def beat(self, hold: str, beat: Beat) -> bool:
-        """True if this node knew the viewer to be beating already."""
-        known = self.live_beats.pop(hold, None) is not None
-        if beat.weight:
-            self.live_beats[hold] = beat
-            if len(self.live_beats) > MAX_BEATS:
-                self.live_beats.popitem(last=False)
-        if waiting := self._beats.get(hold):
-            self._beats[hold] = waiting.followed_by(beat)
-        elif len(self._beats) < MAX_BEATS:
-            self._beats[hold] = beat
+    def beat(self, hold: str, beat: Beat) -> Beater:
+        beater = self.beats.add(hold, beat)
         if self.stays:
             if beat.weight:
                 self.stays.beat(hold, beat.ends)
-            else:
+            elif not beater.live_beats():
                 self.stays.goodbye(hold)
-        return known
+        return beater
 
     def view(self, room: str, address: str) -> None:
         # When full, keep the number of views and give up the address.
@@ -134,19 +107,18 @@ class Outbox:
 
     def take(self, now: float) -> dict[str, Any]:
         """Remove and return the next batch, in the form that the sync script reads."""
-        while self.live_beats and next(iter(self.live_beats.values())).ends <= now:
-            self.live_beats.popitem(last=False)
+        self.beats.expire(now)
         batch: dict[str, Any] = {}
         if self.unsent:
             batch["holds"] = [hold for hold, _ in take_oldest(self.unsent, BATCH)]
             batch["weights"] = [str(self.held.get(hold, 0)) for hold in batch["holds"]]
-        if self._beats:
-            batch["beats"] = [
-                (hold, each, round((ends - now) * 1000), address is not None and address)
-                for hold, (weight, ends, address, then_goodbye) in take_oldest(self._beats, BATCH)
-                if ends > now
-                for each in ((weight, 0) if then_goodbye else (weight,))
-            ]
+        members: list[dict[str, Any]] = []
+        if self.beats.unsent:
+            batch["beats"], members = self.beats.take(now, BATCH)
+        if self.members.unsent:
+            members += self.members.take(batch.get("holds", ()), self.unsent, BATCH)
+        if members:
+            batch["members"] = members
         if self._expire_now:
             batch["expire_now"] = [hold for hold, _ in take_oldest(self._expire_now, BATCH)]
         if self._replaced:
@@ -161,6 +133,17 @@ class Outbox:
             batch["counters"] = [(room, name, amount) for (room, name), amount in counters]
         return batch
 
+    def confirm_members(self, batch: dict[str, Any]) -> None:
+        """Redis has applied the batch."""
+        for row in batch.get("members", ()):
+            confirm = self.members.confirm if "weight" in row else self.beats.confirm_member
+            confirm(row["hold"])
+
+    def adopt_members(self, stored: list[dict[str, Any]]) -> None:
+        for row in stored:
+            self.members.adopt(row["hold"], row)
+            self.beats.adopt_member(row["hold"], row)
+
     def put_back_increments(self, batch: dict[str, Any]) -> None:
         """Take back the increments of a batch that is known not to have been applied."""
         for room, number, address in batch.get("views", ()):
@@ -170,28 +153,22 @@ class Outbox:
 
     def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
         """Take back what does no harm if it was applied after all."""
-        for hold, weight, lasts, address in reversed(batch.get("beats", ())):
-            if hold not in self._expire_now:
-                beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address)
-                later = self._beats.get(hold)
-                self._beats[hold] = beat.followed_by(later) if later else beat
+        for row in reversed(batch.get("beats", ())):
+            if row[0] not in self._expire_now:
+                self.beats.put_back(row, sent_at)
         self._expire_now.update(dict.fromkeys(batch.get("expire_now", ())))
         self._replaced.update(batch.get("replaced", ()))
 
     def resend_holds(self) -> None:
         self.unsent = dict.fromkeys(self.held, 0)
-
-    def resend_beats(self) -> None:
-        for hold, beat in self.live_beats.items():
-            waiting = self._beats.get(hold)
-            # A viewer who was present all along makes no new page view.
-            self._beats[hold] = waiting or Beat(beat.weight, beat.ends, None)
+        self.members.resend()
 
     def longest_queue(self) -> int:
         """A batch takes BATCH changes of each kind, so the most numerous decides how many go."""
         return max(
             len(self.unsent),
-            len(self._beats),
+            len(self.beats.unsent),
+            len(self.members.unsent),
             len(self._expire_now),
             len(self._replaced),
             len(self._browsers),
@@ -201,7 +178,7 @@ class Outbox:
 
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""
-        return -(-max(len(self.unsent), len(self._beats)) // BATCH)
+        return -(-max(len(self.unsent), len(self.beats.unsent)) // BATCH)
 
 
 def _increment(table: dict[tuple[str, str], int], key: tuple[str, str], amount: int) -> None:

@@ -1,32 +1,32 @@
-"""`count` and `heartbeat`, for viewers without a socket.
+"""The routes of viewers without a socket.
 
-These two are plain ASGI in front of the FastAPI app, whose routing would cost more than they do.
+They are plain ASGI in front of the FastAPI app, whose routing would cost more than they do.
 """
 
 import re
-from time import monotonic
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import decode_segment, room_name
+from presence_ws.core.ids import NO_ROOM, decode_segment, room_name
 from presence_ws.core.problems import MEDIA_TYPE, problem
-from presence_ws.gateway.admission import SLOT_MARGIN, Admission
+from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
-from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
+from presence_ws.gateway.heartbeats import Heartbeats
+from presence_ws.gateway.member_routes import members_page
+from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
-from presence_ws.transport.websocket import MAX_MESSAGE
 
 Header = tuple[bytes, bytes]
 
-_ROUTE = re.compile(rb"/v1/rooms/([^/]*)/(count|heartbeat|ws)")
-_METHODS = {b"count": ("GET", "HEAD", "OPTIONS"), b"heartbeat": ("POST", "OPTIONS")}
+_ROUTE = re.compile(rb"/v1/(?:rooms/([^/]*)/(count|heartbeat|members|ws)|(heartbeat|ws))")
+_READING, _BEATING = ("GET", "HEAD", "OPTIONS"), ("POST", "OPTIONS")
 _JSON = (b"content-type", b"application/json")
 _PROBLEM = (b"content-type", MEDIA_TYPE.encode())
 _CACHEABLE = (b"cache-control", b"public, max-age=1")
@@ -51,14 +51,15 @@ class Polling:
         self._hub = hub
         self._admission = admission
         self._counts = counts
-        self._timeout = settings.timeout
-        self._grace = settings.grace
+        self._heartbeats = Heartbeats(settings, hub, admission)
+        self._interval = settings.ping_interval
+        self._timezone = settings.timezone
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         received = kept_headers(scope["headers"])
         route = _ROUTE.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
-        raw = ViewerRequest(route[1] if route else b"", scope["query_string"], received, peer)
+        raw = ViewerRequest(route[1] if route else None, scope["query_string"], received, peer)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             if route is None:
@@ -66,7 +67,8 @@ class Polling:
                 await self._app(scope, receive, send)
                 return
             self._allow_origin(raw, headers)
-            status, body = await self._answer(scope["method"], route[2], raw, receive, headers)
+            action = route[2] or route[3]
+            status, body = await self._answer(scope["method"], action, raw, receive, headers)
         except Refusal as refusal:
             status, body = refusal.http_status, _refuse(refusal, headers)
         if body:
@@ -94,82 +96,56 @@ class Polling:
         receive: Receive,
         headers: list[Header],
     ) -> tuple[int, bytes]:
-        if action == b"ws" or method not in _METHODS[action]:
+        methods = _BEATING if action == b"heartbeat" else _READING
+        if action == b"ws" or method not in methods:
             # A preflight is not counted: a user's own requests have no limit by address.
             self._admission.spend_keyless(raw)
         if action == b"ws":
             headers += _PROBLEM, (b"upgrade", b"websocket")
             metrics.REFUSALS.labels("upgrade_required").inc()
             return 426, problem(426, "upgrade_required", NEEDS_WEBSOCKET)
-        if method == "OPTIONS" or method not in _METHODS[action]:
-            allowed = ", ".join(_METHODS[action])
+        if method == "OPTIONS" or method not in methods:
+            allowed = ", ".join(methods)
             headers.append((b"allow", allowed.encode()))
             if method == "OPTIONS":
                 headers += [*_PREFLIGHT, (b"access-control-allow-methods", allowed.encode())]
                 return 204, b""
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
-        if action == b"count" and self._admission.is_operator(raw):
-            topic = await self._hub.poll(room_name(decode_segment(raw.room or b"")))
-            headers += _JSON, _PRIVATE
-            return 200, self._counts.message(topic)
+        if action == b"heartbeat":
+            body, is_public = await self._beat(raw, receive), False
+        else:
+            body, is_public = await self._read_room(action, raw)
+        headers += _JSON, _CACHEABLE if is_public else _PRIVATE
+        return 200, body
+
+    async def _admit(self, raw: ViewerRequest) -> tuple[Identity, JoinRequest]:
         try:
-            identity, request = self._admission.admit(raw, keys_are_fresh=False)
+            return self._admission.admit(raw, keys_are_fresh=False)
         except KeysNeeded:
             await self._admission.tokens.refresh()
-            identity, request = self._admission.admit(raw, keys_are_fresh=True)
-        newcomer = None
-        if action == b"heartbeat":
-            status = await _read_status(receive, request.status)
-            newcomer = await self._heartbeat(raw, identity, request._replace(status=status))
-        topic = await self._hub.poll(request.room, newcomer)
-        headers += _JSON, _CACHEABLE if action == b"count" and not identity.is_user else _PRIVATE
-        return 200, self._counts.message(topic)
+            return self._admission.admit(raw, keys_are_fresh=True)
 
-    async def _heartbeat(
-        self, raw: ViewerRequest, identity: Identity, request: JoinRequest
-    ) -> str | None:
-        """Returns the viewer if they are new here, since their answer must include them."""
-        if request.observe:
-            return None
-        room, viewer, address = request.room, identity.viewer, identity.address
-        if viewer is None:
-            raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
-        if request.status != "offline" and not self._hub.is_beating(room, viewer):
-            self._admission.shed_first_beat(raw)
-        while lookup := self._admission.next_lookup(identity, request, by_beat=True):
-            await lookup()
-        now = monotonic()
-        ends, leaving = now + self._timeout, request.status == "offline"
-        limits = self._admission.limits
-        own_limits, owner = self._admission.limits_of(identity)
-        if leaving:
-            own_limits.leave_http(owner, f"{room}\n{viewer}", now, now + self._grace + SLOT_MARGIN)
+    async def _read_room(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
+        """The count or the members, and whether everybody gets the same."""
+        if self._admission.is_operator(raw):
+            room, is_public = room_name(decode_segment(raw.room or b"")), False
         else:
-            own_limits.take_http(owner, f"{room}\n{viewer}", now, ends + SLOT_MARGIN)
-        join = self._admission.join_of(identity, request)
-        is_first = self._hub.heartbeat(join, ends)
-        if join.replaces and is_first:
-            limits.leave_http(address, f"{room}\n{join.replaces}", now, now)
-        return viewer if is_first and not leaving else None
+            identity, request = await self._admit(raw)
+            room, is_public = request.room, not identity.is_user
+        if action == b"count":
+            return self._counts.message(await self._hub.poll(room)), is_public
+        self._admission.authorizer.authorize_members(room)
+        return await members_page(self._hub.members, room, raw.query, self._timezone), is_public
 
-
-async def _read_status(receive: Receive, default: str) -> str:
-    body, more = b"", True
-    while more:
-        event = await receive()
-        if event["type"] == "http.disconnect":
-            raise Refusal("bad_body", "the body was cut short")
-        body, more = body + event["body"], event["more_body"]
-        if len(body) > MAX_MESSAGE:
-            raise Refusal("body_too_large", f"a heartbeat's body may take {MAX_MESSAGE} bytes")
-    if not body.strip():
-        return default
-    try:
-        status = parse_object(body).get("status", default)
-        return parse_status(status, ("online", "away", "offline"))
-    except BadMessage as error:
-        raise Refusal("bad_body", f"body: {error}") from None
+    async def _beat(self, raw: ViewerRequest, receive: Receive) -> bytes:
+        identity, request = await self._admit(raw)
+        if request.room != NO_ROOM:
+            newcomer = await self._heartbeats.take(raw, identity, request, receive)
+            return self._counts.message(await self._hub.poll(request.room, newcomer))
+        self._admission.authorizer.authorize_online(identity)
+        await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
+        return hello_message(identity.viewer or "", self._interval)
 
 
 def _refuse(refusal: Refusal, headers: list[Header]) -> bytes:
@@ -182,4 +158,4 @@ def _refuse(refusal: Refusal, headers: list[Header]) -> bytes:
         headers.append((b"www-authenticate", b"Bearer"))
     if refusal.http_status == 413:
         headers.append((b"connection", b"close"))
-    return problem(refusal.http_status, refusal.code, refusal.message)
+    return problem(refusal.http_status, refusal.code, refusal.message, **refusal.subject)

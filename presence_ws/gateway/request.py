@@ -60,9 +60,9 @@ def _room_in(segment: bytes) -> str:
 
 def parse_request(request: ViewerRequest) -> JoinRequest:
     if request.room is None:
-        room, query = EVERYWHERE, _parse_query(request.query, _ROOMLESS_PARAMETERS)
+        room, query = EVERYWHERE, parse_query(request.query, _ROOMLESS_PARAMETERS)
     else:
-        room, query = _room_in(request.room), _parse_query(request.query, _PARAMETERS)
+        room, query = _room_in(request.room), parse_query(request.query, _PARAMETERS)
     guest = ids.guest_viewer(query["guest"]) if "guest" in query else None
     observe = "observe" in query and _switch(query, "observe")
     resume = "resume" in query and _switch(query, "resume")
@@ -95,7 +95,7 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
-def _parse_query(query: bytes, parameters: frozenset[str]) -> dict[str, str]:
+def parse_query(query: bytes, parameters: frozenset[str]) -> dict[str, str]:
     fields = query.decode("latin-1").split("&", MAX_QUERY_FIELDS)
     if len(fields) > MAX_QUERY_FIELDS:
         raise Refusal("bad_query", f"a query may have {MAX_QUERY_FIELDS} fields")

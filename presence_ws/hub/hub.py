@@ -12,6 +12,7 @@ from typing import NamedTuple
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.core.registry import Registry
+from presence_ws.hub.members import MemberTopics
 from presence_ws.hub.moderation import Moderation
 from presence_ws.hub.subscriptions import (
     BrowserSubscription,
@@ -53,6 +54,7 @@ class Hub:
         self._found_at = 0.0
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._topics = RoomTopics(settings, sync.registry, sync)
+        self.members = MemberTopics(settings, sync)
         self._moderation = Moderation(self._subscriptions, sync)
 
     async def open(self) -> None:
@@ -117,7 +119,7 @@ class Hub:
             subscription.guest = replaces
         self._subscriptions.add(subscription)
         if status:
-            self._registry.join(room, viewer, status)
+            self._registry.join(room, viewer, status, join.info)
             if replaces:
                 self._registry.sign_in(room, replaces, viewer)
             if page_view_address:
@@ -145,11 +147,11 @@ class Hub:
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self._registry.add_to_counter(room, counter, amount)
 
-    def heartbeat(self, join: Join, ends: float) -> bool:
+    def heartbeat(self, join: Join, ends: float, tab: str) -> bool:
         """Keep a viewer with no socket present until `ends`. True for their first beat here."""
-        room, viewer, status, replaces, page_view_address, _ = join
+        room, viewer, status, replaces, address, info = join
         assert status is not None, "observers send no heartbeats"
-        is_first = not self._registry.beat(room, viewer, status, ends, page_view_address)
+        is_first = not self._registry.beat(room, viewer, status, ends, address, tab, info)
         if replaces and status == "offline":
             self._registry.note_browser(room, replaces, viewer)
         elif replaces and is_first:

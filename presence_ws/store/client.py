@@ -10,6 +10,7 @@ import orjson
 from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.core.member_rooms import lua_patterns
 from presence_ws.redis.link import RedisLink, Script
 from presence_ws.settings import Settings
 from presence_ws.store.keys import notification_channel, shard_key
@@ -60,6 +61,7 @@ class Store:
             max_silence=self.max_silence,
             kick_kept=self.kick_kept,
             guest_rooms=-(-settings.max_guest_rooms // SHARDS),
+            member_rooms=[lua_patterns(glob) for glob in settings.members_room] or False,
         )
 
     def configure(self, **values: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from presence_ws.core.bans import EVERYWHERE
-from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.core.outbox import BATCH
 from presence_ws.core.registry import ROOM_SIDE, VIEWER_SIDE, hold_name
 from presence_ws.store.client import Store
@@ -47,7 +47,8 @@ async def kick(
     reply = await store.call(KICK, shard_of(viewer), request)
     if reply.get("full"):
         raise TooManyBans(_FULL[reply["full"]])
-    rooms = sorted(set(reply["rooms"]))
+    places = sorted(set(reply["rooms"]))
+    rooms = [name for name in places if name != NO_ROOM]
     await asyncio.gather(
         *(
             _expire_now(store, shard, ROOM_SIDE, own, viewer)
@@ -55,7 +56,7 @@ async def kick(
         )
     )
     # The viewer's side goes last, because that is where a repeat would find the rooms.
-    await _expire_now(store, shard_of(viewer), VIEWER_SIDE, rooms, viewer)
+    await _expire_now(store, shard_of(viewer), VIEWER_SIDE, places, viewer)
     return Kicked(rooms, reply.get("ends"))
 
 

@@ -13,6 +13,7 @@ from presence_ws.store.sync import Sync
 class LiveQuery:
     def __init__(self, sync: Sync) -> None:
         self._sync = sync
+        self.member_rooms = sync.registry.member_rooms
         self.stale = False
         self.now = sync.store.now()
 

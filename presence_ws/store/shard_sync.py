@@ -16,6 +16,7 @@ from presence_ws.core.scheduler import CallScheduler
 from presence_ws.store.client import Store
 from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth, down
 from presence_ws.store.lateness import Lateness, ShardLateness
+from presence_ws.store.member_windows import ShardWindows
 from presence_ws.store.scripts import script
 from presence_ws.store.uptime import outage_reporter_for
 
@@ -72,6 +73,7 @@ class ShardSync:
         self.shard = shard
         outages = outage_reporter_for(sync.store, sync.registry, shard)
         self.lease = Lease(sync.registry.outboxes[shard], outages)
+        self.windows = ShardWindows(self.wake)
         self.health = OK
         self.down = False
         self.recovering = False
@@ -104,7 +106,10 @@ class ShardSync:
     def waiting(self) -> int:
         """The longest queue of changes or reads. Work that Redis has put off counts as a batch."""
         put_off = BATCH if self._redis_has_work else 0
-        return max(self.lease.outbox.longest_queue(), len(self._reads), put_off)
+        return max(self.lease.outbox.longest_queue(), self._reads_waiting(), put_off)
+
+    def _reads_waiting(self) -> int:
+        return max(len(self._reads), self.windows.waiting())
 
     def read(self, room: str) -> None:
         # After an outage every room is read anyway.
@@ -155,6 +160,8 @@ class ShardSync:
         request = self.lease.request(self._called, renew_only=renew_only)
         if self._reads and not renew_only:
             request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
+        if not renew_only:
+            self.windows.add_to(request)
         if closing:
             request["closing"] = True
         if self._lateness.is_own:
@@ -166,6 +173,7 @@ class ShardSync:
             self._on_reply(reply, took_batch=takes_batch and applied)
         except StoreUnavailable as error:
             self._reads.update(dict.fromkeys(request.get("read", ())))
+            self.windows.on_failure()
             self._on_failure(error)
             raise
         finally:
@@ -189,6 +197,7 @@ class ShardSync:
         self._report(down(error))
         if not self.down:
             self.down = True
+            self.windows.on_outage()
             self._sync.rooms.on_outage(self.shard)
 
     def check_delay(self, now: float) -> None:
@@ -203,6 +212,7 @@ class ShardSync:
     def _on_late(self, now: float) -> None:
         """Reads would be late too, so mark the rooms without them, and tell the other nodes."""
         self._stale = True
+        self.windows.on_outage()
         self._sync.rooms.on_outage(self.shard)
         self._scheduler.renew_by(self.shard, now)
         self._sync.reschedule()
@@ -236,7 +246,7 @@ class ShardSync:
         sync.store.set_time(reply["now"], took=now - self._called)
         lost, new_epoch = lease.on_reply(reply)
         self._redis_has_work = reply["due"] == 0
-        work_left = lease.has_work() or bool(self._reads)
+        work_left = lease.has_work() or bool(self._reads_waiting())
         self._scheduler.on_answer(self.shard, now, took_batch=took_batch, work_left=work_left)
         was_late = self._lateness.is_own
         self._lateness.on_reply(reply, self._scheduler.delay(self.shard, now))
@@ -256,7 +266,12 @@ class ShardSync:
         for room, user, successor in reply["replaced"]:
             sync.registry.finish_replacing(room, user, successor)
 
-        if state_changed or lost or new_epoch or reply["changed"] is True:
+        missed_changes = state_changed or lost or new_epoch or reply["changed"] is True
+        # Before the figures, whose newcomers must find their room's window behind, or current.
+        self.windows.on_reply(
+            reply, stale=stale, is_incomplete=incomplete, missed_changes=missed_changes
+        )
+        if missed_changes:
             self._reads.update(dict.fromkeys(sync.rooms.rooms_in(self.shard)))
         else:
             fresh = {row[0] for row in reply["rooms"]}
@@ -282,7 +297,7 @@ class ShardSync:
     def _plan_next_call(self, now: float, next_timer: float) -> None:
         if self._redis_has_work or self.lease.is_catching_up():
             self._scheduler.want(self.shard, now)
-        elif self._reads:
+        elif self._reads_waiting():
             self._scheduler.want(self.shard, now, ANSWER_GAP)
         elif self.lease.has_work():
             self._scheduler.want(self.shard, now, self._status_gap)

@@ -194,6 +194,7 @@ class Sync:
             return  # Anybody who shares the Redis can publish here.
         if sender == self.store.node:
             return
+        shard.windows.on_changed(rooms)
         if not rooms:
             shard.wake()
         for room in rooms:

@@ -1,6 +1,7 @@
 """One shard in a real Redis, with nodes and a clock that a test moves by hand."""
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
@@ -12,6 +13,7 @@ from presence_ws.core.registry import Registry
 from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
+from presence_ws.store.member_windows import parse_page
 from presence_ws.store.shard_sync import SYNC
 
 SHARD = 7
@@ -61,6 +63,7 @@ def names(stem, number):
 
 
 ROOMS = [*names("lobby", 1), *names("直播间/{a}", 1)]
+MEMBER_ROOM, MEMBER_GLOBS = ROOMS[1], ("直播?/*",)
 VIEWERS = [*names("user", 2), *names("guest:g", 1)]
 
 
@@ -90,11 +93,13 @@ def _numbers(flat):
 class ManualNode:
     """The real registry and lease, with the test in place of the loop that calls Redis."""
 
-    def __init__(self, harness):
+    def __init__(self, harness, *, keeps_lists=True):
+        """One that keeps no lists of members treats them as the first release does."""
         self.harness = harness
-        self.store = Store(harness.link, harness.settings, clock=lambda: harness.now)
+        settings = harness.settings if keeps_lists else replace(harness.settings, members_room=())
+        self.store = Store(harness.link, settings, clock=lambda: harness.now)
         self.store.configure(webhooks=True)  # so that every kind of event is written
-        self.registry = Registry()
+        self.registry = Registry(settings.members_room, self.store.now)
         periods, clocks = (
             Periods(LEASE, RENEWAL, GRACE),
             (self.store.now, lambda: harness.now / 1000),
@@ -127,14 +132,20 @@ class ManualNode:
         reply = await self.call(read=[room])
         return next(row[1:] for row in reply["rooms"] if row[0] == room)
 
-    def join(self, room, viewer, status="online"):
-        self.registry.join(room, viewer, status)
+    async def window(self, room, size=100):
+        reply = await self.call(windows=[(room, size)])
+        return parse_page(reply["windows"][0])
+
+    def join(self, room, viewer, status="online", info=None):
+        self.registry.join(room, viewer, status, info)
 
     def leave(self, room, viewer, status="online"):
         self.registry.leave(room, viewer, status)
 
-    def beat(self, room, viewer, status="online"):
-        self.registry.beat(room, viewer, status, (self.harness.now + TIMEOUT) / 1000, None)
+    def beat(self, room, viewer, status="online", tab="", info=None):
+        self.registry.beat(
+            room, viewer, status, (self.harness.now + TIMEOUT) / 1000, None, tab, info
+        )
 
 
 class ShardHarness:
@@ -152,8 +163,8 @@ class ShardHarness:
     async def redis(self, command, name, *args):
         return await self.link.command(command, self.key(name), *args)
 
-    async def node(self):
-        node = ManualNode(self)
+    async def node(self, *, keeps_lists=True):
+        node = ManualNode(self, keeps_lists=keeps_lists)
         await node.call()
         return node
 

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from presence_ws.redis.link import connect
-from tests.store.harness import GRACE, LEASE, RENEWAL, ROOMS, VIEWERS, ShardHarness
+from tests.store.harness import GRACE, LEASE, MEMBER_GLOBS, RENEWAL, ROOMS, VIEWERS, ShardHarness
 from tests.store.world import FATES, World
 from tests.support import PATIENCE
 
@@ -22,6 +22,7 @@ MOST_NODES = 3
 pick = st.integers(0, 5)
 room, viewer = st.sampled_from(ROOMS), st.sampled_from(VIEWERS)
 status = st.sampled_from(["online", "away"])
+tab = st.sampled_from("ab")
 duration = st.sampled_from([1, RENEWAL, GRACE - 1, GRACE + 1, 3 * RENEWAL, LEASE + RENEWAL])
 
 
@@ -62,11 +63,16 @@ class Steps:
         for socket in self._sockets(index):
             self.world.switch_status(socket)
 
-    async def beat(self, node, room, viewer, status):
-        self.world.beat(self._node(node), room, viewer, status)
+    async def set_state(self, index):
+        if members := [socket for socket in self.world.sockets if socket.least]:
+            self.world.set_state(one(members, index))
+
+    async def beat(self, node, room, viewer, status, tab):
+        """Only the first viewer's pages say which tab they are."""
+        self.world.beat(self._node(node), room, viewer, status, tab if viewer == VIEWERS[0] else "")
 
     async def stop_beating(self, room, viewer):
-        self.world.beaters.pop((room, viewer), None)
+        self.world.stop_beating(room, viewer)
 
     async def kick(self, room, viewer):
         self.world.kick(room, viewer)
@@ -91,9 +97,9 @@ class Steps:
     async def outage(self, duration):
         self.world.outage(duration)
 
-    async def start(self):
+    async def start(self, keeps_lists):
         if len(self.world.nodes) < MOST_NODES:
-            await self.world.start()
+            await self.world.start(keeps_lists=keeps_lists)
 
     async def replace_node(self, node):
         self.world.kill(self._node(node))
@@ -129,13 +135,14 @@ STEPS = [
     *step(3, "leave", pick),
     *step(2, "reload", pick, pick),
     *step(2, "switch_status", pick),
-    *step(2, "beat", pick, room, viewer, st.sampled_from(["online", "away", "offline"])),
+    *step(3, "set_state", pick),
+    *step(3, "beat", pick, room, viewer, st.sampled_from(["online", "away", "offline"]), tab),
     *step(1, "stop_beating", room, viewer),
     *step(1, "kick", room, viewer),
     *step(2, "like", pick, fate),
     *step(2, "deliver_late", pick),
     *step(1, "outage", duration),
-    *step(1, "start"),
+    *step(1, "start", st.booleans()),
     *step(1, "replace_node", pick),
     *step(1, "begin_drain", pick),
     *step(1, "flush"),
@@ -147,7 +154,7 @@ histories = st.lists(st.sampled_from(STEPS).flatmap(lambda chosen: chosen), min_
 
 
 async def live_through(link, history):
-    harness = ShardHarness(link, "t" + secrets.token_hex(6))
+    harness = ShardHarness(link, "t" + secrets.token_hex(6), members_room=MEMBER_GLOBS)
     world = World(harness)
     try:
         await world.start()

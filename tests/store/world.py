@@ -7,7 +7,8 @@ Redis last heard from each node. After every call that reaches Redis it checks t
   they leave and the grace period is over, or their node has been silent for a lease;
 - after Redis lost data, a reply that lacks such a viewer is marked stale;
 - events alternate, have new ids, and replay to exactly what Redis holds;
-- no increment has counted twice.
+- no increment has counted twice;
+- the room that lists its members keeps the promises in member_model.py.
 
 `settle` heals every fault, and then Redis must equal the truth.
 """
@@ -17,16 +18,18 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.store.harness import DAY, GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode
+from tests.store.harness import DAY, GRACE, LEASE, MEMBER_ROOM, RENEWAL, ROOMS, TIMEOUT, ManualNode
 from tests.store.listener import EventChecker
+from tests.store.member_model import Least, MemberChecker
 
 FATES = ("answered", "lost", "only renews", "reply lost", "late")
 MOST_LIKES = 20
 
 
 class ModelNode(ManualNode):
-    def __init__(self, harness):
-        super().__init__(harness)
+    def __init__(self, harness, *, keeps_lists):
+        super().__init__(harness, keeps_lists=keeps_lists)
+        self.keeps_lists = self.registry.member_rooms.shows(MEMBER_ROOM)
         self.trusted_until = math.inf
         self.recovering = False
         self.draining = False
@@ -41,6 +44,7 @@ class Socket:
     status: str
     owed: str | None = None  # the least status that Redis must show
     grace_ends: float = math.inf
+    least: Least | None = None  # of a member
 
     @property
     def pair(self):
@@ -53,19 +57,21 @@ class World:
         self.nodes = []
         self.sockets = []  # open ones
         self.closed = []  # those that are still owed something
-        self.beaters = {}  # (room, viewer) -> status, for HTTP viewers who keep beating
+        self.beaters = {}  # (room, viewer, tab) -> status, for HTTP viewers who keep beating
         self.late = []
         self.events = []
         self._listener = EventChecker()
+        self._members = MemberChecker(harness)
         self._event_ids = set()
         self._snapshot = None
         # Time during which Redis was being called. An outage costs nobody their lease.
         self._clock = 0
         self._called = harness.now
-        self._beats_owed = {}  # (room, viewer) -> until when
+        self._beats_owed = {}  # (room, viewer, tab) -> until when
         self._beats_waiting = []
         # A kick or a goodbye may overtake a later visit, so these pairs lose their waits.
         self._dismissed = set()
+        self._closed_tabs = set()
         self._likes = 0
         self._likes_are_safe = True
         self._loss_unnoticed = False
@@ -74,9 +80,22 @@ class World:
     # Viewers
 
     def join(self, node, room, viewer, status="online"):
-        node.join(room, viewer, status)
-        self.sockets.append(Socket(node, room, viewer, status))
-        return self.sockets[-1]
+        socket, info = Socket(node, room, viewer, status), None
+        if node.registry.member_rooms.lists(room, viewer):
+            number, info = self._members.write()
+            socket.least = Least(info=number)
+        self._note_holder(node, viewer)
+        node.join(room, viewer, status, info)
+        self.sockets.append(socket)
+        return socket
+
+    def _note_holder(self, node, viewer):
+        if not node.keeps_lists:
+            self._members.unknown_status.add(viewer)
+
+    def set_state(self, socket):
+        socket.least.state, state = self._members.write()
+        assert socket.node.registry.set_state(*socket.pair, state)
 
     def leave(self, socket):
         socket.node.leave(*socket.pair, socket.status)
@@ -96,18 +115,29 @@ class World:
         socket.node.registry.change_status(*socket.pair, before, socket.status)
         socket.owed = socket.owed and "away"
 
-    def beat(self, node, room, viewer, status="online"):
-        node.beat(room, viewer, status)
-        if status == "offline":
-            self.beaters.pop((room, viewer), None)
-            self._dismissed.add((room, viewer))
+    def beat(self, node, room, viewer, status="online", tab=""):
+        """As a page does, a tab takes a new id after its goodbye."""
+        while (room, viewer, tab) in self._closed_tabs:
+            tab += "-"
+        self._note_holder(node, viewer)
+        node.beat(room, viewer, status, tab)
+        beater = room, viewer, tab
+        if status != "offline":
+            self.beaters[beater] = status
+            self._beats_waiting.append((node, beater, self.harness.now + TIMEOUT))
+            return
+        self.beaters.pop(beater, None)
+        if tab:
+            self._closed_tabs.add(beater)
         else:
-            self.beaters[room, viewer] = status
-            self._beats_waiting.append((node, (room, viewer), self.harness.now + TIMEOUT))
+            self._dismissed.add((room, viewer))
+
+    def stop_beating(self, room, viewer):
+        self.beaters = {key: s for key, s in self.beaters.items() if key[:2] != (room, viewer)}
 
     def kick(self, room, viewer):
         self._dismissed.add((room, viewer))
-        self.beaters.pop((room, viewer), None)
+        self.stop_beating(room, viewer)
         for socket in [s for s in self.sockets if s.pair == (room, viewer)]:
             self.leave(socket)
         for node in self.nodes:
@@ -121,8 +151,8 @@ class World:
 
     # Nodes
 
-    async def start(self):
-        self.nodes.append(node := ModelNode(self.harness))
+    async def start(self, *, keeps_lists=True):
+        self.nodes.append(node := ModelNode(self.harness, keeps_lists=keeps_lists))
         await self.call(node)
         return node
 
@@ -138,6 +168,8 @@ class World:
 
     async def call(self, node, fate="answered"):
         request = node.request(read=ROOMS, renew_only=fate == "only renews")
+        if node.keeps_lists:
+            request["windows"] = [(MEMBER_ROOM, 10)]
         if fate == "late":
             self.late.append((node, copy.deepcopy(request)))
         if fate in ("lost", "reply lost", "late"):
@@ -208,6 +240,7 @@ class World:
 
     def _lose_data(self, listener):
         self._listener = listener
+        self._members.on_loss()
         self._likes_are_safe = False
         self._loss_unnoticed = self._reset_expected = True
         self.closed.clear()
@@ -229,8 +262,8 @@ class World:
         while self.late:
             await self.deliver_late()
         for _ in range(TIMEOUT // RENEWAL + 2):
-            for pair, status in self.beaters.items():
-                self.beat(self.nodes[0], *pair, status)
+            for (room, viewer, tab), status in self.beaters.items():
+                self.beat(self.nodes[0], room, viewer, status, tab)
             reply = await self.sync()
             self.harness.now += RENEWAL
         assert not reply["recovering"]
@@ -239,12 +272,14 @@ class World:
 
         state = await self.harness.state(self._listener.last)
         watching = [(*s.pair, s.status) for s in self.sockets]
-        watching += [(*pair, status) for pair, status in self.beaters.items()]
+        watching += [(*beater[:2], status) for beater, status in self.beaters.items()]
         assert state.present == {(room, viewer) for room, viewer, _ in watching}
         away = {viewer: "away" for _, viewer, _ in watching}
         online = {viewer: status for _, viewer, status in watching if status == "online"}
         assert state.statuses == away | online
         assert state.connections == Counter(socket.room for socket in self.sockets)
+        if any(node.keeps_lists for node in self.nodes):
+            self._members.check_statuses(watching)
         if self._likes_are_safe:
             assert _likes(reply) == sum(4**digit for digit in range(self._likes))
 
@@ -274,6 +309,7 @@ class World:
             self._loss_unnoticed = False
         self._check_events(state)
         self._check_nobody_is_missing(state)
+        self._members.check_reply(reply, state)
         assert state.counts == Counter(room for room, _ in state.present)
         assert state.site_connections == sum(state.connections.values())
         for room, count, recent, total, _ in reply["rooms"]:
@@ -289,6 +325,7 @@ class World:
             assert event.id not in self._event_ids, f"an id is used again: {event}"
             self._event_ids.add(event.id)
             self._listener.hear(event)
+            self._members.on_event(event)
             if event.type == "presence.reset":
                 self._reset_expected = False
             elif event.type == "viewer.left":
@@ -305,8 +342,9 @@ class World:
             if socket.owed and (after_loss or not socket.node.recovering):
                 assert socket.pair in state.present, f"missing: {socket}"
                 assert state.statuses.get(socket.viewer) in ("online", socket.owed), socket
-        for pair, until in self._beats_owed.items():
-            if self.harness.now < until and pair not in self._dismissed:
+        for beater, until in self._beats_owed.items():
+            pair, has_left = beater[:2], beater in self._closed_tabs
+            if self.harness.now < until and pair not in self._dismissed and not has_left:
                 assert pair in state.present, f"missing: {pair}, who beats"
                 assert pair[1] in state.statuses, f"offline: {pair}, who beats"
 
@@ -316,9 +354,10 @@ class World:
         for socket in self.sockets:
             if socket.node is node:
                 socket.owed = socket.status
-        for sender, pair, until in self._beats_waiting:
+                self._members.check_acknowledged(socket)
+        for sender, beater, until in self._beats_waiting:
             if sender is node:
-                self._beats_owed[pair] = max(until, self._beats_owed.get(pair, 0))
+                self._beats_owed[beater] = max(until, self._beats_owed.get(beater, 0))
         self._beats_waiting = [beat for beat in self._beats_waiting if beat[0] is not node]
 
 

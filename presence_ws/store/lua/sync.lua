@@ -7,13 +7,18 @@
 --          late: the node has changes that it should have sent long ago
 --          outage: see outages.lua
 --          batch: holds with their weights (as text), expire_now, beats, views, counters,
---                 retire (its former leases), replaced and browsers (see sign_in.lua)
+--                 retire (its former leases), replaced and browsers (see sign_in.lua),
+--                 members (see member_rows.lua)
 --          read: rooms whose figures it wants
+--          windows: {room, size} for each list of members that it wants
 -- result   lease: if not the one asked for, that one is lost and the batch was not applied;
 --                 '' while the shard is being emptied (see eviction.lua)
 --          epoch, version, moderation_read: to be sent back with the next call
 --          rooms: figures of the rooms asked for and of those that this call changed
 --          changed: rooms that others changed since `version`, or true for "too many to say"
+--          windows: those asked for, in order; see member_list.read
+--          members_changed: rooms whose list this call changed
+--          held_members: see member_rows.report
 --          moderation: new kicks and bans
 --          replaced: see sign_in.apply
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
@@ -24,6 +29,7 @@
 --          due: milliseconds until there is more to do
 --#include eviction
 --#include leases
+--#include member_rows
 --#include moderation
 --#include outages
 --#include sign_in
@@ -36,6 +42,7 @@ local function apply(lease, batch)
   for _, hold in ipairs(batch.expire_now or NONE) do holds.expire_now(hold) end
   holds.set(lease, batch.holds or NONE, batch.weights)
   for _, beat in ipairs(batch.beats or NONE) do holds.beat(unpack(beat)) end
+  if batch.members then member_rows.apply(lease, batch.members) end
   for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
   for _, counter in ipairs(batch.counters or NONE) do figures.add(unpack(counter)) end
   for _, former in ipairs(batch.retire or NONE) do leases.retire(former) end
@@ -83,6 +90,13 @@ if meta.recovering_until <= meta.clock then
   due = math.min(due, timers.run(WORK - swept))
 end
 
+local held_members
+if config.member_rooms then
+  if meta.members_due > 0 and meta.members_due <= meta.clock then members.run_checks() end
+  for _, window in ipairs(request.windows or NONE) do members.check(window[1]) end
+  held_members = member_rows.report(request.batch and request.batch.members or NONE)
+end
+
 local changed = NONE
 if request.epoch == meta.epoch and request.version < meta.version then
   changed = call('ZRANGE', base .. 'changed', '(' .. digits(request.version), '+inf', 'BYSCORE',
@@ -97,6 +111,11 @@ for _, room in ipairs(shard.touched) do read[#read + 1] = rooms.read(room) end
 for _, room in ipairs(request.read or NONE) do
   if not shard.touched[room] then read[#read + 1] = rooms.read(room) end
 end
+local windows, members_changed
+if config.member_rooms then
+  windows, members_changed = members.read_windows(request.windows or NONE), members.changed
+  if meta.members_due > 0 then due = math.min(due, meta.members_due) end
+end
 local actions, moderation_read, more_actions = NONE, digits(meta.last_action), false
 if tonumber(request.moderation) < meta.last_action then
   actions, moderation_read, more_actions = moderation.read(request.moderation)
@@ -107,6 +126,7 @@ return cjson.encode({
   rooms = read, changed = changed, moderation = actions, recovering = meta.recovering_until > 0,
   swept = swept, events = meta.events, now = now, peer_silent = peer_silent,
   peer_late = meta.late_until > meta.clock, overdue = math.max(0, meta.clock - due),
+  windows = windows, members_changed = members_changed, held_members = held_members,
   replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
   due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

@@ -5,6 +5,7 @@
 --          false to ask for the same cursor again
 --#include erased
 --#include figures
+--#include members
 
 local viewer = request.viewer
 local page = call('ZSCAN', base .. 'audiences', request.cursor, 'COUNT', '500')
@@ -19,6 +20,7 @@ for i = 1, #page[2], 2 do
   local room = page[2][i]
   if is_still_in('room:' .. room) then cursor = false end
   if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then shard.touch(room) end
+  if config.member_rooms then members.recheck(room, viewer) end
 end
 if cursor == '0' then
   call('ZREM', base .. 'seen', viewer)

@@ -10,9 +10,10 @@
 
 local eviction = modules.define(function(eviction)
   local KEYS_PER_STEP = '1000'
-  local PER_NAME = {room = true, viewer = true, lease = true}
+  local PER_NAME = {room = true, viewer = true, lease = true, listed = true, details = true}
   local SHARED = {
     'leases', 'sequences', 'deadlines', 'walks', 'rooms', 'extra', 'connections', 'online',
+    'member_checks', 'member_news',
   }
 
   local function delete_shared_keys()

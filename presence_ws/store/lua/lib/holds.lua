@@ -3,10 +3,13 @@
 -- Each viewer in a room is held twice: on the room side, in the room's shard (rooms.lua), and on
 -- the viewer side, in the viewer's shard (viewers.lua). A hold's name is a letter for its side, the
 -- room, a newline and the viewer. Its holder is a node's lease, the grace period, or heartbeats.
--- The last two are timers, so they end by themselves.
+-- The last two are timers, so they end by themselves. A viewer who is online in no room has only a
+-- viewer side, whose room is ''.
 --
 -- lease:<lease>  hash  hold -> weight (room side: sockets; viewer side: see viewers.lua)
+--#include members
 --#include rooms
+--#include tabs
 --#include viewers
 
 local holds = modules.define(function(holds)
@@ -29,6 +32,7 @@ local holds = modules.define(function(holds)
   -- Returns the holds whose viewer was present on that side already.
   local function add(holder, names, weight_of)
     local repeated, of_rooms, of_viewers = {}, by_side(names)
+    if config.member_rooms then members.expect_changes(of_rooms) end
     if #of_rooms > 0 then rooms.add(of_rooms, repeated) end
     if #of_viewers > 0 then viewers.add(holder, of_viewers, weight_of, repeated) end
     return repeated
@@ -37,19 +41,29 @@ local holds = modules.define(function(holds)
   function holds.remove(holder, names)
     if #names == 0 then return end
     local of_rooms, of_viewers = by_side(names)
+    if config.member_rooms then members.expect_changes(of_rooms) end
     if #of_rooms > 0 then rooms.remove(of_rooms) end
     if #of_viewers > 0 then viewers.remove(holder, of_viewers) end
+  end
+
+  -- The viewer side keeps a status for each holder. The room side does so only for members.
+  local function set_status(holder, hold, weight)
+    if side_of(hold) == viewers then
+      viewers.update(holder, hold, weight)
+    elseif config.member_rooms then
+      members.update(holder, hold, weight)
+    end
   end
 
   -- Keep a hold by a timer, for `delay`. True if this begins the viewer's presence on that side.
   local function hold_for(holder, hold, weight, delay)
     if timers.set(holder .. hold, delay, 'GT') then
-      return #add(holder, {hold}, {[hold] = weight}) == 0
+      local begins = #add(holder, {hold}, {[hold] = weight}) == 0
+      if side_of(hold) == rooms then set_status(holder, hold, weight) end
+      return begins
     end
     -- If an online tab closes and then an away one, the viewer stays online for the grace period.
-    if side_of(hold) == viewers and (holder ~= GRACE or viewers.is_online(weight)) then
-      viewers.update(holder, hold, weight)
-    end
+    if holder ~= GRACE or viewers.is_online(weight) then set_status(holder, hold, weight) end
     return false
   end
 
@@ -62,15 +76,20 @@ local holds = modules.define(function(holds)
     holds.remove(holder, held)
   end
 
-  -- A viewer-side hold has gained or lost a socket, or one has changed its status.
-  local function change_weight(lease, hold, before, weight)
+  local function drop_heartbeats(hold)
+    drop(HEARTBEATS, {hold})
+    tabs.forget(hold)
+  end
+
+  -- A viewer-side hold or a member has gained or lost a socket, or one has changed its status.
+  function holds.change_weight(lease, hold, before, weight)
     local opened = viewers.sockets(weight) - viewers.sockets(before)
     -- The only online tab has closed, and away ones remain. It may be a reload, so the viewer
     -- stays online through the grace period.
     if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
       hold_for(GRACE, hold, before, config.grace)
     end
-    viewers.update(lease, hold, weight)
+    set_status(lease, hold, weight)
     if opened > 0 then drop(GRACE, {hold}) end
   end
 
@@ -121,7 +140,7 @@ local holds = modules.define(function(holds)
 
     -- New holds go first, so that a viewer who opens a tab and so hides another is never away.
     local repeated = add(lease, taken, weight_of)
-    for _, change in ipairs(changed) do change_weight(lease, unpack(change)) end
+    for _, change in ipairs(changed) do holds.change_weight(lease, unpack(change)) end
     -- They may be back within the grace period, whose hold would keep their old status.
     drop(GRACE, repeated)
     if at_once then
@@ -131,12 +150,23 @@ local holds = modules.define(function(holds)
     end
   end
 
+  -- The hold lasts for the grace period, or for as long as other tabs' beats keep it.
+  local function say_goodbye(hold, lasts, tab)
+    local own_weight, weight, remains = tabs.goodbye(hold, tab, lasts)
+    timers.set(HEARTBEATS .. hold, math.max(config.grace, remains), 'XX', 'LT')
+    if weight > 0 and own_weight > weight and timers.exists(HEARTBEATS .. hold) then
+      hold_for(GRACE, hold, own_weight, config.grace)
+      set_status(HEARTBEATS, hold, weight)
+    end
+  end
+
   -- Weight zero is a goodbye. `address` is false unless the beat may count as a page view.
-  function holds.beat(hold, weight, lasts, address)
+  function holds.beat(hold, weight, lasts, address, tab)
+    if weight == 0 then return say_goodbye(hold, lasts, tab) end
+    if tab then weight = tabs.beat(hold, tab, weight, lasts) end
+    if not weight then return end
     local side = side_of(hold)
-    if weight == 0 then
-      timers.set(HEARTBEATS .. hold, config.grace, 'XX', 'LT')
-    elseif hold_for(HEARTBEATS, hold, weight, lasts) then
+    if hold_for(HEARTBEATS, hold, weight, lasts) then
       if address and side == rooms then figures.viewed(split(hold, 2), 1, address) end
     elseif side == viewers then
       drop(GRACE, {hold})
@@ -147,7 +177,7 @@ local holds = modules.define(function(holds)
   -- get no grace period either.
   function holds.expire_now(hold)
     drop(GRACE, {hold})
-    drop(HEARTBEATS, {hold})
+    drop_heartbeats(hold)
     timers.set(TIMER.NO_GRACE .. hold, 2 * config.renewal)
   end
 
@@ -158,7 +188,7 @@ local holds = modules.define(function(holds)
     local present = side.contains(room, viewer)
     if present then
       drop(GRACE, {hold})
-      drop(HEARTBEATS, {hold})
+      drop_heartbeats(hold)
       present = side.contains(room, viewer)
     end
     if present and still_closing then

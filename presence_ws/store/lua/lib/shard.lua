@@ -30,6 +30,8 @@ local function empty_meta()
     evicted_keys = 0,      -- the server's count of them, when last looked at
     evicted_at = 0,        -- on the shard's clock; 0 once the damage is repaired (see eviction.lua)
     late_until = 0,        -- on the shard's clock; till then, some node's changes may be missing
+    members_due = 0,       -- on the shard's clock; the first of member_checks (see members.lua)
+    members_shared = 0,    -- the version of the latest in member_news
     epoch = '',
     replid = '',           -- the server's replication id
     run_id = '',           -- the server's
@@ -161,7 +163,10 @@ local function note_memory(info)
   meta.evicted_keys = found.evicted_keys
   if found.evicted_keys == known or found.evicted_keys == 0 then return end
   meta.evicted_at = meta.clock
-  if not found.evicts_only_figures then meta.rebuild_cursor, meta.counts_unreliable = '0', 1 end
+  -- Lists of members have an expiry, as figures do.
+  if config.member_rooms or not found.evicts_only_figures then
+    meta.rebuild_cursor, meta.counts_unreliable = '0', 1
+  end
 end
 
 local function check_server()

@@ -1,0 +1,28 @@
+"""`GET /v1/rooms/{room}/members`: the whole list, a page at a time."""
+
+import re
+
+from presence_ws.core.errors import Refusal
+from presence_ws.gateway.members import encode_member, members_message
+from presence_ws.gateway.request import parse_query
+from presence_ws.hub.members import MemberTopics
+
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+_PARAMETERS = frozenset(("limit", "cursor"))
+_LIMIT = re.compile(r"[0-9]{1,4}")
+# A cursor is the `since` of the page's last member, so arrivals and departures skip nobody.
+_CURSOR = re.compile(r"[0-9]{16}")
+
+
+async def members_page(topics: MemberTopics, room: str, query: bytes, timezone: str) -> bytes:
+    """For somebody who may see the room's members. Raises Refusal."""
+    fields = parse_query(query, _PARAMETERS)
+    limit, cursor = fields.get("limit", str(DEFAULT_LIMIT)), fields.get("cursor")
+    if not (_LIMIT.fullmatch(limit) and 1 <= int(limit) <= MAX_LIMIT):
+        raise Refusal("bad_query", f"limit must be an integer from 1 to {MAX_LIMIT}")
+    if cursor and not _CURSOR.fullmatch(cursor):
+        raise Refusal("bad_query", "cursor must be the `next` of the page before")
+    page = await topics.page(room, int(cursor) if cursor else None, int(limit))
+    items = [encode_member(member, timezone) for member in page.items]
+    following = str(page.items[-1].since) if page.has_more and page.items else None
+    return members_message(room, page, items, next=following)

@@ -1,0 +1,110 @@
+"""Heartbeats that say which tab they come from, and presence in no room."""
+
+import orjson
+import pytest
+
+from presence_ws.core.beats import GOODBYE_WINS, MAX_TABS
+from presence_ws.core.ids import NO_ROOM
+from tests.store.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS
+
+ANN, LOBBY = VIEWERS[0], ROOMS[0]
+
+
+async def status(harness):
+    """Ann's, after checking that both sides agree on whether she is there."""
+    state = await harness.state()
+    assert state.present == {(LOBBY, viewer) for viewer in state.statuses}
+    return state.statuses.get(ANN, "offline")
+
+
+@pytest.fixture(params=["one node", "two nodes"])
+async def nodes(request, harness):
+    first = await harness.node()
+    return first, first if request.param == "one node" else await harness.node()
+
+
+async def test_a_goodbye_ends_only_its_own_tab(harness, nodes):
+    first, second = nodes
+    first.beat(LOBBY, ANN, "online", "a")
+    second.beat(LOBBY, ANN, "away", "b")
+    await harness.wait(1, *nodes)
+    assert await status(harness) == "online"
+    first.beat(LOBBY, ANN, "offline", "a")
+    await harness.wait(1, *nodes)
+    assert await status(harness) == "online"  # It may be a reload.
+    await harness.wait(GRACE + RENEWAL, *nodes)
+    assert await status(harness) == "away"
+    first.beat(LOBBY, ANN, "offline", "b")
+    await first.sync()
+    await harness.wait(GRACE, *nodes)
+    assert await status(harness) == "offline"
+
+
+async def test_a_tab_that_fell_silent_keeps_nobody_past_its_own_timeout(harness, nodes):
+    first, second = nodes
+    first.beat(LOBBY, ANN, tab="silent")
+    await harness.wait(TIMEOUT - 2 * GRACE, *nodes)
+    second.beat(LOBBY, ANN, tab="b")
+    second.beat(LOBBY, ANN, "offline", "b")
+    await second.sync()
+    await harness.wait(2 * GRACE - 1, *nodes)
+    assert await status(harness) == "online"
+    await harness.wait(1, *nodes)
+    assert await status(harness) == "offline"
+
+
+@pytest.mark.parametrize("was_present", [False, True])
+async def test_a_goodbye_wins_over_its_tabs_late_beats_for_a_while(harness, nodes, was_present):
+    first, second = nodes
+    if was_present:
+        first.beat(LOBBY, ANN, tab="a")
+    first.beat(LOBBY, ANN, "offline", "a")
+    if first is not second:
+        await first.sync()
+    second.beat(LOBBY, ANN, tab="a")
+    await second.sync()
+    await harness.wait(GRACE, *nodes)
+    assert await status(harness) == "offline"
+    await harness.wait(round(GOODBYE_WINS * 1000) - GRACE + 1, *nodes)
+    second.beat(LOBBY, ANN, tab="a")
+    await second.sync()
+    assert await status(harness) == "online"
+
+
+async def test_every_tab_is_sent_again_after_redis_loses_its_data(harness):
+    node = await harness.node()
+    for tab in "ab":
+        node.beat(LOBBY, ANN, tab=tab)
+    await node.sync()
+    await harness.replace()
+    await node.sync()
+    node.beat(LOBBY, ANN, "offline", "b")
+    await harness.wait(GRACE + 3 * RENEWAL, node)
+    assert await status(harness) == "online"
+
+
+async def test_tabs_are_bounded_and_goodbyes_push_out_no_live_one(harness):
+    node = await harness.node()
+    node.beat(LOBBY, ANN, tab="live")
+    for number in range(3 * MAX_TABS):
+        node.beat(LOBBY, ANN, "offline", f"gone{number}")
+        await harness.wait(1, node)
+    await harness.wait(GRACE, node)
+    assert await status(harness) == "online"
+    assert node.registry.is_beating(LOBBY, ANN)
+    keys = [key for key in await harness.keys() if key.startswith("tabs:")]
+    assert [len(orjson.loads(await harness.redis("GET", key))) for key in keys] == [MAX_TABS] * 2
+    assert all([0 < await harness.redis("PTTL", key) <= TIMEOUT for key in keys])
+
+
+@pytest.mark.parametrize("by", ["socket", "heartbeat"])
+async def test_a_viewer_in_no_room_is_online_and_makes_no_room(harness, by):
+    node = await harness.node()
+    node.join(NO_ROOM, ANN) if by == "socket" else node.beat(NO_ROOM, ANN)
+    await node.sync()
+    state = await harness.state()
+    assert (state.statuses, state.counts) == ({ANN: "online"}, {})
+    node.leave(NO_ROOM, ANN) if by == "socket" else node.beat(NO_ROOM, ANN, "offline")
+    await node.sync()
+    await harness.wait(GRACE, node)
+    assert (await harness.state()).statuses == {}
