@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import filterfalse
 from typing import NamedTuple
 
+from presence_ws.core.demo import DEMO_ROOMS
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
 from presence_ws.gateway.claims import Claims, encode_info
@@ -73,7 +74,11 @@ class Authorizer:
     def authorize_top(self, identity: Identity, glob: str) -> None:
         if glob not in self._rankings:
             reason = "this glob is not one of the server's --top-rooms"
-            raise Refusal("watch_forbidden", reason, subject={"glob": glob})
+        elif identity.claims and identity.claims.is_demo and glob != DEMO_ROOMS:
+            reason = "a demo token can only rank the demo's rooms"
+        else:
+            return
+        raise Refusal("watch_forbidden", reason, subject={"glob": glob})
 
     def authorize_viewers(self, identity: Identity, viewers: Iterable[str]) -> None:
         if identity.claims is None:

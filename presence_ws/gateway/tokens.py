@@ -7,6 +7,7 @@ which costs more than the signature, and its rules for `sub`, `iat`, `exp` and `
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jwt
@@ -14,6 +15,7 @@ import orjson
 from jwt.algorithms import get_default_algorithms
 from jwt.utils import base64url_decode
 
+from presence_ws.core.demo_tokens import DemoTokens, is_demo_token
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name, user_id
 from presence_ws.gateway.claims import Claims, invalid_token, read_claims
@@ -45,8 +47,11 @@ class TokenVerifier:
         self._key_set = KeySet(settings.jwks_url) if settings.jwks_url else None
         self._audience = settings.jwt_audience
         self._issuer = settings.jwt_issuer
+        self._demo = DemoTokens(settings.api_key) if settings.demo else None
 
     def verify(self, token: str, final: bool = False) -> Claims:
+        if self._demo and is_demo_token(token):
+            return replace(read_claims(self._demo.confined_claims(token)), is_demo=True)
         if not self._keys and self._key_set is None:
             raise invalid_token("this server takes no tokens: it has no --jwt-key or --jwks-url")
         if len(token) > MAX_TOKEN_BYTES:

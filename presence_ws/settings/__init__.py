@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from presence_ws.core.demo import DEMO_ROOMS
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import checks
 from presence_ws.settings.checks import integer, seconds
@@ -61,7 +62,9 @@ class Settings:
     host: str = _option("127.0.0.1", checks.host, "ADDRESS", "where to listen; 0.0.0.0 for all")
     port: int = _option(8765, integer(0, 65535), "PORT", "for sockets, API and pages; 0 picks one")
     workers: int = _option(1, integer(1, 256), "N", "nodes behind the port, one process each")
-    demo: bool = _option(False, checks.switch, "", "serve a demo room at /, with a likes counter")
+    demo: bool = _option(
+        False, checks.switch, "", "serve a demo at /, with its own rooms and likes"
+    )
 
     data_dir: Path = _option(  # noqa: RUF009
         Path("presence-data"), checks.directory, "DIR", "for embedded Redis, SQLite and the API key"
@@ -192,6 +195,9 @@ class Settings:
             values["origin"] = ()
         if values["demo"] and "likes" not in values["counter"] + values["public_counter"]:
             values["counter"] += ("likes",)
+        for name in ("members_room", "top_rooms"):
+            if values["demo"] and DEMO_ROOMS not in values[name]:
+                values[name] += (DEMO_ROOMS,)
         for name, value in values.items():
             object.__setattr__(self, name, value)
         self._check_combinations()
