@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import json
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from presence_ws import __version__
 from presence_ws.core import scoped_keys
 from presence_ws.core.errors import Refusal, StartupError
-from presence_ws.core.ids import room_name, user_id
+from presence_ws.core.ids import room_name, user_id, viewer_id
 from presence_ws.core.scopes import ABILITIES, Ability, Scope
 from presence_ws.settings import OPTIONS, Option, checks, sources
 
@@ -105,6 +106,17 @@ def _parser() -> argparse.ArgumentParser:
         type=_argument(room_name),
         help="* a room that the token opens (default: all)",
     )
+    for flag, check, metavar, what in (
+        ("--room-glob", checks.room_glob, "GLOB", "rooms that the token opens"),
+        ("--watch", user_id, "ID", "a user whose status it may watch"),
+        ("--watch-glob", viewer_id, "GLOB", "users whose status it may watch"),
+    ):
+        token.add_argument(
+            flag, action="append", type=_argument(check), metavar=metavar, help=f"* {what}"
+        )
+    token.add_argument(
+        "--info", type=_argument(_info), metavar="JSON", help="what other members see of the user"
+    )
     _add_ttl(token, 100 * _YEAR)
     for name in _TOKEN_SETTINGS:
         _add_setting(token, OPTIONS[name])
@@ -150,6 +162,17 @@ def _add_ttl(command: argparse.ArgumentParser, longest: float) -> None:
     )
 
 
+def _info(text: str) -> object:
+    from presence_ws.gateway.claims import encode_info
+
+    try:
+        info = json.loads(text)
+    except ValueError:
+        raise ValueError('must be JSON, such as {"name":"Ann"}') from None
+    encode_info(info)
+    return info
+
+
 def _abilities(text: str) -> list[Ability]:
     check = checks.choice(*ABILITIES)
     return [cast(Ability, check(word.strip())) for word in text.split(",")]
@@ -171,7 +194,14 @@ def _token(arguments: argparse.Namespace) -> None:
             "there is no HS256 secret to sign with; give the server's as --jwt-key or "
             "PRESENCE_JWT_KEY"
         )
-    wanted = {"aud": settings.jwt_audience, "iss": settings.jwt_issuer}
+    wanted = {
+        "aud": settings.jwt_audience,
+        "iss": settings.jwt_issuer,
+        "room_globs": arguments.room_glob,
+        "info": arguments.info,
+        "watch": arguments.watch,
+        "watch_globs": arguments.watch_glob,
+    }
     claims = {name: value for name, value in wanted.items() if value}
     print(mint(secret, arguments.user, arguments.room, arguments.ttl, **claims))
 

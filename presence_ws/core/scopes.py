@@ -1,8 +1,9 @@
 """What a key may do, and in which rooms."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, get_args
+
+from presence_ws.core.globs import matcher
 
 Ability = Literal["read", "moderate", "shows", "counters", "policy"]
 ABILITIES: tuple[Ability, ...] = get_args(Ability)
@@ -22,7 +23,7 @@ class Scope(NamedTuple):
         return cls(frozenset(rooms), tuple(sorted(set(globs))), tuple(abilities))
 
     def has_room(self, room: str) -> bool:
-        return room in self.rooms or any(fnmatchcase(room, glob) for glob in self.room_globs)
+        return room in self.rooms or matcher(self.room_globs)(room)
 
     def fields(self) -> dict[str, list[str]]:
         return {

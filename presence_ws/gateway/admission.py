@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from time import monotonic
+from time import monotonic, time
 
 from presence_ws.core import ids
-from presence_ws.core.credentials import bearer, is_among
+from presence_ws.core.credentials import is_among, operator_key
 from presence_ws.core.errors import Refusal
+from presence_ws.core.keyring import Keyring
 from presence_ws.core.origins import Origins
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.gateway.addresses import Addresses
@@ -47,6 +48,7 @@ class Admission:
         self.queue_delay: Callable[[], float] = float
         self._hub = hub
         self._operator_keys = (*settings.api_key, *settings.read_key)
+        self._keyring = Keyring(settings.api_key, settings.read_key)
         self._prefix = settings.prefix
 
     def check_origin(self, origin: str | None, host: str | None) -> None:
@@ -149,5 +151,13 @@ class Admission:
         )
 
     def is_operator(self, request: ViewerRequest) -> bool:
-        offered = bearer(request.headers.get("authorization"))
+        offered = operator_key(request.headers)
         return offered is not None and is_among(offered, self._operator_keys)
+
+    async def reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
+        """With an API key, a read key, or a scoped key that may read this room."""
+        if not await self._keyring.may_read(operator_key(raw.headers), room, round(time() * 1000)):
+            return False
+        # A scoped key keeps to its address's rate.
+        self.spend_keyless(raw)
+        return True

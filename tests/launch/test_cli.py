@@ -37,12 +37,15 @@ def test_help_lists_every_flag():
 def test_token_carries_what_the_server_will_check():
     result = command(
         *("token", "--user", 42, "--room", "a/b", "--room", "直播间", "--ttl", 60),
+        *("--room-glob", "live-*", "--watch", 7, "--watch-glob", "t-*", "--info", '{"name":"Ann"}'),
         PRESENCE_JWT_KEY=f"{SECRET},{'x' * 32}",
         PRESENCE_JWT_AUDIENCE="site",
         PRESENCE_PORT="of no concern to this command",
     )
     claims = jwt.decode(result.stdout.strip(), SECRET, ["HS256"], audience="site")
     assert (claims["sub"], claims["rooms"]) == ("42", ["a/b", "直播间"])
+    assert (claims["room_globs"], claims["info"]) == (["live-*"], {"name": "Ann"})
+    assert (claims["watch"], claims["watch_globs"]) == (["7"], ["t-*"])
     assert 0 < claims["exp"] - time.time() <= 61
 
 
@@ -51,6 +54,8 @@ def test_token_carries_what_the_server_will_check():
     [
         (["token", "--user", "a"], "no HS256 secret"),
         (["token", "--user", "guest:a", "--jwt-key", SECRET], "--user: a user id cannot"),
+        (["token", "--user", "a", "--info", "Ann"], "--info: must be JSON"),
+        (["token", "--user", "a", "--info", "[]"], "must be a JSON object"),
         (["serve", "--api-kye=hush"], "did you mean --api-key?"),
         (["serve", "--api-key", "a", "hush"], "repeat the flag"),
         (["serve", "--lease", "soon"], "--lease (PRESENCE_LEASE) must be a number"),
