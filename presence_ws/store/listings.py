@@ -4,11 +4,13 @@ Every page starts from a position in the sort order, never from an offset. So it
 however long the list is, and arrivals and departures between pages make it skip nobody.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.ranking import RoomRank as RoomRank
 from presence_ws.store.live import arrival_stamp
 from presence_ws.store.query import LiveQuery, scored
 from presence_ws.store.scripts import script
@@ -20,11 +22,6 @@ LAST_STAMP = 2**53
 _ALL_SHARDS = range(SHARDS)
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
-
-
-class RoomRank(NamedTuple):
-    minus_count: int
-    room: str
 
 
 class ViewerEntry(NamedTuple):
@@ -80,13 +77,21 @@ async def _merge(
     return rows[:limit]
 
 
+async def busiest_in_shard(
+    query: LiveQuery, shard: int, after: RoomRank | None, limit: int
+) -> list[RoomRank]:
+    request: dict[str, Any] = {"limit": limit}
+    if after:
+        request["after"] = [str(after.minus_count), after.room]
+    page = await query.one(ROOMS_PAGE, shard, request)
+    return [RoomRank(rank, room) for room, rank in scored(page)]
+
+
 async def busiest_rooms(query: LiveQuery, after: RoomRank | None, limit: int) -> list[RoomRank]:
     async def fetch(after: RoomRank | None, quota: int) -> list[list[RoomRank]]:
-        request: dict[str, Any] = {"limit": quota}
-        if after:
-            request["after"] = [str(after.minus_count), after.room]
-        pages = await query.many(ROOMS_PAGE, dict.fromkeys(_ALL_SHARDS, request))
-        return [[RoomRank(rank, room) for room, rank in scored(page)] for page in pages.values()]
+        return await asyncio.gather(
+            *(busiest_in_shard(query, shard, after, quota) for shard in _ALL_SHARDS)
+        )
 
     return await _merge(fetch, after, limit, shards=SHARDS)
 

@@ -1,9 +1,11 @@
 """Who is here now: figures of the site and of a room, and the status of viewers."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.statuses import STATUSES
+from presence_ws.core.statuses import ViewerStatus as ViewerStatus
 from presence_ws.store.query import LiveQuery, score
 from presence_ws.store.scripts import script
 
@@ -13,9 +15,6 @@ SCORES_READ = script("scores_read")
 VIEWERS_READ = script("viewers_read")
 
 MAX_ROOMS_LISTED = 1000
-
-ViewerStatus = Literal["offline", "away", "online"]
-_STATUSES: tuple[ViewerStatus, ...] = ("offline", "away", "online")
 
 
 class ViewerCounts(NamedTuple):
@@ -49,8 +48,9 @@ async def room_counts(query: LiveQuery, rooms: Iterable[str]) -> dict[str, int]:
 
 
 async def arrival_stamp(query: LiveQuery, room: str, viewer: str) -> int | None:
-    request = {"set": f"room:{room}", "members": [viewer]}
-    [text] = await query.one(SCORES_READ, shard_of(room), request)
+    """With no room, that of arrival on the site."""
+    request = {"set": f"room:{room}" if room else "online", "members": [viewer]}
+    [text] = await query.one(SCORES_READ, shard_of(room or viewer), request)
     return score(text) if text else None
 
 
@@ -60,8 +60,8 @@ async def viewer_presence(query: LiveQuery, viewers: Iterable[str]) -> dict[str,
     )
     return {
         viewer: ViewerPresence(
-            _STATUSES[status],
-            sorted(set(rooms)),
+            STATUSES[status],
+            sorted(filter(None, set(rooms))),
             query.now if status else score(left) // 1000 if left else None,
         )
         for viewer, (status, rooms, left) in rows.items()

@@ -15,13 +15,15 @@ class LiveQuery:
         self._sync = sync
         self.member_rooms = sync.registry.member_rooms
         self.stale = False
+        self.incomplete = False  # worse than late: Redis may lack viewers
         self.now = sync.store.now()
 
     async def one(self, script: Script, shard: int, request: dict[str, Any]) -> list[Any]:
         reply = await self._sync.store.call(script, shard, request)
         ours = self._sync.shards[shard]
-        self.stale |= reply["stale"] or ours.lease.refilling or ours.down or ours.is_late
-        self.stale |= reply["epoch"] != ours.lease.epoch
+        self.incomplete |= reply["stale"] or ours.lease.refilling or ours.down
+        self.incomplete |= reply["epoch"] != ours.lease.epoch
+        self.stale |= self.incomplete or ours.is_late
         self.now = reply["now"]
         return list(reply["result"])
 

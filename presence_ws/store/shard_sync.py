@@ -14,6 +14,7 @@ from presence_ws.core.outbox import BATCH, take_oldest
 from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import CallScheduler
 from presence_ws.store.client import Store
+from presence_ws.store.feed import ShardFeed, Trust
 from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth, down
 from presence_ws.store.lateness import Lateness, ShardLateness
 from presence_ws.store.member_windows import ShardWindows
@@ -78,6 +79,7 @@ class ShardSync:
         self.down = False
         self.recovering = False
         self.events = 0
+        self.feed = ShardFeed(lambda is_awaited: self.wake(ANSWER_GAP if is_awaited else ROOM_GAP))
         self._sync = sync
         self._scheduler = sync.scheduler
         self._lateness = ShardLateness(sync.lateness, shard)
@@ -103,13 +105,18 @@ class ShardSync:
         """Whether a viewer should get the last known figures, rather than wait for new ones."""
         return self.down or self._lateness.is_own
 
+    def _trust(self) -> Trust:
+        if self.down or self._incomplete:
+            return Trust.NONE
+        return Trust.SLOW if self._lateness.is_own else Trust.LATE if self._stale else Trust.CURRENT
+
     def waiting(self) -> int:
         """The longest queue of changes or reads. Work that Redis has put off counts as a batch."""
         put_off = BATCH if self._redis_has_work else 0
         return max(self.lease.outbox.longest_queue(), self._reads_waiting(), put_off)
 
     def _reads_waiting(self) -> int:
-        return max(len(self._reads), self.windows.waiting())
+        return max(len(self._reads), self.windows.waiting(), self.feed.waiting())
 
     def read(self, room: str) -> None:
         # After an outage every room is read anyway.
@@ -162,6 +169,7 @@ class ShardSync:
             request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
         if not renew_only:
             self.windows.add_to(request)
+        self.feed.add_to(request, renew_only=renew_only)
         if closing:
             request["closing"] = True
         if self._lateness.is_own:
@@ -174,6 +182,7 @@ class ShardSync:
         except StoreUnavailable as error:
             self._reads.update(dict.fromkeys(request.get("read", ())))
             self.windows.on_failure()
+            self.feed.on_failure()
             self._on_failure(error)
             raise
         finally:
@@ -198,6 +207,7 @@ class ShardSync:
         if not self.down:
             self.down = True
             self.windows.on_outage()
+            self.feed.set_trust(self._trust())
             self._sync.rooms.on_outage(self.shard)
 
     def check_delay(self, now: float) -> None:
@@ -213,6 +223,7 @@ class ShardSync:
         """Reads would be late too, so mark the rooms without them, and tell the other nodes."""
         self._stale = True
         self.windows.on_outage()
+        self.feed.set_trust(self._trust())
         self._sync.rooms.on_outage(self.shard)
         self._scheduler.renew_by(self.shard, now)
         self._sync.reschedule()
@@ -281,6 +292,7 @@ class ShardSync:
         for room, count, recent, total, counters in reply["rooms"]:
             values = {name: int(value) for name, value in counters.items()}
             sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), stale)
+        self.feed.on_reply(reply, self._trust(), missed_changes=lost or new_epoch)
         if self._lateness.is_own and not was_late:
             self._on_late(now)
         self._apply_moderation(reply["moderation"])

@@ -197,5 +197,6 @@ class Sync:
         shard.windows.on_changed(rooms)
         if not rooms:
             shard.wake()
+        shard.feed.on_notification(rooms)
         for room in rooms:
             self.rooms.on_changed(room)

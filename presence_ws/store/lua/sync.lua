@@ -11,6 +11,7 @@
 --                 members (see member_rows.lua)
 --          read: rooms whose figures it wants
 --          windows: {room, size} for each list of members that it wants
+--          statuses: only if it watches users of this shard; see status_log.serve
 -- result   lease: if not the one asked for, that one is lost and the batch was not applied;
 --                 '' while the shard is being emptied (see eviction.lua)
 --          epoch, version, moderation_read: to be sent back with the next call
@@ -20,7 +21,7 @@
 --          members_changed: rooms whose list this call changed
 --          held_members: see member_rows.report
 --          moderation: new kicks and bans
---          replaced: see sign_in.apply
+--          replaced: see sign_in.apply; statuses: see status_log.serve
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
 --          peer_silent: milliseconds since the oldest lease was renewed; 0 while recovering
@@ -103,6 +104,7 @@ if request.epoch == meta.epoch and request.version < meta.version then
     'LIMIT', '0', digits(CHANGED_LISTED + 1))
   if #changed > CHANGED_LISTED then changed = true end
 end
+local statuses = request.statuses and status_log.serve(request.statuses)
 shard.commit()
 if request.closing then leases.forget_if_empty(lease) end
 
@@ -127,6 +129,6 @@ return cjson.encode({
   swept = swept, events = meta.events, now = now, peer_silent = peer_silent,
   peer_late = meta.late_until > meta.clock, overdue = math.max(0, meta.clock - due),
   windows = windows, members_changed = members_changed, held_members = held_members,
-  replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
+  statuses = statuses, replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
   due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

@@ -6,6 +6,7 @@
 --#include erased
 --#include figures
 --#include members
+--#include status_log
 
 local viewer = request.viewer
 local page = call('ZSCAN', base .. 'audiences', request.cursor, 'COUNT', '500')
@@ -23,6 +24,7 @@ for i = 1, #page[2], 2 do
   if config.member_rooms then members.recheck(room, viewer) end
 end
 if cursor == '0' then
+  if meta.watched_until > 0 then status_log.erase(viewer) end
   call('ZREM', base .. 'seen', viewer)
   call('ZREM', base .. 'users', viewer)
   erased.note(viewer)

@@ -32,6 +32,9 @@ local function empty_meta()
     late_until = 0,        -- on the shard's clock; till then, some node's changes may be missing
     members_due = 0,       -- on the shard's clock; the first of member_checks (see members.lua)
     members_shared = 0,    -- the version of the latest in member_news
+    watched_until = 0,     -- on the shard's clock; 0 when no node watches statuses (status_log.lua)
+    status_version = 0,    -- counts calls that changed a status meanwhile
+    logged_at = 0,         -- follows last_call_at for as long as every call keeps the status log
     epoch = '',
     replid = '',           -- the server's replication id
     run_id = '',           -- the server's
@@ -193,6 +196,7 @@ else
     check_server()
   end
 end
+if meta.watched_until > 0 and meta.logged_at == meta.last_call_at then meta.logged_at = now end
 meta.last_call_at = now
 
 local function append_events()
@@ -212,16 +216,19 @@ local function index_changes()
   end
 end
 
--- The message's lines are the sending node, the shard and the rooms that changed. With no rooms
+-- The message's lines are the sending node, the shard and the names that changed. With no names
 -- it asks every node to call. If the caller holds the only lease, there is nobody to tell.
-local function notify_nodes()
+function shard.notify(names)
   if request.lease and call('ZCARD', base .. 'leases') == 1 then return end
   local message = (request.lease and config.node or '') .. '\n' .. request.shard
-  if #shard.touched <= ROOMS_PER_NOTIFICATION and meta.last_action == (stored.last_action or 0) then
-    message = message .. '\n' .. table.concat(shard.touched, '\n')
-  end
   -- The account may lack PUBLISH. Nodes then learn of changes at their next renewal.
-  redis.pcall('PUBLISH', config.channel, message)
+  redis.pcall('PUBLISH', config.channel, names and message .. '\n' .. names or message)
+end
+
+local function notify_nodes()
+  local only_rooms = meta.last_action == (stored.last_action or 0)
+  local is_short = #shard.touched <= ROOMS_PER_NOTIFICATION
+  shard.notify(only_rooms and is_short and table.concat(shard.touched, '\n'))
 end
 
 function shard.commit()

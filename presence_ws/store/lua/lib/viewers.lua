@@ -4,6 +4,7 @@
 -- online           sorted set  viewer -> stamp of arrival, away or not
 -- seen             sorted set  viewer -> stamp of leaving, for an hour or until they return
 -- users            sorted set  user -> stamp of last leaving, for the retention period
+--#include status_log
 --#include timers
 
 local viewers = modules.define(function(viewers)
@@ -11,6 +12,11 @@ local viewers = modules.define(function(viewers)
   local ONLINE_WEIGHT = 1048576
   local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
   local EVENTS = {['1'] = 'viewer.away', ['2'] = 'viewer.online'}
+
+  local function announce(event, viewer)
+    shard.emit_for_webhooks(event, viewer)
+    if meta.watched_until > 0 then status_log.note(viewer) end
+  end
 
   local function best_status(key)
     return call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
@@ -35,7 +41,7 @@ local viewers = modules.define(function(viewers)
     local before = best_status(key)
     call('ZADD', key, status, holder .. '\n' .. room)
     if status == '1' then status = best_status(key) end
-    if status ~= before then shard.emit_for_webhooks(EVENTS[status], viewer) end
+    if status ~= before then announce(EVENTS[status], viewer) end
   end
 
   -- Appends to `repeated` each hold whose viewer was on the site already.
@@ -51,7 +57,7 @@ local viewers = modules.define(function(viewers)
       else
         local status = status_of(weight_of[hold])
         call('ZADD', base .. 'viewer:' .. viewer, status, holder .. '\n' .. rooms[i])
-        shard.emit_for_webhooks(EVENTS[status], viewer)
+        announce(EVENTS[status], viewer)
         arrived[#arrived + 1] = viewer
       end
     end
@@ -74,7 +80,7 @@ local viewers = modules.define(function(viewers)
       local viewer, stamp = names[i], shard.stamp()
       append_pair(seen, stamp, viewer)
       if sub(viewer, 1, 6) ~= 'guest:' then append_pair(users, stamp, viewer) end
-      shard.emit_for_webhooks('viewer.offline', viewer)
+      announce('viewer.offline', viewer)
     end
     call_on_all('ZREM', base .. 'online', names)
     call_on_all('ZADD', base .. 'seen', seen)
@@ -93,7 +99,7 @@ local viewers = modules.define(function(viewers)
         local before = best_status(key)
         call('ZREM', key, holder .. '\n' .. room)
         local status = best_status(key)
-        if status ~= before then shard.emit_for_webhooks(EVENTS[status], viewer) end
+        if status ~= before then announce(EVENTS[status], viewer) end
       end
     end
     if #departed > 0 then

@@ -1,0 +1,51 @@
+"""The `rooms`, `top` and `viewers` messages."""
+
+from collections.abc import Callable, Iterable
+
+import orjson
+
+from presence_ws.core.days import format_time
+from presence_ws.core.statuses import UserStatus
+from presence_ws.gateway.messages import FIGURES, figure_of
+from presence_ws.hub.rankings import RankingWatch
+from presence_ws.hub.room_lists import ListedRoom, RoomList
+from presence_ws.settings import Settings
+
+
+def _message(head: bytes, items: Iterable[bytes], stale: bool) -> bytes:
+    """Items come encoded, since many messages share each one."""
+    return b'{%b,"items":[%b]%b}' % (head, b",".join(items), b',"stale":true' if stale else b"")
+
+
+def viewers_message(items: Iterable[bytes], stale: bool) -> bytes:
+    return _message(b'"type":"viewers"', items, stale)
+
+
+def top_message(watch: RankingWatch) -> bytes:
+    items = (orjson.dumps({"room": room, "count": -rank}) for rank, room in watch.ranks)
+    return _message(b'"type":"top","glob":' + orjson.dumps(watch.glob), items, watch.stale)
+
+
+class WatchEncoder:
+    """Encodes what depends on the settings."""
+
+    def __init__(self, settings: Settings, now: Callable[[], int]) -> None:
+        self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
+        self._timezone = settings.timezone
+        self._now = now
+
+    def rooms_message(self, room_list: RoomList) -> bytes:
+        items = (room.encoded or self._room_item(room) for room in room_list.rooms if room.state)
+        return _message(b'"type":"rooms"', items, room_list.stale)
+
+    def _room_item(self, room: ListedRoom) -> bytes:
+        assert room.state, "only known rooms are listed"
+        figures = {name: figure_of(room.state, name) for name in FIGURES}
+        counters = {name: figure_of(room.state, name) for name in self._counters}
+        room.encoded = orjson.dumps({"room": room.state.room, **figures, "counters": counters})
+        return room.encoded
+
+    def viewer_item(self, user: UserStatus) -> bytes:
+        seen = user.left_at if user.status == "offline" else self._now()
+        last_seen = None if seen is None else format_time(seen, self._timezone)
+        return orjson.dumps({"viewer": user.viewer, "status": user.status, "last_seen": last_seen})

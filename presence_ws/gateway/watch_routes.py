@@ -1,0 +1,109 @@
+"""`counts`, `top` and `statuses`: the watches, for viewers without a socket."""
+
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import unquote_plus
+
+from presence_ws.core import ids
+from presence_ws.core.errors import Refusal
+from presence_ws.core.ranking import LONGEST_RANKING
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
+from presence_ws.gateway.polled_watches import PolledWatches
+from presence_ws.gateway.request import ViewerRequest
+from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
+from presence_ws.hub.watches import Watches
+
+_OWN_FIELDS = ("room", "viewer", "glob", "limit")
+
+Fields = dict[str, list[str]]
+
+
+class WatchRoutes:
+    PATHS = frozenset((b"/v1/counts", b"/v1/top", b"/v1/statuses"))
+
+    def __init__(self, watches: Watches, admission: Admission, encoder: WatchEncoder) -> None:
+        self._watches = watches
+        self._admission = admission
+        self._encoder = encoder
+        self._polled = PolledWatches()
+
+    async def answer(self, path: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
+        """The body, and whether it is the same for everybody. Raises Refusal."""
+        fields, rest = _split_query(raw.query)
+        raw = raw._replace(room=None, query=rest)
+        try:
+            identity, _ = self._admission.admit(raw, keys_are_fresh=False)
+        except KeysNeeded:
+            await self._admission.tokens.refresh()
+            identity, _ = self._admission.admit(raw, keys_are_fresh=True)
+        if path == b"/v1/statuses":
+            return await self._statuses(identity, fields), False
+        route = self._counts if path == b"/v1/counts" else self._top
+        return await route(identity, fields), not identity.is_user
+
+    async def _counts(self, identity: Identity, fields: Fields) -> bytes:
+        rooms = _names(fields, "room", ids.room_name, MAX_WATCHED_ROOMS)
+        for room in rooms:
+            self._admission.check_room(identity, room)
+        open_watch = partial(self._watches.room_lists.open, rooms)
+        polled = await self._polled.poll(("rooms", rooms), len(rooms), open_watch)
+        polled.body = polled.body or self._encoder.rooms_message(polled.watch)
+        return polled.body
+
+    async def _top(self, identity: Identity, fields: Fields) -> bytes:
+        glob, limit = _single(fields, "glob"), _limit(_single(fields, "limit"))
+        if glob is None:
+            raise Refusal("bad_query", "give glob=G, one of the server's --top-rooms")
+        self._admission.authorizer.authorize_top(identity, glob)
+        open_watch = partial(self._watches.rankings.open, glob, limit)
+        polled = await self._polled.poll(("top", glob, limit), 1, open_watch)
+        polled.body = polled.body or top_message(polled.watch)
+        return polled.body
+
+    async def _statuses(self, identity: Identity, fields: Fields) -> bytes:
+        viewers = _names(fields, "viewer", ids.user_id, MAX_WATCHED_VIEWERS)
+        self._admission.authorizer.authorize_viewers(identity, viewers)
+        open_watch = partial(self._watches.statuses.open, viewers)
+        watch = (await self._polled.poll(("viewers", viewers), len(viewers), open_watch)).watch
+        # Encoded each time, since the `last_seen` of those present is now.
+        items = map(self._encoder.viewer_item, watch.take(only_changed=False))
+        return viewers_message(items, watch.stale)
+
+
+def _split_query(query: bytes) -> tuple[Fields, bytes]:
+    """These routes' own fields, and the query that is left, which is as any viewer route's."""
+    fields: Fields = {name: [] for name in _OWN_FIELDS}
+    rest = []
+    for field in query.split(b"&"):
+        name, _, value = field.decode(errors="surrogateescape").partition("=")
+        if name in fields:
+            # Bytes that are not UTF-8 fail the checks of names.
+            fields[name].append(unquote_plus(value, errors="surrogateescape"))
+        else:
+            rest.append(field)
+    return fields, b"&".join(rest)
+
+
+def _names(fields: Fields, field: str, check: Callable[[str], str], most: int) -> tuple[str, ...]:
+    if not fields[field]:
+        raise Refusal("bad_query", f"give {field}=NAME, once for each {field}")
+    if len(fields[field]) > most:
+        raise Refusal("too_many_subscriptions", f"a request may name {most} {field}s")
+    return tuple(dict.fromkeys(map(check, fields[field])))
+
+
+def _single(fields: Fields, field: str) -> str | None:
+    if len(set(fields[field])) > 1:
+        raise Refusal("bad_query", f"{field} is given twice")
+    return next(iter(fields[field]), None)
+
+
+def _limit(text: str | None) -> int:
+    if text is None:
+        return LONGEST_RANKING
+    if len(text) < 10 and text.isascii() and text.isdigit() and 1 <= int(text) <= LONGEST_RANKING:
+        return int(text)
+    raise Refusal("bad_query", f"limit must be an integer from 1 to {LONGEST_RANKING}")

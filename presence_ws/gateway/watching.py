@@ -1,0 +1,93 @@
+"""A socket's `watch_rooms`, `watch_top` and `watch_viewers`, once they are authorised."""
+
+from collections.abc import Collection, Sequence
+
+from presence_ws.gateway.lists import ListGroup, ListPublisher
+from presence_ws.gateway.statuses import StatusPublisher, StatusWatcher
+from presence_ws.gateway.watch_messages import WatchEncoder, top_message
+from presence_ws.hub.rankings import RankingWatch
+from presence_ws.hub.room_lists import RoomList
+from presence_ws.hub.watches import Watches
+from presence_ws.settings import Settings
+from presence_ws.transport.broadcaster import Broadcaster
+from presence_ws.transport.websocket import WebSocketConnection
+
+Names = tuple[str, ...]
+GlobAndLimit = tuple[str, int]
+
+
+class WatchPublishers:
+    """What all sockets' watches share."""
+
+    def __init__(self, settings: Settings, watches: Watches, broadcaster: Broadcaster) -> None:
+        self.encoder = WatchEncoder(settings, watches.statuses.now)
+        self.rooms: ListPublisher[Names, RoomList] = ListPublisher(
+            broadcaster, watches.room_lists.open, self.encoder.rooms_message
+        )
+        self.top: ListPublisher[GlobAndLimit, RankingWatch] = ListPublisher(
+            broadcaster, lambda key, on_change: watches.rankings.open(*key, on_change), top_message
+        )
+        self.viewers = StatusPublisher(watches.statuses, self.encoder)
+
+
+class SocketWatches:
+    """Each new watch opens before the one that it replaces ends, so what both name stays known."""
+
+    __slots__ = ("_publishers", "_rooms", "_socket", "_top", "_viewers")
+
+    def __init__(self, publishers: WatchPublishers, socket: WebSocketConnection) -> None:
+        self._publishers = publishers
+        self._socket = socket
+        self._rooms: ListGroup[Names, RoomList] | None = None
+        self._top: dict[str, ListGroup[GlobAndLimit, RankingWatch]] = {}
+        self._viewers: StatusWatcher | None = None
+
+    @property
+    def rooms(self) -> Names:
+        return self._rooms.key if self._rooms else ()
+
+    @property
+    def globs(self) -> Collection[str]:
+        return self._top.keys()
+
+    @property
+    def viewers(self) -> Names:
+        return self._viewers.viewers if self._viewers else ()
+
+    def watch_rooms(self, rooms: Sequence[str]) -> None:
+        before, self._rooms = self._rooms, None
+        if rooms:
+            self._rooms = self._publishers.rooms.group_for(tuple(dict.fromkeys(rooms)))
+            self._rooms.add(self._socket)
+        if before and before is not self._rooms:
+            before.discard(self._socket)
+
+    def watch_top(self, glob: str, limit: int) -> None:
+        before = self._top.pop(glob, None)
+        if limit:
+            self._top[glob] = self._publishers.top.group_for((glob, limit))
+            self._top[glob].add(self._socket)
+        if before and before is not self._top.get(glob):
+            before.discard(self._socket)
+
+    def watch_viewers(self, viewers: Sequence[str]) -> None:
+        before, self._viewers = self._viewers, None
+        if viewers:
+            names = tuple(dict.fromkeys(viewers))
+            self._viewers = StatusWatcher(self._publishers.viewers, self._socket, names)
+        if before:
+            before.close()
+
+    def on_writable(self) -> None:
+        if self._rooms:
+            self._rooms.catch_up(self._socket)
+        for group in self._top.values():
+            group.catch_up(self._socket)
+        if self._viewers:
+            self._viewers.wake()
+
+    def close(self) -> None:
+        self.watch_rooms(())
+        for glob in tuple(self._top):
+            self.watch_top(glob, 0)
+        self.watch_viewers(())
