@@ -8,6 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 
 from presence_ws import __version__
+from presence_ws.api.member_models import HelloAnswer, MembersAnswer
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
 from presence_ws.api.schema import EXAMPLE_TEXT, Live, example
@@ -28,6 +29,13 @@ _TOKEN_OPTIONAL: dict[str, Any] = {"security": [{}, {"token": []}]}
 
 Guest = Annotated[str | None, Query(pattern="^[A-Za-z0-9_-]{1,64}$", examples=["a1"])]
 Token = Annotated[str | None, Query(description="A JWT. Or send it as a bearer token.")]
+Tab = Annotated[
+    str | None,
+    Query(
+        pattern="^[A-Za-z0-9_-]{1,64}$", description="A goodbye then ends only this tab's beats."
+    ),
+]
+Resume = Annotated[bool, Query(description="This begins no new page view.")]
 
 
 class Count(Live):
@@ -54,6 +62,9 @@ class Heartbeat(BaseModel):
     model_config = example(status="away")
 
     status: Literal["online", "away", "offline"] = "online"
+    add: dict[str, int] = Field(
+        {}, description="For each public counter, 1 to 100. Only in a room."
+    )
 
 
 # Never mounted: these signatures are only read for the document.
@@ -74,10 +85,35 @@ def send_heartbeat(
     room: RoomPath,
     guest: Guest = None,
     token: Token = None,
-    resume: Annotated[bool, Query(description="This begins no new page view.")] = False,
+    tab: Tab = None,
+    resume: Resume = False,
     heartbeat: Heartbeat | None = None,
 ) -> None:
     """Presence without a socket. Needs `guest` or a token. The body may have any content type."""
+
+
+@_gateway.post("/v1/heartbeat", response_model=HelloAnswer, openapi_extra=_TOKEN_OPTIONAL)
+def send_site_heartbeat(
+    guest: Guest = None,
+    token: Token = None,
+    tab: Tab = None,
+    resume: Resume = False,
+    heartbeat: Heartbeat | None = None,
+) -> None:
+    """Online on the site, in no room and without a socket. Needs `guest` or a token."""
+
+
+@_gateway.get(
+    "/v1/rooms/{room}/members", response_model=MembersAnswer, openapi_extra=_TOKEN_OPTIONAL
+)
+def list_members(
+    room: RoomPath,
+    guest: Guest = None,
+    token: Token = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> None:
+    """The users in a `--members-room`, newest first, for whoever may enter it."""
 
 
 def describe(app: FastAPI) -> dict[str, Any]:

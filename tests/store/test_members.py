@@ -5,7 +5,7 @@ import fnmatch
 import pytest
 
 from presence_ws.core.member_rooms import lua_patterns
-from presence_ws.store.figures import ERASE_VIEWER
+from presence_ws.store.figures import ERASE_VIEWER, erase_room
 from presence_ws.store.scripts import Script, _expand
 from tests.store.harness import (
     GRACE,
@@ -191,7 +191,7 @@ async def test_a_large_list_is_repaired_in_steps_after_a_node_that_keeps_none(ha
     assert await harness.redis("HLEN", f"details:{ROOM}") == 751 + 1
 
 
-@pytest.mark.parametrize("by", ["a check", "an erasure"])
+@pytest.mark.parametrize("by", ["a check", "erasing her", "erasing the room"])
 async def test_what_such_a_node_removed_is_deleted_though_nobody_looks(harness, by):
     ours, other = await harness.node(), await harness.node(keeps_lists=False)
     ours.join(ROOM, ANN, info=INFO)
@@ -204,6 +204,8 @@ async def test_what_such_a_node_removed_is_deleted_though_nobody_looks(harness, 
     assert all([await harness.redis("PTTL", key) > 0 for key in left])
     if by == "a check":
         await harness.skip(HOUR, ours)
+    elif by == "erasing the room":
+        await erase_room(harness.store, ROOM)
     else:
         await harness.store.call(ERASE_VIEWER, SHARD, {"viewer": ANN, "cursor": "0"})
     assert await member_keys(harness) == set()

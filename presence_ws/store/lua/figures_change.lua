@@ -5,6 +5,7 @@
 -- request  action, room and the action's own fields; key and digest, if it must not be repeated
 -- result   the action's, or refused: why nothing was done
 --#include figures
+--#include members
 
 local ONCE_KEPT = 86400000
 local room, actions = request.room, {}
@@ -45,6 +46,7 @@ end
 
 function actions.erase(record)
   records.erase(record)
+  if config.member_rooms then members.check(room) end
   shard.emit_for_archiver('room_erased', nil, room, shard.stamp())
   return count_present(record)
 end

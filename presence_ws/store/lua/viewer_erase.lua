@@ -21,7 +21,9 @@ for i = 1, #page[2], 2 do
   local room = page[2][i]
   if is_still_in('room:' .. room) then cursor = false end
   if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then shard.touch(room) end
-  if config.member_rooms then members.recheck(room, viewer) end
+  if config.member_rooms and member_list.has_record(room, viewer) then
+    members.recheck(room, viewer)
+  end
 end
 if cursor == '0' then
   if meta.watched_until > 0 then status_log.erase(viewer) end

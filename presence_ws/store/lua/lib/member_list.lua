@@ -55,6 +55,10 @@ local member_list = modules.define(function(member_list)
     return summary, text, summary.fingerprint == member_list.fingerprint(room)
   end
 
+  function member_list.has_record(room, user)
+    return member_list.shows(room) and call('HEXISTS', base .. 'details:' .. room, user) == 1
+  end
+
   function member_list.status(record)
     if not next(record.holders) then return 'online' end  -- Their node tells no status.
     for _, weight in pairs(record.holders) do

@@ -127,9 +127,9 @@ local members = modules.define(function(members)
     if record then record.holders[holder] = weight end
   end
 
-  -- The list is about to be read.
+  -- Repair the room's list, if it has one that needs it.
   function members.check(room)
-    open(room)
+    if member_list.shows(room) then open(room) end
   end
 
   function members.run_checks()
