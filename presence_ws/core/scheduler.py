@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 from presence_ws.core.outbox import BATCH
 
-# After a round, the next waits this long for each call in it. A call costs as much as a join, so
-# their rate needs a bound. A full batch does not wait, since it can grow no more.
-LEAST_GAP = 0.001
+# After a round, the next waits this long for each call in it. A call costs the node and Redis half
+# a millisecond however small it is, and this keeps that to an eighth of a core. A full batch does
+# not wait, since it can grow no more.
+LEAST_GAP = 0.004
 # Changes in flight. With two batches Redis has the next one while an answer travels. More would
 # only lengthen the queue in Redis behind which other nodes' renewals wait.
 WINDOW = 2 * BATCH
@@ -52,6 +53,7 @@ class _ShardState:
         "failing",
         "hurried",
         "in_flight",
+        "is_frequent",
         "owed_since",
         "renewal_due",
         "shard",
@@ -63,6 +65,7 @@ class _ShardState:
         self.renewal_due = NEVER
         self.due = NEVER  # when work that no call has taken should go
         self.hurried = False
+        self.is_frequent = False  # if not, the gap that was asked for bounds its calls already
         self.failing = False
         self.worked_at = -NEVER  # when the last call that was more than a renewal began
         self.in_flight: int | None = None  # the call's share of the window
@@ -95,6 +98,7 @@ class CallScheduler:
     def want(self, shard: int, at: float, gap: float = 0) -> bool:
         """Ask for a call at `at`, but only one in each `gap`. True if that is sooner."""
         state = self._shards[shard]
+        state.is_frequent |= gap < LEAST_GAP * len(self._shards)
         if at >= state.due:
             return False
         due = max(at, self._next_round_time(state.worked_at, gap))
@@ -123,10 +127,10 @@ class CallScheduler:
                 due = gap_ends
             if due <= now or state.renewal_due <= now:
                 renew_only = not has_room and not state.failing
-                calls.append(self._begin(Call(state.shard, renew_only), now, waiting(state.shard)))
                 # A call that passes the gap does not prolong it, or the rest would never get in.
-                if gap_ends <= now and due <= now:
-                    self._gap_ends = now + LEAST_GAP * len(calls)
+                if gap_ends <= now and due <= now and state.is_frequent:
+                    self._gap_ends = max(self._gap_ends, now) + LEAST_GAP
+                calls.append(self._begin(Call(state.shard, renew_only), now, waiting(state.shard)))
             else:
                 ask_at = min(ask_at, due, state.renewal_due)
         return calls, ask_at
@@ -142,7 +146,8 @@ class CallScheduler:
             return call
         if waiting or state.due <= now:
             state.worked_at = now
-        state.owed_since, state.due, state.hurried = min(state.owed_since, state.due), NEVER, False
+        state.owed_since, state.due = min(state.owed_since, state.due), NEVER
+        state.hurried = state.is_frequent = False
         if not state.failing:
             calls = state.answered + max(1, math.ceil(waiting / BATCH))
             state.checkpoints.append(_Checkpoint(now, calls))

@@ -161,8 +161,9 @@ class HandshakeProtocol(asyncio.Protocol):
     def accept(
         self, response: bytes, make_handler: Callable[[WebSocketConnection], WebSocketHandler]
     ) -> None:
-        # It goes with the first frame, which saves a packet.
-        self.transport.write_later(response)
+        # Not held back for the first frame: a browser or a proxy that opens only so many sockets
+        # at once would then wait for Redis, and joins would reach it a few at a time.
+        self.transport.write(response)
         socket = WebSocketConnection(self._pending.websockets, self.transport)
         socket.handler = make_handler(socket)
         self._detach()

@@ -12,9 +12,9 @@ from time import monotonic
 from typing import Protocol
 
 READ, WRITE = select.POLLIN, select.POLLOUT
-# Seconds of each turn. A call to Redis takes about five turns, in which a node must not let in
-# more viewers than one call carries.
-SLICE = 0.001
+# Seconds of each turn. Joins in a row cost less, so it is as long as it can be: a call to Redis
+# takes about five turns, in which a node must not let in more viewers than one call carries.
+SLICE = 0.004
 
 
 class Polled(Protocol):

@@ -55,6 +55,15 @@ def test_a_round_takes_the_longest_waiting_first_and_the_next_waits_for_each_of_
     assert queues.calls(queues.ask_at) == [0]
 
 
+def test_calls_that_have_a_long_gap_of_their_own_keep_no_viewer_waiting():
+    scheduler = CallScheduler(32, renewal=60)
+    for shard in range(1, 32):
+        scheduler.want(shard, 1, gap=32 * LEAST_GAP)
+    assert len(scheduler.next_round(1, lambda _: 1)[0]) == 31
+    scheduler.want(0, 1)
+    assert scheduler.next_round(1, lambda _: 1)[0] == [(0, False)]
+
+
 def test_a_full_batch_and_a_hurried_call_do_not_wait_for_the_gap(queues):
     queues.add(0, 1, 1)
     queues.calls(1)
