@@ -14,8 +14,11 @@ from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.feeds import RoomFeeds
+from presence_ws.gateway.members import MemberPublisher
 from presence_ws.gateway.polling import Polling
 from presence_ws.gateway.sockets import SocketServer
+from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.history.client import History, archiver_names
 from presence_ws.hub.hub import Hub
 from presence_ws.redis.link import connect
@@ -52,7 +55,12 @@ class Node:
         self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
         websockets = WebSocketContext(self._wheel)
         self._sync.lateness.input_delay = websockets.poller.delay
-        self._sockets = SocketServer(settings, websockets, self._hub, self._admission, counts)
+        members = MemberPublisher(settings, self._hub.members, counts.broadcaster)
+        watching = WatchPublishers(settings, self._hub.watches, counts.broadcaster)
+        feeds = RoomFeeds(self._hub, counts, members)
+        self._sockets = SocketServer(
+            settings, websockets, self._hub, self._admission, feeds, watching
+        )
 
         consumers = consumer_names(settings) + archiver_names(settings)
         self._history = History(settings, self._sync, consumers)
@@ -102,6 +110,7 @@ class Node:
             endless = [
                 tasks.create_task(self._history.run()),
                 tasks.create_task(self._wheel.run()),
+                tasks.create_task(self._hub.watches.run()),
                 tasks.create_task(self._admission.tokens.run()),
             ]
             serving = tasks.create_task(self._listener.serve_on(listening_socket))

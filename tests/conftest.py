@@ -9,7 +9,7 @@ import pytest
 
 from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
 from presence_ws.redis.link import connect
-from tests.support import PATIENCE, Operator, Viewer
+from tests.support import PATIENCE, Operator, SharedViewer, Viewer
 
 Server.preload = True
 
@@ -140,6 +140,19 @@ async def join():
         return viewer
 
     yield join
+    await asyncio.gather(*(viewer.abort() for viewer in viewers))
+
+
+@pytest.fixture
+async def shared():
+    """`await shared(server, guest="a")` gives a SharedViewer. Keywords are as for `join`."""
+    viewers = []
+
+    async def shared(server, *, options=None, **query):
+        viewers.append(await SharedViewer.open(SharedViewer.url(server, **query), **options or {}))
+        return viewers[-1]
+
+    yield shared
     await asyncio.gather(*(viewer.abort() for viewer in viewers))
 
 

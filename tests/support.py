@@ -6,7 +6,7 @@ import json
 import shutil
 import time
 from contextlib import suppress
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import pytest
@@ -113,6 +113,50 @@ class Viewer:
         with suppress(ConnectionClosed):
             async for text in self.socket:
                 self.messages.append(json.loads(text))
+
+
+class SharedViewer(Viewer):
+    """A client of `/v1/ws`."""
+
+    @classmethod
+    def url(cls, server, **query):
+        return f"{server.url.replace('http', 'ws', 1)}/v1/ws?{urlencode(query)}"
+
+    def got(self, kind, **fields):
+        """The messages of this type that have these fields, oldest first."""
+        wanted = {"type": kind, **fields}
+        return [m for m in self.messages if all(m.get(k) == v for k, v in wanted.items())]
+
+    async def until(self, check):
+        with suppress(AssertionError):
+            await eventually(lambda: check() or not self.is_open, interval=0.01)
+        found = check()
+        assert found, f"last got {self.messages[-3:]}, close {self.socket.close_code}"
+        return found
+
+    async def gets(self, kind, **fields):
+        """Wait for such a message, and return the newest."""
+        return (await self.until(lambda: self.got(kind, **fields)))[-1]
+
+    async def sees_in(self, room, count):
+        """Wait until the room's newest count is this."""
+        await self.until(lambda: [m["count"] for m in self.got("count", room=room)[-1:]] == [count])
+
+    async def say(self, kind, **fields):
+        await self.send({"type": kind, **fields})
+
+    async def ask(self, kind, **fields):
+        """Send a message, and return the errors that it caused."""
+        start = len(self.messages)
+        await self.say(kind, **fields)
+        # Messages are done in order, so the answer to this one comes last.
+        await self.say("add", room="never joined", counter="likes")
+        await self.until(
+            lambda: any(m.get("room") == "never joined" for m in self.messages[start:])
+        )
+        errors = [m for m in self.messages[start:] if m["type"] == "error"]
+        self.messages.remove(errors[-1])
+        return errors[:-1]
 
 
 class Operator(httpx.AsyncClient):

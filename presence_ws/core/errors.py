@@ -61,3 +61,6 @@ class Refusal(Exception):
         self.retry_after = retry_after
         self.subject = subject or {}
         self.close_code, self.http_status = REFUSAL_CODES[code]
+
+    def about(self, **subject: object) -> "Refusal":
+        return Refusal(self.code, self.message, retry_after=self.retry_after, subject=subject)

@@ -12,6 +12,7 @@ from presence_ws.core.origins import Origins
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
+from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
@@ -56,7 +57,7 @@ class Admission:
         if origin is not None and not self.origins.allows(origin, host):
             raise Refusal("origin_forbidden", "this page's origin is not in the server's --origin")
 
-    def shed(self, raw: ViewerRequest, waited: float = 0) -> None:
+    def shed(self, entry: ViewerRequest | JoinRequest, waited: float = 0) -> None:
         """Refuse an entry that the node could not count promptly.
 
         `waited` is its time in the queue. This comes first, so that a refusal costs little.
@@ -64,7 +65,9 @@ class Admission:
         delay = self._hub.delay()
         if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
             return
-        if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT or not parse_request(raw).resume:
+        if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT:
+            raise _overloaded()
+        if not (entry if isinstance(entry, JoinRequest) else parse_request(entry)).resume:
             raise _overloaded()
 
     def shed_first_beat(self, raw: ViewerRequest) -> None:
@@ -88,15 +91,43 @@ class Admission:
             )
             if request.room:
                 self.authorizer.authorize_room(identity, request.room)
+            elif request.online:
+                self.authorizer.authorize_online(identity)
         except Refusal:
             # A refused request counts too, or a bad token would be a way around the rate limit.
             self.limits.spend(address, monotonic())
             raise
-        limits, owner = self.limits_of(identity)
-        limits.spend(owner, monotonic())
+        self._spend(identity)
         if viewer := identity.viewer:
             self._hub.check_ban(request.room, viewer)
         return identity, request
+
+    def _spend(self, identity: Identity) -> None:
+        limits, owner = self.limits_of(identity)
+        limits.spend(owner, monotonic())
+
+    def admit_subscription(self, identity: Identity) -> None:
+        """Whatever an open socket newly asks for is an entry, as its handshake was."""
+        self._spend(identity)
+        if identity.claims:
+            check_expiry(identity.claims.expires)
+
+    def admit_to_room(self, identity: Identity, request: JoinRequest) -> None:
+        """For a join on an open socket, in place of `shed` and `admit`."""
+        self.shed(request)
+        self.admit_subscription(identity)
+        self.check_room(identity, request.room)
+
+    def renew(self, identity: Identity, token: str, *, keys_are_fresh: bool) -> Identity:
+        """The same user, with a fresh token. Raises as `admit` does."""
+        if not keys_are_fresh:
+            self._spend(identity)
+        if not identity.is_user:
+            raise invalid_token("this socket is a guest's; open a new one to sign in")
+        fresh = identity._replace(claims=self.tokens.verify(token, final=keys_are_fresh))
+        if (fresh.viewer, fresh.is_vouched_for) != (identity.viewer, identity.is_vouched_for):
+            raise invalid_token("the token is for another user; open a new socket for them")
+        return fresh
 
     def check_room(self, identity: Identity, room: str) -> None:
         """Refuse somebody who was admitted with no room, and may not see this one."""
@@ -147,8 +178,15 @@ class Admission:
             None if request.observe else request.status,
             identity.guest if identity.is_user else None,
             None if request.resume else ids.address_digest(identity.address, self._prefix),
-            self.authorizer.info_in(identity.claims, request.room) if identity.claims else None,
+            self.info_of(identity, request.room) if identity.claims else None,
         )
+
+    def info_of(self, identity: Identity, room: str) -> str | None:
+        """What the room's other members are shown of a user, as JSON. May refuse."""
+        info = identity.claims and identity.claims.info
+        if info is None or not self.authorizer.shows_members(room):
+            return None
+        return encode_info(info)
 
     def is_operator(self, request: ViewerRequest) -> bool:
         offered = operator_key(request.headers)

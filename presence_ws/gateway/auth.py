@@ -1,15 +1,22 @@
 """Two separate questions: who a connection is, and what that identity may see."""
 
+import marshal
 from collections.abc import Iterable
+from dataclasses import fields
+from functools import lru_cache
 from itertools import filterfalse
+from operator import attrgetter
 from typing import NamedTuple
 
 from presence_ws.core.demo import DEMO_ROOMS
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
-from presence_ws.gateway.claims import Claims, encode_info
+from presence_ws.gateway.claims import Claims
 from presence_ws.gateway.tokens import TokenVerifier
 from presence_ws.settings import Settings
+
+IDENTITIES_CACHED = 32
+_CLAIMS_BUT_VIEWER = attrgetter(*[field.name for field in fields(Claims)[1:]])
 
 
 class Identity(NamedTuple):
@@ -30,6 +37,25 @@ class Identity(NamedTuple):
     def viewer(self) -> str | None:
         """None for a guest who gave no id."""
         return self.claims.viewer if self.claims else self.guest
+
+
+def pack_identity(identity: Identity) -> bytes:
+    """All but the viewer, for an open socket to keep. As objects, it takes several times more.
+
+    These bytes never leave the process.
+    """
+    address, guest, claims = identity
+    return marshal.dumps((address, guest, *_CLAIMS_BUT_VIEWER(claims)) if claims else (address,))
+
+
+@lru_cache(IDENTITIES_CACHED)
+def unpack_identity(viewer: str, packed: bytes) -> Identity:
+    """Cached, since a page sends many messages at once."""
+    address, *of_user = marshal.loads(packed)
+    if not of_user:
+        return Identity(address, viewer, None)
+    guest, *claims = of_user
+    return Identity(address, guest, Claims(viewer, *claims))
 
 
 class Authenticator:
@@ -88,9 +114,3 @@ class Authorizer:
             reason = "the token's watch and watch_globs do not name these users"
         if refused:
             raise Refusal("watch_forbidden", reason, subject={"viewers": refused})
-
-    def info_in(self, claims: Claims, room: str) -> str | None:
-        """What the room's other members are shown of a user, as JSON. May refuse."""
-        if claims.info is None or not self.shows_members(room):
-            return None
-        return encode_info(claims.info)

@@ -11,10 +11,6 @@ MAX_ADD = 100
 FIGURES = ("count", "recent", "total")
 
 
-class SetStatus(NamedTuple):
-    status: str
-
-
 class Add(NamedTuple):
     counter: str
     by: int
@@ -61,8 +57,8 @@ def _shortest(number: float) -> float:
     return int(number) if number == int(number) else number
 
 
-def error_message(code: str, message: str) -> bytes:
-    return orjson.dumps({"type": "error", "code": code, "message": message})
+def error_message(code: str, message: str, details: dict[str, object] | None = None) -> bytes:
+    return orjson.dumps({"type": "error", "code": code, "message": message, **(details or {})})
 
 
 def compact_object(value: object, max_bytes: int) -> str | None:
@@ -89,15 +85,6 @@ def parse_status(value: object, allowed: Sequence[str] = ("online", "away")) -> 
         if isinstance(value, str) and value.lower() == status:
             return status
     raise BadMessage(f"status must be one of: {', '.join(allowed)}")
-
-
-def parse_message(text: str, counters: Collection[str]) -> SetStatus | Add:
-    message = parse_object(text)
-    if message.get("type") == "status":
-        return SetStatus(parse_status(message.get("status")))
-    if message.get("type") != "add":
-        raise BadMessage("type must be one of: status, add")
-    return parse_add(message.get("counter"), message.get("by", 1), counters)
 
 
 def parse_add(counter: object, by: object, counters: Collection[str]) -> Add:

@@ -10,25 +10,30 @@ from typing import cast
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import is_guest
+from presence_ws.core.ids import anonymous_viewer
 from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.feeds import RoomFeeds
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
-from presence_ws.gateway.room_socket import RoomSocket, SocketServices, refusal_frames
+from presence_ws.gateway.room_socket import RoomSocket
+from presence_ws.gateway.shared_socket import SharedSocket
 from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket, refusal_frames
+from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response
 from presence_ws.transport.pending import HandshakeProtocol
-from presence_ws.transport.websocket import WebSocketContext
+from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
 
 DRAIN_STEP = 0.02
 DRAIN_LEAST_PER_STEP = 40
 RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retry_after=1)
 
-_TARGET = re.compile(rb"/v1/rooms/([^/? ]*)/ws(?:\?([^ ]*))?")
+_TARGET = re.compile(rb"/v1(?:/rooms/([^/? ]*))?/ws(?:\?([^ ]*))?")
 _REQUEST_LINE = re.compile(rb"GET " + _TARGET.pattern + rb" ")
+
+_MakeSocket = Callable[[WebSocketConnection], ViewerSocket]
 
 
 class SocketServer:
@@ -40,12 +45,19 @@ class SocketServer:
         websockets: WebSocketContext,
         hub: Hub,
         admission: Admission,
-        counts: CountPublisher,
+        feeds: RoomFeeds,
+        watching: WatchPublishers,
     ) -> None:
         self._websockets = websockets
         self._admission = admission
         self._services = SocketServices(
-            hub, counts, settings.counter, admission.new_rooms, self._on_close
+            hub,
+            admission,
+            feeds,
+            watching,
+            settings.counter,
+            settings.ping_interval,
+            self._on_close,
         )
         self._handshaker = Handshaker()
         self._max_connections = settings.max_connections or math.inf
@@ -60,7 +72,8 @@ class SocketServer:
         try:
             target = _TARGET.fullmatch(head.target)
             if not target:
-                raise HandshakeFailed(404, "not_found", "sockets open at /v1/rooms/{room}/ws")
+                paths = "sockets open at /v1/ws and /v1/rooms/{room}/ws"
+                raise HandshakeFailed(404, "not_found", paths)
             response, token = self._handshaker.answer(head)
             self._admission.check_origin(head.headers.get("origin"), head.headers.get("host"))
         except HandshakeFailed as failure:
@@ -101,21 +114,39 @@ class SocketServer:
     ) -> None:
         try:
             self._check_capacity()
-            if lookup := self._admission.next_lookup(identity, request):
+            # A shared socket's `observe` is about its first room, which it enters once it is open.
+            entry = request._replace(observe=False) if request.online else request
+            if (request.room or request.online) and (
+                lookup := self._admission.next_lookup(identity, entry)
+            ):
                 again = partial(self._enter, connection, identity, request, response)
                 connection.defer(partial(_look_up, lookup, connection, response), again)
                 return
-            form = self._services.counts.form_for(request.every, request.coarse)
-            join = self._admission.join_of(identity, request)
-            limits, owner = self._admission.limits_of(identity)
-            hold = f"{join.room}\n{join.viewer}" if join.status else None
-            limit_key = limits.take(owner, monotonic(), hold)
+            prepare = self._room_socket if request.room else self._shared_socket
+            make_socket = prepare(identity, request)
         except Refusal as refusal:
             connection.refuse(response + refusal_frames(refusal))
         else:
-            connection.accept(response, partial(RoomSocket, self._services, join, form, limit_key))
+            connection.accept(response, make_socket)
             self._joins += 1
             self._update_metrics_soon()
+
+    def _room_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
+        options = self._services.feeds.options_for(request.every, request.coarse, request.members)
+        join = self._admission.join_of(identity, request)
+        limits, owner = self._admission.limits_of(identity)
+        hold = f"{join.room}\n{join.viewer}" if join.status else None
+        limit_key = limits.take(owner, monotonic(), hold)
+        return partial(RoomSocket, self._services, join, options, limit_key)
+
+    def _shared_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
+        """It takes one slot, as a viewer who may be counted, however many rooms it joins."""
+        if identity.viewer is None:
+            identity = Identity(identity.address, anonymous_viewer(), None)
+        limits, owner = self._admission.limits_of(identity)
+        hold = f"{request.first_room or request.room}\n{identity.viewer}"
+        limit_key = limits.take(owner, monotonic(), hold)
+        return partial(SharedSocket, self._services, identity, request, limit_key)
 
     def _update_metrics_soon(self) -> None:
         """Once for all the joins and leaves of a turn of the loop."""
@@ -134,24 +165,21 @@ class SocketServer:
         if self._websockets.open_count >= self._max_connections:
             raise Refusal("node_full", "this node has all the sockets that it can hold")
 
-    def _on_close(self, socket: RoomSocket) -> None:
+    def _on_close(self, key: str | None, viewer: str, is_counted: bool) -> None:
         self._update_metrics_soon()
-        key, subscription = socket.limit_key, socket.subscription
-        if key is None:
-            return
-        if not is_guest(subscription.viewer):
+        if key == viewer:
             # A user cannot come back as somebody else, so their slot need not wait.
-            self._admission.user_limits.give_back(key)
-            return
-        hold = f"{subscription.topic.name}\n{subscription.viewer}" if subscription.status else None
-        self._admission.limits.give_back(key, hold, monotonic() + self._grace + SLOT_MARGIN)
+            self._admission.user_limits.give_back(viewer)
+        elif key:
+            until = monotonic() + self._grace + SLOT_MARGIN
+            self._admission.limits.give_back(key, f"\n{viewer}" if is_counted else None, until)
 
     async def drain(self, seconds: float) -> None:
         """Close every socket, a few at a time, so that they do not all come back together."""
         self._draining = True
         self._services.hub.begin_shutdown()
         deadline = monotonic() + seconds
-        sockets = [cast(RoomSocket, each.handler) for each in self._websockets.open_connections()]
+        sockets = [cast(ViewerSocket, each.handler) for each in self._websockets.open_connections()]
         while (sockets or self._websockets.lingering) and (left := deadline - monotonic()) > 0:
             # Aim to finish early, leaving the last ones time to hear why they were closed.
             steps = max(1.0, (left - seconds / 5) / DRAIN_STEP)

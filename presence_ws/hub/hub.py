@@ -10,17 +10,17 @@ from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import shard_of
+from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.hub.members import MemberTopics
 from presence_ws.hub.moderation import Moderation
 from presence_ws.hub.subscriptions import (
-    BrowserSubscription,
-    Subscriber,
+    RoomSubscription,
     Subscription,
     SubscriptionIndex,
 )
 from presence_ws.hub.topics import RoomTopic, RoomTopics, TopicListener
+from presence_ws.hub.watches import Watches
 from presence_ws.settings import Settings
 from presence_ws.store.live import arrival_stamp
 from presence_ws.store.query import LiveQuery
@@ -55,6 +55,7 @@ class Hub:
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         self._topics = RoomTopics(settings, sync.registry, sync)
         self.members = MemberTopics(settings, sync)
+        self.watches = Watches(sync, self._topics)
         self._moderation = Moderation(self._subscriptions, sync)
 
     async def open(self) -> None:
@@ -109,40 +110,57 @@ class Hub:
         reason = "the server's store is full, and takes no newcomers"
         raise Refusal("store_unavailable", reason, retry_after=5)
 
-    def subscribe(self, subscriber: Subscriber, join: Join) -> Subscription:
+    def subscribe(self, subscription: RoomSubscription, join: Join) -> None:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
-        room, viewer, status, replaces, page_view_address, _ = join
-        topic = self._topics.acquire(room)
-        subscription = Subscription(subscriber, topic, viewer, status)
-        if replaces:
-            subscription = BrowserSubscription(subscriber, topic, viewer, status)
-            subscription.guest = replaces
+        room, viewer, status, replaces, page_view_address, info = join
+        subscription.topic, subscription.guest = self._topics.acquire(room), replaces
         self._subscriptions.add(subscription)
         if status:
-            self._registry.join(room, viewer, status, join.info)
+            self._registry.join(room, viewer, status, info)
             if replaces:
                 self._registry.sign_in(room, replaces, viewer)
             if page_view_address:
                 self._registry.view(room, page_view_address)
         counted = viewer if status else None
         self._topics.when_counted(subscription.topic, counted, subscription.notify_ready)
-        return subscription
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: RoomSubscription) -> None:
         self._subscriptions.remove(subscription)
         room, viewer = subscription.topic.name, subscription.viewer
         if subscription.status:
             self._registry.leave(room, viewer, subscription.status)
-            if isinstance(subscription, BrowserSubscription):
+            if subscription.guest:
                 self._registry.note_browser(room, subscription.guest, viewer)
         self._topics.release(subscription.topic)
+
+    def enter_site(self, subscription: Subscription, replaces: str | None = None) -> None:
+        """With a status, the viewer is online in no room. Without, they only hear of kicks."""
+        self._subscriptions.add(subscription)
+        if subscription.status:
+            self._registry.join(NO_ROOM, subscription.viewer, subscription.status)
+            if replaces:
+                self._registry.sign_in(NO_ROOM, replaces, subscription.viewer)
+
+    def leave_site(self, subscription: Subscription) -> None:
+        self._subscriptions.remove(subscription)
+        if subscription.status:
+            self._registry.leave(NO_ROOM, subscription.viewer, subscription.status)
 
     def set_status(self, subscription: Subscription, status: str) -> None:
         before = subscription.status
         if before and before != status:
-            room = subscription.topic.name
-            self._registry.change_status(room, subscription.viewer, before, status)
+            self._registry.change_status(subscription.room, subscription.viewer, before, status)
             subscription.status = status
+
+    def set_info(self, subscription: RoomSubscription, info: str | None) -> None:
+        if subscription.status:
+            self._registry.set_info(subscription.room, subscription.viewer, info)
+
+    def set_state(self, subscription: RoomSubscription, state: str) -> bool:
+        """False, with nothing done, unless this subscription makes the viewer a member."""
+        if not subscription.status:
+            return False
+        return self._registry.set_state(subscription.room, subscription.viewer, state)
 
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self._registry.add_to_counter(room, counter, amount)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from presence_ws.core.bans import EVERYWHERE, Bans
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import shard_of
+from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.hub.subscriptions import SubscriptionIndex
 from presence_ws.store.moderation import may_enter
 from presence_ws.store.sync import Sync
@@ -40,10 +40,11 @@ class Moderation:
         self._now = sync.store.now  # Bans end by Redis's clock.
         self._bans = Bans()
         # By viewer and room. A viewer with no working socket learns of a kick when they come back.
-        self._notes: OrderedDict[tuple[str, str], _KickNote] = OrderedDict()
+        # The room None is everywhere, and NO_ROOM only being online in no room.
+        self._notes: OrderedDict[tuple[str, str | None], _KickNote] = OrderedDict()
 
     def on_kick(self, viewer: str, room: str | None) -> None:
-        self._note(viewer, room or EVERYWHERE, _Standing.KICKED)
+        self._note(viewer, room, _Standing.KICKED)
         for name in self._remove(viewer, room):
             self._note(viewer, name, _Standing.KICKED_WHILE_BEATING)
 
@@ -83,13 +84,15 @@ class Moderation:
         if not self._notes:
             return None
         latest, standing = monotonic() - self._sync.store.kick_kept / 1000, None
-        for place in (EVERYWHERE, room):
+        for place in (None, room):
             note = self._notes.get((viewer, place))
             if note and note.at >= latest:
                 latest, standing = note
         return standing
 
-    def _note(self, viewer: str, room: str, standing: _Standing, at: float | None = None) -> None:
+    def _note(
+        self, viewer: str, room: str | None, standing: _Standing, at: float | None = None
+    ) -> None:
         note, other = _KickNote(at or monotonic(), standing), self._notes.pop((viewer, room), None)
         self._notes[viewer, room] = other if other and other.at > note.at else note
         if len(self._notes) > MAX_KICKS_REMEMBERED:
@@ -100,11 +103,12 @@ class Moderation:
         beating = [name for name in self._registry.beating(viewer) if room in (None, name)]
         for name in beating:
             self._registry.expire_now(name, viewer)
-        for subscription in tuple(self._subscriptions.of(viewer)):
-            name = subscription.topic.name
-            if room in (None, name):
-                self._registry.expire_now(name, viewer)
-                banned = self._bans.end(viewer, name) > self._now()
-                reason = Refusal("banned", "you were banned") if banned else _kicked()
-                subscription.subscriber.on_removed(subscription, reason)
+        own = self._subscriptions.of(viewer)
+        for subscription in own:
+            if room in (None, subscription.room):
+                self._registry.expire_now(subscription.room, viewer)
+        banned = self._bans.end(viewer, room or EVERYWHERE) > self._now()
+        reason = Refusal("banned", "you were banned") if banned else _kicked()
+        for subscriber in {s.subscriber for s in own if room is None or s.room in (room, NO_ROOM)}:
+            subscriber.on_removed(room, reason)
         return beating

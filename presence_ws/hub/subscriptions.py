@@ -1,41 +1,53 @@
-"""A subscription ties one connection to one room. The hub allows a connection several."""
+"""A subscription ties one connection to one room, or to the site. A connection may have many."""
 
 from typing import Protocol
 
 from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.hub.topics import RoomTopic
 
 
 class Subscriber(Protocol):
     """A connection, as the hub sees it."""
 
-    def on_ready(self, subscription: "Subscription") -> None:
+    def on_ready(self, subscription: "RoomSubscription") -> None:
         """The topic's state now includes this viewer, or is stale. It is time to send it."""
 
-    def on_removed(self, subscription: "Subscription", reason: Refusal) -> None:
-        """The operator has removed the viewer from the room. The subscriber must unsubscribe."""
+    def on_removed(self, room: str | None, reason: Refusal) -> None:
+        """The operator has removed the viewer from a room, or from everywhere.
+
+        The subscriber must unsubscribe. One that has the site's subscription hears of every room.
+        """
 
 
 class Subscription:
-    __slots__ = ("status", "subscriber", "topic", "viewer")
+    """As it stands, that of the site: it is in no room."""
 
-    def __init__(
-        self, subscriber: Subscriber, topic: RoomTopic, viewer: str, status: str | None
-    ) -> None:
+    __slots__ = ("status", "subscriber", "viewer")
+
+    def __init__(self, subscriber: Subscriber, viewer: str, status: str | None) -> None:
         self.subscriber = subscriber
-        self.topic = topic
         self.viewer = viewer
         self.status = status  # None for an observer, who is not counted
 
+    @property
+    def room(self) -> str:
+        return NO_ROOM
+
+
+class RoomSubscription(Subscription):
+    """The hub sets these as it subscribes."""
+
+    __slots__ = ("guest", "topic")
+    guest: str | None  # the guest id that a user's browser gave too
+    topic: RoomTopic
+
+    @property
+    def room(self) -> str:
+        return self.topic.name
+
     def notify_ready(self) -> None:
         self.subscriber.on_ready(self)
-
-
-class BrowserSubscription(Subscription):
-    """That of a user who also gave a guest id. It is apart so that guests pay no memory for it."""
-
-    __slots__ = ("guest",)
-    guest: str
 
 
 class SubscriptionIndex:
@@ -58,7 +70,9 @@ class SubscriptionIndex:
 
     def remove(self, subscription: Subscription) -> None:
         own = self._by_viewer[subscription.viewer]
-        if isinstance(own, set) and len(own) > 1:
+        if isinstance(own, set):
             own.remove(subscription)
+            if len(own) == 1:
+                self._by_viewer[subscription.viewer] = own.pop()
         else:
             del self._by_viewer[subscription.viewer]

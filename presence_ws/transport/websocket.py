@@ -1,12 +1,12 @@
 """An open WebSocket: frames in, messages out, and limits that keep one client from harming others.
 
-A frame parser is far larger than the rest of a connection. So connections share one spare parser,
+A frame parser is far larger than the rest of a connection. So connections share a spare parser,
 and a connection keeps one for itself only while a message is half received.
 """
 
 import asyncio
 from time import monotonic
-from typing import cast
+from typing import ClassVar, NamedTuple, cast
 
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import State
@@ -26,7 +26,11 @@ FRAGMENT_COST = 1 / 128
 PONG_COST = 1 / 8
 # Parse this much at a time, so that a flood is refused before the rest of a big read is parsed.
 PARSE_SLICE = 4096
-MAX_UNSENT = 16 * 1024
+# What may pile up for a client that does not read is this many of its own largest messages.
+UNSENT_MESSAGES = 4
+MAX_UNSENT = UNSENT_MESSAGES * MAX_MESSAGE
+# Bytes that it takes to keep a waiting write, beside its own.
+WRITE_OVERHEAD = 48
 # Seconds that a closed connection waits for the client to hang up.
 LINGER = 2.0
 
@@ -34,10 +38,17 @@ LINGER = 2.0
 _PONG_HEAD, _PONG_SIZE = b"\x8a\x80", 6
 
 
+class SocketLimits(NamedTuple):
+    max_message: int
+    rate: float  # messages a second
+    burst: int
+
+
 class WebSocketHandler:
     """What a connection tells the layer above. This default ignores it all."""
 
     __slots__ = ()
+    limits: ClassVar[SocketLimits | None] = None  # in place of the context's
 
     def on_message(self, message: str | bytes) -> None:
         """A whole message arrived."""
@@ -67,9 +78,10 @@ class WebSocketContext:
     ) -> None:
         self.wheel = wheel
         self.poller = Poller()
-        self.max_message = max_message
-        self.message_gap = 1 / rate
-        self.spare_reader: FrameReader | None = None
+        self.limits = SocketLimits(max_message, rate, MESSAGE_BURST)
+        self.spare_readers: dict[int, FrameReader] = {}  # by their largest message
+        # For each connection whose buffer is full, the bytes that it has been sent since.
+        self.piled_up: dict[WebSocketConnection, int] = {}
         self.open_count = 0
         # Closed connections whose descriptors wait for the client to hang up, oldest first.
         self.lingering: dict[WebSocketConnection, None] = {}
@@ -106,12 +118,23 @@ class WebSocketConnection(asyncio.Protocol):
     def is_open(self) -> bool:
         return self._slot is not None
 
+    @property
+    def limits(self) -> SocketLimits:
+        return self.handler.limits or self._context.limits
+
     def send(self, frames: bytes) -> None:
-        if self._slot is None:
-            return
-        self.transport.write(frames)
-        if not self.writable and self.transport.get_write_buffer_size() > MAX_UNSENT:
-            self.abort()
+        """A writable socket takes frames of any size. Too many behind those end it."""
+        if self.writable:
+            self.transport.write(frames)
+        elif self._slot is not None:
+            piled_up = self._context.piled_up
+            piled_up[self] = piled_up.get(self, 0) + len(frames) + WRITE_OVERHEAD
+            if piled_up[self] <= UNSENT_MESSAGES * self.limits.max_message:
+                self.transport.write(frames)
+                return
+            # The sender may be halfway through subscribing this socket to something.
+            self._end(tell_later=True)
+            self.transport.abort()
 
     def ping(self) -> None:
         if self.writable:
@@ -137,9 +160,11 @@ class WebSocketConnection(asyncio.Protocol):
             self._context.wheel.set_deadline(self, LINGER)
         self._end()
 
-    def _end(self) -> None:
+    def _end(self, *, tell_later: bool = False) -> None:
         if self._slot is None:
             return
+        if not self.writable:
+            self._context.piled_up.pop(self, None)
         self._context.wheel.remove(self, self._slot)
         self._slot, self.writable = None, False
         self._context.open_count -= 1
@@ -148,7 +173,10 @@ class WebSocketConnection(asyncio.Protocol):
             self._reader = None
         # Dropping the handler breaks the cycle between the two, so both are freed at once.
         handler, self.handler = self.handler, _NO_HANDLER
-        handler.on_close()
+        if tell_later:
+            asyncio.get_running_loop().call_soon(handler.on_close)
+        else:
+            handler.on_close()
 
     def on_deadline(self) -> None:
         wheel = self._context.wheel
@@ -162,22 +190,18 @@ class WebSocketConnection(asyncio.Protocol):
         if len(data) == _PONG_SIZE and data.startswith(_PONG_HEAD) and not self._reader:
             # A lone pong is free, so a client that only answers pings needs no token bucket.
             if previous_tick == self.last_heard_tick:
-                self._spend(PONG_COST)
+                self.spend(PONG_COST)
             return
-        reader = (
-            self._reader or self._context.spare_reader or FrameReader(self._context.max_message)
-        )
-        if reader is self._context.spare_reader:
-            self._context.spare_reader = None
-        self._reader = reader
+        spares, size = self._context.spare_readers, self.limits.max_message
+        reader = self._reader = self._reader or spares.pop(size, None) or FrameReader(size)
         for start in range(0, len(data), PARSE_SLICE):
             self._parse(reader, data[start : start + PARSE_SLICE])
             if not self.is_open:
                 return
         if reader.is_idle():
-            if self._context.spare_reader:
-                self._context.spare_reader.discard()
-            self._reader, self._context.spare_reader = None, reader
+            if size in spares:
+                spares[size].discard()
+            self._reader, spares[size] = None, reader
 
     def _parse(self, reader: FrameReader, data: bytes) -> None:
         frames = reader.feed(data)
@@ -187,7 +211,7 @@ class WebSocketConnection(asyncio.Protocol):
         for frame in frames:
             if frame.opcode is Opcode.CLOSE:
                 break
-            self._spend(1 if frame.fin else FRAGMENT_COST)
+            self.spend(1 if frame.fin else FRAGMENT_COST)
             if frame.opcode is Opcode.PING:
                 self.send(next(replies))
             elif frame.opcode is not Opcode.PONG and self.is_open:
@@ -215,11 +239,12 @@ class WebSocketConnection(asyncio.Protocol):
         else:
             self.handler.on_message(message)
 
-    def _spend(self, messages: float) -> None:
+    def spend(self, messages: float) -> None:
         """A token bucket, kept as the time at which it will be full again."""
-        now, gap = monotonic(), self._context.message_gap
+        _, rate, burst = self.limits
+        now, gap = monotonic(), 1 / rate
         self._bucket_full_at = max(self._bucket_full_at, now) + messages * gap
-        if self._bucket_full_at - now > (MESSAGE_BURST + 0.5) * gap:
+        if self._bucket_full_at - now > (burst + 0.5) * gap:
             self.handler.on_flood()
             self.close(CloseCode.POLICY_VIOLATION)
 
@@ -227,6 +252,7 @@ class WebSocketConnection(asyncio.Protocol):
         self.writable = False
 
     def resume_writing(self) -> None:
+        self._context.piled_up.pop(self, None)
         self.writable = self.is_open
         if self.writable:
             self.handler.on_writable()

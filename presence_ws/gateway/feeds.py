@@ -1,0 +1,85 @@
+"""What a socket is sent of a room that it has entered: the count, and perhaps the members.
+
+Both kinds of socket go through here, so their viewers share frames and broadcast groups.
+"""
+
+from typing import NamedTuple
+
+from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
+from presence_ws.gateway.members import MemberFeed, MemberPublisher
+from presence_ws.hub.hub import Hub, Join
+from presence_ws.hub.subscriptions import RoomSubscription, Subscriber
+from presence_ws.transport.websocket import WebSocketConnection
+
+
+class FeedOptions(NamedTuple):
+    form: PushForm
+    members: int  # zero for none
+    every: float
+
+
+class RoomFeed(RoomSubscription):
+    """One room on one socket. It extends the subscription, which saves each viewer an object."""
+
+    __slots__ = ("pushes",)
+
+    def __init__(self, subscriber: Subscriber, join: Join, options: FeedOptions) -> None:
+        super().__init__(subscriber, join.viewer, join.status)
+        # What it asked for; from its first count on, the group that gets that; None once ended.
+        self.pushes: FeedOptions | CountGroup | None = options
+
+
+class RoomFeeds:
+    def __init__(self, hub: Hub, counts: CountPublisher, members: MemberPublisher) -> None:
+        self._hub = hub
+        self._counts = counts
+        self._members = members
+        # Kept here, so that a feed with no members pays no memory for them.
+        self._windows: dict[RoomFeed, MemberFeed] = {}
+
+    def options_for(self, every: float, coarse: str | None, members: int) -> FeedOptions:
+        return FeedOptions(self._counts.form_for(every, coarse), members, every)
+
+    def start(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
+        """Send the first count. The feed may have ended while it waited for that."""
+        options = feed.pushes
+        if isinstance(options, FeedOptions):
+            feed.pushes = self._counts.add(socket, feed.topic, options.form)
+            if options.members:
+                window = self._members.add(socket, feed.room, options.members, options.every)
+                self._windows[feed] = window
+
+    def change(self, socket: WebSocketConnection, feed: RoomFeed, options: FeedOptions) -> None:
+        """The room's state is sent again, as the answer."""
+        before, feed.pushes = feed.pushes, options
+        if isinstance(before, CountGroup):
+            self._counts.remove(socket, feed.topic, before)
+            earlier_window = self._windows.pop(feed, None)
+            self.start(socket, feed)
+            # Last, so that the node goes on knowing the members.
+            if earlier_window:
+                earlier_window.close()
+
+    def end(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
+        if isinstance(feed.pushes, CountGroup):
+            self._counts.remove(socket, feed.topic, feed.pushes)
+        feed.pushes = None
+        if feed in self._windows:
+            self._windows.pop(feed).close()
+        self._hub.unsubscribe(feed)
+
+    def has_members(self, feed: RoomFeed) -> bool:
+        if isinstance(feed.pushes, FeedOptions):
+            return feed.pushes.members > 0
+        return feed in self._windows
+
+    def catch_up(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
+        if isinstance(feed.pushes, CountGroup):
+            self._counts.catch_up(socket, feed.pushes)
+        if feed in self._windows and socket.writable:
+            self._windows[feed].on_writable()
+
+    def frame_for_ping(self, socket: WebSocketConnection, feed: RoomFeed) -> bytes:
+        if isinstance(feed.pushes, CountGroup):
+            return self._counts.frame_for_ping(socket, feed.pushes)
+        return b""

@@ -1,0 +1,318 @@
+"""The protocol of `/v1/ws`: one connection with all of a page's subscriptions.
+
+Most pages are in one room and do nothing else. They should cost what a room's own socket does, so
+all that they do not need is None.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import room_name
+from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
+from presence_ws.gateway.backlog import Backlog, Received
+from presence_ws.gateway.commands import (
+    MAX_ROOMS,
+    Command,
+    Fields,
+    InRoom,
+    JoinRoom,
+    LeaveRoom,
+    RenewToken,
+    SetStatus,
+    WatchCommand,
+    WatchTop,
+    parse_command,
+    parse_fields,
+    subject_of,
+)
+from presence_ws.gateway.counts import CountGroup
+from presence_ws.gateway.feeds import FeedOptions, RoomFeed
+from presence_ws.gateway.messages import Add, BadMessage, hello_message
+from presence_ws.gateway.request import JoinRequest
+from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket, error_frame
+from presence_ws.gateway.watch_commands import WatchChange
+from presence_ws.gateway.watching import SocketWatches
+from presence_ws.hub.subscriptions import Subscription
+from presence_ws.transport.frames import text_frame
+from presence_ws.transport.websocket import SocketLimits, WebSocketConnection
+
+log = logging.getLogger(__name__)
+
+# Against the rate of messages, a list counts once more for so many names.
+NAMES_PER_MESSAGE = 50
+
+# The rest of a command that has to wait, if any.
+Rest = Awaitable[None] | None
+
+
+class SharedSocket(ViewerSocket):
+    __slots__ = ("_backlog", "_identity", "_rooms", "_site", "_status", "_viewer", "_watches")
+
+    # A page may join all its rooms at once, and change their options as it is hidden and shown.
+    limits = SocketLimits(max_message=64 * 1024, rate=50, burst=4 * MAX_ROOMS)
+
+    def __init__(
+        self,
+        services: SocketServices,
+        identity: Identity,
+        request: JoinRequest,
+        limit_key: str | None,
+        socket: WebSocketConnection,
+    ) -> None:
+        assert identity.viewer is not None, "a guest with no id has been given one"
+        self._services, self._socket, self._limit_key = services, socket, limit_key
+        self._viewer, self._status = identity.viewer, request.status
+        self._identity = pack_identity(identity)
+        self._rooms: RoomFeed | tuple[RoomFeed, ...] = ()
+        self._site: Subscription | None = None
+        self._watches: SocketWatches | None = None
+        self._backlog: Backlog | None = None
+        if request.online:
+            self._site = Subscription(self, self._viewer, request.status)
+            services.hub.enter_site(self._site, identity.guest if identity.is_user else None)
+        # It goes in one packet with the handshake's answer, and with the first count if one is due.
+        socket.transport.write_later(self._hello())
+        if (name := request.first_room) is not None:
+            first_join = partial(self._join_first_room, identity, request, name)
+            self._begin(first_join, {"request": "join", "room": name})
+        if not self._rooms:
+            self._update_site()
+            socket.transport.flush()
+
+    def _hello(self) -> bytes:
+        return text_frame(hello_message(self._viewer, self._services.interval))
+
+    def _who(self) -> Identity:
+        return unpack_identity(self._viewer, self._identity)
+
+    # Commands, in order.
+
+    def on_message(self, message: str | bytes) -> None:
+        self._socket.transport.flush()  # The first count that `hello` waits for may be called off.
+        subject: Fields = {}
+        try:
+            fields = parse_fields(message)
+            subject = subject_of(fields)
+            command = parse_command(fields, self._services.counters)
+        except (BadMessage, Refusal) as error:
+            self._report(error, subject)
+            return
+        if self._backlog is None:
+            self._begin(partial(self._do, command, subject), subject)
+        elif not self._backlog.add(Received(command, subject, len(message))):
+            self.refuse(Refusal("rate_limited", "too many messages wait for an earlier one"))
+
+    def _begin(self, action: Callable[[], Rest], subject: Fields) -> None:
+        try:
+            rest = action()
+        except (BadMessage, Refusal) as error:
+            self._report(error, subject)
+            return
+        if rest:
+            backlog = self._backlog = self._backlog or Backlog()
+            backlog.task = asyncio.create_task(self._finish(rest, subject, backlog))
+
+    async def _finish(self, rest: Awaitable[None], subject: Fields, backlog: Backlog) -> None:
+        try:
+            try:
+                await rest
+            except Refusal as refusal:
+                self._report(refusal, subject)
+            backlog.task = None
+            while self._socket.is_open and (received := backlog.take()):
+                command, subject, _ = received
+                self._begin(partial(self._do, command, subject), subject)
+        except Exception:
+            log.exception("a connection failed")
+            self._socket.abort()
+        if backlog.task is None:
+            self._backlog = None
+
+    def _do(self, command: Command, subject: Fields) -> Rest:
+        match command:
+            case JoinRoom():
+                return self._join(command)
+            case LeaveRoom(room):
+                self._leave(room)
+            case InRoom(room, action):
+                if not (feed := self._feed_in(room)):
+                    raise BadMessage("join this room first")
+                if isinstance(action, Add):
+                    self._add(feed, action)
+                else:
+                    self._set_state(feed, action)
+            case SetStatus(status):
+                self._status = status
+                for subscription in filter(None, (self._site, *self._feeds)):
+                    self._services.hub.set_status(subscription, status)
+            case RenewToken(token):
+                return self._renew_token(token)
+            case _:
+                self._watch(command, subject)
+        return None
+
+    # Rooms.
+
+    @property
+    def _feeds(self) -> tuple[RoomFeed, ...]:
+        return self._rooms if isinstance(self._rooms, tuple) else (self._rooms,)
+
+    def _set_feeds(self, feeds: tuple[RoomFeed, ...]) -> None:
+        self._rooms = feeds[0] if len(feeds) == 1 else feeds
+        self._update_site()
+
+    def _feed_in(self, room: str) -> RoomFeed | None:
+        for feed in self._feeds:
+            if feed.topic.name == room:
+                return feed
+        return None
+
+    def _join_first_room(self, identity: Identity, request: JoinRequest, name: str) -> Rest:
+        """The handshake has just been counted against the limits, and was not shed."""
+        request = JoinRequest(room_name(name), *request[1:])
+        self._services.admission.check_room(identity, request.room)
+        options = self._services.feeds.options_for(request.every, request.coarse, request.members)
+        return self._enter(identity, request, options)
+
+    def _join(self, command: JoinRoom) -> Rest:
+        room, observe, resume, every, coarse, members = command
+        admission, feeds = self._services.admission, self._services.feeds
+        try:
+            options = feeds.options_for(every, coarse, members)
+        except Refusal as refusal:
+            raise BadMessage(refusal.message) from None
+        identity, feed = self._who(), self._feed_in(room)
+        if feed and observe == (feed.status is None):
+            feeds.change(self._socket, feed, self._allowed(options, identity, room, feed))
+            return None
+        if not feed and len(self._feeds) >= MAX_ROOMS:
+            raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
+        request = JoinRequest(room, None, None, observe, resume, self._status, every, coarse)
+        # To stop being counted is no new entry.
+        if not (feed and observe):
+            admission.admit_to_room(identity, request)
+        return self._enter(identity, request, options)
+
+    def _allowed(
+        self, options: FeedOptions, identity: Identity, room: str, earlier: RoomFeed | None
+    ) -> FeedOptions:
+        if not options.members or (earlier and self._services.feeds.has_members(earlier)):
+            return options
+        admission = self._services.admission
+        try:
+            if earlier:
+                admission.admit_subscription(identity)
+                admission.check_room(identity, room)
+            admission.authorizer.authorize_members(room)
+        except Refusal as refusal:
+            return self._without_members(options, refusal, room)
+        return options
+
+    def _enter(self, identity: Identity, request: JoinRequest, options: FeedOptions) -> Rest:
+        room, services = request.room, self._services
+        if self._backlog and self._backlog.leaves_next(room):
+            return None
+        if lookup := services.admission.next_lookup(identity, request):
+            return self._after(lookup, partial(self._enter, identity, request, options))
+        join, earlier = services.admission.join_of(identity, request), self._feed_in(room)
+        feed = RoomFeed(self, join, self._allowed(options, identity, room, earlier))
+        if earlier:
+            self._leave(room)
+        self._set_feeds((*self._feeds, feed))
+        services.hub.subscribe(feed, join)
+        return None
+
+    async def _after(self, wait: Callable[[], Awaitable[None]], then: Callable[[], Rest]) -> None:
+        await wait()
+        if self._socket.is_open and (rest := then()):
+            await rest
+
+    def _leave(self, room: str) -> None:
+        if feed := self._feed_in(room):
+            self._services.feeds.end(self._socket, feed)
+            self._set_feeds(tuple(other for other in self._feeds if other is not feed))
+
+    # The rest of the site.
+
+    def _update_site(self) -> None:
+        """A kick or a ban finds a socket by its subscriptions. Its rooms' are often enough."""
+        is_needed = not self._rooms or self._watches is not None
+        if is_needed and not self._site:
+            self._site = Subscription(self, self._viewer, None)
+            self._services.hub.enter_site(self._site)
+        elif self._site and not is_needed and not self._site.status:
+            self._services.hub.leave_site(self._site)
+            self._site = None
+
+    def _watch(self, command: WatchCommand, subject: Fields) -> None:
+        if not isinstance(command, WatchTop):
+            self._socket.spend(min(len(command.names) / NAMES_PER_MESSAGE, MAX_ROOMS))
+            if not self._socket.is_open:
+                return
+        if self._watches is None:
+            self._watches = SocketWatches(self._services.watching, self._socket)
+            self._update_site()
+        change = WatchChange(self._services.admission, self._who(), self._watches)
+        change.apply(command)
+        if change.refusals:
+            self._socket.send(b"".join(error_frame(each, subject) for each in change.refusals))
+
+    def _renew_token(self, token: str, keys_are_fresh: bool = False) -> Rest:
+        admission = self._services.admission
+        try:
+            identity = admission.renew(self._who(), token, keys_are_fresh=keys_are_fresh)
+        except KeysNeeded:
+            return self._after(admission.tokens.refresh, partial(self._renew_token, token, True))
+        infos = [(feed, admission.info_of(identity, feed.room)) for feed in self._feeds]
+        for feed, info in infos:
+            self._services.hub.set_info(feed, info)
+        self._identity = pack_identity(identity)
+        self._socket.send(self._hello())
+        return None
+
+    # From the hub and the WebSocket.
+
+    def on_removed(self, room: str | None, reason: Refusal) -> None:
+        if room is None:
+            self.refuse(reason)
+            return
+        watched = self._watches.rooms if self._watches and reason.code == "banned" else ()
+        if self._feed_in(room) or room in watched:
+            self._leave(room)
+            self._report(reason, {"room": room})
+        if self._watches and room in watched:
+            self._watches.watch_rooms([name for name in watched if name != room])
+
+    def frames_before_ping(self) -> bytes:
+        """A page cannot see pings. Counts repeat as often, so only a page with none needs more."""
+        feeds = [feed for feed in self._feeds if isinstance(feed.pushes, CountGroup)]
+        if not feeds:
+            return self._hello()
+        return b"".join([self._services.feeds.frame_for_ping(self._socket, f) for f in feeds])
+
+    def on_writable(self) -> None:
+        catch_up = self._services.feeds.catch_up
+        steps: list[Callable[[], None]] = [partial(catch_up, self._socket, f) for f in self._feeds]
+        if self._watches:
+            steps.append(self._watches.on_writable)
+        # In a fixed order, one large state that keeps changing could starve those after it.
+        random.shuffle(steps)
+        for step in steps:
+            if self._socket.writable:
+                step()
+
+    def on_close(self) -> None:
+        for feed in self._feeds:
+            self._services.feeds.end(self._socket, feed)
+        if self._site:
+            self._services.hub.leave_site(self._site)
+        if self._watches:
+            self._watches.close()
+        # Each of these refers back to this socket.
+        self._rooms, self._site, self._watches = (), None, None
+        self._services.on_close(self._limit_key, self._viewer, True)

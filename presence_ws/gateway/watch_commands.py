@@ -1,0 +1,110 @@
+"""Decides what a shared socket may watch of all that it asks for.
+
+What it watches already stays, even if its token has since expired or been replaced.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+
+from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import room_name, viewer_id
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.commands import (
+    MAX_RANKINGS,
+    MAX_WATCHED_ROOMS,
+    MAX_WATCHED_VIEWERS,
+    WatchCommand,
+    WatchRooms,
+    WatchTop,
+    WatchViewers,
+)
+from presence_ws.gateway.watching import SocketWatches
+
+
+class WatchChange:
+    """One message. A refusal of all of it is raised, and one of a part is put in `refusals`."""
+
+    def __init__(self, admission: Admission, identity: Identity, watches: SocketWatches) -> None:
+        self.refusals: list[Refusal] = []
+        self._admission = admission
+        self._identity = identity
+        self._watches = watches
+
+    def apply(self, command: WatchCommand) -> None:
+        match command:
+            case WatchRooms(names):
+                self._watches.watch_rooms(self._allowed_rooms(names))
+            case WatchViewers(names):
+                self._watches.watch_viewers(self._allowed_viewers(names))
+            case WatchTop(glob, limit):
+                glob = unicodedata.normalize("NFC", glob)
+                if limit and glob not in self._watches.globs:
+                    self._check_ranking(glob)
+                self._watches.watch_top(glob, limit)
+
+    def _check_ranking(self, glob: str) -> None:
+        self._admission.admit_subscription(self._identity)
+        self._admission.authorizer.authorize_top(self._identity, glob)
+        if len(self._watches.globs) >= MAX_RANKINGS:
+            raise _too_many(f"{MAX_RANKINGS} rankings", {"glob": glob})
+
+    def _allowed_rooms(self, names: list[str]) -> list[str]:
+        if len(names) > MAX_WATCHED_ROOMS:
+            raise _too_many(f"{MAX_WATCHED_ROOMS} rooms", {"room": names[MAX_WATCHED_ROOMS]})
+        rooms: dict[str, str] = {}  # -> as it was sent
+        for name in names:
+            try:
+                rooms[room_name(name)] = name
+            except Refusal as refusal:
+                self.refusals.append(refusal.about(room=name))
+        new = _lacking(list(rooms), self._watches.rooms)
+        try:
+            if new:
+                self._admission.admit_subscription(self._identity)
+        except Refusal as refusal:
+            self.refusals += [refusal.about(room=rooms.pop(room)) for room in new]
+            return list(rooms)
+        for room in new:
+            try:
+                self._admission.check_room(self._identity, room)
+            except Refusal as refusal:
+                self.refusals.append(refusal.about(room=rooms.pop(room)))
+        return list(rooms)
+
+    def _allowed_viewers(self, names: list[str]) -> list[str]:
+        if excess := names[MAX_WATCHED_VIEWERS:]:
+            raise _too_many(f"{MAX_WATCHED_VIEWERS} viewers", {"viewers": excess})
+        viewers = self._valid_viewers(names)
+        new = _lacking(viewers, self._watches.viewers)
+        try:
+            if new:
+                self._admission.admit_subscription(self._identity)
+                self._admission.authorizer.authorize_viewers(self._identity, new)
+        except Refusal as refusal:
+            refused = refusal.subject.get("viewers", new)
+            assert isinstance(refused, list)
+            self.refusals.append(refusal.about(viewers=refused))
+            return _lacking(viewers, refused)
+        return viewers
+
+    def _valid_viewers(self, names: list[str]) -> list[str]:
+        viewers, invalid = [], {}
+        for name in names:
+            try:
+                viewers.append(viewer_id(name))
+            except Refusal as refusal:
+                invalid[name] = refusal.message
+        if invalid:
+            reason = next(iter(invalid.values()))
+            self.refusals.append(Refusal("bad_viewer", reason, subject={"viewers": list(invalid)}))
+        return viewers
+
+
+def _lacking(names: list[str], others: Sequence[str]) -> list[str]:
+    known = set(others)
+    return [name for name in names if name not in known]
+
+
+def _too_many(limit: str, subject: dict[str, object]) -> Refusal:
+    return Refusal("too_many_subscriptions", f"a socket may watch {limit}", subject=subject)
