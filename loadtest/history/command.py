@@ -1,4 +1,4 @@
-"""Measure history on SQLite: reports over a long past, the archiver's pace, and a storm of likes.
+"""Measure history on SQLite: reports of a long past and a large show, the archiver, and likes.
 
 The past is 90 days of visits to 100 rooms, half of them to one. Reports are timed over HTTP.
 """
@@ -14,23 +14,26 @@ from pathlib import Path
 import httpx
 
 from loadtest.crowd import Crowd, CrowdOptions
-from loadtest.history import past
+from loadtest.errors import LoadError
+from loadtest.history import past, show
 from loadtest.history.archiving import pace
 from loadtest.options import count, some_of
 from loadtest.rig import RedisServer, Server
 from presence_ws.history.database import Database
 from presence_ws.settings import Settings
 
-PARTS = ("reports", "archiver", "likes")
+PARTS = ("reports", "show", "archiver", "likes")
 REPEATS = 5
 WAVES = 3
 LIKING_SECONDS = 10
+SLOWEST_SHOW_REPORT = 1.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--parts", type=some_of(PARTS), default=PARTS, help=", ".join(PARTS))
     add("--visits", type=count, default=1_000_000, help="stored beforehand")
+    add("--show-visits", type=count, default=100_000, help="of the show whose report is timed")
     add("--wave", type=count, default=100_000, help="visits in one archive interval")
     add("--viewers", type=count, default=10_000, help="each adds a like every second")
     add("--keep", type=Path, metavar="FILE", help="a SQLite file to fill once and use again")
@@ -39,13 +42,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{(arguments.keep or Path(folder, 'history.db')).absolute()}"
-        if list(arguments.parts) != ["likes"]:
+        if {"reports", "archiver"} & set(arguments.parts):
             database = Database(Settings(database=url))
             database.open()
             past.fill(database, arguments.visits, int(time.time() * 1000))
             database.engine.dispose()
         if "reports" in arguments.parts:
             _reports(url)
+        if "show" in arguments.parts:
+            slowest = show.measure(Path(folder, "show.db"), arguments.show_visits, _client)
+            if slowest > SLOWEST_SHOW_REPORT:
+                raise LoadError(f"a show's report took over {SLOWEST_SHOW_REPORT:g} s")
         if "archiver" in arguments.parts:
             with RedisServer() as redis:
                 settings = Settings(redis=redis.url, database=url, grace=0, lease=600)

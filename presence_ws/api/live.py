@@ -1,18 +1,21 @@
 """What the routes that read presence from Redis have in common."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query
 from pydantic import BeforeValidator
 
-from presence_ws.api.paging import PageRequest, cursor_for
+from presence_ws.api.paging import MAX_LIMIT, PageRequest, cursor_for
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Bounds
+from presence_ws.core.ids import is_guest
 from presence_ws.store.listings import Selection, ViewerEntry
 from presence_ws.store.query import LiveQuery
 
 LONGEST_WINDOW = 3600
 RECENT = 300
+MOST_READS = 50  # for one page of viewers
 
 Window = Annotated[
     float, Query(ge=0, le=LONGEST_WINDOW, description="The span of `recent`, in seconds.")
@@ -28,11 +31,27 @@ async def _current_query(node: NodeServices) -> LiveQuery:
 CurrentQuery = Annotated[LiveQuery, Depends(_current_query)]
 
 
-def select(listing: str, order: str, span: Bounds, page: PageRequest) -> Selection:
-    after = page.after(f"{listing} {order}", int, int, int)
-    return Selection(order == "newest", *span, ViewerEntry(*after) if after else None)
-
-
-def next_cursor(listing: str, order: str, rows: list[ViewerEntry], limit: int) -> str | None:
-    """`rows` holds one more than the page if there is more."""
-    return cursor_for(f"{listing} {order}", *rows[limit - 1][:3]) if len(rows) > limit else None
+async def viewer_page(
+    read: Callable[[Selection, int], Awaitable[list[ViewerEntry]]],
+    listing: str,
+    order: str,
+    span: Bounds,
+    page: PageRequest,
+    *,
+    users: bool,
+) -> tuple[list[ViewerEntry], str | None]:
+    """A page and the next cursor. Among very many guests, a page of users may be short."""
+    name = f"{listing} {order}"
+    key = page.after(name, int, int, int)
+    after = ViewerEntry(*key) if key else None
+    size = MAX_LIMIT + 1 if users else page.limit + 1
+    rows: list[ViewerEntry] = []
+    for _ in range(MOST_READS):
+        found = await read(Selection(order == "newest", *span, after), size)
+        rows += [row for row in found if not (users and is_guest(row.viewer))]
+        if len(rows) > page.limit:
+            return rows[: page.limit], cursor_for(name, *rows[page.limit - 1][:3])
+        if len(found) < size:
+            return rows, None
+        after = found[-1]
+    return rows, cursor_for(name, *found[-1][:3])

@@ -20,6 +20,13 @@ class Page(BaseModel, Generic[Item]):
     next: str | None = Field(description="The `cursor` of the next page, or null at the end.")
 
 
+# As a field of a page.
+Total = Annotated[
+    int | None,
+    Field(exclude_if=lambda total: total is None, description="Of all pages. On the first only."),
+]
+
+
 @dataclass
 class PageRequest:
     limit: int

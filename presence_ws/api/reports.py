@@ -93,6 +93,8 @@ async def _day_range(
     last: Annotated[Day | None, Query(alias="to", description="Included; today too.")] = None,
 ) -> DayRange:
     refuse_options(request, "since", "until", reason="this route takes days, as `from` and `to`")
+    reason = "this route takes days; a show's figures are at /v1/rooms/{room}/shows/{id}"
+    refuse_options(request, "show", reason=reason)
     end = today(node) if last is None else parse_day(last, "to")
     start = min(end, today(node)) if first is None else parse_day(first, "from")
     if end < start:
@@ -154,4 +156,8 @@ class Listing:
     ) -> ReportReply:
         if found := await node.history.report(self.kind, options, columns):
             return found
-        raise Problem(404, "no_such_show", "this room has no show with that id", field="show")
+        raise no_such_show()
+
+
+def no_such_show() -> Problem:
+    return Problem(404, "no_such_show", "this room has no such show", field="show")

@@ -1,20 +1,33 @@
 """Rooms, and who is in them."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
+import orjson
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from presence_ws.api.access import operator_router
-from presence_ws.api.live import RECENT, CurrentQuery, Order, Window, next_cursor, select
+from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
+from presence_ws.api.filters import NamePart, OnlyUsers
+from presence_ws.api.live import RECENT, CurrentQuery, Order, Window, viewer_page
 from presence_ws.api.names import Room, RoomPath, Viewer
-from presence_ws.api.paging import MAX_LIMIT, Page, Paging, cursor_for
+from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
+from presence_ws.core.room_filter import RoomFilter
 from presence_ws.store.figures import room_figures
-from presence_ws.store.listings import RoomRank, busiest_rooms, room_viewer, room_viewers
-from presence_ws.store.live import room_counts, room_viewer_counts
+from presence_ws.store.listings import (
+    RoomRank,
+    Selection,
+    ViewerEntry,
+    busiest_rooms,
+    room_viewer,
+    room_viewers,
+)
+from presence_ws.store.live import room_counts, room_viewer_counts, site_counts
+from presence_ws.store.members import infos
+from presence_ws.store.query import LiveQuery
 
 router = operator_router("Rooms")
 
@@ -25,7 +38,9 @@ class RoomCount(BaseModel):
 
 
 class RoomPage(Page[RoomCount], Live):
-    model_config = example(items=[{"room": "lobby", "count": 1234}], next=None)
+    model_config = example(items=[{"room": "lobby", "count": 1234}], total=1, next=None)
+
+    total: Total = None
 
 
 class RoomFigures(Live):
@@ -51,40 +66,79 @@ class RoomFigures(Live):
 class Arrival(BaseModel):
     viewer: str
     since: Time
+    info: dict[str, Any] | None = Field(
+        default=None,
+        exclude_if=lambda info: info is None,
+        description="From the user's token. Present only in a `--members-room`.",
+    )
 
 
 class ArrivalPage(Page[Arrival], Live):
     model_config = example(items=[{"viewer": "42", "since": "2026-05-01T12:00:00.000Z"}], next=None)
 
 
-@router.get("/v1/rooms")
+async def _named_rooms(query: LiveQuery, names: Iterable[str]) -> list[RoomRank]:
+    counts = await room_counts(query, names)
+    return sorted(RoomRank(-count, name) for name, count in counts.items())
+
+
+async def _occupied_rooms(
+    query: LiveQuery, wanted: RoomFilter, after: RoomRank | None, limit: int
+) -> tuple[list[RoomRank], int]:
+    """At least `limit` if there are so many, and for a first page how many there are in all."""
+    if wanted.keeps_all:
+        rows = await busiest_rooms(query, after, limit)
+        is_counted = after or len(rows) < limit
+        return rows, len(rows) if is_counted else (await site_counts(query, 0))[1]
+    if wanted.scope and not wanted.scope.room_globs:
+        ranks = await _named_rooms(query, filter(wanted.keeps, wanted.scope.rooms))
+        rows = [rank for rank in ranks if rank.minus_count]
+        return rows, len(rows)
+    # Unlike a page of users this never ends short, since its cursor would name another's room.
+    rows, position = [], after
+    while not after or len(rows) < limit:
+        found = await busiest_rooms(query, position, MAX_LIMIT)
+        rows += [rank for rank in found if wanted.keeps(rank.room)]
+        if len(found) < MAX_LIMIT:
+            break
+        position = found[-1]
+    return rows, len({rank.room for rank in rows})
+
+
+@router.get("/v1/rooms", openapi_extra=scoped("read"))
 async def list_rooms(
+    caller: CurrentCaller,
     query: CurrentQuery,
     page: Paging,
     room: Annotated[
         list[Room] | None,
         Query(max_length=MAX_LIMIT, description="Only these rooms, empty ones too. Repeats."),
     ] = None,
+    q: NamePart = "",
 ) -> RoomPage:
     """Rooms with somebody in them, busiest first and then by name."""
     key = page.after("rooms", int, str)
     after = RoomRank(*key) if key else None
+    wanted = RoomFilter.of(q, caller.scope)
     if room:
-        counts = await room_counts(query, room)
-        ranks = sorted(RoomRank(-count, name) for name, count in counts.items())
-        rows = [rank for rank in ranks if after is None or rank > after]
+        for name in room:
+            require_room(caller, name)
+        rows = await _named_rooms(query, filter(wanted.keeps, room))
+        total = len(rows)
     else:
-        rows = await busiest_rooms(query, after, page.limit + 1)
+        rows, total = await _occupied_rooms(query, wanted, after, page.limit + 1)
+    rows = [rank for rank in rows if after is None or rank > after]
     # A room whose count fell while the page was being read may have been met twice.
     counts = {name: -minus_count for minus_count, name in rows[: page.limit]}
     return RoomPage(
         items=[RoomCount(room=name, count=count) for name, count in counts.items()],
+        total=None if after else total,
         next=cursor_for("rooms", *rows[page.limit - 1]) if len(rows) > page.limit else None,
         stale=query.stale,
     )
 
 
-@router.get("/v1/rooms/{room}")
+@router.get("/v1/rooms/{room}", openapi_extra=scoped("read"))
 async def read_room(
     node: NodeServices, query: CurrentQuery, room: RoomPath, window: Window = RECENT
 ) -> RoomFigures:
@@ -104,7 +158,7 @@ async def read_room(
     )
 
 
-@router.get("/v1/rooms/{room}/viewers")
+@router.get("/v1/rooms/{room}/viewers", openapi_extra=scoped("read"))
 async def list_room_viewers(
     node: NodeServices,
     query: CurrentQuery,
@@ -113,18 +167,26 @@ async def list_room_viewers(
     page: Paging,
     order: Order = "newest",
     viewer: Annotated[Viewer | None, Query(description="Only the viewer with this id.")] = None,
+    users: OnlyUsers = False,
 ) -> ArrivalPage:
     """Who is in a room, by time of arrival. `since` and `until` filter on that time."""
-    selection = select("room", order, span, page)
-    if viewer:
-        rows = await room_viewer(query, room, selection, viewer)
-    else:
-        rows = await room_viewers(query, room, selection, page.limit + 1)
+
+    async def read(selection: Selection, limit: int) -> list[ViewerEntry]:
+        if viewer:
+            return await room_viewer(query, room, selection, viewer)
+        return await room_viewers(query, room, selection, limit)
+
+    rows, cursor = await viewer_page(read, "room", order, span, page, users=users)
+    found = await infos(query, room, [row.viewer for row in rows])
     return ArrivalPage(
         items=[
-            Arrival(viewer=row.viewer, since=format_time(row.stamp // 1000, node.settings.timezone))
-            for row in rows[: page.limit]
+            Arrival(
+                viewer=row.viewer,
+                since=format_time(row.stamp // 1000, node.settings.timezone),
+                info=orjson.loads(found.get(row.viewer, "null")),
+            )
+            for row in rows
         ],
-        next=next_cursor("room", order, rows, page.limit),
+        next=cursor,
         stale=query.stale,
     )

@@ -1,99 +1,200 @@
-"""Shows, and the first users of each."""
+"""Shows: starting, naming and ending them, and who watched each."""
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Query, Response
-from pydantic import BaseModel, Field
+from fastapi import Depends, Query, Request, Response
 
-from presence_ws.api.access import operator_router
+from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.counters import IdempotencyKey, refusals
-from presence_ws.api.names import RoomPath
-from presence_ws.api.paging import Page, Paging
-from presence_ws.api.reports import ALSO_CSV, COMPLETE_EXAMPLE, Archived, Format, Listing
-from presence_ws.api.schema import example
-from presence_ws.api.services import NodeServices
-from presence_ws.api.times import Time
+from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
+from presence_ws.api.names import RoomPath, Viewer
+from presence_ws.api.paging import Paging
+from presence_ws.api.rejected_options import refuse_options
+from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
+from presence_ws.api.services import NodeServices, Services
+from presence_ws.api.show_models import (
+    AttendeePage,
+    NewShow,
+    NewTitle,
+    PlacePage,
+    Show,
+    ShowPage,
+    ShowReport,
+)
+from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store import figures
 
 router = operator_router("Shows")
 
 ARCHIVE_TIMEOUT = 1.0
+LONGEST_MINIMUM = 36_500 * DAY // SECOND
 
+_READS, _CHANGES = scoped("read"), scoped("shows")
 _SHOW_COLUMNS = ("id", "started_at", "ended_at", "total", "peak", "counters")
 # In one page, because which counters there are decides the columns.
-_SHOWS = Listing("shows", (int,), _SHOW_COLUMNS, csv_page=2**31 - 2)
+_SHOWS = Listing(
+    "shows", (int,), (*_SHOW_COLUMNS, "title", "off_air", "watch_seconds"), csv_page=2**31 - 2
+)
+_SHOW, _REPORT = Listing("show"), Listing("show_report")
+# Each page adds up all the show's visits, so pages of CSV are large.
+_ATTENDANCE = Listing(
+    "attendance",
+    (int, int, int, str),
+    ("viewer", "watch_seconds", "first_at", "last_at"),
+    csv_page=25_000,
+)
 _FIRST = Listing("first", (int, int), ("rank", "viewer", "at"))
-_EXAMPLE = {
-    "id": "1777636800000",
-    "started_at": "2026-05-01T12:00:00.000Z",
-    "ended_at": None,
-    "total": 5678,
-    "peak": 2000,
-    "counters": {"likes": 90},
-}
+
+OneViewerId = Annotated[Viewer | None, Query(description="Only the viewer with this id.")]
 
 
-class Show(BaseModel):
-    model_config = example(**_EXAMPLE)
-
-    id: str
-    started_at: Time
-    ended_at: Time | None = Field(description="When the next began.")
-    total: int = Field(description="Distinct viewers. An estimate above 1,000.")
-    peak: int
-    counters: dict[str, int]
+async def _no_title_option(request: Request) -> None:
+    refuse_options(request, "title", reason="belongs in the JSON body")
 
 
-class ShowPage(Archived, Page[Show]):
-    model_config = example(items=[_EXAMPLE], next=None, **COMPLETE_EXAMPLE)
+_TITLE_IN_BODY: list[Any] = [Depends(_no_title_option)]
 
 
-class Place(BaseModel):
-    rank: int = Field(description="From 1. An erased user leaves a gap.")
-    viewer: str
-    at: Time = Field(description="When they arrived, which may be before the show began.")
+async def _try_to_archive(node: Services, room: str) -> bool:
+    """Let SQL and Redis each learn what the other has of the room. Shows go on without SQL."""
+    with contextlib.suppress(StoreUnavailable):
+        await node.history.archive(room, ARCHIVE_TIMEOUT)
+        return node.history.enabled
+    return False
 
 
-class PlacePage(Archived, Page[Place]):
-    model_config = example(
-        items=[{"rank": 1, "viewer": "42", "at": "2026-05-01T12:00:00.000Z"}],
-        next=None,
-        **COMPLETE_EXAMPLE,
+async def _stored_show(node: Services, room: str, show: int | str) -> Show:
+    return Show(**(await _SHOW.report(node, {"name": room, "show": show})).body)
+
+
+@router.get(
+    "/v1/rooms/{room}/shows", response_model=ShowPage, responses=ALSO_CSV, openapi_extra=_READS
+)
+async def list_shows(
+    node: NodeServices,
+    room: RoomPath,
+    page: Paging,
+    off_air: Annotated[bool, Query(description="Also list the times between shows.")] = False,
+    format: Format = "json",
+) -> Response:
+    """A room's shows, the newest first."""
+    return await _SHOWS.answer(node, page, format, name=room, off_air=off_air)
+
+
+@router.post("/v1/rooms/{room}/shows", dependencies=_TITLE_IN_BODY, openapi_extra=_CHANGES)
+async def start_show(
+    node: NodeServices, room: RoomPath, new: NewShow | None = None, key: IdempotencyKey = None
+) -> Show:
+    """End the current show and start the next. Those present count in it, in order of arrival."""
+    title = new.title if new else None
+    await node.sync.flush()
+    # Redis may have lost the show that is about to end.
+    await _try_to_archive(node, room)
+    with refusals():
+        show, at_start = await figures.start_show(node.store, room, key, title)
+    await _try_to_archive(node, room)
+    return Show(
+        id=str(show),
+        title=title,
+        off_air=False,
+        started_at=node.store.calendar.format(show),
+        ended_at=None,
+        watch_seconds=0,
+        **at_start._asdict(),
     )
 
 
-@router.get("/v1/rooms/{room}/shows", response_model=ShowPage, responses=ALSO_CSV)
-async def list_shows(
-    node: NodeServices, room: RoomPath, page: Paging, format: Format = "json"
-) -> Response:
-    """A room's shows, the newest first."""
-    return await _SHOWS.answer(node, page, format, name=room)
+@router.get("/v1/rooms/{room}/shows/{id}", response_model=ShowReport, openapi_extra=_READS)
+async def read_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Response:
+    """A show's report."""
+    return await _REPORT.answer(node, None, name=room, show=chosen_show(show))
 
 
-@router.post("/v1/rooms/{room}/shows")
-async def start_show(node: NodeServices, room: RoomPath, key: IdempotencyKey = None) -> Show:
-    """End the current show and start the next. Those present count in it, in order of arrival."""
+@router.patch("/v1/rooms/{room}/shows/{id}", dependencies=_TITLE_IN_BODY, openapi_extra=_CHANGES)
+async def rename_show(node: NodeServices, room: RoomPath, show: ShowPath, new: NewTitle) -> Show:
+    """Change the title of a show, past or current."""
     await node.sync.flush()
+    show_id = None if show == "current" else int(show)
+    renamed = await node.history.rename_show(room, show_id, new.title or "")
+    if renamed is None:
+        raise no_such_show()
+    return await _stored_show(node, room, renamed)
+
+
+@router.post("/v1/rooms/{room}/shows/{id}/end", openapi_extra=_CHANGES)
+async def end_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Show:
+    """End a show. The room is then off air until the next, and nobody is disconnected.
+
+    It is safe to repeat, and answers with the show that has ended.
+    """
+    show_id = None if show == "current" else int(show)
+    await node.sync.flush()
+    await _try_to_archive(node, room)
     with refusals():
-        show, at_start = await figures.start_show(node.store, room, key)
-    # The show has begun either way. This only spares the list of shows an archive interval.
-    with contextlib.suppress(StoreUnavailable):
-        await node.history.archive(room, ARCHIVE_TIMEOUT)
-    started_at = node.store.calendar.format(show)
-    return Show(id=str(show), started_at=started_at, ended_at=None, **at_start._asdict())
+        ended = await figures.end_show(node.store, room, show_id)
+    if ended is None:
+        return await _ended_earlier(node, room, show_id)
+    if await _try_to_archive(node, room):
+        with contextlib.suppress(StoreUnavailable):
+            return await _stored_show(node, room, ended.id)
+    return Show(
+        id=str(ended.id),
+        title=ended.title,
+        off_air=False,
+        started_at=node.store.calendar.format(ended.id),
+        ended_at=node.store.calendar.format(ended.ended_at),
+        watch_seconds=None,
+        **ended.figures._asdict(),
+    )
 
 
-@router.get("/v1/rooms/{room}/first", response_model=PlacePage, responses=ALSO_CSV)
+async def _ended_earlier(node: Services, room: str, show_id: int | None) -> Show:
+    """Redis found nothing to end. SQL knows whether that is right."""
+    await node.history.archive(room)
+    stored = await _stored_show(node, room, "last_on_air" if show_id is None else show_id)
+    if stored.ended_at is None and not stored.off_air:
+        raise StoreUnavailable("Redis had lost this show and is getting it back; repeat this")
+    return stored
+
+
+@router.get(
+    "/v1/rooms/{room}/shows/{id}/viewers",
+    response_model=AttendeePage,
+    responses=ALSO_CSV,
+    openapi_extra=_READS,
+)
+async def list_attendance(
+    node: NodeServices,
+    room: RoomPath,
+    show: ShowPath,
+    page: Paging,
+    min_seconds: Annotated[
+        int, Query(ge=0, le=LONGEST_MINIMUM, description="Only those who watched this long.")
+    ] = 0,
+    viewer: OneViewerId = None,
+    users: OnlyUsers = False,
+    format: Format = "json",
+) -> Response:
+    """Who watched a show and for how long, the longest first."""
+    filters = {"min_ms": min_seconds * SECOND, "viewer": viewer, "users": users}
+    return await _ATTENDANCE.answer(
+        node, page, format, name=room, show=chosen_show(show), **filters
+    )
+
+
+@router.get(
+    "/v1/rooms/{room}/first", response_model=PlacePage, responses=ALSO_CSV, openapi_extra=_READS
+)
 async def list_first_users(
     node: NodeServices,
     room: RoomPath,
     page: Paging,
-    show: Annotated[
-        str | None, Query(pattern="^[0-9]{1,18}$", description="An id. By default the current.")
-    ] = None,
+    show: ShowQuery = None,
+    viewer: OneViewerId = None,
     format: Format = "json",
 ) -> Response:
-    """The first 1,000 users of a show. Guests take no place."""
-    return await _FIRST.answer(node, page, format, name=room, show=int(show) if show else None)
+    """The first 1,000 users of a show, by default the current. Guests take no place."""
+    chosen = chosen_show(show or "current")
+    return await _FIRST.answer(node, page, format, name=room, show=chosen, viewer=viewer)

@@ -4,12 +4,13 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import Depends, Query, Response
+from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
-from presence_ws.api.access import operator_router
+from presence_ws.api.access import CurrentCaller, operator_router, scoped
+from presence_ws.api.filters import NamePart, RoomSpan, ShowQuery
 from presence_ws.api.names import Room, RoomPath
-from presence_ws.api.paging import Page, Paging
+from presence_ws.api.paging import Page, Paging, Total
 from presence_ws.api.problems import bad_query
 from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import (
@@ -23,9 +24,10 @@ from presence_ws.api.reports import (
     Listing,
 )
 from presence_ws.api.schema import example
-from presence_ws.api.services import NodeServices
-from presence_ws.api.times import Span, Time
+from presence_ws.api.services import NodeServices, Services
+from presence_ws.api.times import Bounds, Span, Time
 from presence_ws.core.days import DAY, HOUR, SECOND
+from presence_ws.core.room_filter import RoomFilter
 
 router = operator_router("Figures")
 
@@ -36,6 +38,7 @@ _NUMBERS = ("pv", "uv", "ips", "peak", "watch_seconds")
 _FIGURES = (*_NUMBERS, "counters")
 _STATS = Listing("stats", columns=("day", "final", *_FIGURES))
 _BY_ROOM = Listing("stats_by_room", (str,), csv_page=200)
+_COUNTER_NAMES = Listing("counter_names")
 _SERIES = Listing("series", (int,), ("at", "mean", "peak"))
 _EXAMPLE = dict(zip(_FIGURES, (7100, 5678, 4900, 2000, 3_400_000, {"likes": 90}), strict=True))
 
@@ -72,7 +75,11 @@ class RoomStats(Figures):
 
 
 class RoomStatsPage(Archived, Page[RoomStats]):
-    model_config = example(items=[{"room": "lobby", **_EXAMPLE}], next=None, **COMPLETE_EXAMPLE)
+    model_config = example(
+        items=[{"room": "lobby", **_EXAMPLE}], total=1, next=None, **COMPLETE_EXAMPLE
+    )
+
+    total: Total = None
 
 
 class Point(BaseModel):
@@ -89,20 +96,19 @@ class Series(Archived, Page[Point]):
     )
 
 
-async def _steps(
-    node: NodeServices,
-    span: Span,
-    step: Annotated[
-        int,
-        Query(
-            ge=60,
-            le=LONGEST_RANGE * DAY // SECOND,
-            multiple_of=60,
-            description="Seconds. Steps of whole days are calendar days. "
-            f"Without `since`, the last {DEFAULT_STEPS} steps are given.",
-        ),
-    ] = 60,
-) -> dict[str, int]:
+Step = Annotated[
+    int,
+    Query(
+        ge=60,
+        le=LONGEST_RANGE * DAY // SECOND,
+        multiple_of=60,
+        description="Seconds. Steps of whole days are calendar days. "
+        f"Without `since` or `show`, the last {DEFAULT_STEPS} steps are given.",
+    ),
+]
+
+
+def _steps(node: Services, span: Bounds, step: int, *, any_length: bool = False) -> dict[str, int]:
     step *= SECOND
     until = node.store.now() if span.until is None else span.until
     since = span.since
@@ -113,15 +119,14 @@ async def _steps(
             calendar = node.store.calendar
             since = calendar.start_of(calendar.day_of(until - 1) - timedelta(length // DAY - 1))
     # The clocks may have gone back in between.
-    elif until - since > LONGEST_RANGE * DAY + HOUR:
+    elif until - since > LONGEST_RANGE * DAY + HOUR and not any_length:
         raise bad_query("since", f"a range is at most {LONGEST_RANGE} days")
     return {"since": max(since, 0), "until": max(until, 0) if since < until else 0, "step": step}
 
 
-Steps = Annotated[dict[str, int], Depends(_steps)]
-
-
-@router.get("/v1/rooms/{room}/stats", response_model=Stats, responses=ALSO_CSV)
+@router.get(
+    "/v1/rooms/{room}/stats", response_model=Stats, responses=ALSO_CSV, openapi_extra=scoped("read")
+)
 async def read_room_stats(
     node: NodeServices, room: RoomPath, days: Days, format: Format = "json"
 ) -> Response:
@@ -148,31 +153,49 @@ async def read_site_stats(
     response_model=RoomStatsPage,
     responses=ALSO_CSV,
     dependencies=WHOLE_SITE,
+    openapi_extra=scoped("read"),
 )
 async def list_room_stats(
-    node: NodeServices, days: Days, page: Paging, format: Format = "json"
+    node: NodeServices,
+    caller: CurrentCaller,
+    days: Days,
+    page: Paging,
+    q: NamePart = "",
+    format: Format = "json",
 ) -> Response:
     """The figures of each room that was in use in the range, by name."""
-    listing = _BY_ROOM
+    listing, options = _BY_ROOM, {"wanted": RoomFilter.of(q, caller.scope), **days._asdict()}
     if format == "csv":
-        # The header comes before the rooms are read, and the site has the counters of them all.
-        site = await _STATS.report(node, {"names": [], **days._asdict()})
-        counters = (f"counters.{name}" for name in site.body["counters"])
+        # The header comes before the rooms are read.
+        found = await _COUNTER_NAMES.report(node, options)
+        counters = (f"counters.{name}" for name in found.body["names"])
         listing = replace(listing, columns=("room", *_NUMBERS, *counters))
-    return await listing.answer(node, page, format, **days._asdict())
+    return await listing.answer(node, page, format, **options)
 
 
-@router.get("/v1/rooms/{room}/series", response_model=Series, responses=ALSO_CSV)
+@router.get(
+    "/v1/rooms/{room}/series",
+    response_model=Series,
+    responses=ALSO_CSV,
+    openapi_extra=scoped("read"),
+)
 async def read_room_series(
-    node: NodeServices, room: RoomPath, steps: Steps, page: Paging, format: Format = "json"
+    node: NodeServices,
+    room: RoomPath,
+    span: RoomSpan,
+    page: Paging,
+    step: Step = 60,
+    show: ShowQuery = None,
+    format: Format = "json",
 ) -> Response:
     """A room's count over time, oldest first."""
+    steps = _steps(node, span, step, any_length=show is not None)
     return await _SERIES.answer(node, page, format, name=room, **steps)
 
 
 @router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV, dependencies=WHOLE_SITE)
 async def read_site_series(
-    node: NodeServices, steps: Steps, page: Paging, format: Format = "json"
+    node: NodeServices, span: Span, page: Paging, step: Step = 60, format: Format = "json"
 ) -> Response:
     """The site's count over time, from a sample each second."""
-    return await _SERIES.answer(node, page, format, name=None, **steps)
+    return await _SERIES.answer(node, page, format, name=None, **_steps(node, span, step))

@@ -6,14 +6,15 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import ONLY_READS, operator_router
-from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, next_cursor, select
+from presence_ws.api.filters import OnlyUsers
+from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
 from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
-from presence_ws.store.listings import site_viewers
+from presence_ws.store.listings import Selection, ViewerEntry, site_viewers
 from presence_ws.store.live import ViewerStatus, viewer_presence
 from presence_ws.store.query import LiveQuery
 
@@ -77,25 +78,25 @@ async def list_viewers(
         float,
         Query(ge=0, le=LONGEST_WINDOW, description="Add those who left in this many seconds past."),
     ] = 0,
+    users: OnlyUsers = False,
 ) -> VisitorPage:
     """Who is on the site, by time of arrival; then, with `window`, who left, by time of leaving.
 
     `since` and `until` filter on those same times, and `order=oldest` reverses the whole list.
     """
-    selection = select("site", order, span, page)
-    rows = await site_viewers(query, selection, round(window * 1000), page.limit + 1)
+
+    async def read(selection: Selection, limit: int) -> list[ViewerEntry]:
+        return await site_viewers(query, selection, round(window * 1000), limit)
+
+    rows, cursor = await viewer_page(read, "site", order, span, page, users=users)
     now = format_time(query.now, node.settings.timezone)
     # Somebody who left or came back while the page was being read may have been met twice.
     items = {}
-    for present, stamp, _, viewer in rows[: page.limit]:
+    for present, stamp, _, viewer in rows:
         at = format_time(stamp // 1000, node.settings.timezone)
         since, last_seen = (at, now) if present else (None, at)
         items[viewer] = Visitor(viewer=viewer, since=since, last_seen=last_seen)
-    return VisitorPage(
-        items=list(items.values()),
-        next=next_cursor("site", order, rows, page.limit),
-        stale=query.stale,
-    )
+    return VisitorPage(items=list(items.values()), next=cursor, stale=query.stale)
 
 
 @router.post("/v1/viewers/lookup", openapi_extra=ONLY_READS)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from fastapi import Depends, Query, Response
 from pydantic import BaseModel, Field
 
-from presence_ws.api.access import operator_router
+from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.filters import OnlyUsers, RoomSpan
 from presence_ws.api.live import Order
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
@@ -78,32 +79,39 @@ class UserDays(Archived):
 
 
 async def _search(
-    span: Span,
     viewer: Annotated[Viewer | None, Query(description="Only this viewer's visits.")] = None,
+    users: OnlyUsers = False,
     order: Order = "oldest",
     format: Format = "json",
 ) -> dict[str, Any]:
-    options = {"viewer": viewer, "newest": order == "newest", "distinct": format == "json"}
-    return options | span._asdict() | {"format": format}
+    options = {"viewer": viewer, "users": users, "newest": order == "newest"}
+    return options | {"distinct": format == "json", "format": format}
 
 
 Search = Annotated[dict[str, Any], Depends(_search)]
 
 
-@router.get("/v1/rooms/{room}/visits", response_model=VisitPage, responses=ALSO_CSV)
+@router.get(
+    "/v1/rooms/{room}/visits",
+    response_model=VisitPage,
+    responses=ALSO_CSV,
+    openapi_extra=scoped("read"),
+)
 async def list_room_visits(
-    node: NodeServices, room: RoomPath, search: Search, page: Paging
+    node: NodeServices, room: RoomPath, span: RoomSpan, search: Search, page: Paging
 ) -> Response:
-    """The visits to a room that overlap the span, by time of arrival."""
-    return await _VISITS.answer(node, page, name=room, **search)
+    """The visits to a room that overlap the span or the show, by time of arrival."""
+    return await _VISITS.answer(node, page, name=room, **span._asdict(), **search)
 
 
 @router.get(
     "/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV, dependencies=WHOLE_SITE
 )
-async def list_site_visits(node: NodeServices, search: Search, page: Paging) -> Response:
+async def list_site_visits(
+    node: NodeServices, span: Span, search: Search, page: Paging
+) -> Response:
     """The visits to any room that overlap the span, by time of arrival."""
-    return await _VISITS.answer(node, page, name=None, **search)
+    return await _VISITS.answer(node, page, name=None, **span._asdict(), **search)
 
 
 @router.get("/v1/site/returning", response_model=Returning, dependencies=WHOLE_SITE)

@@ -25,12 +25,13 @@ from presence_ws.history.health import HUNG_AFTER, overdue_after
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.sampler import SiteSampler
 from presence_ws.history.schema import archive
+from presence_ws.history.settling import ShowSettler
 from presence_ws.settings import Settings
 from presence_ws.store.archive import ArchiveStore
 
 SAMPLE_PERIOD = 1.0
 EXPIRY_PERIOD = 3600
-EXPIRY_SHARE = 0.3  # of the time between rounds
+UPKEEP_SHARE = 0.3  # of the time between rounds
 LONGEST_RETRY = 2.0
 MISMATCH = (
     "this node's database is not the one that its live peers use; "
@@ -52,8 +53,8 @@ class ArchiveService:
         self._database = database
         self._redis = redis
         self._report = report
-        self._retention = settings.retention_days * DAY
-        self.archiver = Archiver(database, redis, self._retention)
+        self.retention = settings.retention_days * DAY
+        self.archiver = Archiver(database, redis, self.retention)
         self._identity: str | None = None
         self._failure: Exception | None = None
         self._role: str | None = None  # until Redis has said that this is the right database
@@ -67,6 +68,7 @@ class ArchiveService:
         self._sampler = SiteSampler(redis, self.archiver)
         self._expiry: Iterator[None] | None = None
         self._expiry_due = 0.0
+        self._upkeep: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
 
     @property
@@ -249,7 +251,12 @@ class ArchiveService:
         await self._sampler.take()
         await self._archive(range(SHARDS))
         await self._sampler.save()
-        await asyncio.to_thread(self._expire_some)
+        # The summary of a huge show is one long step, and archiving must not wait for it.
+        upkeep = self._upkeep or asyncio.create_task(asyncio.to_thread(self._do_upkeep))
+        await asyncio.wait([upkeep], timeout=self._settings.archive_interval)
+        self._upkeep = None if upkeep.done() else upkeep
+        if upkeep.done():
+            upkeep.result()
 
     async def _archive(self, shards: Collection[int]) -> None:
         if not shards:
@@ -263,14 +270,18 @@ class ArchiveService:
             self._missed = dict.fromkeys(range(SHARDS), str(error))
         await self._read_progress()
 
-    def _expire_some(self) -> None:
+    def _do_upkeep(self) -> None:
         now, store = monotonic(), self._redis.store
+        deadline = now + UPKEEP_SHARE * min(self._settings.archive_interval, 10)
+        for _ in ShowSettler(self._database, store.calendar, store.now(), self.retention).settle():
+            if monotonic() > deadline:
+                break
         if self._expiry is None and now >= self._expiry_due:
-            limits = self._retention, self._settings.max_guest_rooms
+            limits = self.retention, self._settings.max_guest_rooms
             self._expiry = expire(self._database, store.calendar, store.now(), *limits)
         steps, self._expiry = self._expiry, None
         for _ in steps or ():
-            if monotonic() - now > EXPIRY_SHARE * min(self._settings.archive_interval, 10):
+            if monotonic() > deadline:
                 self._expiry = steps
                 return
         if steps:

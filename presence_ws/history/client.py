@@ -155,6 +155,13 @@ class History:
         if self.enabled:
             await self._ask("archive", timeout, room=room)
 
+    async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
+        """Without an id, the current show. Returns the id, or None if there is no such show."""
+        renamed: int | None = await self._ask(
+            "rename_show", REQUEST_TIMEOUT, room=room, show=show, title=title
+        )
+        return renamed
+
     async def _ask(self, name: str, timeout: float, **arguments: Any) -> Any:
         if self._channel is None:
             raise StoreUnavailable(self.health.database.detail or self.OFF)

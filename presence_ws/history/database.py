@@ -197,17 +197,21 @@ def _check_encoding(connection: Connection) -> None:
             )
 
 
+def _revision_in(connection: Connection, name: str) -> str:
+    if not inspect(connection).has_table(name):
+        return ""
+    return connection.scalar(select(table(name, column("version_num")))) or ""
+
+
 def _migrate(connection: Connection) -> None:
-    found = None
-    if inspect(connection).has_table(schema.VERSION_TABLE):
-        found = connection.scalar(select(table(schema.VERSION_TABLE, column("version_num"))))
-    if found == schema.REVISION:
-        return
-    if found is not None and found > schema.REVISION:
+    if (needed := _revision_in(connection, schema.VERSION_TABLE)) > schema.REVISION:
         raise StartupError(
-            f"the database has schema {found}, which is newer than this release reads "
+            f"the database has schema {needed}, which is newer than this release reads "
             f"({schema.REVISION}); upgrade presence-ws or use another --database"
         )
+    # The first release kept no such table. Its migration then runs again, and changes nothing.
+    if _revision_in(connection, schema.REVISION_TABLE) >= schema.REVISION:
+        return
     # Imported late: it is slow to load, and most starts have nothing to migrate.
     from alembic import command, config
 

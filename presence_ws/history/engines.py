@@ -1,5 +1,7 @@
 """From `--database` to an engine whose transactions behave alike on every database."""
 
+import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,11 +21,11 @@ _DRIVERS = {
     "mysql": ("mysql", "pymysql"),
     "mariadb": ("mysql", "pymysql"),
 }
+_BUSY_SECONDS = 20
 # A node that is frozen, or cut off, in the middle of a write must not hold the lock for ever.
 _SESSIONS = {
     "sqlite": (
-        "PRAGMA busy_timeout = 20000",
-        "PRAGMA journal_mode = WAL",
+        f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}",
         "PRAGMA synchronous = NORMAL",
         "PRAGMA cache_size = -16000",
         "PRAGMA wal_autocheckpoint = 16000",
@@ -117,12 +119,26 @@ def make_engine(url: URL) -> Engine:
     def prepare(connection: Any, _: object) -> None:
         if backend == "sqlite":
             connection.isolation_level = None
+            _use_wal(connection)
         cursor = connection.cursor()
         for statement in _SESSIONS[backend]:
             cursor.execute(statement)
         connection.commit()
 
     return engine
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """Of two that convert a new file at once, SQLite refuses one without letting it wait."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
 
 
 def _unusable(error: Exception) -> StartupError:

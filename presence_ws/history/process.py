@@ -23,10 +23,11 @@ from presence_ws import logs
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.history.archive_service import ArchiveService
+from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.channel import Channel, ReportReply
 from presence_ws.history.database import Database
 from presence_ws.history.lazy_link import LazyLink
-from presence_ws.history.reports import series, shows, stats, users, visits
+from presence_ws.history.reports import attendance, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.spreadsheet import to_csv
 from presence_ws.settings import Settings
@@ -41,9 +42,14 @@ NICENESS = 10
 REPORTS: dict[str, Callable[..., Report | None]] = {
     "stats": stats.stats,
     "stats_by_room": stats.stats_by_room,
+    "counter_names": stats.counter_names,
     "series": series.series,
     "visits": visits.list_visits,
     "shows": shows.list_shows,
+    "show": shows.read_show,
+    "show_span": shows.read_span,
+    "show_report": shows.report_show,
+    "attendance": attendance.list_attendance,
     "first": shows.list_first,
     "returning": users.returning,
     "days": users.days_of,
@@ -129,6 +135,19 @@ class HistoryProcess:
             shard, reason = min(missed.items())
             raise StoreUnavailable(f"shard {shard} cannot be archived: {reason}")
 
+    async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
+        """See `set_title`."""
+
+        def write() -> int | None:
+            with self._database.writing() as connection:
+                return set_title(connection, room, show, title)
+
+        await self.archive(room)
+        renamed = await asyncio.to_thread(write)
+        # This repairs Redis's copy of the title.
+        await self.archive(room)
+        return renamed
+
     async def report(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
     ) -> ReportReply | None:
@@ -141,7 +160,8 @@ class HistoryProcess:
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
     ) -> ReportReply | None:
         with self._database.reading() as connection:
-            context = ReportContext(connection, self._store.calendar, self._store.now())
+            calendar, now = self._store.calendar, self._store.now()
+            context = ReportContext(connection, calendar, now, self._service.retention)
             report = REPORTS[kind](context, **options)
         if report is None:
             return None

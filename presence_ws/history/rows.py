@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Any
 
 _LARGEST = 2**63 - 1
 
@@ -66,6 +67,13 @@ class ShowRow:
     rough: bool = False  # total is an estimate
     members: bytes = b""  # a digest of each viewer, while total is exact
     sketch: bytes = b""
+    title: str | None = None  # empty once it has been taken away
+    off_air: bool = False
+    # The rest belongs to settling.py.
+    day_ms_before: int | None = None
+    summary: dict[str, Any] | None = None
+    summary_until: int = 0  # how far into the show the summary reaches
+    settled: bool = False
 
 
 def add_counters(counters: dict[str, int], amounts: dict[str, int]) -> None:

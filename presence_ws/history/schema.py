@@ -10,6 +10,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Date,
     Index,
     Integer,
@@ -17,11 +18,16 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    false,
 )
 
 from presence_ws.history.columns import Id, Name
 
-REVISION = "0001"
+REVISION = "0002"
+# Alembic's table: the last migration that was applied.
+REVISION_TABLE = "presence_revision"
+# The oldest revision whose code can still use the database. A migration that only adds tables, or
+# columns with defaults, leaves it as it is, so that older nodes run on during an upgrade.
 VERSION_TABLE = "presence_version"
 # The whole site has a row in `rooms`, `days` and `minutes`, as if it were a room with no name.
 SITE_ID = 0
@@ -36,6 +42,13 @@ def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
 def _columns(kind: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False) for name in names]
 
+
+def is_user(viewer: ColumnElement[Any]) -> ColumnElement[bool]:
+    # Not LIKE, which ignores letter case in SQLite. ';' is the character after ':'.
+    return (viewer < "guest:") | (viewer >= "guest;")
+
+
+version = Table(VERSION_TABLE, metadata, _key("version_num", String(32)))
 
 archive = Table(
     "presence_archive",
@@ -100,6 +113,13 @@ shows = Table(
     *_columns(JSON, "counters"),
     *_columns(Boolean, "rough"),
     *_columns(LargeBinary, "members", "sketch"),
+    Column("title", Name),
+    Column("off_air", Boolean, nullable=False, server_default=false()),
+    Column("day_ms_before", BigInteger),
+    Column("summary", JSON(none_as_null=True)),
+    Column("summary_until", BigInteger, nullable=False, server_default="0"),
+    Column("settled", Boolean, nullable=False, server_default=false()),
+    Index("presence_shows_settled", "settled", "id"),
 )
 
 firsts = Table(

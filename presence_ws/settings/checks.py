@@ -36,6 +36,8 @@ EVENT_TYPES = (
     "viewer.left",
     "room.occupied",
     "room.vacated",
+    "show.started",
+    "show.ended",
     "presence.reset",
 )
 

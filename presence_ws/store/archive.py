@@ -61,6 +61,8 @@ class RoomRecord(NamedTuple):
     kept: bool
     show: int
     known: bool
+    title: str
+    off_air: bool
     total: int
     rough: bool
     peak: int
@@ -81,6 +83,8 @@ class Repair(NamedTuple):
     counters: dict[str, int] = {}  # noqa: RUF012
     members: bytes = b""
     sketch: bytes = b""
+    title: str = ""
+    off_air: bool = False
     restart: bool = False  # Redis is still in an earlier show
     erase: bool = False  # Redis still has what was erased
 
@@ -224,6 +228,7 @@ def _record(
         if field.startswith("t:"):
             _, part, what = field.split(":", 2)
             parts.setdefault(part, {})[what] = value
+    titled_show, _, title = fields.get("title", "").partition("\n")
     return RoomRecord(
         room=room.decode(),
         born=int(fields.get("born", 0)),
@@ -231,6 +236,8 @@ def _record(
         kept="kept" in fields,
         show=int(fields.get("show", 0)),
         known="known" in fields,
+        title=title if titled_show == fields.get("show") else "",
+        off_air=fields.get("off_air", "") == fields.get("show"),
         total=int(fields.get("total", 0)),
         rough="rough" in fields,
         peak=int(fields.get("peak", 0)),

@@ -36,6 +36,13 @@ class ShowFigures(NamedTuple):
     counters: dict[str, int]
 
 
+class EndedShow(NamedTuple):
+    id: int
+    title: str | None
+    ended_at: int
+    figures: ShowFigures
+
+
 def counters_in(fields: dict[str, str]) -> dict[str, int]:
     return {name[2:]: int(value) for name, value in fields.items() if name.startswith("c:")}
 
@@ -46,7 +53,10 @@ def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
 
 async def room_figures(store: Store, room: str) -> ShowFigures:
     key = store.key(shard_of(room), f"figures:{room}")
-    fields = as_fields(await store.link.command("HGETALL", key))
+    return _figures_in(as_fields(await store.link.command("HGETALL", key)))
+
+
+def _figures_in(fields: dict[str, str]) -> ShowFigures:
     return ShowFigures(int(fields.get("total", 0)), int(fields.get("peak", 0)), counters_in(fields))
 
 
@@ -59,10 +69,26 @@ async def record_view(store: Store, room: str, viewer: str, address: str, key: s
     await _change(store, "view", room, key, viewer=viewer, address=address)
 
 
-async def start_show(store: Store, room: str, key: str | None) -> tuple[int, ShowFigures]:
+async def start_show(
+    store: Store, room: str, key: str | None, title: str | None = None
+) -> tuple[int, ShowFigures]:
     """The show's id, which is when it began, and its figures at that moment."""
-    result = await _change(store, "start_show", room, key)
+    # With no title the request is the first release's, whose nodes may get its repeat.
+    result = await _change(store, "start_show", room, key, **({"title": title} if title else {}))
     return int(result["id"]), ShowFigures(result["total"], result["peak"], {})
+
+
+async def end_show(store: Store, room: str, show: int | None) -> EndedShow | None:
+    """End the current show, if it is on air and `show` names no other.
+
+    Returns the show if it was the last to end, now or before, and Redis still has its figures.
+    """
+    chosen = {} if show is None else {"show": str(show)}
+    result = await _change(store, "end_show", room, None, **chosen)
+    last = result.get("last")
+    if not last or show not in (None, int(last["show"])):
+        return None
+    return EndedShow(int(last["show"]), last.get("title"), int(result["at"]), _figures_in(last))
 
 
 async def erase_room(store: Store, room: str) -> None:

@@ -74,6 +74,8 @@ def _public(event: Event) -> dict[str, str]:
         fields["viewer"] = event.viewer
     if event.room is not None:
         fields["room"] = event.room
+    if event.type.startswith("show."):
+        fields["show"] = event.detail
     return fields
 
 

@@ -134,3 +134,28 @@ async def test_those_who_stay_are_listed_once_while_others_come_and_go(
         await sets.add(name, {f"v{n}": now + n for n in range(first, first + 10)}, shard)
     assert len(seen) == len(set(seen))
     assert staying <= set(seen)
+
+
+async def test_rooms_are_found_by_part_of_their_name_among_thousands(api, sets):
+    found = {"Quiz-Été": -3, "été": -1, "live-ÉTÉ": -1}
+    await sets.add("rooms", {f"room{n}": -2 for n in range(2500)} | found)
+    assert await listed(api, "/v1/rooms", "room", q="éTé", limit=1) == [
+        "Quiz-Été",
+        "live-ÉTÉ",
+        "été",
+    ]
+    assert await listed(api, "/v1/rooms", "room", q="QUIZ", room=["quiz", "été"]) == ["quiz"]
+    for part, total in (("", 2503), ("été", 3), ("nothing", 0)):
+        assert (await api.read("/v1/rooms", q=part, limit=1))["total"] == total
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "shard"),
+    [("/v1/viewers", "online", None), ("/v1/rooms/r/viewers", "room:r", shard_of("r"))],
+)
+async def test_users_are_listed_without_the_guests_between_them(api, sets, now, path, name, shard):
+    viewers = [f"guest:{n}" if n % 1100 else f"Guest:{n}" for n in range(2300)]
+    await sets.add(name, {viewer: now + n for n, viewer in enumerate(viewers)}, shard)
+    page = await api.read(path, users=1, order="oldest", limit=2)
+    assert [item["viewer"] for item in page["items"]] == viewers[:2200:1100]
+    assert await listed(api, path, users=1, order="oldest", cursor=page["next"]) == [viewers[2200]]

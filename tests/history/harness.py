@@ -8,11 +8,13 @@ import pytest
 from presence_ws.api.times import parse_time
 from presence_ws.core.days import DAY, HOUR
 from presence_ws.core.registry import Registry
+from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.erasure import expire
 from presence_ws.history.database import Database
 from presence_ws.history.process import REPORTS
 from presence_ws.history.reports.context import ReportContext
+from presence_ws.history.settling import ShowSettler
 from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.client import Store
 from presence_ws.store.figures import room_figures
@@ -35,13 +37,14 @@ class HistoryHarness:
     def __init__(self, link, settings, start):
         self.settings = settings
         self.now = self.moment(start)
+        self.retention = settings.retention_days * DAY
         self.store = Store(link, settings, clock=lambda: self.now)
         self.database = Database(settings)
         self.archive_store = ArchiveStore(self.store, [CONSUMER])
         self.archiver = self.new_archiver()
 
     def new_archiver(self):
-        return Archiver(self.database, self.archive_store, self.settings.retention_days * DAY)
+        return Archiver(self.database, self.archive_store, self.retention)
 
     def moment(self, text):
         return parse_time(text, self.settings.timezone, "time")
@@ -93,17 +96,18 @@ class HistoryHarness:
         return await asyncio.to_thread(self.archiver.round)
 
     def expire(self):
-        retention = self.settings.retention_days * DAY
-        return len(list(expire(self.database, self.store.calendar, self.now, retention)))
+        return len(list(expire(self.database, self.store.calendar, self.now, self.retention)))
+
+    def settle_shows(self):
+        list(ShowSettler(self.database, self.store.calendar, self.now, self.retention).settle())
 
     async def live(self, room):
         return await room_figures(self.store, room)
 
     def report(self, kind, **options):
         with self.database.reading() as connection:
-            return REPORTS[kind](
-                ReportContext(connection, self.store.calendar, self.now), **options
-            )
+            context = ReportContext(connection, self.store.calendar, self.now, self.retention)
+            return REPORTS[kind](context, **options)
 
     def items(self, kind, limit=1000, **options):
         found, after = [], None
@@ -121,7 +125,7 @@ class HistoryHarness:
     def _search(self, room=None, since=None, until=None, viewer=None, newest=False):
         since, until = (time and self.moment(time) for time in (since, until))
         span = {"since": since, "until": until, "newest": newest}
-        return {"name": room, "viewer": viewer, "distinct": True, **span}
+        return {"name": room, "viewer": viewer, "users": False, "distinct": True, **span}
 
     def visits(self, room=None, limit=1000, **search):
         return self.items("visits", limit, **self._search(room, **search))
@@ -133,11 +137,22 @@ class HistoryHarness:
     def present(self, room):
         return sorted(visit["viewer"] for visit in self.visits(room) if not visit["left_at"])
 
-    def first(self, room, show=None):
-        return [(i["rank"], i["viewer"]) for i in self.items("first", 400, name=room, show=show)]
+    def first(self, room, show="current"):
+        found = self.items("first", 400, name=room, show=show, viewer=None)
+        return [(item["rank"], item["viewer"]) for item in found]
 
-    def shows(self, room):
-        return self.items("shows", 1, name=room)
+    def shows(self, room, off_air=False):
+        return self.items("shows", 1, name=room, off_air=off_air)
+
+    def show(self, room, show="current"):
+        return self.report("show_report", name=room, show=show).fields
+
+    def attendance(self, room, show="current", limit=2, **filters):
+        options = {"min_ms": 0, "viewer": None, "users": False} | filters
+        return self.items("attendance", limit, name=room, show=show, **options)
+
+    def stats_by_room(self, limit=1000, **days):
+        return self.items("stats_by_room", limit, wanted=RoomFilter(), **days)
 
     def series(self, room, since, until, step=60):
         span = {"since": self.moment(since), "until": self.moment(until), "step": step * 1000}

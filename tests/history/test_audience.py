@@ -58,7 +58,7 @@ async def test_three_days_in_shanghai(open_harness):
     assert pick(room, *FIGURES, "counters") == (6, 4, 3, 3, 8.5 * HOURS + 600, {"likes": 12})
     assert pick(harness.stats(**span), *FIGURES) == (8, 4, 3, 3, 9 * HOURS + 600)
     assert pick(harness.stats("chat", "article", "chat", **span), "pv", "uv") == (2, 2)
-    listed = harness.items("stats_by_room", 2, first=date(2026, 5, 1), last=date(2026, 5, 2))
+    listed = harness.stats_by_room(2, first=date(2026, 5, 1), last=date(2026, 5, 2))
     assert [pick(item, "room", "pv", "uv") for item in listed] == [
         ("article", 1, 1),
         ("show", 3, 3),
@@ -199,7 +199,7 @@ async def test_names_stay_themselves(open_harness):
         await harness.join(room, *users[:number])
     await harness.archive()
     today = {"first": date(2026, 5, 1), "last": date(2026, 5, 1)}
-    listed = harness.items("stats_by_room", 4, **today)
+    listed = harness.stats_by_room(4, **today)
     assert [(item["room"], item["pv"]) for item in listed] == sorted(
         (room, min(number, len(users))) for number, room in enumerate(rooms, 1)
     )

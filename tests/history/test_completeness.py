@@ -8,6 +8,7 @@ import pytest
 from loadtest.rig import RedisCluster
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.ids import SHARDS
+from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.channel import HistoryStatus
 from presence_ws.history.health import HistoryHealth
 from presence_ws.history.watchdog import Silence
@@ -25,13 +26,13 @@ async def test_with_redis_away_over_midnight_only_the_archived_past_is_whole(ope
 
     def coverages(day):
         until, page = harness.store.calendar.end_of(day), {"after": None, "limit": 9}
-        visits = {"viewer": None, "since": None, "newest": False, "distinct": False}
+        visits = {"viewer": None, "since": None, "users": False, "newest": False, "distinct": False}
         return [
             harness.report(kind, **options).coverage
             for kind, options in [
                 ("stats", {"names": ["show"], "first": day, "last": day}),
                 ("stats", {"names": [], "first": day, "last": day}),
-                ("stats_by_room", {"first": day, "last": day, **page}),
+                ("stats_by_room", {"first": day, "last": day, "wanted": RoomFilter(), **page}),
                 ("series", {"name": "show", "since": 0, "until": until, "step": 60_000, **page}),
                 ("visits", {"name": None, "until": until, **visits, **page}),
                 ("returning", {"days": [date(2026, 1, 1), day], **page}),

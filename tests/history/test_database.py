@@ -36,7 +36,7 @@ def test_nodes_that_start_together_migrate_once_and_to_the_schema(connect):
         assert len(set(pool.map(Database.open, nodes))) == 1
     with nodes[0].reading() as connection:
         context = MigrationContext.configure(
-            connection, opts={"version_table": schema.VERSION_TABLE}
+            connection, opts={"version_table": schema.REVISION_TABLE}
         )
         assert context.get_current_revision() == schema.REVISION
         assert compare_metadata(context, schema.metadata) == []

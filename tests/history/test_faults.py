@@ -106,7 +106,10 @@ async def test_a_page_that_breaks_a_constraint_holds_up_only_its_shard(open_harn
     assert reason.startswith("a constraint in the database refuses")
     assert "mallory" not in reason
     assert harness.stats(*others)["pv"] == len(others)
-    shows = [harness.report("shows", name=r, after=None, limit=1) for r in ("bad", others[0])]
+    shows = [
+        harness.report("shows", name=r, off_air=False, after=None, limit=1)
+        for r in ("bad", others[0])
+    ]
     assert [each.coverage.complete_at for each in shows] == [0, harness.now]
 
     execute(harness, remedy)
@@ -129,7 +132,7 @@ async def test_an_sqlite_with_999_parameters_is_enough(open_harness):
     assert (harness.distinct("show"), harness.present("show")) == (2500, [])
     assert len(harness.visits(viewer="ann")) == 1000
     day = date(2026, 5, 1)
-    assert len(harness.items("stats_by_room", first=day, last=day)) == 1001
+    assert len(harness.stats_by_room(first=day, last=day)) == 1001
     assert harness.returning(*(f"{year}-05-01" for year in range(2000, 2400))) == []
 
 

@@ -82,6 +82,7 @@ async def test_the_data_of_a_killed_release_opens_whole(installation, join, oper
         await answers(api, everything | last_seen)
         await check_events(receiver, refused)
         await check_keys(api, first_answers)
+        await check_reports(api, installation)
         await check_bans(new, join)
         await answers(api, everything)
         await eventually(
@@ -167,6 +168,18 @@ async def check_keys(api, first_answers):
     headers = {"Idempotency-Key": "first"}
     other = await api.post(f"{SETTLED}/counters/sales", json={"by": 4}, headers=headers)
     assert (other.status_code, other.json()["code"]) == (422, "idempotency_key_reused")
+
+
+async def check_reports(api, installation):
+    """The release's shows get the figures that it did not have."""
+    shows = (await api.read(f"{SETTLED}/shows"))["items"]
+    later, earlier = [await api.read(f"{SETTLED}/shows/{show['id']}") for show in shows]
+    assert [(each["users"], each["returning"]) for each in (earlier, later)] == [(1, 0), (2, 1)]
+    assert (later["title"], later["off_air"]) == (None, False)
+    whole = (await api.read(f"{SETTLED}/stats"))["watch_seconds"]
+    assert whole - earlier["watch_seconds"] - later["watch_seconds"] in (0, 1)
+    await answers(api, {f"{SETTLED}/shows/current/viewers": page("viewer", "ann", "bea")})
+    await eventually(lambda: all(installation.sql("SELECT settled FROM presence_shows")))
 
 
 async def check_bans(node, join):

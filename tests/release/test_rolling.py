@@ -23,10 +23,14 @@ async def test_nodes_work_together_and_are_replaced_unnoticed(installation, join
         # The release goes first, as in an upgrade: it makes the tables, and it archives.
         old = await start_two(installation.spawn_released)
         new, spare = await start_two(installation.spawn_present)
+        # One of its nodes starts again, on the tables that ours have migrated.
+        assert await asyncio.to_thread(old[1].stop) == 0
+        old[1] = await ready(installation.spawn_released(lease=LEASE, drain=0.3))
 
         await check_counts_agree((old[0], new), join, operator)
         for giver, holder in permutations((old[0], new)):
             await check_orders_cross(operator(giver), holder, join)
+        await check_shows_cross(old[1], new, join, operator)
         await answers(operator(new), {"/v1/site": {"count": 0}})
         await replace_nodes(old, new, spare, join, operator)
         await check_each_came_once(receiver, operator(new))
@@ -75,6 +79,27 @@ async def check_orders_cross(api, holder, join):
 
     await write(api, "DELETE", f"/v1/viewers/{user}/bans")
     await eventually(is_let_in)
+
+
+async def check_shows_cross(old, new, join, operator):
+    released, present, shows = operator(old), operator(new), "/v1/rooms/staged/shows"
+    viewer = await join(old, "staged", token=token("fan"))
+    await viewer.sees(1)
+    await write(present, "POST", shows, {"title": "Ours"})
+    await write(released, "POST", "/v1/rooms/staged/counters/likes", {"by": 2})
+    ended = await write(present, "POST", f"{shows}/current/end")
+    assert (ended["title"], ended["counters"]) == ("Ours", {"likes": 2})
+    # The release leaves the marks of the time off air in Redis, and they must not count.
+    started = await write(released, "POST", shows)
+    await viewer.close()
+    await answers(released, {shows: page("total", 1, 1, 1, 1)})
+    await write(present, "POST", f"{shows}/current/end")
+    expected = {
+        shows: page("title", None, "Ours", None),
+        f"{shows}?off_air=1": page("off_air", True, False, True, False, False),
+        f"{shows}/{started['id']}": {"users": 1, "returning": 1},
+    }
+    await answers(present, expected)
 
 
 async def replace_nodes(old, new, spare, join, operator):

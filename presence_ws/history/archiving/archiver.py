@@ -225,7 +225,7 @@ class Archiver:
             behind = False
         shard.serial += 1
         cache = RoomCache(connection, self._store.calendar)
-        applier = EventApplier(cache, shard, self._store.max_silence)
+        applier = EventApplier(cache, shard, self._store.max_silence, self._retention)
         applier.apply(page)
         repairs = RecordMerger(cache, shard).merge(page.records)
         cache.save()

@@ -10,6 +10,7 @@ from presence_ws.core.days import Calendar
 from presence_ws.history import schema
 from presence_ws.history.database import Database
 from presence_ws.history.schema import bans, firsts, minutes, open_visits, rooms, user_days, visits
+from presence_ws.history.settling import ShowSettler
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,10 @@ def expire(
     max_guest_rooms: int | None = None,
 ) -> Iterator[None]:
     """Each step is one short transaction, so that archiving can go on in between."""
+    settler = ShowSettler(database, calendar, now, retention)
+    yield from settler.settle()
+    yield from settler.summarise_long_shows()
+
     cutoff = now - retention
     day = calendar.day_of(cutoff)
     month, old_days = day.replace(day=1), (1 << day.day - 1) - 1

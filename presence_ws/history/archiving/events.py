@@ -14,10 +14,13 @@ from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.outages import OutageCorrector
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.shows import label, unsettle
 from presence_ws.history.archiving.visits import VisitWriter, begin_show, end_visits
 from presence_ws.history.database import upsert
+from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shows
+from presence_ws.history.settling import settle_before_erasure
 from presence_ws.store.archive import ArchivePage
 from presence_ws.store.events import Event, StreamEntry
 
@@ -35,10 +38,11 @@ class AwaitingNodes(StoreUnavailable):
 class EventApplier:
     _page: ArchivePage
 
-    def __init__(self, cache: RoomCache, shard: ShardRow, gap: int) -> None:
+    def __init__(self, cache: RoomCache, shard: ShardRow, gap: int, retention: int) -> None:
         self._cache = cache
         self._shard = shard
         self._gap = gap
+        self._retention = retention
         self._cursors = dict(shard.cursors)
         self._outages = OutageCorrector(cache, shard, self._cursors)
         self._collected: list[tuple[int, list[Any]]] = []  # times and rows
@@ -123,6 +127,9 @@ class EventApplier:
     def _end_reconciliation(self, event: Event) -> None:
         if self._shard.calling:
             self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
+            if doubt_at := self._shard.doubt_at:
+                since = min(doubt_at, self._outages.redraw_from or doubt_at)
+                unsettle(self._cache.connection, self._shard.id, since)
             self._outages.finish(event.at)
             self._shard.calling, self._shard.doubt_at = False, 0
 
@@ -171,6 +178,13 @@ class EventApplier:
             begin_show(cache, room, show_id)
         room.kept, room.serial = True, self._shard.serial
 
+    def _label_show(self, event: Event) -> None:
+        connection, room = self._cache.connection, self._cache.room(event.room or "")
+        show_id, title, off_air = event.detail
+        if room.show_id and (show := show_at(connection, room, show_id)).id == show_id:
+            label(show, title, off_air)
+            upsert(connection, shows, [vars(show)])
+
     def _replace_viewer(self, event: Event) -> None:
         room = self._cache.room(event.room or "")
         if room.show_id:
@@ -188,8 +202,11 @@ class EventApplier:
         room.serial = self._shard.serial
 
     def _erase_viewer(self, event: Event) -> None:
-        self._cache.save()
-        erasure.erase_viewer(self._cache.connection, event.viewer or "", self._shard.id)
+        cache, viewer = self._cache, event.viewer or ""
+        cache.save()
+        context = ReportContext(cache.connection, cache.calendar, event.at, self._retention)
+        settle_before_erasure(context, viewer, self._shard.id)
+        erasure.erase_viewer(cache.connection, viewer, self._shard.id)
 
     def _set_ban(self, event: Event) -> None:
         ban = {"viewer": event.viewer, "room": event.room or "", "ends_at": event.detail}
@@ -206,6 +223,7 @@ class EventApplier:
     # Not bound methods: with that cycle, each page would stay until the next garbage collection.
     _HANDLERS: ClassVar[dict[str, Callable[["EventApplier", Event], None]]] = {
         "figures.show": _begin_show,
+        "figures.label": _label_show,
         "figures.replaced": _replace_viewer,
         "figures.gap": _after_gap,
         "figures.stays": _after_outage,

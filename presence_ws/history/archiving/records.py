@@ -10,6 +10,7 @@ from datetime import date
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
 from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.shows import label
 from presence_ws.history.archiving.visits import begin_show
 from presence_ws.history.database import chunks, upsert
 from presence_ws.history.rows import DayRow, RoomRow, ShardRow, ShowRow, add_counters, difference
@@ -121,6 +122,9 @@ class RecordMerger:
                 site[1].add(addresses)
                 _merge_sketches(self._day(room.id, day), viewers, addresses)
         room.kept |= record.kept
+        if show and show.id == record.show:
+            # An archiver of the first release may have skipped the event that says this.
+            label(show, record.title, record.off_air)
         if show and show.id == room.show_id:
             # The show may be older than this database, and Redis then has more than its parts.
             if is_new:
@@ -157,6 +161,8 @@ class RecordMerger:
             counters=difference(show.counters, {} if restart else record.counters),
             members=show.members,
             sketch=Sketch().add_stored(show.sketch).to_redis(),
+            title=show.title or "",
+            off_air=show.off_air,
             restart=restart,
             erase=erased,
         )
@@ -168,6 +174,8 @@ class RecordMerger:
             counters={},
             members=record.members,
             sketch=sketch.to_redis(),
+            title=record.title,
+            off_air=record.off_air,
             restart=False,
         )
         return None if repair == in_redis else repair

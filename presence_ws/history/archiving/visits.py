@@ -17,7 +17,7 @@ from presence_ws.history.database import (
     upserting,
 )
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
-from presence_ws.history.schema import firsts, open_visits, rooms, shows, user_days, visits
+from presence_ws.history.schema import firsts, is_user, open_visits, rooms, shows, user_days, visits
 
 FIRST = 1000
 VISITS_PER_STEP = 5000
@@ -65,7 +65,7 @@ class VisitWriter:
             room.active_at = at
         if not room.show_id:
             room.show_id = at
-            self._new_shows.append(ShowRow(room.id, at))
+            self._new_shows.append(ShowRow(room.id, at, settled=True))
         if not is_guest(viewer):
             room.kept = True
             if ranked and room.ranked < FIRST:
@@ -162,9 +162,7 @@ def begin_show(cache: RoomCache, room: RoomRow, show_id: int) -> None:
     cache.connection.execute(shows.update().where(ended).values(members=b"", sketch=b""))
     present = (
         select(open_visits.c.viewer, open_visits.c.joined_at)
-        # Not LIKE, which ignores letter case in SQLite. ';' is the character after ':'.
-        .where(open_visits.c.room_id == room.id)
-        .where((open_visits.c.viewer < "guest:") | (open_visits.c.viewer >= "guest;"))
+        .where(open_visits.c.room_id == room.id, is_user(open_visits.c.viewer))
         .order_by(open_visits.c.joined_at, open_visits.c.id)
         .limit(FIRST)
     )

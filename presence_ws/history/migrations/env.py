@@ -2,8 +2,8 @@
 
 from alembic import context
 
-from presence_ws.history.schema import VERSION_TABLE
+from presence_ws.history.schema import REVISION_TABLE
 
-context.configure(context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.configure(context.config.attributes["connection"], version_table=REVISION_TABLE)
 with context.begin_transaction():
     context.run_migrations()

@@ -24,6 +24,7 @@ class ReportContext(NamedTuple):
     connection: Connection
     calendar: Calendar
     now: int
+    retention: int
 
     def room(self, name: str | None) -> RoomRow:
         """None is the site. A room that SQL does not know has an id that no row has."""

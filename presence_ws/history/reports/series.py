@@ -1,12 +1,14 @@
 """The count over time, from minute rows that exist only where it changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from sqlalchemy import select
 
 from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.history.channel import Coverage
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, minutes
 
 
@@ -20,7 +22,7 @@ def series(
     limit: int,
 ) -> Report:
     """Steps run from the minute that `since` falls in, and end where the archive does."""
-    room, execute = context.room(name), context.connection.execute
+    room = context.room(name)
     if room.id == SITE_ID:
         # The site's curve is made of samples, which can stop while rooms go on.
         coverage = Coverage(room.active_at, until)
@@ -35,18 +37,34 @@ def series(
     if not page:
         return Report({"items": []}, coverage)
     more = len(starts) > limit
-    stops = [*page[1:], starts[limit] if more else end]
+    edges = [*page, starts[limit] if more else end]
+    items = [
+        {
+            "at": context.calendar.format(start),
+            "mean": round(viewer_ms / (stop - start), 3),
+            "peak": peak,
+        }
+        for (start, stop), (viewer_ms, peak) in zip(
+            pairwise(edges), read_steps(context, room, edges), strict=True
+        )
+    ]
+    return Report({"items": items}, coverage, (page[-1],) if more else None)
 
+
+def read_steps(
+    context: ReportContext, room: RoomRow, edges: Sequence[int]
+) -> Iterator[tuple[int, int]]:
+    """Watch time and peak between each two edges, which are whole minutes or the present."""
+    execute = context.connection.execute
     own = select(*minutes.c["at", "viewer_ms", "peak", "closing"]).where(
         minutes.c.room_id == room.id
     )
-    before = execute(own.where(minutes.c.at < page[0]).order_by(minutes.c.at.desc()).limit(1))
+    before = execute(own.where(minutes.c.at < edges[0]).order_by(minutes.c.at.desc()).limit(1))
     count = last.closing if (last := before.first()) else 0
-    within = own.where(minutes.c.at >= page[0], minutes.c.at < stops[-1])
+    within = own.where(minutes.c.at >= edges[0], minutes.c.at < edges[-1])
     rows = iter(execute(within.order_by(minutes.c.at)))
     row = next(rows, None)
-    items = []
-    for start, stop in zip(page, stops, strict=True):
+    for start, stop in pairwise(edges):
         reached, viewer_ms, peak = start, 0, 0
         while row and row[0] < stop:
             at, minute_ms, minute_peak, closing = row
@@ -55,14 +73,7 @@ def series(
             reached, count, row = at + MINUTE, closing, next(rows, None)
         # Negative in a minute under way, whose row takes the count to last to its end.
         viewer_ms += count * (stop - reached)
-        items.append(
-            {
-                "at": context.calendar.format(start),
-                "mean": round(viewer_ms / (stop - start), 3),
-                "peak": max(peak, count),
-            }
-        )
-    return Report({"items": items}, coverage, (page[-1],) if more else None)
+        yield viewer_ms, max(peak, count)
 
 
 def _starts(

@@ -1,62 +1,125 @@
-"""A room's shows, and the first users of each."""
+"""A room's shows, the report of one, and its first users."""
 
-from sqlalchemy import func, select
+from typing import Any
+
+from sqlalchemy import select
 
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show, show_spans
+from presence_ws.history.reports.show_summary import (
+    STAYED_SECONDS,
+    ShowSummary,
+    final_summary,
+    summary_of,
+)
+from presence_ws.history.reports.watch_time import WatchTime, watch_times
 from presence_ws.history.schema import firsts, shows
 
 
-def list_shows(context: ReportContext, name: str, after: tuple[int] | None, limit: int) -> Report:
-    """The newest first. A show ends when the next begins."""
-    own = shows.c.room_id == context.room(name).id
-    query = select(*shows.c["id", "total", "peak", "counters"]).where(own)
+def list_shows(
+    context: ReportContext, name: str, off_air: bool, after: tuple[int] | None, limit: int
+) -> Report:
+    """The newest first."""
+    room = context.room(name)
+    query = select(shows.c.id).where(shows.c.room_id == room.id)
+    if not off_air:
+        query = query.where(~shows.c.off_air)
     if after:
         query = query.where(shows.c.id < after[0])
-    rows = context.connection.execute(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
+    ids = context.connection.scalars(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
     coverage = context.coverage([name])
-    if not rows:
+    if not ids:
         return Report({"items": []}, coverage)
-    ended = context.connection.scalar(
-        select(func.min(shows.c.id)).where(own, shows.c.id > rows[0].id)
-    )
-    items = []
-    for row in rows[:limit]:
-        items.append(
-            {
-                "id": str(row.id),
-                "started_at": context.calendar.format(row.id),
-                "ended_at": context.calendar.format(ended) if ended else None,
-                "total": row.total,
-                "peak": row.peak,
-                "counters": row.counters,
-            }
-        )
-        ended = row.id
-    return Report({"items": items}, coverage, (rows[limit - 1].id,) if len(rows) > limit else None)
+    page = ids[:limit]
+    spans = show_spans(context, room, page[-1], page[0])
+    spans = [span for span in spans if off_air or not span.show.off_air]
+    items = [_item(context, *each) for each in zip(spans, watch_times(context, spans), strict=True)]
+    return Report({"items": items[::-1]}, coverage, (page[-1],) if len(ids) > limit else None)
+
+
+def read_show(context: ReportContext, name: str, show: ShowChoice) -> Report | None:
+    """As an item of the list. Here and below, None means that there is no such show."""
+    if span := find_show(context, context.room(name), show):
+        [watched] = watch_times(context, [span])
+        return Report(_item(context, span, watched), span.coverage)
+    return None
+
+
+def read_span(context: ReportContext, name: str, show: ShowChoice) -> Report | None:
+    """In milliseconds. A show under way has no `until`."""
+    if span := find_show(context, context.room(name), show):
+        return Report({"since": span.since, "until": span.coverage.until}, span.coverage)
+    return None
+
+
+def report_show(context: ReportContext, name: str, show: ShowChoice) -> Report | None:
+    span = find_show(context, context.room(name), show)
+    if span is None:
+        return None
+    [watched] = watch_times(context, [span])
+    summary = summary_of(context, span)
+    stayed = zip(STAYED_SECONDS, summary.stayed, strict=True)
+    fields = _item(context, span, watched, summary) | {
+        "mean": round(watched.ms / max(1, span.until - span.since), 3),
+        "peak_at": summary.peak_at and context.calendar.format(summary.peak_at),
+        "users": summary.users,
+        "returning": summary.returning,
+        "stayed": [{"seconds": seconds, "viewers": viewers} for seconds, viewers in stayed],
+    }
+    return Report(fields | ({"partial": True} if summary.partial else {}), span.coverage)
+
+
+def _item(
+    context: ReportContext, span: ShowSpan, watched: WatchTime, summary: ShowSummary | None = None
+) -> dict[str, Any]:
+    show, calendar = span.show, context.calendar
+    total, peak = show.total, show.peak
+    if summary := summary or final_summary(span):
+        # After an outage the visits may have viewers whom Redis never counted, or has lost.
+        peak = max(peak, summary.peak)
+        total = total if show.rough else max(total, summary.users, peak)
+    item = {
+        "id": str(show.id),
+        "title": show.title or None,
+        "off_air": show.off_air,
+        "started_at": calendar.format(show.id),
+        "ended_at": calendar.format(span.next.id) if span.next else None,
+        "total": total,
+        "peak": peak,
+        "watch_seconds": watched.ms // 1000,
+        "counters": show.counters,
+    }
+    return item | ({"partial": True} if watched.partial else {})
 
 
 def list_first(
-    context: ReportContext, name: str, show: int | None, after: tuple[int, int] | None, limit: int
+    context: ReportContext,
+    name: str,
+    show: ShowChoice,
+    viewer: str | None,
+    after: tuple[int, int] | None,
+    limit: int,
 ) -> Report | None:
-    """None if there is no such show. Later pages stay with the show of the first."""
-    room, execute = context.room(name), context.connection.execute
-    named = select(shows.c.id).where(shows.c.room_id == room.id, shows.c.id == show)
-    if show is not None and not execute(named).first():
-        return None
-    show_id, place = after or (room.show_id if show is None else show, 0)
-    rows = execute(
+    """Later pages stay with the show of the first."""
+    room = context.room(name)
+    # "The current show" may be one that SQL has yet to hear of, so only a named one has an end.
+    show_id, coverage = room.show_id, context.coverage([name])
+    if show != "current":
+        if (span := find_show(context, room, show)) is None:
+            return None
+        show_id, coverage = span.show.id, span.coverage
+    show_id, place = after or (show_id, 0)
+    query = (
         select(*firsts.c["place", "viewer", "at"])
         .where(firsts.c.room_id == room.id, firsts.c.show_id == show_id)
         .where(firsts.c.place > max(0, min(place, 2**31 - 1)))
-        .order_by(firsts.c.place)
-        .limit(limit + 1)
-    ).all()
+    )
+    if viewer:
+        query = query.where(firsts.c.viewer == viewer)
+    rows = context.connection.execute(query.order_by(firsts.c.place).limit(limit + 1)).all()
     items = [
         {"rank": row.place, "viewer": row.viewer, "at": context.calendar.format(row.at)}
         for row in rows[:limit]
     ]
-    # "The current show" may be one that SQL has yet to hear of, so only a named one has an end.
-    later = select(func.min(shows.c.id)).where(shows.c.room_id == room.id, shows.c.id > show_id)
-    coverage = context.coverage([name], None if show is None else execute(later).scalar())
     last = (show_id, rows[limit - 1].place) if len(rows) > limit else None
     return Report({"items": items}, coverage, last)

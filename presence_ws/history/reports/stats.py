@@ -3,16 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import case, exists, func, literal, select
 
 from presence_ws.core.days import days_between
-from presence_ws.history.database import chunks
+from presence_ws.core.room_filter import RoomFilter
+from presence_ws.history.database import chunks, select_in
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import DayRow, add_counters
 from presence_ws.history.schema import SITE_ID, days, rooms, shards
 from presence_ws.history.sketch import Sketch
+
+ROOMS_READ = 2000
 
 
 class Sum:
@@ -69,15 +73,17 @@ def stats(context: ReportContext, names: Sequence[str], first: date, last: date)
 
 
 def stats_by_room(
-    context: ReportContext, first: date, last: date, after: tuple[str] | None, limit: int
+    context: ReportContext,
+    first: date,
+    last: date,
+    wanted: RoomFilter,
+    after: tuple[str] | None,
+    limit: int,
 ) -> Report:
-    active = exists().where(days.c.room_id == rooms.c.id, days.c.day.between(first, last))
-    page = context.connection.execute(
-        select(rooms.c.id, rooms.c.name)
-        .where(rooms.c.name > (after[0] if after else ""), active)
-        .order_by(rooms.c.name)
-        .limit(limit + 1)
-    ).all()
+    """The first page also says how many rooms there are."""
+    found = _rooms_in_use(context, first, last, wanted, after[0] if after else "")
+    page = list(islice(found, limit + 1))
+    fields: dict[str, Any] = {} if after else {"total": len(page) + sum(1 for _ in found)}
     sums = defaultdict[int, Sum](Sum)
     for ids in chunks(room_id for room_id, _ in page[:limit]):
         for row in _rows(context, ids, first, last):
@@ -85,8 +91,32 @@ def stats_by_room(
     items = [{"room": name, **sums.pop(room_id).figures()} for room_id, name in page[:limit]]
     coverage = context.coverage(until=context.calendar.end_of(last))
     return Report(
-        {"items": items}, coverage, (page[limit - 1].name,) if len(page) > limit else None
+        {"items": items} | fields, coverage, (page[limit - 1][1],) if len(page) > limit else None
     )
+
+
+def counter_names(context: ReportContext, first: date, last: date, wanted: RoomFilter) -> Report:
+    ids = [SITE_ID]
+    if not wanted.keeps_all:
+        ids = [room_id for room_id, _ in _rooms_in_use(context, first, last, wanted)]
+    query = select(days.c.counters).where(days.c.day.between(first, last))
+    rows = select_in(context.connection, query, days.c.room_id, ids)
+    names = {name for (counters,) in rows for name in counters}
+    return Report({"names": sorted(names)}, context.coverage())
+
+
+def _rooms_in_use(
+    context: ReportContext, first: date, last: date, wanted: RoomFilter, after: str = ""
+) -> Iterator[tuple[int, str]]:
+    """Ids and names, by name. Filtered here, since each database folds letter case its own way."""
+    active = exists().where(days.c.room_id == rooms.c.id, days.c.day.between(first, last))
+    query = select(rooms.c.id, rooms.c.name).where(active).order_by(rooms.c.name).limit(ROOMS_READ)
+    while True:
+        rows = context.connection.execute(query.where(rooms.c.name > after)).all()
+        yield from ((room_id, name) for room_id, name in rows if wanted.keeps(name))
+        if len(rows) < ROOMS_READ:
+            return
+        after = rows[-1].name
 
 
 def _rows(context: ReportContext, ids: list[int], first: date, last: date) -> Iterator[DayRow]:

@@ -3,14 +3,28 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, exists, func, null, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Subquery,
+    Table,
+    case,
+    exists,
+    false,
+    func,
+    literal,
+    null,
+    select,
+    true,
+    union_all,
+)
 
 from presence_ws.core.days import MINUTE
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.database import select_in
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import RoomRow
-from presence_ws.history.schema import SITE_ID, open_visits, rooms, visits
+from presence_ws.history.schema import SITE_ID, is_user, open_visits, rooms, visits
 
 # SQLite counts distinct viewers about this many times faster along the index of viewers than by
 # sorting. Its planner does not take that into account, so _distinct chooses for it.
@@ -23,6 +37,7 @@ class _Search:
     viewer: str | None
     since: int | None
     until: int | None
+    users: bool = False
 
     def conditions(self, table: Table, *, by_viewer: bool = False) -> list[ColumnElement[bool]]:
         """`by_viewer` hides the other indexes from the planner."""
@@ -37,6 +52,8 @@ class _Search:
             found.append(table.c.viewer == self.viewer)
         if self.viewer and table is open_visits:
             found.append(open_visits.c.shard.in_(range(SHARDS)))
+        if self.users:
+            found.append(is_user(table.c.viewer))
         if self.until is not None:
             found.append(joined_at < self.until)
         if self.since is not None and table is visits:
@@ -46,12 +63,35 @@ class _Search:
         return found
 
 
+def cut_visits(
+    room: RoomRow, since: int, until: int, viewer: str | None = None, *, ongoing: bool = False
+) -> Subquery:
+    """The part of each visit that lies in a span: `viewer`, `first_at`, `last_at` and `is_open`.
+
+    With `ongoing`, `until` is the present, and whoever has come at that very moment is included.
+    """
+    search = _Search(room, viewer, since, until + ongoing)
+    start, end = literal(since, BigInteger), literal(until, BigInteger)
+    left_at = case((visits.c.left_at < end, visits.c.left_at), else_=end)
+    parts = (
+        select(
+            table.c.viewer,
+            case((table.c.joined_at > start, table.c.joined_at), else_=start).label("first_at"),
+            last_at.label("last_at"),
+            is_open.label("is_open"),
+        ).where(*search.conditions(table))
+        for table, last_at, is_open in ((visits, left_at, false()), (open_visits, end, true()))
+    )
+    return union_all(*parts).subquery()
+
+
 def list_visits(
     context: ReportContext,
     name: str | None,
     viewer: str | None,
     since: int | None,
     until: int | None,
+    users: bool,
     newest: bool,
     distinct: bool,
     after: tuple[int, int] | None,
@@ -61,7 +101,7 @@ def list_visits(
     # An open visit has not reached the future. The minute allows for the asker's clock.
     if since is not None and (since == until or since > context.now + MINUTE):
         return Report({"items": [], "distinct": 0}, coverage)
-    search = _Search(context.room(name), viewer, since, until)
+    search = _Search(context.room(name), viewer, since, until, users)
     found: list[Any] = []
     for table, left_at in ((visits, visits.c.left_at), (open_visits, null())):
         joined_at, visit = table.c["joined_at", "id"]

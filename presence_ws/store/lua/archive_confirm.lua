@@ -8,6 +8,7 @@
 -- ARGV[3..] the sketches and member lists that repairs refer to, by their index in ARGV
 -- result   whether all was done. If not, the rooms in question will be read again.
 --#include figures
+--#include shows
 
 local function merge_members(record, repair)
   local key = base .. 'members:' .. record.room
@@ -34,6 +35,7 @@ local function apply_repair(record, repair)
   if repair.show == 0 then return end
   records.set(record, 'show', repair.show)
   records.set(record, 'known', 1)
+  shows.label(record, repair.title, repair.off_air)
   for name, amount in pairs(repair.counters) do
     records.set(record, 'c:' .. name, records.number(record, 'c:' .. name) + amount)
   end

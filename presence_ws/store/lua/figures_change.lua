@@ -6,6 +6,7 @@
 -- result   the action's, or refused: why nothing was done
 --#include figures
 --#include members
+--#include shows
 
 local ONCE_KEPT = 86400000
 local room, actions = request.room, {}
@@ -35,13 +36,18 @@ function actions.view()
 end
 
 function actions.start_show(record)
-  local last = {records.number(record, 'show'), records.number(record, 'total'), records.number(record, 'peak')}
-  local id = math.max(now, last[1] + 1)
-  records.begin_show(record, id)
-  records.set(record, 'known', 1)
-  records.part(record)
-  shard.emit_for_archiver('show', nil, room, {id, unpack(last)})
+  shows.start(record, request.title or '')
   return count_present(record)
+end
+
+-- With `show`, only if that is the current one.
+function actions.end_show(record)
+  local current = record.fields.show
+  if current and (request.show or current) == current and not shows.is_off_air(record) then
+    shows.finish(record)
+    count_present(record)
+  end
+  return {last = shows.last_ended(record), at = record.fields.show}
 end
 
 function actions.erase(record)

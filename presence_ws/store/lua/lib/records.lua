@@ -9,6 +9,7 @@
 --     known             set once SQL or the operator has confirmed that id. Until then it may only
 --                       be the time of the first join after Redis lost the real show
 --     total, peak, c:<counter>   of the current show
+--     title, off_air, ended      see shows.lua
 --     rough             set once total comes from the sketch, and so is an estimate
 --     part              the name of the current part
 --     t:<part>:<what>   the parts that are not archived yet
@@ -105,10 +106,12 @@ local records = modules.define(function(records)
     set(record, field, number(record, field) + amount)
   end
 
+  function records.is_of_show(field)
+    return string.sub(field, 1, 2) == 'c:' or field == 'total' or field == 'rough' or field == 'peak'
+  end
+
   function records.begin_show(record, id)
-    records.drop(record, function(field)
-      return string.sub(field, 1, 2) == 'c:' or field == 'total' or field == 'rough' or field == 'peak'
-    end)
+    records.drop(record, records.is_of_show)
     call('DEL', base .. 'members:' .. record.room, base .. 'crowd:' .. record.room)
     set(record, 'show', id)
     record.part_prefix = nil

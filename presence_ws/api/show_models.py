@@ -1,0 +1,138 @@
+"""What the routes of shows take and give."""
+
+import unicodedata
+from operator import not_
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from presence_ws.api.paging import Page
+from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived
+from presence_ws.api.schema import example
+from presence_ws.api.times import Time
+
+MAX_TITLE_BYTES = 200
+
+_NOON = "2026-05-01T12:00:00.000Z"
+_EXAMPLE: dict[str, Any] = {
+    "id": "1777636800000",
+    "title": "Spring launch",
+    "off_air": False,
+    "started_at": _NOON,
+    "ended_at": "2026-05-01T13:00:00.000Z",
+    "total": 5678,
+    "peak": 2000,
+    "watch_seconds": 4_250_000,
+    "counters": {"likes": 90},
+}
+
+
+def _title(text: str | None) -> str | None:
+    if not text:
+        return None
+    if len(text.encode(errors="replace")) > MAX_TITLE_BYTES:
+        raise ValueError(f"a title is at most {MAX_TITLE_BYTES} bytes of UTF-8")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise ValueError("a title is valid UTF-8 on one line, with no control characters")
+    return text
+
+
+Title = Annotated[
+    str | None,
+    AfterValidator(_title),
+    Field(description=f"Up to {MAX_TITLE_BYTES} bytes on one line. Null or empty is no title."),
+]
+
+
+class NewShow(BaseModel):
+    model_config = example(title="Spring launch") | ConfigDict(extra="forbid")
+
+    title: Title = None
+
+
+class NewTitle(BaseModel):
+    model_config = NewShow.model_config
+
+    title: Title
+
+
+class Show(BaseModel):
+    model_config = example(**_EXAMPLE)
+
+    id: str
+    title: str | None
+    off_air: bool = Field(description="This is the time from one show's end to the next's start.")
+    started_at: Time
+    ended_at: Time | None = Field(description="When the next began, on air or off.")
+    total: int = Field(description="Distinct viewers. An estimate above 1,000.")
+    peak: int
+    watch_seconds: int | None = Field(
+        description="Time present, added over viewers. Null only from `end`, without a database."
+    )
+    counters: dict[str, int]
+    partial: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Present if retention took some of the show before its figures were stored.",
+    )
+
+
+class ShowPage(Archived, Page[Show]):
+    model_config = example(items=[_EXAMPLE], next=None, **COMPLETE_EXAMPLE)
+
+
+class Stayed(BaseModel):
+    seconds: int
+    viewers: int = Field(description="How many watched at least that long in all, guests too.")
+
+
+class ShowReport(Archived, Show):
+    model_config = example(
+        **_EXAMPLE,
+        mean=1180.556,
+        peak_at="2026-05-01T12:31:07.250Z",
+        users=3100,
+        returning=1200,
+        stayed=[{"seconds": 60, "viewers": 4100}, {"seconds": 300, "viewers": 2600}],
+        **COMPLETE_EXAMPLE,
+    )
+
+    mean: float = Field(description="The average `count`.")
+    peak_at: Time | None = Field(description="When `peak` was first reached. Null if nobody came.")
+    users: int = Field(description="Distinct viewers who are not guests. Exact.")
+    returning: int = Field(description="Those of them who were in an earlier show that was on air.")
+    stayed: list[Stayed] = Field(description="For 1, 5, 15, 30 and 60 minutes.")
+
+
+class Attendee(BaseModel):
+    viewer: str
+    watch_seconds: int = Field(description="Of all their visits, within the show.")
+    first_at: Time = Field(description="When they first came, or the show's start.")
+    last_at: Time = Field(description="When they last left, or the show's end, or the present.")
+
+
+class AttendeePage(Archived, Page[Attendee]):
+    model_config = example(
+        items=[
+            {
+                "viewer": "42",
+                "watch_seconds": 2710,
+                "first_at": _NOON,
+                "last_at": "2026-05-01T12:45:10.000Z",
+            }
+        ],
+        next=None,
+        **COMPLETE_EXAMPLE,
+    )
+
+
+class Place(BaseModel):
+    rank: int = Field(description="From 1. An erased user leaves a gap.")
+    viewer: str
+    at: Time = Field(description="When they arrived, which may be before the show began.")
+
+
+class PlacePage(Archived, Page[Place]):
+    model_config = example(
+        items=[{"rank": 1, "viewer": "42", "at": _NOON}], next=None, **COMPLETE_EXAMPLE
+    )

@@ -1,0 +1,26 @@
+"""Which rooms a list shows."""
+
+import unicodedata
+from typing import NamedTuple
+
+from presence_ws.core.scopes import Scope
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
+
+
+class RoomFilter(NamedTuple):
+    part: str = ""  # of the name, folded
+    scope: Scope | None = None
+
+    @classmethod
+    def of(cls, part: str, scope: Scope | None) -> "RoomFilter":
+        return cls(_folded(part), scope)
+
+    @property
+    def keeps_all(self) -> bool:
+        return not self.part and self.scope is None
+
+    def keeps(self, room: str) -> bool:
+        return self.part in _folded(room) and (self.scope is None or self.scope.has_room(room))

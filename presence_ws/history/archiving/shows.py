@@ -1,0 +1,32 @@
+"""What the operator says of a show, and what a correction of the past means for its figures."""
+
+from sqlalchemy import Connection, func, select
+
+from presence_ws.history.rows import ShowRow
+from presence_ws.history.schema import rooms, shows
+
+
+def label(show: ShowRow, title: str, off_air: bool) -> None:
+    """As Redis has it. Only SQL hears of a new title, so one that SQL has already stays."""
+    if show.title is None and title:
+        show.title = title
+    show.off_air |= off_air
+
+
+def set_title(connection: Connection, name: str, show_id: int | None, title: str) -> int | None:
+    """Without an id, of the current show. Returns the id, or None if there is no such show."""
+    room = connection.execute(select(rooms.c.id, rooms.c.show_id).filter_by(name=name)).first()
+    if room is None:
+        return None
+    key = {"room_id": room.id, "id": room.show_id if show_id is None else show_id}
+    if not connection.scalar(select(func.count()).select_from(shows).filter_by(**key)):
+        return None
+    connection.execute(shows.update().filter_by(**key).values(title=title))
+    return int(key["id"])
+
+
+def unsettle(connection: Connection, shard: int, since: int) -> None:
+    """The shard's visits and curves may have changed from that moment on. See settling.py."""
+    affected = select(rooms.c.id).where(rooms.c.shard == shard, rooms.c.show_id > since)
+    later = shows.update().where(shows.c.room_id.in_(affected), shows.c.id > since)
+    connection.execute(later.values(settled=False))
