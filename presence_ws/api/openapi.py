@@ -12,6 +12,8 @@ from presence_ws.api.member_models import HelloAnswer, MembersAnswer
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
 from presence_ws.api.schema import EXAMPLE_TEXT, Live, example
+from presence_ws.api.watch_models import RoomsMessage, TopMessage, ViewersMessage
+from presence_ws.core.ranking import LONGEST_RANKING
 
 _DESCRIPTION = """\
 Live counts, who is online, and audience history.
@@ -114,6 +116,33 @@ def list_members(
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
 ) -> None:
     """The users in a `--members-room`, newest first, for whoever may enter it."""
+
+
+@_gateway.get("/v1/counts", response_model=RoomsMessage, openapi_extra=_TOKEN_OPTIONAL)
+def read_counts(
+    room: Annotated[list[str], Query(description="Once for each room.", examples=[["lobby"]])],
+    guest: Guest = None,
+    token: Token = None,
+) -> None:
+    """The figures of up to 200 rooms, as `watch_rooms` gives them. It counts nobody."""
+
+
+@_gateway.get("/v1/top", response_model=TopMessage, openapi_extra=_TOKEN_OPTIONAL)
+def read_top(
+    glob: Annotated[str, Query(description="One of `--top-rooms`.", examples=["live-*"])],
+    limit: Annotated[int, Query(ge=1, le=LONGEST_RANKING)] = LONGEST_RANKING,
+    guest: Guest = None,
+    token: Token = None,
+) -> None:
+    """The busiest rooms that match, as `watch_top` gives them."""
+
+
+@_gateway.get("/v1/statuses", response_model=ViewersMessage, openapi_extra=_TOKEN_OPTIONAL)
+def read_statuses(
+    viewer: Annotated[list[str], Query(description="Once for each user.", examples=[["42"]])],
+    token: Token = None,
+) -> None:
+    """Up to 1,000 users, as `watch_viewers` first gives them. Needs a token that may watch them."""
 
 
 def describe(app: FastAPI) -> dict[str, Any]:

@@ -19,13 +19,16 @@ from presence_ws.gateway.member_routes import members_page
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.watch_routes import WatchRoutes
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
 
 Header = tuple[bytes, bytes]
 
-_ROUTE = re.compile(rb"/v1/(?:rooms/([^/]*)/(count|heartbeat|members|ws)|(heartbeat|ws))")
+_ROUTE = re.compile(
+    rb"/v1/(?:rooms/([^/]*)/(count|heartbeat|members|ws)|(counts|heartbeat|statuses|top|ws))"
+)
 _READING, _BEATING = ("GET", "HEAD", "OPTIONS"), ("POST", "OPTIONS")
 _JSON = (b"content-type", b"application/json")
 _PROBLEM = (b"content-type", MEDIA_TYPE.encode())
@@ -52,6 +55,7 @@ class Polling:
         self._admission = admission
         self._counts = counts
         self._heartbeats = Heartbeats(settings, hub, admission)
+        self._watch_routes = WatchRoutes(settings, hub.watches, admission, self._admit)
         self._interval = settings.ping_interval
         self._timezone = settings.timezone
 
@@ -114,6 +118,8 @@ class Polling:
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
         if action == b"heartbeat":
             body, is_public = await self._beat(raw, receive), False
+        elif raw.room is None:
+            body, is_public = await self._watch_routes.answer(action, raw)
         else:
             body, is_public = await self._read_room(action, raw)
         headers += _JSON, _CACHEABLE if is_public else _PRIVATE

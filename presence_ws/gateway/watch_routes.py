@@ -1,6 +1,7 @@
 """`counts`, `top` and `statuses`: the watches, for viewers without a socket."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import unquote_plus
 
@@ -11,37 +12,35 @@ from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
 from presence_ws.gateway.polled_watches import PolledWatches
-from presence_ws.gateway.request import ViewerRequest
-from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
 from presence_ws.hub.watches import Watches
+from presence_ws.settings import Settings
 
 _OWN_FIELDS = ("room", "viewer", "glob", "limit")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # what such bytes are decoded to
 
 Fields = dict[str, list[str]]
+Admit = Callable[[ViewerRequest], Awaitable[tuple[Identity, JoinRequest]]]
 
 
 class WatchRoutes:
-    PATHS = frozenset((b"/v1/counts", b"/v1/top", b"/v1/statuses"))
-
-    def __init__(self, watches: Watches, admission: Admission, encoder: WatchEncoder) -> None:
+    def __init__(
+        self, settings: Settings, watches: Watches, admission: Admission, admit: Admit
+    ) -> None:
         self._watches = watches
         self._admission = admission
-        self._encoder = encoder
+        self._admit = admit
+        self._encoder = WatchEncoder(settings, watches.statuses.now)
         self._polled = PolledWatches()
 
-    async def answer(self, path: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
-        """The body, and whether it is the same for everybody. Raises Refusal."""
+    async def answer(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
+        """The body, and whether everybody gets the same. Raises Refusal."""
         fields, rest = _split_query(raw.query)
-        raw = raw._replace(room=None, query=rest)
-        try:
-            identity, _ = self._admission.admit(raw, keys_are_fresh=False)
-        except KeysNeeded:
-            await self._admission.tokens.refresh()
-            identity, _ = self._admission.admit(raw, keys_are_fresh=True)
-        if path == b"/v1/statuses":
+        identity, _ = await self._admit(raw._replace(query=rest))
+        if action == b"statuses":
             return await self._statuses(identity, fields), False
-        route = self._counts if path == b"/v1/counts" else self._top
+        route = self._counts if action == b"counts" else self._top
         return await route(identity, fields), not identity.is_user
 
     async def _counts(self, identity: Identity, fields: Fields) -> bytes:
@@ -57,6 +56,8 @@ class WatchRoutes:
         glob, limit = _single(fields, "glob"), _limit(_single(fields, "limit"))
         if glob is None:
             raise Refusal("bad_query", "give glob=G, one of the server's --top-rooms")
+        if _NOT_UTF8.search(glob):
+            raise Refusal("bad_query", "glob must be valid UTF-8")
         self._admission.authorizer.authorize_top(identity, glob)
         open_watch = partial(self._watches.rankings.open, glob, limit)
         polled = await self._polled.poll(("top", glob, limit), 1, open_watch)

@@ -20,14 +20,14 @@ class WatchPublishers:
     """What all sockets' watches share."""
 
     def __init__(self, settings: Settings, watches: Watches, broadcaster: Broadcaster) -> None:
-        self.encoder = WatchEncoder(settings, watches.statuses.now)
+        encoder = WatchEncoder(settings, watches.statuses.now)
         self.rooms: ListPublisher[Names, RoomList] = ListPublisher(
-            broadcaster, watches.room_lists.open, self.encoder.rooms_message
+            broadcaster, watches.room_lists.open, encoder.rooms_message
         )
         self.top: ListPublisher[GlobAndLimit, RankingWatch] = ListPublisher(
             broadcaster, lambda key, on_change: watches.rankings.open(*key, on_change), top_message
         )
-        self.viewers = StatusPublisher(watches.statuses, self.encoder)
+        self.viewers = StatusPublisher(watches.statuses, encoder)
 
 
 class SocketWatches:
