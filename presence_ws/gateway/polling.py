@@ -8,6 +8,7 @@ import re
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
+from presence_ws.core.credentials import operator_key
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, decode_segment, room_name
 from presence_ws.core.problems import MEDIA_TYPE, problem
@@ -134,15 +135,25 @@ class Polling:
 
     async def _read_room(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
         """The count or the members, and whether everybody gets the same."""
-        if self._admission.is_operator(raw):
-            room, is_public = room_name(decode_segment(raw.room or b"")), False
-        else:
+        room, is_public = await self._operators_room(raw), False
+        if room is None:
             identity, request = await self._admit(raw)
             room, is_public = request.room, not identity.is_user
         if action == b"count":
             return self._counts.message(await self._hub.poll(room)), is_public
         self._admission.authorizer.authorize_members(room)
         return await members_page(self._hub.members, room, raw.query, self._timezone), is_public
+
+    async def _operators_room(self, raw: ViewerRequest) -> str | None:
+        """The room in the path, if the request has a key that may read it."""
+        if operator_key(raw.headers) is None:
+            return None
+        try:
+            room = room_name(decode_segment(raw.room or b""))
+        except Refusal:
+            self._admission.spend_keyless(raw)
+            raise
+        return room if await self._admission.reads_as_operator(raw, room) else None
 
     async def _beat(self, raw: ViewerRequest, receive: Receive) -> bytes:
         identity, request = await self._admit(raw)

@@ -74,12 +74,12 @@ class ShardSync:
         self.shard = shard
         outages = outage_reporter_for(sync.store, sync.registry, shard)
         self.lease = Lease(sync.registry.outboxes[shard], outages)
-        self.windows = ShardWindows(self.wake)
         self.health = OK
         self.down = False
         self.recovering = False
         self.events = 0
         self.feed = ShardFeed(lambda is_awaited: self.wake(ANSWER_GAP if is_awaited else ROOM_GAP))
+        self.windows = ShardWindows(self.wake)
         self._sync = sync
         self._scheduler = sync.scheduler
         self._lateness = ShardLateness(sync.lateness, shard)
@@ -165,9 +165,9 @@ class ShardSync:
         self._wanted_gap = math.inf
         takes_batch = not (renew_only or self.lease.is_repeating())
         request = self.lease.request(self._called, renew_only=renew_only)
-        if self._reads and not renew_only:
-            request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
         if not renew_only:
+            if self._reads:
+                request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
             self.windows.add_to(request)
         self.feed.add_to(request, renew_only=renew_only)
         if closing:
