@@ -12,7 +12,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from presence_ws.redis.link import connect
-from tests.store.harness import GRACE, LEASE, MEMBER_GLOBS, RENEWAL, ROOMS, VIEWERS, ShardHarness
+from tests.store.harness import (
+    GRACE,
+    LEASE,
+    MEMBER_GLOBS,
+    MEMBER_ROOM,
+    RENEWAL,
+    ROOMS,
+    VIEWERS,
+    ShardHarness,
+)
 from tests.store.world import FATES, World
 from tests.support import PATIENCE
 
@@ -70,6 +79,22 @@ class Steps:
     async def beat(self, node, room, viewer, status, tab):
         """Only the first viewer's pages say which tab they are."""
         self.world.beat(self._node(node), room, viewer, status, tab if viewer == VIEWERS[0] else "")
+
+    async def close_one_of_two_tabs(self, node, room, status):
+        await self.beat(node, room, VIEWERS[0], status, "a")
+        await self.beat(node + 1, room, VIEWERS[0], "online", "b")
+        await self.sync()
+        await self.beat(node, room, VIEWERS[0], "offline", "b")
+        await self.sync()
+        await self.world.wait(GRACE)
+
+    async def set_state_in_passing(self, node, viewer):
+        """From a tab that closes again, so that only other nodes can restore it."""
+        socket = self.world.join(self._node(node), MEMBER_ROOM, viewer)
+        if socket.least:
+            self.world.set_state(socket)
+        await self.world.sync(socket.node, *self.world.nodes)
+        self.world.leave(socket)
 
     async def stop_beating(self, room, viewer):
         self.world.stop_beating(room, viewer)
@@ -135,7 +160,9 @@ STEPS = [
     *step(3, "leave", pick),
     *step(2, "reload", pick, pick),
     *step(2, "switch_status", pick),
-    *step(3, "set_state", pick),
+    *step(2, "set_state", pick),
+    *step(2, "set_state_in_passing", pick, viewer),
+    *step(1, "close_one_of_two_tabs", pick, room, status),
     *step(3, "beat", pick, room, viewer, st.sampled_from(["online", "away", "offline"]), tab),
     *step(1, "stop_beating", room, viewer),
     *step(1, "kick", room, viewer),
