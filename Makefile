@@ -4,8 +4,10 @@ VENV ?= .venv
 PYTHON := $(VENV)/bin/python
 RUNNABLE := $(VENV)/.runnable
 READY := $(VENV)/.ready
+CLIENT ?= presence_ws/web/presence.js
+ESBUILD := client/node_modules/.ready
 
-.PHONY: run test lint format bench autobahn clean
+.PHONY: run test lint format client bench autobahn clean
 
 run: $(RUNNABLE)
 	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
@@ -23,6 +25,10 @@ format: $(READY)
 	$(PYTHON) -m ruff format .
 	$(PYTHON) -m ruff check --fix .
 
+# The only target that needs Node. Its result is committed.
+client: $(ESBUILD)
+	node client/build.js $(CLIENT)
+
 bench: $(READY)
 	$(PYTHON) -m loadtest bench $(ARGS)
 
@@ -30,7 +36,11 @@ autobahn: $(READY)
 	$(PYTHON) -m loadtest autobahn $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) build dist client/node_modules .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(ESBUILD): client/package.json
+	cd client && npm install --silent --no-audit --no-fund --no-package-lock
+	@touch $@
 
 $(VENV)/bin/pip:
 	@$(PYTHON3) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one, as in make PYTHON3=python3.12")'

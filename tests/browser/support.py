@@ -1,6 +1,7 @@
 """What surrounds the server in a browser test: a customer's site, a firewall, a browser profile."""
 
 import asyncio
+import json
 import secrets
 import threading
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -8,14 +9,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from presence_ws.gateway.tokens import mint
-from tests.support import PATIENCE
+from tests.support import PATIENCE, eventually
 
 JWT_KEY = "a-signing-secret-for-browser-tests-only"
 MARKUP_NAME = "<img src=x onerror=alert(1)>"
 
 _POLICY = (
-    "default-src 'none'; img-src 'self'; script-src {host}; connect-src http://{host} ws://{host}; "
-    "require-trusted-types-for 'script'"
+    "default-src 'none'; img-src 'self'; script-src {host}; frame-src {frames}; "
+    "connect-src 'self' http://{host} ws://{host}; require-trusted-types-for 'script'"
 )
 _PAGE = """<!doctype html><html lang="{lang}"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
@@ -26,13 +27,41 @@ _JOIN = """async ([room, options]) => {
   const { join } = await import(document.querySelector("script").src);
   if (window.fetchToken) options.token = () => fetchToken();
   window.room = join(room, options);
-  window.heard = { count: [], state: [], error: [] };
+  window.heard = { count: [], state: [], error: [], members: [], joined: [], left: [] };
   for (const type in heard) window.room.on(type, (detail) => heard[type].push(detail));
 }"""
+_IMPORT = """async () => {
+  Object.assign(window, await import(document.querySelector("script").src));
+}"""
+
+# Headless tabs are never hidden.
+HIDEABLE = """
+window.hide = (value) => {
+  Object.defineProperty(document, "hidden", { value, configurable: true });
+  document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+};"""
+# For a server with users, members, a ranking and frequent heartbeats.
+EVERY_FEATURE = {
+    "jwt_key": JWT_KEY,
+    "counter": "likes",
+    "members_room": "doc-*",
+    "top_rooms": "live-*",
+    "ping_interval": 1,
+    "timeout": PATIENCE,
+}
 
 
-def token(user, ttl=600):
-    return mint(JWT_KEY, user, None, ttl)
+def token(user, ttl=600, rooms=None, **claims):
+    return mint(JWT_KEY, user, rooms, ttl, **claims)
+
+
+def shorter_timer(milliseconds, instead):
+    """A script for `add_init_script` that cuts one of the client's waits."""
+    return f"""{{
+      const real = setTimeout;
+      window.setTimeout = (action, ms, ...rest) =>
+        real(action, ms === {milliseconds} ? {instead} : ms, ...rest);
+    }}"""
 
 
 def count_element(room, attributes=""):
@@ -41,6 +70,39 @@ def count_element(room, attributes=""):
 
 async def join_in_script(page, room, **options):
     await page.evaluate(_JOIN, [room, options])
+
+
+async def import_client(page):
+    """Puts `join` and `connect` on `window`."""
+    await page.evaluate(_IMPORT)
+
+
+async def becomes(page, expression, expected):
+    async def check():
+        assert await page.evaluate(expression) == expected
+        return True
+
+    await eventually(check)
+
+
+async def reaches(page, state):
+    await becomes(page, "heard.state.at(-1)", state)
+
+
+async def has_viewers(api, room, expected):
+    async def check():
+        items = (await api.read(f"/v1/rooms/{room}/viewers"))["items"]
+        assert [item["viewer"] for item in items] == expected
+        return True
+
+    await eventually(check)
+
+
+async def set_attribute(element, name, value):
+    """None removes it."""
+    script = """(it, [name, value]) =>
+      value === null ? it.removeAttribute(name) : it.setAttribute(name, value)"""
+    await element.evaluate(script, [name, value])
 
 
 class _Files(SimpleHTTPRequestHandler):
@@ -54,11 +116,12 @@ def customer_site(folder):
     (folder / "favicon.ico").touch()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder)) as site:
 
-        def publish(server, body="", lang="en"):
+        def publish(server, body="", lang="en", frames="'none'"):
             host, name = f"127.0.0.1:{server.port}", f"{secrets.token_hex(6)}.html"
             if "<script" not in body:
                 body = f'<script type="module" src="http://{host}/v1/presence.js"></script>{body}'
-            page = _PAGE.format(lang=lang, policy=_POLICY.format(host=host), host=host, body=body)
+            policy = _POLICY.format(host=host, frames=frames)
+            page = _PAGE.format(lang=lang, policy=policy, body=body)
             (folder / name).write_text(page, encoding="utf-8")
             return f"http://127.0.0.1:{site.server_port}/{name}"
 
@@ -70,8 +133,12 @@ def customer_site(folder):
 class Firewall:
     """Lets HTTP through to a server, and WebSockets only once `blocking` is cleared."""
 
-    def __init__(self, server):
-        self.blocking = True
+    def __init__(self, server, *, blocking=True, hanging=False, round_trip=0):
+        self.blocking = blocking
+        self.hanging = hanging  # A blocked handshake gets no answer, in place of a 403.
+        self.losing_replies = False
+        self.round_trip = round_trip
+        self.connections = 0
         self._target = server.port
 
     @asynccontextmanager
@@ -84,21 +151,29 @@ class Firewall:
     async def _relay(self, reader, writer):
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             head = await reader.readuntil(b"\r\n\r\n")
-            if self.blocking and b"upgrade: websocket" in head.lower():
-                writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
-            else:
+            self.connections += 1
+            if not (self.blocking and b"upgrade: websocket" in head.lower()):
+                # TCP's own handshake, and this request's way there.
+                await asyncio.sleep(1.5 * self.round_trip)
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
                 far_writer.write(head)
-                await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                await asyncio.gather(
+                    self._copy(reader, far_writer), self._copy(far_reader, writer, is_reply=True)
+                )
+            elif self.hanging:
+                await reader.read()
+            else:
+                writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
         writer.close()
 
-
-async def _copy(reader, writer):
-    try:
-        while data := await reader.read(65536):
-            writer.write(data)
-    finally:
-        writer.close()
+    async def _copy(self, reader, writer, *, is_reply=False):
+        try:
+            while data := await reader.read(65536):
+                await asyncio.sleep(self.round_trip / 2)
+                if not (is_reply and self.losing_replies):
+                    writer.write(data)
+        finally:
+            writer.close()
 
 
 class Profile:
@@ -107,6 +182,7 @@ class Profile:
     def __init__(self, context):
         self.context = context
         self.sockets = []
+        self.sent = []  # every message of every socket
         self.crashes = []
         self.console_errors = []
         self.expects_failed_requests = False
@@ -116,10 +192,14 @@ class Profile:
 
     async def open(self, url):
         page = await self.context.new_page()
-        page.on("websocket", lambda socket: self.sockets.append(socket))
+        page.on("websocket", self._record)
         page.on("dialog", lambda dialog: self.crashes.append(f"a script ran: {dialog.message}"))
         await page.goto(url)
         return page
+
+    def _record(self, socket):
+        self.sockets.append(socket)
+        socket.on("framesent", lambda text: self.sent.append(json.loads(text)))
 
     def _log(self, message):
         is_network = message.text.startswith(("Failed to load resource", "WebSocket connection"))

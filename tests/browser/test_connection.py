@@ -6,7 +6,16 @@ import pytest
 from playwright.async_api import expect
 
 from loadtest.rig import Proxy
-from tests.browser.support import JWT_KEY, Firewall, count_element, join_in_script, token
+from tests.browser.support import (
+    HIDEABLE,
+    JWT_KEY,
+    Firewall,
+    count_element,
+    has_viewers,
+    join_in_script,
+    reaches,
+    token,
+)
 from tests.support import Operator, eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
@@ -17,33 +26,11 @@ const realTimeout = setTimeout;
 const isLong = (ms) => ms === 60000 || (ms > 6000 && ms % 1);
 window.setTimeout = (action, ms, ...rest) => realTimeout(action, isLong(ms) ? 600 : ms, ...rest);
 """
-# Headless tabs are never hidden.
-HIDEABLE = """
-window.hide = (value) => {
-  Object.defineProperty(document, "hidden", { value, configurable: true });
-  document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
-};"""
 
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
     return serve_for_module(jwt_key=JWT_KEY, ping_interval=1, timeout=6, grace=3)
-
-
-async def reaches(page, state):
-    await eventually(lambda: page.evaluate("state => heard.state.at(-1) === state", state))
-
-
-async def viewers(api, room):
-    return [item["viewer"] for item in (await api.read(f"/v1/rooms/{room}/viewers"))["items"]]
-
-
-async def has_viewers(api, room, expected):
-    async def check():
-        assert await viewers(api, room) == expected
-        return True
-
-    await eventually(check)
 
 
 async def test_a_viewer_outlasts_a_restart_of_the_server(serve, publish, profile, room):

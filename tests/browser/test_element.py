@@ -149,8 +149,9 @@ async def test_elements_and_scripts_share_a_socket_and_clean_up(
 
     await count(page).evaluate("(element, room) => element.setAttribute('room', room)", f"{room}2")
     await api.sees(f"/v1/rooms/{room}2", connections=1)
+    await api.sees(f"/v1/rooms/{room}", connections=0)
     await count(page).evaluate("element => element.remove()")
-    await eventually(lambda: [socket.is_closed() for socket in profile.sockets] == [True, True])
+    await eventually(lambda: [socket.is_closed() for socket in profile.sockets] == [True])
 
 
 async def test_an_observer_is_not_counted(server, publish, profile, enter, room):

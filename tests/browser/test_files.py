@@ -8,11 +8,26 @@ from pathlib import Path
 import presence_ws
 from tests.support import require_program
 
+ROOT = Path(__file__).parents[2]
 WEB = Path(presence_ws.__file__).parent / "web"
 
 
-def test_the_client_is_at_most_4_kb_gzipped():
-    assert len(gzip.compress((WEB / "presence.js").read_bytes(), compresslevel=6)) <= 4000
+def test_the_client_is_at_most_8_kb_gzipped():
+    assert len(gzip.compress((WEB / "presence.js").read_bytes(), compresslevel=6)) <= 8000
+
+
+def test_the_served_client_is_the_build_of_its_sources(tmp_path):
+    require_program("npm")
+    built = tmp_path / "presence.js"
+    subprocess.run([require_program("make"), "client", f"CLIENT={built}"], cwd=ROOT, check=True)
+    is_current = built.read_bytes() == (WEB / "presence.js").read_bytes()
+    assert is_current, "run `make client`, and commit presence.js"
+
+
+def test_the_sources_can_be_imported_without_a_dom():
+    script = 'console.log(Object.keys(await import("./client/src/index.js")).join())'
+    command = [require_program("node"), "--input-type=module", "--eval", script]
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == "connect,join\n"
 
 
 def test_the_types_accept_right_uses_and_refuse_wrong_ones():

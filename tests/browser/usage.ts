@@ -1,5 +1,5 @@
 // Compiled, never run. A line marked as an error fails the check if it compiles.
-import { join, type CountMessage, type State } from "../../presence_ws/web/presence.js";
+import { connect, join, type CountMessage, type State } from "../../presence_ws/web/presence.js";
 
 const room = join("lobby", { token: async () => "jwt", server: "https://example.com" });
 join("lobby", { guest: "abc", observe: true, storage: "none", token: null });
@@ -13,8 +13,23 @@ document.createElement("presence-count").setAttribute("room", "lobby");
 off();
 room.leave();
 
+const doc = join("doc:1", { tokenUrl: "/presence-token", members: 20 });
+doc.on("members", ({ users, items }) => users - items.length);
+doc.on("left", (member) => member.viewer + member.info?.name);
+doc.setState({ typing: true });
+const me = connect({ token: "jwt", online: true, idleAfter: 300 });
+const stop: () => void = me.watchViewers(["7", 8], ([first]) => first.status === "offline");
+me.watchRooms(new Set(["a"]), ([first], { stale }) => stale || first.counters.likes);
+me.watchTop("live-*", 60, (rooms) => rooms.map(({ count }) => count + 1));
+me.close();
+document.addEventListener("presence-error", ({ detail }) => detail.code === "token_expired");
+
 // @ts-expect-error
 join();
+// @ts-expect-error
+doc.setState("typing");
+// @ts-expect-error
+me.on("count", () => {});
 // @ts-expect-error
 room.setStatus("offline");
 // @ts-expect-error

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from websockets.asyncio.server import serve
 
-import presence_ws
 from loadtest.__main__ import main
 from loadtest.crowd import backoff
 from loadtest.crowd.band import BandVerdict
@@ -22,15 +21,18 @@ pytestmark = pytest.mark.without_history
 
 
 def test_the_pages_timers_are_the_browser_clients():
-    source = (Path(presence_ws.__file__).parent / "web" / "presence.js").read_text()
+    modules = (Path(__file__).parents[2] / "client" / "src").glob("*.js")
+    source = "".join(module.read_text() for module in modules)
     shortest, longest = backoff.SHORTEST_CEILING * 1000, backoff.LONGEST_CEILING * 1000
     watchdog = page.watchdog_after(0), page.watchdog_after(1) - page.watchdog_after(0)
     for text in (
         f"PATIENCE = {page.PATIENCE * 1000:g};",
-        f"FINAL = {list(page.FINAL)};",
-        f"lostAt > {page.FALL_BACK_AFTER * 1000:g};",
+        f"FINAL_CLOSES = {list(page.FINAL)};",
+        f"FALL_BACK_AFTER = {page.FALL_BACK_AFTER * 1000:g};",
         f"interval * {watchdog[1] * 1000:g} + {watchdog[0] * 1000:g}",
-        f"Math.max(down / {1 / backoff.SHARE_OF_OUTAGE:g}, {shortest:g}), {longest:g})",
+        f"SHORTEST_CEILING = {shortest:g};",
+        f"LONGEST_CEILING = {longest:g};",
+        f"SHARE_OF_OUTAGE = 1 / {1 / backoff.SHARE_OF_OUTAGE:g};",
     ):
         assert text in source
 

@@ -1,0 +1,49 @@
+// Bundles src/ into the one file that the server serves: node build.js OUTPUT
+import { readFile, writeFile } from "node:fs/promises";
+import { fileURLToPath } from "node:url";
+import { build, transformSync } from "esbuild";
+import { minify } from "terser";
+
+const target = ["chrome91", "firefox90", "safari15"];
+
+// Properties that only the client itself reads, and which may therefore get short names. None may
+// be a name of the API, of the protocol, or of a browser's feature that the client uses.
+const INTERNAL = `
+  askAgain away busy connection counted covered dropTimer emit end event failingSince follow forget
+  group handles hasAdded held id interrupt isClosed isLive isOn isOpen kind label last methods
+  numberFormat option options ownState pending queued receive refuse relays release render renewable
+  reopen restart sayGoodbye scope source startedAt subscribe subscription timer unconfirmed
+  unsendView update version viewSentBy
+`;
+
+// Styles are strings in the modules, so that the modules also run without a bundler.
+const minifyStyles = {
+  name: "minify-styles",
+  setup(bundler) {
+    const shorten = (_, css) =>
+      JSON.stringify(transformSync(css, { loader: "css", minify: true, target }).code.trim());
+    bundler.onLoad({ filter: /\.js$/ }, async ({ path }) => ({
+      contents: (await readFile(path, "utf8")).replace(/\/\* css \*\/ `([^`]*)`/g, shorten),
+    }));
+  },
+};
+
+const bundle = await build({
+  entryPoints: [fileURLToPath(new URL("src/index.js", import.meta.url))],
+  bundle: true,
+  format: "esm",
+  minify: true,
+  plugins: [minifyStyles],
+  target,
+  write: false,
+});
+
+// Terser makes esbuild's result about a twentieth smaller.
+const regex = RegExp(`^(${INTERNAL.trim().split(/\s+/).join("|")})$`);
+const { code } = await minify(bundle.outputFiles[0].text, {
+  module: true,
+  ecma: 2021,
+  compress: { passes: 3, hoist_funs: true, pure_getters: true, unsafe_arrows: true },
+  mangle: { properties: { regex, builtins: true } },
+});
+await writeFile(process.argv[2], `${code}\n`);

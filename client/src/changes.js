@@ -1,0 +1,22 @@
+// Whoever changes what the page wants says so here, and the connections follow in one step.
+
+/** A function that runs `action` once, however often the running script calls it. */
+export function batched(action) {
+  let scheduled;
+  return () => {
+    if (scheduled) return;
+    scheduled = true;
+    queueMicrotask(() => {
+      scheduled = false;
+      action();
+    });
+  };
+}
+
+let listener;
+
+export const changed = batched(() => listener());
+
+export function onChange(action) {
+  listener = action;
+}

@@ -1,0 +1,25 @@
+// Which subscriptions a message of the server is for.
+import { FIGURES } from "./subscription.js";
+
+export const namedBy = (error, subscriptions) =>
+  subscriptions.filter((each) => !each.held && [error[each.kind]].flat().includes(each.name));
+
+export function deliver(message, plan, interval) {
+  const { type, items, stale } = message;
+  const name = message.room || message.glob || "";
+  const isMembers = type === "members";
+  for (const each of plan.get((isMembers ? "count" : type) + name)?.group || []) {
+    if (each.held) continue;
+    if (name) {
+      each.receive(isMembers ? type : FIGURES, message);
+      continue;
+    }
+    // A list may leave out what has not changed, or is not known. Its `stale` holds for all.
+    const last = each.last[FIGURES];
+    const item =
+      items.find(({ room, viewer }) => (room || viewer) === each.name) ||
+      (last?.stale !== stale && last);
+    if (item)
+      each.receive(FIGURES, { ...(item.room && { type: "count", interval }), ...item, stale });
+  }
+}

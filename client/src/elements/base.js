@@ -1,0 +1,109 @@
+// What the elements share: a handle that follows their attributes, and the marks of its state.
+import { OPEN } from "../subscription.js";
+
+export const COMMON_ATTRIBUTES = ["token", "token-url", "guest", "server", "storage"];
+const STATUSES = ["online", "away", "offline"];
+
+/** Null removes the attribute. Nothing is written twice, since each write renders again. */
+export function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === null) element.removeAttribute(name);
+    else if (element.getAttribute(name) !== value) element.setAttribute(name, value);
+  }
+}
+
+export function create(tag, attributes, ...children) {
+  const element = document.createElement(tag);
+  setAttributes(element, attributes);
+  element.append(...children);
+  return element;
+}
+
+/** Gives the element a shadow root with this style and content. */
+export function attachStyled(element, css, ...children) {
+  const root = element.attachShadow({ mode: "open" });
+  // A Content-Security-Policy may forbid <style>, which only Safari before 16.4 needs.
+  if (root.adoptedStyleSheets) {
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync(css);
+    root.adoptedStyleSheets = [sheet];
+  } else {
+    root.append(create("style", {}, css));
+  }
+  root.append(...children);
+}
+
+/**
+ * A subclass has `event`, the type of message that it shows; `subscribe(options)`, which returns a
+ * handle if the attributes name something; and `render(message)`.
+ */
+export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
+  #handle;
+  #connected;
+  // Libraries that morph a page, such as Turbo, put an element back to its HTML.
+  #observer = new MutationObserver(() => this.#show());
+
+  connectedCallback() {
+    this.#connected = true;
+    this.#observer.observe(this, { attributes: true, childList: true });
+    this.#follow();
+  }
+
+  disconnectedCallback() {
+    this.#connected = false;
+    this.#observer.disconnect();
+    this.#follow();
+  }
+
+  attributeChangedCallback(name, old, value) {
+    if (!this.#connected) return;
+    if (old !== value) this.#follow();
+    else if (name === "token-url") this.#handle?.askAgain();
+  }
+
+  isOn(name) {
+    return (this.getAttribute(name) ?? "false") !== "false";
+  }
+
+  numberFormat(compact) {
+    const style = compact ? { notation: "compact", maximumFractionDigits: 1 } : {};
+    try {
+      const { lang } = this.closest("[lang]") || document.documentElement;
+      return new Intl.NumberFormat(lang.replace("_", "-"), style);
+    } catch {
+      return new Intl.NumberFormat([], style);
+    }
+  }
+
+  /** A status in the page's language. */
+  label(status) {
+    return this.getAttribute("labels")?.split(",")[STATUSES.indexOf(status)] || status;
+  }
+
+  #follow() {
+    const [token, tokenUrl, guest, server, storage] = COMMON_ATTRIBUTES.map((name) =>
+      this.getAttribute(name),
+    );
+    this.#handle?.methods.leave();
+    this.#handle = null;
+    if (this.#connected) {
+      const observe = this.isOn("observe");
+      this.#handle = this.subscribe({ token, tokenUrl, guest, server, storage, observe }) || null;
+    }
+    const handle = this.#handle;
+    for (const type of [this.event, "state"]) handle?.methods.on(type, () => this.#show());
+    handle?.methods.on("error", (detail) => {
+      console.warn(`presence: ${handle.subscription.name}: ${detail.message}`);
+      const init = { detail, bubbles: true, composed: true };
+      this.dispatchEvent(new CustomEvent("presence-error", init));
+    });
+    this.#show();
+  }
+
+  #show() {
+    const { state = null, [this.event]: message } = this.#handle?.subscription.last || {};
+    const stale = message && (message.stale || state !== OPEN);
+    setAttributes(this, { state, stale: stale ? "" : null });
+    this.render(message);
+  }
+}

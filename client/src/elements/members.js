@@ -1,0 +1,103 @@
+import { roomHandle } from "../join.js";
+import { attachStyled, COMMON_ATTRIBUTES, create, PresenceElement } from "./base.js";
+
+const DEFAULT_MAX = 5;
+const STYLE = /* css */ `
+  div {
+    display: inline-flex;
+    flex-wrap: wrap;
+    gap: var(--presence-gap, 0.25em);
+    vertical-align: middle;
+    font-size: var(--presence-size, 2em);
+  }
+  span {
+    display: grid;
+    place-items: center;
+    min-width: 2.5em;
+    height: 2.5em;
+    border-radius: 9em;
+    overflow: hidden;
+    font-size: 0.4em;
+    color: #fff;
+    background: hsl(var(--presence-hue) 50% 33%);
+  }
+  img {
+    width: 2.5em;
+    height: 2.5em;
+    object-fit: cover;
+  }
+  [part~="away"] {
+    opacity: 0.5;
+  }
+  [part="more"] {
+    min-width: 1.5em;
+    padding: 0 0.5em;
+    color: inherit;
+    background: #8884;
+  }
+`;
+
+const textOr = (value, fallback) => (typeof value === "string" && value.trim()) || fallback;
+
+function initials(name) {
+  const words = name.split(/\s+/).slice(0, 2);
+  return words
+    .map(([letter]) => letter)
+    .join("")
+    .toUpperCase();
+}
+
+function drawMember({ viewer, info, status }, statusLabel) {
+  const name = textOr(info?.name, viewer);
+  const title = status === "away" ? `${name} (${statusLabel})` : name;
+  const face = create("span", {
+    part: `member ${status}`,
+    role: "img",
+    "aria-label": title,
+    title,
+  });
+  const hue = [...viewer].reduce(
+    (hash, letter) => (hash * 31 + letter.codePointAt() * 47) % 360,
+    0,
+  );
+  face.style.setProperty("--presence-hue", hue);
+  const showInitials = () => (face.textContent = initials(name));
+  const src = textOr(info?.avatar);
+  if (/^https?:/i.test(src)) {
+    const image = create("img", { part: "avatar", alt: "", referrerpolicy: "no-referrer", src });
+    image.onerror = showInitials;
+    face.append(image);
+  } else {
+    showInitials();
+  }
+  return face;
+}
+
+export class MembersElement extends PresenceElement {
+  static observedAttributes = [...COMMON_ATTRIBUTES, "room", "observe", "max"];
+  event = "members";
+  #strip = create("div", { part: "list" });
+  #max;
+
+  constructor() {
+    super();
+    attachStyled(this, STYLE, this.#strip);
+  }
+
+  subscribe(options) {
+    const room = this.getAttribute("room");
+    this.#max = Math.max(this.getAttribute("max"), 0) || DEFAULT_MAX;
+    // It shows no count, so it needs no more of them than a compact one.
+    return room && roomHandle(room, { ...options, members: this.#max, coarse: "count" });
+  }
+
+  render(message) {
+    const shown = message?.items.slice(0, this.#max) || [];
+    const faces = shown.map((member) => drawMember(member, this.label(member.status)));
+    const others = message?.users - shown.length;
+    if (others > 0)
+      faces.push(create("span", { part: "more" }, `+${this.numberFormat(true).format(others)}`));
+    this.#strip.replaceChildren(...faces);
+    if (!this.hasAttribute("role")) this.setAttribute("role", "group");
+  }
+}

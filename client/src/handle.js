@@ -1,0 +1,73 @@
+// One caller's share in a subscription.
+import { changed } from "./changes.js";
+import { subscribe } from "./registry.js";
+import { tokenSource } from "./token.js";
+
+/** `methods` are the ones that the API hands out. */
+export function createHandle(kind, name, given, counted) {
+  const options = { ...given };
+  const subscription = subscribe(kind, name, options, !!counted);
+  const { handles } = subscription;
+  const relays = new Set();
+  const handle = { options, subscription, relays, isLive: true };
+
+  /** The token function that is in use may have another answer now. */
+  handle.askAgain = () => {
+    const { connection } = subscription;
+    if (connection?.renewable && connection.source === tokenSource(options)) {
+      subscription.reopen();
+      connection.restart();
+    }
+  };
+
+  handle.methods = {
+    on(type, listener) {
+      const relay = (heard, detail) => {
+        if (heard !== type) return;
+        // Another handle may have asked for a longer list.
+        if (detail.items) detail = { ...detail, items: detail.items.slice(0, options.members) };
+        // Later, so that a listener can neither break nor re-enter the client.
+        queueMicrotask(() => handle.isLive && relays.has(relay) && listener(detail));
+      };
+      relays.add(relay);
+      const missed = subscription.last[type];
+      if (missed && !/error|joined|left/.test(type)) relay(type, missed);
+      return () => {
+        relays.delete(relay);
+      };
+    },
+
+    setStatus(status) {
+      if (status !== "online" && status !== "away") throw RangeError("presence: bad status");
+      if (handle.isLive) subscription.away = status === "away";
+      changed();
+    },
+
+    /** Null signs out all who share the subscription. */
+    setToken(token) {
+      if (!handle.isLive) return;
+      for (const each of token ? [handle] : handles) {
+        each.options.token = token;
+        each.options.tokenUrl = null;
+      }
+      // The last handle's token is the one in use.
+      handles.delete(handle);
+      handles.add(handle);
+      handle.askAgain();
+      changed();
+    },
+
+    leave() {
+      handle.isLive = false;
+      // Deferred, so that remounting keeps the subscription.
+      setTimeout(() => {
+        handles.delete(handle);
+        changed();
+      });
+    },
+  };
+
+  handles.add(handle);
+  changed();
+  return handle;
+}

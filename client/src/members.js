@@ -1,0 +1,14 @@
+// Who came and who went, from two windows of a room's newest members.
+
+/** The members of `window` whom `other` would list, if they had been in the room at its time. */
+export function absentFrom(other, window) {
+  const isListed = ({ viewer }) => other.items.some((member) => member.viewer === viewer);
+  const oldest = [...other.items].pop();
+  const listsAll = !oldest || other.users <= other.items.length;
+  // Members can share a `since`, so their order decides too.
+  const isNewer = (member, index) =>
+    member.since > oldest.since || window.items.slice(index).some(isListed);
+  return window.items.filter(
+    (member, index) => !isListed(member) && (listsAll || isNewer(member, index)),
+  );
+}

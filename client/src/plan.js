@@ -1,0 +1,96 @@
+// What one connection asks of the server, as the socket's messages. Polling follows the same plan.
+import { ROOM, SITE, TOP, VIEWER } from "./subscription.js";
+
+const HIDDEN_EVERY = 15;
+// More observed rooms than this share one list, which is paced to a message a second.
+const JOINED_OBSERVERS = 3;
+const MAX_LISTED = 200;
+const MAX_ITEMS = 100;
+
+export const figureIn = (message, metric) => ({ ...message, ...message?.counters })[metric];
+
+export const isCounted = (subscription) => subscription.counted && !subscription.covered;
+
+const optionOf = (group, name) => group.flatMap((subscription) => subscription.option(name));
+
+const largest = (group, name) =>
+  Math.min(Math.max(...optionOf(group, name).map((size) => size | 0)), MAX_ITEMS);
+
+/** The subscriptions of one kind, in groups with the same name. */
+function groupsOf(subscriptions, kind) {
+  const groups = new Map();
+  for (const each of subscriptions) {
+    if (each.kind === kind) groups.set(each.name, [...(groups.get(each.name) || []), each]);
+  }
+  return [...groups.values()];
+}
+
+function coarseFigure(group) {
+  const [figure, ...others] = new Set(optionOf(group, "coarse"));
+  // The server refuses a counter that it does not have.
+  const exists = figure === "count" || figureIn(group[0].last.count, figure) >= 0;
+  if (exists && !others.length) return figure;
+}
+
+/**
+ * A Map of steps, by the type of their answer and the name in it. Each has the `message` that asks
+ * for something, the fields that `end` it, the `group` of subscriptions that it serves, and a
+ * `version` that changes when it must be sent again.
+ */
+export function makePlan(subscriptions) {
+  const plan = new Map();
+
+  function addStep(key, group, message, end) {
+    // A newcomer to the group needs a first answer, even if the message is the same.
+    const version = JSON.stringify([message, group.map((each) => each.id)]);
+    plan.set(key, { group, message, end, version });
+  }
+
+  function addList(type, groups) {
+    const names = groups.map(([first]) => first.name);
+    if (names.length)
+      addStep(type, groups.flat(), { type: `watch_${type}`, [type]: names }, { [type]: [] });
+  }
+
+  const rooms = groupsOf(subscriptions, ROOM);
+  const canBeListed = (group) =>
+    !group.some((each) => each.counted || each.hasAdded) && !largest(group, "members");
+  let listed = rooms.filter(canBeListed).slice(0, MAX_LISTED);
+  if (listed.length <= JOINED_OBSERVERS) listed = [];
+
+  for (const group of rooms.filter((group) => !listed.includes(group))) {
+    const room = group[0].name;
+    const join = {
+      type: "join",
+      room,
+      observe: !group.some(isCounted),
+      members: largest(group, "members") || undefined,
+      every: document.hidden ? HIDDEN_EVERY : undefined,
+      coarse: coarseFigure(group),
+    };
+    addStep(`count${room}`, group, join, { type: "leave" });
+  }
+  addList("rooms", listed);
+  addList("viewers", groupsOf(subscriptions, VIEWER));
+  for (const group of groupsOf(subscriptions, TOP)) {
+    const glob = group[0].name;
+    addStep(
+      `top${glob}`,
+      group,
+      { type: "watch_top", glob, limit: largest(group, "limit") },
+      { limit: 0 },
+    );
+  }
+  const online = subscriptions.filter((each) => each.kind === SITE && each.counted);
+  // It has no message: a socket says so in its address.
+  if (online.length) addStep("online", online, {});
+  return plan;
+}
+
+/** Whether a step is a return to its room. If it is not, `transport` now carries the page view. */
+export function resumes({ group }, transport) {
+  const counted = group.filter(isCounted);
+  const resume = counted.some((each) => each.viewSentBy);
+  for (const each of counted) each.viewSentBy ||= transport;
+  return resume;
+}

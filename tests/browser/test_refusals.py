@@ -1,0 +1,153 @@
+"""Answers that a real server gives only under load or by a room's policy, from a scripted one."""
+
+import asyncio
+import json
+from http import HTTPStatus
+from importlib.resources import files
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import expect
+from websockets.asyncio.server import serve
+
+from tests.browser.support import becomes, count_element, join_in_script, reaches
+from tests.support import PATIENCE
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+# Records each jittered wait, and lets it pass at once on the page's clock.
+SKIP_WAITS = """{
+  const realTimeout = setTimeout;
+  window.delays = [];
+  window.setTimeout = (action, ms, ...rest) => {
+    if (!(ms % 1)) return realTimeout(action, ms, ...rest);
+    delays.push(ms);
+    const now = Date.now;
+    Date.now = () => now() + ms;
+    return realTimeout(action, 0, ...rest);
+  };
+}"""
+
+
+class ScriptedServer:
+    """Serves the client, refuses as many sockets as `shed` says, and does as the test says."""
+
+    def __init__(self):
+        self.shed = 0
+        self._joins = asyncio.Queue()
+
+    def serve_client(self, connection, request):
+        if request.path != "/v1/presence.js":
+            return None
+        script = (files("presence_ws") / "web" / "presence.js").read_text("utf-8")
+        response = connection.respond(HTTPStatus.OK, script)
+        del response.headers["Content-Type"]
+        response.headers.update(
+            {"Content-Type": "text/javascript", "Access-Control-Allow-Origin": "*"}
+        )
+        return response
+
+    async def handle(self, socket):
+        self._socket = socket
+        if self.shed:
+            self.shed -= 1
+            await self.send(type="error", code="overloaded", message="try again")
+            await socket.close(1013, "overloaded")
+            return
+        await self.send(type="hello", viewer="guest:g", interval=100)
+        async for text in socket:
+            if (message := json.loads(text))["type"] == "join":
+                self._joins.put_nowait(message)
+
+    async def next_join(self):
+        return await asyncio.wait_for(self._joins.get(), PATIENCE)
+
+    async def send(self, **message):
+        await self._socket.send(json.dumps(message))
+
+    async def count(self, room, **figures):
+        await self.send(type="count", room=room, counters={"likes": 4}, interval=100, **figures)
+
+    async def refuse(self, room, code, **more):
+        await self.send(type="error", code=code, message="no", room=room, **more)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def scripted(profile):
+    await profile.context.add_init_script(SKIP_WAITS)
+    scripted = ScriptedServer()
+    options = {"process_request": scripted.serve_client, "close_timeout": 0}
+    async with serve(scripted.handle, "127.0.0.1", 0, **options) as listener:
+        scripted.port = listener.sockets[0].getsockname()[1]
+        yield scripted
+        for page in profile.context.pages:
+            await page.close()
+
+
+async def has_backed_off(page, times):
+    delays = await page.evaluate("delays")
+    assert len(set(delays)) == times
+    assert 2000 <= delays[0] <= 10000
+    # Ten waits of at least 2 s each have taken the longest wait to its top.
+    assert all(6000 <= delay <= 30000 for delay in delays[10:])
+
+
+async def test_an_overloaded_server_is_asked_less_and_less_often(scripted, publish, profile, room):
+    scripted.shed = 12
+    requests = []
+    page = await profile.open(publish(scripted))
+    page.on("request", lambda request: requests.append(request.url))
+    await join_in_script(page, room)
+    assert (await scripted.next_join())["resume"] is False
+    await has_backed_off(page, 12)
+    assert not any("heartbeat" in url for url in requests)
+
+
+@pytest.mark.parametrize("code", ["overloaded", "room_full"])
+async def test_one_refused_room_waits_and_tries_again_on_the_same_socket(
+    scripted, publish, profile, room, code
+):
+    page = await profile.open(publish(scripted, count_element("other")))
+    await scripted.next_join()
+    await scripted.count("other", count=7)
+    await join_in_script(page, room)
+    for _ in range(12):
+        assert (await scripted.next_join())["resume"] is False
+        await scripted.refuse(room, code, request="join")
+    await scripted.next_join()
+    await scripted.count(room, count=1)
+    await becomes(page, "heard.state", ["connecting", "open"])
+    await has_backed_off(page, 12)
+    await expect(page.locator("[state=open]:not([stale])")).to_have_text("7")
+    assert (len(profile.sockets), await page.evaluate("heard.error[0].code")) == (1, code)
+
+
+@pytest.mark.parametrize("code", ["replaced", "kicked"])
+async def test_a_removal_is_final_and_gives_its_reason(scripted, publish, profile, room, code):
+    page = await profile.open(publish(scripted))
+    await join_in_script(page, room)
+    await scripted.next_join()
+    await scripted.refuse(room, code, reason="Be kind")
+    await reaches(page, "closed")
+    await page.evaluate("room.setToken('a.b.c'); dispatchEvent(new Event('online'))")
+    await asyncio.sleep(0.2)
+    assert await page.evaluate("[heard.error[0].reason, heard.state.at(-1)]") == [
+        "Be kind",
+        "closed",
+    ]
+    assert [socket.is_closed() for socket in profile.sockets] == [True]
+
+
+async def test_a_hidden_count_shows_no_figure(scripted, publish, profile, room):
+    body = count_element(room) + count_element(room, 'metric="likes"')
+    body += f'<presence-members room="{room}"></presence-members>'
+    page = await profile.open(publish(scripted, body))
+    await scripted.next_join()
+    await scripted.count(room, count=9)
+    await expect(page.locator("presence-count")).to_have_text(["9", "4"])
+
+    await scripted.count(room, hidden=True)
+    member = {"viewer": "ann", "info": None, "status": "online", "since": "2026-05-01T12:00:00Z"}
+    await scripted.send(type="members", room=room, hidden=True, items=[member])
+    await expect(page.locator("presence-members span")).to_have_text(["A"])
+    await expect(page.locator("presence-count[state=open]")).to_have_text(["", "4"])
