@@ -27,6 +27,7 @@ RECENT_PUSH = 1.0
 class PushForm(NamedTuple):
     least_gap: float
     coarse: str | None  # the one figure that the page shows
+    members: int = 0  # the size of its window, which goes in the same passes
 
 
 class CountGroup(BroadcastGroup):

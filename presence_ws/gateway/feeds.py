@@ -15,7 +15,6 @@ from presence_ws.transport.websocket import WebSocketConnection
 class FeedOptions(NamedTuple):
     form: PushForm
     members: int  # zero for none
-    every: float
 
 
 class RoomFeed(RoomSubscription):
@@ -38,16 +37,18 @@ class RoomFeeds:
         self._windows: dict[RoomFeed, MemberFeed] = {}
 
     def options_for(self, every: float, coarse: str | None, members: int) -> FeedOptions:
-        return FeedOptions(self._counts.form_for(every, coarse), members, every)
+        return FeedOptions(self._counts.form_for(every, coarse), members)
 
     def start(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
         """Send the first count. The feed may have ended while it waited for that."""
         options = feed.pushes
         if isinstance(options, FeedOptions):
-            feed.pushes = self._counts.add(socket, feed.topic, options.form)
+            form = (
+                options.form._replace(members=options.members) if options.members else options.form
+            )
+            feed.pushes = self._counts.add(socket, feed.topic, form)
             if options.members:
-                window = self._members.add(socket, feed.room, options.members, options.every)
-                self._windows[feed] = window
+                self._windows[feed] = self._members.add(socket, feed.room, feed.pushes)
 
     def change(self, socket: WebSocketConnection, feed: RoomFeed, options: FeedOptions) -> None:
         """The room's state is sent again, as the answer."""

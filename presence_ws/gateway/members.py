@@ -1,12 +1,15 @@
-"""Encodes each room's window of members once for each size, and sends it to the room's sockets."""
+"""Encodes each room's window of members once for each size, and sends it to the room's sockets.
 
-from collections.abc import Sequence
+A window goes in the passes of its sockets' count group, so in a busy room the two share a write.
+"""
+
+from collections.abc import Collection, Sequence
 
 import orjson
 
 from presence_ws.core.days import format_time
 from presence_ws.core.members import Member, MemberPage
-from presence_ws.core.push_options import least_gap
+from presence_ws.gateway.counts import CountGroup
 from presence_ws.gateway.messages import BadMessage, compact_object
 from presence_ws.hub.members import MemberTopic, MemberTopics
 from presence_ws.settings import Settings
@@ -46,20 +49,14 @@ def members_message(
 
 
 class MemberGroup(BroadcastGroup):
-    """The sockets that show one room's members at one size and pace."""
+    """The companion of a count group: those of its sockets that have had their first window."""
 
-    __slots__ = ("repeated", "size")
+    __slots__ = ("repeated",)
 
-    def __init__(self, size: int, gap: float) -> None:
-        super().__init__(gap)
-        self.size = size
+    def __init__(self) -> None:
+        super().__init__(least_gap=0)
         # Sockets with a second feed here, as they have while they change a room's other options.
         self.repeated: list[Descriptor] = []
-
-    def send_to(self, socket: WebSocketConnection) -> None:
-        """As a pass would: a socket whose buffer is full is skipped."""
-        if self.frame_for(socket.transport):
-            self.write([socket.transport])
 
 
 class RoomWindows:
@@ -69,31 +66,33 @@ class RoomWindows:
         self._topic = topic
         self._broadcaster = broadcaster
         self._timezone = timezone
-        self.groups: dict[tuple[int, float], MemberGroup] = {}
+        self.groups: dict[CountGroup, MemberGroup] = {}
         # From one window to the next, most members are the same.
         self._encoded: dict[Member, orjson.Fragment] = {}
 
-    def join(self, socket: WebSocketConnection, size: int, gap: float) -> MemberGroup:
-        group = self.groups.get((size, gap))
+    def join(self, socket: Descriptor, counts: CountGroup) -> MemberGroup:
+        group = self.groups.get(counts)
         if group is None:
-            group = self.groups[size, gap] = MemberGroup(size, gap)
-            self._publish([group])
-        if socket.transport in group.sockets:
-            group.repeated.append(socket.transport)
+            group = self.groups[counts] = counts.companion = MemberGroup()
+            self._publish([counts])
+        if socket in group.sockets:
+            group.repeated.append(socket)
         return group
 
-    def leave(self, socket: WebSocketConnection, group: MemberGroup) -> None:
-        if socket.transport in group.repeated:
-            group.repeated.remove(socket.transport)
+    def leave(self, socket: Descriptor, counts: CountGroup) -> None:
+        group = self.groups[counts]
+        if socket in group.repeated:
+            group.repeated.remove(socket)
             return
-        group.remove(socket.transport)
+        group.remove(socket)
         if not group.sockets:
-            del self.groups[group.size, group.least_gap]
+            del self.groups[counts]
+            counts.companion = None
 
     def on_state(self) -> None:
-        self._publish(list(self.groups.values()))
+        self._publish(self.groups)
 
-    def _publish(self, groups: list[MemberGroup]) -> None:
+    def _publish(self, groups: Collection[CountGroup]) -> None:
         window = self._topic.window
         if window is None:
             return
@@ -104,70 +103,65 @@ class RoomWindows:
         items = list(self._encoded.values())
         frames = {
             size: text_frame(members_message(self._topic.room, window, items[:size]))
-            for size in {group.size for group in groups}
+            for size in {group.form.members for group in groups}
         }
         for group in groups:
-            self._broadcaster.publish(group, frames[group.size], frames[group.size])
+            self._broadcaster.publish_with(group, frames[group.form.members])
 
 
 class MemberFeed:
     """One room's members on one socket."""
 
-    __slots__ = ("_gap", "_group", "_publisher", "_size", "_socket", "_topic")
+    __slots__ = ("_counts", "_group", "_publisher", "_socket", "_topic")
 
     def __init__(
-        self,
-        publisher: "MemberPublisher",
-        socket: WebSocketConnection,
-        room: str,
-        size: int,
-        gap: float,
+        self, publisher: "MemberPublisher", socket: Descriptor, room: str, counts: CountGroup
     ) -> None:
         self._publisher = publisher
         self._socket = socket
-        self._size, self._gap = size, gap
+        self._counts = counts
         self._group: MemberGroup | None = None  # until the topic is current
-        self._topic = publisher.topics.acquire(room, size)
+        self._topic = publisher.topics.acquire(room, counts.form.members)
         self._topic.when_current(self._start)
 
     def _start(self) -> None:
-        self._group = self._publisher.join(self._socket, self._topic, self._size, self._gap)
-        self._group.send_to(self._socket)
+        self._group = self._publisher.join(self._socket, self._topic, self._counts)
+        self._group.write_one(self._socket)
 
     def on_writable(self) -> None:
-        if self._group and self._group.was_skipped(self._socket.transport):
-            self._group.send_to(self._socket)
+        if self._group and self._group.was_skipped(self._socket):
+            self._group.write_one(self._socket)
 
     def close(self) -> None:
         if self._group:
-            self._publisher.leave(self._socket, self._topic, self._group)
+            self._publisher.leave(self._socket, self._topic, self._counts)
         else:
             self._topic.stop_waiting(self._start)
-        self._publisher.topics.release(self._topic, self._size)
+        self._publisher.topics.release(self._topic, self._counts.form.members)
 
 
 class MemberPublisher:
     def __init__(self, settings: Settings, topics: MemberTopics, broadcaster: Broadcaster) -> None:
         self.topics = topics
-        self._settings = settings
+        self._timezone = settings.timezone
         self._broadcaster = broadcaster
         self._rooms: dict[MemberTopic, RoomWindows] = {}
 
-    def add(self, socket: WebSocketConnection, room: str, size: int, every: float) -> MemberFeed:
-        """Send the room's newest members as soon as they are known, and at each change."""
-        gap = least_gap(every, self._settings.push_interval, self._settings.ping_interval)
-        return MemberFeed(self, socket, room, size, gap)
+    def add(self, socket: WebSocketConnection, room: str, counts: CountGroup) -> MemberFeed:
+        """Send the newest members as soon as they are known, and at each change.
 
-    def join(
-        self, socket: WebSocketConnection, topic: MemberTopic, size: int, gap: float
-    ) -> MemberGroup:
+        `counts` is the socket's group for the room's count, whose form says how many.
+        """
+        return MemberFeed(self, socket.transport, room, counts)
+
+    def join(self, socket: Descriptor, topic: MemberTopic, counts: CountGroup) -> MemberGroup:
         if topic not in self._rooms:
-            self._rooms[topic] = RoomWindows(topic, self._broadcaster, self._settings.timezone)
+            self._rooms[topic] = RoomWindows(topic, self._broadcaster, self._timezone)
             topic.on_state = self._rooms[topic].on_state
-        return self._rooms[topic].join(socket, size, gap)
+        return self._rooms[topic].join(socket, counts)
 
-    def leave(self, socket: WebSocketConnection, topic: MemberTopic, group: MemberGroup) -> None:
-        self._rooms[topic].leave(socket, group)
+    def leave(self, socket: Descriptor, topic: MemberTopic, counts: CountGroup) -> None:
+        self._rooms[topic].leave(socket, counts)
         if not self._rooms[topic].groups:
             del self._rooms[topic]
             topic.on_state = None

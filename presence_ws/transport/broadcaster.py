@@ -35,6 +35,7 @@ class BroadcastGroup:
         "_usual_version",
         "all_pushed_at",
         "changed_at",
+        "companion",
         "frame",
         "least_gap",
         "next_push",
@@ -54,6 +55,8 @@ class BroadcastGroup:
         self.pushing = False  # a pass is under way, or waiting for its time
         self.all_pushed_at = -math.inf  # when the last pass began that was for every socket
         self.next_push = 0.0
+        # A group of the same sockets, or some of them, that has no passes but this one's.
+        self.companion: BroadcastGroup | None = None
         self._usual_version: Hashable = None
         self._exceptions: dict[Descriptor, Hashable] = {}
         self._left: set[Descriptor] | None = None  # during a pass, since it began
@@ -100,9 +103,19 @@ class BroadcastGroup:
 
     def write(self, sockets: list[Descriptor]) -> int:
         """Part of a pass. Returns how many were written to."""
-        if self._left:
-            sockets = list(filterfalse(self._left.__contains__, sockets))
-        skipped = write_to_all(sockets, self.frame)
+        sockets = self.still_in(sockets)
+        return self.note_written(sockets, write_to_all(sockets, self.frame))
+
+    def write_one(self, socket: Descriptor) -> None:
+        """The newest frame, outside any pass. A socket whose buffer is full is skipped."""
+        if frame := self.frame_for(socket):
+            self.note_written([socket], write_to_all([socket], frame))
+
+    def still_in(self, sockets: list[Descriptor]) -> list[Descriptor]:
+        """Those that have not left since the pass began."""
+        return list(filterfalse(self._left.__contains__, sockets)) if self._left else sockets
+
+    def note_written(self, sockets: list[Descriptor], skipped: list[Descriptor]) -> int:
         if self.version != self._usual_version:
             self._exceptions.update(dict.fromkeys(sockets, self.version))
         elif self._exceptions:
@@ -120,14 +133,44 @@ class BroadcastGroup:
 _SKIPPED = object()
 
 
+class _GroupPair:
+    """A group and its companion, for one pass. A socket that lacks both frames gets them in one
+    write, which costs hardly more than either."""
+
+    def __init__(self, first: BroadcastGroup, second: BroadcastGroup) -> None:
+        self._first, self._second = first, second
+        self._lack_first: set[Descriptor] = set()
+        self._lack_second: set[Descriptor] = set()
+
+    def begin_pass(self, now: float) -> list[Descriptor]:
+        first, second = self._first.begin_pass(now), self._second.begin_pass(now)
+        self._lack_first, self._lack_second = set(first), set(second)
+        return [*first, *filterfalse(self._lack_first.__contains__, second)]
+
+    def write(self, sockets: list[Descriptor]) -> int:
+        first = set(self._first.still_in(list(self._lack_first.intersection(sockets))))
+        second = set(self._second.still_in(list(self._lack_second.intersection(sockets))))
+        both = list(first & second)
+        skipped = write_to_all(both, self._first.frame + self._second.frame)
+        written = 0
+        for group, only in ((self._first, first - second), (self._second, second - first)):
+            written += group.note_written(both, skipped) + group.write(list(only))
+        return written
+
+    def end_pass(self) -> None:
+        self._first.end_pass()
+        self._second.end_pass()
+
+
 class _Pass:
-    __slots__ = ("began", "changed_at", "cost", "group", "remaining", "written")
+    __slots__ = ("began", "changed_at", "cost", "group", "remaining", "writer", "written")
 
     def __init__(self, group: BroadcastGroup, now: float) -> None:
         self.group = group
         self.began = now
         self.changed_at = group.changed_at or now
-        self.remaining = group.begin_pass(now)
+        self.writer = _GroupPair(group, group.companion) if group.companion else group
+        self.remaining = self.writer.begin_pass(now)
         self.cost = 0.0
         self.written = 0
 
@@ -145,6 +188,15 @@ class Broadcaster:
         is_news = version != group.version
         group.frame, group.version = frame, version
         if is_news and group.sockets:
+            self.push(group)
+
+    def publish_with(self, group: BroadcastGroup, frame: bytes) -> None:
+        """A frame for the group's companion. It is its own version."""
+        companion = group.companion
+        assert companion is not None
+        is_news = frame != companion.version
+        companion.frame = companion.version = frame
+        if is_news and companion.sockets:
             self.push(group)
 
     def push(self, group: BroadcastGroup) -> None:
@@ -178,7 +230,7 @@ class Broadcaster:
             current = self._passes.popleft()
             sockets = current.remaining[-WRITES_PER_SLICE:]
             del current.remaining[-WRITES_PER_SLICE:]
-            current.written += current.group.write(sockets)
+            current.written += current.writer.write(sockets)
             # By the wall clock, so that a node which has to share its core pushes less often.
             started, now = now, monotonic()
             current.cost += now - started
@@ -199,6 +251,6 @@ class Broadcaster:
         metrics.PUSHES.inc(done.written)
         affordable = self._pacer.gap_after(done.cost, now)
         group.next_push = done.began + max(group.least_gap, affordable)
-        group.end_pass()
+        done.writer.end_pass()
         if group.changed_at is not None:
             self._begin_when_allowed(group)

@@ -118,3 +118,25 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
         unblock(socket)
     await eventually(lambda: not group.pushing, interval=0)
     assert {frames[-1] for frames in received.values()} == {group.version}
+
+
+async def test_a_companions_frame_shares_the_write_and_goes_only_where_it_is_lacking(clock):
+    group, pushes = clock.group(3), Broadcaster()
+    group.companion = clock.group(2)
+
+    async def written():
+        await eventually(lambda: not group.pushing, interval=0)
+        frames, clock.frames = sorted(clock.frames), []
+        clock.now += broadcaster.LONGEST_GAP
+        return frames
+
+    pushes.publish_with(group, b"+window2")
+    assert await written() == [b"+window2"] * 2
+    pushes.publish(group, b"count2", 2)
+    assert await written() == [b"count2"] * 3
+
+    group.next_push = clock.now + 0.001
+    pushes.publish(group, b"count3", 3)
+    pushes.publish_with(group, b"+window3")
+    clock.now += 1
+    assert await written() == [b"count3", b"count3+window3", b"count3+window3"]
