@@ -35,6 +35,7 @@ REFUSAL_CODES = {
     "room_forbidden": RefusalCodes(4403, 403),
     "members_forbidden": RefusalCodes(4403, 403),
     "watch_forbidden": RefusalCodes(4403, 403),
+    "key_out_of_scope": RefusalCodes(4403, 403),
     "kicked": RefusalCodes(4403, 403),
     "banned": RefusalCodes(4403, 403),
     "rate_limited": RefusalCodes(4429, 429),

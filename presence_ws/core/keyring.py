@@ -27,6 +27,9 @@ class Caller:
         """None is everywhere, which is outside every scope."""
         return self.scope is None or (room is not None and self.scope.has_room(room))
 
+    def may_read(self, room: str) -> bool:
+        return self.scope is None or ("read" in self.scope.can and self.scope.has_room(room))
+
     def has_expired(self, now: int) -> bool:
         return self.expires is not None and self.expires <= now
 
@@ -49,13 +52,6 @@ class Keyring:
                 (scope, expires), secret = found
                 return Caller("scoped", key, scope, expires, secret)
         return None
-
-    async def may_read(self, key: str | None, room: str, now: int) -> bool:
-        """For the viewers' routes, where whoever has no such key is a viewer."""
-        caller = await self.identify(key) if key else None
-        if caller is None or caller.has_expired(now):
-            return False
-        return caller.has_room(room) and (caller.scope is None or "read" in caller.scope.can)
 
     async def issue(self, maker: Caller, scope: Scope, expires: int) -> Caller:
         assert maker.access == "write"

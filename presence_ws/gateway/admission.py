@@ -193,9 +193,13 @@ class Admission:
         return offered is not None and is_among(offered, self._operator_keys)
 
     async def reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
-        """With an API key, a read key, or a scoped key that may read this room."""
-        if not await self._keyring.may_read(operator_key(raw.headers), room, round(time() * 1000)):
+        """Whether the request has a valid key. Refuses one that may not read this room."""
+        key = operator_key(raw.headers)
+        caller = await self._keyring.identify(key) if key else None
+        if caller is None or caller.has_expired(round(time() * 1000)):
             return False
         # A scoped key keeps to its address's rate.
         self.spend_keyless(raw)
+        if not caller.may_read(room):
+            raise Refusal("key_out_of_scope", "this key may not read this room")
         return True

@@ -161,6 +161,17 @@ async def test_each_ability_opens_only_the_routes_that_name_it(node, api, operat
             assert_problem(answer, 403, "key_out_of_scope", "Authorization")
 
 
+async def test_the_viewers_routes_take_a_key_only_for_what_it_may_read(node, api, operator, room):
+    reader = operator(node, await scoped_key(api, rooms=[room], can=["read"]))
+    moderator = operator(node, await scoped_key(api, rooms=[room], can=["moderate"]))
+    assert (await reader.read(f"/v1/rooms/{room}/count"))["count"] == 0
+    for route in "count", "members":
+        assert_problem(await reader.get(f"/v1/rooms/other/{route}"), 403, "key_out_of_scope")
+        assert_problem(await moderator.get(f"/v1/rooms/{room}/{route}"), 403, "key_out_of_scope")
+    for route in f"counts?room={room}", "top?glob=*", "statuses?viewer=7":
+        assert (await reader.get(f"/v1/{route}")).status_code >= 400
+
+
 def test_only_the_probes_are_routes_that_ask_for_no_key():
     routes = [route for router in ROUTERS for route in router.routes]
     assert all(isinstance(route, APIRoute) for route in routes)
