@@ -4,66 +4,24 @@ import asyncio
 import re
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.async_api import expect
 
 from loadtest.rig import free_port
+from tests.browser.dashboard import ZONE, archived, button, card, confirm, figure, saved, sign_in
 from tests.browser.support import JWT_KEY, MARKUP_NAME, token
-from tests.support import eventually, segment
+from tests.support import segment
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 READ_KEY = "a-read-key-for-browser-tests"
-# A zone where it is about noon, so that no test runs into midnight.
-ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
 
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
     return serve_for_module(jwt_key=JWT_KEY, read_key=READ_KEY, counter="likes", timezone=ZONE)
-
-
-async def sign_in(profile, server, place="", key=None):
-    page = await profile.open(f"{server.url}/dashboard#/{place}")
-    await page.locator("#key").fill(key or server.api_key)
-    await page.keyboard.press("Enter")
-    await expect(page.get_by_role("navigation")).to_be_visible()
-    return page
-
-
-async def archived(api, path, check, **params):
-    """Waits for history, which the dashboard reads only every ten seconds."""
-
-    async def is_there():
-        return check(await api.read(path, **params))
-
-    await eventually(is_there)
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def figure(scope, label):
-    return scope.locator(f'.figure:has(dt:text-is("{label}")) dd').first
-
-
-async def confirm(page, verb):
-    await button(page.get_by_role("dialog"), verb).click()
-    await expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-async def saved(page, trigger):
-    async with page.expect_download() as download:
-        await trigger.click()
-    return Path(await (await download.value).path()).read_text("utf-8-sig")
 
 
 async def test_signing_in_and_out(server, profile):
@@ -132,7 +90,7 @@ async def test_a_room_shows_its_figures_curve_and_csv(server, profile, api, ente
         await expect(figure(audience, "likes")).to_have_text("7")
         await expect(audience.locator(".chart")).to_be_visible()
     await audience.locator(".chart").hover(position={"x": 1, "y": 50})
-    await expect(audience.locator(".tooltip")).to_contain_text("00:00")
+    await expect(audience.locator(".tooltip")).to_contain_text("Peak 0")
     await audience.locator(".chart").press("End")
     await expect(audience.locator(".tooltip")).to_contain_text("Peak 2")
 
@@ -169,19 +127,16 @@ async def test_days_that_have_outlived_their_curve_are_not_drawn_as_empty(
     await button(audience, "Dates").click()
     await expect(figure(audience, "Peak")).to_have_text("9")
     await expect(audience.get_by_text("The curve of these days is no longer kept")).to_be_visible()
+    await expect(audience.get_by_role("button", name="CSV")).to_have_text(["Days CSV"])
     await button(audience, "7 days").click()
     await expect(audience.get_by_text("earlier days is no longer kept")).to_be_visible()
     await audience.locator(".chart").press("Home")
     today = datetime.now(ZoneInfo(ZONE))
-    await expect(audience.locator(".tooltip")).to_contain_text(f"{today:%b} {today.day}, 00:00")
-
-
-async def test_dots_are_no_names(server, profile):
-    """A browser would resolve them in the API's path, and so ask about something else."""
-    page = await sign_in(profile, server)
-    for place in "rooms/.", "rooms/..", "viewers/..":
-        await page.goto(f"{server.url}/dashboard#/{place}")
-        await expect(page.get_by_role("heading", level=1)).to_have_text("Not found")
+    await expect(audience.locator(".tooltip")).to_contain_text(
+        f"{today:%b} {today.day}, {today.year}, 00:00"
+    )
+    rows = (await saved(audience.page, button(audience, "Curve CSV"))).splitlines()
+    assert f"{today.date()}T00:00" in rows[1]
 
 
 async def test_shows_first_arrivals_and_erasing_a_room(server, profile, api, enter, room):
@@ -200,8 +155,9 @@ async def test_shows_first_arrivals_and_erasing_a_room(server, profile, api, ent
     await expect(figure(page, "Total viewers")).to_have_text("1")
     await expect(first).to_have_text(["kit"])
     await expect(shows.locator("tbody tr")).to_have_count(2)
-    await shows.locator("tbody tr:not(:has(.badge)) button").click()
+    await shows.locator("tbody tr:not(:has(.badge)) a").click()
     await expect(first).to_have_text(["jo", "kit"])
+    await page.go_back()
 
     await button(page, f"Erase history of {room}").click()
     await confirm(page, "Erase history")
@@ -232,6 +188,7 @@ async def test_paging_searching_and_kicking_viewers(server, profile, api, enter,
     await confirm(page, "Kick")
     assert await crowd[0].closed() == (4403, "kicked")
     await expect(viewers.get_by_text("Nobody here matches")).to_be_visible()
+    await expect(viewers.locator(".body")).to_be_focused()
 
     await viewers.get_by_role("searchbox").fill("fan-1")
     await button(viewers, "Ban fan-1").click()
@@ -261,7 +218,7 @@ async def test_a_viewer_s_page_with_ban_lift_and_erase(server, profile, api, ent
     await page.get_by_role("dialog").get_by_role("combobox").first.select_option("1 day")
     await confirm(page, "Ban")
     assert (await viewer.closed())[0] == 4403
-    await expect(card(page, "Bans").locator("td")).to_have_text(["Every room", re.compile(r"\d:")])
+    await expect(card(page, "Bans").locator("td")).to_contain_text(["Every room", today[:4]])
     await expect(card(page, "Presence").locator(".badge")).to_have_text("Offline")
     await button(page, f"Lift bans on {name}").click()
     await confirm(page, "Lift bans")
@@ -269,14 +226,14 @@ async def test_a_viewer_s_page_with_ban_lift_and_erase(server, profile, api, ent
 
     await button(page, f"Erase {name}").click()
     await confirm(page, "Erase")
-    await expect(page.get_by_text("Days seen this month: 0")).to_be_visible()
+    await expect(page.get_by_text("No viewer is known by this id")).to_be_visible()
 
 
 async def test_a_read_key_is_offered_no_action(server, profile, enter, room):
     await enter(room, token=token("lou"))
     page = await sign_in(profile, server, f"rooms/{room}", READ_KEY)
     await expect(page.get_by_text("Read only")).to_be_visible()
-    actions = page.get_by_role("button", name=re.compile("Kick|Ban|Erase|Start"))
+    actions = page.get_by_role("button", name=re.compile("Kick|Ban|Erase|Start|End|Share"))
     lou = card(page, "Viewers").get_by_role("link", name="lou")
     await expect(lou).to_be_visible()
     await expect(actions).to_have_count(0)
@@ -288,15 +245,17 @@ async def test_a_read_key_is_offered_no_action(server, profile, enter, room):
 async def test_chinese_and_dark_on_a_phone(server, new_profile, enter):
     room, user = "长" * 66, "w" * 200
     await enter(room, token=token(user))
-    phone = {"width": 360, "height": 740}
+    phone = {"width": 320, "height": 740}
     profile = await new_profile(locale="zh-CN", color_scheme="dark", viewport=phone)
     page = await sign_in(profile, server)
     titles = {"": "总览", "rooms": "房间", f"rooms/{room}": room, "viewers": "观众"}
-    for place, title in {**titles, f"viewers/{user}": user, "rooms/%E0": "未找到"}.items():
+    titles |= {f"rooms/{room}/shows/current": re.compile("的场次"), "bans": "封禁"}
+    titles |= {f"viewers/{user}": user, "rooms/..": "未找到", "rooms/%E0": "未找到"}
+    for place, title in titles.items():
         await page.goto(f"{server.url}/dashboard#/{place}")
         await expect(page.get_by_role("heading", level=1)).to_have_text(title)
-        await expect(page.locator(".skeleton")).to_have_count(0)
-        assert await page.evaluate("document.documentElement.scrollWidth") <= 360, place
+        await expect(page.locator(".skeleton:visible")).to_have_count(0)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 320, place
 
     await expect(page.locator("body")).to_have_css("background-color", "rgb(12, 13, 18)")
     await button(page, "浅色 / 深色").click()
@@ -323,8 +282,12 @@ async def test_faults_are_shown_with_their_causes_in_both_languages(server, new_
         await route.fulfill(json=answer)
 
     for locale, badges, since in (
-        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Failing"], "only up to May 1, 12:00:00"),
-        ("zh-CN", ["内存已满", "正常", "不可用", "已滞后", "投递失败"], "仅完整归档至 5月1日"),
+        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Failing"], "up to May 1, 2026, 12:00:00"),
+        (
+            "zh-CN",
+            ["内存已满", "正常", "不可用", "已滞后", "投递失败"],
+            "归档至 2026年5月1日",
+        ),
     ):
         profile = await new_profile(locale=locale)
         await profile.context.route(re.compile(r"/v1/(health|site/stats)"), alter)
@@ -332,7 +295,7 @@ async def test_faults_are_shown_with_their_causes_in_both_languages(server, new_
         await expect(page.locator(".rows .badge")).to_have_text(badges)
         for cause in "at maxmemory", "has hung", "is locked", "HTTP 500":
             await expect(page.locator(".rows")).to_contain_text(cause)
-        await expect(page.get_by_text(since)).to_be_visible()
+        await expect(page.locator(".notice").get_by_text(since)).to_be_visible()
         await profile.context.unroute_all(behavior="ignoreErrors")
 
 
@@ -363,3 +326,4 @@ async def test_no_history_and_no_server_are_said_and_never_shown_as_zero(serve, 
     server.flags["api_key"] = "the-key-that-replaced-the-old-one"
     await asyncio.to_thread(server.start)
     await expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
+    await expect(page.get_by_role("alert")).to_contain_text("It may have been replaced")

@@ -6,9 +6,6 @@ export default {
     "两行代码即可显示页面在线人数，房间无需预先创建。",
   "For a room to try here, start the server with": "想在这里试用演示房间，启动时请加上",
   "Put the count on your page": "把在线人数放到你的页面上",
-  Copy: "复制",
-  Copied: "已复制",
-  Selected: "已选中",
   watching: "人在看",
   "watching now": "人正在观看",
   "Open this page in another browser, or a private window, and watch it change.":
@@ -28,14 +25,16 @@ export default {
   "Light or dark": "浅色 / 深色",
   "Sign out": "退出登录",
   "Sign in": "登录",
-  "An API key can do everything. A read key can only look.":
-    "API 密钥拥有全部权限，只读密钥仅可查看。",
   "API key or read key": "API 密钥或只读密钥",
   "If you set no key, the server made one. Its start-up message says where it is.":
     "若未设置密钥，服务已自动生成一个，位置见启动信息。",
   "The server does not know this key.": "密钥不正确。",
   "Not found": "未找到",
   "There is no such page.": "该页面不存在。",
+  "An API key can do everything, a read key can only look, and a host's key opens its rooms.":
+    "API 密钥拥有全部权限，只读密钥仅可查看，主播密钥仅限指定房间。",
+  "Access until {time}": "有效期至 {time}",
+  "No access": "无权访问",
 
   // States and controls
   "The server cannot be reached.": "无法连接服务器。",
@@ -55,6 +54,34 @@ export default {
   "{n} s": "{n} 秒",
   "{n} min": "{n} 分钟",
   "{n} h": "{n} 小时",
+  "{h} h {min} min": "{h} 小时 {min} 分",
+  "{min} min {s} s": "{min} 分 {s} 秒",
+  "{n} in all": "共 {n} 个",
+  "No match on this page": "本页没有匹配项",
+  "Nobody matches": "没有符合条件的观众",
+  "Did you mean:": "你要找的可能是：",
+  "Showing the figures of {time}.": "当前显示的是 {time} 的数据。",
+  "The server is catching up.": "服务器正在追赶进度。",
+  "The server is slow to answer.": "服务器响应缓慢。",
+  "The server is not answering.": "服务器没有响应。",
+  "Not known yet": "暂时无法确定",
+  Close: "关闭",
+  Save: "保存",
+  "This is too long.": "内容过长。",
+
+  // Errors
+  Details: "技术详情（英文）",
+  "It may or may not have taken effect.": "无法确定操作是否已生效。",
+  "Redis or the database is unavailable.": "Redis 或数据库暂不可用。",
+  "Too many requests came from this address. Wait a moment.": "来自此地址的请求过多，请稍候。",
+  "The server does not accept this key. It may have been replaced.":
+    "服务器不接受此密钥，它可能已被更换。",
+  "This key has expired. Ask for a new one.": "密钥已过期，请索取新的密钥。",
+  "This key does not open this.": "此密钥没有该权限。",
+  "There is no such show. It may have been erased.": "该场次不存在，可能已被清除。",
+  "There are too many bans. Lift some first.": "封禁数量已达上限，请先解除一部分。",
+  "An earlier attempt has already taken effect.": "之前的一次尝试已经生效。",
+  "The server refused this as invalid.": "请求无效，已被服务器拒绝。",
 
   // Figures
   "Online now": "当前在线",
@@ -93,6 +120,7 @@ export default {
   "1 day": "1 天",
   "7 days": "7 天",
   "30 days": "30 天",
+  "Nobody came before {time}": "{time} 之前没有观众",
 
   // Health
   Health: "运行状态",
@@ -132,11 +160,8 @@ export default {
   "A room appears here with its first viewer.": "第一位观众进入后，房间就会显示在这里。",
   "No room has had a viewer today": "今天还没有观众",
   Shows: "场次",
-  Started: "开始时间",
   Length: "时长",
   Total: "累计",
-  Counters: "计数器",
-  Current: "进行中",
   "Current show": "当前场次",
   "No shows yet": "暂无场次",
   "The first begins with the first viewer.": "第一位观众进入时，第一场自动开始。",
@@ -145,10 +170,70 @@ export default {
     "累计人数、峰值、计数器和最早到场名单将重新统计，在场观众计入新场次。",
   "A new show has begun.": "新场次已开始。",
   "First arrivals": "最早到场",
-  "See its first arrivals": "查看该场最早到场的观众",
   Arrived: "进入时间",
-  "No signed-in viewers yet": "暂无登录用户",
   "Guests are not ranked.": "游客不参与排名。",
+  "No signed-in viewers are listed": "没有登录用户的记录",
+  "No room matches": "没有匹配的房间",
+  "Rooms in the last year": "近一年的房间",
+  "Your rooms": "你的房间",
+  "Nothing is known of this room": "没有这个房间的记录",
+  "It appears here with its first viewer or its first show.":
+    "第一位观众进入或第一场开始后，房间就会显示在这里。",
+  Title: "标题",
+  Rename: "重命名",
+  "Rename {show}": "重命名：{show}",
+  "Without a title, a show goes by the time when it began.": "没有标题的场次以开始时间命名。",
+  "The title was saved.": "标题已保存。",
+  "End the show": "结束本场",
+  "Its figures become final. Viewers stay connected, and count in the next show.":
+    "本场数据将不再变化。观众保持连接，并计入下一场。",
+  "The show has ended.": "本场已结束。",
+
+  // A show's report
+  Show: "场次",
+  "Show of {time}": "{time} 的场次",
+  "Break from {time}": "{time} 起的停播时段",
+  "On air": "直播中",
+  "Off air": "停播",
+  Ended: "已结束",
+  Print: "打印",
+  "at {time}": "出现于 {time}",
+  "watching at a time": "同时在线人数",
+  "Part of this show was past retention, so these figures are a minimum.":
+    "本场部分记录已超过保留期限，实际数字可能更高。",
+  "How long people stayed": "观看时长分布",
+  "{time} or more": "{time}以上",
+  "Nobody has watched": "还没有人观看",
+  "New and returning": "新老观众",
+  New: "新观众",
+  Returning: "老观众",
+  "Of {n} signed-in viewers. Those returning were in an earlier show of this room.":
+    "共 {n} 位登录用户。老观众指看过本房间以往场次的用户。",
+  "No signed-in viewers": "没有登录用户",
+  "Guests cannot be told apart.": "游客无法区分新老。",
+  Attendance: "到场名单",
+  "A viewer's whole id": "完整的观众 ID",
+  Everyone: "全部",
+  "Signed in": "登录用户",
+  "Any length": "不限时长",
+  "Nobody is listed": "暂无记录",
+  "Names are no longer kept for this show": "本场名单已超过保留期限",
+
+  // Sharing
+  Share: "分享",
+  "A link opens this room, with all its shows and its viewers' ids, and no other. It cannot be withdrawn, except by replacing your API key.":
+    "链接只能打开本房间，包括其所有场次和观众 ID。除非更换你的 API 密钥，否则无法撤回。",
+  "Its holder may": "权限",
+  "Only look": "仅查看",
+  "Run shows, kick, ban and set limits": "管理场次、踢出、封禁和设置限制",
+  "Valid for": "有效期",
+  "Make a link": "生成链接",
+  "The link is ready": "链接已生成",
+  "Anybody who has it can use it until {time}.": "{time} 之前，任何持有链接的人都可以使用。",
+  Link: "链接",
+  Selected: "已选中",
+  Copied: "已复制",
+  Copy: "复制",
 
   // Viewers
   Viewer: "观众",
@@ -179,6 +264,10 @@ export default {
   "No visits in the last 7 days": "最近 7 天没有访问",
   Stayed: "停留时长",
   "Still here": "仍在房间",
+  Name: "名称",
+  "No viewer is known by this id": "没有这个 ID 的观众",
+  "Nobody with exactly this id is online, or has a visit on record.":
+    "与此 ID 完全一致的观众既不在线，也没有访问记录。",
 
   // Moderation
   Kick: "踢出",
@@ -196,9 +285,8 @@ export default {
   Until: "截止时间",
   "This room": "本房间",
   "Every room": "所有房间",
-  "{viewer} was banned.": "已封禁 {viewer}。",
-  Bans: "封禁记录",
-  "No bans": "未被封禁",
+  Bans: "封禁",
+  "No bans": "没有封禁",
   "Lift bans": "解除封禁",
   "Lift bans on {viewer}": "解除封禁：{viewer}",
   "They may enter every room again.": "对方将可以再次进入所有房间。",
@@ -213,4 +301,21 @@ export default {
   "This room's figures, visits and shows are removed. This cannot be undone.":
     "将删除该房间的统计、访问记录和场次。此操作无法撤销。",
   "The room's history was erased.": "已清除房间历史。",
+  "{viewer} had already left.": "{viewer} 已经离开。",
+  "{viewer} is banned until {time}.": "已封禁 {viewer}，至 {time}。",
+  "They are already banned until {time}. This would shorten that ban.":
+    "对方已被封禁至 {time}，此操作会缩短封禁时间。",
+  "No viewer is known by this id. Check it for a typing mistake.":
+    "没有这个 ID 的观众，请检查是否输入有误。",
+  "Nothing was known of {viewer}, and nothing is stored now.":
+    "此前没有 {viewer} 的记录，现在也没有保存任何数据。",
+  "Bans in force": "生效中的封禁",
+  "Bans from this room": "本房间的封禁",
+  "Search banned viewers": "搜索被封禁的观众",
+  "until {time}": "至 {time}",
+  Lift: "解除",
+  "Lift the ban of {viewer} from {room}": "解除 {viewer} 在 {room} 的封禁",
+  "Lift the ban of {viewer} from every room": "解除 {viewer} 的全站封禁",
+  "Any other ban stays.": "其他封禁不受影响。",
+  "The ban was lifted.": "已解除该封禁。",
 };

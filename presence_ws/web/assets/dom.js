@@ -22,11 +22,15 @@ export function refresh(element, ...children) {
   patch(element, h("div", {}, children));
   if (!focused || focused.isConnected) return;
   const twins = [...element.querySelectorAll(focused.localName)];
-  (twins.find((twin) => isTwin(twin, focused)) ?? element).focus({ preventScroll: true });
+  const heir = twins.find((twin) => isTwin(twin, focused)) ?? element.closest("[tabindex]");
+  heir?.focus({ preventScroll: true });
 }
 
 function isTwin(one, other) {
-  return one.cloneNode().isEqualNode(other.cloneNode());
+  const [first, second] = [one.cloneNode(), other.cloneNode()];
+  // Whether a <details> is open is the reader's choice, and no part of the draft.
+  for (const node of [first, second]) node.removeAttribute?.("open");
+  return first.isEqualNode(second);
 }
 
 function patch(element, draft) {

@@ -5,8 +5,11 @@ import { DAY_MS, wallClock } from "./days.js";
 import * as format from "./format.js";
 
 const ROWS = 4;
+// The room that one label of the time axis needs, in pixels.
+const TICK_WIDTH = 72;
 const MAX_TICKS = 8;
-const TICK_MINUTES = [1, 5, 10, 30, 60, 120, 180, 360, 720, 1440, 2880, 7200, 20160, 43200, 86400];
+const TICK_DAYS = [1, 2, 5, 14, 30, 60, 120, 240];
+const TICK_MINUTES = [1, 2, 5, 10, 30, 60, 120, 180, 360, 720, ...TICK_DAYS.map((n) => n * 1440)];
 
 /** The smallest round distance between grid lines that fits `highest`. */
 function rowHeight(highest) {
@@ -17,17 +20,18 @@ function rowHeight(highest) {
 }
 
 /** The points at which the server's clock passes a round time, with their labels. */
-function timeTicks(points) {
+function timeTicks(points, width) {
   const read = wallClock();
   const walls = points.map((point) => read(Date.parse(point.at)));
   const span = walls.at(-1) - walls[0];
   const units = TICK_MINUTES.map((minutes) => minutes * 60000);
-  const unit = units.find((length) => span / length <= MAX_TICKS) ?? units.at(-1);
-  const label = unit < DAY_MS / 2 ? format.clock : unit < DAY_MS ? format.dateTime : format.date;
+  const most = Math.min(width / TICK_WIDTH, MAX_TICKS);
+  const unit = units.find((length) => span / length <= most) ?? units.at(-1);
   return walls.flatMap((wall, index) => {
     const before = walls[index - 1] ?? wall - 1;
-    const passes = Math.floor(wall / unit) > Math.floor(before / unit);
-    return passes ? [{ index, text: label(points[index].at) }] : [];
+    const passes = (length) => Math.floor(wall / length) > Math.floor(before / length);
+    const label = span > DAY_MS && passes(DAY_MS) ? format.monthAndDay : format.clock;
+    return passes(unit) ? [{ index, text: label(points[index].at) }] : [];
   });
 }
 
@@ -55,6 +59,12 @@ export class Chart {
     this.#readout,
   );
 
+  constructor(signal) {
+    const resizes = new ResizeObserver(() => this.#points.length > 0 && this.draw(this.#points));
+    resizes.observe(this.#drawing);
+    signal.addEventListener("abort", () => resizes.disconnect());
+  }
+
   draw(points) {
     const row = rowHeight(Math.max(...points.map((point) => point.peak)));
     this.#points = points.length === 1 ? [points[0], points[0]] : points;
@@ -71,7 +81,7 @@ export class Chart {
           h("span", {}, format.compact(value)),
         ),
       ),
-      timeTicks(points).map(({ index, text }) =>
+      timeTicks(points, this.#drawing.clientWidth).map(({ index, text }) =>
         h("time", { style: `left: ${this.#x(index)}%` }, text),
       ),
       svg(

@@ -13,9 +13,12 @@ export function wallClock() {
 
 const dayOf = (utc) => new Date(utc).toISOString().slice(0, 10);
 
-export const today = () => dayOf(wallClock()(Date.now()));
+export const today = () => dayOf(wallClock()(session.now()));
 export const addDays = (day, count) => dayOf(Date.parse(day) + count * DAY_MS);
 export const countDays = (from, to) => (Date.parse(to) - Date.parse(from)) / DAY_MS + 1;
+
+/** Before this day, the server keeps neither a curve nor anything that names a viewer. */
+export const firstKeptDay = () => addDays(today(), -session.current.retention_days);
 
 export function addMonths(month, count) {
   const date = new Date(`${month}-01`);

@@ -1,29 +1,68 @@
-// Data that keeps itself fresh, and the loading, error and stale states of what shows it.
-import { h, refresh } from "../dom.js";
-import { t } from "../language.js";
-import { HistoryOff } from "./api.js";
-import { exactTime } from "./format.js";
-import { emptyState } from "./widgets.js";
+// Data that keeps itself fresh, and knows how far it can be trusted.
+import { session } from "./session.js";
 
 export const LIVE = 2000;
 export const STEADY = 5000;
 export const ARCHIVED = 10000;
 
+// With LIVE, this has a server that hangs noticed within five seconds.
+const SLOW_MS = 2500;
+// A refill takes seconds. After this long, doubtful figures are better than old ones.
+const HOLD_MS = 60000;
+
+const running = new Set();
+let isServerSilent = false;
+
+/** Answers from SQL have `complete_at`, and those from Redis do not. */
+export const isFromRedis = (data) => data.complete_at === undefined;
+
+/** After a change, which may show anywhere on the page. */
+export function reloadAll() {
+  for (const feed of running) feed.reload();
+}
+
+/** While the server is silent, no feed is current, however lately it was loaded. */
+export function setServerSilent(isSilent) {
+  if (isSilent === isServerSilent) return;
+  isServerSilent = isSilent;
+  for (const feed of running) {
+    if (!isSilent && feed.error) feed.reload();
+    feed.publish();
+  }
+}
+
 /** Calls `load` every `period` ms while the tab is visible, until `signal` aborts. */
 export class Feed {
   data = null;
   error = null;
+  /** When `data` came, by the server's clock. */
+  loadedAt = null;
+  isSlow = false;
+  /** Whether `data` is being kept in place of answers from a Redis that may lack viewers. */
+  isHeld = false;
   #listeners = [];
   #turn = 0;
+  #isLoading = false;
   #timer;
 
   constructor(signal, period, load) {
     Object.assign(this, { signal, period, load });
-    signal.addEventListener("abort", () => clearTimeout(this.#timer));
-    document.addEventListener("visibilitychange", () => document.hidden || this.reload(), {
-      signal,
+    running.add(this);
+    signal.addEventListener("abort", () => {
+      running.delete(this);
+      clearTimeout(this.#timer);
     });
+    document.addEventListener("visibilitychange", () => this.#poll(), { signal });
     queueMicrotask(() => this.reload());
+  }
+
+  get isServerSilent() {
+    return isServerSilent;
+  }
+
+  get isCurrent() {
+    const isInDoubt = this.error || this.isSlow || this.isHeld || isServerSilent;
+    return Boolean(this.data && !this.data.stale && !isInDoubt);
   }
 
   subscribe(listener) {
@@ -31,83 +70,54 @@ export class Feed {
     listener(this);
   }
 
+  publish() {
+    for (const listener of this.#listeners) listener(this);
+  }
+
   /** For a new question, to which the old data is no answer. */
   restart() {
-    this.#publish(null, null);
+    this.#set({ data: null, error: null, isSlow: false, isHeld: false });
     return this.reload();
   }
 
-  async reload() {
+  reload() {
+    return this.#fetch({ mayHold: false });
+  }
+
+  #poll() {
+    if (!document.hidden && !this.#isLoading) this.#fetch({ mayHold: true });
+  }
+
+  async #fetch({ mayHold }) {
     if (this.signal.aborted) return;
-    clearTimeout(this.#timer);
     const turn = ++this.#turn;
-    const [data, error] = await this.load().then(
-      (loaded) => [loaded, null],
-      (failure) => [this.data, failure],
+    this.#isLoading = true;
+    this.#schedule(SLOW_MS, () => this.#set({ isSlow: true }));
+    const outcome = await this.load().then(
+      (data) => this.#onAnswer(data, mayHold),
+      // A refusal is an answer too: what was shown is gone, or is not ours to show.
+      (error) => ({ error, data: error.isRefusal ? null : this.data }),
     );
     if (turn !== this.#turn || this.signal.aborted) return;
-    this.postpone();
-    this.#publish(data, error);
+    this.#isLoading = false;
+    this.#schedule(this.period, () => this.#poll());
+    this.#set({ error: null, isSlow: false, isHeld: false, ...outcome });
   }
 
-  /** Puts the next reload a whole period from now. */
-  postpone() {
+  #onAnswer(data, mayHold) {
+    const now = session.now();
+    const hasBetter = this.data && !this.data.stale && now - this.loadedAt < HOLD_MS;
+    if (mayHold && hasBetter && data.stale && isFromRedis(data)) return { isHeld: true };
+    return { data, loadedAt: now };
+  }
+
+  #schedule(delay, action) {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => document.hidden || this.reload(), this.period);
+    this.#timer = setTimeout(action, delay);
   }
 
-  #publish(data, error) {
-    Object.assign(this, { data, error });
-    for (const listener of this.#listeners) listener(this);
+  #set(fields) {
+    Object.assign(this, fields);
+    this.publish();
   }
-}
-
-/** Answers from SQL have `complete_at`, and those from Redis do not. */
-function whyStale({ complete_at }) {
-  if (complete_at === undefined) return t("The server is catching up, so these figures may be out of date.");
-  if (complete_at === null) return t("Nothing archived yet");
-  return t("History is overdue, and complete only up to {time}.", { time: exactTime(complete_at) });
-}
-
-/** A line that appears while the feed's figures cannot be trusted to be current. */
-export function feedNotice(feed) {
-  const notice = h("p", { class: "notice", role: "status" });
-  feed.subscribe(({ data, error }) => {
-    if (error && data) refresh(notice, `${t("Showing the last known figures.")} ${error.message}`);
-    else if (data?.stale) refresh(notice, whyStale(data));
-    else refresh(notice);
-  });
-  return notice;
-}
-
-/** What stands in for a feed that has no data. */
-export function placeholder(feed) {
-  if (feed.error instanceof HistoryOff) {
-    return emptyState(t("History is off"), t("Start the server with a database to keep it."));
-  }
-  if (feed.error) {
-    const retry = h("button", { onclick: () => feed.restart() }, t("Try again"));
-    return h(
-      "div",
-      { class: "empty failed", role: "alert" },
-      h("strong", {}, t("Could not load this")),
-      h("span", {}, feed.error.message),
-      retry,
-    );
-  }
-  return h(
-    "div",
-    { class: "skeleton", role: "img", "aria-label": t("Loading") },
-    h("i"),
-    h("i"),
-    h("i"),
-  );
-}
-
-/** Keeps `render(data)` on the page. */
-export function feedBody(feed, render) {
-  // Rows must not shift under a pointer that is on its way to one of them.
-  const body = h("div", { class: "body", tabindex: -1, onpointermove: () => feed.postpone() });
-  feed.subscribe(({ data }) => refresh(body, data ? render(data) : placeholder(feed)));
-  return [feedNotice(feed), body];
 }

@@ -1,86 +1,139 @@
-// Kicks, bans and erasure. Each function returns a button, or nothing under a read key.
-import { h } from "../dom.js";
+// Kicks, bans and erasure. Each function returns a button, or nothing if the key may not.
 import { t } from "../language.js";
-import { choice, confirmAction } from "./actions.js";
-import { roomPath, send, viewerPath } from "./api.js";
+import { actionButton, choice } from "./actions.js";
+import { get, roomPath, send, viewerPath } from "./api.js";
+import { dateTime } from "./format.js";
+import { visible } from "./names.js";
 import { session } from "./session.js";
 
-/** `after` runs once `request(form values)` has succeeded. */
-export function actionButton({ request, after, ...dialog }) {
-  const act = (values) => request(values).then(after);
-  const onclick = () => confirmAction({ ...dialog, act });
-  return session.canWrite && h("button", { "aria-label": dialog.title, onclick }, dialog.verb);
-}
+export const spanChoices = () => [
+  [600, t("10 minutes")],
+  [3600, t("1 hour")],
+  [86400, t("1 day")],
+  [604800, t("7 days")],
+  [2592000, t("30 days")],
+];
 
-export function kickButton(viewer, room, after) {
+const kick = (viewer, body) => send("POST", `${viewerPath(viewer)}/kick`, { body });
+
+export function kickButton(viewer, room) {
+  const names = { viewer: visible(viewer) };
+  async function act() {
+    // A viewer can be online and in no room, which the kick's answer does not tell.
+    const wasOnline = !room && (await get(viewerPath(viewer))).status !== "offline";
+    const { rooms } = await kick(viewer, { room });
+    if (wasOnline || rooms.length > 0) return t("{viewer} was kicked.", names);
+    return t("{viewer} had already left.", names);
+  }
+  const text = room
+    ? t("Their connections to this room close. They may come back.")
+    : t("Their connections to every room close. They may come back.");
   return actionButton({
-    verb: t("Kick"),
-    title: t("Kick {viewer}", { viewer }),
-    text: room
-      ? t("Their connections to this room close. They may come back.")
-      : t("Their connections to every room close. They may come back."),
-    request: () => send("POST", `${viewerPath(viewer)}/kick`, { room }),
-    done: t("{viewer} was kicked.", { viewer }),
-    after,
+    isAllowed: session.can("moderate"),
+    label: t("Kick"),
+    title: t("Kick {viewer}", names),
+    dialog: () => ({ text, act }),
   });
 }
 
-export function banButton(viewer, room, after) {
-  const spans = [
-    [600, t("10 minutes")],
-    [3600, t("1 hour")],
-    [86400, t("1 day")],
-    [604800, t("7 days")],
-    [2592000, t("30 days")],
-  ];
-  const places = [...(room ? [["room", t("This room")]] : []), ["site", t("Every room")]];
+/** A new ban replaces the one from the same place, however long that was. */
+async function shorteningWarning(viewer, room, seconds) {
+  const { items } = await get(`${viewerPath(viewer)}/bans`, { limit: 1000 });
+  const earlier = items.find((ban) => ban.room === room);
+  if (!earlier || Date.parse(earlier.until) <= session.now() + seconds * 1000) return null;
+  const time = dateTime(earlier.until);
+  return t("They are already banned until {time}. This would shorten that ban.", { time });
+}
+
+const unknownWarning = () => t("No viewer is known by this id. Check it for a typing mistake.");
+
+export function banButton(viewer, room, { isUnknown = false } = {}) {
+  const names = { viewer: visible(viewer) };
+  const places = [
+    room && ["room", t("This room")],
+    !session.isScoped && ["site", t("Every room")],
+  ].filter(Boolean);
+  const roomOf = (place) => (place === "room" ? room : null);
+
+  async function warn({ seconds, place }) {
+    const shortening = await shorteningWarning(viewer, roomOf(place), Number(seconds));
+    return shortening ?? (isUnknown && unknownWarning());
+  }
+
+  async function act({ seconds, place }) {
+    const answer = await kick(viewer, { room: roomOf(place), ban_seconds: Number(seconds) });
+    return t("{viewer} is banned until {time}.", { ...names, time: dateTime(answer.banned_until) });
+  }
+
   return actionButton({
-    verb: t("Ban"),
-    title: t("Ban {viewer}", { viewer }),
-    text: t("They are disconnected, and refused until the ban ends."),
-    fields: [choice(t("For"), "seconds", spans), choice(t("From"), "place", places)],
-    request: ({ seconds, place }) =>
-      send("POST", `${viewerPath(viewer)}/kick`, {
-        room: place === "room" ? room : undefined,
-        ban_seconds: Number(seconds),
-      }),
-    done: t("{viewer} was banned.", { viewer }),
-    after,
+    isAllowed: session.can("moderate"),
+    label: t("Ban"),
+    title: t("Ban {viewer}", names),
+    dialog: () => ({
+      text: t("They are disconnected, and refused until the ban ends."),
+      fields: [choice(t("For"), "seconds", spanChoices()), choice(t("From"), "place", places)],
+      warn,
+      act,
+    }),
   });
 }
 
-export function liftButton(viewer, after) {
+function liftDialog(viewer, query, text, done) {
+  const act = () => send("DELETE", `${viewerPath(viewer)}/bans`, { query }).then(() => done);
+  return () => ({ text, tone: "primary", act });
+}
+
+/** A `room` of null is the ban from everywhere. */
+export function liftButton({ viewer, room }) {
+  const names = { viewer: visible(viewer), room: room && visible(room) };
+  const query = room ? { room } : { everywhere: 1 };
   return actionButton({
-    verb: t("Lift bans"),
-    tone: "primary",
-    title: t("Lift bans on {viewer}", { viewer }),
-    text: t("They may enter every room again."),
-    request: () => send("DELETE", `${viewerPath(viewer)}/bans`),
-    done: t("The bans were lifted."),
-    after,
+    isAllowed: session.can("moderate"),
+    label: t("Lift"),
+    title: room
+      ? t("Lift the ban of {viewer} from {room}", names)
+      : t("Lift the ban of {viewer} from every room", names),
+    dialog: liftDialog(viewer, query, t("Any other ban stays."), t("The ban was lifted.")),
   });
 }
 
-export function eraseViewerButton(viewer, after) {
+export function liftAllButton(viewer) {
+  const text = t("They may enter every room again.");
   return actionButton({
-    verb: t("Erase"),
-    title: t("Erase {viewer}", { viewer }),
-    text: t(
-      "They are disconnected and their id is removed from history. Totals and bans stay. This cannot be undone.",
-    ),
-    request: () => send("DELETE", viewerPath(viewer)),
-    done: t("{viewer} was erased.", { viewer }),
-    after,
+    isAllowed: session.canWrite,
+    label: t("Lift bans"),
+    title: t("Lift bans on {viewer}", { viewer: visible(viewer) }),
+    dialog: liftDialog(viewer, {}, text, t("The bans were lifted.")),
   });
 }
 
-export function eraseRoomButton(room, after) {
+export function eraseViewerButton(viewer, { isUnknown = false } = {}) {
+  const names = { viewer: visible(viewer) };
+  const done = isUnknown
+    ? t("Nothing was known of {viewer}, and nothing is stored now.", names)
+    : t("{viewer} was erased.", names);
   return actionButton({
-    verb: t("Erase history"),
-    title: t("Erase history of {room}", { room }),
-    text: t("This room's figures, visits and shows are removed. This cannot be undone."),
-    request: () => send("DELETE", roomPath(room)),
-    done: t("The room's history was erased."),
-    after,
+    isAllowed: session.canWrite,
+    label: t("Erase"),
+    title: t("Erase {viewer}", names),
+    dialog: () => ({
+      text: t(
+        "They are disconnected and their id is removed from history. Totals and bans stay. This cannot be undone.",
+      ),
+      warn: () => isUnknown && unknownWarning(),
+      act: () => send("DELETE", viewerPath(viewer)).then(() => done),
+    }),
+  });
+}
+
+export function eraseRoomButton(room) {
+  return actionButton({
+    isAllowed: session.canWrite,
+    label: t("Erase history"),
+    title: t("Erase history of {room}", { room: visible(room) }),
+    dialog: () => ({
+      text: t("This room's figures, visits and shows are removed. This cannot be undone."),
+      act: () => send("DELETE", roomPath(room)).then(() => t("The room's history was erased.")),
+    }),
   });
 }

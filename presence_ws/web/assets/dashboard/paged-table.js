@@ -1,43 +1,80 @@
 // A list from the API, one page at a time.
 import { h } from "../dom.js";
 import { t } from "../language.js";
-import { Feed, feedBody } from "./feed.js";
-import { iconButton, table } from "./widgets.js";
+import { feedBody, unlessStale } from "./feed-views.js";
+import { Feed } from "./feed.js";
+import { number } from "./format.js";
+import { remember, remembered } from "./routes.js";
+import { emptyState, iconButton, table } from "./widgets.js";
 
-/** `load({ limit, cursor })` gives a list; its `note`, if any, is shown below it. */
-export function pagedTable(signal, { period, load, columns, empty, limit = 8 }) {
-  const cursors = [];
-  const feed = new Feed(signal, period, () => load({ limit, cursor: cursors.at(-1) }));
+const isGone = (page) => page.items.length === 0 && !page.next && !page.stale;
 
-  function back() {
-    cursors.pop();
+function caption({ trail, total, note }) {
+  const parts = [
+    t("Page {n}", { n: number(trail.length + 1) }),
+    total != null && t("{n} in all", { n: number(total) }),
+  ];
+  return note ?? parts.filter(Boolean).join(" · ");
+}
+
+/**
+ * `load({ limit, cursor })` gives a list; its `note` or `total`, if any, is shown below it.
+ * The page is remembered under `name`, for Back and for a change of language.
+ */
+export function pagedTable(signal, { name, period, load, columns, empty, limit = 8 }) {
+  // The cursors of the pages after the first, up to the one that is wanted.
+  let wanted = remembered(name) ?? [];
+  let total;
+  const feed = new Feed(signal, period, loadWanted);
+
+  function want(trail) {
+    wanted = trail;
+    remember(name, trail);
+  }
+
+  async function loadWanted() {
+    const trail = wanted;
+    const page = await load({ limit, cursor: trail.at(-1) }).catch((error) => {
+      // The cursor belongs to a list that has changed, such as that of the last current show.
+      if (trail.length > 0 && error.status === 400) return { items: [] };
+      throw error;
+    });
+    if (trail.length > 0 && trail === wanted && isGone(page) && !signal.aborted) {
+      want([]);
+      return loadWanted();
+    }
+    // Only a first page need have a total.
+    if (trail.length === 0) total = page.total;
+    return { total, ...page, trail };
+  }
+
+  function turn(step) {
+    const { trail, next } = feed.data;
+    want(step > 0 ? [...trail, next] : trail.slice(0, -1));
     feed.reload();
   }
 
-  function forward() {
-    if (cursors.at(-1) !== feed.data.next) cursors.push(feed.data.next);
-    feed.reload();
-  }
-
-  function footer({ next, note }) {
-    const paging = (next || cursors.length > 0) && [
-      iconButton("previous", t("Previous page"), back, cursors.length === 0),
-      iconButton("next", t("Next page"), forward, !next),
+  function footer(page) {
+    const paging = (page.next || page.trail.length > 0) && [
+      iconButton("previous", t("Previous page"), () => turn(-1), page.trail.length === 0),
+      iconButton("next", t("Next page"), () => turn(1), !page.next),
     ];
-    const text = note ?? t("Page {n}", { n: cursors.length + 1 });
-    return paging || note
-      ? h("footer", { class: "pager" }, h("span", {}, text), paging || null)
-      : null;
+    if (!paging && !page.note && !page.total) return null;
+    return h("footer", { class: "pager" }, h("span", {}, caption(page)), paging || null);
+  }
+
+  function rows(page) {
+    if (page.items.length > 0) return table(columns, page.items);
+    // A search may go through a whole page of the server's without a match.
+    return page.next ? emptyState(t("No match on this page")) : unlessStale(page, empty());
   }
 
   return {
-    content: feedBody(feed, (page) => [
-      page.items.length ? table(columns, page.items) : empty(),
-      footer(page),
-    ]),
-    reload: () => feed.reload(),
+    feed,
+    content: feedBody(feed, (page) => [rows(page), footer(page)]),
+    /** For a new question. */
     restart() {
-      cursors.length = 0;
+      want([]);
       feed.restart();
     },
   };

@@ -1,78 +1,91 @@
-// Chooses the span of time that the curve and its figures cover.
+// Chooses the span of time that the curve and its figures cover. The choice is in the address.
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { addDays, countDays, today, wallClock } from "./days.js";
+import { segments } from "./filters.js";
+import { option, setOptions } from "./routes.js";
+import { session } from "./session.js";
 
 const MAX_POINTS = 300;
 const STEP_MINUTES = [1, 2, 5, 10, 30, 60, 180, 360, 720, 1440];
+const LONGEST_RANGE = 400;
+const FIRST_DAY = "2000-01-01";
+
+/** The `step`, in seconds, for a curve that is `length` milliseconds long. */
+export function stepFor(length) {
+  const fits = (minutes) => length / 60000 / minutes <= MAX_POINTS;
+  return (STEP_MINUTES.find(fits) ?? STEP_MINUTES.at(-1)) * 60;
+}
+
+/** The server reads a time without an offset in its own zone. */
+export const startOf = (day) => `${day}T00:00:00`;
 
 function dayRange(from, to) {
   const isOngoing = to >= today();
-  const minutes = isOngoing
-    ? (wallClock()(Date.now()) - Date.parse(from)) / 60000
-    : countDays(from, to) * 1440;
-  const step = STEP_MINUTES.find((length) => minutes / length <= MAX_POINTS) ?? STEP_MINUTES.at(-1);
-  // The server reads a time without an offset in its own zone.
-  const span = {
-    since: `${from}T00:00:00`,
-    until: isOngoing ? null : `${addDays(to, 1)}T00:00:00`,
-  };
-  return { days: { from, to }, span, step: step * 60 };
+  const end = isOngoing ? wallClock()(session.now()) : Date.parse(addDays(to, 1));
+  const span = { since: startOf(from), until: isOngoing ? null : startOf(addDays(to, 1)) };
+  return { days: { from, to }, span, step: stepFor(end - Date.parse(from)) };
 }
 
+const lastDays = (count) => dayRange(addDays(today(), 1 - count), today());
+
 function lastHour() {
-  const since = new Date((Math.floor(Date.now() / 60000) - 60) * 60000).toISOString();
-  return { ...dayRange(today(), today()), span: { since }, step: 60 };
+  const since = new Date((Math.floor(session.now() / 60000) - 60) * 60000).toISOString();
+  return { ...lastDays(1), span: { since }, step: 60 };
+}
+
+function dayField(name, label, onchange) {
+  const limits = { required: true, min: FIRST_DAY, max: today() };
+  const input = h("input", { type: "date", "aria-label": label, ...limits, onchange });
+  // The field checks what the address says.
+  input.value = option(name) ?? "";
+  if (!input.validity.valid) input.value = addDays(today(), -1);
+  return input;
 }
 
 /** `range()` is computed on each call, so that "Today" follows midnight. */
 export function rangePicker(onChange) {
-  const dayField = (label, value) =>
-    h("input", {
-      type: "date",
-      "aria-label": label,
-      value,
-      required: true,
-      min: "2000-01-01",
-      onchange,
-    });
-  const from = dayField(t("First day"), addDays(today(), -1));
-  const to = dayField(t("Last day"), addDays(today(), -1));
-  const fields = h("div", { class: "dates", hidden: true }, from, "–", to);
-  let days = [from.value, to.value];
+  const from = dayField("from", t("First day"), onDayChange);
+  const to = dayField("to", t("Last day"), onDayChange);
+  const fields = h("div", { class: "dates" }, from, "–", to);
+  let days = chosenDays();
 
-  const custom = () => dayRange(...days);
-  const lastDays = (count) => () => dayRange(addDays(today(), 1 - count), today());
-  let range = lastDays(1);
-  const presets = [
-    [t("1 hour"), lastHour],
-    [t("Today"), range],
-    [t("7 days"), lastDays(7)],
-    [t("30 days"), lastDays(30)],
-    [t("Dates"), custom],
-  ];
+  const ranges = {
+    hour: lastHour,
+    today: () => ({ ...lastDays(1), isToday: true }),
+    week: () => lastDays(7),
+    month: () => lastDays(30),
+    dates: () => dayRange(...days),
+  };
+  const labels = {
+    hour: t("1 hour"),
+    today: t("Today"),
+    week: t("7 days"),
+    month: t("30 days"),
+    dates: t("Dates"),
+  };
+  const presets = segments("range", t("Range"), labels, "today", () => {
+    showFields();
+    onChange();
+  });
 
-  function onchange() {
+  function chosenDays() {
+    const [first, last] = [from.value, to.value].sort();
+    const isTooLong = countDays(first, last) > LONGEST_RANGE;
+    return [isTooLong ? addDays(last, 1 - LONGEST_RANGE) : first, last];
+  }
+
+  function showFields() {
+    fields.hidden = presets.value() !== "dates";
+  }
+
+  function onDayChange() {
     if (!from.validity.valid || !to.validity.valid) return;
-    days = [from.value, to.value].sort();
+    days = chosenDays();
+    setOptions({ from: days[0], to: days[1] });
     onChange();
   }
 
-  const buttons = presets.map(([label, preset]) => {
-    function onclick({ currentTarget }) {
-      range = preset;
-      fields.hidden = preset !== custom;
-      for (const button of buttons) button.ariaPressed = button === currentTarget;
-      onChange();
-    }
-    return h("button", { "aria-pressed": String(preset === range), onclick }, label);
-  });
-
-  return {
-    controls: [
-      fields,
-      h("div", { class: "segments", role: "group", "aria-label": t("Range") }, buttons),
-    ],
-    range: () => range(),
-  };
+  showFields();
+  return { controls: [fields, presets.element], range: () => ranges[presets.value()]() };
 }

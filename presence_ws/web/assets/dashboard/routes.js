@@ -1,13 +1,53 @@
-// The dashboard's own addresses: #/, #/rooms, #/rooms/NAME, #/viewers, #/viewers/ID.
+// The dashboard's own addresses: #/, #/rooms, #/rooms/NAME, #/rooms/NAME/shows/ID, #/viewers,
+// #/viewers/ID and #/bans. A view's range and filters follow a `?`, so they survive Back.
 
-export const roomHref = (room) => `#/rooms/${encodeURIComponent(room)}`;
-export const viewerHref = (viewer) => `#/viewers/${encodeURIComponent(viewer)}`;
+/** Half of a surrogate pair, as a cut or a paste may leave, cannot be percent-encoded. */
+const segment = (name) => encodeURIComponent(name.replace(/\p{Cs}/gu, "\ufffd"));
+
+export const roomHref = (room) => `#/rooms/${segment(room)}`;
+export const showHref = (room, id) => `${roomHref(room)}/shows/${id}`;
+export const viewerHref = (viewer) => `#/viewers/${segment(viewer)}`;
+
+function parts() {
+  const [, path, query] = location.hash.match(/^#?(\/[^?]*)?\??(.*)$/s);
+  return { path: path ?? "/", options: new URLSearchParams(query) };
+}
 
 export function currentRoute() {
-  const [, section = "", ...rest] = location.hash.split("/");
+  const [, section, name = "", show] = parts().path.match(
+    /^\/([^/]*)(?:\/(.*?))?(?:\/shows\/(\d{1,18}|current))?$/s,
+  );
   try {
-    return { section, name: decodeURIComponent(rest.join("/")).normalize() };
+    return { section, name: decodeURIComponent(name).normalize(), show };
   } catch {
     return { section: null };
   }
+}
+
+export const option = (name) => parts().options.get(name);
+
+/** Changes the address in place. Null or "" takes an option out. */
+export function setOptions(changes) {
+  const { path, options } = parts();
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) options.set(name, value);
+    else options.delete(name);
+  }
+  const query = String(options);
+  history.replaceState(history.state, "", `#${path}${query && "?"}${query}`);
+}
+
+/** The key of a link such as #key=KEY, which then leaves the address. */
+export function takeLinkedKey() {
+  const key = option("key");
+  if (key !== null) setOptions({ key: null });
+  // A key holds no space: that was a `+`.
+  return key?.replaceAll(" ", "+");
+}
+
+/** For what is too long for the address. It is kept with this entry of the tab's history. */
+export const remembered = (name) => history.state?.[name];
+
+export function remember(name, value) {
+  history.replaceState({ ...history.state, [name]: value }, "");
 }

@@ -1,28 +1,43 @@
 // Small pieces of interface that hold no state.
 import { h } from "../dom.js";
 import { icon } from "./icons.js";
-import { roomHref, viewerHref } from "./routes.js";
 
-export function heading(title, { above, beside = [] } = {}) {
+/** `above` holds the links to the pages that this one belongs to. */
+export function heading(title, { above, below, beside } = {}) {
   return h(
     "header",
     { class: "heading" },
-    h("div", {}, above, h("h1", { tabindex: -1 }, h("bdi", {}, title))),
+    h(
+      "div",
+      {},
+      above && h("p", { class: "trail" }, above),
+      h("h1", { tabindex: -1 }, h("bdi", {}, title)),
+      below,
+    ),
     h("div", { class: "controls" }, beside),
   );
+}
+
+export function nameTab(title) {
+  document.title = `${title} · presence-ws`;
 }
 
 export function card(title, controls, ...content) {
   return h(
     "section",
-    { class: "card", "aria-label": title },
+    { class: "card", "aria-label": title, tabindex: -1 },
     h("header", {}, h("h2", {}, title), controls),
     content,
   );
 }
 
-export function emptyState(title, hint) {
-  return h("div", { class: "empty" }, h("strong", {}, title), hint && h("span", {}, hint));
+export function renameCard(element, title) {
+  element.setAttribute("aria-label", title);
+  element.querySelector("h2").textContent = title;
+}
+
+export function emptyState(title, hint, ...more) {
+  return h("div", { class: "empty" }, h("strong", {}, title), hint && h("span", {}, hint), more);
 }
 
 /** `tone` is good, warn, bad or plain. */
@@ -40,6 +55,18 @@ export function figure(label, value, hint) {
   );
 }
 
+/** `share` is from 0 to 1. */
+export function bar(share) {
+  return h("span", { class: share > 0 ? "bar" : "bar none", style: `--share: ${Math.min(share, 1)}` });
+}
+
+/** An entry is a label and its value. */
+export function valueRows(entries) {
+  const row = ([label, value]) =>
+    h("li", {}, h("strong", {}, label), h("span", { class: "value" }, value));
+  return h("ul", { class: "rows" }, entries.filter(Boolean).map(row));
+}
+
 export function iconButton(name, label, onclick, disabled) {
   return h(
     "button",
@@ -48,7 +75,10 @@ export function iconButton(name, label, onclick, disabled) {
   );
 }
 
-/** A column is `{ title, cell(item), kind? }`. Kinds are CSS classes: name, numeric, minor. */
+/**
+ * A column is `{ title, cell(item), kind? }`. Kinds are CSS classes: name, numeric, time, actions,
+ * and minor for one that a narrow card leaves out.
+ */
 export function table(columns, items) {
   const head = columns.map(({ title, kind }) => h("th", { class: kind, scope: "col" }, title));
   const row = (item) =>
@@ -58,34 +88,4 @@ export function table(columns, items) {
       columns.map(({ cell, kind }) => h("td", { class: kind }, cell(item))),
     );
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, items.map(row)));
-}
-
-export function roomLink(room) {
-  return h("a", { href: roomHref(room), title: room }, h("bdi", {}, room));
-}
-
-export function viewerLink(viewer) {
-  const isGuest = viewer.startsWith("guest:");
-  const hue = [...viewer].reduce((sum, letter) => ((sum + letter.codePointAt(0)) * 137) % 360, 0);
-  const avatar = h(
-    "i",
-    { class: isGuest ? "avatar guest" : "avatar", style: `--hue: ${hue}` },
-    icon("viewers"),
-  );
-  return h("a", { href: viewerHref(viewer), title: viewer }, avatar, h("bdi", {}, viewer));
-}
-
-/** A field that goes to the page of whatever is typed in it. */
-export function jumpForm(label, action, href) {
-  const input = h("input", {
-    "aria-label": label,
-    placeholder: label,
-    required: true,
-    maxlength: 200,
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    location.hash = href(input.value.toWellFormed());
-  };
-  return h("form", { class: "controls", onsubmit }, input, h("button", {}, action));
 }

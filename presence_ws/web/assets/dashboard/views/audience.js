@@ -3,102 +3,106 @@ import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory } from "../api.js";
-import { Chart } from "../chart.js";
-import { today } from "../days.js";
-import { ARCHIVED, Feed, feedNotice, placeholder } from "../feed.js";
-import { day, duration, number } from "../format.js";
-import { rangePicker } from "../range-picker.js";
+import { addDays, firstKeptDay, today } from "../days.js";
+import { feedNotice } from "../feed-views.js";
+import { ARCHIVED, Feed } from "../feed.js";
+import { clock, dayRange, duration, number } from "../format.js";
+import { rangePicker, startOf, stepFor } from "../range-picker.js";
 import { session } from "../session.js";
-import { card, emptyState, figure } from "../widgets.js";
+import { card, figure } from "../widgets.js";
+import { curve, hasViewers } from "./curve.js";
 
-function figures({ days, stats }) {
-  const dates = days.from === days.to ? day(days.from) : `${day(days.from)} – ${day(days.to)}`;
+// Today's curve starts with its first viewer if more than this share of it comes before them.
+const MOST_EMPTY = 0.75;
+
+const dayOf = (point) => point.at.slice(0, 10);
+
+export function watchTimeFigure(seconds, viewers) {
+  const each = viewers > 0 && t("{time} per viewer", { time: duration(seconds / viewers) });
+  return figure(t("Watch time"), duration(seconds), each);
+}
+
+function figures({ range, stats }) {
+  const dates = dayRange(range.days);
   return [
     figure(t("Peak"), number(stats.peak), dates),
-    figure(t("Page views"), number(stats.pv), dates),
+    figure(t("Page views"), number(stats.pv)),
     figure(t("Unique viewers"), number(stats.uv), t("estimated")),
-    figure(
-      t("Watch time"),
-      duration(stats.watch_seconds),
-      stats.uv > 0
-        ? t("{time} per viewer", { time: duration(stats.watch_seconds / stats.uv) })
-        : null,
-    ),
-    Object.entries(stats.counters).map(([name, value]) => figure(name, number(value), dates)),
+    watchTimeFigure(stats.watch_seconds, stats.uv),
+    Object.entries(stats.counters).map(([name, value]) => figure(name, number(value))),
   ];
 }
 
-/** A day's figures outlive its curve, which the API then gives as zeros. Those are left out. */
-function keptCurve(points, stats) {
-  const dayOf = (point) => point.at.slice(0, 10);
-  const first = points.find((point) => point.peak > 0);
+/**
+ * A day's figures outlive its curve, which the API then gives as zeros. Retention may have been
+ * shorter once, so a day with viewers and no curve also tells how far the curve reaches.
+ */
+function firstDayWithCurve(points, stats) {
+  const first = points.find(hasViewers);
   const start = first ? dayOf(first) : today();
-  const lost = stats.days.findLast(({ day, peak }) => peak > 0 && day < start);
-  return { isCut: Boolean(lost), points: points.filter((it) => !lost || dayOf(it) > lost.day) };
+  const lost = stats.days.filter(({ day, peak }) => peak > 0 && day < start);
+  return [firstKeptDay(), ...lost.map(({ day }) => addDays(day, 1))].sort().at(-1);
 }
 
-function noCurve({ isCut }) {
-  return isCut
-    ? emptyState(t("The curve of these days is no longer kept"))
-    : emptyState(t("No viewers in this range"), t("New figures appear within about a minute."));
+async function loadSeries(path, { span, step, isToday }) {
+  const load = (query) => getHistory(`${path}/series`, { ...query, limit: 1000 });
+  const whole = await load({ ...span, step });
+  const first = whole.items.findIndex(hasViewers);
+  if (!isToday || first <= whole.items.length * MOST_EMPTY) return whole;
+
+  const since = whole.items[first - 1].at;
+  const close = await load({ since, step: stepFor(session.now() - Date.parse(since)) });
+  const start = close.items.findIndex(hasViewers);
+  if (start < 1) return whole;
+  const note = t("Nobody came before {time}", { time: clock(close.items[start].at) });
+  return { ...close, items: close.items.slice(start - 1), note };
+}
+
+async function loadRange(path, range) {
+  const [series, stats] = await Promise.all([
+    loadSeries(path, range),
+    getHistory(`${path}/stats`, range.days),
+  ]);
+  const { stale, complete_at } = stats.stale ? stats : series;
+  const keptFrom = firstDayWithCurve(series.items, stats);
+  const points = series.items.filter((point) => dayOf(point) >= keptFrom);
+  const isCut = keptFrom > range.days.from;
+  return { range, stats, stale, complete_at, points, keptFrom, isCut, note: series.note };
+}
+
+/** A file of the curve or of visits covers only the days for which those are kept. */
+function downloads(feed, path, name) {
+  const file = (route, query, { from, to }) => {
+    const dates = from === to ? from : `${from}-to-${to}`;
+    return [`${path}/${route}`, query, `${name}-${route}-${dates}`];
+  };
+  function keptFile(route, query) {
+    const { range, isCut, keptFrom } = feed.data;
+    if (!isCut) return file(route, { ...range.span, ...query }, range.days);
+    const span = { ...range.span, since: startOf(keptFrom) };
+    return file(route, { ...span, ...query }, { ...range.days, from: keptFrom });
+  }
+  const series = csvButton(t("Curve CSV"), () => keptFile("series", { step: feed.data.range.step }));
+  const days = csvButton(t("Days CSV"), () => file("stats", feed.data.range.days, feed.data.range.days));
+  const visits = csvButton(t("Visits CSV"), () => keptFile("visits"));
+  feed.subscribe(({ data }) => {
+    days.hidden = !data;
+    series.hidden = visits.hidden = !data || data.keptFrom > data.range.days.to;
+  });
+  return [series, days, visits];
 }
 
 /** `path` is `site` or a room's; `name` starts the names of saved files. */
 export function audienceCard(signal, path, name) {
   const picker = rangePicker(() => feed.restart());
-  const feed = new Feed(signal, ARCHIVED, async () => {
-    const { days, span, step } = picker.range();
-    const [series, stats] = await Promise.all([
-      getHistory(`${path}/series`, { ...span, step, limit: 1000 }),
-      getHistory(`${path}/stats`, days),
-    ]);
-    const { stale, complete_at } = stats.stale ? stats : series;
-    return { days, stats, stale, complete_at, ...keptCurve(series.items, stats) };
-  });
-
-  const chart = new Chart();
-  const standIn = h("div", { class: "chart-stand-in" });
-  const cut = h("p", { class: "notice" }, t("The curve of earlier days is no longer kept"));
+  const feed = new Feed(signal, ARCHIVED, () => loadRange(path, picker.range()));
   const totals = h("dl", { class: "figures" });
-  feed.subscribe(({ data }) => {
-    const hasCurve = Boolean(data?.points.some((point) => point.peak > 0));
-    chart.element.hidden = !hasCurve;
-    standIn.hidden = hasCurve;
-    if (hasCurve) chart.draw(data.points);
-    cut.hidden = !(hasCurve && data.isCut);
-    refresh(standIn, data ? noCurve(data) : placeholder(feed));
-    refresh(totals, data && figures(data));
-  });
-
-  const csv = (label, route, query) =>
-    csvButton(label, () => {
-      const range = picker.range();
-      return [`${path}/${route}`, query(range), `${name}-${route}-${range.days.from}`];
-    });
-  const footer = h(
-    "footer",
-    { class: "chart-footer" },
-    h("span", { class: "key mean" }, t("Average")),
-    h("span", { class: "key peak" }, t("Peak")),
-    h("span", { class: "zone" }, t("Times in {zone}", { zone: session.timeZone })),
-    h(
-      "div",
-      { class: "controls" },
-      csv(t("Curve CSV"), "series", ({ span, step }) => ({ ...span, step })),
-      csv(t("Days CSV"), "stats", ({ days }) => days),
-      csv(t("Visits CSV"), "visits", ({ span }) => span),
-    ),
-  );
-
-  const element = card(
+  feed.subscribe(({ data }) => refresh(totals, data && figures(data)));
+  return card(
     t("Audience"),
     picker.controls,
     feedNotice(feed),
-    cut,
     totals,
-    chart.element,
-    standIn,
-    footer,
+    curve(signal, feed, downloads(feed, path, name)),
   );
-  return { element, reload: () => feed.reload() };
 }

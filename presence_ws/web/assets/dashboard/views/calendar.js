@@ -3,8 +3,11 @@ import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { getHistory, viewerPath } from "../api.js";
 import { addDays, addMonths, countDays, today } from "../days.js";
-import { ARCHIVED, Feed, feedBody } from "../feed.js";
+import { feedBody } from "../feed-views.js";
+import { ARCHIVED, Feed } from "../feed.js";
 import { day } from "../format.js";
+import { isGuest } from "../names.js";
+import { remember, remembered } from "../routes.js";
 import { card, emptyState, iconButton } from "../widgets.js";
 
 function monthGrid({ month, days }) {
@@ -51,13 +54,10 @@ function monthGrid({ month, days }) {
 
 export function calendarCard(signal, viewer) {
   const title = t("Days seen");
-  if (viewer.startsWith("guest:")) {
-    return {
-      element: card(title, null, emptyState(t("Days are kept for signed-in viewers only"))),
-      reload() {},
-    };
+  if (isGuest(viewer)) {
+    return card(title, null, emptyState(t("Days are kept for signed-in viewers only")));
   }
-  let month = today().slice(0, 7);
+  let month = remembered("month") ?? today().slice(0, 7);
   const caption = h("span", { class: "month", role: "status" });
   const feed = new Feed(signal, ARCHIVED, async () => ({
     month,
@@ -68,6 +68,7 @@ export function calendarCard(signal, viewer) {
   );
   const turn = (count) => () => {
     month = addMonths(month, count);
+    remember("month", month);
     feed.restart();
   };
   const controls = h(
@@ -77,5 +78,5 @@ export function calendarCard(signal, viewer) {
     caption,
     iconButton("next", t("Next month"), turn(1)),
   );
-  return { element: card(title, controls, feedBody(feed, monthGrid)), reload: () => feed.reload() };
+  return card(title, controls, feedBody(feed, monthGrid));
 }

@@ -2,7 +2,9 @@
 import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { get } from "../api.js";
-import { Feed, STEADY, feedBody } from "../feed.js";
+import { serverWords } from "../errors.js";
+import { feedBody } from "../feed-views.js";
+import { Feed, STEADY } from "../feed.js";
 import { elapsed, exactTime, number } from "../format.js";
 import { badge, card, table } from "../widgets.js";
 
@@ -24,8 +26,6 @@ function stateBadge(state) {
   return badge(tone, text);
 }
 
-const joined = (...parts) => parts.filter(Boolean).join(" · ");
-
 function progress({ state, complete_at }) {
   if (complete_at) return t("Complete up to {time}", { time: exactTime(complete_at) });
   return state === "none" ? t("History is off") : t("Nothing archived yet");
@@ -33,26 +33,26 @@ function progress({ state, complete_at }) {
 
 /** An old answer must not go on saying "Healthy". */
 function services({ redis, database, history, archiving, webhooks }, isOld) {
-  const service = (name, detail, state) =>
+  const service = (name, about, { state, detail }) =>
     h(
       "li",
       {},
       h("strong", {}, name),
-      h("span", { class: "detail" }, detail),
+      h("div", { class: "detail" }, about, " ", serverWords(detail)),
       stateBadge(isOld && state !== "none" ? "unknown" : state),
     );
-  const hook = ({ url, state, backlog, detail }) =>
-    service(t("Webhook"), joined(url, t("{n} waiting", { n: number(backlog) }), detail), state);
+  const hook = (it) =>
+    service(t("Webhook"), `${it.url} · ${t("{n} waiting", { n: number(it.backlog) })}`, it);
   return h(
     "ul",
     { class: "rows" },
-    service("Redis", redis.detail ?? t("Live presence"), redis.state),
-    service("SQL", database.detail ?? t("History"), database.state),
+    service("Redis", t("Live presence"), redis),
+    service("SQL", t("History"), database),
     // During an upgrade the answer may come from a node that has neither of these.
-    history && service(t("History process"), history.detail ?? t("Queries and CSV"), history.state),
-    archiving &&
-      service(t("Archiving"), joined(progress(archiving), archiving.detail), archiving.state),
-    webhooks.length ? webhooks.map(hook) : service(t("Webhooks"), t("None configured"), "none"),
+    history && service(t("History process"), t("Queries and CSV"), history),
+    archiving && service(t("Archiving"), progress(archiving), archiving),
+    webhooks.map(hook),
+    webhooks.length === 0 && service(t("Webhooks"), t("None configured"), { state: "none" }),
   );
 }
 
@@ -72,7 +72,7 @@ export function healthCard(signal) {
     t("Health"),
     null,
     feedBody(feed, (health) => [
-      services(health, Boolean(feed.error)),
+      services(health, !feed.isCurrent),
       health.nodes.length > 0 && table(columns, health.nodes),
     ]),
   );

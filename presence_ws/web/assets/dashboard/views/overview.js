@@ -18,7 +18,7 @@ export function overview(signal) {
       ["connections", t("Connections"), t("open sockets")],
       ["rooms", t("Live rooms"), t("with someone in them")],
     ]),
-    audienceCard(signal, "site", "site").element,
+    audienceCard(signal, "site", "site"),
     h("div", { class: "columns" }, busiestRoomsCard(signal, 6), healthCard(signal)),
   ];
 }

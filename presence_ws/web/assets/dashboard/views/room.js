@@ -1,15 +1,24 @@
-// One room: its live figures, its audience over time, its viewers and its shows.
-import { h, refresh } from "../../dom.js";
+// One room: its live figures, its audience over time, its shows, its viewers and its bans.
+import { h, refresh, replace } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, roomPath } from "../api.js";
+import { get, historyItems, roomPath } from "../api.js";
 import { Feed, LIVE } from "../feed.js";
 import { number } from "../format.js";
+import { ifKnown, unknownCard } from "../known.js";
 import { eraseRoomButton } from "../moderation.js";
+import { roomLink, visible } from "../names.js";
+import { roomHref } from "../routes.js";
+import { shareButton } from "../share.js";
+import { startShowButton } from "../show-actions.js";
 import { heading } from "../widgets.js";
 import { audienceCard } from "./audience.js";
+import { bansCard } from "./bans.js";
 import { liveFigures } from "./live-figures.js";
-import { showCards } from "./shows.js";
+import { similarRooms } from "./rooms.js";
+import { firstArrivalsCard, showsCard } from "./shows.js";
 import { viewersCard } from "./viewers.js";
+
+const OFFERED = 8;
 
 function counterChips(feed) {
   const chips = h("div", { class: "controls" });
@@ -19,24 +28,55 @@ function counterChips(feed) {
   return chips;
 }
 
+async function probe(room) {
+  const { recent, total, counters, stale } = await get(roomPath(room));
+  if (stale || recent || total || Object.values(counters).some(Boolean)) {
+    return { isKnown: !stale, stale };
+  }
+  const shows = await historyItems(`${roomPath(room)}/shows`, { limit: 1, off_air: 1 });
+  if (shows.length > 0) return { isKnown: true };
+  const similar = await similarRooms(room, OFFERED);
+  return { isKnown: similar.includes(room), similar };
+}
+
 export function roomView(signal, room) {
-  const live = new Feed(signal, LIVE, () => get(roomPath(room)));
-  const audience = audienceCard(signal, roomPath(room), room);
-  const shows = showCards(signal, room, () => live.reload());
-  const reloadAll = () => [live, audience, shows].forEach((part) => part.reload());
+  const actions = h("div", { class: "controls" });
+  const share = () => shareButton(room, roomHref(room));
+
+  function known(signal) {
+    const live = new Feed(signal, LIVE, () => get(roomPath(room)));
+    replace(actions, counterChips(live), share(), eraseRoomButton(room));
+    return [
+      liveFigures(live, [
+        ["count", t("Watching now"), t("each person once")],
+        ["recent", t("Last 5 minutes"), t("here now or just left")],
+        ["peak", t("Peak"), t("in this show")],
+        ["total", t("Total viewers"), t("in this show")],
+      ]),
+      audienceCard(signal, roomPath(room), room),
+      showsCard(signal, room),
+      h(
+        "div",
+        { class: "columns" },
+        viewersCard(signal, room, 8),
+        firstArrivalsCard(signal, room, "current"),
+      ),
+      bansCard(signal, room, 5),
+    ];
+  }
+
+  function unknown(_, feed) {
+    replace(actions);
+    return unknownCard(feed, {
+      title: t("Nothing is known of this room"),
+      hint: t("It appears here with its first viewer or its first show."),
+      link: roomLink,
+      actions: [startShowButton(room), share()],
+    });
+  }
+
   return [
-    heading(room, {
-      above: h("a", { href: "#/rooms" }, t("Rooms")),
-      beside: [counterChips(live), eraseRoomButton(room, reloadAll)],
-    }),
-    liveFigures(live, [
-      ["count", t("Watching now"), t("each person once")],
-      ["recent", t("Last 5 minutes"), t("here now or just left")],
-      ["peak", t("Peak"), t("in this show")],
-      ["total", t("Total viewers"), t("in this show")],
-    ]),
-    audience.element,
-    h("div", { class: "columns" }, viewersCard(signal, room, 8), shows.first),
-    shows.list,
+    heading(visible(room), { above: h("a", { href: "#/rooms" }, t("Rooms")), beside: actions }),
+    ifKnown(signal, { probe: () => probe(room), known, unknown }),
   ];
 }

@@ -1,64 +1,112 @@
-// Lists of rooms: those with viewers now, and those that had any today.
+// Lists of rooms: those with viewers now and those that had any, with a search over both.
 import { h } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, getHistory } from "../api.js";
+import { fitsInName, get, getHistory, historyItems } from "../api.js";
+import { addDays, today } from "../days.js";
 import { ARCHIVED, LIVE } from "../feed.js";
+import { jumpForm, searchField } from "../filters.js";
 import { duration, number } from "../format.js";
+import { roomLink } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { roomHref } from "../routes.js";
-import { card, emptyState, heading, jumpForm, roomLink } from "../widgets.js";
+import { session } from "../session.js";
+import { bar, card, emptyState, heading, renameCard } from "../widgets.js";
+
+const SEARCHED_DAYS = 365;
+const NO_ROOMS = { items: [] };
 
 const nameColumn = () => ({ title: t("Room"), kind: "name", cell: ({ room }) => roomLink(room) });
+const noMatch = () => emptyState(t("No room matches"));
+const lastYear = () => ({ from: addDays(today(), 1 - SEARCHED_DAYS) });
 
-export function busiestRoomsCard(signal, limit) {
+/** Rooms with `text` in their names, of those occupied now or used in the last year. */
+export async function similarRooms(text, limit) {
+  const query = { q: text.trim() || text, limit };
+  const [live, past] = await Promise.all([
+    get("rooms", query),
+    historyItems("site/stats/rooms", { ...query, ...lastYear() }),
+  ]);
+  return [...new Set([...live.items, ...past].map(({ room }) => room))].slice(0, limit);
+}
+
+function busiestRooms(signal, limit, searched) {
   let busiest = 1;
   async function load(query) {
-    const page = await get("rooms", query);
-    if (!query.cursor) busiest = page.items[0]?.count || 1;
+    const q = searched();
+    const page = fitsInName(q) ? await get("rooms", { ...query, q: q || null }) : NO_ROOMS;
+    busiest = Math.max(page.items[0]?.count ?? 1, query.cursor ? busiest : 1);
     return page;
   }
-  const bar = ({ count }) =>
-    h("span", { class: "bar", style: `--share: ${Math.min(count / busiest, 1)}` });
+  const empty = () =>
+    emptyState(t("Every room is empty"), t("A room appears here with its first viewer."));
   const list = pagedTable(signal, {
+    name: "busiest",
     period: LIVE,
     limit,
     load,
     columns: [
       nameColumn(),
-      { title: "", cell: bar },
+      { title: "", kind: "minor", cell: ({ count }) => bar(count / busiest) },
       { title: t("Viewers"), kind: "numeric", cell: ({ count }) => number(count) },
     ],
-    empty: () =>
-      emptyState(t("Every room is empty"), t("A room appears here with its first viewer.")),
+    empty: () => (searched() ? noMatch() : empty()),
   });
-  return card(t("Busiest rooms"), null, list.content);
+  return { element: card(t("Busiest rooms"), null, list.content), restart: list.restart };
 }
 
-function todayCard(signal) {
+export const busiestRoomsCard = (signal, limit) => busiestRooms(signal, limit, () => "").element;
+
+/** Today's rooms. A search goes further back, to find the room of last month's show. */
+function usedRooms(signal, searched) {
+  async function load(query) {
+    const q = searched();
+    if (!fitsInName(q)) return NO_ROOMS;
+    return getHistory("site/stats/rooms", { ...query, ...(q && { q, ...lastYear() }) });
+  }
   const list = pagedTable(signal, {
+    name: "used",
     period: ARCHIVED,
     limit: 10,
-    load: (query) => getHistory("site/stats/rooms", query),
+    load,
     columns: [
       nameColumn(),
       { title: t("Peak"), kind: "numeric", cell: ({ peak }) => number(peak) },
-      { title: t("Page views"), kind: "numeric", cell: ({ pv }) => number(pv) },
+      { title: t("Page views"), kind: "numeric minor", cell: ({ pv }) => number(pv) },
       { title: t("Unique viewers"), kind: "numeric minor", cell: ({ uv }) => number(uv) },
-      {
-        title: t("Watch time"),
-        kind: "numeric minor",
-        cell: (room) => duration(room.watch_seconds),
-      },
+      { title: t("Watch time"), kind: "numeric", cell: (room) => duration(room.watch_seconds) },
     ],
-    empty: () => emptyState(t("No room has had a viewer today")),
+    empty: () => (searched() ? noMatch() : emptyState(t("No room has had a viewer today"))),
   });
-  return card(t("Rooms today"), null, list.content);
+  const title = () => (searched() ? t("Rooms in the last year") : t("Rooms today"));
+  const element = card(title(), null, list.content);
+  function restart() {
+    renameCard(element, title());
+    list.restart();
+  }
+  return { element, restart };
+}
+
+/** A room that the key names is in neither list while nobody uses it. */
+function ownRoomsCard() {
+  const { rooms, room_globs: globs } = session.current;
+  const chips = [
+    rooms.map((room) => h("li", { class: "chip" }, roomLink(room))),
+    globs.map((glob) => h("li", { class: "chip plain" }, h("code", {}, glob))),
+  ];
+  return card(t("Your rooms"), null, h("ul", { class: "chips" }, chips));
 }
 
 export function roomsView(signal) {
+  const search = searchField(signal, "q", t("Room name"), () => {
+    busiest.restart();
+    used.restart();
+  });
+  const busiest = busiestRooms(signal, 10, search.text);
+  const used = usedRooms(signal, search.text);
   return [
-    heading(t("Rooms"), { beside: jumpForm(t("Room name"), t("Open"), roomHref) }),
-    busiestRoomsCard(signal, 10),
-    todayCard(signal),
+    heading(t("Rooms"), { beside: jumpForm(search.element, t("Open"), roomHref) }),
+    session.isScoped && ownRoomsCard(),
+    busiest.element,
+    used.element,
   ];
 }

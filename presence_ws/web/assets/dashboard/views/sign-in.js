@@ -3,10 +3,11 @@ import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { apiKey } from "../../preferences.js";
 import { get } from "../api.js";
+import { ApiError } from "../errors.js";
 import { session } from "../session.js";
 import { brand, preferenceTools } from "../shell.js";
 
-export function signInView(keptKey, render) {
+export function signInView(signal, keptKey, render) {
   const input = h("input", {
     id: "key",
     type: "password",
@@ -14,19 +15,20 @@ export function signInView(keptKey, render) {
     autocomplete: "current-password",
   });
   const submit = h("button", { class: "primary" }, t("Sign in"));
-  const failure = h("p", { class: "failure", role: "alert" });
+  const failure = h("p", { class: "failure", role: "alert" }, session.endedBy?.message);
 
   async function signIn(key) {
     submit.disabled = true;
     failure.textContent = "";
-    const refused = t("The server does not know this key.");
     try {
       // A header cannot carry other characters, so no key has them.
-      if (/[^ -~]/.test(key)) throw new Error(refused);
-      session.open(key, await get("health", {}, key));
+      if (/[^ -~]/.test(key)) throw new ApiError(401, { code: "key_invalid" });
+      session.open(key, await get("keys/current", {}, key));
     } catch (error) {
-      if (error.status === 401) apiKey.set(null);
-      failure.textContent = error.status === 401 ? refused : error.message;
+      if (signal.aborted) return;
+      if (error.isAboutKey) apiKey.set(null);
+      const isMistyped = error.code === "key_invalid" && key !== keptKey;
+      failure.textContent = isMistyped ? t("The server does not know this key.") : error.message;
       submit.disabled = false;
       view.classList.remove("resuming");
       input.select();
@@ -46,7 +48,11 @@ export function signInView(keptKey, render) {
       "form",
       { class: "card", onsubmit },
       h("h1", {}, t("Sign in")),
-      h("p", {}, t("An API key can do everything. A read key can only look.")),
+      h(
+        "p",
+        {},
+        t("An API key can do everything, a read key can only look, and a host's key opens its rooms."),
+      ),
       h("input", { autocomplete: "username", value: location.host, hidden: true }),
       h("label", {}, t("API key or read key"), input),
       failure,

@@ -1,62 +1,93 @@
 // One viewer: status, rooms, bans, days and visits.
-import { h } from "../../dom.js";
+import { h, refresh, replace } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, getHistory, viewerPath } from "../api.js";
+import { get, getHistory, historyItems, isViewerId, viewerPath } from "../api.js";
 import { addDays, today } from "../days.js";
-import { ARCHIVED, Feed, LIVE, STEADY, feedBody } from "../feed.js";
+import { feedBody } from "../feed-views.js";
+import { ARCHIVED, Feed, LIVE } from "../feed.js";
 import { dateTime, elapsed, exactTime } from "../format.js";
-import { banButton, eraseViewerButton, kickButton, liftButton } from "../moderation.js";
+import { ifKnown, unknownCard } from "../known.js";
+import { banButton, eraseViewerButton, kickButton } from "../moderation.js";
+import { isGuest, memberName, roomLink, viewerLink, visible } from "../names.js";
 import { pagedTable } from "../paged-table.js";
-import { badge, card, emptyState, heading, roomLink, table } from "../widgets.js";
+import { startOf } from "../range-picker.js";
+import { session } from "../session.js";
+import { badge, card, emptyState, heading, valueRows } from "../widgets.js";
+import { viewerBansCard } from "./bans.js";
 import { calendarCard } from "./calendar.js";
+import { presentViewer, searchViewers } from "./viewers.js";
 
-function presence({ status, rooms, last_seen: lastSeen }) {
+const OFFERED = 5;
+const ROOMS_ASKED_FOR_NAME = 3;
+
+/** A ban is no sign of a viewer: a mistyped id can have one. */
+async function trace(viewer) {
+  const { last_seen: lastSeen, stale } = await get(viewerPath(viewer));
+  if (lastSeen || stale) return { isKnown: Boolean(lastSeen), stale };
+  const visits = await historyItems("site/visits", { viewer, limit: 1 });
+  if (visits.length > 0 || isGuest(viewer) || !session.current.history) {
+    return { isKnown: visits.length > 0 };
+  }
+  // A page view that a backend records leaves a day, and no visit.
+  return { isKnown: (await get(`${viewerPath(viewer)}/days`)).days.length > 0 };
+}
+
+/** Ids that a paste or a slip may have made into this one, and present viewers with it in theirs. */
+async function similarViewers(viewer) {
+  const text = viewer.trim();
+  const spellings = new Set([text, text.toLowerCase(), `guest:${text}`, text.replace(/^guest:/, "")]);
+  const guesses = [...spellings].filter((id) => id !== viewer && isViewerId(id));
+  const [traces, present] = await Promise.all([
+    Promise.all(guesses.map(trace)),
+    searchViewers(null, text || viewer, OFFERED),
+  ]);
+  const found = guesses.filter((_, index) => traces[index].isKnown);
+  return [...new Set([...found, ...present.items.map((item) => item.viewer)])];
+}
+
+async function probe(viewer) {
+  const found = await trace(viewer);
+  return found.isKnown || found.stale ? found : { similar: await similarViewers(viewer) };
+}
+
+/** A name and an avatar belong to a viewer's presence in a room. */
+async function loadPresence(viewer) {
+  const state = await get(viewerPath(viewer));
+  const rooms = isGuest(viewer) ? [] : state.rooms.slice(0, ROOMS_ASKED_FOR_NAME);
+  const entries = await Promise.all(rooms.map((room) => presentViewer(room, viewer)));
+  return { ...state, info: entries.find((entry) => entry?.info)?.info };
+}
+
+function presence({ viewer, info, status, rooms, last_seen: lastSeen, stale }) {
   const [tone, text] = {
     online: ["good", t("Online")],
     away: ["warn", t("Away")],
-    offline: ["plain", t("Offline")],
+    offline: ["plain", stale ? t("Unknown") : t("Offline")],
   }[status];
-  const row = (label, value) =>
-    h("li", {}, h("strong", {}, label), h("span", { class: "value" }, value));
   const chip = (room) => h("span", { class: "chip" }, roomLink(room));
-  return h(
-    "ul",
-    { class: "rows" },
-    row(t("Status"), badge(tone, text)),
-    row(
-      t("Last seen"),
-      status !== "offline" ? t("Now") : lastSeen ? exactTime(lastSeen) : t("Unknown"),
-    ),
-    row(t("Rooms"), rooms.length ? rooms.map(chip) : t("None")),
-  );
+  const seen = status !== "offline" ? t("Now") : lastSeen ? exactTime(lastSeen) : t("Unknown");
+  return valueRows([
+    memberName(info) && [t("Name"), viewerLink(viewer, info)],
+    [t("Status"), badge(tone, text)],
+    [t("Last seen"), seen],
+    [t("Rooms"), rooms.length > 0 ? rooms.map(chip) : t("None")],
+  ]);
 }
 
-function banList(viewer, bans, after) {
-  if (bans.length === 0) return emptyState(t("No bans"));
-  const columns = [
-    {
-      title: t("From"),
-      kind: "name",
-      cell: ({ room }) => (room ? roomLink(room) : t("Every room")),
-    },
-    { title: t("Until"), kind: "numeric", cell: ({ until }) => dateTime(until) },
-  ];
-  return [table(columns, bans), h("footer", { class: "pager" }, liftButton(viewer, after))];
-}
-
-function visitList(signal, viewer) {
-  return pagedTable(signal, {
+function visitsCard(signal, viewer) {
+  const list = pagedTable(signal, {
+    name: "visits",
     period: ARCHIVED,
     load: (query) =>
       getHistory("site/visits", {
         ...query,
         viewer,
         order: "newest",
-        since: `${addDays(today(), -6)}T00:00:00`,
+        since: startOf(addDays(today(), -6)),
       }),
     columns: [
       { title: t("Room"), kind: "name", cell: ({ room }) => roomLink(room) },
-      { title: t("Arrived"), kind: "numeric", cell: (visit) => dateTime(visit.joined_at) },
+      { title: t("Arrived"), kind: "time", cell: (visit) => dateTime(visit.joined_at) },
       {
         title: t("Stayed"),
         kind: "numeric",
@@ -66,38 +97,46 @@ function visitList(signal, viewer) {
     ],
     empty: () => emptyState(t("No visits in the last 7 days")),
   });
+  return card(t("Visits in the last 7 days"), null, list.content);
 }
 
 export function viewerView(signal, viewer) {
-  const live = new Feed(signal, LIVE, () => get(viewerPath(viewer)));
-  const bans = new Feed(signal, STEADY, () => get(`${viewerPath(viewer)}/bans`));
-  const calendar = calendarCard(signal, viewer);
-  const visits = visitList(signal, viewer);
-  const reload = () => [live, bans, calendar, visits].forEach((part) => part.reload());
-  return [
-    heading(viewer, {
-      above: h("a", { href: "#/viewers" }, t("Viewers")),
-      beside: [
-        kickButton(viewer, undefined, reload),
-        banButton(viewer, undefined, reload),
-        eraseViewerButton(viewer, reload),
-      ],
-    }),
-    h(
-      "div",
-      { class: "columns" },
+  const actions = h("div", { class: "controls" });
+
+  function known(signal) {
+    const live = new Feed(signal, LIVE, () => loadPresence(viewer));
+    const kick = h("div", { class: "controls" });
+    live.subscribe(({ data }) => refresh(kick, data?.status !== "offline" && kickButton(viewer)));
+    replace(actions, kick, banButton(viewer), eraseViewerButton(viewer));
+    const status = card(t("Presence"), null, feedBody(live, presence));
+    return [
       h(
         "div",
-        { class: "stack" },
-        card(t("Presence"), null, feedBody(live, presence)),
-        card(
-          t("Bans"),
-          null,
-          feedBody(bans, ({ items }) => banList(viewer, items, reload)),
-        ),
+        { class: "columns" },
+        h("div", { class: "stack" }, status, viewerBansCard(signal, viewer)),
+        calendarCard(signal, viewer),
       ),
-      calendar.element,
-    ),
-    card(t("Visits in the last 7 days"), null, visits.content),
+      visitsCard(signal, viewer),
+    ];
+  }
+
+  function unknown(signal, feed) {
+    const doubt = { isUnknown: true };
+    replace(actions);
+    return [
+      unknownCard(feed, {
+        title: t("No viewer is known by this id"),
+        hint: t("Nobody with exactly this id is online, or has a visit on record."),
+        link: (id) => viewerLink(id),
+        actions: [banButton(viewer, null, doubt), eraseViewerButton(viewer, doubt)],
+      }),
+      viewerBansCard(signal, viewer),
+    ];
+  }
+
+  const above = h("a", { href: "#/viewers" }, t("Viewers"));
+  return [
+    heading(visible(viewer), { above, beside: actions }),
+    ifKnown(signal, { probe: () => probe(viewer), known, unknown }),
   ];
 }

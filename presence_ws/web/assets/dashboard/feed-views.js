@@ -1,0 +1,70 @@
+// The loading, error and stale states of whatever shows a feed.
+import { h, refresh } from "../dom.js";
+import { t } from "../language.js";
+import { HistoryOff, explain } from "./errors.js";
+import { isFromRedis } from "./feed.js";
+import { exactClock, exactTime } from "./format.js";
+import { emptyState } from "./widgets.js";
+
+const catchingUp = () => t("The server is catching up, so these figures may be out of date.");
+
+function whyStale(data) {
+  if (isFromRedis(data)) return catchingUp();
+  if (data.complete_at === null) return t("Nothing archived yet");
+  const time = exactTime(data.complete_at);
+  return t("History is overdue, and complete only up to {time}.", { time });
+}
+
+function doubt({ data, error, isSlow, isHeld, isServerSilent, loadedAt }) {
+  // The frame says once, for all feeds, that the server is silent.
+  if (!data || isServerSilent) return null;
+  const lastKnown = t("Showing the figures of {time}.", { time: exactClock(loadedAt) });
+  if (error) return [lastKnown, " ", explain(error)];
+  if (isHeld) return [lastKnown, " ", t("The server is catching up.")];
+  if (isSlow) return [lastKnown, " ", t("The server is slow to answer.")];
+  return data.stale && whyStale(data);
+}
+
+/** A line that appears while the feed's figures cannot be trusted to be current. */
+export function feedNotice(feed) {
+  const notice = h("div", { class: "notice", role: "status" });
+  feed.subscribe(() => refresh(notice, doubt(feed)));
+  return notice;
+}
+
+/** What stands in for a feed that has no data. */
+export function placeholder(feed) {
+  const { error } = feed;
+  if (error instanceof HistoryOff) {
+    return emptyState(t("History is off"), t("Start the server with a database to keep it."));
+  }
+  if (error?.isRefusal && error.status !== 400) return emptyState(error.message);
+  if (error) {
+    return h(
+      "div",
+      { class: "empty failed", role: "alert" },
+      h("strong", {}, t("Could not load this")),
+      h("div", {}, explain(error)),
+      h("button", { onclick: () => feed.restart() }, t("Try again")),
+    );
+  }
+  return h(
+    "div",
+    { class: "skeleton", role: "img", "aria-label": t("Loading") },
+    h("i"),
+    h("i"),
+    h("i"),
+  );
+}
+
+/** Shows `state` for an answer that is empty, unless it is stale, and so proves nothing. */
+export function unlessStale(data, state) {
+  return data.stale ? emptyState(t("Not known yet")) : state;
+}
+
+/** Keeps `render(data)` on the page. */
+export function feedBody(feed, render) {
+  const body = h("div", { class: "body", tabindex: -1 });
+  feed.subscribe(({ data }) => refresh(body, data ? render(data) : placeholder(feed)));
+  return [feedNotice(feed), body];
+}

@@ -1,0 +1,157 @@
+// One show, as a report that its host can print or send on.
+import { h, refresh } from "../../dom.js";
+import { t } from "../../language.js";
+import { csvButton } from "../actions.js";
+import { getHistory, roomPath, showPath } from "../api.js";
+import { firstKeptDay } from "../days.js";
+import { feedNotice, placeholder } from "../feed-views.js";
+import { ARCHIVED, Feed } from "../feed.js";
+import { dateTime, duration, elapsed, number, percent, timeNear } from "../format.js";
+import { nameText } from "../names.js";
+import { stepFor } from "../range-picker.js";
+import { roomHref, showHref } from "../routes.js";
+import { session } from "../session.js";
+import { shareButton } from "../share.js";
+import * as actions from "../show-actions.js";
+import { badge, bar, card, emptyState, figure, heading, nameTab } from "../widgets.js";
+import { attendanceCard } from "./attendance.js";
+import { watchTimeFigure } from "./audience.js";
+import { curve } from "./curve.js";
+import { firstArrivalsCard } from "./shows.js";
+
+async function loadShow(room, id) {
+  const show = await getHistory(showPath(room, id));
+  const end = show.ended_at ? Date.parse(show.ended_at) : session.now();
+  const query = { show: show.id, step: stepFor(end - Date.parse(show.started_at)) };
+  const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: 1000 });
+  const isKept = (time) => time >= firstKeptDay();
+  const points = series.items.filter(({ at }) => isKept(at));
+  const isGone = Boolean(show.ended_at) && !isKept(show.ended_at);
+  return { ...show, query, points, isCut: !isKept(show.started_at), isGone };
+}
+
+function summary(show) {
+  const { started_at: start, ended_at: end } = show;
+  const state = show.off_air ? t("Off air") : end ? t("Ended") : t("On air");
+  return [
+    badge(actions.isOnAir(show) ? "good" : "plain", state),
+    h("span", {}, dateTime(start), end && ` – ${timeNear(end, start)}`),
+    h("span", {}, elapsed(start, end)),
+  ];
+}
+
+function mainFigures(show) {
+  const peakAt = show.peak_at && timeNear(show.peak_at, show.started_at);
+  return [
+    figure(t("Total viewers"), number(show.total), t("each person once")),
+    figure(t("Peak"), number(show.peak), peakAt && t("at {time}", { time: peakAt })),
+    figure(t("Average"), number(show.mean, show.mean < 100 ? 1 : 0), t("watching at a time")),
+    watchTimeFigure(show.watch_seconds, show.total),
+  ];
+}
+
+/** An entry is a label and how many of `whole` it stands for. */
+function shareRows(entries, whole) {
+  const row = ([label, count]) =>
+    h(
+      "li",
+      {},
+      h("span", {}, label),
+      bar(count / whole),
+      h("b", {}, number(count)),
+      h("small", {}, percent(count / whole)),
+    );
+  return h("ul", { class: "shares" }, entries.map(row));
+}
+
+function stayed(show) {
+  // `total` is an estimate in a large show, and may fall short of an exact count.
+  const whole = Math.max(show.total, ...show.stayed.map(({ viewers }) => viewers));
+  if (whole === 0) return emptyState(t("Nobody has watched"));
+  const label = (seconds) => t("{time} or more", { time: duration(seconds) });
+  return shareRows(
+    show.stayed.map(({ seconds, viewers }) => [label(seconds), viewers]),
+    whole,
+  );
+}
+
+function loyalty({ users, returning }) {
+  if (!users) return emptyState(t("No signed-in viewers"), t("Guests cannot be told apart."));
+  const entries = [
+    [t("New"), users - returning],
+    [t("Returning"), returning],
+  ];
+  const note = t("Of {n} signed-in viewers. Those returning were in an earlier show of this room.", {
+    n: number(users),
+  });
+  return [shareRows(entries, users), h("p", { class: "hint footnote" }, note)];
+}
+
+/** An element that shows `render(show)`, and nothing while there is no show. */
+function part(feed, element, render) {
+  feed.subscribe(({ data }) => refresh(element, data && render(data)));
+  return element;
+}
+
+function report(signal, feed, room, id) {
+  const file = (kind) => `${room}-show-${feed.data.id}-${kind}`;
+  const download = (label, route, query) =>
+    csvButton(label, () => [`${roomPath(room)}/${route}`, query(feed.data), file(route)]);
+  const downloads = [
+    download(t("Curve CSV"), "series", (show) => show.query),
+    download(t("Visits CSV"), "visits", (show) => ({ show: show.id })),
+  ];
+  feed.subscribe(({ data }) => downloads.forEach((button) => (button.hidden = !data || data.isCut)));
+
+  const counters = (show) =>
+    Object.entries(show.counters).map(([name, value]) => figure(name, number(value)));
+  const partial = (show) =>
+    show.partial && t("Part of this show was past retention, so these figures are a minimum.");
+  const body = (render) => part(feed, h("div", { class: "body" }), render);
+  return [
+    part(feed, h("p", { class: "notice" }), partial),
+    part(feed, h("dl", { class: "tiles" }), mainFigures),
+    card(
+      t("Audience"),
+      null,
+      part(feed, h("dl", { class: "figures optional" }), counters),
+      curve(signal, feed, downloads),
+    ),
+    h(
+      "div",
+      { class: "columns" },
+      card(t("How long people stayed"), null, body(stayed)),
+      card(t("New and returning"), null, body(loyalty)),
+    ),
+    attendanceCard(signal, room, id, feed),
+    firstArrivalsCard(signal, room, id),
+  ];
+}
+
+/** `id` may be `current`. */
+export function showView(signal, room, id) {
+  const feed = new Feed(signal, ARCHIVED, () => loadShow(room, id));
+  const goTo = (show) => signal.aborted || (location.hash = showHref(room, show.id));
+  const buttons = (show) => [
+    h("button", { onclick: () => print() }, t("Print")),
+    shareButton(room, showHref(room, id)),
+    actions.renameShowButton(room, show),
+    actions.endShowButton(room, show) || actions.startShowButton(room, goTo),
+  ];
+  const top = heading(t("Show"), {
+    above: [h("a", { href: "#/rooms" }, t("Rooms")), h("a", { href: roomHref(room) }, nameText(room))],
+    below: part(feed, h("p", { class: "summary" }), summary),
+    beside: part(feed, h("div", { class: "controls" }), buttons),
+  });
+  const standIn = h("div", { class: "card" });
+  const content = h("div", { class: "stack" }, report(signal, feed, room, id));
+  feed.subscribe(({ data }) => {
+    const title = data ? actions.showTitle(data) : t("Show");
+    refresh(top.querySelector("h1 bdi"), title);
+    nameTab(title);
+    refresh(standIn, !data && placeholder(feed));
+    standIn.hidden = Boolean(data);
+    content.hidden = !data;
+  });
+  return [top, feedNotice(feed), standIn, content];
+}
