@@ -41,7 +41,7 @@ def test_the_types_accept_right_uses_and_refuse_wrong_ones():
 
 def test_every_text_has_a_chinese_translation_and_none_is_left_over():
     used = set()
-    for script in WEB.rglob("*.js"):
+    for script in (WEB / "assets").rglob("*.js"):
         used.update(re.findall(r'\bt\(\s*"([^"]+)"', script.read_text("utf-8")))
     for page in WEB.glob("*.html"):
         texts = re.findall(r"data-t\s*>([^<]+)<", page.read_text("utf-8"))
