@@ -31,7 +31,7 @@ class Heartbeats:
     def __init__(self, settings: Settings, hub: Hub, admission: Admission) -> None:
         self._hub = hub
         self._admission = admission
-        self._counters = settings.public_counter
+        self._counters = settings.counter
         self._timeout = settings.timeout
         self._grace = settings.grace
         # Each counter in a body counts as a message does on a socket.
