@@ -247,7 +247,7 @@ class Crowd:
             if is_patient and why == OVERLOADED:
                 self._totals.shed += 1
                 viewer.shed_since = began
-                await asyncio.sleep(retry_delay(waited, self._random))
+                await asyncio.sleep(retry_delay(waited, self._random, shed=True))
             elif is_patient and options.reconnect:
                 self._totals.setbacks[why] += 1
                 await asyncio.sleep(self._random.uniform(0, options.retry_within))

@@ -1,4 +1,4 @@
-"""One guest's page, with the timers and the fallback of `Link` in presence_ws/web/presence.js."""
+"""One guest's page, with the timers and the fallback of client/src/connection.js."""
 
 import asyncio
 import random
@@ -86,6 +86,7 @@ class GuestPage:
         self._connection: DatedConnection | None = None
         self._dialing: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
+        self._tab = 0  # a new id for each run of heartbeats
         self._timer: asyncio.TimerHandle | None = None
         self._had_socket = self._resume = False
         self._lost_at: float | None = None
@@ -170,11 +171,11 @@ class GuestPage:
             self._attendance.is_refused()
         if why.startswith("close "):
             _, code, *reason = why.split()
-            self._retry(int(code), has_reason=bool(reason))
+            self._retry(int(code), *reason[:1])
         else:
             self._retry()
 
-    def _retry(self, code: int = 0, *, has_reason: bool = False) -> None:
+    def _retry(self, code: int = 0, reason: str = "") -> None:
         if self.shown is not None:
             still_counted = LEAST_LEASE_LEFT if code == RESTARTING else 0
             self._attendance.loses_link(self._browser.clock.read_up_to + still_counted)
@@ -182,10 +183,11 @@ class GuestPage:
         if code in FINAL:
             self._stop_polling()
             return
-        self._wait(self._connect, self._delay(slow=self.polled or code == LIMITED))
+        self._wait(self._connect, self._delay(reason, slow=self.polled or code == LIMITED))
         is_blocked = not self._had_socket or self._down_for() > FALL_BACK_AFTER
-        if is_blocked and not has_reason and self._polling is None:
+        if is_blocked and not reason and self._polling is None:
             self._browser.totals.fallbacks += 1
+            self._tab += 1
             self._polling = self._browser.start(self._poll())
 
     def _down_for(self) -> float:
@@ -193,8 +195,9 @@ class GuestPage:
         self._lost_at = self._lost_at or now
         return now - self._lost_at
 
-    def _delay(self, *, slow: bool) -> float:
-        return retry_delay(self._down_for(), self._browser.random, slow=slow)
+    def _delay(self, refusal: str, *, slow: bool) -> float:
+        shed = refusal == "overloaded"
+        return retry_delay(self._down_for(), self._browser.random, slow=slow, shed=shed)
 
     def _hang_up(self) -> None:
         self.note_silence(self._browser.clock.read_up_to)
@@ -209,7 +212,7 @@ class GuestPage:
         while True:
             self._attendance.asks(monotonic())
             self._heartbeat_holds_until = monotonic() + DEFAULTS.timeout
-            status, body, arrival = await self._heartbeat("online")
+            status, body, arrival = await self._heartbeat("online", self._tab)
             if status == 200:
                 said = ReceivedCount.parse(orjson.loads(body))
                 self._log.note(said.count, said.stale, *arrival)
@@ -225,18 +228,18 @@ class GuestPage:
             if 4000 + status in FINAL:
                 self._hang_up()
                 return
-            await asyncio.sleep(self._delay(slow=4000 + status == LIMITED))
+            await asyncio.sleep(self._delay(code, slow=4000 + status == LIMITED))
 
     def _stop_polling(self) -> None:
         if self._polling is not None:
             self._polling.cancel()
-            self._browser.start(self._say_goodbye())
+            self._browser.start(self._say_goodbye(self._tab))
         self._polling, self.polled = None, False
 
-    async def _say_goodbye(self) -> None:
-        await self._heartbeat("offline")
+    async def _say_goodbye(self, tab: int) -> None:
+        await self._heartbeat("offline", tab)
 
-    async def _heartbeat(self, status: str) -> tuple[int, bytes, tuple[float, float]]:
+    async def _heartbeat(self, status: str, tab: int) -> tuple[int, bytes, tuple[float, float]]:
         """The answer's status, which is 0 if none came in time, its body, and when it came."""
         browser = self._browser
         answer = 0, b"", (0.0, 0.0)
@@ -246,7 +249,7 @@ class GuestPage:
             answer = http_status, body, browser.clock.arrival()
             return False
 
-        path = f"/v1/rooms/{self.room.name}/heartbeat?{self._address()}"
+        path = f"/v1/rooms/{self.room.name}/heartbeat?{self._address()}&tab={tab}"
         request = http_request(browser.target, "POST", path, body=f'{{"status":"{status}"}}')
         connection = HttpConnection(request, on_answer)
         try:

@@ -132,7 +132,7 @@ def test_the_delay_of_a_shed_newcomer_runs_from_its_first_try():
 
 
 async def test_a_shed_viewer_tries_again_and_is_no_failure(monkeypatch):
-    monkeypatch.setattr("loadtest.crowd.crowd.retry_delay", lambda *_: 0)
+    monkeypatch.setattr("loadtest.crowd.crowd.retry_delay", lambda *_, **__: 0)
     paths = []
 
     async def shed_twice(socket):

@@ -48,7 +48,7 @@ async def one_page(url):
 
 
 async def test_a_page_retries_a_refusal_and_resumes_after_a_silence(monkeypatch):
-    monkeypatch.setattr(page, "retry_delay", lambda *_, slow: 0)
+    monkeypatch.setattr(page, "retry_delay", lambda *_, **__: 0)
     monkeypatch.setattr(page, "watchdog_after", lambda interval: interval)
     paths, resumed = [], asyncio.Event()
 
