@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import presence_ws
 from tests.support import require_program
 
@@ -39,18 +41,25 @@ def test_the_types_accept_right_uses_and_refuse_wrong_ones():
     assert result.returncode == 0, result.stdout
 
 
-def test_every_text_has_a_chinese_translation_and_none_is_left_over():
+@pytest.mark.parametrize(
+    ("scripts", "pages", "dictionary"),
+    [
+        ("assets/dashboard", ["dashboard.html"], "assets/chinese.js"),
+        ("assets/landing", ["demo.html", "index.html"], "assets/landing/chinese.js"),
+    ],
+)
+def test_every_text_has_a_chinese_translation_and_none_is_left_over(scripts, pages, dictionary):
     used = set()
-    for script in (WEB / "assets").rglob("*.js"):
+    for script in (WEB / scripts).rglob("*.js"):
         used.update(re.findall(r'\bt\(\s*"([^"]+)"', script.read_text("utf-8")))
-    for page in WEB.glob("*.html"):
-        texts = re.findall(r"data-t\s*>([^<]+)<", page.read_text("utf-8"))
+    for page in pages:
+        texts = re.findall(r"data-t\s*>([^<]+)<", (WEB / page).read_text("utf-8"))
         used.update(" ".join(text.split()) for text in texts)
-    source = (WEB / "assets/chinese.js").read_text("utf-8")
+    source = (WEB / dictionary).read_text("utf-8")
     entries = re.findall(r'^  (?:"([^"]+)"|(\w+)):\s+"([^"]+)",$', source, re.MULTILINE)
     chinese = {quoted or bare: text for quoted, bare, text in entries}
 
-    assert len(used) > 100
+    assert len(used) > 50
     assert set(chinese) == used
     for english, text in chinese.items():
         assert set(re.findall(r"\{\w+\}", text)) == set(re.findall(r"\{\w+\}", english))

@@ -1,10 +1,21 @@
-// What the welcome and demo pages share: translation, and the embed code to copy.
+// What the welcome and demo pages share: language, theme, and the embed code to copy.
 import { h } from "../dom.js";
-import { t } from "../language.js";
+import { isChinese, switchLanguage } from "../language.js";
+import { chosenTheme } from "../preferences.js";
+import { t } from "./text.js";
+
+document.documentElement.dataset.theme = chosenTheme.get() ?? "";
 
 for (const element of document.querySelectorAll("[data-t]")) {
   element.textContent = t(element.textContent.trim().replace(/\s+/g, " "));
 }
+
+const language = document.getElementById("language");
+language.textContent = isChinese() ? "English" : "中文";
+language.addEventListener("click", () => {
+  switchLanguage();
+  location.reload();
+});
 
 const snippet = document.getElementById("snippet");
 const client = new URL("../../v1/presence.js", import.meta.url).href;

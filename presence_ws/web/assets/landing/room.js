@@ -1,0 +1,58 @@
+// One of the demo's rooms, entered with a name: the stage, who is here, and who has just come.
+import { join } from "../../v1/presence.js";
+import { icon } from "./icons.js";
+import { announceArrivals, listPeople } from "./people.js";
+import { describeRoom, roomOf } from "./rooms.js";
+import { remark, showOnStage } from "./stage.js";
+import { t } from "./text.js";
+import { Visitor } from "./visitor.js";
+
+const MAX_LISTED = 50;
+
+export function showRoom(slug) {
+  const name = roomOf(slug);
+  const { title, hue, link } = describeRoom(name);
+  document.title = `${title} · ${document.title}`;
+  document.getElementById("title").textContent = title;
+  document.getElementById("stage").style.setProperty("--hue", hue);
+  document.getElementById("second-visitor").href = `${link}&other`;
+
+  const visitor = new Visitor();
+  const room = join(name, { token: visitor.token, members: MAX_LISTED });
+  showOnStage(name, room);
+  listPeople(room, visitor);
+  announceArrivals(room, visitor);
+  offerHand(room, visitor);
+  offerRename(room, visitor);
+}
+
+function offerHand(room, visitor) {
+  const button = document.getElementById("hand");
+  const show = (raised) => button.setAttribute("aria-pressed", raised);
+  button.prepend(icon("hand"));
+  button.addEventListener("click", () => {
+    const hand = button.getAttribute("aria-pressed") !== "true";
+    room.setState({ hand });
+    show(hand);
+  });
+  // The state is the user's, so it may come from another tab or from before a reload.
+  room.on("members", ({ items }) => {
+    const me = items.find(({ viewer }) => viewer === visitor.viewer);
+    if (me) show(me.state?.hand === true);
+  });
+}
+
+function offerRename(room, visitor) {
+  const input = document.getElementById("name");
+  input.value = visitor.name;
+  document.getElementById("rename").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    try {
+      await visitor.rename(input.value.trim());
+      // A name comes from the token alone, so a new name needs a new token.
+      room.setToken(visitor.token);
+    } catch (error) {
+      remark(t("Your name was not changed: {message}.", { message: error.message }));
+    }
+  });
+}

@@ -1,0 +1,35 @@
+// The demo's rooms. A slug is a room's name without the prefix that keeps it from real rooms.
+import { t } from "./text.js";
+
+const PREFIX = "presence-demo:";
+export const ALL_ROOMS = `${PREFIX}*`;
+
+// Listed even while they are empty, so that a first visitor has somewhere to go.
+const SUGGESTED = new Map([
+  ["music", { title: t("Live music"), hue: 285 }],
+  ["games", { title: t("Game night"), hue: 248 }],
+  ["study", { title: t("Study hall"), hue: 180 }],
+  ["kitchen", { title: t("Home cooking"), hue: 352 }],
+  ["sports", { title: t("Match day"), hue: 212 }],
+  ["travel", { title: t("On the road"), hue: 140 }],
+]);
+
+export const suggestedRooms = [...SUGGESTED.keys()].map((slug) => PREFIX + slug);
+
+export function roomOf(slug) {
+  return PREFIX + slug.normalize();
+}
+
+export function describeRoom(room) {
+  const slug = room.slice(PREFIX.length);
+  const link = `?${new URLSearchParams({ room: slug })}`;
+  const suggested = SUGGESTED.get(slug);
+  if (suggested) return { ...suggested, link, symbol: slug };
+  return { title: slug, hue: hueOf(slug), link, symbol: "custom" };
+}
+
+function hueOf(text) {
+  const sum = [...text].reduce((total, letter) => (total * 31 + letter.codePointAt(0)) % 9973, 0);
+  // From teal round to red: dark yellows and greens look muddy.
+  return 150 + (sum % 200);
+}

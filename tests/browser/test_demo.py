@@ -1,0 +1,155 @@
+"""The demo that `make run` serves: its lobby, its rooms, and what it says when things go wrong."""
+
+import asyncio
+import time
+from urllib.parse import urlencode
+
+import pytest
+from playwright.async_api import expect
+
+from loadtest.rig.server import API_KEY
+from presence_ws.core.demo import DEMO_PREFIX
+from presence_ws.core.demo_tokens import DemoTokens, visitor_id
+from tests.browser.support import MARKUP_NAME
+from tests.support import segment
+
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
+
+PHONE = {"width": 320, "height": 640}
+
+
+@pytest.fixture(scope="module")
+def server(serve_for_module):
+    return serve_for_module(demo=True)
+
+
+@pytest.fixture
+def arrive(enter):
+    """`await arrive(slug, name)` puts somebody in a demo room without a browser."""
+
+    def arrive(slug, name):
+        token = DemoTokens([API_KEY]).sign(visitor_id(name), name, time.time())
+        return enter(DEMO_PREFIX + slug, token=token)
+
+    return arrive
+
+
+def room_url(server, slug):
+    return f"{server.url}/?{urlencode({'room': slug})}"
+
+
+def like_button(page):
+    return page.locator("#like")
+
+
+async def fits_a_phone(page):
+    return await page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+async def test_the_lobby_sorts_rooms_by_heat_on_one_socket(server, new_profile, arrive, enter):
+    profile = await new_profile(viewport=PHONE)
+    page = await profile.open(server.url)
+    cards = page.locator(".room-card")
+    await expect(cards.locator(".room-count")).to_have_text(["Empty"] * 6)
+    travel = page.get_by_role("link", name="On the road")
+    await travel.focus()
+
+    await enter("a-real-room")
+    await arrive(MARKUP_NAME, "Solo")
+    for name in "One", "Two":
+        viewer = await arrive("travel", name)
+    await viewer.send({"type": "add", "counter": "likes", "by": 7})
+    await expect(cards.nth(1).get_by_role("heading")).to_have_text(MARKUP_NAME)
+    await expect(cards.first).to_contain_text("2 watching")
+    await expect(cards.first).to_be_focused()
+    await expect(travel.locator(".room-likes")).to_have_text("7")
+    await expect(travel.locator("[part~=member]")).to_have_text(["T", "O"])
+    await expect(cards).to_have_count(7)
+    assert len(profile.sockets) == 1
+    assert await fits_a_phone(page)
+
+    await page.get_by_role("textbox").fill(" a/b & 茶 ")
+    await page.get_by_role("button", name="Open room").click()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("a/b & 茶")
+    await expect(page.locator("#count")).to_have_text("1")
+
+
+async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, room):
+    page = await profile.open(room_url(server, room))
+    names = page.locator("#people bdi")
+    await page.get_by_label("Your name").fill("<b>Host</b>")
+    await page.get_by_role("button", name="Save").click()
+    await expect(names).to_have_text(["<b>Host</b>"])
+
+    async with profile.context.expect_page() as opened:
+        await page.get_by_role("link", name="Join as someone else").click()
+    other = await opened.value
+    name = await names.filter(has_not_text="Host").inner_text()
+    await expect(page.get_by_role("log").locator(".toast")).to_contain_text([f"{name} joined"])
+    await expect(other.get_by_label("Your name")).to_have_value(name)
+    await expect(page.locator("#strip").get_by_role("img")).to_have_count(2)
+
+    look = "faces => faces.map(face => face.innerText + getComputedStyle(face).backgroundColor)"
+    in_strip = await page.locator("#strip [part~=member]").evaluate_all(look)
+    assert await page.locator("#people .avatar").evaluate_all(look) == in_strip
+
+    await other.get_by_role("button", name="Raise hand").click()
+    row = page.get_by_role("listitem").filter(has_text=name)
+    await expect(row.get_by_role("img", name="Hand raised")).to_be_visible()
+
+    await page.reload()
+    await expect(page.get_by_role("listitem").filter(has_text="Host")).to_contain_text("You")
+    await expect(page.locator("[metric=total]")).to_have_text("2")
+
+
+async def test_likes_are_an_exact_sum(server, profile, api, room):
+    page = await profile.open(room_url(server, room))
+    await expect(page.locator("#count")).to_have_text("1")
+    await api.post(f"/v1/rooms/{DEMO_PREFIX}{room}/counters/likes", json={"by": 15_028})
+    await like_button(page).evaluate("button => { for (let n = 0; n < 60; n++) button.click() }")
+    await expect(like_button(page)).to_have_text("Like 15,088")
+
+
+async def test_a_refusal_is_explained_in_the_readers_language(server, new_profile, api, room):
+    page = await (await new_profile(locale="zh-CN", viewport=PHONE)).open(room_url(server, room))
+    await expect(page.locator("#state")).to_have_text("直播中")
+    await like_button(page).focus()
+    [present] = (await api.read(f"/v1/rooms/{DEMO_PREFIX}{room}/viewers"))["items"]
+    await api.post(f"/v1/viewers/{segment(present['viewer'])}/kick", json={"ban_seconds": 60})
+    await expect(page.locator("#notice")).to_contain_text("你已被禁止进入本房间。")
+    await expect(page.locator("#state")).to_have_text("已断开")
+    await expect(like_button(page)).to_be_disabled()
+    await expect(like_button(page)).to_be_focused()
+    assert await fits_a_phone(page)
+
+    await page.get_by_role("button", name="English").click()
+    await expect(page.locator("#notice")).to_have_text("You are banned from this room.")
+
+
+async def test_outages_are_said_in_words_and_lose_no_focus_or_like(serve, own_redis, profile):
+    server = await asyncio.to_thread(serve, demo=True, redis=own_redis.url, no_guests=True)
+    profile.expects_failed_requests = True
+    lobby = await profile.open(server.url)
+    await expect(lobby.locator("#notice")).to_contain_text("does not let guests in")
+    page = await profile.open(room_url(server, "music"))
+    light, notice = page.locator("#state"), page.locator("#notice")
+    await expect(lobby.locator(".room-count").first).to_have_text("1 watching")
+    await like_button(page).focus()
+
+    own_redis.freeze()
+    await expect(light).to_have_text("Delayed")
+    for words in notice, lobby.locator("#ranking-note"):
+        await expect(words).to_contain_text("may be out of date")
+    own_redis.resume()
+    await expect(light).to_have_text("Live")
+    await lobby.close()
+
+    await asyncio.to_thread(server.stop)
+    await expect(light).to_have_text("Reconnecting")
+    await expect(notice).to_contain_text("These are the last known figures.")
+    await page.keyboard.press("Enter")
+    await asyncio.to_thread(server.start)
+    await expect(like_button(page)).to_have_text("Like 1")
+    await expect(light).to_have_text("Live")
+    await expect(notice).to_be_empty()
+    await expect(like_button(page)).to_be_focused()
