@@ -34,6 +34,10 @@ class MemberPage(NamedTuple):
         has_more = self.has_more or len(self.items) > size
         return self._replace(items=self.items[:size], has_more=has_more)
 
+    def without(self, viewers: Container[str]) -> "MemberPage":
+        items = tuple(member for member in self.items if member.viewer not in viewers)
+        return self._replace(users=self.users - len(self.items) + len(items), items=items)
+
     def at_least(self, known: "MemberPage") -> "MemberPage":
         """While Redis is being refilled, whoever it lacks is more likely missing than gone."""
         by_viewer = {member.viewer: member for member in self.items + known.items}

@@ -56,7 +56,7 @@ class Hub:
         self._topics = RoomTopics(settings, sync.registry, sync)
         self.members = MemberTopics(settings, sync)
         self.watches = Watches(sync, self._topics)
-        self._moderation = Moderation(self._subscriptions, sync)
+        self._moderation = Moderation(self._subscriptions, self.members, sync)
 
     async def open(self) -> None:
         """Take this node's leases and learn the bans. Call it before any viewer is let in."""

@@ -39,6 +39,7 @@ class MemberTopic:
         self._size_read = 0
         self._read_at = -math.inf
         self._is_behind = True
+        self._kicked: set[str] = set()  # from the window, since it became stale
         self._timer: asyncio.TimerHandle | None = None
         self._waiting: dict[Callable[[], None], None] = {}
         shard.windows.follow(room, self)
@@ -87,7 +88,9 @@ class MemberTopic:
             self._read()
             return
         if is_incomplete and self.window:
-            window = window.at_least(self.window).first(size)
+            window = window.at_least(self.window.without(self._kicked)).first(size)
+        else:
+            self._kicked.clear()
         self._size_read, self._read_at, self._is_behind = size, monotonic(), False
         self._set_window(window)
         self._release_waiting()
@@ -97,6 +100,13 @@ class MemberTopic:
             self._set_window(self.window._replace(stale=True))
         if is_unanswered:
             self._release_waiting()
+
+    def on_kick(self, viewer: str) -> None:
+        """A stale window keeps those whom Redis lacks, but not somebody who was removed."""
+        window = self.window
+        if window and window.stale and any(member.viewer == viewer for member in window.items):
+            self._kicked.add(viewer)
+            self.on_changed()
 
     def _read(self) -> None:
         self._cancel_timer()
@@ -143,6 +153,11 @@ class MemberTopics:
         topic.remove_size(size)
         if not topic.size:
             del self._topics[topic.room]
+
+    def on_kick(self, viewer: str, room: str | None) -> None:
+        for topic in self._topics.values() if room is None else [self._topics.get(room)]:
+            if topic:
+                topic.on_kick(viewer)
 
     async def page(self, room: str, before: int | None, limit: int) -> MemberPage:
         """Those whose `since` is under `before`. However many poll a window, it is read once."""

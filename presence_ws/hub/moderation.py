@@ -10,6 +10,7 @@ from typing import NamedTuple
 from presence_ws.core.bans import EVERYWHERE, Bans
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.ids import NO_ROOM, shard_of
+from presence_ws.hub.members import MemberTopics
 from presence_ws.hub.subscriptions import SubscriptionIndex
 from presence_ws.store.moderation import may_enter
 from presence_ws.store.sync import Sync
@@ -33,8 +34,9 @@ def _kicked() -> Refusal:
 
 
 class Moderation:
-    def __init__(self, subscriptions: SubscriptionIndex, sync: Sync) -> None:
+    def __init__(self, subscriptions: SubscriptionIndex, members: MemberTopics, sync: Sync) -> None:
         self._subscriptions = subscriptions
+        self._members = members
         self._sync = sync
         self._registry = sync.registry
         self._now = sync.store.now  # Bans end by Redis's clock.
@@ -45,6 +47,7 @@ class Moderation:
 
     def on_kick(self, viewer: str, room: str | None) -> None:
         self._note(viewer, room, _Standing.KICKED)
+        self._members.on_kick(viewer, room)
         for name in self._remove(viewer, room):
             self._note(viewer, name, _Standing.KICKED_WHILE_BEATING)
 

@@ -96,9 +96,9 @@ class ShardWindows:
         if missed_changes or is_current_again:
             changed = set(self._listeners)
         else:
-            changed = {*reply["changed"], *reply["members_changed"]}
+            changed = {*reply["changed"], *reply.get("members_changed", ())}
         self.on_changed(changed.difference(room for room, _ in asked))
-        for (room, size), result in zip(asked, reply["windows"], strict=True):
+        for (room, size), result in zip(asked, reply.get("windows", ()), strict=True):
             if listener := self._listeners.get(room):
                 window = parse_page(result)
                 window = window._replace(stale=stale or window.stale)

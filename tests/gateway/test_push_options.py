@@ -125,7 +125,9 @@ def test_every_is_rounded_up_to_a_step_and_no_further_than_the_interval(every, g
 
 async def test_every_merges_changes_while_others_get_each_one(serve, join, room):
     server = serve(ping_interval=60, timeout=120)
-    hidden, visible = await join(server, room, every=60), await join(server, room)
+    hidden = await join(server, room, every=60)
+    await hidden.sees(1)
+    visible = await join(server, room)
     await hidden.sees(2)
     for count in range(3, 7):
         await join(server, room)

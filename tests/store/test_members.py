@@ -78,7 +78,7 @@ async def test_a_reload_onto_another_node_changes_nothing_and_leaving_forgets_al
     await harness.wait(GRACE - 1, first)
     assert await second.window(ROOM) == before
     second.join(ROOM, ANN)
-    assert (await second.call())["members_changed"] == {}
+    assert not (await second.call())["members_changed"]
     second.leave(ROOM, ANN)
     await second.sync()
     await harness.wait(GRACE, first)

@@ -9,7 +9,17 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.link import connect
 from presence_ws.store import figures
 from presence_ws.store.moderation import kick
-from tests.store.harness import DAY, GRACE, LEASE, RENEWAL, ROOMS, ShardHarness, names
+from tests.store.harness import (
+    DAY,
+    GRACE,
+    LEASE,
+    MEMBER_GLOBS,
+    MEMBER_ROOM,
+    RENEWAL,
+    ROOMS,
+    ShardHarness,
+    names,
+)
 from tests.support import PATIENCE
 
 LOBBY, STUDIO = ROOMS
@@ -59,6 +69,36 @@ def evict_a_stranger(redis, policy):
     redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-ttl", "maxmemory", used - 1_000_000)
     wait_until(lambda: not redis.call("EXISTS", "stranger"), "the eviction")
     redis.call("CONFIG", "SET", "maxmemory", 0, "maxmemory-policy", policy)
+
+
+@pytest.mark.parametrize("evicted", ["listed", "details"])
+async def test_members_come_back_after_an_eviction_of_keys_that_expire(harness, own_redis, evicted):
+    harness = ShardHarness(harness.link, harness.settings.prefix, members_room=MEMBER_GLOBS)
+    node, [user] = await harness.node(), names("user", 1)
+    node.join(MEMBER_ROOM, user, info='{"name":"Ann"}')
+    node.registry.set_state(MEMBER_ROOM, user, '{"typing":true}')
+    before = await node.window(MEMBER_ROOM)
+    evict_a_stranger(own_redis, "volatile-lru")
+    assert await harness.redis("DEL", f"{evicted}:{MEMBER_ROOM}")
+    await harness.wait(6 * RENEWAL, node)
+    assert await node.window(MEMBER_ROOM) == before
+
+
+async def test_a_room_that_lists_no_members_costs_no_command_for_them(harness, own_redis):
+    async def commands_of_a_visit(prefix, **flags):
+        shard = ShardHarness(harness.link, prefix, **flags)
+        node, [user, beater] = await shard.node(), names("user", 2)
+        own_redis.call("CONFIG", "RESETSTAT")
+        node.join(LOBBY, user, info='{"name":"Ann"}')
+        node.beat(LOBBY, beater, info='{"name":"Bob"}')
+        await node.sync()
+        node.leave(LOBBY, user)
+        await shard.wait(2 * LEASE, node)
+        return {name: row.split(",")[0] for name, row in own_redis.info("commandstats").items()}
+
+    without = await commands_of_a_visit("without")
+    assert "cmdstat_zadd" in without
+    assert await commands_of_a_visit("with", members_room=MEMBER_GLOBS) == without
 
 
 @pytest.mark.parametrize("seed", range(8))

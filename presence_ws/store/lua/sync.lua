@@ -91,11 +91,13 @@ if meta.recovering_until <= meta.clock then
   due = math.min(due, timers.run(WORK - swept))
 end
 
-local held_members
-if config.member_rooms then
-  if meta.members_due > 0 and meta.members_due <= meta.clock then members.run_checks() end
-  for _, window in ipairs(request.windows or NONE) do members.check(window[1]) end
-  held_members = member_rows.report(request.batch and request.batch.members or NONE)
+if config.member_rooms and meta.members_due > 0 and meta.members_due <= meta.clock then
+  members.run_checks()
+end
+for _, window in ipairs(request.windows or NONE) do members.check(window[1]) end
+local own_rows, held_members = request.batch and request.batch.members, nil
+if own_rows or (config.member_rooms and request.version < meta.members_shared) then
+  held_members = member_rows.report(own_rows or NONE)
 end
 
 local changed = NONE
@@ -113,11 +115,9 @@ for _, room in ipairs(shard.touched) do read[#read + 1] = rooms.read(room) end
 for _, room in ipairs(request.read or NONE) do
   if not shard.touched[room] then read[#read + 1] = rooms.read(room) end
 end
-local windows, members_changed
-if config.member_rooms then
-  windows, members_changed = members.read_windows(request.windows or NONE), members.changed
-  if meta.members_due > 0 then due = math.min(due, meta.members_due) end
-end
+local windows = request.windows and members.read_windows(request.windows)
+local members_changed = modules.is_loaded(members) and members.changed or nil
+if config.member_rooms and meta.members_due > 0 then due = math.min(due, meta.members_due) end
 local actions, moderation_read, more_actions = NONE, digits(meta.last_action), false
 if tonumber(request.moderation) < meta.last_action then
   actions, moderation_read, more_actions = moderation.read(request.moderation)
