@@ -70,7 +70,7 @@ def _histogram(name: str, help: str) -> Histogram:
 SOCKETS = _gauge("sockets", "Open WebSockets, observers included.")
 JOINS = _counter("joins", "Sockets admitted.")
 REFUSALS = _counter("refusals", "Clients turned away, by the code that they were given.", "code")
-PUSHES = _counter("pushes", "Count frames written to sockets.")
+PUSHES = _counter("pushes", "Counts and other states written to sockets.")
 SKIPPED_WRITES = _counter("skipped_writes", "Frames held back from sockets with a full buffer.")
 SINGLE_PUSHES = PerTurn(PUSHES)
 PUSH_DELAY = _histogram("push_delay", "From learning of a change to writing its last frame.")

@@ -150,7 +150,7 @@ class SharedViewer(Viewer):
         start = len(self.messages)
         await self.say(kind, **fields)
         # Messages are done in order, so the answer to this one comes last.
-        await self.say("add", room="never joined", counter="likes")
+        await self.say("state", room="never joined")
         await self.until(
             lambda: any(m.get("room") == "never joined" for m in self.messages[start:])
         )

@@ -5,18 +5,12 @@ Nearly all are done at once. While one waits for Redis or for a key set, later o
 
 import asyncio
 from collections import deque
-from typing import NamedTuple
 
-from presence_ws.gateway.commands import Command, Fields, InRoom, JoinRoom, LeaveRoom
+from presence_ws.gateway.commands import InRoom, JoinRoom, LeaveRoom, Received
 
-# Characters of all the messages that wait. It is several times what a page sends as it loads.
-MAX_WAITING = 256 * 1024
-
-
-class Received(NamedTuple):
-    command: Command
-    subject: Fields  # what an error about it says
-    size: int
+# Of all that waits, in characters and in messages. A page sends far less as it loads.
+MAX_WAITING_SIZE = 256 * 1024
+MAX_WAITING = 1000
 
 
 class Backlog:
@@ -31,7 +25,7 @@ class Backlog:
         """False if too much waits."""
         self._waiting.append(received)
         self._size += received.size
-        return self._size <= MAX_WAITING
+        return self._size <= MAX_WAITING_SIZE and len(self._waiting) <= MAX_WAITING
 
     def take(self) -> Received | None:
         """The next message, unless one is under way."""

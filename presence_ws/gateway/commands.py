@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
+from presence_ws.core.members import MAX_WINDOW
 from presence_ws.core.ranking import LONGEST_RANKING
 from presence_ws.gateway.members import state_text
 from presence_ws.gateway.messages import Add, BadMessage, parse_add, parse_object, parse_status
-from presence_ws.gateway.request import MAX_MEMBERS
 
 # Of one socket.
 MAX_ROOMS = 100
@@ -78,6 +79,14 @@ WatchCommand = WatchRooms | WatchViewers | WatchTop
 Command = JoinRoom | LeaveRoom | InRoom | SetStatus | WatchCommand | RenewToken
 
 
+class Received(NamedTuple):
+    """A message on a shared socket."""
+
+    command: Command | BadMessage | Refusal  # an error is reported in its turn too
+    subject: Fields  # what an error about it says
+    size: int
+
+
 def parse_fields(message: str | bytes) -> Fields:
     if not isinstance(message, str):
         raise BadMessage("messages are JSON text, not binary")
@@ -94,8 +103,17 @@ def parse_room_command(fields: Fields, counters: Collection[str]) -> SetStatus |
     raise BadMessage("type must be one of: status, add, state")
 
 
-def parse_command(fields: Fields, counters: Collection[str]) -> Command:
-    """A message on a shared socket. A bad room name is a Refusal."""
+def parse_received(message: str | bytes, counters: Collection[str]) -> Received:
+    subject: Fields = {}
+    try:
+        fields = parse_fields(message)
+        subject = _subject_of(fields)
+        return Received(_command(fields, counters), subject, len(message))
+    except (BadMessage, Refusal) as error:
+        return Received(error.with_traceback(None), subject, len(message))
+
+
+def _command(fields: Fields, counters: Collection[str]) -> Command:
     match fields.get("type"):
         case "join":
             return _join(fields)
@@ -117,7 +135,7 @@ def parse_command(fields: Fields, counters: Collection[str]) -> Command:
     raise BadMessage(f"type must be one of: {', '.join(_SUBJECTS)}")
 
 
-def subject_of(fields: Fields) -> Fields:
+def _subject_of(fields: Fields) -> Fields:
     """What an error says of the message that caused it, so that the sender can tell which."""
     kind = fields.get("type")
     if not isinstance(kind, str) or kind not in _SUBJECTS:
@@ -149,7 +167,7 @@ def _join(fields: Fields) -> JoinRoom:
         _switch(fields, "resume"),
         every,
         None if fields.get("coarse") is None else _text(fields, "coarse").lower(),
-        _number(fields, "members", MAX_MEMBERS, default=0),
+        _number(fields, "members", MAX_WINDOW, default=0),
     )
 
 

@@ -10,7 +10,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, tab_id
 from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.limits import Allowance
+from presence_ws.gateway.limits import Allowance, slot_name
 from presence_ws.gateway.messages import Add, BadMessage, parse_add, parse_object, parse_status
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_query
 from presence_ws.hub.hub import Hub
@@ -18,8 +18,6 @@ from presence_ws.settings import Settings
 from presence_ws.transport.websocket import MAX_MESSAGE, MESSAGE_BURST, MESSAGES_PER_SECOND
 
 _PARAMETERS = frozenset(("tab",))
-# Stands for NO_ROOM in the name of a slot, where a name with no room is taken. No room has it.
-_SITE = "\t"
 
 
 class BeatBody(NamedTuple):
@@ -96,17 +94,17 @@ class Heartbeats:
         while lookup := self._admission.next_lookup(identity, request, by_beat=True):
             await lookup()
         join = self._admission.join_of(identity, request)
-        now, place = monotonic(), room or _SITE
+        now, slot = monotonic(), slot_name(room, viewer)
         limits, owner = self._admission.limits_of(identity)
         if not leaving:
-            limits.take_http(owner, f"{place}\n{viewer}", now, now + self._timeout + SLOT_MARGIN)
+            limits.take_http(owner, slot, now, now + self._timeout + SLOT_MARGIN)
         is_first = self._hub.heartbeat(join, now + self._timeout, tab)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.
         if not self._hub.is_beating(room, viewer):
-            limits.leave_http(owner, f"{place}\n{viewer}", now, now + self._grace + SLOT_MARGIN)
+            limits.leave_http(owner, slot, now, now + self._grace + SLOT_MARGIN)
         if join.replaces and is_first:
             self._admission.limits.leave_http(
-                identity.address, f"{place}\n{join.replaces}", now, now
+                identity.address, slot_name(room, join.replaces), now, now
             )
         return is_first and not leaving
 

@@ -57,7 +57,7 @@ class Limits:
 
     A socket takes a slot, and so do a viewer's heartbeats in one room. A viewer who leaves is still
     counted for the grace period, so their slot stays taken, and only they can use it meanwhile.
-    A `hold` is a room, a newline and a viewer.
+    A `hold` is made by `slot_name`.
     """
 
     def __init__(self, slots: int, rate: int, rule: str, on_limit: OnLimit = _ignore) -> None:
@@ -173,6 +173,11 @@ class UserLimits(Limits):
     def __init__(self, max_per_user: int, address_rate: int) -> None:
         rate = max(address_rate, USER_RATE_PER_SLOT * max_per_user)
         super().__init__(max_per_user, rate, "one user may {} {}")
+
+
+def slot_name(room: str, viewer: str) -> str:
+    """A tab, which no room's name has, stands for no room: a name with nothing there is taken."""
+    return (room or "\t") + "\n" + viewer
 
 
 def _leaver(key: str, hold: str) -> tuple[str, str]:

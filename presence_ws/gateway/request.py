@@ -6,19 +6,18 @@ from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from presence_ws.core import ids
-from presence_ws.core.bans import EVERYWHERE
 from presence_ws.core.credentials import bearer
 from presence_ws.core.errors import Refusal
+from presence_ws.core.members import MAX_WINDOW
 from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32
-MAX_MEMBERS = 100
 ROOMS_CACHED = 256
 _PARAMETERS = frozenset(
     ("guest", "token", "observe", "resume", "status", "every", "coarse", "members")
 )
 _ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
-_WINDOW_SIZES = {str(size): size for size in range(1, MAX_MEMBERS + 1)}
+_WINDOW_SIZES = {str(size): size for size in range(1, MAX_WINDOW + 1)}
 _DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -38,7 +37,7 @@ class ViewerRequest(NamedTuple):
 class JoinRequest(NamedTuple):
     """A well-formed request, not yet authenticated."""
 
-    room: str  # EVERYWHERE if the path names none
+    room: str  # NO_ROOM if the path names none
     guest: str | None
     token: str | None
     observe: bool
@@ -60,7 +59,7 @@ def _room_in(segment: bytes) -> str:
 
 def parse_request(request: ViewerRequest) -> JoinRequest:
     if request.room is None:
-        room, query = EVERYWHERE, parse_query(request.query, _ROOMLESS_PARAMETERS)
+        room, query = ids.NO_ROOM, parse_query(request.query, _ROOMLESS_PARAMETERS)
     else:
         room, query = _room_in(request.room), parse_query(request.query, _PARAMETERS)
     guest = ids.guest_viewer(query["guest"]) if "guest" in query else None
@@ -85,7 +84,7 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
 
 def _window_size(text: str) -> int:
     if text not in _WINDOW_SIZES:
-        raise Refusal("bad_query", f"members must be a number from 1 to {MAX_MEMBERS}")
+        raise Refusal("bad_query", f"members must be a number from 1 to {MAX_WINDOW}")
     return _WINDOW_SIZES[text]
 
 

@@ -13,28 +13,27 @@ from functools import partial
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
 from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
-from presence_ws.gateway.backlog import Backlog, Received
+from presence_ws.gateway.backlog import Backlog
 from presence_ws.gateway.commands import (
     MAX_ROOMS,
-    Command,
+    MAX_WATCHED_VIEWERS,
     Fields,
     InRoom,
     JoinRoom,
     LeaveRoom,
+    Received,
     RenewToken,
     SetStatus,
     WatchCommand,
     WatchTop,
-    parse_command,
-    parse_fields,
-    subject_of,
+    parse_received,
 )
-from presence_ws.gateway.counts import CountGroup
+from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
 from presence_ws.gateway.messages import Add, BadMessage, hello_message
 from presence_ws.gateway.request import JoinRequest
 from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket, error_frame
+from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
 from presence_ws.gateway.watching import SocketWatches
 from presence_ws.hub.subscriptions import Subscription
@@ -75,7 +74,7 @@ class SharedSocket(ViewerSocket):
         if request.online:
             self._site = Subscription(self, self._viewer, request.status)
             services.hub.enter_site(self._site, identity.guest if identity.is_user else None)
-        # It goes in one packet with the handshake's answer, and with the first count if one is due.
+        # If a first count is on its way, the two share a packet.
         socket.transport.write_later(self._hello())
         if (name := request.first_room) is not None:
             first_join = partial(self._join_first_room, identity, request, name)
@@ -94,17 +93,10 @@ class SharedSocket(ViewerSocket):
 
     def on_message(self, message: str | bytes) -> None:
         self._socket.transport.flush()  # The first count that `hello` waits for may be called off.
-        subject: Fields = {}
-        try:
-            fields = parse_fields(message)
-            subject = subject_of(fields)
-            command = parse_command(fields, self._services.counters)
-        except (BadMessage, Refusal) as error:
-            self._report(error, subject)
-            return
+        received = parse_received(message, self._services.counters)
         if self._backlog is None:
-            self._begin(partial(self._do, command, subject), subject)
-        elif not self._backlog.add(Received(command, subject, len(message))):
+            self._begin(partial(self._do, received), received.subject)
+        elif not self._backlog.add(received):
             self.refuse(Refusal("rate_limited", "too many messages wait for an earlier one"))
 
     def _begin(self, action: Callable[[], Rest], subject: Fields) -> None:
@@ -125,15 +117,15 @@ class SharedSocket(ViewerSocket):
                 self._report(refusal, subject)
             backlog.task = None
             while self._socket.is_open and (received := backlog.take()):
-                command, subject, _ = received
-                self._begin(partial(self._do, command, subject), subject)
+                self._begin(partial(self._do, received), received.subject)
         except Exception:
             log.exception("a connection failed")
             self._socket.abort()
         if backlog.task is None:
             self._backlog = None
 
-    def _do(self, command: Command, subject: Fields) -> Rest:
+    def _do(self, received: Received) -> Rest:
+        command, subject, _ = received
         match command:
             case JoinRoom():
                 return self._join(command)
@@ -152,6 +144,8 @@ class SharedSocket(ViewerSocket):
                     self._services.hub.set_status(subscription, status)
             case RenewToken(token):
                 return self._renew_token(token)
+            case BadMessage() | Refusal():
+                self._report(command, subject)
             case _:
                 self._watch(command, subject)
         return None
@@ -201,6 +195,7 @@ class SharedSocket(ViewerSocket):
     def _allowed(
         self, options: FeedOptions, identity: Identity, room: str, earlier: RoomFeed | None
     ) -> FeedOptions:
+        """To add members to a room that is open already is a new subscription."""
         if not options.members or (earlier and self._services.feeds.has_members(earlier)):
             return options
         admission = self._services.admission
@@ -215,6 +210,9 @@ class SharedSocket(ViewerSocket):
 
     def _enter(self, identity: Identity, request: JoinRequest, options: FeedOptions) -> Rest:
         room, services = request.room, self._services
+        if services.hub.is_shutting_down:
+            self.refuse(RESTARTING)
+            return None
         if self._backlog and self._backlog.leaves_next(room):
             return None
         if lookup := services.admission.next_lookup(identity, request):
@@ -222,7 +220,7 @@ class SharedSocket(ViewerSocket):
         join, earlier = services.admission.join_of(identity, request), self._feed_in(room)
         feed = RoomFeed(self, join, self._allowed(options, identity, room, earlier))
         if earlier:
-            self._leave(room)
+            self._end(earlier)
         self._set_feeds((*self._feeds, feed))
         services.hub.subscribe(feed, join)
         return None
@@ -234,8 +232,15 @@ class SharedSocket(ViewerSocket):
 
     def _leave(self, room: str) -> None:
         if feed := self._feed_in(room):
-            self._services.feeds.end(self._socket, feed)
-            self._set_feeds(tuple(other for other in self._feeds if other is not feed))
+            is_slow = isinstance(feed.pushes, SlowCountGroup)
+            self._end(feed)
+            # Its repeats did not come with pings, so the next ping may be two intervals after one.
+            if is_slow and not self._rooms:
+                self._socket.send(self._hello())
+
+    def _end(self, feed: RoomFeed) -> None:
+        self._services.feeds.end(self._socket, feed)
+        self._set_feeds(tuple(other for other in self._feeds if other is not feed))
 
     # The rest of the site.
 
@@ -251,7 +256,8 @@ class SharedSocket(ViewerSocket):
 
     def _watch(self, command: WatchCommand, subject: Fields) -> None:
         if not isinstance(command, WatchTop):
-            self._socket.spend(min(len(command.names) / NAMES_PER_MESSAGE, MAX_ROOMS))
+            # A longer list is refused unread.
+            self._socket.spend(min(len(command.names), MAX_WATCHED_VIEWERS) / NAMES_PER_MESSAGE)
             if not self._socket.is_open:
                 return
         if self._watches is None:
@@ -282,8 +288,9 @@ class SharedSocket(ViewerSocket):
             self.refuse(reason)
             return
         watched = self._watches.rooms if self._watches and reason.code == "banned" else ()
-        if self._feed_in(room) or room in watched:
-            self._leave(room)
+        if feed := self._feed_in(room):
+            self._end(feed)
+        if feed or room in watched:
             self._report(reason, {"room": room})
         if self._watches and room in watched:
             self._watches.watch_rooms([name for name in watched if name != room])

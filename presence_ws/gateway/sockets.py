@@ -10,15 +10,21 @@ from typing import cast
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import anonymous_viewer
+from presence_ws.core.ids import NO_ROOM, anonymous_viewer
 from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.feeds import RoomFeeds
+from presence_ws.gateway.limits import slot_name
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.room_socket import RoomSocket
 from presence_ws.gateway.shared_socket import SharedSocket
 from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket, refusal_frames
+from presence_ws.gateway.viewer_socket import (
+    RESTARTING,
+    SocketServices,
+    ViewerSocket,
+    refusal_frames,
+)
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
@@ -28,7 +34,6 @@ from presence_ws.transport.websocket import WebSocketConnection, WebSocketContex
 
 DRAIN_STEP = 0.02
 DRAIN_LEAST_PER_STEP = 40
-RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retry_after=1)
 
 _TARGET = re.compile(rb"/v1(?:/rooms/([^/? ]*))?/ws(?:\?([^ ]*))?")
 _REQUEST_LINE = re.compile(rb"GET " + _TARGET.pattern + rb" ")
@@ -62,7 +67,6 @@ class SocketServer:
         self._handshaker = Handshaker()
         self._max_connections = settings.max_connections or math.inf
         self._grace = settings.grace
-        self._draining = False
         self._joins, self._metrics_are_current = 0, True
 
     def is_socket_request(self, request: bytes) -> bool:
@@ -135,16 +139,17 @@ class SocketServer:
         options = self._services.feeds.options_for(request.every, request.coarse, request.members)
         join = self._admission.join_of(identity, request)
         limits, owner = self._admission.limits_of(identity)
-        hold = f"{join.room}\n{join.viewer}" if join.status else None
+        hold = slot_name(join.room, join.viewer) if join.status else None
         limit_key = limits.take(owner, monotonic(), hold)
         return partial(RoomSocket, self._services, join, options, limit_key)
 
     def _shared_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
         """It takes one slot, as a viewer who may be counted, however many rooms it joins."""
-        if identity.viewer is None:
-            identity = Identity(identity.address, anonymous_viewer(), None)
+        if (viewer := identity.viewer) is None:
+            viewer = anonymous_viewer()
+            identity = Identity(identity.address, viewer, None)
         limits, owner = self._admission.limits_of(identity)
-        hold = f"{request.first_room or request.room}\n{identity.viewer}"
+        hold = slot_name(request.first_room or NO_ROOM, viewer)
         limit_key = limits.take(owner, monotonic(), hold)
         return partial(SharedSocket, self._services, identity, request, limit_key)
 
@@ -160,7 +165,7 @@ class SocketServer:
         self._joins, self._metrics_are_current = 0, True
 
     def _check_capacity(self) -> None:
-        if self._draining:
+        if self._services.hub.is_shutting_down:
             raise RESTARTING.with_traceback(None)
         if self._websockets.open_count >= self._max_connections:
             raise Refusal("node_full", "this node has all the sockets that it can hold")
@@ -172,11 +177,11 @@ class SocketServer:
             self._admission.user_limits.give_back(viewer)
         elif key:
             until = monotonic() + self._grace + SLOT_MARGIN
-            self._admission.limits.give_back(key, f"\n{viewer}" if is_counted else None, until)
+            hold = slot_name(NO_ROOM, viewer) if is_counted else None
+            self._admission.limits.give_back(key, hold, until)
 
     async def drain(self, seconds: float) -> None:
         """Close every socket, a few at a time, so that they do not all come back together."""
-        self._draining = True
         self._services.hub.begin_shutdown()
         deadline = monotonic() + seconds
         sockets = [cast(ViewerSocket, each.handler) for each in self._websockets.open_connections()]

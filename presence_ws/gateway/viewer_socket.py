@@ -19,6 +19,7 @@ from presence_ws.transport.frames import close_frame, text_frame
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketHandler
 
 REFUSALS_CACHED = 32
+RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retry_after=1)
 
 
 def refusal_frames(refusal: Refusal) -> bytes:
@@ -89,10 +90,10 @@ class ViewerSocket(WebSocketHandler):
         return options._replace(members=0)
 
     def _add(self, feed: RoomFeed, add: Add) -> None:
-        key = self._limit_key
+        address = None if self._limit_key == feed.viewer else self._limit_key
         # An observer creates no room by entering, but does by adding to its counter.
-        if not feed.status and feed.topic.is_blank and key and key != feed.viewer:
-            self._services.admission.new_rooms.create(key, feed.room)
+        if address and not feed.status and feed.topic.is_blank:
+            self._services.admission.new_rooms.create(address, feed.room)
         self._services.hub.add_to_counter(feed.room, add.counter, add.by)
 
     def _set_state(self, feed: RoomFeed, command: SetState) -> None:

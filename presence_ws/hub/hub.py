@@ -46,6 +46,7 @@ class Join(NamedTuple):
 
 class Hub:
     def __init__(self, settings: Settings, sync: Sync) -> None:
+        self.is_shutting_down = False
         self._registry: Registry = sync.registry
         self._subscriptions = SubscriptionIndex()
         self._sync = sync
@@ -185,4 +186,5 @@ class Hub:
 
         That gives them time to reconnect to another node with no dip in the count.
         """
+        self.is_shutting_down = True
         self._registry.stop_releasing()

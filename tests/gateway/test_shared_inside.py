@@ -50,8 +50,10 @@ async def server(shared_redis, prefix, monkeypatch):
     link = await connect(shared_redis.url, timeout=PATIENCE)
     node = Node(settings, Store(link, settings), lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as listening:
+        # Connections inherit it, so one that is not read fills up soon.
+        listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         running, port = asyncio.create_task(node.run(listening)), listening.getsockname()[1]
-        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key="key")
+        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key="key", node=node)
         node._stop.set()
         await running
     await link.close()
@@ -130,6 +132,23 @@ async def test_new_joins_are_shed_and_reconnects_last(server, shared, monkeypatc
     assert await page.ask("join", room="old", observe=True) == []
 
 
+async def test_a_node_that_is_shutting_down_sends_a_new_join_elsewhere(server, shared):
+    page = await shared(server, room="old")
+    await page.sees(1)
+    server.node._hub.begin_shutdown()
+    assert await page.ask("join", room="old", every=5) == []
+    await page.say("join", room="new")
+    assert await page.closed() == (1012, "restarting")
+
+
+async def test_silence_stays_short_when_the_last_slow_room_is_left(server, shared):
+    page = await shared(server, room="r", every=10)
+    await page.sees(1)
+    page.messages.clear()
+    await page.ask("leave", room="r")
+    assert page.got("hello")
+
+
 async def test_what_is_open_outlives_the_token_and_nothing_new_opens(server, shared, monkeypatch):
     page = await shared(
         server, token=mint(JWT_KEY, "a", None, 600, watch_globs=["*"]), room="doc:1"
@@ -154,6 +173,7 @@ async def test_what_is_open_outlives_the_token_and_nothing_new_opens(server, sha
         assert error.items() >= {"code": "token_expired", **subject}.items()
     await page.say("add", room="doc:1", counter="likes")
     await page.gets("count", room="doc:1", count=1, counters={"likes": 1})
+    await page.gets("rooms")
     assert {item["room"] for m in page.got("rooms") for item in m["items"]} == {"old"}
 
     await page.say("token", token=mint(JWT_KEY, "a", None, 6000, watch_globs=["*"]))
@@ -163,10 +183,10 @@ async def test_what_is_open_outlives_the_token_and_nothing_new_opens(server, sha
 
 async def test_both_kinds_of_socket_share_a_group_and_nothing_outlives_them(server, shared):
     kinds = (SharedSocket, WebSocketConnection, Subscription, RoomTopic, BroadcastGroup)
-    before = set(map(id, earlier := alive(*kinds)))
+    before = set(alive(*kinds))
 
     def ours(*kinds):
-        return [each for each in alive(*kinds) if id(each) not in before]
+        return [each for each in alive(*kinds) if each not in before]
 
     page = await shared(server, token=mint(JWT_KEY, "a", None, 600), room="r", online=1)
     async with raw(server, "r"):
@@ -186,12 +206,12 @@ async def test_both_kinds_of_socket_share_a_group_and_nothing_outlives_them(serv
         return True
 
     await eventually(nothing_is_left, interval=0.3)
-    del earlier
 
 
 async def test_a_slow_reader_skips_states_and_gets_the_newest_of_each(server, shared):
     rooms = [f"doc:{n}" + "x" * 190 for n in range(20)]
     writer = await shared(server, token=mint(JWT_KEY, "a", None, 600, info={"n": "x" * 500}))
+    others = alive(WebSocketConnection)
     async with raw(server, receive_buffer=1024) as stalled:
         stalled.send(handshake("/v1/ws?guest=slow"))
         await stalled.response()
@@ -201,7 +221,7 @@ async def test_a_slow_reader_skips_states_and_gets_the_newest_of_each(server, sh
             stalled.send(frame(Opcode.TEXT, join.encode()))
         await writer.sees_in(rooms[-1], 2)
         stalled.writer.transport.pause_reading()
-        connections, likes = [c for c in alive(WebSocketConnection) if c.is_open], 0
+        [connection], likes = [c for c in alive(WebSocketConnection) if c not in others], 0
 
         async def change_all():
             nonlocal likes
@@ -211,7 +231,7 @@ async def test_a_slow_reader_skips_states_and_gets_the_newest_of_each(server, sh
                 await writer.say("state", room=room, state={"n": likes})
             await writer.gets("count", room=rooms[-1], counters={"likes": likes})
 
-        while all(connection.writable for connection in connections):
+        while connection.writable:
             await change_all()
         await change_all()
         await change_all()

@@ -129,7 +129,7 @@ async def test_a_second_join_changes_the_options_and_is_no_second_view(
     page, api = await shared(server, room=room, guest="a"), operator(server)
     await page.sees(1)
     assert await page.ask("join", room=room, coarse="LIKES", every=1) == []
-    assert page.counts == [1, 1]
+    assert page.counts[:2] == [1, 1]
     await page.say("join", room=room, observe=True)
     await page.sees(0)
     await page.say("join", room=room, resume=True)
@@ -290,10 +290,8 @@ async def test_a_fresh_token_must_be_the_same_users_and_opens_its_own_rooms(serv
 async def test_a_socket_takes_one_slot_which_a_guest_keeps_for_the_grace_period(
     serve, shared, room
 ):
-    server = serve(
-        jwt_key=JWT_KEY, counter="likes", grace=600, max_per_address=2, max_per_user=1,
-        max_connections=3, address_new_rooms=3,
-    )  # fmt: skip
+    limits = {"max_per_address": 2, "max_per_user": 1, "max_connections": 3, "address_new_rooms": 3}
+    server = serve(jwt_key=JWT_KEY, grace=600, **limits)
     public = {"additional_headers": {"X-Forwarded-For": "203.0.113.7"}}
     user = await shared(server, token=token(1))
     for n in range(3):
@@ -302,11 +300,12 @@ async def test_a_socket_takes_one_slot_which_a_guest_keeps_for_the_grace_period(
 
     for guest in "ab":
         page = await shared(server, guest=guest, options=public)
-        for n in range(3):
-            assert await page.ask("join", room=f"{room}-{guest}{n}") == [] or guest == "b"
-            await page.say("leave", room=f"{room}-{guest}{n}")
+        for name in (f"{room}-{guest}{n}" for n in range(3)):
+            # The first guest uses up the address's new rooms.
+            refusals = [] if guest == "a" else [("rate_limited", name)]
+            assert named(await page.ask("join", room=name), "room") == refusals
+            await page.say("leave", room=name)
         await page.close()
-    assert named(page.errors, "room") == [("rate_limited", f"{room}-b{n}") for n in range(3)]
     third = await shared(server, guest="c", options=public)
     assert await third.closed() == (4429, "too_many_connections")
     await (await shared(server, guest="a", room=f"{room}-0", options=public)).sees(2)

@@ -74,6 +74,18 @@ async def test_a_key_set_is_followed_and_its_silence_delays_nobody_else(serve, s
         assert hanging <= issuer.hanging_ports
 
 
+async def test_a_join_waits_for_the_key_of_the_fresh_token_before_it(serve, shared, room):
+    async with Issuer() as issuer:
+        server = serve(jwks_url=issuer.url, jwt_key=SECRET)
+        await eventually(lambda: issuer.requests)
+        issuer.publish(issuer.jwk("old"), issuer.jwk("new"))
+        page = await shared(server, token=mint(SECRET, "42", ["other"], 600))
+        await page.say("token", token=issuer.token("new"))
+        await page.say("join", room=room)
+        await page.sees(1)
+        assert not page.errors
+
+
 async def test_a_token_is_not_blamed_while_the_key_set_is_out_of_reach(serve, join, operator, room):
     async with Issuer() as issuer:
         issuer.mode = 500
