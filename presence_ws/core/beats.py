@@ -4,6 +4,7 @@ A viewer's beats in a room are one hold, however many tabs send them. Tabs may r
 nodes, so it is Redis that knows when the last has gone (tabs.lua).
 """
 
+import math
 from collections import OrderedDict
 from itertools import islice
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ class Beats:
     def __init__(self) -> None:
         self.unsent: dict[str, dict[str, Beat]] = {}  # hold -> tab -> beat
         self._beaters: OrderedDict[str, Beater] = OrderedDict()  # the first ends first
+        self._expired_at = -math.inf
 
     def is_beating(self, hold: str) -> bool:
         return hold in self._beaters and bool(self._beaters[hold].live_beats())
@@ -84,6 +86,7 @@ class Beats:
     def add(self, hold: str, beat: Beat) -> Beater:
         beater = self._beaters.pop(hold, None) or Beater()
         beater.ends = beat.ends
+        beater.tabs = {tab: b for tab, b in beater.tabs.items() if b.ends > self._expired_at}
         if beat.weight or beat.tab:
             _put(beater.tabs, beat)
         else:
@@ -102,6 +105,7 @@ class Beats:
         self._beaters.pop(hold, None)
 
     def expire(self, now: float) -> None:
+        self._expired_at = now
         while self._beaters and next(iter(self._beaters.values())).ends <= now:
             self._beaters.popitem(last=False)
 

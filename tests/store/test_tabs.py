@@ -71,6 +71,16 @@ async def test_a_goodbye_wins_over_its_tabs_late_beats_for_a_while(harness, node
     assert await status(harness) == "online"
 
 
+async def test_a_node_forgets_a_silent_tab_while_another_goes_on(harness):
+    node = await harness.node()
+    node.beat(LOBBY, ANN, tab="silent")
+    for _ in range(2):
+        await harness.wait(TIMEOUT // 2, node)
+        node.beat(LOBBY, ANN, tab="b")
+    node.beat(LOBBY, ANN, "offline", "b")
+    assert not node.registry.is_beating(LOBBY, ANN)
+
+
 async def test_every_tab_is_sent_again_after_redis_loses_its_data(harness):
     node = await harness.node()
     for tab in "ab":
