@@ -10,6 +10,7 @@ from loadtest.errors import LoadError
 # Each module has a docstring, `configure(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
     "swarm": "loadtest.swarm",
+    "pages": "loadtest.pages.command",
     "events": "loadtest.events",
     "history": "loadtest.history.command",
     "queries": "loadtest.queries",

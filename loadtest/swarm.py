@@ -1,6 +1,7 @@
 """Fill rooms with viewers, churn them, and check every viewer's last count.
 
-Exits with 1 if any count is wrong or any viewer failed. The rooms must hold nobody else.
+It can also check windows of members, a lobby's lists and watched statuses against its own record.
+Exits with 1 if anything is wrong or any viewer failed. The rooms must hold nobody else.
 """
 
 import argparse
@@ -11,14 +12,24 @@ import secrets
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import uvloop
 
-from loadtest.crowd import CrowdOptions, Crowds, CrowdTotals, assign_rooms
+from loadtest.crowd import Crowd, CrowdOptions, Crowds, CrowdTotals, assign_rooms
 from loadtest.crowd.delay import percentile_ms
+from loadtest.crowd.findings import FindingsSummary
+from loadtest.crowd.friends import FriendCrowd
+from loadtest.crowd.lobby import Lobby, LobbyCrowd
+from loadtest.crowd.logged import LoggedCrowd
+from loadtest.crowd.members import MemberCrowd
+from loadtest.crowd.remote import Remote
+from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.options import amount, count
+from loadtest.subscriptions import FriendCheck, LobbyCheck, MemberCheck, SubscriptionCheck
+from presence_ws.settings import Settings
 
 # Above this share of a core, a crowd process is adding delay of its own.
 CROWD_LIMIT = 0.85
@@ -32,6 +43,7 @@ class Plan:
     likes: float = 0
     join_rate: float | None = None
     settle: float = 30
+    checks: Sequence[SubscriptionCheck] = ()
 
 
 @dataclass(frozen=True)
@@ -59,10 +71,12 @@ class SwarmReport:
     wrong_viewers: int
     wrong_examples: list[str]
     exact: bool
+    subscriptions: dict[str, FindingsSummary]
 
     @property
     def passed(self) -> bool:
-        return self.exact and not self.failures
+        is_wrong = any(found.wrong for found in self.subscriptions.values())
+        return self.exact and not self.failures and not is_wrong
 
     def __str__(self) -> str:
         delay = "no join was timed"
@@ -88,6 +102,7 @@ class SwarmReport:
             "crowd": f"{self.processes} process(es), {self.crowd_core_share:.0%} of a core each"
             + limit,
             "last counts": exact if self.exact else f"WRONG: {wrong}",
+            **{name: str(found) for name, found in self.subscriptions.items()},
         }
         return "\n".join(f"{name:<12}{text}" for name, text in rows.items())
 
@@ -110,6 +125,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--processes", type=count, metavar="N", help="default: as many as the sockets need")
     add("--seed", type=int, default=0, help="decides who leaves")
     add("--json", action="store_true", help="print the report as JSON")
+    _configure_subscriptions(parser)
+
+
+def _configure_subscriptions(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the shared socket")
+    add, one_of = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    one_of("--shared", action="store_true", help="viewers enter their room through /v1/ws")
+    one_of("--members", type=count, metavar="N", help="and each shows a window; needs --jwt-key")
+    one_of("--lobby", type=count, metavar="PAGES", help="these watch the list of all the rooms")
+    add("--top", metavar="GLOB", help="some of those also watch this ranking of the same rooms")
+    add("--friends", type=count, metavar="USERS", help="these watch one another; needs --jwt-key")
+    add("--each", type=count, default=100, metavar="K", help="users whom each of those watches")
+    add("--changes", type=amount, default=10, metavar="PER_S", help="of their statuses (10)")
+    add("--grace", type=amount, default=Settings().grace, metavar="S", help="the servers' own")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -119,11 +148,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 async def _swarm(arguments: argparse.Namespace) -> SwarmReport:
+    if (arguments.members or arguments.friends) and not arguments.jwt_key:
+        raise LoadError("only users are listed and watched, so give --jwt-key")
+    if arguments.top and not arguments.lobby:
+        raise LoadError("--top is for the pages of a lobby, so give --lobby")
     crowd_options = CrowdOptions(
         arguments.urls,
         ca_file=arguments.ca_file,
         jwt_key=arguments.jwt_key,
         reconnect=arguments.reconnect,
+        shared=arguments.shared,
+        members=arguments.members or 0,
         seed=arguments.seed,
     )
     rooms = room_names(arguments.rooms, arguments.room)
@@ -135,13 +170,38 @@ async def _swarm(arguments: argparse.Namespace) -> SwarmReport:
         join_rate=arguments.join_rate,
         settle=arguments.settle,
     )
+    kind: Callable[[CrowdOptions], Crowd] = MemberCrowd if arguments.members else Crowd
+    if arguments.lobby:
+        kind = partial(LoggedCrowd, grace=arguments.grace)
     async with (
-        Crowds(crowd_options, arguments.viewers, arguments.processes) as crowd,
+        Crowds(crowd_options, arguments.viewers, arguments.processes, kind) as crowd,
+        _checks(arguments, crowd_options, crowd, rooms) as checks,
         progress(crowd),
     ):
-        report = await perform(crowd, plan)
+        report = await perform(crowd, replace(plan, checks=checks))
         await crowd.leave()
         return report
+
+
+@contextlib.asynccontextmanager
+async def _checks(
+    arguments: argparse.Namespace, options: CrowdOptions, crowd: Crowds, rooms: list[str]
+) -> AsyncIterator[list[SubscriptionCheck]]:
+    checks: list[SubscriptionCheck] = []
+    async with contextlib.AsyncExitStack() as stack:
+        if arguments.members:
+            checks.append(MemberCheck(crowd, arguments.members, arguments.grace))
+        if arguments.lobby:
+            pages = Remote(LobbyCrowd, options, Lobby(rooms, arguments.top))
+            await stack.enter_async_context(pages)
+            checks.append(LobbyCheck(crowd, pages, arguments.lobby))
+        if arguments.friends:
+            friends = Remote(
+                FriendCrowd, options, arguments.friends, arguments.each, arguments.grace
+            )
+            await stack.enter_async_context(friends)
+            checks.append(FriendCheck(friends, arguments.changes))
+        yield checks
 
 
 def room_names(rooms: int, stem: str | None = None) -> list[str]:
@@ -160,6 +220,8 @@ async def perform(
     await crowd.settle(plan.settle)
     if once_full:
         await once_full()
+    for check in plan.checks:
+        await check.begin(plan.settle)
 
     await crowd.start_timing()
     full, began = await crowd.totals(), meter.read()
@@ -167,6 +229,7 @@ async def perform(
         crowd.churn(plan.churn, plan.duration),
         crowd.like(plan.likes, plan.duration),
         asyncio.sleep(plan.duration if full.connected else 0),
+        *(check.act(plan.duration) for check in plan.checks),
     )
     during, held = await crowd.totals() - full, meter.read() - began
     most_pushes = await crowd.most_pushes()
@@ -174,6 +237,7 @@ async def perform(
     began = meter.read()
     verdict = await crowd.settle(plan.settle)
     settling = meter.read() - began
+    findings = {check.name: await check.finish(plan.settle) for check in plan.checks}
     delays, end = await crowd.delays(), await crowd.totals()
     share = max(fill.share, held.share if plan.duration else 0) / len(crowd.pids)
     return SwarmReport(
@@ -200,6 +264,7 @@ async def perform(
         wrong_viewers=verdict.wrong,
         wrong_examples=verdict.examples,
         exact=verdict.exact and verdict.viewers > 0,
+        subscriptions={name: found.summary() for name, found in findings.items()},
     )
 
 

@@ -3,6 +3,8 @@
 Each shard has two rooms. In the still one nobody comes or goes, so any count that is not marked
 stale must equal the truth. In the busy one passers-by join the residents, so no such count may be
 below the residents. When the churn stops, every viewer of every room must read the truth.
+
+Beside them are users who see one another as members and watch one another (members.py).
 """
 
 import asyncio
@@ -11,8 +13,10 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Self
 
+from loadtest.chaos.members import MemberAudience
 from loadtest.chaos.record import RecordedCrowd, StayRecord
 from loadtest.crowd import CountCheck, Crowd, CrowdOptions, CrowdTotals, assign_rooms
 from loadtest.crowd.crowd import settle
@@ -38,6 +42,8 @@ def room_on_each_shard(stem: str) -> list[str]:
 
 class Audience:
     def __init__(self, crowd_options: CrowdOptions, viewers: int, record: StayRecord) -> None:
+        """`viewers` are guests. The options' key signs the members' tokens."""
+        guests = replace(crowd_options, jwt_key=None)
         self.still_rooms = room_on_each_shard("still")
         self.busy_rooms = room_on_each_shard("busy")
         self.may_dip = False
@@ -46,8 +52,9 @@ class Audience:
         self.wrong = 0
         self.examples: list[str] = []
         self._viewers = viewers
-        self._residents = RecordedCrowd(crowd_options, record, self._check)
-        self._passers = RecordedCrowd(crowd_options, record)
+        self._residents = RecordedCrowd(guests, record, self._check)
+        self._passers = RecordedCrowd(guests, record)
+        self.members = MemberAudience(crowd_options, record, lambda: self.may_dip)
         self._floor: Counter[str] = Counter()
 
     async def __aenter__(self) -> Self:
@@ -56,10 +63,12 @@ class Audience:
             assign_rooms(self._viewers - passers, self.still_rooms + self.busy_rooms)
         )
         await self._passers.join(assign_rooms(passers, self.busy_rooms))
+        await self.members.enter()
         if not (verdict := await self.settle()).exact:
             await self.__aexit__()
             raise LoadError(f"counts are wrong before any fault: {'; '.join(verdict.examples)}")
         self._floor = self._residents.truth()
+        self.members.is_checking = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -69,13 +78,20 @@ class Audience:
         self._floor = Counter()
         await self._residents.leave()
         await self._passers.leave()
+        self.members.is_checking = False
+        await self.members.leave()
 
     @property
     def size(self) -> int:
+        return self._guests + self.members.truth().total()
+
+    @property
+    def _guests(self) -> int:
         return self._residents.truth().total() + self._passers.truth().total()
 
     async def totals(self) -> CrowdTotals:
-        return await self._residents.totals() + await self._passers.totals()
+        guests = await self._residents.totals() + await self._passers.totals()
+        return guests + await self.members.totals()
 
     async def residents_totals(self) -> CrowdTotals:
         return await self._residents.totals()
@@ -83,7 +99,8 @@ class Audience:
     @asynccontextmanager
     async def churning(self, per_second: float) -> AsyncIterator[None]:
         if per_second:
-            await self._passers.leave(max(self.size - self._viewers, 0))
+            await self._passers.leave(max(self._guests - self._viewers, 0))
+            await self.members.add_visitors()
         churn = asyncio.create_task(self._passers.churn(per_second, _FOR_EVER))
         try:
             yield
@@ -91,15 +108,20 @@ class Audience:
             churn.cancel()
             with suppress(asyncio.CancelledError):
                 await churn
+            self.members.remove_visitors()
 
     async def welcome(self) -> None:
         """One newcomer on each shard, so that an old count cannot pass for a right one."""
+        self.members.change()
         await self._passers.join(self.busy_rooms)
 
     async def settle(self, within: float = PATIENCE, others: Sequence[Crowd] = ()) -> CountCheck:
         async def verdict() -> CountCheck:
-            crowds = (self._residents, self._passers, *others)
-            return check_counts([await crowd.snapshot() for crowd in crowds])
+            crowds = (self._residents, self._passers, self.members, *others)
+            counts = check_counts([await crowd.snapshot() for crowd in crowds])
+            members = self.members.at_the_end()
+            examples = counts.examples + members.examples
+            return CountCheck(counts.viewers, counts.wrong + members.wrong, examples)
 
         return await settle(verdict, within)
 

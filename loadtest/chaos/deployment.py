@@ -14,6 +14,7 @@ import psutil
 
 from loadtest.chaos.audience import PATIENCE, Audience
 from loadtest.chaos.health import ChaosApi, HealthCheck, ResetReceiver
+from loadtest.chaos.members import ROOM_STEM
 from loadtest.chaos.record import StayRecord
 from loadtest.chaos.scale import Scale
 from loadtest.crowd import CrowdOptions
@@ -88,11 +89,14 @@ async def deployed(
         resets = ResetReceiver()
         receiver = await asyncio.start_server(resets.serve, HOST, 0)
         stack.callback(receiver.close)
+        jwt_key = secrets.token_hex(16)
         flags: dict[str, object] = {
             "database": url,
             "webhook_url": f"http://{HOST}:{receiver.sockets[0].getsockname()[1]}",
             "webhook_secret": "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
             "webhook_event": "presence.reset",
+            "jwt_key": jwt_key,
+            "members_room": f"{ROOM_STEM}*",
             **scale.timers,
         }
         separate = None
@@ -113,7 +117,11 @@ async def deployed(
             await asyncio.to_thread(node.wait_ready)
 
         crowd_options = CrowdOptions(
-            [node.url for node in nodes], reconnect=True, retry_within=scale.lease / 10, seed=seed
+            [node.url for node in nodes],
+            jwt_key=jwt_key,
+            reconnect=True,
+            retry_within=scale.lease / 10,
+            seed=seed,
         )
         record = StayRecord(scale)
         # A new connection each time, so that each worker gets its turn.

@@ -147,10 +147,9 @@ class RecordedCrowd(Crowd):
         return max((min(gap.end, now) - gap.start for gap in gaps), default=0)
 
     def _stay(self, viewer: CrowdViewer) -> RecordedStay:
-        name = viewer.identity.replace("guest=", "guest:")
-        if name not in self._record.stays:
-            self._record.stays[name] = RecordedStay(viewer.room.name, time.time())
-        return self._record.stays[name]
+        if viewer.name not in self._record.stays:
+            self._record.stays[viewer.name] = RecordedStay(viewer.room.name, time.time())
+        return self._record.stays[viewer.name]
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
         self._stay(viewer).node = self._crowd_options.urls[viewer.turn % len(self._targets)]

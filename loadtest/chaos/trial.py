@@ -26,6 +26,9 @@ class TrialResult:
     # Until health was ok too, and after a fault of history until that had caught up.
     healthy_seconds: float = 0
     wrong_counts: int = 0
+    # Windows of members and watched statuses.
+    member_messages_checked: int = 0
+    wrong_member_messages: int = 0
     history_answers_checked: int = 0
     resets: int = 0
     # By the wall clock, and the part of some script's time that was certainly CPU.
@@ -48,6 +51,7 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
     parts = ("redis", *HISTORY_PARTS) if fault.hits_history else ("redis",)
     # Or the fault would get the credit for what was wrong before it.
     await deployment.health.recovers(*parts)
+    problems += audience.members.take_findings().examples
     everyone, residents = await audience.totals(), await audience.residents_totals()
     wrong, stale, resets = audience.wrong, audience.stale, len(deployment.resets.ids)
     with FaultCosts(deployment) as costs:
@@ -57,7 +61,9 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
         verdict = await audience.settle()
 
     result.wrong_counts = audience.wrong - wrong + verdict.wrong
-    problems += verdict.examples + audience.examples + deployment.health.problems
+    members = audience.members.take_findings()
+    result.member_messages_checked, result.wrong_member_messages = members.checked, members.wrong
+    problems += verdict.examples + audience.examples + members.examples + deployment.health.problems
     audience.examples, deployment.health.problems = [], []
     everyone = await audience.totals() - everyone
     residents = await audience.residents_totals() - residents
@@ -68,6 +74,8 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
         problems.append(f"sockets were closed or refused: {dict(setbacks)}")
     if fault.never_stale and audience.stale > stale:
         problems.append(f"{audience.stale - stale} counts were stale")
+    if fault.never_stale and members.stale:
+        problems.append(f"{members.stale} windows or statuses were stale")
     result.resets = len(deployment.resets.ids) - resets
     if fault.resets not in (None, result.resets):
         problems.append(f"presence.reset came {result.resets} times, not {fault.resets}")

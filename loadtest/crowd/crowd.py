@@ -19,11 +19,11 @@ from loadtest.crowd.dialer import Dialer, socket_allowance
 from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
 from loadtest.crowd.viewer import (
-    LIKE,
     OVERLOADED,
     Connection,
     ReceivedCount,
     RoomView,
+    SharedConnection,
     SocketIoConnection,
 )
 
@@ -37,6 +37,7 @@ SHED_PATIENCE = 5
 @dataclass(slots=True, eq=False)
 class CrowdViewer:
     room: RoomView
+    name: str  # as the server knows them
     identity: str
     # Counts up with each attempt, so that a retry goes to the next server.
     turn: int
@@ -131,7 +132,7 @@ class Crowd:
                 return
             viewer = self._viewers[turn % len(self._viewers)]
             if viewer.connection is not None:
-                viewer.connection.send(LIKE)
+                viewer.connection.like()
                 self._totals.likes += 1
                 self._likes[viewer.room.name] += 1
 
@@ -212,14 +213,22 @@ class Crowd:
         if name not in self._rooms:
             self._rooms[name] = RoomView(name, self._on_count)
         serial = next(self._serial)
-        person = f"{self._name}-{serial}"
-        identity = f"guest={person}"
-        if self._crowd_options.jwt_key is not None:
-            claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS}
-            identity = f"token={jwt.encode(claims, self._crowd_options.jwt_key, 'HS256')}"
-        viewer = CrowdViewer(self._rooms[name], identity, turn=serial)
+        viewer = CrowdViewer(self._rooms[name], *self._identify(self._person(serial)), turn=serial)
         self._viewers.append(viewer)
         return self._send_in(viewer)
+
+    def _person(self, serial: int) -> str:
+        return f"{self._name}-{serial}"
+
+    def _identify(self, person: str) -> tuple[str, str]:
+        """The viewer's id, and the query that gives it."""
+        if self._crowd_options.jwt_key is None:
+            return f"guest:{person}", f"guest={person}"
+        claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS, **self._claims(person)}
+        return person, f"token={jwt.encode(claims, self._crowd_options.jwt_key, 'HS256')}"
+
+    def _claims(self, person: str) -> dict[str, object]:
+        return {}
 
     def _remove(self, index: int) -> None:
         viewers = self._viewers
@@ -280,7 +289,9 @@ class Crowd:
                 connection.leave()
 
     def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
-        dialect = SocketIoConnection if self._crowd_options.socket_io else Connection
+        dialect = SharedConnection if self._crowd_options.shared else Connection
+        if self._crowd_options.socket_io:
+            dialect = SocketIoConnection
         return dialect(viewer.room, self._totals, target, query)
 
     def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:

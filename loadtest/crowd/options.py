@@ -24,8 +24,12 @@ class CrowdOptions:
     # Seconds from connecting to the first count.
     patience: float = 60.0
     socket_io: bool = False
+    # Enter rooms through /v1/ws, the socket that a whole page shares.
+    shared: bool = False
     # More options for every socket, such as "coarse=count".
     query: str = ""
+    # For a MemberCrowd: the size of each viewer's window.
+    members: int = 0
     seed: int = 0
 
     def targets(self) -> list["SocketTarget"]:

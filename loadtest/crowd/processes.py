@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from loadtest.crowd.band import BandVerdict, judge
 from loadtest.crowd.crowd import Crowd, settle
-from loadtest.crowd.delay import push_delays
+from loadtest.crowd.delay import Timing, push_delays
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.crowd.logged import LoggedCrowd
 from loadtest.crowd.options import CrowdOptions
@@ -98,16 +98,22 @@ class Crowds:
     async def start_timing(self) -> None:
         await self._each(Crowd.start_timing)
 
+    async def timings(self) -> list[dict[str, Timing]]:
+        return await self._each(Crowd.timings)
+
     async def delays(self) -> list[float]:
-        return push_delays(await self._each(Crowd.timings))
+        return push_delays(await self.timings())
 
     async def most_pushes(self) -> int:
         return max(await self._each(Crowd.most_pushes))
 
     async def judge_counts(self, began: float) -> BandVerdict:
         """For a crowd whose `kind` is LoggedCrowd."""
-        logs = await asyncio.gather(*(member.call(LoggedCrowd.logs) for member in self._members))
-        return judge(logs, began)
+        return judge(await self.collect(LoggedCrowd.logs), began)
+
+    async def collect(self, method: Callable[[Any], Awaitable[T]]) -> list[T]:
+        """Each process's answer to a method of the crowd's own `kind`."""
+        return await asyncio.gather(*(member.call(method) for member in self._members))
 
     async def _each(
         self,

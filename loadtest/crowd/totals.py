@@ -14,7 +14,7 @@ class CrowdTotals:
     pushes: int = 0
     pings: int = 0
     likes: int = 0
-    # Count messages that were marked stale, first ones included.
+    # Messages that were marked stale, first ones included.
     stale: int = 0
     # Refusals with `overloaded`. Every crowd tries again after one, so it is no failure.
     shed: int = 0

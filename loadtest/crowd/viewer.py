@@ -27,8 +27,14 @@ NEVER_COUNTED = (OVERLOADED, "close 1013 node_full", "ConnectionRefusedError")
 
 
 def client_frame(first_byte: int, payload: bytes) -> bytes:
-    """A short frame. A mask of zeros leaves the payload as it is."""
-    return bytes((first_byte, 0x80 | len(payload), 0, 0, 0, 0)) + payload
+    """A frame under 64 KiB. A mask of zeros leaves the payload as it is."""
+    size = len(payload)
+    length = bytes((0x80 | size,)) if size < 126 else b"\xfe" + size.to_bytes(2)
+    return bytes((first_byte,)) + length + bytes(4) + payload
+
+
+def message_frame(message: dict[str, Any]) -> bytes:
+    return client_frame(TEXT, orjson.dumps(message))
 
 
 GOODBYE = client_frame(CLOSE, (1001).to_bytes(2))
@@ -111,6 +117,9 @@ class Connection(asyncio.Protocol):
         if self.transport is not None and not self.transport.is_closing():
             self.transport.write(frame)
 
+    def like(self) -> None:
+        self.send(LIKE)
+
     def leave(self) -> None:
         self.on_end = None
         if self.answered.done():
@@ -141,8 +150,12 @@ class Connection(asyncio.Protocol):
                 self._end(head[:12].decode("latin-1"))
                 return
             self.answered.set_result(None)
+            self._opened()
             data = rest
         self.unread = self._frames(data)
+
+    def _opened(self) -> None:
+        """The handshake is done."""
 
     def _frames(self, data: bytes) -> bytes:
         """Handle every whole frame and return what is left."""
@@ -208,6 +221,27 @@ class Connection(asyncio.Protocol):
                 waiter.set_result(None)
         if self.on_end is not None:
             self.on_end(why)
+
+
+class SharedConnection(Connection):
+    """The same viewer on the socket that a whole page shares. The room's name may be empty."""
+
+    __slots__ = ()
+
+    def path(self, room: str, query: str) -> str:
+        return f"/v1/ws?room={room}&{query}" if room else f"/v1/ws?{query}"
+
+    def like(self) -> None:
+        self.send(message_frame({"type": "add", "room": self.room.name, "counter": "likes"}))
+
+    def _message(self, frame: bytes, message: dict[str, Any]) -> None:
+        if message["type"] == "error" and {"request", "room"} & message.keys():
+            # No close follows the refusal of one thing, and the viewer is no use without it.
+            why = f"error {message['code']}"
+            self.send(GOODBYE)
+            self._end(OVERLOADED if message["code"] == "overloaded" else why)
+        else:
+            super()._message(frame, message)
 
 
 class SocketIoConnection(Connection):

@@ -1,15 +1,18 @@
-"""A TCP proxy on loopback that can fail as networks do. It runs in a thread of its own."""
+"""A TCP proxy on loopback that can lag and fail as networks do. It runs in a thread of its own."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Self
 
 from loadtest.rig.process import HOST, Running, free_port, release_port
 
 _OPENING_BYTES = 1024
+_CHUNK = 65536
+_CHUNKS_UNDER_WAY = 256
 
 
 @dataclass(eq=False)
@@ -27,7 +30,9 @@ class _Link:
 
 
 class Proxy(Running):
-    def __init__(self, target_port: int) -> None:
+    def __init__(self, target_port: int, round_trip: float = 0) -> None:
+        """`round_trip` is the seconds that it adds. To open a connection takes one too."""
+        self._round_trip = round_trip
         self.port = free_port()
         self.target_port = target_port
         self._links: set[_Link] = set()
@@ -104,23 +109,51 @@ class Proxy(Running):
             with suppress(OSError, asyncio.CancelledError):
                 far_reader, far_writer = await asyncio.open_connection(HOST, self.target_port)
                 link.transports.append(far_writer.transport)
+                await asyncio.sleep(self._round_trip)
+                delay = self._round_trip / 2
                 await asyncio.gather(
-                    _pump(link, reader, far_writer, is_request=True),
-                    _pump(link, far_reader, writer, is_request=False),
+                    _pump(link, _chunks(reader, delay), far_writer, is_request=True),
+                    _pump(link, _chunks(far_reader, delay), writer, is_request=False),
                 )
         finally:
             self._links.discard(link)
             link.abort()
 
 
+async def _chunks(source: asyncio.StreamReader, delay: float) -> AsyncIterator[bytes]:
+    """What the source sends, each piece `delay` after it came."""
+    if not delay:
+        while data := await source.read(_CHUNK):
+            yield data
+        return
+    under_way: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_CHUNKS_UNDER_WAY)
+
+    async def read_ahead() -> None:
+        with suppress(OSError):
+            async for data in _chunks(source, 0):
+                await under_way.put((monotonic() + delay, data))
+        await under_way.put((monotonic() + delay, b""))
+
+    reading = asyncio.create_task(read_ahead())
+    try:
+        while True:
+            due, data = await under_way.get()
+            await asyncio.sleep(due - monotonic())
+            if not data:
+                return
+            yield data
+    finally:
+        reading.cancel()
+
+
 async def _pump(
-    link: _Link, source: asyncio.StreamReader, sink: asyncio.StreamWriter, *, is_request: bool
+    link: _Link, source: AsyncIterator[bytes], sink: asyncio.StreamWriter, *, is_request: bool
 ) -> None:
     def lost() -> bool:
         return link.requests_lost if is_request else link.replies_lost
 
     with suppress(OSError):
-        while data := await source.read(65536):
+        async for data in source:
             if is_request:
                 link.opening += data[: _OPENING_BYTES - len(link.opening)]
             if not lost():

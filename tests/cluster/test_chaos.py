@@ -14,6 +14,7 @@ from loadtest.chaos.audit import AnswerCheck, audit, end_all_visits, wait_for_ar
 from loadtest.chaos.record import DateAccuracy
 from loadtest.chaos.trial import trial
 from loadtest.crowd import Crowd, CrowdOptions
+from presence_ws.gateway.tokens import mint
 from tests.cluster.conftest import SCALE
 from tests.support import PATIENCE, eventually
 
@@ -47,7 +48,7 @@ def test_a_fault_that_the_topology_cannot_have_is_refused(capsys):
     assert "sentinel" in capsys.readouterr().err
 
 
-async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(deploy):
+async def test_the_audience_notices_a_count_or_a_member_that_is_wrong_for_a_moment(deploy, join):
     deployment = await deploy(scale=SMALLEST)
 
     @asynccontextmanager
@@ -59,6 +60,13 @@ async def test_the_audience_notices_a_count_that_is_wrong_only_for_a_moment(depl
 
     outcome = await trial(deployment, replace(faults.script_flush, strike=intruder))
     assert not outcome.survived and outcome.wrong_counts >= 1
+    assert outcome.member_messages_checked > 0 == outcome.wrong_member_messages
+
+    node, members = deployment.nodes[0], deployment.audience.members
+    (user, room), *_ = members.residents.items()
+    await join(node, room, token=mint(node.flags["jwt_key"], user, None, 600, info={"name": "X"}))
+    await eventually(lambda: "had the info" in str(members.take_findings().examples))
+    assert members.at_the_end().wrong
 
 
 def change_history(deployment, *statements):
