@@ -28,7 +28,8 @@ from presence_ws.store import figures
 
 router = operator_router("Shows")
 
-ARCHIVE_TIMEOUT = 1.0
+# Seconds to wait for SQL where a route can do without it. An end's answer is poorer without.
+ARCHIVE_TIMEOUT, ENDED_TIMEOUT = 1.0, 5.0
 LONGEST_MINIMUM = 36_500 * DAY // SECOND
 
 _READS, _CHANGES = scoped("read"), scoped("shows")
@@ -57,10 +58,10 @@ async def _no_title_option(request: Request) -> None:
 _TITLE_IN_BODY: list[Any] = [Depends(_no_title_option)]
 
 
-async def _try_to_archive(node: Services, room: str) -> bool:
+async def _try_to_archive(node: Services, room: str, timeout: float = ARCHIVE_TIMEOUT) -> bool:
     """Let SQL and Redis each learn what the other has of the room. Shows go on without SQL."""
     with contextlib.suppress(StoreUnavailable):
-        await node.history.archive(room, ARCHIVE_TIMEOUT)
+        await node.history.archive(room, timeout)
         return node.history.enabled
     return False
 
@@ -136,7 +137,7 @@ async def end_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Show:
         ended = await figures.end_show(node.store, room, show_id)
     if ended is None:
         return await _ended_earlier(node, room, show_id)
-    if await _try_to_archive(node, room):
+    if await _try_to_archive(node, room, ENDED_TIMEOUT):
         with contextlib.suppress(StoreUnavailable):
             return await _stored_show(node, room, ended.id)
     return Show(

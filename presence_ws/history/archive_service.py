@@ -271,6 +271,7 @@ class ArchiveService:
         await self._read_progress()
 
     def _do_upkeep(self) -> None:
+        """Settle shows, and each hour expire old rows, for a share of the time between rounds."""
         now, store = monotonic(), self._redis.store
         deadline = now + UPKEEP_SHARE * min(self._settings.archive_interval, 10)
         for _ in ShowSettler(self._database, store.calendar, store.now(), self.retention).settle():

@@ -16,7 +16,7 @@ from presence_ws.core.days import Calendar
 from presence_ws.history.database import Database
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.reports.show_spans import ShowSpan, find_show
-from presence_ws.history.reports.show_summary import summary_of
+from presence_ws.history.reports.show_summary import final_summary, summary_of
 from presence_ws.history.reports.watch_time import day_ms_before
 from presence_ws.history.schema import open_visits, rooms, shards, shows, visits
 
@@ -132,6 +132,8 @@ def _summarising(context: ReportContext, span: ShowSpan) -> list[Update]:
 
 
 def _ending(context: ReportContext, span: ShowSpan) -> list[Update]:
+    if final_summary(span):
+        return []  # An erasure has settled it meanwhile.
     before = day_ms_before(context, span.room, span.until)
     start = _update(span.room.id, span.until, day_ms_before=before, settled=True)
     return [*_summarising(context, span), start]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from presence_ws.gateway.tokens import mint
 from tests.api.support import JWT_KEY, assert_problem, beat, listed, token
 from tests.support import eventually, segment
 
@@ -144,3 +145,13 @@ async def test_the_site_its_nodes_and_an_outage(own_redis, serve, operator, join
     assert [node["pid"] for node in health["nodes"]] == [first.pid]
     await api.sees("/readyz", ready=True, redis="down", database="none")
     assert (await beat(operator(first, ""), "a", guest="h")).json()["stale"] is True
+
+
+async def test_a_rooms_viewers_have_their_info_where_members_are_shown(serve, operator, join):
+    node = serve(jwt_key=JWT_KEY, members_room="class", database="none")
+    ann = mint(JWT_KEY, "ann", (), 3600, info={"name": "Ann"})
+    for room, expected in (("class", [{"name": "Ann"}, "none"]), ("lobby", ["none", "none"])):
+        await (await join(node, room, token=ann)).sees(1)
+        await (await join(node, room, guest="g")).sees(2)
+        page = await operator(node).read(f"/v1/rooms/{room}/viewers", order="oldest")
+        assert [item.get("info", "none") for item in page["items"]] == expected

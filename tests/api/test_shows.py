@@ -39,8 +39,8 @@ async def test_a_show_from_start_to_report(nodes, api, operator, join, room, sho
         await join(nodes[0], room, guest="g"),
     ]
     await viewers[0].sees(2)
-    report = await eventually_watched(other, f"{shows}/current")
-    assert (report["id"], report["ended_at"]) == (started["id"], None)
+    await eventually(lambda: has_been_watched(other, show))
+    await other.sees(f"{shows}/current", id=started["id"], ended_at=None)
 
     ended = await send(other, "POST", f"{shows}/current/end")
     for again in (show, f"{shows}/current"):
@@ -53,7 +53,7 @@ async def test_a_show_from_start_to_report(nodes, api, operator, join, room, sho
     assert await listed(api, shows, "off_air", off_air=1, limit=1) == [True, False, False]
     assert (await table(api, shows))[0]["title"] == "'=Launch"
 
-    await eventually(lambda: has_visit(api, path, "after"))
+    await eventually(lambda: listed(api, f"{path}/visits", viewer="after"))
     report = await api.read(show)
     assert {name: report[name] for name in ended} == ended
     assert (report["users"], report["returning"]) == (1, 0)
@@ -79,15 +79,8 @@ async def test_a_show_from_start_to_report(nodes, api, operator, join, room, sho
     assert (await api.read(f"{shows}/current"))["id"] == following["id"]
 
 
-async def eventually_watched(api, show):
-    async def watched():
-        return (report := await api.read(show))["watch_seconds"] and report
-
-    return await eventually(watched)
-
-
-async def has_visit(api, path, viewer):
-    return await listed(api, f"{path}/visits", viewer=viewer)
+async def has_been_watched(api, show):
+    return (await api.read(show))["watch_seconds"] > 0
 
 
 async def test_titles_change_and_a_key_keeps_to_its_title(api, shows):

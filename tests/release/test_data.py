@@ -178,7 +178,8 @@ async def check_reports(api, installation):
     assert (later["title"], later["off_air"]) == (None, False)
     whole = (await api.read(f"{SETTLED}/stats"))["watch_seconds"]
     assert whole - earlier["watch_seconds"] - later["watch_seconds"] in (0, 1)
-    await answers(api, {f"{SETTLED}/shows/current/viewers": page("viewer", "ann", "bea")})
+    attendance = (await api.read(f"{SETTLED}/shows/current/viewers"))["items"]
+    assert sorted(item["viewer"] for item in attendance) == ["ann", "bea"]
     await eventually(lambda: all(installation.sql("SELECT settled FROM presence_shows")))
 
 

@@ -30,6 +30,7 @@ async def test_a_release_takes_over_a_stream_with_our_shows(installation, join, 
         assert "Traceback" not in old.log
 
         api = operator(await ready(installation.spawn_present()))
-        ended = await write(api, "POST", f"{SHOWS}/{show['id']}/end")
-        assert (ended["title"], ended["total"]) == ("Premiere", 1)
+        # Any change to a show archives the room, and the title is still in its record in Redis.
+        earliest = (await api.read(SHOWS))["items"][-1]["id"]
+        await write(api, "PATCH", f"{SHOWS}/{earliest}", {"title": "Rehearsal"})
         await answers(api, {f"{SHOWS}/{show['id']}": {"title": "Premiere", "users": 1}})
