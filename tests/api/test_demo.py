@@ -63,9 +63,8 @@ async def test_a_token_from_one_node_shows_a_name_on_another(servers, ask, join,
     assert answer.headers["cache-control"] == "no-store"
     token, viewer = answer.json()["token"], answer.json()["viewer"]
     await (await join(servers[1], DEMO_PREFIX + room, token=token)).sees(1)
-    [member] = (await operator(servers[1], token).read(f"/v1/rooms/{DEMO_PREFIX}{room}/members"))[
-        "items"
-    ]
+    members = await operator(servers[1], token).read(f"/v1/rooms/{DEMO_PREFIX}{room}/members")
+    [member] = members["items"]
     assert (member["viewer"], member["info"]) == (viewer, {"name": "小 明"})
 
 

@@ -11,11 +11,17 @@ from loadtest.rig.server import API_KEY
 from presence_ws.core.demo import DEMO_PREFIX
 from presence_ws.core.demo_tokens import DemoTokens, visitor_id
 from tests.browser.support import MARKUP_NAME
-from tests.support import segment
+from tests.support import eventually, segment
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 
 PHONE = {"width": 320, "height": 640}
+# A toast may be gone before a slow test looks for it.
+RECORD_TOASTS = """log => {
+  window.toasts = [];
+  const record = ({ addedNodes }) => addedNodes.forEach((node) => toasts.push(node.textContent));
+  new MutationObserver((changes) => changes.forEach(record)).observe(log, { childList: true });
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +87,13 @@ async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, roo
     await page.get_by_role("button", name="Save").click()
     await expect(names).to_have_text(["<b>Host</b>"])
 
+    await page.get_by_role("log").evaluate(RECORD_TOASTS)
     async with profile.context.expect_page() as opened:
-        await page.get_by_role("link", name="Join as someone else").click()
+        await page.get_by_role("link", name="New tab as someone else").click()
     other = await opened.value
     name = await names.filter(has_not_text="Host").inner_text()
-    await expect(page.get_by_role("log").locator(".toast")).to_contain_text([f"{name} joined"])
+    [toast] = await eventually(lambda: page.evaluate("toasts"))
+    assert toast.endswith(f"{name} joined")
     await expect(other.get_by_label("Your name")).to_have_value(name)
     await expect(page.locator("#strip").get_by_role("img")).to_have_count(2)
 

@@ -57,7 +57,7 @@ export default {
   // The lobby
   "Pick a room": "选个房间",
   "Busiest first, as people come and go.": "按热度实时排序。",
-  "Name a room of your own": "给你的房间起个名字",
+  "Name your room": "给房间起个名字",
   "Open room": "开个房间",
   "{count} watching": "{count} 人在看",
   Empty: "暂无观众",
@@ -72,7 +72,7 @@ export default {
 
   // A room
   "All rooms": "全部房间",
-  "Join as someone else in a new tab": "在新标签页以另一个身份进入",
+  "New tab as someone else": "在新标签页以另一个身份进入",
   "In this room": "房间成员",
   "Raise hand": "举手",
   "Hand raised": "已举手",
@@ -80,7 +80,7 @@ export default {
   Away: "暂离",
   "and {count} more": "还有 {count} 人",
   "Share this page to have company.": "把本页链接发给朋友，一起来看。",
-  "{name} joined": "{name} 来了",
+  joined: "来了",
   "Your name": "你的昵称",
   Save: "保存",
   "Your name was not changed: {message}.": "昵称未能修改：{message}。",

@@ -9,7 +9,7 @@ export function floatHearts(room, container) {
   let likes;
   room.on("count", ({ counters }) => {
     const added = Math.min(counters.likes - likes, MAX_AT_ONCE);
-    for (let index = 0; index < added; index++) floatHeart(container, index * 60);
+    for (let index = 0; index < added; index++) floatHeart(container, index * 160);
     likes = counters.likes;
   });
 }

@@ -13,7 +13,7 @@ export function showLobby() {
   showRanking(connect());
 
   const name = document.getElementById("room-name");
-  name.placeholder = t("Name a room of your own");
+  name.placeholder = t("Name your room");
   name.setAttribute("aria-label", name.placeholder);
   document.getElementById("open-room").addEventListener("submit", (event) => {
     event.preventDefault();
@@ -35,12 +35,12 @@ function showRanking(site) {
 
   let watched = "";
   let stopWatching;
-  function watchLikes(rooms) {
+  function watchFigures(rooms) {
     const wanted = [...rooms].sort().join("\n");
     if (wanted === watched) return;
     watched = wanted;
     stopWatching?.();
-    stopWatching = site.watchRooms(rooms, (items) => cards.showLikes(items));
+    stopWatching = site.watchRooms(rooms, (items) => cards.showFigures(items));
   }
 
   cards.show(suggestedRooms.map((room) => ({ room })));
@@ -50,7 +50,7 @@ function showRanking(site) {
   site.watchTop(ALL_ROOMS, MAX_RANKED, (ranked, figures) => {
     const items = withSuggestions(ranked, figures.stale);
     cards.show(items);
-    watchLikes(items.map(({ room }) => room));
+    watchFigures(items.map(({ room }) => room));
     update({ figures, refusal: null });
   });
 }

@@ -24,8 +24,8 @@ export function announceArrivals(room, visitor) {
   const toasts = document.getElementById("toasts");
   room.on("joined", (member) => {
     if (member.viewer === visitor.viewer) return;
-    const text = t("{name} joined", { name: nameOf(member) });
-    const toast = h("p", { class: "toast" }, avatar(member), h("span", {}, text));
+    const name = h("bdi", {}, nameOf(member));
+    const toast = h("p", { class: "toast" }, avatar(member), name, ` ${t("joined")}`);
     toasts.append(toast);
     setTimeout(() => toast.remove(), TOAST_MS);
     if (toasts.childElementCount > MAX_TOASTS) toasts.firstElementChild.remove();

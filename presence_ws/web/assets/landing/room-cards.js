@@ -42,8 +42,10 @@ class RoomCard {
     else this.#avatars.removeAttribute("room");
   }
 
-  showLikes(likes) {
-    say(this.#likes, likes ? number(likes) : "");
+  showFigures({ counters, hidden = false }) {
+    say(this.#likes, counters.likes ? number(counters.likes) : "");
+    // Such a room is in no ranking, and would pass for an empty one.
+    this.element.classList.toggle("count-hidden", hidden);
   }
 }
 
@@ -63,11 +65,12 @@ export class RoomCards {
       if (count !== undefined) cards.get(room).showCount(count);
     }
     this.#cards = cards;
-    arrange(this.#list, Array.from(cards.values(), ({ element }) => element));
+    const elements = [...cards.values()].map(({ element }) => element);
+    arrange(this.#list, elements);
   }
 
-  showLikes(items) {
-    for (const { room, counters } of items) this.#cards.get(room)?.showLikes(counters.likes);
+  showFigures(items) {
+    for (const item of items) this.#cards.get(item.room)?.showFigures(item);
   }
 }
 
