@@ -43,7 +43,7 @@ class CountingStore(Store):
         return await super().call(script, shard, request)
 
 
-class Page(WebSocketHandler):
+class WatchingPage(WebSocketHandler):
     """A socket's watches, and the client's end, which is read only on demand."""
 
     def __init__(self, node):
@@ -132,7 +132,7 @@ async def node(shared_redis, prefix, monkeypatch):
 async def test_pages_share_reads_cost_nothing_when_idle_and_leave_nothing(node):
     node.registry.join("live-a", "ann", "online")
     await node.sync.flush()
-    pages = [Page(node) for _ in range(40)]
+    pages = [WatchingPage(node) for _ in range(40)]
     for number, page in enumerate(pages):
         page.watches.watch_rooms(["live-a", f"live-{number % 2}"])
         page.watches.watch_top("live-*", 1 + number % 2)
@@ -162,7 +162,7 @@ async def test_a_ranking_looks_past_busier_rooms_and_finds_those_that_it_left_ou
     for room in matching:
         node.registry.join(room, "guest:a", "online")
     await node.sync.flush()
-    page, ranked = Page(node), [(room, 1) for room in sorted(matching)]
+    page, ranked = WatchingPage(node), [(room, 1) for room in sorted(matching)]
     page.watches.watch_top("live-*", LONGEST_RANKING)
     await page.shows("top", ranked[:LONGEST_RANKING])
 
@@ -173,7 +173,7 @@ async def test_a_ranking_looks_past_busier_rooms_and_finds_those_that_it_left_ou
 
 async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
     rooms = [f"live-{number:0190}" for number in range(200)]
-    slow, quick = Page(node), Page(node)
+    slow, quick = WatchingPage(node), WatchingPage(node)
     slow.watches.watch_rooms(rooms)
     await eventually(lambda: not slow.socket.writable)
     unsent = slow.socket.transport.get_write_buffer_size()
