@@ -65,7 +65,7 @@ class Heartbeat(BaseModel):
 
     status: Literal["online", "away", "offline"] = "online"
     add: dict[str, int] = Field(
-        {}, description="For each public counter, 1 to 100. Only in a room."
+        {}, description="For each `--counter`, 1 to 100. Only in a room."
     )
 
 

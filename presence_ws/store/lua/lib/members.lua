@@ -199,9 +199,8 @@ local members = modules.define(function(members)
         if text ~= before.text then append_pair(texts, user, text) end
         if has_moved then append_pair(places, record.since, user) end
         if as_shown(record) ~= before.shown then list.is_changed = true end
-        if before.text and (has_moved or record.state ~= before.state) and is_held_elsewhere(record) then
-          shared[#shared + 1] = user
-        end
+        local is_news = before.text and (has_moved or record.state ~= before.state)
+        if is_news and is_held_elsewhere(record) then shared[#shared + 1] = user end
       else
         gone[#gone + 1] = user
       end
