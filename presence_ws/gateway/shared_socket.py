@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
@@ -31,7 +31,7 @@ from presence_ws.gateway.commands import (
 from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
 from presence_ws.gateway.messages import Add, BadMessage, hello_message
-from presence_ws.gateway.request import JoinRequest
+from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
@@ -48,6 +48,9 @@ NAMES_PER_MESSAGE = 50
 # The rest of a command that has to wait, if any.
 Rest = Awaitable[None] | None
 
+# A crowd names one room.
+_first_room_name = lru_cache(ROOMS_CACHED)(room_name)
+
 
 class SharedSocket(ViewerSocket):
     __slots__ = ("_backlog", "_identity", "_rooms", "_site", "_status", "_viewer", "_watches")
@@ -63,9 +66,11 @@ class SharedSocket(ViewerSocket):
         limit_key: str | None,
         socket: WebSocketConnection,
     ) -> None:
-        assert identity.viewer is not None, "a guest with no id has been given one"
+        """The viewer has an id, if only a made-up one, and has been sent `hello`."""
+        viewer = identity.viewer
+        assert viewer is not None
         self._services, self._socket, self._limit_key = services, socket, limit_key
-        self._viewer, self._status = identity.viewer, request.status
+        self._viewer, self._status = viewer, request.status
         self._identity = pack_identity(identity)
         self._rooms: RoomFeed | tuple[RoomFeed, ...] = ()
         self._site: Subscription | None = None
@@ -74,14 +79,11 @@ class SharedSocket(ViewerSocket):
         if request.online:
             self._site = Subscription(self, self._viewer, request.status)
             services.hub.enter_site(self._site, identity.guest if identity.is_user else None)
-        # If a first count is on its way, the two share a packet.
-        socket.transport.write_later(self._hello())
         if (name := request.first_room) is not None:
             first_join = partial(self._join_first_room, identity, request, name)
             self._begin(first_join, {"request": "join", "room": name})
         if not self._rooms:
             self._update_site()
-            socket.transport.flush()
 
     def _hello(self) -> bytes:
         return text_frame(hello_message(self._viewer, self._services.interval))
@@ -92,7 +94,6 @@ class SharedSocket(ViewerSocket):
     # Commands, in order.
 
     def on_message(self, message: str | bytes) -> None:
-        self._socket.transport.flush()  # The first count that `hello` waits for may be called off.
         received = parse_received(message, self._services.counters)
         if self._backlog is None:
             self._begin(partial(self._do, received), received.subject)
@@ -168,7 +169,7 @@ class SharedSocket(ViewerSocket):
 
     def _join_first_room(self, identity: Identity, request: JoinRequest, name: str) -> Rest:
         """The handshake has just been counted against the limits, and was not shed."""
-        request = JoinRequest(room_name(name), *request[1:])
+        request = JoinRequest(_first_room_name(name), *request[1:])
         self._services.admission.check_room(identity, request.room)
         options = self._services.feeds.options_for(request.every, request.coarse, request.members)
         return self._enter(identity, request, options)

@@ -15,6 +15,7 @@ from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.feeds import RoomFeeds
 from presence_ws.gateway.limits import slot_name
+from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.room_socket import RoomSocket
 from presence_ws.gateway.shared_socket import SharedSocket
@@ -28,6 +29,7 @@ from presence_ws.gateway.viewer_socket import (
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
+from presence_ws.transport.frames import text_frame
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response
 from presence_ws.transport.pending import HandshakeProtocol
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
@@ -126,8 +128,11 @@ class SocketServer:
                 again = partial(self._enter, connection, identity, request, response)
                 connection.defer(partial(_look_up, lookup, connection, response), again)
                 return
-            prepare = self._room_socket if request.room else self._shared_socket
-            make_socket = prepare(identity, request)
+            if request.room:
+                make_socket = self._room_socket(identity, request)
+            else:
+                make_socket, hello = self._shared_socket(identity, request)
+                response += hello
         except Refusal as refusal:
             connection.refuse(response + refusal_frames(refusal))
         else:
@@ -143,15 +148,19 @@ class SocketServer:
         limit_key = limits.take(owner, monotonic(), hold)
         return partial(RoomSocket, self._services, join, options, limit_key)
 
-    def _shared_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
-        """It takes one slot, as a viewer who may be counted, however many rooms it joins."""
+    def _shared_socket(self, identity: Identity, request: JoinRequest) -> tuple[_MakeSocket, bytes]:
+        """Also returns its `hello`, which shares a packet with the handshake's answer.
+
+        It takes one slot, as a viewer who may be counted, however many rooms it joins.
+        """
         if (viewer := identity.viewer) is None:
             viewer = anonymous_viewer()
             identity = Identity(identity.address, viewer, None)
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(request.first_room or NO_ROOM, viewer)
         limit_key = limits.take(owner, monotonic(), hold)
-        return partial(SharedSocket, self._services, identity, request, limit_key)
+        make_socket = partial(SharedSocket, self._services, identity, request, limit_key)
+        return make_socket, text_frame(hello_message(viewer, self._services.interval))
 
     def _update_metrics_soon(self) -> None:
         """Once for all the joins and leaves of a turn of the loop."""
