@@ -48,9 +48,10 @@ async def _write(kind: str, action: str, request: Request, caller: Caller) -> No
 
 
 async def _named_in_body(request: Request) -> dict[str, Any]:
-    """Only of a route with a model for its body, which has checked the values."""
+    """A route with no model for its body has not read it, so there it says nothing."""
+    body = None
     if request.scope["route"].body_field:
         with suppress(ValueError):
-            body = await request.json() or {}
-            return {name: body[name] for name in _BODY_FIELDS if name in body}
-    return {}
+            body = await request.json()
+    fields = body if isinstance(body, dict) else {}
+    return {name: fields[name] for name in _BODY_FIELDS if name in fields}

@@ -66,7 +66,9 @@ class Keyring:
 
     async def _secret_of(self, key: str) -> bytes:
         """Derived once for each configured key, when first needed, and in a thread."""
-        if key not in self._secrets:
+        earlier = self._secrets.get(key)
+        # It fails if memory is short, which may pass.
+        if earlier is None or (earlier.done() and earlier.exception()):
             derive = asyncio.to_thread(scoped_keys.derive_secret, key)
             self._secrets[key] = asyncio.ensure_future(derive)
         return await asyncio.shield(self._secrets[key])

@@ -68,7 +68,7 @@ async def test_rooms_are_searched_counted_and_never_made_up(server, profile, api
     busiest = card(page, "Busiest rooms")
     await page.get_by_label("Room name").fill(f"gala-{room}")
     await expect(card(page, "Rooms in the last year")).to_be_visible()
-    await expect(busiest.get_by_text("Page 1 · 11 in all")).to_be_visible()
+    await expect(busiest.get_by_text("11 in all · Page 1")).to_be_visible()
     await page.get_by_label("Room name").fill(f"ALA-{room}-1")
     await expect(busiest.get_by_role("link")).to_have_text([f"Gala-{room}-10"])
 

@@ -24,7 +24,8 @@ export default {
   "The server cannot be reached.": "无法连接服务器。",
   "The server answered {status}.": "服务器返回 {status}。",
   "Showing the last known figures.": "当前显示的是最后一次获取的数据。",
-  "The server is catching up, so these figures may be out of date.": "服务器正在追赶进度，数字可能已过时。",
+  "The server is catching up, so these figures may be out of date.":
+    "服务器正在追赶进度，数字可能已过时。",
   "History is off": "历史记录未开启",
   "Start the server with a database to keep it.": "启动服务时配置数据库即可保存。",
   "Could not load this": "加载失败",
@@ -56,6 +57,7 @@ export default {
   // Errors
   Details: "技术详情（英文）",
   "It may or may not have taken effect.": "无法确定操作是否已生效。",
+  "Nothing was done.": "未执行任何操作。",
   "Redis or the database is unavailable.": "Redis 或数据库暂不可用。",
   "Too many requests came from this address. Wait a moment.": "来自此地址的请求过多，请稍候。",
   "The server does not accept this key. It may have been replaced.":
@@ -150,8 +152,8 @@ export default {
   "No shows yet": "暂无场次",
   "The first begins with the first viewer.": "第一位观众进入时，第一场自动开始。",
   "Start a new show": "开始新场次",
-  "The total, peak, counters and first arrivals begin again. Those present count in the new show.":
-    "累计人数、峰值、计数器和最早到场名单将重新统计，在场观众计入新场次。",
+  "Any show on air ends. The total, peak, counters and first arrivals begin again, and those present count in the new show.":
+    "正在直播的场次将结束。累计人数、峰值、计数器和最早到场名单将重新统计，在场观众计入新场次。",
   "A new show has begun.": "新场次已开始。",
   "First arrivals": "最早到场",
   Arrived: "进入时间",
@@ -295,7 +297,7 @@ export default {
     "此前没有 {viewer} 的记录，现在也没有保存任何数据。",
   "Bans in force": "生效中的封禁",
   "Bans from this room": "本房间的封禁",
-  "Search banned viewers": "搜索被封禁的观众",
+  "Search bans": "搜索封禁",
   "until {time}": "至 {time}",
   Lift: "解除",
   "Lift the ban of {viewer} from {room}": "解除 {viewer} 在 {room} 的封禁",

@@ -49,7 +49,9 @@ export function confirmAction({ title, text, fields, verb, tone = "danger", warn
   const confirm = h("button", { class: tone }, verb);
   const cancel = h("button", { type: "button", onclick: () => dialog.close() }, t("Cancel"));
   const values = () => Object.fromEntries(new FormData(form));
+  const isOpen = () => dialog.open && dialog.isConnected;
   let checks = 0;
+  let isSent = false;
 
   async function check() {
     const turn = ++checks;
@@ -60,17 +62,22 @@ export function confirmAction({ title, text, fields, verb, tone = "danger", warn
 
   async function submit() {
     replace(failure);
+    isSent = false;
     const [shown, chosen] = [warning.textContent, values()];
     const found = await check();
-    if (found && found !== shown) return;
+    if (found && found !== shown) {
+      if (!isOpen()) toast(`${title}: ${t("Nothing was done.")} ${found}`, { isFailure: true });
+      return;
+    }
+    isSent = true;
     const done = await act(chosen);
     dialog.close();
     if (done) toast(done);
   }
 
   function fail(error) {
-    const maybe = error.isRefusal ? "" : t("It may or may not have taken effect.");
-    if (dialog.open && dialog.isConnected) replace(failure, maybe, " ", explain(error));
+    const maybe = isSent && !error.isRefusal ? t("It may or may not have taken effect.") : "";
+    if (isOpen()) replace(failure, maybe, " ", explain(error));
     else toast(`${title}: ${error.message} ${maybe}`, { isFailure: true });
   }
 
@@ -82,7 +89,15 @@ export function confirmAction({ title, text, fields, verb, tone = "danger", warn
   // A check that fails is made again on submitting, which then shows why.
   const onchange = () => check().catch(() => {});
   const footer = h("footer", {}, cancel, confirm);
-  const form = h("form", { onsubmit, onchange }, h("p", {}, text), fields, warning, failure, footer);
+  const form = h(
+    "form",
+    { onsubmit, onchange },
+    h("p", {}, text),
+    fields,
+    warning,
+    failure,
+    footer,
+  );
   const dialog = openDialog(title, form);
   onchange();
 }

@@ -51,7 +51,8 @@ async function request(path, { query = {}, body, headers, key = apiKey.get(), ..
   } finally {
     clearTimeout(timer);
   }
-  if (error.isAboutKey && session.current && key === apiKey.get()) session.close({ endedBy: error });
+  if (error.isAboutKey && session.current && key === apiKey.get())
+    session.close({ endedBy: error });
   throw error;
 }
 

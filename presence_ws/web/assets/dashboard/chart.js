@@ -6,10 +6,23 @@ import * as format from "./format.js";
 
 const ROWS = 4;
 // The room that one label of the time axis needs, in pixels.
-const TICK_WIDTH = 72;
+const TICK_WIDTH = 64;
 const MAX_TICKS = 8;
-const TICK_DAYS = [1, 2, 5, 14, 30, 60, 120, 240];
-const TICK_MINUTES = [1, 2, 5, 10, 30, 60, 120, 180, 360, 720, ...TICK_DAYS.map((n) => n * 1440)];
+const TICK_DAYS = [1, 2, 3, 5, 14, 30, 60, 120, 240];
+const TICK_MINUTES = [
+  1,
+  2,
+  5,
+  10,
+  15,
+  30,
+  60,
+  120,
+  180,
+  360,
+  720,
+  ...TICK_DAYS.map((n) => n * 1440),
+];
 
 /** The smallest round distance between grid lines that fits `highest`. */
 function rowHeight(highest) {

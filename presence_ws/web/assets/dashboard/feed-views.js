@@ -62,7 +62,17 @@ export function unlessStale(data, state) {
   return data.stale ? emptyState(t("Not known yet")) : state;
 }
 
-/** Keeps `render(data)` on the page. */
+/** Keeps `render(data)` in `element`, which is empty while there is no data. */
+export function showing(feed, element, render) {
+  feed.subscribe(({ data }) => refresh(element, data && render(data)));
+  return element;
+}
+
+/** Buttons or chips that follow the feed's data. */
+export const feedControls = (feed, render) =>
+  showing(feed, h("div", { class: "controls" }), render);
+
+/** Keeps `render(data)` on the page, or what stands in for it, below the feed's notice. */
 export function feedBody(feed, render) {
   const body = h("div", { class: "body", tabindex: -1 });
   feed.subscribe(({ data }) => refresh(body, data ? render(data) : placeholder(feed)));

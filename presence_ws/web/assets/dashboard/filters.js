@@ -37,7 +37,9 @@ export function segments(name, label, labels, usual, onChange) {
   }
 
   function mark() {
-    buttons.forEach((button, index) => button.setAttribute("aria-pressed", values[index] === chosen));
+    buttons.forEach((button, index) =>
+      button.setAttribute("aria-pressed", values[index] === chosen),
+    );
   }
 
   const buttons = values.map((value) =>

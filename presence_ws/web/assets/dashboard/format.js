@@ -1,5 +1,5 @@
 // Numbers and times as people read them. Times are in the server's time zone.
-import { locale, t } from "../language.js";
+import { isChinese, locale, t } from "../language.js";
 import { session } from "./session.js";
 
 export const UNKNOWN = "–";
@@ -50,4 +50,9 @@ export const timeNear = (instant, other) =>
 /** A calendar day or month belongs to no zone. */
 export const day = (text, options = DATE) => moment(text, { ...options, timeZone: "UTC" });
 
-export const dayRange = ({ from, to }) => (from === to ? day(from) : `${day(from)} – ${day(to)}`);
+export function dayRange({ from, to }) {
+  const format = new Intl.DateTimeFormat(locale(), { ...DATE, timeZone: "UTC" });
+  // In Chinese, formatRange would write the dates in digits alone.
+  if (from === to || isChinese()) return [...new Set([from, to])].map((it) => day(it)).join(" – ");
+  return format.formatRange(new Date(from), new Date(to));
+}

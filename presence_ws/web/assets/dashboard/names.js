@@ -43,7 +43,9 @@ function avatar(viewer, info) {
 /** A viewer's page covers every room, so a scoped key gets no link to it. */
 export function viewerLink(viewer, info) {
   const name = memberName(info);
-  const words = name ? [h("bdi", {}, name), " ", h("small", {}, nameText(viewer))] : nameText(viewer);
+  const words = name
+    ? [h("bdi", {}, name), " ", h("small", {}, nameText(viewer))]
+    : nameText(viewer);
   const content = [avatar(viewer, info), h("span", {}, words)];
   if (session.isScoped) return h("span", { class: "person" }, content);
   return h("a", { class: "person", href: viewerHref(viewer) }, content);

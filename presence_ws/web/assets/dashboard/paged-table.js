@@ -9,12 +9,14 @@ import { emptyState, iconButton, table } from "./widgets.js";
 
 const isGone = (page) => page.items.length === 0 && !page.next && !page.stale;
 
-function caption({ trail, total, note }) {
+const hasPages = ({ next, trail }) => Boolean(next) || trail.length > 0;
+
+function caption(page) {
   const parts = [
-    t("Page {n}", { n: number(trail.length + 1) }),
-    total != null && t("{n} in all", { n: number(total) }),
+    page.total > 0 && t("{n} in all", { n: number(page.total) }),
+    hasPages(page) && t("Page {n}", { n: number(page.trail.length + 1) }),
   ];
-  return note ?? parts.filter(Boolean).join(" · ");
+  return page.note ?? parts.filter(Boolean).join(" · ");
 }
 
 /**
@@ -55,12 +57,12 @@ export function pagedTable(signal, { name, period, load, columns, empty, limit =
   }
 
   function footer(page) {
-    const paging = (page.next || page.trail.length > 0) && [
+    const paging = hasPages(page) && [
       iconButton("previous", t("Previous page"), () => turn(-1), page.trail.length === 0),
       iconButton("next", t("Next page"), () => turn(1), !page.next),
     ];
-    if (!paging && !page.note && !page.total) return null;
-    return h("footer", { class: "pager" }, h("span", {}, caption(page)), paging || null);
+    const text = caption(page);
+    return text ? h("footer", { class: "pager" }, h("span", {}, text), paging) : null;
   }
 
   function rows(page) {

@@ -15,7 +15,10 @@ function showLink(link, expiresAt) {
   async function copy({ target }) {
     input.select();
     // There is no clipboard on a plain http:// page, and a browser may refuse it.
-    const isCopied = await navigator.clipboard?.writeText(link).then(() => true, () => false);
+    const isCopied = await navigator.clipboard?.writeText(link).then(
+      () => true,
+      () => false,
+    );
     target.textContent = isCopied ? t("Copied") : t("Selected");
   }
   const form = h(

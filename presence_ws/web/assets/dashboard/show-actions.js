@@ -48,7 +48,7 @@ export function startShowButton(room, onStart) {
       return t("A new show has begun.");
     }
     const text = t(
-      "The total, peak, counters and first arrivals begin again. Those present count in the new show.",
+      "Any show on air ends. The total, peak, counters and first arrivals begin again, and those present count in the new show.",
     );
     return { text, tone: "primary", fields: titleField(attempt.title), act };
   }

@@ -1,5 +1,6 @@
 // Small pieces of interface that hold no state.
 import { h } from "../dom.js";
+import { clock, date, number } from "./format.js";
 import { icon } from "./icons.js";
 
 /** `above` holds the links to the pages that this one belongs to. */
@@ -55,9 +56,23 @@ export function figure(label, value, hint) {
   );
 }
 
+export function counterChips(counters) {
+  const chip = ([name, value]) =>
+    h("span", { class: "chip" }, name, " ", h("b", {}, number(value)));
+  return Object.entries(counters).map(chip);
+}
+
+/** For a table: a narrow one breaks the line between the date and the time, and nowhere else. */
+export function timeCell(instant, clockFormat = clock) {
+  return [h("span", {}, date(instant)), " ", h("span", {}, clockFormat(instant))];
+}
+
 /** `share` is from 0 to 1. */
 export function bar(share) {
-  return h("span", { class: share > 0 ? "bar" : "bar none", style: `--share: ${Math.min(share, 1)}` });
+  return h("span", {
+    class: share > 0 ? "bar" : "bar none",
+    style: `--share: ${Math.min(share, 1)}`,
+  });
 }
 
 /** An entry is a label and its value. */

@@ -1,10 +1,10 @@
 // The curve and the figures of a room, or of the whole site, over a chosen range.
-import { h, refresh } from "../../dom.js";
+import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory } from "../api.js";
 import { addDays, firstKeptDay, today } from "../days.js";
-import { feedNotice } from "../feed-views.js";
+import { feedNotice, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { clock, dayRange, duration, number } from "../format.js";
 import { rangePicker, startOf, stepFor } from "../range-picker.js";
@@ -26,10 +26,10 @@ function figures({ range, stats }) {
   const dates = dayRange(range.days);
   return [
     figure(t("Peak"), number(stats.peak), dates),
-    figure(t("Page views"), number(stats.pv)),
+    figure(t("Page views"), number(stats.pv), dates),
     figure(t("Unique viewers"), number(stats.uv), t("estimated")),
     watchTimeFigure(stats.watch_seconds, stats.uv),
-    Object.entries(stats.counters).map(([name, value]) => figure(name, number(value))),
+    Object.entries(stats.counters).map(([name, value]) => figure(name, number(value), dates)),
   ];
 }
 
@@ -72,18 +72,19 @@ async function loadRange(path, range) {
 
 /** A file of the curve or of visits covers only the days for which those are kept. */
 function downloads(feed, path, name) {
+  const range = () => feed.data.range;
   const file = (route, query, { from, to }) => {
     const dates = from === to ? from : `${from}-to-${to}`;
     return [`${path}/${route}`, query, `${name}-${route}-${dates}`];
   };
   function keptFile(route, query) {
-    const { range, isCut, keptFrom } = feed.data;
-    if (!isCut) return file(route, { ...range.span, ...query }, range.days);
-    const span = { ...range.span, since: startOf(keptFrom) };
-    return file(route, { ...span, ...query }, { ...range.days, from: keptFrom });
+    const { isCut, keptFrom: from } = feed.data;
+    const { span, days } = range();
+    if (!isCut) return file(route, { ...span, ...query }, days);
+    return file(route, { ...span, since: startOf(from), ...query }, { ...days, from });
   }
-  const series = csvButton(t("Curve CSV"), () => keptFile("series", { step: feed.data.range.step }));
-  const days = csvButton(t("Days CSV"), () => file("stats", feed.data.range.days, feed.data.range.days));
+  const series = csvButton(t("Curve CSV"), () => keptFile("series", { step: range().step }));
+  const days = csvButton(t("Days CSV"), () => file("stats", range().days, range().days));
   const visits = csvButton(t("Visits CSV"), () => keptFile("visits"));
   feed.subscribe(({ data }) => {
     days.hidden = !data;
@@ -96,13 +97,11 @@ function downloads(feed, path, name) {
 export function audienceCard(signal, path, name) {
   const picker = rangePicker(() => feed.restart());
   const feed = new Feed(signal, ARCHIVED, () => loadRange(path, picker.range()));
-  const totals = h("dl", { class: "figures" });
-  feed.subscribe(({ data }) => refresh(totals, data && figures(data)));
   return card(
     t("Audience"),
     picker.controls,
     feedNotice(feed),
-    totals,
+    showing(feed, h("dl", { class: "figures" }), figures),
     curve(signal, feed, downloads(feed, path, name)),
   );
 }

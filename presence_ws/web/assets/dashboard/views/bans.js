@@ -1,7 +1,8 @@
 // Bans in force: all that the key may see, those from one room, or those of one viewer.
-import { h, refresh } from "../../dom.js";
+import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, viewerPath } from "../api.js";
+import { feedControls } from "../feed-views.js";
 import { STEADY } from "../feed.js";
 import { searchField } from "../filters.js";
 import { dateTime } from "../format.js";
@@ -27,7 +28,7 @@ function banTable(signal, { title, name, from, ...options }) {
 
 /** Without `room`, those from every place. */
 export function bansCard(signal, room, limit) {
-  const search = searchField(signal, "banned", t("Search banned viewers"), () => list.restart());
+  const search = searchField(signal, "banned", t("Search bans"), () => list.restart());
   const list = banTable(signal, {
     title: t("Viewer"),
     name: (ban) => viewerLink(ban.viewer),
@@ -46,8 +47,7 @@ export function viewerBansCard(signal, viewer) {
   }
   const empty = () => emptyState(t("No bans"));
   const list = banTable(signal, { title: t("From"), name: place, limit: 5, load, empty });
-  const liftAll = h("div", { class: "controls" });
-  list.feed.subscribe(({ data }) => refresh(liftAll, data?.items.length > 0 && liftAllButton(viewer)));
+  const liftAll = feedControls(list.feed, ({ items }) => items.length > 0 && liftAllButton(viewer));
   return card(t("Bans"), liftAll, list.content);
 }
 

@@ -30,7 +30,11 @@ export function curve(signal, feed, downloads) {
     if (hasCurve) chart.draw(data.points);
     cut.hidden = !(hasCurve && data.isCut);
     refresh(standIn, data ? noCurve(data) : placeholder(feed));
-    refresh(note, t("Times in {zone}", { zone: session.timeZone }), data?.note && ` · ${data.note}`);
+    refresh(
+      note,
+      t("Times in {zone}", { zone: session.timeZone }),
+      data?.note && ` · ${data.note}`,
+    );
   });
   const footer = h(
     "footer",

@@ -1,16 +1,16 @@
 // One room: its live figures, its audience over time, its shows, its viewers and its bans.
-import { h, refresh, replace } from "../../dom.js";
+import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, historyItems, roomPath } from "../api.js";
+import { feedControls } from "../feed-views.js";
 import { Feed, LIVE } from "../feed.js";
-import { number } from "../format.js";
 import { ifKnown, unknownCard } from "../known.js";
 import { eraseRoomButton } from "../moderation.js";
 import { roomLink, visible } from "../names.js";
 import { roomHref } from "../routes.js";
 import { shareButton } from "../share.js";
 import { startShowButton } from "../show-actions.js";
-import { heading } from "../widgets.js";
+import { counterChips, heading } from "../widgets.js";
 import { audienceCard } from "./audience.js";
 import { bansCard } from "./bans.js";
 import { liveFigures } from "./live-figures.js";
@@ -19,14 +19,6 @@ import { firstArrivalsCard, showsCard } from "./shows.js";
 import { viewersCard } from "./viewers.js";
 
 const OFFERED = 8;
-
-function counterChips(feed) {
-  const chips = h("div", { class: "controls" });
-  const chip = ([name, value]) =>
-    h("span", { class: "chip" }, name, " ", h("b", {}, number(value)));
-  feed.subscribe(({ data }) => refresh(chips, Object.entries(data?.counters ?? {}).map(chip)));
-  return chips;
-}
 
 async function probe(room) {
   const { recent, total, counters, stale } = await get(roomPath(room));
@@ -45,7 +37,8 @@ export function roomView(signal, room) {
 
   function known(signal) {
     const live = new Feed(signal, LIVE, () => get(roomPath(room)));
-    replace(actions, counterChips(live), share(), eraseRoomButton(room));
+    const counters = feedControls(live, (figures) => counterChips(figures.counters));
+    replace(actions, counters, share(), eraseRoomButton(room));
     return [
       liveFigures(live, [
         ["count", t("Watching now"), t("each person once")],

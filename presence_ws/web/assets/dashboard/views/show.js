@@ -4,7 +4,7 @@ import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory, roomPath, showPath } from "../api.js";
 import { firstKeptDay } from "../days.js";
-import { feedNotice, placeholder } from "../feed-views.js";
+import { feedControls, feedNotice, placeholder, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { dateTime, duration, elapsed, number, percent, timeNear } from "../format.js";
 import { nameText } from "../names.js";
@@ -13,7 +13,16 @@ import { roomHref, showHref } from "../routes.js";
 import { session } from "../session.js";
 import { shareButton } from "../share.js";
 import * as actions from "../show-actions.js";
-import { badge, bar, card, emptyState, figure, heading, nameTab } from "../widgets.js";
+import {
+  badge,
+  bar,
+  card,
+  counterChips,
+  emptyState,
+  figure,
+  heading,
+  nameTab,
+} from "../widgets.js";
 import { attendanceCard } from "./attendance.js";
 import { watchTimeFigure } from "./audience.js";
 import { curve } from "./curve.js";
@@ -81,16 +90,13 @@ function loyalty({ users, returning }) {
     [t("New"), users - returning],
     [t("Returning"), returning],
   ];
-  const note = t("Of {n} signed-in viewers. Those returning were in an earlier show of this room.", {
-    n: number(users),
-  });
+  const note = t(
+    "Of {n} signed-in viewers. Those returning were in an earlier show of this room.",
+    {
+      n: number(users),
+    },
+  );
   return [shareRows(entries, users), h("p", { class: "hint footnote" }, note)];
-}
-
-/** An element that shows `render(show)`, and nothing while there is no show. */
-function part(feed, element, render) {
-  feed.subscribe(({ data }) => refresh(element, data && render(data)));
-  return element;
 }
 
 function report(signal, feed, room, id) {
@@ -101,22 +107,18 @@ function report(signal, feed, room, id) {
     download(t("Curve CSV"), "series", (show) => show.query),
     download(t("Visits CSV"), "visits", (show) => ({ show: show.id })),
   ];
-  feed.subscribe(({ data }) => downloads.forEach((button) => (button.hidden = !data || data.isCut)));
+  feed.subscribe(({ data }) =>
+    downloads.forEach((button) => (button.hidden = !data || data.isCut)),
+  );
 
-  const counters = (show) =>
-    Object.entries(show.counters).map(([name, value]) => figure(name, number(value)));
+  const counters = feedControls(feed, (show) => counterChips(show.counters));
   const partial = (show) =>
     show.partial && t("Part of this show was past retention, so these figures are a minimum.");
-  const body = (render) => part(feed, h("div", { class: "body" }), render);
+  const body = (render) => showing(feed, h("div", { class: "body" }), render);
   return [
-    part(feed, h("p", { class: "notice" }), partial),
-    part(feed, h("dl", { class: "tiles" }), mainFigures),
-    card(
-      t("Audience"),
-      null,
-      part(feed, h("dl", { class: "figures optional" }), counters),
-      curve(signal, feed, downloads),
-    ),
+    showing(feed, h("p", { class: "notice" }), partial),
+    showing(feed, h("dl", { class: "tiles" }), mainFigures),
+    card(t("Audience"), counters, curve(signal, feed, downloads)),
     h(
       "div",
       { class: "columns" },
@@ -139,9 +141,12 @@ export function showView(signal, room, id) {
     actions.endShowButton(room, show) || actions.startShowButton(room, goTo),
   ];
   const top = heading(t("Show"), {
-    above: [h("a", { href: "#/rooms" }, t("Rooms")), h("a", { href: roomHref(room) }, nameText(room))],
-    below: part(feed, h("p", { class: "summary" }), summary),
-    beside: part(feed, h("div", { class: "controls" }), buttons),
+    above: [
+      h("a", { href: "#/rooms" }, t("Rooms")),
+      h("a", { href: roomHref(room) }, nameText(room)),
+    ],
+    below: showing(feed, h("p", { class: "summary" }), summary),
+    beside: feedControls(feed, buttons),
   });
   const standIn = h("div", { class: "card" });
   const content = h("div", { class: "stack" }, report(signal, feed, room, id));

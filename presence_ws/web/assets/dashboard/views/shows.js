@@ -1,15 +1,16 @@
 // A room's shows, and who came first to one.
-import { h, refresh } from "../../dom.js";
+import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory, roomPath } from "../api.js";
+import { feedControls } from "../feed-views.js";
 import { ARCHIVED } from "../feed.js";
-import { dateTime, duration, elapsed, exactTime, number } from "../format.js";
+import { dateTime, duration, elapsed, exactClock, number } from "../format.js";
 import { viewerLink } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { showHref } from "../routes.js";
 import { endShowButton, isOnAir, showTitle, startShowButton } from "../show-actions.js";
-import { badge, card, emptyState } from "../widgets.js";
+import { badge, card, emptyState, timeCell } from "../widgets.js";
 
 /** `id` may be `current`. */
 export function firstArrivalsCard(signal, room, id) {
@@ -22,7 +23,7 @@ export function firstArrivalsCard(signal, room, id) {
     columns: [
       { title: "#", kind: "rank", cell: ({ rank }) => number(rank) },
       { title: t("Viewer"), kind: "name", cell: ({ viewer }) => viewerLink(viewer) },
-      { title: t("Arrived"), kind: "time", cell: ({ at }) => exactTime(at) },
+      { title: t("Arrived"), kind: "time", cell: ({ at }) => timeCell(at, exactClock) },
     ],
     empty: () => emptyState(t("No signed-in viewers are listed"), t("Guests are not ranked.")),
   });
@@ -56,8 +57,7 @@ export function showsCard(signal, room) {
     empty: () => emptyState(t("No shows yet"), t("The first begins with the first viewer.")),
   });
 
-  const end = h("div", { class: "controls" });
-  list.feed.subscribe(({ data }) => refresh(end, data?.items.map((it) => endShowButton(room, it))));
+  const end = feedControls(list.feed, ({ items }) => items.map((it) => endShowButton(room, it)));
   const csv = csvButton("CSV", () => [path, {}, `${room}-shows`]);
   return card(t("Shows"), [csv, end, startShowButton(room, list.restart)], list.content);
 }

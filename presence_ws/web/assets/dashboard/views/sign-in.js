@@ -51,7 +51,9 @@ export function signInView(signal, keptKey, render) {
       h(
         "p",
         {},
-        t("An API key can do everything, a read key can only look, and a host's key opens its rooms."),
+        t(
+          "An API key can do everything, a read key can only look, and a host's key opens its rooms.",
+        ),
       ),
       h("input", { autocomplete: "username", value: location.host, hidden: true }),
       h("label", {}, t("API key or read key"), input),

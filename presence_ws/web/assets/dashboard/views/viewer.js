@@ -1,18 +1,18 @@
 // One viewer: status, rooms, bans, days and visits.
-import { h, refresh, replace } from "../../dom.js";
+import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, getHistory, historyItems, isViewerId, viewerPath } from "../api.js";
 import { addDays, today } from "../days.js";
-import { feedBody } from "../feed-views.js";
+import { feedBody, feedControls } from "../feed-views.js";
 import { ARCHIVED, Feed, LIVE } from "../feed.js";
-import { dateTime, elapsed, exactTime } from "../format.js";
+import { elapsed, exactTime } from "../format.js";
 import { ifKnown, unknownCard } from "../known.js";
 import { banButton, eraseViewerButton, kickButton } from "../moderation.js";
 import { isGuest, memberName, roomLink, viewerLink, visible } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { startOf } from "../range-picker.js";
 import { session } from "../session.js";
-import { badge, card, emptyState, heading, valueRows } from "../widgets.js";
+import { badge, card, emptyState, heading, timeCell, valueRows } from "../widgets.js";
 import { viewerBansCard } from "./bans.js";
 import { calendarCard } from "./calendar.js";
 import { presentViewer, searchViewers } from "./viewers.js";
@@ -35,7 +35,12 @@ async function trace(viewer) {
 /** Ids that a paste or a slip may have made into this one, and present viewers with it in theirs. */
 async function similarViewers(viewer) {
   const text = viewer.trim();
-  const spellings = new Set([text, text.toLowerCase(), `guest:${text}`, text.replace(/^guest:/, "")]);
+  const spellings = new Set([
+    text,
+    text.toLowerCase(),
+    `guest:${text}`,
+    text.replace(/^guest:/, ""),
+  ]);
   const guesses = [...spellings].filter((id) => id !== viewer && isViewerId(id));
   const [traces, present] = await Promise.all([
     Promise.all(guesses.map(trace)),
@@ -87,7 +92,7 @@ function visitsCard(signal, viewer) {
       }),
     columns: [
       { title: t("Room"), kind: "name", cell: ({ room }) => roomLink(room) },
-      { title: t("Arrived"), kind: "time", cell: (visit) => dateTime(visit.joined_at) },
+      { title: t("Arrived"), kind: "time", cell: (visit) => timeCell(visit.joined_at) },
       {
         title: t("Stayed"),
         kind: "numeric",
@@ -105,8 +110,7 @@ export function viewerView(signal, viewer) {
 
   function known(signal) {
     const live = new Feed(signal, LIVE, () => loadPresence(viewer));
-    const kick = h("div", { class: "controls" });
-    live.subscribe(({ data }) => refresh(kick, data?.status !== "offline" && kickButton(viewer)));
+    const kick = feedControls(live, (state) => state.status !== "offline" && kickButton(viewer));
     replace(actions, kick, banButton(viewer), eraseViewerButton(viewer));
     const status = card(t("Presence"), null, feedBody(live, presence));
     return [
