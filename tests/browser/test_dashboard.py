@@ -242,9 +242,10 @@ async def test_a_read_key_is_offered_no_action(server, profile, enter, room):
     await expect(actions).to_have_count(0)
 
 
-async def test_chinese_and_dark_on_a_phone(server, new_profile, enter):
+async def test_chinese_and_dark_on_a_phone(server, new_profile, api, enter):
     room, user = "长" * 66, "w" * 200
     await enter(room, token=token(user))
+    await archived(api, f"/v1/rooms/{room}/shows", lambda shows: shows["items"])
     phone = {"width": 320, "height": 740}
     profile = await new_profile(locale="zh-CN", color_scheme="dark", viewport=phone)
     page = await sign_in(profile, server)

@@ -36,6 +36,8 @@ async def test_a_show_is_started_named_ended_and_reported(server, profile, api, 
     path = f"/v1/rooms/{room}/shows"
     await enter(room, token=token("old-hand"))
     await archived(api, f"{path}/current/viewers", lambda page: page.get("items"))
+    # A show is not found before it is archived, or after it is erased.
+    profile.expects_failed_requests = True
     page = await sign_in(profile, server, f"rooms/{room}/shows/current")
     await hurry(page)
     title = page.get_by_role("heading", level=1)
@@ -76,7 +78,6 @@ async def test_a_show_is_started_named_ended_and_reported(server, profile, api, 
     await button(attendance, "≥ 30 min").click()
     await expect(attendance.get_by_text("Nobody matches")).to_be_visible()
 
-    profile.expects_failed_requests = True
     await api.delete(f"/v1/rooms/{room}")
     await expect(page.get_by_text("There is no such show").first).to_be_visible()
     await expect(page.get_by_text("newcomer")).to_have_count(0)
@@ -99,7 +100,7 @@ async def test_a_start_whose_answer_was_lost_is_not_repeated(server, profile, ap
     await button(card(page, "Shows"), "Start a new show").click()
     await confirm(page, "Start a new show")
     await expect(toast(page, "A new show has begun.")).to_be_visible()
-    await archived(api, f"/v1/rooms/{room}/shows", lambda shows: shows["items"][0]["title"])
+    await archived(api, f"/v1/rooms/{room}/shows", lambda shows: "Once" in str(shows))
     shows = (await api.read(f"/v1/rooms/{room}/shows"))["items"]
     assert [show["title"] for show in shows] == ["Once", None]
 

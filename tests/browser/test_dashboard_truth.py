@@ -126,9 +126,7 @@ async def test_time_is_the_server_s_in_an_old_browser_with_a_wrong_clock(
     page = await sign_in(profile, server, f"rooms/{room}")
     audience = card(page, "Audience")
     await expect(figure(audience, "Page views")).to_have_text("1")
-    await expect(
-        audience.get_by_text(f"{today():%b} {today().day}, {today().year}")
-    ).to_be_visible()
+    await expect(audience).to_contain_text(f"{today():%b} {today().day}, {today().year}")
     await expect(card(page, "Viewers").locator("td.numeric")).to_contain_text(" s")
 
     # The first viewer of the day came just now, so the curve starts just before.

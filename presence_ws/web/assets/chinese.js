@@ -64,7 +64,8 @@ export default {
     "服务器不接受此密钥，它可能已被更换。",
   "This key has expired. Ask for a new one.": "密钥已过期，请索取新的密钥。",
   "This key does not open this.": "此密钥没有该权限。",
-  "There is no such show. It may have been erased.": "该场次不存在，可能已被清除。",
+  "There is no such show on record. It may have only just begun, or been erased.":
+    "没有该场次的记录，它可能刚刚开始，或已被清除。",
   "There are too many bans. Lift some first.": "封禁数量已达上限，请先解除一部分。",
   "An earlier attempt has already taken effect.": "之前的一次尝试已经生效。",
   "The server refused this as invalid.": "请求无效，已被服务器拒绝。",

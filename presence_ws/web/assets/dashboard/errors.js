@@ -10,7 +10,9 @@ function sentence(status, code) {
     key_invalid: t("The server does not accept this key. It may have been replaced."),
     key_expired: t("This key has expired. Ask for a new one."),
     key_out_of_scope: t("This key does not open this."),
-    no_such_show: t("There is no such show. It may have been erased."),
+    no_such_show: t(
+      "There is no such show on record. It may have only just begun, or been erased.",
+    ),
     too_many_bans: t("There are too many bans. Lift some first."),
     idempotency_key_reused: t("An earlier attempt has already taken effect."),
   };
