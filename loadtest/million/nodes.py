@@ -105,6 +105,9 @@ class _Node(RoomTopics):
         self.shown[room] = None if stale else figures.viewers
         self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
 
+    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
+        pass
+
     def on_kick(self, viewer: str, room: str | None) -> None:
         pass
 

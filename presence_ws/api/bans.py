@@ -14,7 +14,7 @@ from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
 from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.schema import Live, example
+from presence_ws.api.schema import Live, example, one_line
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.ids import MAX_NAME_BYTES
@@ -24,6 +24,7 @@ from presence_ws.store.moderation import TooManyBans, bans_of, kick, lift_bans
 router = operator_router("Kicks and bans")
 
 LONGEST_BAN = 3660 * 86400
+MAX_REASON_BYTES = 200
 
 
 class Kick(BaseModel):
@@ -37,6 +38,9 @@ class Kick(BaseModel):
         le=LONGEST_BAN,
         strict=True,
         description="Keep them out this long. It replaces an earlier ban from the same place.",
+    )
+    reason: Annotated[str | None, one_line("reason", MAX_REASON_BYTES)] = Field(
+        default=None, description=f"Up to {MAX_REASON_BYTES} bytes on one line, for the viewer."
     )
 
 
@@ -84,7 +88,7 @@ async def kick_viewer(
     await node.sync.flush()
     try:
         rooms, ends = await kick(
-            node.store, viewer, body.room, ceil((body.ban_seconds or 0) * 1000)
+            node.store, viewer, body.room, ceil((body.ban_seconds or 0) * 1000), body.reason
         )
     except TooManyBans as error:
         raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None

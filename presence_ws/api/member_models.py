@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from presence_ws.api.schema import Live, example
+from presence_ws.api.schema import Hideable, Live, example
 from presence_ws.api.times import Time
 
 
@@ -16,7 +16,7 @@ class ListedMember(BaseModel):
     since: Time
 
 
-class MembersAnswer(Live):
+class MembersAnswer(Hideable, Live):
     model_config = example(
         type="members",
         room="doc:1",
@@ -35,7 +35,7 @@ class MembersAnswer(Live):
 
     type: Literal["members"]
     room: str
-    users: int = Field(description="How many members there are in all.")
+    users: int | None = Field(default=None, description="How many members there are in all.")
     items: list[ListedMember]
     next: str | None = Field(description="The `cursor` of the next page, or null at the end.")
 

@@ -11,7 +11,7 @@ from presence_ws import __version__
 from presence_ws.api.member_models import HelloAnswer, MembersAnswer
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
-from presence_ws.api.schema import EXAMPLE_TEXT, Live, example
+from presence_ws.api.schema import EXAMPLE_TEXT, Live, ShownCounts, example
 from presence_ws.api.watch_models import RoomsMessage, TopMessage, ViewersMessage
 from presence_ws.core.ranking import LONGEST_RANKING
 
@@ -40,7 +40,7 @@ Tab = Annotated[
 Resume = Annotated[bool, Query(description="This begins no new page view.")]
 
 
-class Count(Live):
+class Count(ShownCounts, Live):
     model_config = example(
         type="count",
         room="lobby",
@@ -52,11 +52,6 @@ class Count(Live):
     )
 
     type: Literal["count"]
-    room: str
-    count: int = Field(description="Distinct viewers now.")
-    recent: int = Field(description="Distinct viewers in the last 300 seconds.")
-    total: int = Field(description="Distinct viewers of this show. An estimate above 1,000.")
-    counters: dict[str, int]
     interval: float = Field(description="Seconds until the next heartbeat is due.")
 
 

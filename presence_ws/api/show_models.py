@@ -1,14 +1,13 @@
 """What the routes of shows take and give."""
 
-import unicodedata
 from operator import not_
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.paging import Page
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived
-from presence_ws.api.schema import example
+from presence_ws.api.schema import example, one_line
 from presence_ws.api.times import Time
 
 MAX_TITLE_BYTES = 200
@@ -27,19 +26,9 @@ _EXAMPLE: dict[str, Any] = {
 }
 
 
-def _title(text: str | None) -> str | None:
-    if not text:
-        return None
-    if len(text.encode(errors="replace")) > MAX_TITLE_BYTES:
-        raise ValueError(f"a title is at most {MAX_TITLE_BYTES} bytes of UTF-8")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
-        raise ValueError("a title is valid UTF-8 on one line, with no control characters")
-    return text
-
-
 Title = Annotated[
     str | None,
-    AfterValidator(_title),
+    one_line("title", MAX_TITLE_BYTES),
     Field(description=f"Up to {MAX_TITLE_BYTES} bytes on one line. Null or empty is no title."),
 ]
 

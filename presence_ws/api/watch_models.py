@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from presence_ws.api.schema import Live, example
+from presence_ws.api.schema import Live, ShownCounts, example
 from presence_ws.api.times import Time
 from presence_ws.core.statuses import ViewerStatus
 
@@ -12,12 +12,6 @@ from presence_ws.core.statuses import ViewerStatus
 class RankedRoom(BaseModel):
     room: str
     count: int = Field(description="Distinct viewers now.")
-
-
-class CountedRoom(RankedRoom):
-    recent: int = Field(description="Distinct viewers in the last 300 seconds.")
-    total: int = Field(description="Distinct viewers of this show. An estimate above 1,000.")
-    counters: dict[str, int]
 
 
 class WatchedViewer(BaseModel):
@@ -33,7 +27,7 @@ class RoomsMessage(Live):
     )
 
     type: Literal["rooms"]
-    items: list[CountedRoom] = Field(description="In the order asked.")
+    items: list[ShownCounts] = Field(description="In the order asked.")
 
 
 class TopMessage(Live):

@@ -38,6 +38,8 @@ REFUSAL_CODES = {
     "key_out_of_scope": RefusalCodes(4403, 403),
     "kicked": RefusalCodes(4403, 403),
     "banned": RefusalCodes(4403, 403),
+    "replaced": RefusalCodes(4403, 403),
+    "room_full": RefusalCodes(4429, 429),
     "rate_limited": RefusalCodes(4429, 429),
     "too_many_connections": RefusalCodes(4429, 429),
     "too_many_subscriptions": RefusalCodes(4429, 429),
@@ -55,7 +57,10 @@ class Refusal(Exception):
         retry_after: int | None = None,
         subject: dict[str, object] | None = None,
     ) -> None:
-        """`subject` says which `room`, `glob` or `viewers` is refused, of several asked for."""
+        """`subject` says which `room`, `glob` or `viewers` is refused, of several asked for.
+
+        For a kick it may hold the operator's `reason`.
+        """
         super().__init__(message)
         self.code = code
         self.message = message

@@ -5,7 +5,7 @@ number of sockets. The viewer side is in the viewer's shard, and its weight also
 A viewer in NO_ROOM has only a viewer side.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from presence_ws.core.beats import Beat
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
@@ -167,6 +167,12 @@ class Registry:
 
     def viewers_in(self, room: str) -> int:
         return self._viewers_by_room.get(room, 0)
+
+    def sockets_in(self, room: str) -> Iterator[str]:
+        """The viewers who have a counted socket in the room now."""
+        start = hold_name(ROOM_SIDE, room, "")
+        holds = list(self.outboxes[shard_of(room)].held) if self.viewers_in(room) else []
+        return (hold[len(start) :] for hold in holds if hold.startswith(start))
 
     def stop_releasing(self) -> None:
         """From now on viewers stay until the lease ends, which gives them time to reconnect."""

@@ -10,12 +10,14 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.keyring import Keyring
 from presence_ws.core.origins import Origins
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
+from presence_ws.core.seats import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
+from presence_ws.hub.devices import device_of
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.settings import Settings
 
@@ -32,6 +34,15 @@ FIRST_BEATS_WAIT = 0.25
 
 def _overloaded() -> Refusal:
     return Refusal("overloaded", "this node is behind; try again", retry_after=2)
+
+
+def _seat_request(identity: Identity, request: JoinRequest, tab: str | None) -> SeatRequest:
+    viewer, guest, by_beat = identity.viewer, identity.guest, tab is not None
+    assert viewer is not None, "a guest with no id has been given one"
+    device = guest if tab is None else device_of(guest, tab)
+    return SeatRequest(
+        request.room, viewer, guest, device if identity.is_user else None, request.resume, by_beat
+    )
 
 
 class Admission:
@@ -136,7 +147,7 @@ class Admission:
             if viewer := identity.viewer:
                 self._hub.check_ban(room, viewer)
         except Refusal as refusal:
-            refusal.subject = {"room": room}
+            refusal.subject = refusal.subject | {"room": room}
             raise
 
     def limits_of(self, identity: Identity) -> tuple[Limits, str]:
@@ -146,11 +157,12 @@ class Admission:
         return self.limits, identity.address
 
     def next_lookup(
-        self, identity: Identity, request: JoinRequest, *, by_beat: bool = False
+        self, identity: Identity, request: JoinRequest, *, tab: str | None = None
     ) -> Callable[[], Awaitable[None]] | None:
         """What Redis must be asked before an admitted viewer is counted. Usually nothing.
 
         Await it and ask again, until there is none. Both steps may raise Refusal.
+        Only a heartbeat has a `tab`, which may be empty.
         """
         room, leaving = request.room, request.status == "offline"
         if viewer := identity.viewer:
@@ -160,14 +172,17 @@ class Admission:
             return None
         if viewer and self._hub.is_kicked(room, viewer):
             resume = request.resume or leaving
-            return partial(self._hub.readmit, room, viewer, resume=resume, by_beat=by_beat)
+            return partial(self._hub.readmit, room, viewer, resume=resume, by_beat=tab is not None)
         if not leaving and self._hub.may_be_too_many(room, viewer):
             return partial(self._hub.require_present, room, viewer)
-        if identity.is_vouched_for or leaving or not room:
+        if leaving or not room:
             return None
-        key = self.limits.key_of(identity.address)
+        key = None if identity.is_vouched_for else self.limits.key_of(identity.address)
         if key and not self.new_rooms.is_known(room):
             return partial(self.new_rooms.look_up, key, room)
+        # Last, since a seat is taken as soon as it is granted.
+        if room in self._hub.policies:
+            return self._hub.next_seat_lookup(_seat_request(identity, request, tab))
         return None
 
     def join_of(self, identity: Identity, request: JoinRequest) -> Join:

@@ -92,13 +92,16 @@ class CountPublisher:
     def is_sending(self, topic: RoomTopic) -> bool:
         return all(group.pushing or group.form.coarse for group in self._groups.get(topic, ()))
 
-    def message(self, topic: RoomTopic) -> bytes:
-        return count_message(topic.state, self._counters, self._interval)
+    def message(self, topic: RoomTopic, *, is_operator: bool = False) -> bytes:
+        state = topic.state._replace(hidden=False) if is_operator else topic.state
+        return count_message(state, self._counters, self._interval)
 
     def _publish(self, group: CountGroup, topic: RoomTopic, frame: bytes) -> None:
         version: Hashable = frame
         if coarse := group.form.coarse:
-            version = (coarse_step(figure_of(topic.state, coarse)), topic.stale)
+            is_shown = not (topic.hidden and coarse in FIGURES)
+            step = coarse_step(figure_of(topic.state, coarse)) if is_shown else None
+            version = (step, topic.stale, topic.hidden)
         self.broadcaster.publish(group, frame, version)
 
     def add(self, socket: WebSocketConnection, topic: RoomTopic, form: PushForm) -> CountGroup:

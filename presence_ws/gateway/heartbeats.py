@@ -91,7 +91,7 @@ class Heartbeats:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
         if not leaving and not self._hub.is_beating(room, viewer):
             self._admission.shed_first_beat(raw)
-        while lookup := self._admission.next_lookup(identity, request, by_beat=True):
+        while lookup := self._admission.next_lookup(identity, request, tab=tab):
             await lookup()
         join = self._admission.join_of(identity, request)
         now, slot = monotonic(), slot_name(room, viewer)

@@ -14,7 +14,9 @@ _LIMIT = re.compile(r"[0-9]{1,4}")
 _CURSOR = re.compile(r"[0-9]{16}")
 
 
-async def members_page(topics: MemberTopics, room: str, query: bytes, timezone: str) -> bytes:
+async def members_page(
+    topics: MemberTopics, room: str, query: bytes, timezone: str, *, is_operator: bool
+) -> bytes:
     """For somebody who may see the room's members. Raises Refusal."""
     fields = parse_query(query, _PARAMETERS)
     limit, cursor = fields.get("limit", str(DEFAULT_LIMIT)), fields.get("cursor")
@@ -25,4 +27,5 @@ async def members_page(topics: MemberTopics, room: str, query: bytes, timezone: 
     page = await topics.page(room, int(cursor) if cursor else None, int(limit))
     items = [encode_member(member, timezone) for member in page.items]
     following = str(page.items[-1].since) if page.has_more and page.items else None
-    return members_message(room, page, items, next=following)
+    hidden = topics.is_hidden(room) and not is_operator
+    return members_message(room, page, items, hidden, next=following)

@@ -40,9 +40,10 @@ def encode_member(member: Member, timezone: str) -> orjson.Fragment:
 
 
 def members_message(
-    room: str, page: MemberPage, items: Sequence[orjson.Fragment], **extra: object
+    room: str, page: MemberPage, items: Sequence[orjson.Fragment], hidden: bool, **extra: object
 ) -> bytes:
-    message = {"type": "members", "room": room, "users": page.users, "items": items, **extra}
+    size = {"hidden": True} if hidden else {"users": page.users}
+    message = {"type": "members", "room": room, **size, "items": items, **extra}
     if page.stale:
         message["stale"] = True
     return orjson.dumps(message)
@@ -101,8 +102,9 @@ class RoomWindows:
             for member in window.items
         }
         items = list(self._encoded.values())
+        room, hidden = self._topic.room, self._topic.hidden
         frames = {
-            size: text_frame(members_message(self._topic.room, window, items[:size]))
+            size: text_frame(members_message(room, window, items[:size], hidden))
             for size in {group.form.members for group in groups}
         }
         for group in groups:

@@ -33,14 +33,20 @@ def figure_of(state: RoomState, name: str) -> int:
     return figures.counters.get(name, 0)
 
 
+def shown_figures(state: RoomState) -> dict[str, int]:
+    """FIGURES, or what stands in their place."""
+    if state.hidden:
+        return {"hidden": True}
+    figures = state.figures
+    return {"count": figures.viewers, "recent": figures.recent, "total": figure_of(state, "total")}
+
+
 def count_message(state: RoomState, counters: Sequence[str], interval: float) -> bytes:
-    room, figures, stale = state
+    room, figures, stale, _ = state
     message = {
         "type": "count",
         "room": room,
-        "count": figures.viewers,
-        "recent": figures.recent,
-        "total": figure_of(state, "total"),
+        **shown_figures(state),
         "counters": {name: figures.counters.get(name, 0) for name in counters},
         "interval": _shortest(interval),
     }

@@ -136,13 +136,19 @@ class Polling:
     async def _read_room(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
         """The count or the members, and whether everybody gets the same."""
         room, is_public = await self._operators_room(raw), False
+        is_operator = room is not None
         if room is None:
             identity, request = await self._admit(raw)
             room, is_public = request.room, not identity.is_user
         if action == b"count":
-            return self._counts.message(await self._hub.poll(room)), is_public
+            return self._counts.message(
+                await self._hub.poll(room), is_operator=is_operator
+            ), is_public
         self._admission.authorizer.authorize_members(room)
-        return await members_page(self._hub.members, room, raw.query, self._timezone), is_public
+        page = await members_page(
+            self._hub.members, room, raw.query, self._timezone, is_operator=is_operator
+        )
+        return page, is_public
 
     async def _operators_room(self, raw: ViewerRequest) -> str | None:
         """The room in the path, if the request has a key that may read it."""

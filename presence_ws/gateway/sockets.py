@@ -120,6 +120,8 @@ class SocketServer:
     ) -> None:
         try:
             self._check_capacity()
+            if request.room in self._services.hub.policies:
+                identity, _ = _with_viewer(identity)  # A seat is somebody's.
             # A shared socket's `observe` is about its first room, which it enters once it is open.
             entry = request._replace(observe=False) if request.online else request
             if (request.room or request.online) and (
@@ -153,9 +155,7 @@ class SocketServer:
 
         It takes one slot, as a viewer who may be counted, however many rooms it joins.
         """
-        if (viewer := identity.viewer) is None:
-            viewer = anonymous_viewer()
-            identity = Identity(identity.address, viewer, None)
+        identity, viewer = _with_viewer(identity)
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(request.first_room or NO_ROOM, viewer)
         limit_key = limits.take(owner, monotonic(), hold)
@@ -204,6 +204,14 @@ class SocketServer:
             await asyncio.sleep(DRAIN_STEP)
         for socket in sockets:
             socket.refuse(RESTARTING)
+
+
+def _with_viewer(identity: Identity) -> tuple[Identity, str]:
+    """A guest who gave no id gets one for this connection."""
+    if viewer := identity.viewer:
+        return identity, viewer
+    viewer = anonymous_viewer()
+    return Identity(identity.address, viewer, None), viewer
 
 
 async def _look_up(

@@ -24,15 +24,19 @@ RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retr
 
 def refusal_frames(refusal: Refusal) -> bytes:
     """The error message and the close frame. This counts the refusal."""
-    counter, frames = _encode_refusal(refusal.code, refusal.message, refusal.close_code)
+    reason = refusal.subject.get("reason")
+    counter, frames = _encode_refusal(refusal.code, refusal.message, refusal.close_code, reason)
     counter.inc()
     return frames
 
 
 @lru_cache(REFUSALS_CACHED)
-def _encode_refusal(code: str, message: str, close_code: int) -> tuple[Counter, bytes]:
+def _encode_refusal(
+    code: str, message: str, close_code: int, reason: str | None
+) -> tuple[Counter, bytes]:
     """Cached, since a node that is shedding or draining sends the same one to a whole crowd."""
-    frames = text_frame(error_message(code, message)) + close_frame(close_code, code)
+    error = error_message(code, message, {"reason": reason} if reason else None)
+    frames = text_frame(error) + close_frame(close_code, code)
     return metrics.REFUSALS.labels(code), frames
 
 

@@ -6,7 +6,7 @@ import orjson
 
 from presence_ws.core.days import format_time
 from presence_ws.core.statuses import UserStatus
-from presence_ws.gateway.messages import FIGURES, figure_of
+from presence_ws.gateway.messages import figure_of, shown_figures
 from presence_ws.hub.rankings import RankingWatch
 from presence_ws.hub.room_lists import ListedRoom, RoomList
 from presence_ws.settings import Settings
@@ -40,7 +40,7 @@ class WatchEncoder:
 
     def _room_item(self, room: ListedRoom) -> bytes:
         assert room.state, "only known rooms are listed"
-        figures = {name: figure_of(room.state, name) for name in FIGURES}
+        figures = shown_figures(room.state)
         counters = {name: figure_of(room.state, name) for name in self._counters}
         room.encoded = orjson.dumps({"room": room.state.room, **figures, "counters": counters})
         return room.encoded

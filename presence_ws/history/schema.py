@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from presence_ws.history.columns import Id, Name
 
-REVISION = "0002"
+REVISION = "0003"
 # Alembic's table: the last migration that was applied.
 REVISION_TABLE = "presence_revision"
 # The oldest revision whose code can still use the database. A migration that only adds tables, or
@@ -175,4 +175,15 @@ bans = Table(
     *_columns(Integer, "shard"),
     *_columns(BigInteger, "ends_at", "serial"),
     *_columns(Boolean, "lifted"),
+)
+
+policies = Table(
+    "presence_policies",
+    metadata,
+    _key("room", Name),
+    Column("capacity", Integer),
+    Column("devices", Integer),
+    *_columns(Boolean, "hide_count", "deleted"),
+    *_columns(Integer, "shard"),
+    *_columns(BigInteger, "changed_at", "serial"),  # changed_at is in microseconds
 )

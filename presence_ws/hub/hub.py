@@ -6,14 +6,21 @@ topics that they receive.
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import NamedTuple
 
+from presence_ws.core.devices import Device
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.ids import NO_ROOM, shard_of
+from presence_ws.core.policies import NO_POLICY
 from presence_ws.core.registry import Registry
+from presence_ws.core.seats import SeatRequest
+from presence_ws.core.shard_policies import PolicyNews
+from presence_ws.hub.devices import Devices, device_of
 from presence_ws.hub.members import MemberTopics
 from presence_ws.hub.moderation import Moderation
+from presence_ws.hub.seats import Seats
 from presence_ws.hub.subscriptions import (
     RoomSubscription,
     Subscription,
@@ -58,9 +65,13 @@ class Hub:
         self.members = MemberTopics(settings, sync)
         self.watches = Watches(sync, self._topics)
         self._moderation = Moderation(self._subscriptions, self.members, sync)
+        self.policies = sync.policies
+        self._seats = Seats(self._subscriptions, sync)
+        self._devices = Devices(self._subscriptions, sync)
+        sync.policy_listeners.append(self._on_policy_news)
 
     async def open(self) -> None:
-        """Take this node's leases and learn the bans. Call it before any viewer is let in."""
+        """Take this node's leases and learn bans and policies, before any viewer is let in."""
         await self._sync.open(self._topics, self._moderation, self._redis_wait)
 
     def add_listener(self, listener: TopicListener) -> None:
@@ -111,6 +122,24 @@ class Hub:
         reason = "the server's store is full, and takes no newcomers"
         raise Refusal("store_unavailable", reason, retry_after=5)
 
+    def next_seat_lookup(self, request: SeatRequest) -> Callable[[], Awaitable[None]] | None:
+        """For a room in `policies`. With None the viewer may enter, and should do so at once."""
+        return self._seats.next_lookup(request)
+
+    def _on_policy_news(self, news: PolicyNews) -> None:
+        for room, before in news.changed.items():
+            policy = self.policies.get(room, NO_POLICY)
+            if policy.hide_count != before.hide_count:
+                self._topics.set_hidden(room, policy.hide_count)
+                self.members.set_hidden(room, policy.hide_count)
+            if policy.devices and policy.devices != before.devices:
+                self._devices.on_limit(room)
+        for removed in news.removed:
+            if removed.device:
+                self._devices.remove(removed)
+            else:
+                self._seats.remove(removed.room, removed.viewer)
+
     def subscribe(self, subscription: RoomSubscription, join: Join) -> None:
         """The subscriber's `on_ready` is called once, perhaps before this returns."""
         room, viewer, status, replaces, page_view_address, info = join
@@ -122,6 +151,9 @@ class Hub:
                 self._registry.sign_in(room, replaces, viewer)
             if page_view_address:
                 self._registry.view(room, page_view_address)
+            if room in self.policies:
+                self._seats.on_arrival(room, viewer)
+                self._devices.connect(subscription, is_new=page_view_address is not None)
         counted = viewer if status else None
         self._topics.when_counted(subscription.topic, counted, subscription.notify_ready)
 
@@ -132,6 +164,10 @@ class Hub:
             self._registry.leave(room, viewer, subscription.status)
             if subscription.guest:
                 self._registry.note_browser(room, subscription.guest, viewer)
+            if room in self.policies:
+                self._seats.on_departure(room, viewer)
+            if subscription in self._devices.by_subscription:
+                self._devices.disconnect(subscription)
         self._topics.release(subscription.topic)
 
     def enter_site(self, subscription: Subscription, replaces: str | None = None) -> None:
@@ -171,11 +207,24 @@ class Hub:
         room, viewer, status, replaces, address, info = join
         assert status is not None, "observers send no heartbeats"
         is_first = not self._registry.beat(room, viewer, status, ends, address, tab, info)
+        if room in self.policies:
+            self._note_beat(join, ends, tab, was_beating=not is_first)
         if replaces and status == "offline":
             self._registry.note_browser(room, replaces, viewer)
         elif replaces and is_first:
             self._registry.sign_in(room, replaces, viewer)
         return is_first
+
+    def _note_beat(self, join: Join, ends: float, tab: str, *, was_beating: bool) -> None:
+        room, viewer = join.room, join.viewer
+        device = Device(room, viewer, device_of(join.replaces, tab))
+        if join.status == "offline":
+            self._devices.beat(device, 0, is_new=False)
+            if was_beating:
+                self._seats.on_departure(room, viewer)
+        elif self.is_beating(room, viewer):
+            self._devices.beat(device, ends - monotonic(), is_new=bool(join.page_view_address))
+            self._seats.on_arrival(room, viewer)
 
     async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:
         """The room's topic, with a recent state that includes `newcomer`, or a stale one."""

@@ -12,6 +12,7 @@ from time import monotonic
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.core.members import MAX_WINDOW, MemberPage
+from presence_ws.core.policies import NO_POLICY
 from presence_ws.settings import Settings
 from presence_ws.store.members import member_page
 from presence_ws.store.query import LiveQuery
@@ -31,6 +32,7 @@ class MemberTopic:
     def __init__(self, room: str, shard: ShardSync, read_gap: float) -> None:
         self.room = room
         self.size = 0
+        self.hidden = False  # Viewers may not see how many there are.
         self.window: MemberPage | None = None
         self.on_state: Callable[[], None] | None = None  # told when the window has changed
         self._shard = shard
@@ -146,8 +148,18 @@ class MemberTopics:
         if topic is None:
             shard = self._sync.shards[shard_of(room)]
             topic = self._topics[room] = MemberTopic(room, shard, self._read_gap)
+            topic.hidden = self.is_hidden(room)
         topic.add_size(size)
         return topic
+
+    def is_hidden(self, room: str) -> bool:
+        return self._sync.policies.get(room, NO_POLICY).hide_count
+
+    def set_hidden(self, room: str, hidden: bool) -> None:
+        if topic := self._topics.get(room):
+            topic.hidden = hidden
+            if topic.on_state:
+                topic.on_state()
 
     def release(self, topic: MemberTopic, size: int) -> None:
         topic.remove_size(size)

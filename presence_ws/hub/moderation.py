@@ -16,6 +16,7 @@ from presence_ws.store.moderation import may_enter
 from presence_ws.store.sync import Sync
 
 MAX_KICKS_REMEMBERED = 10_000
+_KICKED = "you were removed from the room"
 
 
 class _Standing(Enum):
@@ -29,10 +30,6 @@ class _KickNote(NamedTuple):
     standing: _Standing
 
 
-def _kicked() -> Refusal:
-    return Refusal("kicked", "you were removed from the room")
-
-
 class Moderation:
     def __init__(self, subscriptions: SubscriptionIndex, members: MemberTopics, sync: Sync) -> None:
         self._subscriptions = subscriptions
@@ -44,6 +41,24 @@ class Moderation:
         # By viewer and room. A viewer with no working socket learns of a kick when they come back.
         # The room None is everywhere, and NO_ROOM only being online in no room.
         self._notes: OrderedDict[tuple[str, str | None], _KickNote] = OrderedDict()
+        # Likewise: when each reason came, and its text.
+        self._reasons: OrderedDict[tuple[str, str | None], tuple[float, str | None]] = OrderedDict()
+
+    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
+        """What the operator said with a kick, which is about to come."""
+        self._reasons.pop((viewer, room), None)
+        self._reasons[viewer, room] = (monotonic(), reason)
+        if len(self._reasons) > MAX_KICKS_REMEMBERED:
+            self._reasons.popitem(last=False)
+
+    def _refusal(self, code: str, message: str, viewer: str, room: str | None) -> Refusal:
+        """With the reason of the latest kick, for as long as that is kept."""
+        latest, reason = monotonic() - self._sync.store.kick_kept / 1000, None
+        for place in (None, room):
+            given = self._reasons.get((viewer, place))
+            if given and given[0] >= latest:
+                latest, reason = given
+        return Refusal(code, message, subject={"reason": reason} if reason else None)
 
     def on_kick(self, viewer: str, room: str | None) -> None:
         self._note(viewer, room, _Standing.KICKED)
@@ -61,7 +76,8 @@ class Moderation:
     def check_ban(self, room: str, viewer: str) -> None:
         end = self._bans.end(viewer, room)
         if end and (left := end - self._now()) > 0:
-            raise Refusal("banned", f"you are banned for {math.ceil(left / 1000)} more seconds")
+            message = f"you are banned for {math.ceil(left / 1000)} more seconds"
+            raise self._refusal("banned", message, viewer, room)
 
     def is_kicked(self, room: str, viewer: str) -> bool:
         """Whether the viewer was lately kicked, and this node does not know of a return."""
@@ -78,7 +94,7 @@ class Moderation:
             with contextlib.suppress(StoreUnavailable):
                 allowed = await may_enter(self._sync.store, viewer, room, resume=resume)
         if not allowed:
-            raise _kicked()
+            raise self._refusal("kicked", _KICKED, viewer, room)
         # Dated before the call, so that a kick which came meanwhile still stands.
         self._note(viewer, room, _Standing.RETURNED, asked_at)
 
@@ -111,7 +127,8 @@ class Moderation:
             if room in (None, subscription.room):
                 self._registry.expire_now(subscription.room, viewer)
         banned = self._bans.end(viewer, room or EVERYWHERE) > self._now()
-        reason = Refusal("banned", "you were banned") if banned else _kicked()
+        code, message = ("banned", "you were banned") if banned else ("kicked", _KICKED)
+        reason = self._refusal(code, message, viewer, room)
         for subscriber in {s.subscriber for s in own if room is None or s.room in (room, NO_ROOM)}:
             subscriber.on_removed(room, reason)
         return beating

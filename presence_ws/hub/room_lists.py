@@ -95,7 +95,8 @@ class RoomLists:
         if not topic.read_at:
             return
         # A room that looks empty during a refill may only be waiting for its viewers.
-        if room.state or topic.state.figures.viewers or not self._shards[topic.shard].recovering:
+        may_be_waiting = self._shards[topic.shard].recovering and not topic.state.figures.viewers
+        if room.state or topic.hidden or not may_be_waiting:
             room.state, room.encoded = topic.state, None
 
     def on_state(self, topic: RoomTopic) -> None:

@@ -23,11 +23,13 @@ class RoomState(NamedTuple):
     room: str
     figures: LiveFigures
     stale: bool
+    hidden: bool = False  # Viewers may see only the counters.
 
 
 class RoomTopic:
     __slots__ = (
         "figures",
+        "hidden",
         "name",
         "read_at",
         "read_due",
@@ -37,8 +39,9 @@ class RoomTopic:
         "waiting",
     )
 
-    def __init__(self, name: str, shard: int) -> None:
+    def __init__(self, name: str, shard: int, hidden: bool = False) -> None:
         self.name = name
+        self.hidden = hidden
         self.shard = shard
         self.subscription_count = 0
         self.figures: LiveFigures | None = None
@@ -51,7 +54,7 @@ class RoomTopic:
     @property
     def state(self) -> RoomState:
         assert self.figures is not None, "read before the topic was ready"
-        return RoomState(self.name, self.figures, self.stale)
+        return RoomState(self.name, self.figures, self.stale, self.hidden)
 
     @property
     def is_blank(self) -> bool:
@@ -79,6 +82,7 @@ class RoomTopics:
         self.listeners: list[TopicListener] = []
         self._registry = registry
         self._shards = sync.shards
+        self._policies = sync.policies
         self._read_gap = settings.push_interval / 2
         self._topics: list[dict[str, RoomTopic]] = [{} for _ in range(SHARDS)]
         self._polled: OrderedDict[RoomTopic, float] = OrderedDict()
@@ -87,7 +91,8 @@ class RoomTopics:
         shard = shard_of(room)
         topic = self._topics[shard].get(room)
         if topic is None:
-            topic = self._topics[shard][room] = RoomTopic(room, shard)
+            hidden = room in self._policies and self._policies[room].hide_count
+            topic = self._topics[shard][room] = RoomTopic(room, shard, hidden)
         return topic
 
     def _drop_if_unused(self, topic: RoomTopic) -> None:
@@ -187,9 +192,20 @@ class RoomTopics:
         self._set_state(topic, figures, stale=True)
 
     def _set_state(self, topic: RoomTopic, figures: LiveFigures, stale: bool) -> None:
-        if figures != topic.figures or stale != topic.stale:
-            topic.figures, topic.stale = figures, stale
+        before, was_stale = topic.figures, topic.stale
+        topic.figures, topic.stale = figures, stale
+        # A push for a hidden figure would give its changes away.
+        is_same = before and (
+            before.counters == figures.counters if topic.hidden else before == figures
+        )
+        if not is_same or stale != was_stale:
             for listener in self.listeners:
+                listener.on_state(topic)
+
+    def set_hidden(self, room: str, hidden: bool) -> None:
+        if topic := self._topics[shard_of(room)].get(room):
+            topic.hidden = hidden
+            for listener in self.listeners if topic.figures else ():
                 listener.on_state(topic)
 
     def _release_waiting(self, topic: RoomTopic, *, everybody: bool) -> None:

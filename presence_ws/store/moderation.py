@@ -38,10 +38,16 @@ class Kicked(NamedTuple):
 
 
 async def kick(
-    store: Store, viewer: str, room: str | None = None, ban_ms: int | None = None
+    store: Store,
+    viewer: str,
+    room: str | None = None,
+    ban_ms: int | None = None,
+    reason: str | None = None,
 ) -> Kicked:
     """Safe to repeat, and to be repeated if it fails half way."""
     request: dict[str, Any] = {"viewer": viewer, "room": room or EVERYWHERE}
+    if reason:
+        request["reason"] = reason
     if ban_ms:
         request |= {"ban": ban_ms, "rooms_banned": MAX_ROOMS_BANNED, "max_actions": MAX_ACTIONS}
     reply = await store.call(KICK, shard_of(viewer), request)

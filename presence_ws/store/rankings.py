@@ -11,7 +11,10 @@ from itertools import islice
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import shard_of
+from presence_ws.core.policies import NO_POLICY
 from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING, Leaders, RoomRank
+from presence_ws.core.shard_policies import PolicyNews
 from presence_ws.store.feed import Trust
 from presence_ws.store.listings import busiest_in_shard
 from presence_ws.store.live import room_counts
@@ -115,16 +118,27 @@ class Ranking:
         self.stale = True
         self.is_ready = False  # the first round has ended, well or not
         self.is_whole = False  # every shard has been read, at some time
+        self._sync = sync
+        self._matches = matches
         self._on_change = on_change
         self._wanted = asyncio.Event()
         self._scans = asyncio.Semaphore(SCANS_AT_ONCE)
         self._is_slow = False
         self._shards = [
-            ShardRanking(sync, shard, matches, self._wanted.set)
+            ShardRanking(sync, shard, self._is_ranked, self._wanted.set)
             for shard in range(len(sync.shards))
         ]
 
+    def _is_ranked(self, room: str) -> bool:
+        return self._matches(room) and not self._sync.policies.get(room, NO_POLICY).hide_count
+
+    def _on_policy_news(self, news: PolicyNews) -> None:
+        for room, before in news.changed.items():
+            if self._matches(room) and self._is_ranked(room) == before.hide_count:
+                self._shards[shard_of(room)].on_rooms(None)
+
     async def run(self) -> None:
+        self._sync.policy_listeners.append(self._on_policy_news)
         for shard in self._shards:
             shard.feed.room_listeners.append(shard.on_rooms)
             shard.feed.state_listeners += shard.on_state, self._on_state
@@ -136,6 +150,7 @@ class Ranking:
                 if not any(shard.has_work for shard in self._shards):
                     await self._wanted.wait()
         finally:
+            self._sync.policy_listeners.remove(self._on_policy_news)
             for shard in self._shards:
                 shard.feed.room_listeners.remove(shard.on_rooms)
                 shard.feed.state_listeners.remove(shard.on_state)

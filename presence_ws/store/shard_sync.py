@@ -11,8 +11,10 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.figures import LiveFigures
 from presence_ws.core.lease import Lease
 from presence_ws.core.outbox import BATCH, take_oldest
+from presence_ws.core.policies import Policy
 from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import CallScheduler
+from presence_ws.core.shard_policies import PolicyNews, ShardPolicies
 from presence_ws.store.client import Store
 from presence_ws.store.feed import ShardFeed, Trust
 from presence_ws.store.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, ShardHealth, down
@@ -45,6 +47,7 @@ class RoomListener(Protocol):
 
 
 class ModerationListener(Protocol):
+    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None: ...
     def on_kick(self, viewer: str, room: str | None) -> None: ...
     def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
 
@@ -58,6 +61,8 @@ class SyncContext(Protocol):
     moderation: ModerationListener
     event_listeners: list[Callable[[int], None]]
     epoch_listeners: list[Callable[[], None]]
+    policies: dict[str, Policy]
+    policy_listeners: list[Callable[[PolicyNews], None]]
     scheduler: CallScheduler
     lateness: Lateness
     monitor: RedisMonitor
@@ -80,6 +85,7 @@ class ShardSync:
         self.events = 0
         self.feed = ShardFeed(lambda is_awaited: self.wake(ANSWER_GAP if is_awaited else ROOM_GAP))
         self.windows = ShardWindows(self.wake)
+        self.policies = ShardPolicies(sync.policies, sync.store.grace)
         self._sync = sync
         self._scheduler = sync.scheduler
         self._lateness = ShardLateness(sync.lateness, shard)
@@ -116,7 +122,8 @@ class ShardSync:
         return max(self.lease.outbox.longest_queue(), self._reads_waiting(), put_off)
 
     def _reads_waiting(self) -> int:
-        return max(len(self._reads), self.windows.waiting(), self.feed.waiting())
+        queues = (self.windows.waiting(), self.feed.waiting(), self.policies.waiting())
+        return max(len(self._reads), *queues)
 
     def read(self, room: str) -> None:
         # After an outage every room is read anyway.
@@ -135,7 +142,7 @@ class ShardSync:
         self.wake(ROOM_GAP if room_changed else self._status_gap)
 
     async def open(self) -> None:
-        """Call until the lease is taken and every page of bans is read."""
+        """Call until the lease is taken and every page of bans and policies is read."""
         for _ in range(OPENING_CALLS):
             await self.call()
             if not (self._redis_has_work or self.lease.is_catching_up()):
@@ -170,6 +177,7 @@ class ShardSync:
                 request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
             self.windows.add_to(request)
         self.feed.add_to(request, renew_only=renew_only)
+        self.policies.add_to(request, self._sync.store.now(), renew_only=renew_only)
         if closing:
             request["closing"] = True
         if self._lateness.is_own:
@@ -183,6 +191,7 @@ class ShardSync:
             self._reads.update(dict.fromkeys(request.get("read", ())))
             self.windows.on_failure()
             self.feed.on_failure()
+            self.policies.on_failure()
             self._on_failure(error)
             raise
         finally:
@@ -202,6 +211,7 @@ class ShardSync:
         self._scheduler.on_failure(self.shard, now + retry_gap)
         self.lease.outages.on_down()
         self._reads.clear()
+        self.policies.on_outage()
         self._lateness.on_down()
         self._report(down(error))
         if not self.down:
@@ -255,7 +265,9 @@ class ShardSync:
     def _on_reply(self, reply: dict[str, Any], *, took_batch: bool) -> None:
         sync, lease, now = self._sync, self.lease, monotonic()
         sync.store.set_time(reply["now"], took=now - self._called)
+        was_applied = reply["lease"] == lease.name != ""
         lost, new_epoch = lease.on_reply(reply)
+        news = self.policies.on_reply(reply, now, was_applied=was_applied, new_epoch=new_epoch)
         self._redis_has_work = reply["due"] == 0
         work_left = lease.has_work() or bool(self._reads_waiting())
         self._scheduler.on_answer(self.shard, now, took_batch=took_batch, work_left=work_left)
@@ -276,6 +288,10 @@ class ShardSync:
         self._note_health(reply)
         for room, user, successor in reply["replaced"]:
             sync.registry.finish_replacing(room, user, successor)
+        # Before the figures, which a new policy may hide.
+        if news.changed or news.removed:
+            for on_news in sync.policy_listeners:
+                on_news(news)
 
         missed_changes = state_changed or lost or new_epoch or reply["changed"] is True
         # Before the figures, whose newcomers must find their room's window behind, or current.
@@ -318,7 +334,11 @@ class ShardSync:
         self._scheduler.want(self.shard, now + due, self._status_gap)
 
     def _apply_moderation(self, actions: list[list[Any]]) -> None:
-        for kind, viewer, detail in actions:
+        # A ban comes before its kick, and already closes the sockets that are owed the reason.
+        for kind, viewer, room, *reason in actions:
+            if kind == KICK:
+                self._sync.moderation.on_reason(viewer, room or None, next(iter(reason), None))
+        for kind, viewer, detail, *_ in actions:
             if kind == KICK:
                 self._sync.moderation.on_kick(viewer, detail or None)
             else:

@@ -8,8 +8,10 @@ from time import monotonic
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.policies import Policy
 from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import SHED_NEWCOMERS, Call, CallScheduler
+from presence_ws.core.shard_policies import PolicyNews
 from presence_ws.redis.diagnosis import code_of
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
@@ -40,6 +42,9 @@ class Sync:
         self.event_listeners: list[Callable[[int], None]] = []
         # Told when a shard has begun a new epoch, so that it may have lost data.
         self.epoch_listeners: list[Callable[[], None]] = []
+        # This node's copy, of every room that has one.
+        self.policies: dict[str, Policy] = {}
+        self.policy_listeners: list[Callable[[PolicyNews], None]] = []
         # Workers of one machine have one clock, and must not all renew in the same moment.
         phase = ANSWER_GAP * random.randint(0, round(store.renewal / ANSWER_GAP))
         self.scheduler = CallScheduler(SHARDS, store.renewal, phase)
@@ -58,7 +63,7 @@ class Sync:
     async def open(
         self, rooms: RoomListener, moderation: ModerationListener, wait: float = 0
     ) -> None:
-        """Take the leases and learn the bans, before any viewer is let in.
+        """Take the leases and learn bans and policies, before any viewer is let in.
 
         A Redis that has gone since the link was made gets `wait` seconds to come back.
         """
@@ -115,7 +120,7 @@ class Sync:
 
     async def _close(self, shard: ShardSync) -> None:
         with contextlib.suppress(StoreUnavailable):
-            while shard.lease.has_work():
+            while shard.lease.has_work() or shard.policies.devices.waiting():
                 await shard.call()
             await shard.call(closing=True)
 

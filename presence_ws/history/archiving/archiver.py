@@ -17,6 +17,7 @@ from sqlalchemy import Connection, bindparam, select
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.archiving.events import EventApplier
+from presence_ws.history.archiving.policies import policies_since
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.site_curve import record_samples
@@ -26,6 +27,7 @@ from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import bans, rooms, shards
 from presence_ws.store.archive import ArchivePage, ArchiveStore, Repair, ShardStatus
 from presence_ws.store.moderation import ban_end, lift_bans, restore_ban
+from presence_ws.store.policies import restore_policies
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -116,6 +118,7 @@ class Archiver:
                 with self._isolated(shard, missed):
                     page, is_behind, _ = self.copy(shard)
                     if is_behind and page.complete and shard not in behind:
+                        self._restore_policies(page)
                         self._restore_bans(page)
                         behind[shard] = page
                     rooms_left[shard] -= len(page.records)
@@ -240,6 +243,11 @@ class Archiver:
             archived_serial=None if behind else shard.serial,
         )
         return CopyResult(page, behind, confirmed and page.complete)
+
+    def _restore_policies(self, loss: ArchivePage) -> None:
+        with self._database.reading() as connection:
+            records = policies_since(connection, loss.shard, loss.archived_serial)
+        self._wait(restore_policies(self._store, loss.shard, records))
 
     def _restore_bans(self, loss: ArchivePage) -> None:
         missed = select(bans).where(

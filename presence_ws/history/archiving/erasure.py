@@ -9,7 +9,16 @@ from sqlalchemy import Connection, Table, bindparam, func, select
 from presence_ws.core.days import Calendar
 from presence_ws.history import schema
 from presence_ws.history.database import Database
-from presence_ws.history.schema import bans, firsts, minutes, open_visits, rooms, user_days, visits
+from presence_ws.history.schema import (
+    bans,
+    firsts,
+    minutes,
+    open_visits,
+    policies,
+    rooms,
+    user_days,
+    visits,
+)
 from presence_ws.history.settling import ShowSettler
 
 log = logging.getLogger(__name__)
@@ -61,6 +70,7 @@ def expire(
         (minutes, minutes.c.at < calendar.start_of(day)),
         (firsts, firsts.c.at < cutoff),
         (bans, bans.c.ends_at < now),
+        (policies, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),
         (user_days, user_days.c.month < month),
         (user_days, (user_days.c.month == month) & (user_days.c.days <= old_days)),
     ):

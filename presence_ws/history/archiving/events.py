@@ -12,6 +12,7 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.outages import OutageCorrector
+from presence_ws.history.archiving.policies import save_policy
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label, unsettle
@@ -220,6 +221,9 @@ class EventApplier:
             lift = lift.where(bans.c.room == event.room)
         self._cache.connection.execute(lift.values(lifted=True, serial=self._shard.serial))
 
+    def _save_policy(self, event: Event) -> None:
+        save_policy(self._cache.connection, self._shard, event.room or "", event.detail)
+
     # Not bound methods: with that cycle, each page would stay until the next garbage collection.
     _HANDLERS: ClassVar[dict[str, Callable[["EventApplier", Event], None]]] = {
         "figures.show": _begin_show,
@@ -231,6 +235,7 @@ class EventApplier:
         "figures.roll_ended": _end_reconciliation,
         "figures.room_erased": _erase_room,
         "figures.viewer_erased": _erase_viewer,
+        "figures.policy": _save_policy,
         "ban.set": _set_ban,
         "ban.lifted": _lift_ban,
     }

@@ -1,6 +1,6 @@
 -- Tell every node to close a viewer's sockets, and perhaps to keep them out.
 --
--- request  viewer, room ('' is everywhere)
+-- request  viewer, room ('' is everywhere); reason, if any
 --          ban: milliseconds, if any; rooms_banned, max_actions: caps for the viewer and the shard
 -- result   rooms: where the viewer is, with repeats; ends: of the ban
 --          or full: 'viewer' or 'shard', and nothing was done
@@ -24,7 +24,7 @@ if not result.full then
     result.ends = now + request.ban
     moderation.ban(viewer, room, result.ends)
   end
-  moderation.kick(viewer, room)
+  moderation.kick(viewer, room, request.reason)
   for _, hold in ipairs(call('ZRANGE', base .. 'viewer:' .. viewer, '0', '-1')) do
     local _, held_room = split(hold)
     if room == '' or held_room == room then result.rooms[#result.rooms + 1] = held_room end

@@ -12,6 +12,10 @@
 --          read: rooms whose figures it wants
 --          windows: {room, size} for each list of members that it wants
 --          statuses: only if it watches users of this shard; see status_log.serve
+--          Only where rooms have policies:
+--          policies_read, removals_read: how far it has read those logs; policies_taken: only now
+--          restore_policies: {room, record}; joins_for_seats, seats: see seats.lua
+--          devices: rows for devices.note
 -- result   lease: if not the one asked for, that one is lost and the batch was not applied;
 --                 '' while the shard is being emptied (see eviction.lua)
 --          epoch, version, moderation_read: to be sent back with the next call
@@ -22,6 +26,7 @@
 --          held_members: see member_rows.report
 --          moderation: new kicks and bans
 --          replaced: see sign_in.apply; statuses: see status_log.serve
+--          policies, removals: a page of each log, if it has news; verdicts: see seats.serve
 --          full, evicting: Redis is at its maxmemory, or has evicted keys
 --          recovering, swept (holds of expired leases), events (the number of the last), now
 --          peer_silent: milliseconds since the oldest lease was renewed; 0 while recovering
@@ -33,12 +38,14 @@
 --#include member_rows
 --#include moderation
 --#include outages
+--#include seats
 --#include sign_in
 
 local WORK, CHANGED_LISTED = 200, 500
 local NONE = {}
 
 local function apply(lease, batch)
+  if request.joins_for_seats then seats.take(batch, request.joins_for_seats) end
   -- First: when a node expires a hold it drops that hold's unsent beats, so any here are newer.
   for _, hold in ipairs(batch.expire_now or NONE) do holds.expire_now(hold) end
   holds.set(lease, batch.holds or NONE, batch.weights)
@@ -77,6 +84,8 @@ local function serve_lease()
   return lease, replaced
 end
 
+for _, row in ipairs(request.restore_policies or NONE) do policies.write(row[1], row[2]) end
+
 local lease, replaced = '', NONE
 if meta.evicted_at == 0 or not eviction.repair() then lease, replaced = serve_lease() end
 
@@ -89,6 +98,13 @@ if meta.recovering_until <= meta.clock then
   swept, due = leases.sweep(WORK)
   peer_silent = math.max(0, config.lease - (due - meta.clock))
   due = math.min(due, timers.run(WORK - swept))
+end
+
+local verdicts
+if lease ~= '' and lease == request.lease then
+  for _, row in ipairs(request.devices or NONE) do devices.note(lease, row) end
+  verdicts = request.seats and seats.serve(request.seats)
+  if request.policies_taken then policies.note_reader(lease, request.policies_read) end
 end
 
 if config.member_rooms and meta.members_due > 0 and meta.members_due <= meta.clock then
@@ -122,6 +138,14 @@ local actions, moderation_read, more_actions = NONE, digits(meta.last_action), f
 if tonumber(request.moderation) < meta.last_action then
   actions, moderation_read, more_actions = moderation.read(request.moderation)
 end
+local policy_page, removal_page
+if to_number(request.policies_read) < meta.last_policy then
+  policy_page = policies.read(request.policies_read or '0')
+end
+if to_number(request.removals_read) < meta.last_removal then
+  removal_page = removals.read(request.removals_read or '0')
+end
+local more = more_actions or (policy_page or NONE).more or (removal_page or NONE).more
 
 return cjson.encode({
   lease = lease, epoch = meta.epoch, version = meta.version, moderation_read = moderation_read,
@@ -130,5 +154,6 @@ return cjson.encode({
   peer_late = meta.late_until > meta.clock, overdue = math.max(0, meta.clock - due),
   windows = windows, members_changed = members_changed, held_members = held_members,
   statuses = statuses, replaced = replaced, full = meta.full == 1, evicting = meta.evicted_at > 0,
-  due = (more_actions or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
+  policies = policy_page, removals = removal_page, verdicts = verdicts,
+  due = (more or lease == '') and 0 or math.max(0, math.min(due - meta.clock, config.lease)),
 })

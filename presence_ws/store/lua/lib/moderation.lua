@@ -3,6 +3,7 @@
 -- orders         sorted set  action -> stamp. An action is KICK viewer \n room, or BANS viewer \n.
 --                            Room '' is everywhere.
 -- bans:<viewer>  hash        room -> when the ban ends
+-- reason:<stamp> string      what the viewer is told of that kick, if the operator gave a reason
 --
 -- While a kick is kept, it also bars the visits that it ended from resuming. A new visit lifts that
 -- for its room: it sets a timer that ends with that kick, and so before any later one.
@@ -19,8 +20,11 @@ local moderation = modules.define(function(moderation)
     timers.set(TIMER.DROP_ACTION .. action, kept, ...)
   end
 
-  function moderation.kick(viewer, room)
+  function moderation.kick(viewer, room, reason)
     post(KICK .. viewer .. '\n' .. room, config.kick_kept)
+    if reason then
+      call('SET', base .. 'reason:' .. digits(meta.last_action), reason, 'PX', digits(config.kick_kept))
+    end
   end
 
   local function due(timer)
@@ -60,8 +64,8 @@ local moderation = modules.define(function(moderation)
     shard.emit('ban.lifted', viewer, room)
   end
 
-  -- Actions after a stamp, oldest first: {KICK, viewer, room} or {BANS, viewer, {room, end, ...}}.
-  -- Also the stamp to ask from next time, and whether there are more.
+  -- Actions after a stamp, oldest first: {KICK, viewer, room, reason if any} or
+  -- {BANS, viewer, {room, end, ...}}. Also the stamp to ask from next time, and whether there are more.
   function moderation.read(after)
     local found = {}
     local page = call('ZRANGE', base .. 'orders', '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0',
@@ -69,7 +73,8 @@ local moderation = modules.define(function(moderation)
     for i = 1, #page, 2 do
       local kind, viewer, room = string.sub(page[i], 1, 1), split(string.sub(page[i], 2))
       local detail = kind == KICK and room or call('HGETALL', base .. 'bans:' .. viewer)
-      found[#found + 1] = {kind, viewer, detail}
+      local reason = kind == KICK and call('GET', base .. 'reason:' .. digits(page[i + 1] + 0))
+      found[#found + 1] = {kind, viewer, detail, reason or nil}
     end
     local more = #found == PAGE
     return found, digits(more and tonumber(page[#page]) or meta.last_action), more

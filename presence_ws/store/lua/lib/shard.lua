@@ -20,6 +20,8 @@ local function empty_meta()
     events = 0,            -- the number of the last event
     stamp = 0,             -- the last one given out
     last_action = 0,       -- stamp of the last kick or ban
+    last_policy = 0,       -- stamp of the last entry in policy_log (see policies.lua)
+    last_removal = 0,      -- stamp of the last entry in removals (see removals.lua)
     connections = 0,
     day = 0,               -- days since 1970, in the deployment's time zone
     reconcile = 0,         -- see reconcile.lua
@@ -225,8 +227,15 @@ function shard.notify(names)
   redis.pcall('PUBLISH', config.channel, names and message .. '\n' .. names or message)
 end
 
+-- Whether this call wrote something that every node must read.
+local function concerns_all()
+  return meta.last_action ~= (stored.last_action or 0)
+    or meta.last_policy ~= (stored.last_policy or 0)
+    or meta.last_removal ~= (stored.last_removal or 0)
+end
+
 local function notify_nodes()
-  local only_rooms = meta.last_action == (stored.last_action or 0)
+  local only_rooms = not concerns_all()
   local is_short = #shard.touched <= ROOMS_PER_NOTIFICATION
   shard.notify(only_rooms and is_short and table.concat(shard.touched, '\n'))
 end
@@ -235,7 +244,7 @@ function shard.commit()
   for i = #shard.before_commit, 1, -1 do shard.before_commit[i]() end
   if #events > 0 then append_events() end
   if #shard.touched > 0 then index_changes() end
-  if #shard.touched > 0 or meta.last_action ~= (stored.last_action or 0) then notify_nodes() end
+  if #shard.touched > 0 or concerns_all() then notify_nodes() end
   local changes = {}
   for field, value in pairs(meta) do
     if value ~= stored[field] then

@@ -1,0 +1,176 @@
+-- Seats in rooms that have a capacity. A viewer has one while in the room's set, whatever holds them.
+--
+-- A node asks first, so that somebody who is refused leaves no trace. A grant reserves the seat, and
+-- the join takes it. The join is checked again in its own step, so that a late one cannot overfill.
+--
+-- reserved:<room>  sorted set  name -> when the reservation ends, on the shard's clock
+--
+-- A name is one of:
+--   viewer           their join is on its way
+--   KEPT viewer      they left around an outage, and may have been unable to come back
+--   PASSING guest    the guest's seat goes to the user of that browser, once its sockets have closed
+--#include devices
+--#include holds
+
+local seats = modules.define(function(seats)
+  local KEPT, PASSING = '\t', '\n'  -- No viewer's id has these.
+  local GRANTED, FULL, REPLACED, UNKNOWN, WAIT = 'granted', 'full', 'replaced', 'unknown', 'wait'
+  local taken = {}  -- room -> seats, for as long as only this module changes the room
+
+  local function reserved(room)
+    return base .. 'reserved:' .. room
+  end
+
+  -- Viewers who have seats may be missing.
+  local function is_incomplete()
+    return meta.recovering_until > meta.clock or meta.evicted_at > 0
+  end
+
+  local function count_taken(room)
+    if not taken[room] then
+      local key, present = reserved(room), base .. 'room:' .. room
+      call('ZREMRANGEBYSCORE', key, '-inf', digits(meta.clock))
+      taken[room] = call('ZCARD', present) + call('ZCARD', key) - call('ZINTERCARD', '2', key, present)
+    end
+    return taken[room]
+  end
+
+  local function is_reserved(room, name)
+    return to_number(call('ZSCORE', reserved(room), name)) > meta.clock
+  end
+
+  local function has_seat(room, viewer)
+    return rooms.contains(room, viewer) or is_reserved(room, viewer)
+  end
+
+  local function reserve(room, name)
+    local ends = math.max(meta.clock, meta.recovering_until) + config.lease
+    call('ZADD', reserved(room), digits(ends), name)
+    call('PEXPIRE', reserved(room), digits(ends - meta.clock + config.lease))
+  end
+
+  local function cancel(room, ...)
+    if call('ZREM', reserved(room), ...) > 0 then taken[room] = nil end
+  end
+
+  local function grant(room, viewer)
+    reserve(room, viewer)
+    removals.withdraw(room, viewer)
+    return GRANTED
+  end
+
+  local function has_sockets(room, viewer)
+    if not rooms.contains(room, viewer) then return false end
+    local pair = room .. '\n' .. viewer
+    local holders = 1 + to_number(call('HGET', base .. 'extra', pair))
+    for _, kind in ipairs({TIMER.GRACE_ENDS, TIMER.HEARTBEAT_ENDS}) do
+      if timers.exists(kind .. ROOM_SIDE .. pair) then holders = holders - 1 end
+    end
+    return holders > 0
+  end
+
+  local function pass_seat(room, from, to)
+    holds.replace(ROOM_SIDE .. room .. '\n' .. from)
+    cancel(room, from, PASSING .. from)
+    taken[room] = nil
+    return grant(room, to)
+  end
+
+  -- The browser's guest has signed in.
+  local function take_from_guest(room, guest, user)
+    if not has_sockets(room, guest) then return pass_seat(room, guest, user) end
+    if not is_reserved(room, PASSING .. guest) then
+      reserve(room, PASSING .. guest)
+      removals.post(room, guest)
+      taken[room] = nil
+    end
+    return WAIT
+  end
+
+  -- The browser's user has signed out, or changed account (see sign_in.lua).
+  local function take_from_user(room, guest, viewer)
+    local user = call('HGET', base .. 'browsers', room .. '\n' .. guest)
+    if user and has_seat(room, user) and not has_sockets(room, user) then
+      return pass_seat(room, user, viewer)
+    end
+    return FULL
+  end
+
+  local function find_seat(room, viewer, guest, capacity)
+    local is_passing = guest and is_reserved(room, PASSING .. guest)
+    if is_passing and viewer == guest then return FULL end
+    local is_seated = has_seat(room, viewer)
+    if not is_seated and is_incomplete() then return UNKNOWN end
+    cancel(room, KEPT .. viewer, KEPT .. (guest or viewer))
+    if is_seated then return grant(room, viewer) end
+    if not is_passing and count_taken(room) < capacity then
+      taken[room] = taken[room] + 1
+      return grant(room, viewer)
+    end
+    if not guest then return FULL end
+    if is_passing or has_seat(room, guest) then return take_from_guest(room, guest, viewer) end
+    return take_from_user(room, guest, viewer)
+  end
+
+  -- ask  room, viewer; guest: the browser's id, if it gave one; device: only of a user;
+  --      resume, by_beat
+  local function decide(ask)
+    local policy = policies.of(ask.room)
+    if not policy.changed_at and is_incomplete() then return UNKNOWN end
+    if policy.devices and ask.device and devices.is_replaced(ask) then return REPLACED end
+    if not policy.capacity then return GRANTED end
+    return find_seat(ask.room, ask.viewer, ask.guest, policy.capacity)
+  end
+
+  local function may_join(room, viewer)
+    local capacity = policies.of(room).capacity
+    if not capacity then return true end
+    if has_seat(room, viewer) or is_incomplete() then return true end
+    cancel(room, KEPT .. viewer)
+    if count_taken(room) >= capacity then return false end
+    taken[room] = taken[room] + 1
+    reserve(room, viewer)
+    return true
+  end
+
+  local function drop_from_batch(batch, refused)
+    for i, hold in ipairs(batch.holds or {}) do
+      if refused[hold] then batch.weights[i] = '0' end
+    end
+    local beats = {}
+    for _, beat in ipairs(batch.beats or {}) do
+      if not refused[beat[1]] then beats[#beats + 1] = beat end
+    end
+    batch.beats = beats
+  end
+
+  -- Runs before a batch is applied. `joins` are its holds that may add somebody to such a room.
+  function seats.take(batch, joins)
+    local refused = {}
+    for _, hold in ipairs(joins) do
+      local room, viewer = split(hold, 2)
+      if not may_join(room, viewer) then
+        refused[hold] = true
+        removals.post(room, viewer)
+      end
+    end
+    -- Only now, so that these still count while the others are checked.
+    for _, hold in ipairs(joins) do
+      local room, viewer = split(hold, 2)
+      cancel(room, viewer, KEPT .. viewer)
+    end
+    if next(refused) then drop_from_batch(batch, refused) end
+    taken = {}
+  end
+
+  -- Returns a verdict for each ask. All of it does no harm if it comes twice.
+  --
+  -- work  unused, kept: {room, viewer} of reservations to end and to make; asks
+  function seats.serve(work)
+    for _, row in ipairs(work.unused) do cancel(row[1], row[2]) end
+    for _, row in ipairs(work.kept) do reserve(row[1], KEPT .. row[2]) end
+    local verdicts = {}
+    for i, ask in ipairs(work.asks) do verdicts[i] = decide(ask) end
+    return verdicts
+  end
+end)
