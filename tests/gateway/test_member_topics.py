@@ -15,7 +15,7 @@ class ScriptedShard:
 
     def __init__(self):
         self.windows = ShardWindows(want_call=lambda: None)
-        sync = SimpleNamespace(shards=[self] * SHARDS)
+        sync = SimpleNamespace(policies={}, shards=[self] * SHARDS)
         self.topics = MemberTopics(Settings(push_interval=0), sync)
 
     def request(self):

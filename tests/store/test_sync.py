@@ -62,7 +62,7 @@ async def test_a_poll_is_answered_as_stale_while_a_slow_call_goes_on(sync):
     assert sync.monitor.current.state == "late"
 
     async def is_exact():
-        _, figures, stale = (await sync.rooms.poll("lobby")).state
+        _, figures, stale, _ = (await sync.rooms.poll("lobby")).state
         return figures.viewers == LARGE + 1 and not stale
 
     sync.store.gate.set()
