@@ -11,7 +11,7 @@ export function connect(options = {}) {
   /** Follows each name, and gives `listener` what `toItems` makes of their latest messages. */
   function watch(kind, names, listener, limit, toItems = (latest) => latest) {
     const own = (site.isLive ? [...names] : []).map((name) =>
-      createHandle(kind, name, { ...site.options, limit }),
+      createHandle(kind, name, { ...site.options, members: limit }),
     );
     let stopped;
     const report = batched(() => {

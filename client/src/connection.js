@@ -166,10 +166,9 @@ export class Connection {
       const observersGoOn = isRemoval(refusal) && (counted.length || !this.#removed);
       for (const each of observersGoOn ? counted : subscriptions) each.close(refusal);
       this.#removed = true;
-      changed();
     }
     const tokenRefused = isAboutToken(refusal);
-    if (tokenRefused) this.token.forget();
+    if (tokenRefused) this.token = keepToken(this.source);
     if (!this.#polling) this.#interrupt();
 
     const since = (this.#failingSince ||= Date.now());
@@ -177,6 +176,7 @@ export class Connection {
     this.#enter(WAITING, retryDelay(since, refusal, slow));
     const hadSocket = this.#interval;
     if (!refusal && (!hadSocket || Date.now() - since > FALL_BACK_AFTER)) this.#startPolling();
+    changed();
   }
 
   #startPolling() {

@@ -19,7 +19,8 @@ export function deliver(message, plan, interval) {
     const item =
       items.find(({ room, viewer }) => (room || viewer) === each.name) ||
       (last?.stale !== stale && last);
-    if (item)
-      each.receive(FIGURES, { ...(item.room && { type: "count", interval }), ...item, stale });
+    if (!item) continue;
+    // A listed room's listeners get what a joined room's do.
+    each.receive(FIGURES, { ...(item.room && { type: "count", interval }), ...item, stale });
   }
 }

@@ -3,6 +3,10 @@ import { changed } from "./changes.js";
 import { subscribe } from "./registry.js";
 import { tokenSource } from "./token.js";
 
+/** Another handle may have asked for a longer list. */
+const ownShare = (message, { members }) =>
+  message.items ? { ...message, items: message.items.slice(0, members) } : message;
+
 /** `methods` are the ones that the API hands out. */
 export function createHandle(kind, name, given, counted) {
   const options = { ...given };
@@ -24,10 +28,10 @@ export function createHandle(kind, name, given, counted) {
     on(type, listener) {
       const relay = (heard, detail) => {
         if (heard !== type) return;
-        // Another handle may have asked for a longer list.
-        if (detail.items) detail = { ...detail, items: detail.items.slice(0, options.members) };
         // Later, so that a listener can neither break nor re-enter the client.
-        queueMicrotask(() => handle.isLive && relays.has(relay) && listener(detail));
+        queueMicrotask(
+          () => handle.isLive && relays.has(relay) && listener(ownShare(detail, options)),
+        );
       };
       relays.add(relay);
       const missed = subscription.last[type];

@@ -13,8 +13,9 @@ export const isCounted = (subscription) => subscription.counted && !subscription
 
 const optionOf = (group, name) => group.flatMap((subscription) => subscription.option(name));
 
-const largest = (group, name) =>
-  Math.min(Math.max(...optionOf(group, name).map((size) => size | 0)), MAX_ITEMS);
+/** The longest list of members, or of ranked rooms, that any handle asks for. */
+const largest = (group) =>
+  Math.min(Math.max(...optionOf(group, "members").map((size) => size | 0)), MAX_ITEMS);
 
 /** The subscriptions of one kind, in groups with the same name. */
 function groupsOf(subscriptions, kind) {
@@ -48,13 +49,13 @@ export function makePlan(subscriptions) {
 
   function addList(type, groups) {
     const names = groups.map(([first]) => first.name);
-    if (names.length)
-      addStep(type, groups.flat(), { type: `watch_${type}`, [type]: names }, { [type]: [] });
+    const watch = { type: `watch_${type}`, [type]: names };
+    if (names.length) addStep(type, groups.flat(), watch, { [type]: [] });
   }
 
   const rooms = groupsOf(subscriptions, ROOM);
   const canBeListed = (group) =>
-    !group.some((each) => each.counted || each.hasAdded) && !largest(group, "members");
+    !group.some((each) => each.counted || each.hasAdded) && !largest(group);
   let listed = rooms.filter(canBeListed).slice(0, MAX_LISTED);
   if (listed.length <= JOINED_OBSERVERS) listed = [];
 
@@ -64,7 +65,7 @@ export function makePlan(subscriptions) {
       type: "join",
       room,
       observe: !group.some(isCounted),
-      members: largest(group, "members") || undefined,
+      members: largest(group) || undefined,
       every: document.hidden ? HIDDEN_EVERY : undefined,
       coarse: coarseFigure(group),
     };
@@ -74,12 +75,7 @@ export function makePlan(subscriptions) {
   addList("viewers", groupsOf(subscriptions, VIEWER));
   for (const group of groupsOf(subscriptions, TOP)) {
     const glob = group[0].name;
-    addStep(
-      `top${glob}`,
-      group,
-      { type: "watch_top", glob, limit: largest(group, "limit") },
-      { limit: 0 },
-    );
+    addStep(`top${glob}`, group, { type: "watch_top", glob, limit: largest(group) }, { limit: 0 });
   }
   const online = subscriptions.filter((each) => each.kind === SITE && each.counted);
   // It has no message: a socket says so in its address.

@@ -1,5 +1,5 @@
 // Follows the plan over HTTP, where no socket gets through. Each step is one repeated request.
-import { takeAdd, withAdds } from "./adds.js";
+import { queueAdd, takeAdd, withAdds } from "./adds.js";
 import { changed } from "./changes.js";
 import { isCounted, resumes } from "./plan.js";
 import { PATIENCE } from "./retry.js";
@@ -56,8 +56,12 @@ async function run(connection, poll, step, status) {
       if (members) await ask(`${base}members`, { limit: members });
     }
   } catch (error) {
-    // A request that timed out may well have been counted.
-    if (error.name !== "AbortError") for (const each of step.group) each.unsendView(poll);
+    for (const each of step.group) {
+      // A request that timed out may well have been counted, and one with a refused token was not.
+      if (error.name !== "AbortError") each.unsendView(poll);
+      if (error.status === 401)
+        for (const add of each.unconfirmed.splice(0)) queueAdd(each, ...add);
+    }
     // The browser's own errors have a name, and the page hears of them only as a change of state.
     if (poll.isLive) connection.refuse(error.name ? {} : error, step.group);
   }

@@ -21,7 +21,7 @@ export function subscribe(kind, name, options, counted) {
   const { guest, scope } = options;
   // As the server does, so that its answers carry the same name.
   name = `${name}`.normalize();
-  const key = JSON.stringify([kind, name, server, guest || "", counted, scope]);
+  const key = [kind, name, server, guest, counted, scope].join("\n");
   if (!subscriptions.has(key)) {
     subscriptions.set(key, new Subscription(kind, name, server, guest, counted && !isCrawler()));
   }

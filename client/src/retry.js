@@ -3,7 +3,7 @@
 /** The wait for a token, a handshake or an HTTP answer. */
 export const PATIENCE = 8000;
 const SHORTEST_CEILING = 1500;
-const BUSY_CEILING = 10000;
+const BUSY_CEILING = 3000;
 const LONGEST_CEILING = 30000;
 const SHARE_OF_OUTAGE = 1 / 8;
 

@@ -167,13 +167,18 @@ class Firewall:
         writer.close()
 
     async def _copy(self, reader, writer, *, is_reply=False):
+        def after_the_way(action, *arguments):
+            if self.round_trip:
+                asyncio.get_running_loop().call_later(self.round_trip / 2, action, *arguments)
+            else:
+                action(*arguments)
+
         try:
             while data := await reader.read(65536):
-                await asyncio.sleep(self.round_trip / 2)
                 if not (is_reply and self.losing_replies):
-                    writer.write(data)
+                    after_the_way(writer.write, data)
         finally:
-            writer.close()
+            after_the_way(writer.close)
 
 
 class Profile:

@@ -87,9 +87,9 @@ async def scripted(profile):
 async def has_backed_off(page, times):
     delays = await page.evaluate("delays")
     assert len(set(delays)) == times
-    assert 2000 <= delays[0] <= 10000
-    # Ten waits of at least 2 s each have taken the longest wait to its top.
-    assert all(6000 <= delay <= 30000 for delay in delays[10:])
+    assert 600 <= delays[0] <= 3000
+    # Each wait is at least a fifth of its ceiling, and raises the ceiling by its own length.
+    assert all(3000 < delay <= 30000 for delay in delays[10:])
 
 
 async def test_an_overloaded_server_is_asked_less_and_less_often(scripted, publish, profile, room):

@@ -19,7 +19,7 @@ export function create(tag, attributes, ...children) {
   return element;
 }
 
-/** Gives the element a shadow root with this style and content. */
+/** Gives the element a shadow root with this style and content. Returns the first child. */
 export function attachStyled(element, css, ...children) {
   const root = element.attachShadow({ mode: "open" });
   // A Content-Security-Policy may forbid <style>, which only Safari before 16.4 needs.
@@ -31,6 +31,7 @@ export function attachStyled(element, css, ...children) {
     root.append(create("style", {}, css));
   }
   root.append(...children);
+  return children[0];
 }
 
 /**

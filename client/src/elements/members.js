@@ -16,7 +16,6 @@ const STYLE = /* css */ `
     min-width: 2.5em;
     height: 2.5em;
     border-radius: 9em;
-    overflow: hidden;
     font-size: 0.4em;
     color: #fff;
     background: hsl(var(--presence-hue) 50% 33%);
@@ -24,10 +23,12 @@ const STYLE = /* css */ `
   img {
     width: 2.5em;
     height: 2.5em;
+    border-radius: inherit;
     object-fit: cover;
   }
   [part~="away"] {
-    opacity: 0.5;
+    filter: grayscale(1);
+    opacity: 0.7;
   }
   [part="more"] {
     min-width: 1.5em;
@@ -40,7 +41,7 @@ const STYLE = /* css */ `
 const textOr = (value, fallback) => (typeof value === "string" && value.trim()) || fallback;
 
 function initials(name) {
-  const words = name.split(/\s+/).slice(0, 2);
+  const words = name.split(/\s+/, 2);
   return words
     .map(([letter]) => letter)
     .join("")
@@ -56,10 +57,8 @@ function drawMember({ viewer, info, status }, statusLabel) {
     "aria-label": title,
     title,
   });
-  const hue = [...viewer].reduce(
-    (hash, letter) => (hash * 31 + letter.codePointAt() * 47) % 360,
-    0,
-  );
+  let hue = 0;
+  for (const letter of viewer) hue = (hue * 31 + letter.codePointAt() * 47) % 360;
   face.style.setProperty("--presence-hue", hue);
   const showInitials = () => (face.textContent = initials(name));
   const src = textOr(info?.avatar);
@@ -76,13 +75,8 @@ function drawMember({ viewer, info, status }, statusLabel) {
 export class MembersElement extends PresenceElement {
   static observedAttributes = [...COMMON_ATTRIBUTES, "room", "observe", "max"];
   event = "members";
-  #strip = create("div", { part: "list" });
+  #strip = attachStyled(this, STYLE, create("div", { part: "list" }));
   #max;
-
-  constructor() {
-    super();
-    attachStyled(this, STYLE, this.#strip);
-  }
 
   subscribe(options) {
     const room = this.getAttribute("room");
@@ -95,8 +89,9 @@ export class MembersElement extends PresenceElement {
     const shown = message?.items.slice(0, this.#max) || [];
     const faces = shown.map((member) => drawMember(member, this.label(member.status)));
     const others = message?.users - shown.length;
-    if (others > 0)
+    if (others > 0) {
       faces.push(create("span", { part: "more" }, `+${this.numberFormat(true).format(others)}`));
+    }
     this.#strip.replaceChildren(...faces);
     if (!this.hasAttribute("role")) this.setAttribute("role", "group");
   }

@@ -29,12 +29,7 @@ const STYLE = /* css */ `
 export class StatusElement extends PresenceElement {
   static observedAttributes = [...COMMON_ATTRIBUTES, "viewer"];
   event = FIGURES;
-  #dot = create("span", {});
-
-  constructor() {
-    super();
-    attachStyled(this, STYLE, this.#dot, " ", create("slot", {}));
-  }
+  #dot = attachStyled(this, STYLE, create("span", {}), " ", create("slot", {}));
 
   subscribe(options) {
     const viewer = this.getAttribute("viewer");
