@@ -55,8 +55,8 @@ def token(user, ttl=600, rooms=None, **claims):
     return mint(JWT_KEY, user, rooms, ttl, **claims)
 
 
-def shorter_timer(milliseconds, instead):
-    """A script for `add_init_script` that cuts one of the client's waits."""
+def changed_timer(milliseconds, instead):
+    """A script for `add_init_script` that changes one of the client's waits."""
     return f"""{{
       const real = setTimeout;
       window.setTimeout = (action, ms, ...rest) =>
@@ -138,7 +138,7 @@ class Firewall:
         self.hanging = hanging  # A blocked handshake gets no answer, in place of a 403.
         self.losing_replies = False
         self.round_trip = round_trip
-        self.connections = 0
+        self.received = b""  # all that browsers have sent
         self._target = server.port
 
     @asynccontextmanager
@@ -151,7 +151,7 @@ class Firewall:
     async def _relay(self, reader, writer):
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             head = await reader.readuntil(b"\r\n\r\n")
-            self.connections += 1
+            self.received += head
             if not (self.blocking and b"upgrade: websocket" in head.lower()):
                 # TCP's own handshake, and this request's way there.
                 await asyncio.sleep(1.5 * self.round_trip)
@@ -175,6 +175,8 @@ class Firewall:
 
         try:
             while data := await reader.read(65536):
+                if not is_reply:
+                    self.received += data
                 if not (is_reply and self.losing_replies):
                     after_the_way(writer.write, data)
         finally:

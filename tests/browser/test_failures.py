@@ -17,7 +17,7 @@ from tests.browser.support import (
     join_in_script,
     reaches,
     set_attribute,
-    shorter_timer,
+    changed_timer,
     token,
 )
 from tests.support import eventually
@@ -189,7 +189,7 @@ async def test_likes_wait_through_a_cut_and_those_in_doubt_are_reported_and_not_
 
 async def test_likes_that_cannot_be_sent_for_long_are_reported(server, publish, profile, room):
     profile.expects_failed_requests = True
-    await profile.context.add_init_script(shorter_timer(30000, 100))
+    await profile.context.add_init_script(changed_timer(30000, 100))
     with Proxy(server.port) as proxy:
         page = await profile.open(publish(proxy))
         await join_in_script(page, room)

@@ -9,12 +9,12 @@ from tests.browser.support import (
     EVERY_FEATURE,
     Firewall,
     becomes,
+    changed_timer,
     count_element,
     has_viewers,
     join_in_script,
     reaches,
     set_attribute,
-    shorter_timer,
     token,
 )
 from tests.support import eventually
@@ -22,6 +22,7 @@ from tests.support import eventually
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 GRACE = 1
+LONG_WAIT = 100_000
 GOOGLEBOT = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
 CUBOT_PHONE = "Mozilla/5.0 (Linux; Android 10; CUBOT X30) Chrome/120.0 Mobile Safari/537.36"
 
@@ -44,6 +45,17 @@ async def has_page_views(api, enter, room, expected):
     await eventually(check)
 
 
+async def make_patient(profile):
+    """Its pages wait for an answer until `run_out_of_patience`."""
+    await profile.context.clock.install()
+    await profile.context.add_init_script(changed_timer(8000, LONG_WAIT))
+
+
+async def run_out_of_patience(page, link, path, times):
+    await eventually(lambda: link.received.count(path) >= times)
+    await page.clock.fast_forward(LONG_WAIT)
+
+
 @pytest.mark.parametrize(("agent", "count"), [(GOOGLEBOT, "0"), (CUBOT_PHONE, "1")])
 async def test_a_crawler_only_observes(server, publish, new_profile, room, agent, count):
     page = await (await new_profile(user_agent=agent)).open(publish(server, count_element(room)))
@@ -55,17 +67,20 @@ async def test_a_load_whose_first_replies_stall_is_one_page_view(
     server, publish, profile, api, enter, room, has_been_here
 ):
     profile.expects_failed_requests = True
-    await profile.context.add_init_script(shorter_timer(8000, 300))
+    await make_patient(profile)
     async with Firewall(server, blocking=False).running() as link:
         page = await profile.open(publish(link))
         if has_been_here:
             await join_in_script(page, f"{room}-before")
             await reaches(page, "open")
             await page.reload()
-        link.losing_replies, before = True, link.connections
+        link.losing_replies, link.received = True, b""
         await join_in_script(page, room)
-        await eventually(lambda: link.connections >= before + 3)
+        await run_out_of_patience(page, link, b"/v1/ws", 1)
+        await run_out_of_patience(page, link, b"/heartbeat", 1)
+        await eventually(lambda: link.received.count(b"/heartbeat") >= 2)
         link.losing_replies = False
+        await run_out_of_patience(page, link, b"/heartbeat", 2)
         await reaches(page, "open")
         await has_page_views(api, enter, room, 1)
         await page.close()
@@ -143,13 +158,12 @@ async def test_a_reload_does_not_wait_for_a_handshake_that_hangs(
     server, publish, profile, api, enter, room
 ):
     profile.expects_failed_requests = True
-    # The first load gives up on its handshake soon, and the second never does.
-    await profile.context.add_init_script(shorter_timer(8000, "localStorage.seen ? 1e6 : 500"))
+    await make_patient(profile)
     async with Firewall(server, hanging=True).running() as firewall:
         page = await profile.open(publish(firewall, count_element(room)))
+        await run_out_of_patience(page, firewall, b"/v1/ws", 1)
         await expect(page.locator("presence-count")).to_have_text("1")
         await has_page_views(api, enter, room, 1)
-        await page.evaluate("localStorage.seen = 1")
         await page.reload()
         await expect(page.locator("presence-count")).to_have_text("2")
         await page.close()
