@@ -43,8 +43,6 @@ export class Connection {
   #failingSince;
   /** A timer for each cause for which subscriptions are held. */
   #releases = {};
-  /** Whether polling has had an answer since it began. */
-  #polled;
   /** Whether the server has shut out the guest id, without which the page may still observe. */
   #removed;
 
@@ -172,7 +170,8 @@ export class Connection {
     if (!this.#polling) this.#interrupt();
 
     const since = (this.#failingSince ||= Date.now());
-    const slow = this.#polled || (tokenRefused && !this.renewable);
+    const isServed = this.#polling && lastTransport === "http";
+    const slow = isServed || (tokenRefused && !this.renewable);
     this.#enter(WAITING, retryDelay(since, refusal, slow));
     const hadSocket = this.#interval;
     if (!refusal && (!hadSocket || Date.now() - since > FALL_BACK_AFTER)) this.#startPolling();
@@ -186,16 +185,12 @@ export class Connection {
 
   #stopPolling() {
     this.#polling?.([], []);
-    this.#polling = this.#polled = null;
+    this.#polling = null;
   }
 
   // What the socket and polling have in common.
 
-  receive(message, polled) {
-    if (polled && !this.#polled) {
-      this.#polled = true;
-      noteTransport("http");
-    }
+  receive(message) {
     deliver(message, this.#plan, message.interval || this.#interval);
     for (const each of this.#subscriptions) {
       if (each.kind === SITE && !each.held) each.receive("hello");

@@ -22,7 +22,7 @@ export function join(room, options = {}) {
 
     add(counter, by = 1) {
       if (!handle.isLive || subscription.isClosed) return false;
-      if (!Number.isInteger(by) || by < 1 || by > MAX_ADD) {
+      if (by !== (by | 0) || by < 1 || by > MAX_ADD) {
         subscription.emit("error", { code: "bad_message", message: `add takes 1 to ${MAX_ADD}` });
         return false;
       }

@@ -3,13 +3,15 @@ import { queueAdd, takeAdd, withAdds } from "./adds.js";
 import { changed } from "./changes.js";
 import { isCounted, resumes } from "./plan.js";
 import { PATIENCE } from "./retry.js";
-import { randomId } from "./storage.js";
+import { noteTransport, randomId } from "./storage.js";
 
 // Seconds between requests: when there is news to send, and for answers that name no `interval`.
 const LEAST_INTERVAL = 1;
 const USUAL_INTERVAL = 5;
 // Proxies refuse long addresses.
 const NAMES_PER_REQUEST = 100;
+// Always the same object, which a subscription does not emit twice in a row.
+const STATE_UNSENT = { code: "state_unsent", message: "no socket" };
 
 async function request(server, token, path, query, body) {
   // Not AbortSignal.timeout, which Safari 15 lacks.
@@ -33,8 +35,10 @@ async function run(connection, poll, step, status) {
     const token = await connection.token.get();
     const ask = async (path, query, body) => {
       const answer = poll.isLive && (await request(server, token, path, query, body));
+      if (!poll.isLive) return;
+      noteTransport("http");
       poll.interval = answer.interval || poll.interval;
-      if (poll.isLive) connection.receive({ ...answer, interval: poll.interval }, true);
+      connection.receive({ ...answer, interval: poll.interval });
     };
     const names = (rooms || viewers)?.map((name) => [rooms ? "room" : "viewer", name]);
     if (names) {
@@ -92,6 +96,7 @@ export function startPolling(connection) {
       const poll = polls.get(key) || { tab: randomId(), interval: USUAL_INTERVAL, isLive: true };
       polls.set(key, poll);
       poll.group = step.group;
+      for (const each of step.group) if (each.ownState) each.emit("error", STATE_UNSENT);
       if (poll.busy) continue;
       const version = step.version + status;
       const interval = poll.version !== version || withAdds(step) ? LEAST_INTERVAL : poll.interval;

@@ -53,8 +53,8 @@ export interface RankedRoom {
 }
 
 /**
- * A refusal by the server; `connect_failed` if no token or socket could be made; or `add_lost` if
- * an addition may not have been counted.
+ * A refusal by the server; `connect_failed` if no token could be had; `add_lost` if an addition
+ * may not have been counted; or `state_unsent` if a state waits for a socket.
  */
 export interface RoomError {
   code: string;

@@ -1,21 +1,24 @@
-"""What Playwright cannot drive: Debian's Firefox and WebKit, and a prerendering Chromium.
+"""What Playwright cannot drive: Debian's Firefox and WebKit, and pages that Chromium prerenders
+or freezes.
 
 Each browser is started on a page that runs the test by itself, and reports to the site.
 """
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
 import threading
-import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from queue import Queue
 
+import httpx
 import pytest
+from websockets.asyncio.client import connect
 
 from tests.browser.support import EVERY_FEATURE, count_element, token
 from tests.support import require_program
@@ -89,6 +92,7 @@ def chromium(home):
         *("--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", "--no-first-run"),
         *("--disable-background-networking", "--disable-component-update"),
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--remote-debugging-port=0",
         f"--user-data-dir={home}",
     ]
 
@@ -145,8 +149,24 @@ async def test_a_prerendered_page_counts_only_once_it_is_opened(
     api = operator(server)
     with showing(chromium, tmp_path_factory.mktemp("home"), site.publish("first.html", first)):
         assert site.next_report() == "loaded true"
-        time.sleep(1.5)  # A hidden page's timers run once a second.
+        await asyncio.sleep(1.5)  # A hidden page's timers run once a second.
         assert (await api.read(f"/v1/rooms/{room}"))["total"] == 0
         site.publish("go", "")
         assert site.next_report() == "socket false"
         await api.sees(f"/v1/rooms/{room}", count=1)
+
+
+async def test_a_frozen_page_is_away(server, site, tmp_path_factory, operator, room):
+    element = count_element(room, f'token="{token(room)}"')
+    page = f'<script type="module" src="{server.url}/v1/presence.js"></script>{element}'
+    api, home = operator(server), tmp_path_factory.mktemp("home")
+    with showing(chromium, home, site.publish("page.html", page)):
+        await api.sees(f"/v1/viewers/{room}", status="online")
+        port = (home / "DevToolsActivePort").read_text().split()[0]
+        targets = httpx.get(f"http://127.0.0.1:{port}/json", trust_env=False).json()
+        [tab] = [target for target in targets if target["url"].endswith("page.html")]
+        async with connect(tab["webSocketDebuggerUrl"], proxy=None) as devtools:
+            for state, status in ("frozen", "away"), ("active", "online"):
+                command = {"method": "Page.setWebLifecycleState", "params": {"state": state}}
+                await devtools.send(json.dumps({"id": 1, **command}))
+                await api.sees(f"/v1/viewers/{room}", status=status)

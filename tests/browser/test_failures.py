@@ -11,13 +11,13 @@ from tests.browser.support import (
     EVERY_FEATURE,
     Firewall,
     becomes,
+    changed_timer,
     count_element,
     has_viewers,
     import_client,
     join_in_script,
     reaches,
     set_attribute,
-    changed_timer,
     token,
 )
 from tests.support import eventually
@@ -151,6 +151,8 @@ async def test_likes_count_without_sockets_and_without_newer_browser_features(
 
         await page.evaluate("room.add('nothing')")
         await becomes(page, "heard.error[0]?.code", "bad_body")
+        await page.evaluate("room.setState({ typing: true })")
+        await becomes(page, "heard.error.map(error => error.code)", ["bad_body", "state_unsent"])
         assert await page.evaluate("heard.state") == ["connecting", "open"]
 
 
@@ -236,20 +238,6 @@ async def test_going_offline_is_stale_at_once(server, publish, profile, room):
     await becomes(page, "window.wasStale", True)
     await profile.context.set_offline(False)
     await expect(page.locator("[state=open]:not([stale])")).to_have_text("1")
-
-
-async def test_a_frozen_page_is_away(server, publish, profile, api, room):
-    page = await profile.open(publish(server))
-    await join_in_script(page, room, token=token(room))
-    await api.sees(f"/v1/viewers/{room}", status="online")
-    # No timer runs after the event, as in a page that is really frozen.
-    await page.evaluate("""() => {
-      window.setTimeout = () => {};
-      document.dispatchEvent(new Event("freeze"));
-    }""")
-    await api.sees(f"/v1/viewers/{room}", status="away")
-    await page.evaluate("document.dispatchEvent(new Event('resume'))")
-    await api.sees(f"/v1/viewers/{room}", status="online")
 
 
 async def test_an_element_that_is_morphed_back_to_its_html_is_mended_before_it_is_painted(

@@ -201,11 +201,11 @@ async def test_the_strip_shows_text_as_text_and_loads_only_web_pictures(
     await expect(strip.get_by_role("img", name="Pat (离开)")).to_be_visible()
     await page.evaluate("""() => {
       const sheet = new CSSStyleSheet();
-      sheet.replaceSync("* { --presence-size: 50px } ::part(more) { color: rgb(1, 2, 3) }");
+      sheet.replaceSync("* { --presence-size: 50px } ::part(member) { background: #010203 }");
       document.adoptedStyleSheets = [sheet];
     }""")
     await expect(strip.locator("span").first).to_have_css("width", "50px")
-    await expect(strip.locator("span").last).to_have_css("color", "rgb(1, 2, 3)")
+    await expect(strip.locator("span").first).to_have_css("background-color", "rgb(1, 2, 3)")
 
 
 async def test_a_friend_is_seen_to_come_turn_away_and_go(either, publish, profile, room):

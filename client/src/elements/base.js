@@ -4,6 +4,8 @@ import { OPEN } from "../subscription.js";
 export const COMMON_ATTRIBUTES = ["token", "token-url", "guest", "server", "storage"];
 const STATUSES = ["online", "away", "offline"];
 
+let warned;
+
 /** Null removes the attribute. Nothing is written twice, since each write renders again. */
 export function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -94,7 +96,10 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     const handle = this.#handle;
     for (const type of [this.event, "state"]) handle?.methods.on(type, () => this.#show());
     handle?.methods.on("error", (detail) => {
-      console.warn(`presence: ${handle.subscription.name}: ${detail.message}`);
+      // A connection's error reaches all its elements.
+      if (detail !== warned)
+        console.warn(`presence: ${handle.subscription.name}: ${detail.message}`);
+      warned = detail;
       const init = { detail, bubbles: true, composed: true };
       this.dispatchEvent(new CustomEvent("presence-error", init));
     });

@@ -18,7 +18,7 @@ export class CountElement extends PresenceElement {
 
   render(message) {
     const value = figureIn(message, this.#metric);
-    const text = Number.isFinite(value) ? this.#format.format(value) : "";
+    const text = typeof value === "number" ? this.#format.format(value) : "";
     if (this.textContent !== text) this.textContent = text;
     if (!this.hasAttribute("aria-live")) this.setAttribute("aria-live", "off");
   }

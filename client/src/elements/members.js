@@ -18,7 +18,6 @@ const STYLE = /* css */ `
     border-radius: 9em;
     font-size: 0.4em;
     color: #fff;
-    background: hsl(var(--presence-hue) 50% 33%);
   }
   img {
     width: 2.5em;
@@ -59,7 +58,7 @@ function drawMember({ viewer, info, status }, statusLabel) {
   });
   let hue = 0;
   for (const letter of viewer) hue = (hue * 31 + letter.codePointAt() * 47) % 360;
-  face.style.setProperty("--presence-hue", hue);
+  face.style.background = `hsl(${hue} 50% 33%)`;
   const showInitials = () => (face.textContent = initials(name));
   const src = textOr(info?.avatar);
   if (/^https?:/i.test(src)) {
