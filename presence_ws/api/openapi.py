@@ -59,9 +59,7 @@ class Heartbeat(BaseModel):
     model_config = example(status="away")
 
     status: Literal["online", "away", "offline"] = "online"
-    add: dict[str, int] = Field(
-        {}, description="For each `--counter`, 1 to 100. Only in a room."
-    )
+    add: dict[str, int] = Field({}, description="For each `--counter`, 1 to 100. Only in a room.")
 
 
 # Never mounted: these signatures are only read for the document.

@@ -94,6 +94,7 @@ async def world(node, api, join, room, user):
     for name, users in audience.items():
         await api.sees(f"/v1/rooms/{name}", count=len(users))
     show = (await api.post(f"/v1/rooms/{other}/shows", json={"title": SECRET})).json()["id"]
+    (await api.put(f"/v1/rooms/{other}/policy", json={"capacity": 77})).raise_for_status()
     await api.post(f"/v1/rooms/{other}/counters/{SECRET}")
     await api.post(f"/v1/viewers/{user}/kick", json={"room": f"{other}-2", "ban_seconds": 600})
     await api.post(f"/v1/viewers/{SECRET}-{room}/kick", json={"ban_seconds": 600})
@@ -113,7 +114,7 @@ async def state_of_the_other_room(api, world):
     return (
         await api.read(f"/v1/rooms/{world.other}"),
         await api.read(f"/v1/rooms/{world.other}/viewers"),
-        (await api.get(f"/v1/rooms/{world.other}/policy")).text,
+        await api.read(f"/v1/rooms/{world.other}/policy"),
         [(show["id"], show.get("title"), show["ended_at"]) for show in shows],
         {str(ban) for ban in bans if SECRET in str(ban)},
         [socket.is_open for socket in world.others_sockets],

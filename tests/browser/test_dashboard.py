@@ -233,7 +233,7 @@ async def test_a_read_key_is_offered_no_action(server, profile, enter, room):
     await enter(room, token=token("lou"))
     page = await sign_in(profile, server, f"rooms/{room}", READ_KEY)
     await expect(page.get_by_text("Read only")).to_be_visible()
-    actions = page.get_by_role("button", name=re.compile("Kick|Ban|Erase|Start|End|Share"))
+    actions = page.get_by_role("button", name=re.compile("Kick|Ban|Erase|Start|End|Share|Edit"))
     lou = card(page, "Viewers").get_by_role("link", name="lou")
     await expect(lou).to_be_visible()
     await expect(actions).to_have_count(0)

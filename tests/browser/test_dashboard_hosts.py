@@ -1,4 +1,4 @@
-"""What a host uses: shows, bans, members' names, and a key for some rooms."""
+"""What a host uses: shows, a policy, bans, members' names, and a key for some rooms."""
 
 import re
 
@@ -105,6 +105,26 @@ async def test_a_start_whose_answer_was_lost_is_not_repeated(server, profile, ap
     assert [show["title"] for show in shows] == ["Once", None]
 
 
+async def test_a_policy_is_set_before_anybody_comes_and_removed(server, profile, api, room):
+    path = f"/v1/rooms/{room}/policy"
+    page = await sign_in(profile, server, f"rooms/{room}")
+    values, dialog = card(page, "Policy").locator(".value"), page.get_by_role("dialog")
+    await expect(values).to_have_text(["No limit", "No limit", "Shown to viewers"])
+    await button(page, "Edit the policy").click()
+    await dialog.get_by_label("Seats").fill("0")
+    await dialog.get_by_label("The count").select_option("hidden")
+    await confirm(page, "Save")
+    await expect(values).to_have_text(["0", "No limit", "Hidden from viewers"])
+
+    await button(page, "Edit the policy").click()
+    await dialog.get_by_label("Devices for each user").fill("2")
+    await confirm(page, "Save")
+    assert await api.read(path) == {"room": room, "capacity": 0, "devices": 2, "hide_count": True}
+    await button(page, "Remove the policy").click()
+    await confirm(page, "Remove")
+    await expect(values).to_have_text(["No limit", "No limit", "Shown to viewers"])
+
+
 async def test_bans_are_listed_found_and_lifted_one_at_a_time(server, profile, api, room):
     for viewer, place in ("Troll", room), ("Troll", None), ("spammer", room):
         await api.post(f"/v1/viewers/{viewer}/kick", json={"room": place, "ban_seconds": 600})
@@ -167,8 +187,10 @@ async def test_a_shared_link_opens_one_room_and_leaves_the_address(
     await expect(page.get_by_role("button", name=re.compile("Erase|Share"))).to_have_count(0)
     await button(page, "Ban fan").click()
     await expect(page.get_by_label("From").last.get_by_role("option")).to_have_text(["This room"])
+    await page.get_by_label("A reason to tell them").fill("No spoilers")
     await confirm(page, "Ban")
     assert (await fan.closed())[0] == 4403
+    assert fan.errors[-1]["reason"] == "No spoilers"
     await expect(card(page, "Bans from this room")).to_contain_text("fan")
     await card(page, "Shows").get_by_role("link").click()
     await expect(button(page, "End the show")).to_be_visible()
@@ -192,7 +214,9 @@ async def test_a_key_in_the_address_gives_only_its_actions_until_it_expires(
     page = await profile.open(f"{server.url}/dashboard#key={key}")
     await expect(card(page, "Viewers")).to_contain_text("fan")
     assert "key" not in page.url
-    await expect(page.get_by_role("button", name=re.compile("Kick|Ban|Start|End"))).to_have_count(0)
+    await expect(
+        page.get_by_role("button", name=re.compile("Kick|Ban|Start|End|Edit"))
+    ).to_have_count(0)
 
     key = await scoped_key(api, rooms=[room], can=["moderate"])
     await page.goto(f"{server.url}/dashboard#key={key}")

@@ -206,6 +206,26 @@ export default {
   "Nobody is listed": "暂无记录",
   "Names are no longer kept for this show": "本场名单已超过保留期限",
 
+  // A room's policy
+  Policy: "房间规则",
+  Seats: "人数上限",
+  "Devices for each user": "每位用户的设备数",
+  "The count": "在线人数",
+  "No limit": "不限",
+  "Shown to viewers": "对观众显示",
+  "Hidden from viewers": "对观众隐藏",
+  Edit: "编辑",
+  "Edit the policy": "编辑房间规则",
+  "A full room refuses newcomers, and fewer seats remove nobody. A user's newest device takes the place of the oldest.":
+    "满员后新观众将被拒绝，调低上限不会移除任何人。用户的新设备会顶替最早的设备。",
+  "The policy was saved.": "规则已保存。",
+  Remove: "移除",
+  "Remove the policy": "移除房间规则",
+  "The room will have no limits, and viewers will see its count.":
+    "房间将不再有任何限制，观众可以看到在线人数。",
+  "The policy was removed.": "规则已移除。",
+  "Too many rooms have a policy. Remove some first.": "设有规则的房间已达上限，请先移除一部分。",
+
   // Sharing
   Share: "分享",
   "A link opens this room, with all its shows and its viewers' ids, and no other. It cannot be withdrawn, except by replacing your API key.":
@@ -264,6 +284,7 @@ export default {
   "Their connections to every room close. They may come back.":
     "将断开其在所有房间的连接，对方可以再次进入。",
   "{viewer} was kicked.": "已踢出 {viewer}。",
+  "A reason to tell them, if any": "告知对方的原因（选填）",
   Ban: "封禁",
   "Ban {viewer}": "封禁 {viewer}",
   "They are disconnected, and refused until the ban ends.": "将断开其连接，封禁结束前无法进入。",

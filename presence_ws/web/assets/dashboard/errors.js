@@ -14,6 +14,7 @@ function sentence(status, code) {
       "There is no such show on record. It may have only just begun, or been erased.",
     ),
     too_many_bans: t("There are too many bans. Lift some first."),
+    too_many_policies: t("Too many rooms have a policy. Remove some first."),
     idempotency_key_reused: t("An earlier attempt has already taken effect."),
   };
   if (code in known) return known[code];

@@ -1,10 +1,12 @@
 // Kicks, bans and erasure. Each function returns a button, or nothing if the key may not.
 import { t } from "../language.js";
-import { actionButton, choice } from "./actions.js";
+import { actionButton, choice, textField } from "./actions.js";
 import { get, roomPath, send, viewerPath } from "./api.js";
 import { dateTime } from "./format.js";
 import { visible } from "./names.js";
 import { session } from "./session.js";
+
+const MAX_REASON_BYTES = 200;
 
 export const spanChoices = () => [
   [600, t("10 minutes")],
@@ -14,14 +16,20 @@ export const spanChoices = () => [
   [2592000, t("30 days")],
 ];
 
-const kick = (viewer, body) => send("POST", `${viewerPath(viewer)}/kick`, { body });
+const reasonField = () =>
+  textField(t("A reason to tell them, if any"), "reason", "", MAX_REASON_BYTES);
+
+function kick(viewer, reason, options) {
+  const body = { ...options, reason: reason.trim() || undefined };
+  return send("POST", `${viewerPath(viewer)}/kick`, { body });
+}
 
 export function kickButton(viewer, room) {
   const names = { viewer: visible(viewer) };
-  async function act() {
+  async function act({ reason }) {
     // A viewer can be online and in no room, which the kick's answer does not tell.
     const wasOnline = !room && (await get(viewerPath(viewer))).status !== "offline";
-    const { rooms } = await kick(viewer, { room });
+    const { rooms } = await kick(viewer, reason, { room });
     if (wasOnline || rooms.length > 0) return t("{viewer} was kicked.", names);
     return t("{viewer} had already left.", names);
   }
@@ -32,7 +40,7 @@ export function kickButton(viewer, room) {
     isAllowed: session.can("moderate"),
     label: t("Kick"),
     title: t("Kick {viewer}", names),
-    dialog: () => ({ text, act }),
+    dialog: () => ({ text, fields: reasonField(), act }),
   });
 }
 
@@ -60,8 +68,11 @@ export function banButton(viewer, room, { isUnknown = false } = {}) {
     return shortening ?? (isUnknown && unknownWarning());
   }
 
-  async function act({ seconds, place }) {
-    const answer = await kick(viewer, { room: roomOf(place), ban_seconds: Number(seconds) });
+  async function act({ seconds, place, reason }) {
+    const answer = await kick(viewer, reason, {
+      room: roomOf(place),
+      ban_seconds: Number(seconds),
+    });
     return t("{viewer} is banned until {time}.", { ...names, time: dateTime(answer.banned_until) });
   }
 
@@ -71,7 +82,11 @@ export function banButton(viewer, room, { isUnknown = false } = {}) {
     title: t("Ban {viewer}", names),
     dialog: () => ({
       text: t("They are disconnected, and refused until the ban ends."),
-      fields: [choice(t("For"), "seconds", spanChoices()), choice(t("From"), "place", places)],
+      fields: [
+        choice(t("For"), "seconds", spanChoices()),
+        choice(t("From"), "place", places),
+        reasonField(),
+      ],
       warn,
       act,
     }),

@@ -1,4 +1,4 @@
-// One room: its live figures, its audience over time, its shows, its viewers and its bans.
+// One room: its live figures, its audience over time, its shows, its viewers, policy and bans.
 import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, historyItems, roomPath } from "../api.js";
@@ -14,6 +14,7 @@ import { counterChips, heading } from "../widgets.js";
 import { audienceCard } from "./audience.js";
 import { bansCard } from "./bans.js";
 import { liveFigures } from "./live-figures.js";
+import { policyCard } from "./policy.js";
 import { similarRooms } from "./rooms.js";
 import { firstArrivalsCard, showsCard } from "./shows.js";
 import { viewersCard } from "./viewers.js";
@@ -54,18 +55,20 @@ export function roomView(signal, room) {
         viewersCard(signal, room, 8),
         firstArrivalsCard(signal, room, "current"),
       ),
-      bansCard(signal, room, 5),
+      h("div", { class: "columns" }, policyCard(signal, room), bansCard(signal, room, 5)),
     ];
   }
 
-  function unknown(_, feed) {
+  function unknown(signal, feed) {
     replace(actions);
-    return unknownCard(feed, {
+    const notice = unknownCard(feed, {
       title: t("Nothing is known of this room"),
       hint: t("It appears here with its first viewer or its first show."),
       link: roomLink,
       actions: [startShowButton(room), share()],
     });
+    // A policy is best set before anybody comes.
+    return [notice, policyCard(signal, room)];
   }
 
   return [
