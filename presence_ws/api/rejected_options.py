@@ -14,7 +14,7 @@ def refuse_options(request: Request, *names: str, reason: str) -> None:
 
 
 async def _no_room(request: Request) -> None:
-    refuse_options(request, "room", "show", reason="this route is about the whole site")
+    refuse_options(request, "room", reason="this route is about the whole site")
 
 
 async def _no_options(request: Request) -> None:

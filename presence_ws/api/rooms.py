@@ -88,10 +88,11 @@ async def _occupied_rooms(
     """At least `limit` if there are so many, and for a first page how many there are in all."""
     if wanted.keeps_all:
         rows = await busiest_rooms(query, after, limit)
-        is_counted = after or len(rows) < limit
-        return rows, len(rows) if is_counted else (await site_counts(query, 0))[1]
-    if wanted.scope and not wanted.scope.room_globs:
-        ranks = await _named_rooms(query, filter(wanted.keeps, wanted.scope.rooms))
+        if after or len(rows) < limit:
+            return rows, len(rows)
+        return rows, (await site_counts(query, 0))[1]
+    if (names := wanted.exact_names) is not None:
+        ranks = await _named_rooms(query, names)
         rows = [rank for rank in ranks if rank.minus_count]
         return rows, len(rows)
     # Unlike a page of users this never ends short, since its cursor would name another's room.

@@ -1,21 +1,22 @@
 """Shows: starting, naming and ending them, and who watched each."""
 
 import contextlib
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Depends, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.audit import add_to_log_line
 from presence_ws.api.counters import IdempotencyKey, refusals
 from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
 from presence_ws.api.names import RoomPath, Viewer
 from presence_ws.api.paging import Paging
-from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.show_models import (
+    NEW_SHOW_BODY,
     AttendeePage,
-    NewShow,
+    NewShowBody,
     NewTitle,
     PlacePage,
     Show,
@@ -28,16 +29,18 @@ from presence_ws.store import figures
 
 router = operator_router("Shows")
 
-# Seconds to wait for SQL where a route can do without it. An end's answer is poorer without.
+# Seconds to wait for SQL where a route can do without it. An end waits longer, for its watch time.
 ARCHIVE_TIMEOUT, ENDED_TIMEOUT = 1.0, 5.0
-LONGEST_MINIMUM = 36_500 * DAY // SECOND
+MAX_MIN_SECONDS = 36_500 * DAY // SECOND
 
 _READS, _CHANGES = scoped("read"), scoped("shows")
-_SHOW_COLUMNS = ("id", "started_at", "ended_at", "total", "peak", "counters")
-# In one page, because which counters there are decides the columns.
-_SHOWS = Listing(
-    "shows", (int,), (*_SHOW_COLUMNS, "title", "off_air", "watch_seconds"), csv_page=2**31 - 2
+# New columns go last, for programs that read by position.
+_SHOW_COLUMNS = (
+    *("id", "started_at", "ended_at", "total", "peak", "counters"),
+    *("title", "off_air", "watch_seconds"),
 )
+# In one page, because which counters there are decides the columns.
+_SHOWS = Listing("shows", (int,), _SHOW_COLUMNS, csv_page=2**31 - 2)
 _SHOW, _REPORT = Listing("show"), Listing("show_report")
 # Each page adds up all the show's visits, so pages of CSV are large.
 _ATTENDANCE = Listing(
@@ -49,13 +52,6 @@ _ATTENDANCE = Listing(
 _FIRST = Listing("first", (int, int), ("rank", "viewer", "at"))
 
 OneViewerId = Annotated[Viewer | None, Query(description="Only the viewer with this id.")]
-
-
-async def _no_title_option(request: Request) -> None:
-    refuse_options(request, "title", reason="belongs in the JSON body")
-
-
-_TITLE_IN_BODY: list[Any] = [Depends(_no_title_option)]
 
 
 async def _try_to_archive(node: Services, room: str, timeout: float = ARCHIVE_TIMEOUT) -> bool:
@@ -84,21 +80,25 @@ async def list_shows(
     return await _SHOWS.answer(node, page, format, name=room, off_air=off_air)
 
 
-@router.post("/v1/rooms/{room}/shows", dependencies=_TITLE_IN_BODY, openapi_extra=_CHANGES)
+@router.post("/v1/rooms/{room}/shows", openapi_extra=_CHANGES | NEW_SHOW_BODY)
 async def start_show(
-    node: NodeServices, room: RoomPath, new: NewShow | None = None, key: IdempotencyKey = None
+    node: NodeServices,
+    request: Request,
+    room: RoomPath,
+    new: NewShowBody,
+    key: IdempotencyKey = None,
 ) -> Show:
     """End the current show and start the next. Those present count in it, in order of arrival."""
-    title = new.title if new else None
     await node.sync.flush()
     # Redis may have lost the show that is about to end.
     await _try_to_archive(node, room)
     with refusals():
-        show, at_start = await figures.start_show(node.store, room, key, title)
+        show, at_start = await figures.start_show(node.store, room, key, new.title)
+    add_to_log_line(request, id=str(show))
     await _try_to_archive(node, room)
     return Show(
         id=str(show),
-        title=title,
+        title=new.title,
         off_air=False,
         started_at=node.store.calendar.format(show),
         ended_at=None,
@@ -113,19 +113,22 @@ async def read_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Respo
     return await _REPORT.answer(node, None, name=room, show=chosen_show(show))
 
 
-@router.patch("/v1/rooms/{room}/shows/{id}", dependencies=_TITLE_IN_BODY, openapi_extra=_CHANGES)
-async def rename_show(node: NodeServices, room: RoomPath, show: ShowPath, new: NewTitle) -> Show:
+@router.patch("/v1/rooms/{room}/shows/{id}", openapi_extra=_CHANGES)
+async def rename_show(
+    node: NodeServices, request: Request, room: RoomPath, show: ShowPath, new: NewTitle
+) -> Show:
     """Change the title of a show, past or current."""
     await node.sync.flush()
     show_id = None if show == "current" else int(show)
     renamed = await node.history.rename_show(room, show_id, new.title or "")
     if renamed is None:
         raise no_such_show()
+    add_to_log_line(request, id=str(renamed))
     return await _stored_show(node, room, renamed)
 
 
 @router.post("/v1/rooms/{room}/shows/{id}/end", openapi_extra=_CHANGES)
-async def end_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Show:
+async def end_show(node: NodeServices, request: Request, room: RoomPath, show: ShowPath) -> Show:
     """End a show. The room is then off air until the next, and nobody is disconnected.
 
     It is safe to repeat, and answers with the show that has ended.
@@ -137,6 +140,7 @@ async def end_show(node: NodeServices, room: RoomPath, show: ShowPath) -> Show:
         ended = await figures.end_show(node.store, room, show_id)
     if ended is None:
         return await _ended_earlier(node, room, show_id)
+    add_to_log_line(request, id=str(ended.id))
     if await _try_to_archive(node, room, ENDED_TIMEOUT):
         with contextlib.suppress(StoreUnavailable):
             return await _stored_show(node, room, ended.id)
@@ -172,7 +176,7 @@ async def list_attendance(
     show: ShowPath,
     page: Paging,
     min_seconds: Annotated[
-        int, Query(ge=0, le=LONGEST_MINIMUM, description="Only those who watched this long.")
+        int, Query(ge=0, le=MAX_MIN_SECONDS, description="Only those who watched this long.")
     ] = 0,
     viewer: OneViewerId = None,
     users: OnlyUsers = False,

@@ -22,5 +22,12 @@ class RoomFilter(NamedTuple):
     def keeps_all(self) -> bool:
         return not self.part and self.scope is None
 
+    @property
+    def exact_names(self) -> list[str] | None:
+        """All that it keeps, if its scope has no globs. Then no other room need be read."""
+        if self.scope is None or self.scope.room_globs:
+            return None
+        return sorted(filter(self.keeps, self.scope.rooms))
+
     def keeps(self, room: str) -> bool:
         return self.part in _folded(room) and (self.scope is None or self.scope.has_room(room))

@@ -10,6 +10,7 @@ import pytest
 
 import presence_ws
 from presence_ws.core.errors import REFUSAL_CODES
+from presence_ws.gateway.tokens import mint
 from tests.api.support import JWT_KEY
 
 CHECKS = (
@@ -42,13 +43,18 @@ async def test_every_body_has_a_model_with_an_example_that_fits_it(api):
 
 @pytest.mark.timeout(400)
 def test_no_input_gives_a_500_or_an_answer_outside_the_document(serve, tmp_path):
-    node = serve(jwt_key=JWT_KEY, counter="likes", timezone="America/New_York")
+    opened = {"members_room": "*", "top_rooms": "live-*"}
+    node = serve(jwt_key=JWT_KEY, counter="likes", timezone="America/New_York", **opened)
+    watcher = mint(JWT_KEY, "a-watcher", (), 3600, watch_globs=["*"])
     (tmp_path / "schemathesis.toml").write_text(
         f"""
         [warnings]
         fail-on = ["missing_auth"]
         [auth.openapi.key]
         bearer = "{node.api_key}"
+        [[operations]]
+        include-path = "/v1/statuses"
+        headers = {{ Authorization = "Bearer {watcher}" }}
         """
     )
     run = subprocess.run(

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from tests.api.support import assert_problem, listed, token
+from tests.api.support import assert_problem, listed, scoped_key, token
 from tests.support import eventually, segment
 from tests.webhooks.receiver import SECRET, Receiver
 
@@ -98,6 +98,29 @@ async def test_titles_change_and_a_key_keeps_to_its_title(api, shows):
     assert (await send(api, "POST", f"{shows}/current/end"))["title"] is None
 
 
+async def test_programs_from_before_titles_keep_working(api, room, shows):
+    for body in (b'{"name":"x"}', b"name=x", b"[1]", b"null", b"\xff", b"[" * 100_000):
+        started = await api.post(f"{shows}?title=x", content=body)
+        assert (started.status_code, started.json()["title"]) == (200, None), body[:20]
+    assert (await send(api, "POST", shows, {"title": "One", "host": 7}))["title"] == "One"
+    for path in ("site", "viewers", "site/series", "site/visits"):
+        await api.read(f"/v1/{path}", show="1")
+
+    await send(api, "POST", f"/v1/rooms/{room}/counters/likes", {"by": 3})
+    await send(api, "POST", f"{shows}/current/end")
+    row = list((await table(api, shows))[0].items())
+    assert row[4:7] == [("peak", "0"), ("counters.likes", "3"), ("title", "One")]
+
+
+async def test_the_log_names_the_show_that_changed(node, api, room, shows):
+    started = await send(api, "POST", shows, {"title": "Unlogged", "viewer": "unlogged"})
+    await send(api, "PATCH", f"{shows}/current", {"title": "Unlogged too"})
+    await send(api, "POST", f"{shows}/current/end")
+    for action in ("start_show", "rename_show", "end_show"):
+        assert f'change: {action} room="{room}" id="{started["id"]}" key=' in node.log
+    assert "unlogged" not in node.log.lower()
+
+
 async def test_bad_requests_change_nothing(api, room, shows):
     for method, tail in (("GET", ""), ("GET", "/viewers"), ("PATCH", ""), ("POST", "/end")):
         for show, problem in (
@@ -110,8 +133,8 @@ async def test_bad_requests_change_nothing(api, room, shows):
     for title in ('"' + "界" * 67 + '"', r'"two\nlines"', r'"\u0000"', r'"\ud800"', "7"):
         response = await api.post(shows, content=f'{{"title":{title}}}')
         assert_problem(response, 400, "bad_body", "title")
-    assert_problem(await api.post(shows, json={"name": "x"}), 400, "bad_body", "name")
-    assert_problem(await api.post(f"{shows}?title=x"), 400, "bad_query", "title")
+    renamed = await api.patch(f"{shows}/current", json={"title": "x", "name": "x"})
+    assert_problem(renamed, 400, "bad_body", "name")
     assert_problem(await api.patch(f"{shows}/current", json={}), 400, "bad_body", "title")
     assert await listed(api, shows, "id", off_air=1) == []
 
@@ -119,7 +142,7 @@ async def test_bad_requests_change_nothing(api, room, shows):
         assert_problem(
             await api.get(f"/v1/rooms/{room}/{report}?show=1"), 404, "no_such_show", "show"
         )
-    for path in ("site/series", "site/visits", "site/stats", f"rooms/{room}/stats"):
+    for path in ("site/stats", f"rooms/{room}/stats"):
         refused = await api.get(f"/v1/{path}?show=current")
         assert_problem(refused, 400, "bad_query", "show")
     assert "/shows/{id}" in refused.json()["detail"]
@@ -136,6 +159,23 @@ async def test_rooms_in_history_are_found_by_part_of_their_name(api, room):
     assert await listed(api, path, "room", q=f"{room}%") == []
     [row] = await table(api, path, q=f"{room}-STRASSE")
     assert [column for column in row if column.startswith("counters")] == ["counters.c1"]
+
+
+async def test_lists_of_rooms_in_history_have_their_total(api, operator, node, room):
+    for name in "abc":
+        await send(api, "POST", f"/v1/rooms/{room}-{name}/counters/{name}")
+    path = "/v1/site/stats/rooms"
+    await eventually(lambda: has_total(api, path, room, 3))
+    key = await scoped_key(api, rooms=[f"{room}-{name}" for name in "acz"], can=["read"])
+    host = operator(node, key)
+    assert await listed(host, path, "room", limit=1) == [f"{room}-a", f"{room}-c"]
+    for part, total in (("", 2), (f"{room}-C", 1), (f"{room}-b", 0)):
+        assert await has_total(host, path, part, total)
+
+    async def counts_every_room():
+        return await has_total(api, path, "", len(await listed(api, path, "room")))
+
+    await eventually(counts_every_room)
 
 
 async def has_total(api, path, part, total):

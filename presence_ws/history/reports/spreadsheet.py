@@ -13,24 +13,24 @@ def to_csv(items: Sequence[Mapping[str, Any]], columns: Sequence[str], *, first:
 
     Rows that come in pages name theirs instead, as in `counters.likes`.
     """
-    plain = [column for column in columns if not column.startswith("counters")]
-    counters = [column.partition(".")[2] for column in columns if column.startswith("counters.")]
-    if "counters" in columns:
-        counters = sorted({name for item in items for name in item["counters"]})
+    headers = list(columns)
+    if "counters" in headers:
+        place = headers.index("counters")
+        names = sorted({name for item in items for name in item["counters"]})
+        headers[place : place + 1] = (f"counters.{name}" for name in names)
     output = io.StringIO()
     # With quotes, no spreadsheet that splits on ';' finds the start of a cell inside a name.
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
     if first:
         output.write("\ufeff")
-        csv.writer(output).writerow([*plain, *(f"counters.{name}" for name in counters)])
-    writer.writerows(
-        [*(_cell(item[c]) for c in plain), *(item["counters"].get(name, 0) for name in counters)]
-        for item in items
-    )
+        csv.writer(output).writerow(headers)
+    writer.writerows([_cell(item, header) for header in headers] for item in items)
     return output.getvalue().encode()
 
 
-def _cell(value: object) -> object:
+def _cell(item: Mapping[str, Any], header: str) -> object:
+    field, _, counter = header.partition(".")
+    value = item[field].get(counter, 0) if counter else item[field]
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):

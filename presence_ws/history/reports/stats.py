@@ -6,7 +6,7 @@ from datetime import date
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import case, exists, func, literal, select
+from sqlalchemy import ColumnElement, case, exists, func, literal, select
 
 from presence_ws.core.days import days_between
 from presence_ws.core.room_filter import RoomFilter
@@ -83,7 +83,12 @@ def stats_by_room(
     """The first page also says how many rooms there are."""
     found = _rooms_in_use(context, first, last, wanted, after[0] if after else "")
     page = list(islice(found, limit + 1))
-    fields: dict[str, Any] = {} if after else {"total": len(page) + sum(1 for _ in found)}
+    fields: dict[str, Any] = {}
+    if not after and wanted.keeps_all:
+        count = select(func.count()).where(rooms.c.id != SITE_ID, _in_use(first, last))
+        fields["total"] = context.connection.scalar(count)
+    elif not after:
+        fields["total"] = len(page) + sum(1 for _ in found)
     sums = defaultdict[int, Sum](Sum)
     for ids in chunks(room_id for room_id, _ in page[:limit]):
         for row in _rows(context, ids, first, last):
@@ -105,12 +110,18 @@ def counter_names(context: ReportContext, first: date, last: date, wanted: RoomF
     return Report({"names": sorted(names)}, context.coverage())
 
 
+def _in_use(first: date, last: date) -> ColumnElement[bool]:
+    return exists().where(days.c.room_id == rooms.c.id, days.c.day.between(first, last))
+
+
 def _rooms_in_use(
     context: ReportContext, first: date, last: date, wanted: RoomFilter, after: str = ""
 ) -> Iterator[tuple[int, str]]:
     """Ids and names, by name. Filtered here, since each database folds letter case its own way."""
-    active = exists().where(days.c.room_id == rooms.c.id, days.c.day.between(first, last))
-    query = select(rooms.c.id, rooms.c.name).where(active).order_by(rooms.c.name).limit(ROOMS_READ)
+    query = select(rooms.c.id, rooms.c.name).where(_in_use(first, last))
+    if (names := wanted.exact_names) is not None:
+        query = query.where(rooms.c.name.in_(names))
+    query = query.order_by(rooms.c.name).limit(ROOMS_READ)
     while True:
         rows = context.connection.execute(query.where(rooms.c.name > after)).all()
         yield from ((room_id, name) for room_id, name in rows if wanted.keeps(name))
