@@ -121,6 +121,7 @@ async def deployed(
             jwt_key=jwt_key,
             reconnect=True,
             retry_within=scale.lease / 10,
+            backs_off=False,  # What is timed is the servers' recovery.
             seed=seed,
         )
         record = StayRecord(scale)

@@ -247,7 +247,7 @@ class Crowd:
     async def _enter(self, viewer: CrowdViewer) -> None:
         options, began = self._crowd_options, time.monotonic()
         if viewer.has_joined:
-            await asyncio.sleep(self._random.uniform(0, options.retry_within))
+            await asyncio.sleep(self._usual_wait())
         while why := await self._attempt(viewer):
             waited = time.monotonic() - began
             # One who never got in gives up in the end, so that `join` returns.
@@ -256,14 +256,18 @@ class Crowd:
             if is_patient and why == OVERLOADED:
                 self._totals.shed += 1
                 viewer.shed_since = began
-                await asyncio.sleep(retry_delay(waited, self._random, shed=True))
+                backoff = retry_delay(waited, self._random, shed=True)
+                await asyncio.sleep(backoff if options.backs_off else self._usual_wait())
             elif is_patient and options.reconnect:
                 self._totals.setbacks[why] += 1
-                await asyncio.sleep(self._random.uniform(0, options.retry_within))
+                await asyncio.sleep(self._usual_wait())
             else:
                 self._fail(viewer, why)
                 break
         del self._entering[viewer]
+
+    def _usual_wait(self) -> float:
+        return self._random.uniform(0, self._crowd_options.retry_within)
 
     async def _attempt(self, viewer: CrowdViewer) -> str | None:
         """Connect once. Returns why that failed, if it did."""

@@ -98,8 +98,9 @@ class MemberCrowd(SubscribedCrowd):
         super()._fail(viewer, why)
 
     def _leaves(self, viewer: CrowdViewer) -> None:
-        if membership := self._memberships.get(viewer.name):
-            membership.left_at = monotonic()
+        # One who gives up on the way in may have been listed, but no window owes them a place.
+        uncounted = Membership(viewer.name, viewer.room.name, -math.inf, math.inf)
+        self._memberships.setdefault(viewer.name, uncounted).left_at = monotonic()
 
 
 class WindowJudge:

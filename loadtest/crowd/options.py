@@ -21,6 +21,8 @@ class CrowdOptions:
     reconnect: bool = False
     # A retry waits a random part of this many seconds.
     retry_within: float = 1.0
+    # After `overloaded`, wait as the browser client does. Otherwise it is a retry like any other.
+    backs_off: bool = True
     # Seconds from connecting to the first count.
     patience: float = 60.0
     socket_io: bool = False

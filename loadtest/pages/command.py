@@ -6,7 +6,7 @@ wrong. A missed target is only reported, since it depends on the machine.
 
 import argparse
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 
 import uvloop
@@ -26,7 +26,7 @@ async def cards(setup: PagesSetup) -> PagesResult:
     return await cards.cards(setup)
 
 
-FIGURES: dict[str, Callable[[PagesSetup], Awaitable[PagesResult]]] = {
+FIGURES: dict[str, Callable[[PagesSetup], Coroutine[None, None, PagesResult]]] = {
     each.__name__: each for each in (cards, lobby, members, friends, one_room)
 }
 
@@ -47,16 +47,12 @@ def run(arguments: argparse.Namespace) -> int:
     setup = PagesSetup(arguments.scale, arguments.seconds, arguments.rounds, arguments.flag)
     results = {}
     for name in arguments.figures:
-        results[name] = uvloop.run(_measure(name, setup))
+        results[name] = uvloop.run(FIGURES[name](setup))
         if not arguments.json:
             print(results[name], end="\n\n", flush=True)
     if arguments.json:
         print(json.dumps({name: _as_json(result) for name, result in results.items()}, indent=2))
     return int(any(result.wrong for result in results.values()))
-
-
-async def _measure(name: str, setup: PagesSetup) -> PagesResult:
-    return await FIGURES[name](setup)
 
 
 def _as_json(result: PagesResult) -> dict[str, object]:

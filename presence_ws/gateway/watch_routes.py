@@ -1,6 +1,7 @@
 """`counts`, `top` and `statuses`: the watches, for viewers without a socket."""
 
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import unquote_plus
@@ -58,6 +59,7 @@ class WatchRoutes:
             raise Refusal("bad_query", "give glob=G, one of the server's --top-rooms")
         if _NOT_UTF8.search(glob):
             raise Refusal("bad_query", "glob must be valid UTF-8")
+        glob = unicodedata.normalize("NFC", glob)
         self._admission.authorizer.authorize_top(identity, glob)
         open_watch = partial(self._watches.rankings.open, glob, limit)
         polled = await self._polled.poll(("top", glob, limit), 1, open_watch)
@@ -65,7 +67,7 @@ class WatchRoutes:
         return polled.body
 
     async def _statuses(self, identity: Identity, fields: Fields) -> bytes:
-        viewers = _names(fields, "viewer", ids.user_id, MAX_WATCHED_VIEWERS)
+        viewers = _names(fields, "viewer", ids.viewer_id, MAX_WATCHED_VIEWERS)
         self._admission.authorizer.authorize_viewers(identity, viewers)
         open_watch = partial(self._watches.statuses.open, viewers)
         watch = (await self._polled.poll(("viewers", viewers), len(viewers), open_watch)).watch

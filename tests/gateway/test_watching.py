@@ -149,10 +149,11 @@ async def test_polls_answer_as_the_socket_does(nodes, join, operator, room):
         ("top?glob=live-*&limit=%C2%B2", "bad_query"),
         ("statuses?viewer=ann", "watch_forbidden"),
         ("statuses?viewer=ann&viewer=bob&token={narrow}", "watch_forbidden"),
-        ("statuses?viewer=guest:a&token={narrow}", "bad_viewer"),
+        ("statuses?viewer=guest:a&token={narrow}", "watch_forbidden"),
+        ("statuses?viewer=&token={narrow}", "bad_viewer"),
     ],
 )
 async def test_a_poll_that_is_malformed_or_not_allowed_is_refused(nodes, operator, target, code):
-    narrow = token("watcher", room_globs=["t*"], watch=["ann"])
+    narrow = token("watcher", room_globs=["t*"], watch=["ann"], watch_globs=["g*"])
     answer = await operator(nodes[0], "").get(f"/v1/{target.format(narrow=narrow)}")
     assert (answer.json()["code"], answer.headers["cache-control"]) == (code, "no-store")
