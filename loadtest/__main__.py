@@ -19,6 +19,7 @@ COMMANDS = {
     "chart": "loadtest.bench.chart",
     "scale": "loadtest.scale",
     "overload": "loadtest.overload.command",
+    "seats": "loadtest.seats",
     "soak": "loadtest.soak",
     "million": "loadtest.million.command",
     "autobahn": "loadtest.autobahn",

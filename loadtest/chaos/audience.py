@@ -89,6 +89,9 @@ class Audience:
     def _guests(self) -> int:
         return self._residents.truth().total() + self._passers.truth().total()
 
+    def residents_in(self, room: str) -> int:
+        return self._floor[room]
+
     async def totals(self) -> CrowdTotals:
         guests = await self._residents.totals() + await self._passers.totals()
         return guests + await self.members.totals()

@@ -17,6 +17,7 @@ from loadtest.chaos.health import ChaosApi, HealthCheck, ResetReceiver
 from loadtest.chaos.members import ROOM_STEM
 from loadtest.chaos.record import StayRecord
 from loadtest.chaos.scale import Scale
+from loadtest.chaos.seats import Strangers
 from loadtest.crowd import CrowdOptions
 from loadtest.rig import Proxy, RedisCluster, RedisSentinel, RedisServer, Server
 from loadtest.rig.databases import Postgres
@@ -42,6 +43,7 @@ class ChaosDeployment:
     sql_proxy: Proxy | None
     nodes: list[Server]
     audience: Audience
+    strangers: Strangers
     record: StayRecord
     random: random.Random
     api: ChaosApi
@@ -129,6 +131,9 @@ async def deployed(
         limits = httpx.Limits(max_keepalive_connections=0)
         http = httpx.AsyncClient(timeout=PATIENCE, trust_env=False, limits=limits)
         api = ChaosApi(nodes, await stack.enter_async_context(http))
+        audience = await stack.enter_async_context(Audience(crowd_options, scale.viewers, record))
+        strangers = Strangers(nodes, audience)
+        await strangers.fill_rooms(api)
         yield ChaosDeployment(
             scale=scale,
             redis=separate or EmbeddedRedis(nodes[0]),
@@ -137,9 +142,8 @@ async def deployed(
             postgres=postgres,
             sql_proxy=sql_proxy,
             nodes=nodes,
-            audience=await stack.enter_async_context(
-                Audience(crowd_options, scale.viewers, record)
-            ),
+            audience=audience,
+            strangers=strangers,
             record=record,
             random=random.Random(seed),
             api=api,

@@ -24,10 +24,16 @@ class ChaosApi:
 
     async def get(self, path: str, query: Any = None, turn: int = 0) -> httpx.Response:
         """`turn` picks among the nodes that run."""
+        return await self._send("GET", path, turn, params=query)
+
+    async def put(self, path: str, body: object) -> httpx.Response:
+        return await self._send("PUT", path, 0, json=body)
+
+    async def _send(self, method: str, path: str, turn: int, **content: Any) -> httpx.Response:
         nodes = [node for node in self._nodes if node.running] or self._nodes
         node = nodes[turn % len(nodes)]
         key = {"Authorization": f"Bearer {node.api_key}"}
-        return await self._http.get(node.url + path, params=query, headers=key)
+        return await self._http.request(method, node.url + path, headers=key, **content)
 
 
 class HealthCheck:

@@ -29,6 +29,7 @@ class TrialResult:
     # Windows of members and watched statuses.
     member_messages_checked: int = 0
     wrong_member_messages: int = 0
+    strangers_refused: int = 0
     history_answers_checked: int = 0
     resets: int = 0
     # By the wall clock, and the part of some script's time that was certainly CPU.
@@ -55,8 +56,11 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
     everyone, residents = await audience.totals(), await audience.residents_totals()
     wrong, stale, resets = audience.wrong, audience.stale, len(deployment.resets.ids)
     with FaultCosts(deployment) as costs:
-        verdict = await _strike_and_recover(deployment, fault, parts, result)
-        await asyncio.sleep(linger)
+        async with deployment.strangers.trying():
+            verdict = await _strike_and_recover(deployment, fault, parts, result)
+            await asyncio.sleep(linger)
+    result.strangers_refused = deployment.strangers.refused
+    problems += deployment.strangers.problems
     if verdict.exact:
         verdict = await audience.settle()
 

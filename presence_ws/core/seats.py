@@ -38,6 +38,7 @@ class SeatQueue:
         self._kept: dict[Seat, None] = {}
         self._sent_asks: list[tuple[SeatRequest, list[OnVerdict]]] = []
         self._sent_kept: list[tuple[Seat, None]] = []
+        self._answered: list[tuple[list[OnVerdict], Verdict]] = []
         # When each left this node, until Redis has answered after the end of their grace period.
         self._left_at: OrderedDict[Seat, float] = OrderedDict()
 
@@ -89,9 +90,8 @@ class SeatQueue:
 
     def on_outage(self) -> None:
         asks, self._asks = self._asks, {}
-        for callbacks in asks.values():
-            for on_verdict in callbacks:
-                on_verdict(Verdict.UNKNOWN)
+        self._answered += [(callbacks, Verdict.UNKNOWN) for callbacks in asks.values()]
+        self.announce_verdicts()
 
     def on_reply(self, reply: dict[str, Any], now: float, *, was_interrupted: bool) -> None:
         """After an outage or a loss, those who left meanwhile get time to come back."""
@@ -105,8 +105,14 @@ class SeatQueue:
         elif not self._kept:
             self._pop_past_grace(now)
         for (_, callbacks), verdict in zip(answered, reply.get("verdicts", ()), strict=True):
+            self._answered.append((callbacks, Verdict(verdict)))
+
+    def announce_verdicts(self) -> None:
+        """After the reply's removals, which are about earlier connections."""
+        answered, self._answered = self._answered, []
+        for callbacks, verdict in answered:
             for on_verdict in callbacks:
-                on_verdict(Verdict(verdict))
+                on_verdict(verdict)
 
     def _pop_past_grace(self, now: float) -> list[Seat]:
         seats = []

@@ -24,13 +24,14 @@ class ShardPolicies:
     def waiting(self) -> int:
         return max(self.copy.waiting(), self.seats.waiting(), self.devices.waiting())
 
-    def add_to(self, request: dict[str, Any], redis_now: int, *, renew_only: bool = False) -> None:
+    def add_to(self, request: dict[str, Any], redis_now: int, *, hold_back: bool) -> None:
+        """`hold_back` keeps seats and devices for a later call."""
         self.copy.add_to(request)
         if self._removals_read:
             request["removals_read"] = self._removals_read
         if self.copy.is_used and (joins := self._joins_for_seats(request.get("batch", {}))):
             request["joins_for_seats"] = joins
-        if not renew_only:
+        if not hold_back:
             self.seats.add_to(request)
             self.devices.add_to(request, redis_now)
 

@@ -177,7 +177,9 @@ class ShardSync:
                 request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
             self.windows.add_to(request)
         self.feed.add_to(request, renew_only=renew_only)
-        self.policies.add_to(request, self._sync.store.now(), renew_only=renew_only)
+        # This node's own viewers get their seats back before any newcomer asks for one.
+        hold_back = renew_only or self.lease.refilling
+        self.policies.add_to(request, self._sync.store.now(), hold_back=hold_back)
         if closing:
             request["closing"] = True
         if self._lateness.is_own:
@@ -292,6 +294,7 @@ class ShardSync:
         if news.changed or news.removed:
             for on_news in sync.policy_listeners:
                 on_news(news)
+        self.policies.seats.announce_verdicts()
 
         missed_changes = state_changed or lost or new_epoch or reply["changed"] is True
         # Before the figures, whose newcomers must find their room's window behind, or current.

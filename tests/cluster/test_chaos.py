@@ -35,6 +35,7 @@ def test_a_run_reports_its_faults_and_keeps_the_logs(tmp_path, pytestconfig):
         ("script_flush", [])
     ]
     assert report["wrong_counts"] == 0 < report["counts_checked"]
+    assert report["strangers_refused"] > 0
     history = report["history"]
     assert history["visits"]["least"] == history["visits"]["got"] > 96
     assert history["watch_seconds"]["got"] > 0 == history["split_visits"]
@@ -61,6 +62,10 @@ async def test_the_audience_notices_a_count_or_a_member_that_is_wrong_for_a_mome
     outcome = await trial(deployment, replace(faults.script_flush, strike=intruder))
     assert not outcome.survived and outcome.wrong_counts >= 1
     assert outcome.member_messages_checked > 0 == outcome.wrong_member_messages
+
+    async with deployment.strangers.trying():
+        await deployment.api.put(f"/v1/rooms/{deployment.audience.still_rooms[-1]}/policy", {})
+        await eventually(lambda: deployment.strangers.problems)
 
     node, members = deployment.nodes[0], deployment.audience.members
     (user, room), *_ = members.residents.items()

@@ -177,7 +177,6 @@ STEPS = [
     *step(1, "roll_back", st.booleans()),
     *step(1, "settle"),
 ]
-histories = st.lists(st.sampled_from(STEPS).flatmap(lambda chosen: chosen), min_size=40)
 
 
 async def live_through(link, history):
@@ -195,23 +194,27 @@ async def live_through(link, history):
         await harness.replace()
 
 
-@pytest.mark.usefixtures("small_batches")
-def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
+def check_histories(redis, steps, live_through, examples):
     @settings(
-        max_examples=int(EXAMPLES or 40),
+        max_examples=int(EXAMPLES or examples),
         derandomize=not EXAMPLES,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(histories)
+    @given(st.lists(st.sampled_from(steps).flatmap(lambda chosen: chosen), min_size=40))
     def check(history):
         loop.run(live_through(link, history))
 
     with asyncio.Runner() as loop:
-        link = loop.run(connect(any_redis.url, timeout=PATIENCE))
+        link = loop.run(connect(redis.url, timeout=PATIENCE))
         try:
             check()
         finally:
             loop.run(link.close())
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
+    check_histories(any_redis, STEPS, live_through, examples=40)

@@ -81,18 +81,21 @@ local function serve_lease()
   -- Until after its next call, which a late node may make late.
   if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end
   if request.outage then outages.take(request.outage) end
-  return lease, replaced
+  return lease, replaced, lease == request.lease and request.sequence >= last
 end
 
 for _, row in ipairs(request.restore_policies or NONE) do policies.write(row[1], row[2]) end
 
-local lease, replaced = '', NONE
-if meta.evicted_at == 0 or not eviction.repair() then lease, replaced = serve_lease() end
+-- A call is not current if its lease is lost, or if a later one has overtaken it.
+local lease, replaced, is_current = '', NONE, false
+if meta.evicted_at == 0 or not eviction.repair() then
+  lease, replaced, is_current = serve_lease()
+end
 
 local swept, due, peer_silent = 0, meta.recovering_until, 0
 if meta.recovering_until <= meta.clock then
   if meta.recovering_until > 0 then
-    meta.recovering_until = 0
+    meta.recovering_until, meta.settled_epoch = 0, meta.epoch
     shard.emit('shard.settled')
   end
   swept, due = leases.sweep(WORK)
@@ -101,7 +104,7 @@ if meta.recovering_until <= meta.clock then
 end
 
 local verdicts
-if lease ~= '' and lease == request.lease then
+if is_current then
   for _, row in ipairs(request.devices or NONE) do devices.note(lease, row) end
   verdicts = request.seats and seats.serve(request.seats)
   if request.policies_taken then policies.note_reader(lease, request.policies_read) end

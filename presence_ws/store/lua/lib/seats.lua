@@ -100,7 +100,10 @@ local seats = modules.define(function(seats)
     local is_passing = guest and is_reserved(room, PASSING .. guest)
     if is_passing and viewer == guest then return FULL end
     local is_seated = has_seat(room, viewer)
-    if not is_seated and is_incomplete() then return UNKNOWN end
+    -- An old snapshot may have brought back somebody whose seat has gone to another.
+    if is_incomplete() and not (is_seated and call('ZCARD', base .. 'room:' .. room) <= capacity) then
+      return UNKNOWN
+    end
     cancel(room, KEPT .. viewer, KEPT .. (guest or viewer))
     if is_seated then return grant(room, viewer) end
     if not is_passing and count_taken(room) < capacity then
@@ -125,7 +128,10 @@ local seats = modules.define(function(seats)
   local function may_join(room, viewer)
     local capacity = policies.of(room).capacity
     if not capacity then return true end
-    if has_seat(room, viewer) or is_incomplete() then return true end
+    -- A refill brings back those who had seats. One that comes after the others have settled may
+    -- find them given away.
+    local is_refill = is_incomplete() and meta.settled_epoch ~= meta.epoch
+    if is_refill or has_seat(room, viewer) then return true end
     cancel(room, KEPT .. viewer)
     if count_taken(room) >= capacity then return false end
     taken[room] = taken[room] + 1

@@ -38,6 +38,7 @@ local function empty_meta()
     status_version = 0,    -- counts calls that changed a status meanwhile
     logged_at = 0,         -- follows last_call_at for as long as every call keeps the status log
     epoch = '',
+    settled_epoch = '',    -- the last in which a recovery has ended
     replid = '',           -- the server's replication id
     run_id = '',           -- the server's
     rebuild_cursor = '',   -- see eviction.lua
