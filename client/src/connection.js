@@ -200,7 +200,6 @@ export class Connection {
   /** Ends or delays those subscriptions that the error names, or else those that `asked`. */
   refuse(error, asked) {
     const { code } = error;
-    const { token } = this;
     let refused = namedBy(error, asked || this.#subscriptions);
     if (!refused.length) refused = asked;
     if (isNotice(code) || /add|state/.test(error.request)) return this.#report(error, refused);
@@ -220,14 +219,17 @@ export class Connection {
       each.held = cause;
     }
     if (isAboutToken(code)) {
-      token.forget();
-      token.get().catch((error) => this.#report(error));
+      this.token.forget();
+      this.token.get().catch((error) => this.#report(error));
     }
     const slow = isAboutToken(code) && !this.renewable;
     // The rooms of a list are refused one by one, and are tried again together.
     const release = () => {
       delete this.#releases[cause];
-      for (const each of this.#subscriptions) if (each.held === cause) each.release();
+      // One of `refused` may have moved to another connection while its request was under way.
+      for (const each of [...refused, ...this.#subscriptions]) {
+        if (each.held === cause) each.release();
+      }
       changed();
     };
     this.#releases[cause] ||= setTimeout(release, isRenewal ? 0 : retryDelay(since, code, slow));

@@ -63,8 +63,9 @@ async function run(connection, poll, step, status) {
     for (const each of step.group) {
       // A request that timed out may well have been counted, and one with a refused token was not.
       if (error.name !== "AbortError") each.unsendView(poll);
-      if (error.status === 401)
+      if (error.status === 401) {
         for (const add of each.unconfirmed.splice(0)) queueAdd(each, ...add);
+      }
     }
     // The browser's own errors have a name, and the page hears of them only as a change of state.
     if (poll.isLive) connection.refuse(error.name ? {} : error, step.group);
