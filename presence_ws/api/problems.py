@@ -14,6 +14,7 @@ from presence_ws.core.errors import REFUSAL_CODES, Refusal, StoreUnavailable
 from presence_ws.core.problems import MEDIA_TYPE, problem
 
 _LONGEST_FIELD = 100
+_HIDDEN_CAUSE = "the server's operator can see the cause in its health"
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
 
@@ -113,7 +114,10 @@ def _as_problem(request: Request, error: Exception) -> Problem:
             wait = {"Retry-After": str(error.retry_after)} if error.retry_after else None
             return Problem(error.http_status, error.code, error.message, headers=wait)
         case StoreUnavailable():
-            return Problem(503, "store_unavailable", str(error), headers={"Retry-After": "1"})
+            # The cause names the stores' addresses, which are no business of a scoped key's holder.
+            caller = getattr(request.state, "caller", None)
+            cause = _HIDDEN_CAUSE if caller and caller.scope else str(error)
+            return Problem(503, "store_unavailable", cause, headers={"Retry-After": "1"})
     return Problem(500, "internal_error", "the server failed; its log has the cause")
 
 

@@ -141,8 +141,14 @@ async def test_each_change_is_one_line_with_no_secret_in_it(node, api, operator,
 
 
 @pytest.mark.without_history
-async def test_a_change_that_a_store_cut_short_is_logged_as_unconfirmed(serve, own_redis, operator):
+async def test_in_an_outage_a_change_is_unconfirmed_and_a_host_learns_no_address(
+    serve, own_redis, operator
+):
     server = serve(redis=own_redis.url)
     own_redis.kill()
-    assert (await operator(server).post("/v1/viewers/ann/kick")).status_code == 503
+    api = operator(server)
+    host = operator(server, await scoped_key(api, rooms=["a"], can=["read"]))
+    answers = [await api.post("/v1/viewers/ann/kick"), await host.get("/v1/rooms/a")]
+    assert [answer.status_code for answer in answers] == [503, 503]
+    assert [own_redis.address in answer.text for answer in answers] == [True, False]
     assert 'unconfirmed change: kick_viewer viewer="ann" key=' in server.log
