@@ -31,6 +31,7 @@ def test_the_pages_timers_are_the_browser_clients():
         f"FALL_BACK_AFTER = {page.FALL_BACK_AFTER * 1000:g};",
         f"interval * {watchdog[1] * 1000:g} + {watchdog[0] * 1000:g}",
         f"SHORTEST_CEILING = {shortest:g};",
+        f"BUSY_CEILING = {backoff.BUSY_CEILING * 1000:g};",
         f"LONGEST_CEILING = {longest:g};",
         f"SHARE_OF_OUTAGE = 1 / {1 / backoff.SHARE_OF_OUTAGE:g};",
     ):
