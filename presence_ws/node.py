@@ -4,11 +4,11 @@ import asyncio
 import gc
 import resource
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import uvloop
 
-from presence_ws.api.app import create_app
+from presence_ws.api.app import create_admin_app, create_app, create_public_app
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.core.registry import Registry
@@ -76,10 +76,16 @@ class Node:
             history=self._history,
             webhook_health=self._webhooks.status,
         )
-        app = Polling(create_app(services), settings, self._hub, self._admission, counts)
+        polling = Polling(settings, self._hub, self._admission, counts)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         pending = PendingConnections(self._sockets, websockets, descriptors - OWN_DESCRIPTORS)
-        self._listener = Listener(app, pending, self._started)
+        if settings.admin_port is None:
+            whole = polling.before(create_app(services), takes_keys=True)
+            self._listener = Listener(whole, pending, self._started)
+        else:
+            public = polling.before(create_public_app(services), takes_keys=False)
+            self._listener = Listener(public, pending, self._started)
+            self._listener.add_port(polling.before(create_admin_app(services), takes_keys=True))
         self._admission.queue_delay = self._listener.queue_delay
 
     def _started(self) -> None:
@@ -89,17 +95,20 @@ class Node:
         gc.set_threshold(*GC_THRESHOLDS)
         self._on_ready()
 
-    async def run(self, listening_socket: socket.socket) -> None:
-        """Serve until told to stop. If any part fails, the whole node does."""
+    async def run(self, *listeners: socket.socket) -> None:
+        """Serve the public socket, and the admin port's if there is one, until told to stop.
+
+        If any part fails, the whole node does.
+        """
         try:
             # First, so that a node with the wrong time zone is refused before it counts anything.
             await self._history.open()
-            await self._serve(listening_socket)
+            await self._serve(listeners)
             await self._history.finish()
         finally:
             self._history.close()
 
-    async def _serve(self, listening_socket: socket.socket) -> None:
+    async def _serve(self, listeners: Sequence[socket.socket]) -> None:
         await self._hub.open()
         for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
@@ -113,7 +122,7 @@ class Node:
                 tasks.create_task(self._hub.watches.run()),
                 tasks.create_task(self._admission.tokens.run()),
             ]
-            serving = tasks.create_task(self._listener.serve_on(listening_socket))
+            serving = tasks.create_task(self._listener.serve_on(*listeners))
 
             await self._stop.wait()
             self._webhooks.stop()
@@ -133,21 +142,21 @@ def redis_timeout(settings: Settings) -> float:
 
 
 async def _run(
-    settings: Settings, listening_socket: socket.socket, on_ready: Callable[[], None]
+    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
 ) -> None:
     assert settings.redis is not None
     link = await connect(settings.redis, timeout=redis_timeout(settings), wait=settings.redis_wait)
     try:
-        await Node(settings, Store(link, settings), on_ready).run(listening_socket)
+        await Node(settings, Store(link, settings), on_ready).run(*listeners)
     finally:
         await link.close()
 
 
 def run_node(
-    settings: Settings, listening_socket: socket.socket, on_ready: Callable[[], None]
+    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
 ) -> None:
     try:
-        uvloop.run(_run(settings, listening_socket, on_ready))
+        uvloop.run(_run(settings, listeners, on_ready))
     except ExceptionGroup as failures:
         # The first is the cause, and the caller knows some causes by their type.
         raise failures.exceptions[0] from None

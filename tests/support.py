@@ -160,12 +160,15 @@ class SharedViewer(Viewer):
 
 
 class Operator(httpx.AsyncClient):
-    """An HTTP client for one server. It sends the API key, or `key`; "" sends none."""
+    """An HTTP client for one server. It sends the API key, or `key`; "" sends none.
 
-    def __init__(self, server, key=None):
+    It calls the admin port if the server has one, unless `url` says otherwise.
+    """
+
+    def __init__(self, server, key=None, url=None):
         key = server.api_key if key is None else key
         super().__init__(
-            base_url=server.url,
+            base_url=url or getattr(server, "admin_url", server.url),
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=PATIENCE,
             trust_env=False,

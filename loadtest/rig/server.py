@@ -54,6 +54,15 @@ class Server(Process):
         return f"http://{HOST}:{self.port}"
 
     @property
+    def admin_port(self) -> int:
+        """Where the operator's routes are: `admin_port=free_port()`, or else the only port."""
+        return int(str(self.flags.get("admin_port") or self.port))
+
+    @property
+    def admin_url(self) -> str:
+        return f"http://{HOST}:{self.admin_port}"
+
+    @property
     def api_key(self) -> str:
         return _values(self.flags["api_key"])[0]
 
@@ -90,13 +99,14 @@ class Server(Process):
 
     def is_ready(self) -> bool:
         try:
-            return self._get("/readyz", {})[0] == 200
+            return self._get(self.port, "/readyz", {})[0] == 200
         except (OSError, http.client.HTTPException):
             return False
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of that name in /metrics that carry those labels."""
-        status, text = self._get("/metrics", {"Authorization": f"Bearer {self.api_key}"})
+        key = {"Authorization": f"Bearer {self.api_key}"}
+        status, text = self._get(self.admin_port, "/metrics", key)
         if status != 200 or name not in text:
             raise LookupError(f"/metrics answered {status}, without {name}")
         return sum(
@@ -115,8 +125,8 @@ class Server(Process):
                     found.append(process)
         return found
 
-    def _get(self, path: str, headers: Mapping[str, str]) -> tuple[int, str]:
-        with closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)) as connection:
+    def _get(self, port: int, path: str, headers: Mapping[str, str]) -> tuple[int, str]:
+        with closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as connection:
             connection.request("GET", path, headers=headers)
             response = connection.getresponse()
             return response.status, response.read().decode()

@@ -3,7 +3,8 @@
 import asyncio
 import gzip
 import hashlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import PurePath
@@ -13,6 +14,10 @@ from fastapi import APIRouter, Request, Response
 
 from presence_ws.api.problems import Problem
 
+_WEB = files("presence_ws") / "web"
+# The folders of assets/ that the landing pages use.
+_PUBLIC_FOLDERS = ("", "landing")
+_OPERATOR_LINKS = re.compile(rb"<nav data-operator>.*?</nav>", re.DOTALL)
 # The system's table is not used: on some hosts it calls a script text/plain.
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -87,15 +92,41 @@ def _walk(folder: Traversable, url: str) -> Iterator[tuple[str, Traversable]]:
             yield url + entry.name, entry
 
 
-def pages_router(demo: bool, describe_api: Callable[[], object]) -> APIRouter:
-    web = files("presence_ws") / "web"
-    named = {
-        "/": _read(web / ("demo.html" if demo else "index.html"), _OWN_PAGES),
-        "/v1/presence.js": _read(web / "presence.js", _ANY_PAGE),
-        "/v1/presence.d.ts": _read(web / "presence.d.ts", _ANY_PAGE),
-        "/dashboard": _read(web / "dashboard.html", _OWN_PAGES),
+def _router(handlers: Mapping[str, Callable[[Request], Awaitable[Response]]]) -> APIRouter:
+    router = APIRouter()
+    for path, handler in handlers.items():
+        router.add_route(path, handler, include_in_schema=False)
+    return router
+
+
+def _redirect(status: int, location: str) -> Callable[[Request], Awaitable[Response]]:
+    """`location` is relative, like the pages' links, so that it works under a proxy's path."""
+
+    async def redirect(request: Request) -> Response:
+        return Response(status_code=status, headers={"Location": location})
+
+    return redirect
+
+
+def client_router() -> APIRouter:
+    names = ("presence.js", "presence.d.ts")
+    return _router({f"/v1/{name}": _read(_WEB / name, _ANY_PAGE).serve for name in names})
+
+
+def landing_router(demo: bool, links_to_operator: bool) -> APIRouter:
+    source = _WEB / ("demo.html" if demo else "index.html")
+    page = source.read_bytes()
+    if not links_to_operator:
+        page = _OPERATOR_LINKS.sub(b"", page)
+    return _router({"/": _File(page, source.name, _OWN_PAGES).serve})
+
+
+def assets_router(*, only_public: bool) -> APIRouter:
+    assets = {
+        name: _read(source, _OWN_PAGES)
+        for name, source in _walk(_WEB / "assets", "")
+        if not only_public or name.rpartition("/")[0] in _PUBLIC_FOLDERS
     }
-    assets = {name: _read(source, _OWN_PAGES) for name, source in _walk(web / "assets", "")}
 
     async def serve_asset(request: Request) -> Response:
         asset = assets.get(request.path_params["name"])
@@ -103,14 +134,18 @@ def pages_router(demo: bool, describe_api: Callable[[], object]) -> APIRouter:
             raise Problem(404, "not_found", "there is no such file")
         return await asset.serve(request)
 
-    async def drop_slash(request: Request) -> Response:
-        # Relative, like the page's links, so that it works under a proxy's path.
-        return Response(status_code=308, headers={"Location": "../dashboard"})
+    return _router({"/assets/{name:path}": serve_asset})
 
-    router = APIRouter()
-    for path, file in named.items():
-        router.add_route(path, file.serve, include_in_schema=False)
-    router.add_route("/openapi.json", _Document(describe_api).serve, include_in_schema=False)
-    router.add_route("/dashboard/", drop_slash, include_in_schema=False)
-    router.add_route("/assets/{name:path}", serve_asset, include_in_schema=False)
-    return router
+
+def operator_pages_router(describe_api: Callable[[], object]) -> APIRouter:
+    return _router(
+        {
+            "/dashboard": _read(_WEB / "dashboard.html", _OWN_PAGES).serve,
+            "/dashboard/": _redirect(308, "../dashboard"),
+            "/openapi.json": _Document(describe_api).serve,
+        }
+    )
+
+
+def to_dashboard_router() -> APIRouter:
+    return _router({"/": _redirect(307, "dashboard")})

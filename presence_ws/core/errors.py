@@ -7,6 +7,13 @@ class StartupError(Exception):
     """The operator must act. The message is one line with the cause and the remedy."""
 
 
+class PortTaken(Exception):
+    """Another program began to listen on one of our ports while the node was starting."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+
+
 class StoreUnavailable(Exception):
     """Redis or SQL did not answer. Worth retrying; a write may or may not have happened."""
 

@@ -5,7 +5,7 @@ from functools import partial
 from time import monotonic, time
 
 from presence_ws.core import ids
-from presence_ws.core.credentials import is_among, operator_key
+from presence_ws.core.credentials import is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.keyring import Keyring
 from presence_ws.core.origins import Origins
@@ -204,13 +204,11 @@ class Admission:
         return encode_info(info)
 
     def is_operator(self, request: ViewerRequest) -> bool:
-        offered = operator_key(request.headers)
-        return offered is not None and is_among(offered, self._operator_keys)
+        return request.key is not None and is_among(request.key, self._operator_keys)
 
     async def reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
         """Whether the request has a valid key. Refuses one that may not read this room."""
-        key = operator_key(raw.headers)
-        caller = await self._keyring.identify(key) if key else None
+        caller = await self._keyring.identify(raw.key) if raw.key else None
         if caller is None or caller.has_expired(round(time() * 1000)):
             return False
         # A scoped key keeps to its address's rate.

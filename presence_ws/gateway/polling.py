@@ -4,6 +4,7 @@ They are plain ASGI in front of the FastAPI app, whose routing would cost more t
 """
 
 import re
+from functools import partial
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -43,15 +44,8 @@ _PREFLIGHT = [
 
 class Polling:
     def __init__(
-        self,
-        app: ASGIApp,
-        settings: Settings,
-        hub: Hub,
-        admission: Admission,
-        counts: CountPublisher,
+        self, settings: Settings, hub: Hub, admission: Admission, counts: CountPublisher
     ) -> None:
-        """`app` gets every request for another route, within the address's rate."""
-        self._app = app
         self._hub = hub
         self._admission = admission
         self._counts = counts
@@ -60,16 +54,27 @@ class Polling:
         self._interval = settings.ping_interval
         self._timezone = settings.timezone
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def before(self, app: ASGIApp, *, takes_keys: bool) -> ASGIApp:
+        """These routes, with `app` for every other one, within the address's rate.
+
+        Without `takes_keys`, an operator's key is text like any other, so that it can be neither
+        used nor guessed there.
+        """
+        return partial(self._serve, app, takes_keys)
+
+    async def _serve(
+        self, app: ASGIApp, takes_keys: bool, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         received = kept_headers(scope["headers"])
         route = _ROUTE.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
-        raw = ViewerRequest(route[1] if route else None, scope["query_string"], received, peer)
+        room, key = route[1] if route else None, operator_key(received) if takes_keys else None
+        raw = ViewerRequest(room, scope["query_string"], received, peer, key=key)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             if route is None:
                 self._admission.spend_keyless(raw)
-                await self._app(scope, receive, send)
+                await app(scope, receive, send)
                 return
             self._allow_origin(raw, headers)
             action = route[2] or route[3]
@@ -152,7 +157,7 @@ class Polling:
 
     async def _operators_room(self, raw: ViewerRequest) -> str | None:
         """The room in the path, if the request has a key that may read it."""
-        if operator_key(raw.headers) is None:
+        if raw.key is None:
             return None
         try:
             room = room_name(decode_segment(raw.room or b""))

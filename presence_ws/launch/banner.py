@@ -6,11 +6,14 @@ import os
 from pathlib import Path
 
 from presence_ws import __version__
+from presence_ws.launch.port import ListenAddress, addresses
 from presence_ws.settings import Settings, pasted, sources
 
 log = logging.getLogger(__name__)
 
 _SHORT_KEY = 16
+# Each with an address by which this machine reaches it.
+_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def warn_of_likely_mistakes(settings: Settings) -> None:
@@ -18,6 +21,8 @@ def warn_of_likely_mistakes(settings: Settings) -> None:
         log.warning("%s is not a setting and is ignored; did you mean %s?", variable, meant)
     for warning in pasted.leftovers(settings):
         log.warning("%s", warning)
+    if settings.admin_port is None and settings.admin_host not in (None, settings.host):
+        log.warning("--admin-host needs --admin-port; the operator's routes are on the public port")
     if "*" not in settings.guest_room and not (settings.jwt_key or settings.jwks_url):
         log.warning("some rooms need a token, but no --jwt-key or --jwks-url can verify one")
     if any("," in glob for glob in settings.guest_room):
@@ -28,22 +33,28 @@ def warn_of_likely_mistakes(settings: Settings) -> None:
         log.warning("an API or read key is short enough to guess; try `openssl rand -hex 24`")
 
 
+def _url(address: ListenAddress) -> str:
+    host = _EVERY_INTERFACE.get(address.host, address.host)
+    return f"http://[{host}]:{address.port}" if ":" in host else f"http://{host}:{address.port}"
+
+
 def announce(settings: Settings, key_file: Path | None) -> None:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+    public, *admin = addresses(settings)
+    url, admin_url = _url(public), _url(admin[0]) if admin else None
     headline = f"presence-ws {__version__} is ready at {url}"
     if settings.log_format == "json":
-        facts = {"url": url, "api_key_file": key_file and str(key_file)}
+        facts = {"url": url, "admin_url": admin_url, "api_key_file": key_file and str(key_file)}
         print(json.dumps({"level": "info", "message": headline, **facts}), flush=True)
         return
     nodes = "1 node" if settings.workers == 1 else f"{settings.workers} nodes, each"
+    exposed = [f"port {each.port}" for each in (public, *admin) if each.host in _EVERY_INTERFACE]
     rows = {
         "Demo room" if settings.demo else "Embedding": f"{url}/",
-        "Dashboard": f"{url}/dashboard",
+        "Dashboard": f"{admin_url or url}/dashboard",
+        "Admin": admin_url and f"{admin_url} alone has the operator's API and /metrics",
         "API key": f"in {key_file}" if key_file else "as configured",
         "Capacity": f"{nodes} for up to {settings.max_connections:,} sockets",
+        "Listening": exposed and f"on every interface, at {' and '.join(exposed)}",
     }
-    if host != settings.host:
-        rows["Listening"] = "on every interface"
-    lines = [headline, *(f"  {label:<10} {text}" for label, text in rows.items())]
+    lines = [headline, *(f"  {label:<10} {text}" for label, text in rows.items() if text)]
     print("\n".join(lines), flush=True)

@@ -1,4 +1,4 @@
-"""`--workers N`: keeps N nodes running behind one port.
+"""`--workers N`: keeps N nodes running behind the same ports.
 
 Each worker is a fresh interpreter, so the supervisor never loads what a node needs.
 """
@@ -11,8 +11,8 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,9 +46,9 @@ class _Slot:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, port: SharedPort) -> None:
+    def __init__(self, settings: Settings, ports: Sequence[SharedPort]) -> None:
         self._settings = settings
-        self._port = port
+        self._ports = ports
         self._metrics_dir = Path(tempfile.mkdtemp(prefix="presence-ws-metrics-"))
         self._group = ProcessGroup("KILL", scratch=self._metrics_dir)
         self._slots = [
@@ -103,9 +103,13 @@ class Supervisor:
         }
         try:
             slot.channel, theirs = socket.socketpair()
-            with theirs, self._port.listener() as listener:
-                slot.process.start_module(worker.__name__, [listener, theirs], environment)
+            with theirs, ExitStack() as opened:
+                listeners = [opened.enter_context(port.listener()) for port in self._ports]
+                slot.process.start_module(worker.__name__, [theirs, *listeners], environment)
             slot.running = True
+        except StartupError as error:
+            self._cannot_start(slot, str(error))
+            return
         except OSError as error:
             self._retry(slot, f"could not be started ({error.strerror})")
             return
@@ -136,13 +140,17 @@ class Supervisor:
             gauges.unlink()
         if self._stopping:
             return
-        reason = slot.error_text.decode(errors="replace")
-        if reason and not self._serving:
-            raise StartupError(reason)
-        if slot.silence > self._hung_after:
+        if reason := slot.error_text.decode(errors="replace"):
+            self._cannot_start(slot, reason)
+        elif slot.silence > self._hung_after:
             self._retry(slot, f"hung for {self._hung_after:g} s and was killed")
         else:
-            self._retry(slot, f"cannot start: {reason}" if reason else describe_exit(status))
+            self._retry(slot, describe_exit(status))
+
+    def _cannot_start(self, slot: _Slot, reason: str) -> None:
+        if not self._serving:
+            raise StartupError(reason)
+        self._retry(slot, f"cannot start: {reason}")
 
     def _retry(self, slot: _Slot, problem: str) -> None:
         if not self._serving:
@@ -153,6 +161,7 @@ class Supervisor:
         slot.start_at = time.monotonic() + slot.process.restart_pause()
 
     def _stop_workers(self) -> None:
-        self._port.close()
+        for port in self._ports:
+            port.close()
         processes = [slot.process for slot in self._slots]
         ChildProcess.stop_all(processes, self._settings.drain + _EXIT_SECONDS)

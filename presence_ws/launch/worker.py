@@ -1,18 +1,17 @@
 """Running one node: in the main process, or as a process that the supervisor started."""
 
 import asyncio
-import errno
 import pickle
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from presence_ws import logs
 from presence_ws.child_process import STOP_SIGNALS
-from presence_ws.core.errors import StartupError
-from presence_ws.launch.port import cannot_listen
+from presence_ws.core.errors import PortTaken, StartupError
+from presence_ws.launch import port
 from presence_ws.settings import Settings
 
 ALIVE = b"\x06"
@@ -25,16 +24,17 @@ def exit_on_signals() -> None:
         signal.signal(number, lambda *_: sys.exit(0))
 
 
-def run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def run(
+    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
+) -> None:
     # Imported late: the supervisor, --help and `token` need none of what a node loads.
     from presence_ws.node import run_node
 
     try:
-        run_node(settings, listener, on_ready)
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise
-        raise cannot_listen(settings.host, settings.port, error) from None
+        run_node(settings, listeners, on_ready)
+    except PortTaken as taken:
+        [address] = (each for each in port.addresses(settings) if each.port == taken.port)
+        raise port.in_use(address) from None
     finally:
         exit_on_signals()
 
@@ -47,19 +47,20 @@ def _report_alive(channel: socket.socket) -> None:
     asyncio.get_running_loop().call_later(ALIVE_PERIOD, _report_alive, channel)
 
 
-def main(listener_fd: int, channel_fd: int) -> None:
+def main(channel_fd: int, *listener_fds: int) -> None:
     """The supervisor sends the settings. We send ALIVE bytes, or why we cannot start."""
     exit_on_signals()
     # We are outside the terminal's foreground group, where `stty tostop` would halt us for logging.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-    listener, channel = socket.socket(fileno=listener_fd), socket.socket(fileno=channel_fd)
-    listener.set_inheritable(False)
-    channel.set_inheritable(False)
+    channel = socket.socket(fileno=channel_fd)
+    listeners = [socket.socket(fileno=fd) for fd in listener_fds]
+    for each in (channel, *listeners):
+        each.set_inheritable(False)
     with channel.makefile("rb") as incoming:
         settings: Settings = pickle.load(incoming)
     logs.configure(settings)
     try:
-        run(settings, listener, lambda: _report_alive(channel))
+        run(settings, listeners, lambda: _report_alive(channel))
     except StartupError as error:
         channel.sendall(str(error).encode(errors="replace"))
         sys.exit(1)

@@ -15,6 +15,7 @@ from presence_ws.settings.checks import integer, seconds
 
 HOUR = 3600
 MANY = 1_000_000_000
+LOCAL_HOST = "127.0.0.1"
 
 
 class Option(NamedTuple):
@@ -59,8 +60,14 @@ def _option(
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Settings:
-    host: str = _option("127.0.0.1", checks.host, "ADDRESS", "where to listen; 0.0.0.0 for all")
+    host: str = _option(LOCAL_HOST, checks.host, "ADDRESS", "where to listen; 0.0.0.0 for all")
     port: int = _option(8765, integer(0, 65535), "PORT", "for sockets, API and pages; 0 picks one")
+    admin_port: int | None = _option(
+        None, integer(0, 65535), "PORT", "serve the operator's API, dashboard and metrics only here"
+    )
+    admin_host: str | None = _option(
+        None, checks.host, "ADDRESS", f"where the admin port listens (default: {LOCAL_HOST})"
+    )
     workers: int = _option(1, integer(1, 256), "N", "nodes behind the port, one process each")
     demo: bool = _option(
         False, checks.switch, "", "serve a demo at /, with its own rooms and likes"
@@ -203,6 +210,10 @@ class Settings:
         self._check_combinations()
 
     def _check_combinations(self) -> None:
+        if self.admin_port and self.admin_port == self.port:
+            raise StartupError(
+                f"--admin-port and --port are both {self.port}; give each a number of its own"
+            )
         if self.timeout <= self.ping_interval:
             raise StartupError(
                 f"--timeout ({self.timeout:g}) must be longer than --ping-interval "

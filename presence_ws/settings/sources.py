@@ -54,8 +54,8 @@ def _from_environment(option: Option, environment: Mapping[str, str]) -> str | l
         content = _read(file_variable, path)
         content = as_meant(option.name, content)
         return _trimmed(option, _PEM_OR_LINE.findall(content)) if option.repeats else content
-    # Kubernetes sets this in every pod beside a Service named "presence".
-    if not text or (option.name == "port" and text.startswith("tcp://")):
+    # Kubernetes sets these in every pod beside a Service named "presence" or "presence-admin".
+    if not text or (option.name in ("port", "admin_port") and text.startswith("tcp://")):
         return None
     return _trimmed(option, text.split(",")) if option.repeats else text
 

@@ -33,6 +33,7 @@ def from_variable(name, text):
     [
         ("port", " 80 ", 80),
         ("port", "tcp://10.0.0.7:80", 8765),
+        ("admin_port", "tcp://10.0.0.8:80", None),
         ("host", "[::1]", "::1"),
         ("grace", "0.5", 0.5),
         ("demo", "Yes", True),

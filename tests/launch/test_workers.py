@@ -99,10 +99,10 @@ async def test_a_second_server_cannot_join_the_port(serve, tmp_path):
 
 @on_linux
 def test_nor_can_it_while_the_first_is_starting():
-    number = free_port()
-    first = port.SharedPort(port.bind("127.0.0.1", number))
-    with port.bind("127.0.0.1", number) as second, pytest.raises(StartupError, match="in use"):
-        port.SharedPort(second)
+    address = port.ListenAddress("127.0.0.1", free_port())
+    first = port.SharedPort(port.bind(address), address)
+    with port.bind(address) as second, pytest.raises(StartupError, match="in use"):
+        port.SharedPort(second, address)
     first.close()
 
 
