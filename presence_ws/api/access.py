@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from presence_ws.api.audit import logged_change
 from presence_ws.api.problems import PROBLEM_RESPONSES, Problem
 from presence_ws.api.services import services_of
-from presence_ws.core.credentials import operator_key
+from presence_ws.core.credentials import offered_keys
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import decode_segment, room_name
 from presence_ws.core.keyring import Caller
@@ -49,14 +49,17 @@ def require_room(caller: Caller, room: str | None) -> None:
         raise Problem(403, "key_out_of_scope", reason, field="room")
 
 
-def _header_of_key(request: Request) -> str:
-    return "X-API-Key" if request.headers.get("x-api-key") else "Authorization"
+def _header_of_key(request: Request, caller: Caller | None) -> str:
+    """Without a caller, the header that was tried first."""
+    offered = offered_keys(request.headers).items()
+    headers = (header for header, key in offered if caller is None or key == caller.key)
+    return next(headers, "Authorization")
 
 
 async def _authenticate(request: Request) -> Caller:
-    key = operator_key(request.headers)
-    caller = None if key is None else await services_of(request).keyring.identify(key)
-    if key is None:
+    keys = offered_keys(request.headers).values()
+    caller = await services_of(request).keyring.identify(keys)
+    if not keys:
         code, reason = "key_required", "send 'Bearer' and an API key, or the key as X-API-Key"
     elif caller is None:
         code, reason = "key_invalid", "this is not one of the server's keys"
@@ -65,7 +68,7 @@ async def _authenticate(request: Request) -> Caller:
     else:
         return caller
     challenge = {"WWW-Authenticate": "Bearer"}
-    raise Problem(401, code, reason, field=_header_of_key(request), headers=challenge)
+    raise Problem(401, code, reason, field=_header_of_key(request, caller), headers=challenge)
 
 
 def _room_in_path(request: Request) -> str:
@@ -91,7 +94,7 @@ class OperatorRoute(APIRoute):
             request.state.caller = caller = await _authenticate(request)
             if caller.access == "read" and not only_reads:
                 reason = "a read key cannot change anything; use an API key"
-                raise Problem(403, "key_read_only", reason, field=_header_of_key(request))
+                raise Problem(403, "key_read_only", reason, field=_header_of_key(request, caller))
             if caller.scope:
                 _check_scope(request, caller, abilities)
             if only_reads:
@@ -110,7 +113,7 @@ def _check_scope(request: Request, caller: Caller, abilities: list[Ability]) -> 
     if not set(abilities) & set(caller.scope.can):
         wanted = " or ".join(f"`{ability}`" for ability in abilities)
         reason = f"this needs a key that can {wanted}" if wanted else "not open to scoped keys"
-        raise Problem(403, "key_out_of_scope", reason, field=_header_of_key(request))
+        raise Problem(403, "key_out_of_scope", reason, field=_header_of_key(request, caller))
     if "room" in request.path_params:
         require_room(caller, _room_in_path(request))
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from ipaddress import IPv6Address, ip_address
 from typing import Annotated
 
-from fastapi import Depends, Header, Path, Request, Response
+from fastapi import Header, Path, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from presence_ws.api.access import CurrentCaller, operator_router, scoped
+from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.names import JsonViewer, RoomPath
 from presence_ws.api.problems import Problem
 from presence_ws.api.rejected_options import refuse_options
@@ -21,22 +21,15 @@ from presence_ws.store.figures import LARGEST_COUNTER, MAX_COUNTERS, ChangeRefus
 
 router = operator_router("Counters and views")
 
-_IDEMPOTENCY_HEADER = Header(
-    alias="Idempotency-Key",
-    min_length=1,
-    max_length=255,
-    description="For 24 hours, a repeat with this key gets the first answer and does nothing.",
-)
-
-
-async def _idempotency_key(
-    caller: CurrentCaller, room: RoomPath, key: Annotated[str | None, _IDEMPOTENCY_HEADER] = None
-) -> str | None:
-    """Rooms share these keys, so a scoped key could otherwise use up those of another room."""
-    return f"{room}\n{key}" if key and caller.scope else key
-
-
-IdempotencyKey = Annotated[str | None, Depends(_idempotency_key)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="For 24 hours, a repeat with this key gets the first answer and does nothing.",
+    ),
+]
 _REFUSALS = {
     "overflow": (409, "counter_overflow", "by", f"a counter stays within ±{LARGEST_COUNTER}"),
     "full": (409, "too_many_counters", "name", f"a show has at most {MAX_COUNTERS} counters"),

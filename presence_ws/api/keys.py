@@ -22,6 +22,7 @@ from presence_ws.settings import checks
 router = operator_router("Keys")
 
 MAX_NAMES = 1000
+DEFAULT_TTL = 3600
 
 Glob = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(checks.room_glob)]
 
@@ -34,7 +35,9 @@ class KeyRequest(BaseModel):
     rooms: list[Room] | None = Field(None, max_length=MAX_NAMES, description="Names, never globs.")
     room_globs: list[Glob] | None = Field(None, max_length=MAX_NAMES)
     can: list[Ability] = Field(min_length=1, fail_fast=True)
-    ttl: float = Field(3600, gt=0, le=LONGEST_TTL, strict=True, description="Seconds.")
+    ttl: float | None = Field(
+        DEFAULT_TTL, gt=0, le=LONGEST_TTL, strict=True, description="Seconds."
+    )
 
 
 class NewKey(BaseModel):
@@ -85,7 +88,7 @@ async def create_key(
         reason = 'name at least one, or a glob in room_globs: ["*"] is every room'
         raise Problem(400, "bad_body", reason, field="rooms")
     scope = Scope.of(body.rooms or (), body.room_globs or (), body.can)
-    expires = round((time.time() + body.ttl) * 1000)
+    expires = round((time.time() + (body.ttl or DEFAULT_TTL)) * 1000)
     try:
         holder = await node.keyring.issue(caller, scope, expires)
     except ScopeTooLarge as error:

@@ -22,6 +22,7 @@ from presence_ws.store.listings import (
     Selection,
     ViewerEntry,
     busiest_rooms,
+    matching_rooms,
     room_viewer,
     room_viewers,
 )
@@ -96,14 +97,7 @@ async def _occupied_rooms(
         rows = [rank for rank in ranks if rank.minus_count]
         return rows, len(rows)
     # Unlike a page of users this never ends short, since its cursor would name another's room.
-    rows, position = [], after
-    while not after or len(rows) < limit:
-        found = await busiest_rooms(query, position, MAX_LIMIT)
-        rows += [rank for rank in found if wanted.keeps(rank.room)]
-        if len(found) < MAX_LIMIT:
-            break
-        position = found[-1]
-    return rows, len({rank.room for rank in rows})
+    return await matching_rooms(query, wanted.keeps, after, limit)
 
 
 @router.get("/v1/rooms", openapi_extra=scoped("read"))

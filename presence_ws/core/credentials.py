@@ -11,9 +11,13 @@ def bearer(authorization: str | None) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def operator_key(headers: Mapping[str, str]) -> str | None:
-    """X-API-Key comes first: it is for those whose proxy uses Authorization itself."""
-    return headers.get("x-api-key", "").strip() or bearer(headers.get("authorization"))
+def offered_keys(headers: Mapping[str, str]) -> dict[str, str]:
+    """By header, in the order to try them. Either may be a proxy's own, and no key of ours."""
+    offered = {
+        "X-API-Key": headers.get("x-api-key", "").strip() or None,
+        "Authorization": bearer(headers.get("authorization")),
+    }
+    return {header: key for header, key in offered.items() if key is not None}
 
 
 def is_among(offered: str, keys: Iterable[str]) -> bool:

@@ -1,7 +1,7 @@
 """The server's keys, and what the holder of each may do."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,8 +40,14 @@ class Keyring:
         self._read_keys = read_keys
         self._secrets: dict[str, asyncio.Future[bytes]] = {}
 
-    async def identify(self, key: str) -> Caller | None:
-        """None for a key that is not the server's. A scoped key may have expired."""
+    async def identify(self, keys: Iterable[str]) -> Caller | None:
+        """By the first of these keys that is the server's. A scoped key may have expired."""
+        for key in keys:
+            if caller := await self._holder_of(key):
+                return caller
+        return None
+
+    async def _holder_of(self, key: str) -> Caller | None:
         if is_among(key, self._api_keys):
             return Caller("write", key)
         if is_among(key, self._read_keys):

@@ -30,4 +30,6 @@ class RoomFilter(NamedTuple):
         return sorted(filter(self.keeps, self.scope.rooms))
 
     def keeps(self, room: str) -> bool:
-        return self.part in _folded(room) and (self.scope is None or self.scope.has_room(room))
+        if self.scope and not self.scope.has_room(room):
+            return False
+        return not self.part or self.part in _folded(room)

@@ -204,11 +204,11 @@ class Admission:
         return encode_info(info)
 
     def is_operator(self, request: ViewerRequest) -> bool:
-        return request.key is not None and is_among(request.key, self._operator_keys)
+        return any(is_among(key, self._operator_keys) for key in request.keys)
 
     async def reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
         """Whether the request has a valid key. Refuses one that may not read this room."""
-        caller = await self._keyring.identify(raw.key) if raw.key else None
+        caller = await self._keyring.identify(raw.keys)
         if caller is None or caller.has_expired(round(time() * 1000)):
             return False
         # A scoped key keeps to its address's rate.

@@ -9,7 +9,7 @@ from functools import partial
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
-from presence_ws.core.credentials import operator_key
+from presence_ws.core.credentials import offered_keys
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, decode_segment, room_name
 from presence_ws.core.problems import MEDIA_TYPE, problem
@@ -68,8 +68,9 @@ class Polling:
         received = kept_headers(scope["headers"])
         route = _ROUTE.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
-        room, key = route[1] if route else None, operator_key(received) if takes_keys else None
-        raw = ViewerRequest(room, scope["query_string"], received, peer, key=key)
+        room = route[1] if route else None
+        keys = tuple(offered_keys(received).values()) if takes_keys else ()
+        raw = ViewerRequest(room, scope["query_string"], received, peer, keys=keys)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             if route is None:
@@ -157,7 +158,7 @@ class Polling:
 
     async def _operators_room(self, raw: ViewerRequest) -> str | None:
         """The room in the path, if the request has a key that may read it."""
-        if raw.key is None:
+        if not raw.keys:
             return None
         try:
             room = room_name(decode_segment(raw.room or b""))

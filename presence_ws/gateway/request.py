@@ -32,7 +32,7 @@ class ViewerRequest(NamedTuple):
     headers: dict[str, str]
     peer: str
     token: str | None = None  # from a WebSocket subprotocol
-    key: str | None = None  # what may be an operator's key, on a port that takes those
+    keys: tuple[str, ...] = ()  # what may be an operator's key, on a port that takes those
 
 
 class JoinRequest(NamedTuple):

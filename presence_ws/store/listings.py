@@ -19,6 +19,7 @@ ROOMS_PAGE = script("rooms_page")
 STAMPS_PAGE = script("stamps_page")
 
 LAST_STAMP = 2**53
+ROOMS_PER_SCAN = 1000
 _ALL_SHARDS = range(SHARDS)
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
@@ -94,6 +95,30 @@ async def busiest_rooms(query: LiveQuery, after: RoomRank | None, limit: int) ->
         )
 
     return await _merge(fetch, after, limit, shards=SHARDS)
+
+
+async def matching_rooms(
+    query: LiveQuery, matches: Callable[[str], bool], after: RoomRank | None, limit: int
+) -> tuple[list[RoomRank], int]:
+    """The busiest `limit`, and if these are the first page, how many match in all.
+
+    This may read every occupied room. One call at a time lets sockets be served in between.
+    """
+    busiest: list[RoomRank] = []
+    total = 0
+    for shard in _ALL_SHARDS:
+        names: set[str] = set()
+        position = after
+        while after is None or len(names) < limit:
+            page = await busiest_in_shard(query, shard, position, ROOMS_PER_SCAN)
+            found = [rank for rank in page if matches(rank.room)]
+            names.update(rank.room for rank in found)
+            busiest = sorted(busiest + found)[:limit]
+            if len(page) < ROOMS_PER_SCAN:
+                break
+            position = page[-1]
+        total += len(names)
+    return busiest, total
 
 
 async def _entries(

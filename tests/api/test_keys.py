@@ -96,8 +96,19 @@ async def test_x_api_key_works_beside_a_proxy_s_own_credentials(node, api, opera
         for proxys in "Basic dXNlcjpwYXNz", "Bearer the-proxy's":
             headers = {"Authorization": proxys, "X-API-Key": key}
             assert (await client.get("/v1/bans", headers=headers)).status_code == 200
-    answer = await api.get("/v1/bans", headers={"X-API-Key": "wrong"})
+    answer = await client.get("/v1/bans", headers={"X-API-Key": "wrong"})
     assert_problem(answer, 401, "key_invalid", "X-API-Key")
+
+
+async def test_of_two_headers_the_first_with_one_of_our_keys_counts(node, api, operator):
+    gateways = {"X-API-Key": "an API gateway's own"}
+    for path in "/v1/site", "/v1/rooms/a/count":
+        assert (await api.get(path, headers=gateways)).status_code == 200
+    key = await scoped_key(api, rooms=["a"], can=["read"], ttl=None)
+    narrowed = await api.get("/v1/site", headers={"X-API-Key": key})
+    assert_problem(narrowed, 403, "key_out_of_scope", "X-API-Key")
+    refused = await operator(node, key).get("/v1/site", headers=gateways)
+    assert_problem(refused, 403, "key_out_of_scope", "Authorization")
 
 
 async def test_the_command_makes_a_key_with_no_server(node, operator, capsys, tmp_path):

@@ -10,6 +10,7 @@ from loadtest.rig import Server
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.redis.link import connect
 from presence_ws.store.keys import shard_key
+from presence_ws.store.listings import ROOMS_PER_SCAN
 from tests.api.support import listed, pages
 from tests.conftest import unique_name
 
@@ -82,6 +83,16 @@ async def test_rooms_page_through_thousands_of_equal_counts(api, sets, limit):
     await sets.add("rooms", {name: -count for name, count in counts.items()})
     expected = sorted(names, key=lambda name: (-counts[name], name))
     assert await listed(api, "/v1/rooms", "room", limit=limit) == expected
+
+
+async def test_a_search_reads_past_a_shard_s_first_scan(api, sets):
+    crowded = [name for n in range(50_000) if shard_of(name := f"room{n}") == 5]
+    assert len(crowded) > ROOMS_PER_SCAN
+    counts = dict.fromkeys(crowded, 1) | {f"other{n}": 1 + n % 2 for n in range(200)}
+    await sets.add("rooms", {name: -count for name, count in counts.items()})
+    expected = sorted((name for name in counts if "9" in name), key=lambda it: (-counts[it], it))
+    assert await listed(api, "/v1/rooms", "room", q="9", limit=150) == expected
+    assert (await api.read("/v1/rooms", q="9", limit=1))["total"] == len(expected)
 
 
 async def test_a_cursor_outlives_the_room_that_it_names(api, sets):

@@ -197,3 +197,12 @@ async def test_a_host_cannot_use_up_the_idempotency_keys_of_another_room(node, a
         for _ in range(2):
             answer = await host.post(f"/v1/rooms/{room}-{number}/counters/sales", headers=once)
             assert answer.json().get("value") == 1
+
+
+async def test_a_repeat_does_nothing_whichever_key_sends_it(node, api, operator, room):
+    host = operator(node, await scoped_key(api, rooms=[room], can=["counters"]))
+    for client in host, api, host:
+        answer = await client.post(
+            f"/v1/rooms/{room}/counters/sales", headers={"Idempotency-Key": "order-1"}
+        )
+        assert answer.json()["value"] == 1
