@@ -1,6 +1,7 @@
 """Rooms, and who is in them."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Annotated, Any
 
 import orjson
@@ -16,7 +17,7 @@ from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.room_filter import RoomFilter
-from presence_ws.store.figures import room_figures
+from presence_ws.store.figures import current_show
 from presence_ws.store.listings import (
     RoomRank,
     Selection,
@@ -62,6 +63,11 @@ class RoomFigures(Live):
     total: int = Field(description="Distinct viewers of this show. An estimate above 1,000.")
     peak: int = Field(description="The highest `count` of this show.")
     counters: dict[str, int]
+    off_air: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Present from a show's end to the next start. The figures are of that time.",
+    )
 
 
 class Arrival(BaseModel):
@@ -139,7 +145,7 @@ async def read_room(
 ) -> RoomFigures:
     """A room's figures now. One that nobody has entered is all zeros."""
     counts = await room_viewer_counts(query, room, round(window * 1000))
-    total, peak, counters = await room_figures(node.store, room)
+    off_air, (total, peak, counters) = await current_show(node.store, room)
     shown = node.settings.counter + node.settings.public_counter
     return RoomFigures(
         room=room,
@@ -149,6 +155,7 @@ async def read_room(
         total=max(total, counts.viewers),
         peak=max(peak, counts.viewers),
         counters=dict.fromkeys(shown, 0) | counters,
+        off_air=off_air,
         stale=query.stale,
     )
 

@@ -36,6 +36,11 @@ class ShowFigures(NamedTuple):
     counters: dict[str, int]
 
 
+class CurrentShow(NamedTuple):
+    off_air: bool
+    figures: ShowFigures
+
+
 class EndedShow(NamedTuple):
     id: int
     title: str | None
@@ -51,9 +56,11 @@ def as_fields(flat: Sequence[bytes]) -> dict[str, str]:
     return {k.decode(): v.decode() for k, v in zip(flat[::2], flat[1::2], strict=True)}
 
 
-async def room_figures(store: Store, room: str) -> ShowFigures:
+async def current_show(store: Store, room: str) -> CurrentShow:
     key = store.key(shard_of(room), f"figures:{room}")
-    return _figures_in(as_fields(await store.link.command("HGETALL", key)))
+    fields = as_fields(await store.link.command("HGETALL", key))
+    off_air = "show" in fields and fields.get("off_air") == fields["show"]
+    return CurrentShow(off_air, _figures_in(fields))
 
 
 def _figures_in(fields: dict[str, str]) -> ShowFigures:

@@ -48,6 +48,7 @@ async def test_a_show_from_start_to_report(nodes, api, operator, join, room, sho
     assert (ended["title"], ended["total"], ended["off_air"]) == ("=Launch", 2, False)
     off_air = await api.read(f"{shows}/current")
     assert (off_air["off_air"], off_air["started_at"]) == (True, ended["ended_at"])
+    assert (await api.read(path))["off_air"] is True
     await (await join(nodes[0], room, token=token("after"))).sees(3)
     assert await listed(api, shows, "title", limit=1) == ["=Launch", None]
     assert await listed(api, shows, "off_air", off_air=1, limit=1) == [True, False, False]
@@ -77,6 +78,7 @@ async def test_a_show_from_start_to_report(nodes, api, operator, join, room, sho
     following = await send(api, "POST", shows)
     assert await send(api, "POST", f"{show}/end") == ended
     assert (await api.read(f"{shows}/current"))["id"] == following["id"]
+    assert "off_air" not in await api.read(path)
 
 
 async def has_been_watched(api, show):

@@ -41,8 +41,18 @@ async def test_a_show_is_started_named_ended_and_reported(server, profile, api, 
     page = await sign_in(profile, server, f"rooms/{room}/shows/current")
     await hurry(page)
     title = page.get_by_role("heading", level=1)
+    own_page = f"/shows/{(await api.read(f'{path}/current'))['id']}"
+    await button(page, "Share").click()
+    await button(page, "Make a link").click()
+    await expect(page.get_by_role("textbox", name="Link")).to_have_value(re.compile(own_page))
+    await button(page, "Close").click()
     await button(page, "End the show").click()
     await confirm(page, "End the show")
+    await expect(page.locator(".summary .badge")).to_have_text("Ended")
+    assert page.url.endswith(own_page)
+    await go(page, f"rooms/{room}")
+    await expect(page.get_by_text("since the show ended")).to_have_count(3)
+    await go(page, f"rooms/{room}/shows/current")
     await expect(page.locator(".summary .badge")).to_have_text("Off air")
 
     await button(page, "Start a new show").click()
@@ -81,6 +91,17 @@ async def test_a_show_is_started_named_ended_and_reported(server, profile, api, 
     await api.delete(f"/v1/rooms/{room}")
     await expect(page.get_by_text("There is no such show").first).to_be_visible()
     await expect(page.get_by_text("newcomer")).to_have_count(0)
+
+
+async def test_a_show_s_curve_has_nobody_who_came_after_it(server, profile, api, enter, room):
+    path = f"/v1/rooms/{room}"
+    await enter(room)
+    show = (await api.post(f"{path}/shows/current/end")).json()["id"]
+    await enter(room)
+    await archived(api, f"{path}/series", lambda it: any(p["peak"] == 2 for p in it["items"]))
+    page = await sign_in(profile, server, f"rooms/{room}/shows/{show}")
+    await page.locator(".chart").press("End")
+    await expect(page.locator(".tooltip .peak b")).to_have_text("1")
 
 
 async def test_a_start_whose_answer_was_lost_is_not_repeated(server, profile, api, enter, room):

@@ -17,7 +17,7 @@ from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
 from presence_ws.store.archive import CONSUMER, ArchiveStore
 from presence_ws.store.client import Store
-from presence_ws.store.figures import room_figures
+from presence_ws.store.figures import current_show
 from presence_ws.store.sync import Sync
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
@@ -102,7 +102,7 @@ class HistoryHarness:
         list(ShowSettler(self.database, self.store.calendar, self.now, self.retention).settle())
 
     async def live(self, room):
-        return await room_figures(self.store, room)
+        return (await current_show(self.store, room)).figures
 
     def report(self, kind, **options):
         with self.database.reading() as connection:

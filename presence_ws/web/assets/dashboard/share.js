@@ -51,6 +51,7 @@ export function shareButton(room, href) {
   return actionButton({
     isAllowed: session.canWrite,
     label: t("Share"),
+    subject: href,
     dialog: () => ({
       text: t(
         "A link opens this room, with all its shows and its viewers' ids, and no other. It cannot be withdrawn, except by replacing your API key.",

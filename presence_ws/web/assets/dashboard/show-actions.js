@@ -78,9 +78,12 @@ export function renameShowButton(room, show) {
 export const isOnAir = (show) => !show.ended_at && !show.off_air;
 
 /** It names the show by its id: `current` may be another one by the time of the click. */
-export function endShowButton(room, show) {
-  const act = () =>
-    send("POST", `${showPath(room, show.id)}/end`).then(() => t("The show has ended."));
+export function endShowButton(room, show, onEnd) {
+  async function act() {
+    await send("POST", `${showPath(room, show.id)}/end`);
+    onEnd?.(show);
+    return t("The show has ended.");
+  }
   return actionButton({
     isAllowed: session.can("shows") && isOnAir(show),
     label: t("End the show"),

@@ -5,7 +5,10 @@ import { feedNotice } from "../feed-views.js";
 import { number } from "../format.js";
 import { figure } from "../widgets.js";
 
-/** A field is `[name in the answer, label, hint]`. A figure not yet known is a dash, never 0. */
+/**
+ * `fields(data)` gives a `[name in the answer, label, hint]` for each figure.
+ * One that is not yet known is a dash, never 0.
+ */
 export function liveFigures(feed, fields) {
   const tiles = h("dl", { class: "tiles" });
   const failure = h("div", { class: "notice", role: "alert" });
@@ -15,7 +18,7 @@ export function liveFigures(feed, fields) {
     tiles.classList.toggle("doubtful", !isCurrent);
     refresh(
       tiles,
-      fields.map(([name, label, hint]) => figure(label, number(known(data?.[name])), hint)),
+      fields(data).map(([name, label, hint]) => figure(label, number(known(data?.[name])), hint)),
     );
     refresh(failure, !data && !isServerSilent && error && explain(error));
   });

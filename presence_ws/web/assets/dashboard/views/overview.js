@@ -12,7 +12,7 @@ import { busiestRoomsCard } from "./rooms.js";
 export function overview(signal) {
   return [
     heading(t("Overview")),
-    liveFigures(new Feed(signal, LIVE, () => get("site")), [
+    liveFigures(new Feed(signal, LIVE, () => get("site")), () => [
       ["count", t("Online now"), t("each person once")],
       ["recent", t("Last 5 minutes"), t("here now or just left")],
       ["connections", t("Connections"), t("open sockets")],

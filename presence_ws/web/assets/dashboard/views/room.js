@@ -2,7 +2,7 @@
 import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, historyItems, roomPath } from "../api.js";
-import { feedControls } from "../feed-views.js";
+import { feedControls, showing } from "../feed-views.js";
 import { Feed, LIVE } from "../feed.js";
 import { ifKnown, unknownCard } from "../known.js";
 import { eraseRoomButton } from "../moderation.js";
@@ -20,6 +20,8 @@ import { firstArrivalsCard, showsCard } from "./shows.js";
 import { viewersCard } from "./viewers.js";
 
 const OFFERED = 8;
+
+const period = (figures) => (figures?.off_air ? t("since the show ended") : t("in this show"));
 
 async function probe(room) {
   const { recent, total, counters, stale } = await get(roomPath(room));
@@ -39,13 +41,14 @@ export function roomView(signal, room) {
   function known(signal) {
     const live = new Feed(signal, LIVE, () => get(roomPath(room)));
     const counters = feedControls(live, (figures) => counterChips(figures.counters));
+    const caption = showing(live, h("span", { class: "hint" }), period);
     replace(actions, counters, share(), eraseRoomButton(room));
     return [
-      liveFigures(live, [
+      liveFigures(live, (figures) => [
         ["count", t("Watching now"), t("each person once")],
         ["recent", t("Last 5 minutes"), t("here now or just left")],
-        ["peak", t("Peak"), t("in this show")],
-        ["total", t("Total viewers"), t("in this show")],
+        ["peak", t("Peak"), period(figures)],
+        ["total", t("Total viewers"), period(figures)],
       ]),
       audienceCard(signal, roomPath(room), room),
       showsCard(signal, room),
@@ -53,7 +56,7 @@ export function roomView(signal, room) {
         "div",
         { class: "columns" },
         viewersCard(signal, room, 8),
-        firstArrivalsCard(signal, room, "current"),
+        firstArrivalsCard(signal, room, "current", caption),
       ),
       h("div", { class: "columns" }, policyCard(signal, room), bansCard(signal, room, 5)),
     ];

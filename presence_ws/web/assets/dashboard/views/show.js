@@ -28,13 +28,18 @@ import { watchTimeFigure } from "./audience.js";
 import { curve } from "./curve.js";
 import { firstArrivalsCard } from "./shows.js";
 
+/** The curve is kept by the minute, so its ends also hold the time before and after the show. */
+function within(show, { at, mean, peak }) {
+  return { at, mean: Math.min(mean, show.peak), peak: Math.min(peak, show.peak) };
+}
+
 async function loadShow(room, id) {
   const show = await getHistory(showPath(room, id));
   const end = show.ended_at ? Date.parse(show.ended_at) : session.now();
   const query = { show: show.id, step: stepFor(end - Date.parse(show.started_at)) };
   const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: 1000 });
   const isKept = (time) => time >= firstKeptDay();
-  const points = series.items.filter(({ at }) => isKept(at));
+  const points = series.items.filter(({ at }) => isKept(at)).map((point) => within(show, point));
   const isGone = Boolean(show.ended_at) && !isKept(show.ended_at);
   return { ...show, query, points, isCut: !isKept(show.started_at), isGone };
 }
@@ -130,15 +135,15 @@ function report(signal, feed, room, id) {
   ];
 }
 
-/** `id` may be `current`. */
+/** `id` may be `current`. An end and a link name the show itself, since that moves on. */
 export function showView(signal, room, id) {
   const feed = new Feed(signal, ARCHIVED, () => loadShow(room, id));
   const goTo = (show) => signal.aborted || (location.hash = showHref(room, show.id));
   const buttons = (show) => [
     h("button", { onclick: () => print() }, t("Print")),
-    shareButton(room, showHref(room, id)),
+    shareButton(room, showHref(room, show.id)),
     actions.renameShowButton(room, show),
-    actions.endShowButton(room, show) || actions.startShowButton(room, goTo),
+    actions.endShowButton(room, show, goTo) || actions.startShowButton(room, goTo),
   ];
   const top = heading(t("Show"), {
     above: [

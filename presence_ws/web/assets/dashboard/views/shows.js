@@ -13,7 +13,7 @@ import { endShowButton, isOnAir, showTitle, startShowButton } from "../show-acti
 import { badge, card, emptyState, timeCell } from "../widgets.js";
 
 /** `id` may be `current`. */
-export function firstArrivalsCard(signal, room, id) {
+export function firstArrivalsCard(signal, room, id, caption) {
   const path = `${roomPath(room)}/first`;
   const show = id === "current" ? null : id;
   const list = pagedTable(signal, {
@@ -27,7 +27,6 @@ export function firstArrivalsCard(signal, room, id) {
     ],
     empty: () => emptyState(t("No signed-in viewers are listed"), t("Guests are not ranked.")),
   });
-  const caption = !show && h("span", { class: "hint" }, t("Current show"));
   const csv = csvButton("CSV", () => [path, { show }, `${room}-first-${id}`]);
   return card(t("First arrivals"), [caption, csv], list.content);
 }
