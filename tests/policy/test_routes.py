@@ -81,7 +81,9 @@ async def test_a_room_with_no_policy_costs_no_command_of_its_neighbour(
         in_scripts = " ".join(each for each in commands if not each.startswith("EVAL"))
     assert f":room:{room}" in in_scripts
     assert [
-        key for key in (":polic", ":reserved", ":devices", ":removals") if key in in_scripts
+        key
+        for key in (":polic", ":reserved", ":kept", ":devices", ":removals")
+        if key in in_scripts
     ] == []
 
 

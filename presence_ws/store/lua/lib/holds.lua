@@ -173,6 +173,11 @@ local holds = modules.define(function(holds)
     end
   end
 
+  -- Whether heartbeats keep the hold, and have not all said goodbye.
+  function holds.is_beating(hold)
+    return to_number(timers.exists(HEARTBEATS .. hold)) > meta.clock + config.grace
+  end
+
   -- End the hold's grace period and heartbeats now. If a socket is about to release it, that will
   -- get no grace period either.
   function holds.expire_now(hold)

@@ -40,9 +40,18 @@ local policies = modules.define(function(policies)
     end
   end
 
-  -- Does nothing unless the record is later than the stored one.
+  -- Redis may have evicted the log, or its last stamp, and kept the record.
+  local function ensure_logged(room)
+    local key = base .. 'policy_log'
+    call('ZADD', key, 'NX', shard.stamp(), room)
+    meta.last_policy = math.max(meta.last_policy, to_number(call('ZSCORE', key, room)))
+  end
+
+  -- The stored record stays, unless this one is later.
   function policies.write(room, record)
-    if to_number(record.changed_at) <= to_number(policies.of(room).changed_at) then return end
+    if to_number(record.changed_at) <= to_number(policies.of(room).changed_at) then
+      return ensure_logged(room)
+    end
     records[room] = record
     call('HSET', base .. 'policies', room, cjson.encode(record))
     call('ZADD', base .. 'policy_log', shard.stamp(), room)

@@ -3,22 +3,26 @@
 -- A node asks first, so that somebody who is refused leaves no trace. A grant reserves the seat, and
 -- the join takes it. The join is checked again in its own step, so that a late one cannot overfill.
 --
--- reserved:<room>  sorted set  name -> when the reservation ends, on the shard's clock
+-- Both of these are scored by when the entry ends, on the shard's clock:
 --
--- A name is one of:
---   viewer           their join is on its way
---   KEPT viewer      they left around an outage, and may have been unable to come back
---   PASSING guest    the guest's seat goes to the user of that browser, once its sockets have closed
+-- reserved:<room>  sorted set  a viewer whose join is on its way; or PASSING and a guest, whose seat
+--                              goes to the user of that browser once its sockets have closed
+-- kept:<room>      sorted set  viewers who left around an outage, and may have been unable to come
+--                              back. That may be more than had seats, so they bar only newcomers.
 --#include devices
 --#include holds
 
 local seats = modules.define(function(seats)
-  local KEPT, PASSING = '\t', '\n'  -- No viewer's id has these.
+  local PASSING = '\n'  -- No viewer's id has this.
   local GRANTED, FULL, REPLACED, UNKNOWN, WAIT = 'granted', 'full', 'replaced', 'unknown', 'wait'
-  local taken = {}  -- room -> seats, for as long as only this module changes the room
+  local counted = {}  -- room -> its seats, for as long as only this module changes the room
 
   local function reserved(room)
     return base .. 'reserved:' .. room
+  end
+
+  local function kept(room)
+    return base .. 'kept:' .. room
   end
 
   -- Viewers who have seats may be missing.
@@ -26,35 +30,53 @@ local seats = modules.define(function(seats)
     return meta.recovering_until > meta.clock or meta.evicted_at > 0
   end
 
-  local function count_taken(room)
-    if not taken[room] then
-      local key, present = reserved(room), base .. 'room:' .. room
-      call('ZREMRANGEBYSCORE', key, '-inf', digits(meta.clock))
-      taken[room] = call('ZCARD', present) + call('ZCARD', key) - call('ZINTERCARD', '2', key, present)
-    end
-    return taken[room]
+  -- Those in `key` who are not in the room.
+  local function count_absent(room, key)
+    call('ZREMRANGEBYSCORE', key, '-inf', digits(meta.clock))
+    return call('ZCARD', key) - call('ZINTERCARD', '2', key, base .. 'room:' .. room)
   end
 
-  local function is_reserved(room, name)
-    return to_number(call('ZSCORE', reserved(room), name)) > meta.clock
+  local function seats_of(room)
+    counted[room] = counted[room] or {
+      taken = call('ZCARD', base .. 'room:' .. room) + count_absent(room, reserved(room)),
+      kept = count_absent(room, kept(room)),
+    }
+    return counted[room]
+  end
+
+  local function lists(key, name)
+    return to_number(call('ZSCORE', key, name)) > meta.clock
   end
 
   local function has_seat(room, viewer)
-    return rooms.contains(room, viewer) or is_reserved(room, viewer)
+    return rooms.contains(room, viewer) or lists(reserved(room), viewer)
   end
 
-  local function reserve(room, name)
+  local function add_for_a_lease(key, name)
     local ends = math.max(meta.clock, meta.recovering_until) + config.lease
-    call('ZADD', reserved(room), digits(ends), name)
-    call('PEXPIRE', reserved(room), digits(ends - meta.clock + config.lease))
+    call('ZADD', key, digits(ends), name)
+    call('PEXPIRE', key, digits(ends - meta.clock + config.lease))
   end
 
   local function cancel(room, ...)
-    if call('ZREM', reserved(room), ...) > 0 then taken[room] = nil end
+    if call('ZREM', reserved(room), ...) > 0 then counted[room] = nil end
+  end
+
+  -- Counts one more seat as taken, if one is free for the viewer. The caller must then reserve it.
+  local function take_free_seat(room, viewer, guest, capacity)
+    local seats_now = seats_of(room)
+    if seats_now.taken >= capacity then return false end
+    if seats_now.kept > 0 and call('ZREM', kept(room), viewer, guest or viewer) > 0 then
+      counted[room] = nil
+      return true
+    end
+    if seats_now.taken + seats_now.kept >= capacity then return false end
+    seats_now.taken = seats_now.taken + 1
+    return true
   end
 
   local function grant(room, viewer)
-    reserve(room, viewer)
+    add_for_a_lease(reserved(room), viewer)
     removals.withdraw(room, viewer)
     return GRANTED
   end
@@ -72,17 +94,17 @@ local seats = modules.define(function(seats)
   local function pass_seat(room, from, to)
     holds.replace(ROOM_SIDE .. room .. '\n' .. from)
     cancel(room, from, PASSING .. from)
-    taken[room] = nil
+    counted[room] = nil
     return grant(room, to)
   end
 
   -- The browser's guest has signed in.
   local function take_from_guest(room, guest, user)
     if not has_sockets(room, guest) then return pass_seat(room, guest, user) end
-    if not is_reserved(room, PASSING .. guest) then
-      reserve(room, PASSING .. guest)
+    if not lists(reserved(room), PASSING .. guest) then
+      add_for_a_lease(reserved(room), PASSING .. guest)
       removals.post(room, guest)
-      taken[room] = nil
+      counted[room] = nil
     end
     return WAIT
   end
@@ -90,24 +112,22 @@ local seats = modules.define(function(seats)
   -- The browser's user has signed out, or changed account (see sign_in.lua).
   local function take_from_user(room, guest, viewer)
     local user = call('HGET', base .. 'browsers', room .. '\n' .. guest)
-    if user and has_seat(room, user) and not has_sockets(room, user) then
-      return pass_seat(room, user, viewer)
+    if not (user and has_seat(room, user)) then return FULL end
+    if has_sockets(room, user) or holds.is_beating(ROOM_SIDE .. room .. '\n' .. user) then
+      return FULL
     end
-    return FULL
+    return pass_seat(room, user, viewer)
   end
 
   local function find_seat(room, viewer, guest, capacity)
-    local is_passing = guest and is_reserved(room, PASSING .. guest)
+    local is_passing = guest and lists(reserved(room), PASSING .. guest)
     if is_passing and viewer == guest then return FULL end
     local is_seated = has_seat(room, viewer)
     -- An old snapshot may have brought back somebody whose seat has gone to another.
     if is_incomplete() and not (is_seated and call('ZCARD', base .. 'room:' .. room) <= capacity) then
       return UNKNOWN
     end
-    cancel(room, KEPT .. viewer, KEPT .. (guest or viewer))
-    if is_seated then return grant(room, viewer) end
-    if not is_passing and count_taken(room) < capacity then
-      taken[room] = taken[room] + 1
+    if is_seated or (not is_passing and take_free_seat(room, viewer, guest, capacity)) then
       return grant(room, viewer)
     end
     if not guest then return FULL end
@@ -132,10 +152,8 @@ local seats = modules.define(function(seats)
     -- find them given away.
     local is_refill = is_incomplete() and meta.settled_epoch ~= meta.epoch
     if is_refill or has_seat(room, viewer) then return true end
-    cancel(room, KEPT .. viewer)
-    if count_taken(room) >= capacity then return false end
-    taken[room] = taken[room] + 1
-    reserve(room, viewer)
+    if not take_free_seat(room, viewer, nil, capacity) then return false end
+    add_for_a_lease(reserved(room), viewer)
     return true
   end
 
@@ -163,18 +181,19 @@ local seats = modules.define(function(seats)
     -- Only now, so that these still count while the others are checked.
     for _, hold in ipairs(joins) do
       local room, viewer = split(hold, 2)
-      cancel(room, viewer, KEPT .. viewer)
+      cancel(room, viewer)
+      call('ZREM', kept(room), viewer)
     end
     if next(refused) then drop_from_batch(batch, refused) end
-    taken = {}
+    counted = {}
   end
 
   -- Returns a verdict for each ask. All of it does no harm if it comes twice.
   --
-  -- work  unused, kept: {room, viewer} of reservations to end and to make; asks
+  -- work  unused, kept: {room, viewer} of reservations to end, and of seats to keep; asks
   function seats.serve(work)
     for _, row in ipairs(work.unused) do cancel(row[1], row[2]) end
-    for _, row in ipairs(work.kept) do reserve(row[1], KEPT .. row[2]) end
+    for _, row in ipairs(work.kept) do add_for_a_lease(kept(row[1]), row[2]) end
     local verdicts = {}
     for i, ask in ipairs(work.asks) do verdicts[i] = decide(ask) end
     return verdicts

@@ -59,9 +59,13 @@ local sign_in = modules.define(function(sign_in)
     for i, user in ipairs(#names > 0 and call('HMGET', browsers, unpack(names)) or {}) do
       if user and user ~= viewers[i] then
         local room = split(names[i])
-        holds.replace('r' .. room .. '\n' .. user)
+        local hold = ROOM_SIDE .. room .. '\n' .. user
         call('HDEL', browsers, names[i])
-        replaced[#replaced + 1] = {room, user, viewers[i]}
+        -- This browser has said goodbye, so beats that go on are another device's.
+        if not holds.is_beating(hold) then
+          holds.replace(hold)
+          replaced[#replaced + 1] = {room, user, viewers[i]}
+        end
       end
     end
     return replaced
