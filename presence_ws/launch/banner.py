@@ -7,11 +7,12 @@ from pathlib import Path
 
 from presence_ws import __version__
 from presence_ws.launch.port import ListenAddress, addresses
-from presence_ws.settings import Settings, pasted, sources
+from presence_ws.settings import OPTIONS, Settings, checks, pasted, sources
 
 log = logging.getLogger(__name__)
 
 _SHORT_KEY = 16
+_WEBHOOK_FILTERS = ("webhook_event", "webhook_room", "webhook_users_only")
 # Each with an address by which this machine reaches it.
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -25,10 +26,12 @@ def warn_of_likely_mistakes(settings: Settings) -> None:
         log.warning("--admin-host needs --admin-port; the operator's routes are on the public port")
     if "*" not in settings.guest_room and not (settings.jwt_key or settings.jwks_url):
         log.warning("some rooms need a token, but no --jwt-key or --jwks-url can verify one")
-    if any("," in glob for glob in settings.guest_room):
-        log.warning("a comma in --guest-room is part of a room's name; repeat the flag for several")
-    if settings.webhook_event and not settings.webhook_url:
-        log.warning("--webhook-event has no effect without --webhook-url")
+    for name, option in OPTIONS.items():
+        value, flag = getattr(settings, name), option.flag
+        if option.check is checks.room_glob and any("," in glob for glob in value):
+            log.warning("a comma in %s is part of a room's name; repeat the flag for several", flag)
+        if name in _WEBHOOK_FILTERS and value and not settings.webhook_url:
+            log.warning("%s has no effect without --webhook-url", flag)
     if any(len(key) < _SHORT_KEY for key in settings.api_key + settings.read_key):
         log.warning("an API or read key is short enough to guess; try `openssl rand -hex 24`")
 

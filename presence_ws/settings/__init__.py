@@ -173,6 +173,10 @@ class Settings:
     webhook_event: tuple[str, ...] = _option(
         (), checks.event_glob, "GLOB", "events to post, such as viewer.offline, 'room.*' or '*'"
     )
+    webhook_room: tuple[str, ...] = _option(
+        (), checks.room_glob, "GLOB", "post only the events of these rooms (default: all)"
+    )
+    webhook_users_only: bool = _option(False, checks.switch, "", "post no event about a guest")
 
     counter: tuple[str, ...] = _option(
         (), checks.counter, "NAME", "a counter that viewers see and may add to"

@@ -1,6 +1,5 @@
 """From the streams' pages to request bodies: what a receiver is told, and in how many POSTs."""
 
-import fnmatch
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,9 +8,9 @@ from functools import lru_cache
 
 import orjson
 
-from presence_ws.settings.checks import EVENT_TYPES
 from presence_ws.store.consumer import EventPage
 from presence_ws.store.events import RESET, Event, StreamPosition
+from presence_ws.webhooks.event_filter import EventFilter
 
 MAX_EVENTS = 500
 MAX_AGE_MS = 24 * 3600 * 1000
@@ -19,22 +18,20 @@ MAX_AGE_MS = 24 * 3600 * 1000
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def wanted_types(globs: Iterable[str]) -> frozenset[str]:
-    """Public types only: the streams also carry events that are meant for the archiver.
-
-    The shards' resets are left out too, since one is sent for them all.
-    """
-    return frozenset(kind for glob in globs for kind in fnmatch.filter(EVENT_TYPES, glob)) - {RESET}
-
-
-def without_expired(page: EventPage, types: frozenset[str], now: int) -> EventPage:
+def without_expired(page: EventPage, event_filter: EventFilter, now: int) -> EventPage:
     """Give up on the page's oldest events. Those that the receiver wanted count as lost."""
     fresh = (i for i, event in enumerate(page.events) if event.at > now - MAX_AGE_MS)
     cut = next(fresh, len(page.events))
-    lost = page.lost + sum(event.type in types for event in page.events[:cut])
+    lost = page.lost + len(event_filter.wanted(page.events[:cut]))
     # A reset that expires is still owed.
     lost = lost or int(page.up_to(page.after + cut).reset > 0)
     return page._replace(events=page.events[cut:], lost=lost)
+
+
+def cut_to(page: EventPage, event_filter: EventFilter, size: int) -> EventPage:
+    """As much of the page as holds `size` events that the receiver wants."""
+    beyond = event_filter.wanted(page.events)[size:] if len(page.events) > size else []
+    return page.up_to(beyond[0].number - 1) if beyond else page
 
 
 @dataclass
@@ -45,16 +42,22 @@ class Batch:
     events: list[Event] = field(default_factory=list)
 
 
-def pack(pages: Iterable[EventPage], types: frozenset[str], size: int) -> list[Batch]:
-    """Batches of up to `size` events."""
+def pack(pages: Iterable[EventPage], event_filter: EventFilter, size: int) -> list[Batch]:
+    """Batches of up to `size` events.
+
+    A page with nothing to send is an empty batch of its own, so that it waits for no answer.
+    """
     batches: list[Batch] = []
+    empty: list[Batch] = []
     for page in pages:
-        events = [event for event in page.events if event.type in types]
+        if not (events := event_filter.wanted(page.events)):
+            empty.append(Batch([page]))
+            continue
         if not batches or len(batches[-1].events) + len(events) > size:
             batches.append(Batch())
         batches[-1].pages.append(page)
         batches[-1].events += events
-    return batches
+    return batches + empty
 
 
 def body(events: Iterable[Event]) -> bytes:

@@ -10,8 +10,9 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.store.client import Store
 from presence_ws.store.consumer import EventConsumer, EventPage
 from presence_ws.store.events import Event
-from presence_ws.webhooks.batches import body, without_expired
+from presence_ws.webhooks.batches import MAX_EVENTS, body, cut_to, without_expired
 from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
+from presence_ws.webhooks.event_filter import EventFilter
 from presence_ws.webhooks.pacing import ReceiverPace
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,12 @@ TAKES_AT_ONCE = 8
 
 class Delivery:
     def __init__(
-        self, endpoint: WebhookEndpoint, events: EventConsumer, store: Store, types: frozenset[str]
+        self, endpoint: WebhookEndpoint, events: EventConsumer, store: Store, event_filter: EventFilter
     ) -> None:
         self.endpoint = endpoint
         self.events = events
         self.store = store
-        self.types = types
+        self.filter = event_filter
         self.pace = ReceiverPace()
         self.stopping = False
         self.claimed: dict[int, EventPage] = {}
@@ -44,12 +45,14 @@ class Delivery:
         """A claimed page, which must be given to ack() or release(). It has no new loss."""
         try:
             async with self._taking:
-                taken = None if self.stopping else await self.events.take(shard, self.pace.size)
+                # A whole page even for a small request, since the filter may keep little of it.
+                taken = None if self.stopping else await self.events.take(shard, MAX_EVENTS)
         except StoreUnavailable:
             return None
         if taken is None:
             return None
-        page = self.claimed[shard] = without_expired(taken, self.types, self.store.now())
+        fresh = without_expired(taken, self.filter, self.store.now())
+        page = self.claimed[shard] = cut_to(fresh, self.filter, self.pace.size)
         if not page.lost:
             return page
         # More may have expired. Record the loss and look again, so that one reset covers it all.

@@ -72,7 +72,7 @@ class Retries:
             if page:
                 await delivery.release(page)
             return
-        waiting = [event for event in page.events if event.type in delivery.types]
+        waiting = delivery.filter.wanted(page.events)
         events, later = waiting[: failed.size], waiting[failed.size :]
         if later:
             page = page.up_to(later[0].number - 1)

@@ -12,7 +12,7 @@ from time import monotonic
 from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
-from presence_ws.webhooks.batches import Batch, pack
+from presence_ws.webhooks.batches import MAX_EVENTS, Batch, pack
 from presence_ws.webhooks.delivery import POSTS_AT_ONCE, Delivery
 from presence_ws.webhooks.health import DeliveryWatch
 from presence_ws.webhooks.resets import ResetSender
@@ -58,9 +58,9 @@ class WebhookSender:
         started, size = monotonic(), delivery.pace.size
         pages = [page for page in await asyncio.gather(*map(self._take, shards)) if page]
         # Unless it is behind, a sender lets events gather: a POST costs far more than an event.
-        if pages and all(len(page.events) < size for page in pages):
+        if pages and not any(self._is_full(page, size) for page in pages):
             self._next_round = started + ROUND_GAP
-        batches = pack(pages, delivery.types, size)
+        batches = pack(pages, delivery.filter, size)
         queue = deque(batch for batch in batches if batch.events)
         outcomes: list[bool] = []
 
@@ -73,6 +73,10 @@ class WebhookSender:
             *(delivery.ack(page) for batch in batches if not batch.events for page in batch.pages),
         )
         await asyncio.gather(*(delivery.release(page) for batch in queue for page in batch.pages))
+
+    def _is_full(self, page: EventPage, size: int) -> bool:
+        wanted = self._delivery.filter.wanted(page.events)
+        return len(wanted) >= size or len(page.events) >= MAX_EVENTS
 
     async def _take(self, shard: int) -> EventPage | None:
         page = await self._delivery.take(shard)

@@ -9,9 +9,9 @@ from presence_ws.settings import Settings
 from presence_ws.store.consumer import EventConsumer
 from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
-from presence_ws.webhooks.batches import wanted_types
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import WebhookEndpoint, url_id
+from presence_ws.webhooks.event_filter import EventFilter
 from presence_ws.webhooks.sender import WebhookSender
 
 # An event is overdue after this many seconds and a lease, for which a dead node may hold it.
@@ -38,11 +38,11 @@ class Webhooks:
         self._stopped = asyncio.Event()
         if not settings.webhook_url or not settings.webhook_secret:
             return
-        types = wanted_types(settings.webhook_event)
+        event_filter = EventFilter(settings)
         for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
             events = EventConsumer(sync, name, consumers, claim=settings.lease)
             endpoint = WebhookEndpoint(url, settings.webhook_secret)
-            delivery = Delivery(endpoint, events, sync.store, types)
+            delivery = Delivery(endpoint, events, sync.store, event_filter)
             lock = LossLock(sync, name, claim=settings.lease)
             self._senders.append(
                 WebhookSender(delivery, lock, sync, OVERDUE_AFTER + settings.lease)

@@ -46,7 +46,7 @@ async def start(shared_redis, prefix, clock):
     """`await start(url, ...)` gives a SocketlessNode, with its running Webhooks as `hooks`."""
     async with AsyncExitStack() as stack:
 
-        async def start(*urls, events=("*",), redis=shared_redis, lease=10):
+        async def start(*urls, events=("*",), redis=shared_redis, lease=10, **flags):
             settings = Settings(
                 redis=redis.url,
                 prefix=prefix,
@@ -55,6 +55,7 @@ async def start(shared_redis, prefix, clock):
                 webhook_url=urls,
                 webhook_secret=SECRET,
                 webhook_event=events,
+                **flags,
             )
             node = await stack.enter_async_context(SocketlessNode(settings, clock))
             node.hooks = Webhooks(settings, node.sync, consumer_names(settings))

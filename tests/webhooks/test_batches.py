@@ -1,10 +1,12 @@
 import json
 
+from presence_ws.settings import Settings
 from presence_ws.store.consumer import EventPage
 from presence_ws.store.events import Event
-from presence_ws.webhooks.batches import body, pack, wanted_types
+from presence_ws.webhooks.batches import body, pack
+from presence_ws.webhooks.event_filter import EventFilter
 
-EVERYTHING = wanted_types(["*"])
+EVERYTHING = EventFilter(Settings(webhook_event="*"))
 
 
 def page(shard, *types, lost=0):
@@ -23,7 +25,8 @@ def test_pages_stay_whole():
 
 def test_a_body_has_no_internal_event_and_no_reset_of_a_single_shard():
     pages = [page(0, "presence.reset", "ban.set"), page(1, "room.vacated", lost=3)]
-    (batch,) = pack(pages, EVERYTHING, 99)
+    batch, empty = pack(pages, EVERYTHING, 99)
+    assert (shards([batch, empty]), empty.events) == ([[1], [0]], [])
     assert json.loads(body(batch.events))["events"] == [
         {"id": "e-1-1", "type": "room.vacated", "at": "1970-01-01T00:00:01.500Z", "room": "a"},
     ]
