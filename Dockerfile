@@ -22,8 +22,11 @@ FROM runtime
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /data presence \
  && install -d -o presence -g presence -m 700 /data
 COPY --from=build /opt/presence-ws /opt/presence-ws
+# Set PRESENCE_ADMIN_PORT to take the operator's routes off 8765, and publish it on a private
+# address. It is not in EXPOSE, so that `docker run -P` does not publish it.
 ENV PATH=/opt/presence-ws/bin:/usr/local/bin:/usr/bin:/bin \
     PRESENCE_HOST=0.0.0.0 \
+    PRESENCE_ADMIN_HOST=0.0.0.0 \
     PRESENCE_DATA_DIR=/data
 USER 10001:10001
 WORKDIR /data

@@ -5,6 +5,7 @@
 #   docker compose up --detach --build
 #
 # Other settings go in .env too, as PRESENCE_TIMEZONE=Asia/Shanghai. Set that one first.
+# Viewers use SITE. The API and the dashboard are at http://127.0.0.1:9760, on this machine alone.
 name: presence
 
 x-descriptors: &descriptors
@@ -18,6 +19,7 @@ x-server: &server
     PRESENCE_REDIS: redis://redis:6379
     PRESENCE_DATABASE: postgresql://presence:${POSTGRES_PASSWORD:?set it in .env}@postgres/presence
     PRESENCE_API_KEY: ${API_KEY:?set it in .env}
+    PRESENCE_ADMIN_PORT: "9765"
     # Only Caddy publishes ports, so only Caddy can reach the servers.
     PRESENCE_TRUSTED_PROXY: private
   ulimits: *descriptors
@@ -62,7 +64,10 @@ services:
     environment:
       SITE: ${SITE:-localhost}
       SERVERS: server-1:8765 server-2:8765
-    ports: ["80:80", "443:443"]
+      ADMIN_SERVERS: server-1:9765 server-2:9765
+      # Inside the container. `ports` says who can reach it.
+      ADMIN_HOST: 0.0.0.0
+    ports: ["80:80", "443:443", "127.0.0.1:9760:9760"]
     ulimits: *descriptors
     volumes:
       - ./Caddyfile:/etc/caddy/Caddyfile:ro

@@ -6,6 +6,10 @@
 #     --from-literal=PRESENCE_TIMEZONE=UTC \
 #     --from-literal=PRESENCE_API_KEY=$(openssl rand -hex 24)
 #   kubectl apply -f kubernetes.yaml
+#
+# The API is at http://presence-admin inside the cluster. For the dashboard:
+#
+#   kubectl port-forward service/presence-admin 9760:80
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -41,6 +45,7 @@ spec:
           envFrom:
             - secretRef: { name: presence }
           env:
+            - { name: PRESENCE_ADMIN_PORT, value: "9765" }
             # Narrow this to the ingress controller's range if other pods are not to be trusted.
             - { name: PRESENCE_TRUSTED_PROXY, value: private }
             - { name: PRESENCE_LOG_FORMAT, value: json }
@@ -48,6 +53,7 @@ spec:
             - { name: PRESENCE_MAX_CONNECTIONS, value: "30000" }
           ports:
             - { name: http, containerPort: 8765 }
+            - { name: admin, containerPort: 9765 }
           startupProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2
@@ -84,6 +90,16 @@ spec:
   selector: { app.kubernetes.io/name: presence }
   ports:
     - { name: http, port: 80, targetPort: http }
+---
+# For your backend, the dashboard and Prometheus. The Ingress does not lead here.
+apiVersion: v1
+kind: Service
+metadata:
+  name: presence-admin
+spec:
+  selector: { app.kubernetes.io/name: presence }
+  ports:
+    - { name: admin, port: 80, targetPort: admin }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

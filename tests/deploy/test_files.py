@@ -7,13 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from presence_ws import metrics
-from presence_ws.settings import OPTIONS
+from presence_ws.settings import OPTIONS, sources
 from tests.support import require_program
 
 ROOT = Path(__file__).parents[2]
 FILES = ROOT / "docs" / "deploy"
+SETTING_FILES = ("compose.yaml", "kubernetes.yaml", "presence-ws.service")
 FIRING = 'count by (alertname) (ALERTS{alertstate="firing"})'
 
 
@@ -25,7 +27,7 @@ def succeeds(program, *arguments):
 
 @pytest.mark.parametrize(
     "path",
-    ["Dockerfile", *(f"docs/deploy/{name}" for name in ("compose.yaml", "kubernetes.yaml"))],
+    ["Dockerfile", *(f"docs/deploy/{name}" for name in SETTING_FILES)],
 )
 def test_every_variable_is_a_setting(path):
     used = set(re.findall(r"PRESENCE_[A-Z_]+", (ROOT / path).read_text()))
@@ -39,6 +41,57 @@ def test_every_metric_named_exists(path):
     used = re.findall(r"presence_\w+", (ROOT / path).read_text())
     assert used
     assert {name.removesuffix("_bucket") for name in used} <= exported
+
+
+def settings_in_image(variables):
+    image = dict(re.findall(r"(PRESENCE_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
+    return sources.load({}, image | variables, ("host", "port", "admin_host", "admin_port"))
+
+
+def test_compose_publishes_the_admin_ports_on_loopback_alone():
+    services = yaml.safe_load((FILES / "compose.yaml").read_text())["services"]
+    proxy = services.pop("proxy")
+    assert not any("ports" in service for service in services.values())
+    assert proxy["ports"] == ["80:80", "443:443", "127.0.0.1:9760:9760"]
+    caddyfile = (FILES / "Caddyfile").read_text()
+    assert "{$ADMIN_PORT:9760}" in caddyfile
+    assert all(f"{{${name}:" in caddyfile for name in proxy["environment"])
+    for name in ("server-1", "server-2"):
+        server = settings_in_image(services[name]["environment"])
+        assert server.admin_host == "0.0.0.0"
+        assert f"{name}:{server.port}" in proxy["environment"]["SERVERS"].split()
+        assert f"{name}:{server.admin_port}" in proxy["environment"]["ADMIN_SERVERS"].split()
+
+
+def test_the_ingress_leads_only_to_the_public_port():
+    documents = yaml.safe_load_all((FILES / "kubernetes.yaml").read_text())
+    specs = {(each["kind"], each["metadata"]["name"]): each["spec"] for each in documents}
+    [container] = specs["Deployment", "presence"]["template"]["spec"]["containers"]
+    server = settings_in_image({each["name"]: each["value"] for each in container["env"]})
+    numbers = {each["name"]: each["containerPort"] for each in container["ports"]}
+
+    def reached_through(name):
+        service = specs["Service", name]
+        assert service.get("type", "ClusterIP") == "ClusterIP"
+        return [numbers[port["targetPort"]] for port in service["ports"]]
+
+    assert (server.admin_host, [server.admin_port]) == ("0.0.0.0", reached_through("presence-admin"))
+    [rule] = specs["Ingress", "presence"]["rules"]
+    [path] = rule["http"]["paths"]
+    assert reached_through(path["backend"]["service"]["name"]) == [server.port]
+
+
+def test_the_unit_has_the_ports_that_the_proxies_expect():
+    unit = (FILES / "presence-ws.service").read_text()
+    server = sources.load({}, dict(re.findall(r"^Environment=(\w+)=(.*)", unit, re.MULTILINE)))
+    assert server.admin_host is None
+    nginx, caddy = ((FILES / name).read_text() for name in ("nginx.conf", "Caddyfile"))
+    for upstream, variable, port in (
+        ("presence", "SERVERS", server.port),
+        ("presence_admin", "ADMIN_SERVERS", server.admin_port),
+    ):
+        assert re.search(rf"upstream {upstream} {{[^}}]*server 127.0.0.1:{port} ", nginx)
+        assert f"{{${variable}:127.0.0.1:{port} " in caddy
 
 
 def check_alerts(stories, folder):

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from loadtest.rig import Process
-from tests.support import Viewer, eventually, require_program, segment
+from loadtest.rig import Process, free_port
+from tests.support import Operator, Viewer, eventually, require_program, segment
 
 pytestmark = pytest.mark.without_history
 
@@ -24,6 +24,9 @@ class Front(Process):
         super().__init__()
         self.servers = [f"127.0.0.1:{server.port}" for server in servers]
         self.url = f"https://127.0.0.1:{self.port}"
+        self.admin_servers = [f"127.0.0.1:{server.admin_port}" for server in servers]
+        self.admin_port = free_port()
+        self.admin_url = f"http://127.0.0.1:{self.admin_port}"
 
     def tls(self):
         return ssl.create_default_context(cafile=self.ca_file)
@@ -53,6 +56,9 @@ class Nginx(Front):
         for published, local in {
             "127.0.0.1:8765": self.servers[0],
             "127.0.0.1:8766": self.servers[1],
+            "127.0.0.1:9765": self.admin_servers[0],
+            "127.0.0.1:9766": self.admin_servers[1],
+            "127.0.0.1:9760": f"127.0.0.1:{self.admin_port}",
             "listen 443": f"listen 127.0.0.1:{self.port}",
             "/etc/ssl/presence": str(self.folder),
             "/var/log/nginx": str(self.folder),
@@ -85,12 +91,18 @@ class Caddy(Front):
 
     def environment(self):
         folders = dict.fromkeys(["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(self.folder))
-        return {**os.environ, **folders, "SITE": self.url, "SERVERS": " ".join(self.servers)}
+        addresses = {
+            "SITE": self.url,
+            "SERVERS": " ".join(self.servers),
+            "ADMIN_PORT": str(self.admin_port),
+            "ADMIN_SERVERS": " ".join(self.admin_servers),
+        }
+        return {**os.environ, **folders, **addresses}
 
 
 @pytest.fixture(scope="module")
 def servers(serve_for_module):
-    return [serve_for_module(max_per_address=1) for _ in range(2)]
+    return [serve_for_module(max_per_address=1, admin_port=free_port()) for _ in range(2)]
 
 
 @pytest.fixture(scope="module", params=[Nginx, Caddy])
@@ -126,11 +138,27 @@ async def test_odd_names_and_large_cookies_pass_and_forged_addresses_do_not(fron
         await viewer.close()
 
 
+async def test_the_operators_routes_are_on_the_private_address_alone(front, servers, room):
+    paths = ["/dashboard", "/openapi.json", "/metrics", "/v1/health", f"/v1/rooms/{room}%2Fcount"]
+    async with (
+        Operator(front, servers[0].api_key) as private,
+        httpx.AsyncClient(verify=front.tls(), headers=private.headers, trust_env=False) as outside,
+    ):
+        for path in paths:
+            assert (await private.get(path)).status_code == 200, path
+            assert (await outside.get(front.url + path)).status_code == 404, path
+    bound = [each.laddr for each in front.family()[0].net_connections() if each.status == "LISTEN"]
+    assert {address.ip for address in bound if address.port == front.admin_port} == {"127.0.0.1"}
+
+
 async def test_a_stopped_server_is_passed_over(front, servers, room):
     servers[0].stop()
     try:
         viewers = [await front.join(room) for _ in range(4)]
         await viewers[0].sees(4)
+        async with Operator(front, servers[0].api_key) as private:
+            for _ in range(4):
+                await private.sees(f"/v1/rooms/{room}", count=4)
         for viewer in viewers:
             await viewer.close()
     finally:
