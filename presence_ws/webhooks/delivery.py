@@ -24,7 +24,11 @@ TAKES_AT_ONCE = 8
 
 class Delivery:
     def __init__(
-        self, endpoint: WebhookEndpoint, events: EventConsumer, store: Store, event_filter: EventFilter
+        self,
+        endpoint: WebhookEndpoint,
+        events: EventConsumer,
+        store: Store,
+        event_filter: EventFilter,
     ) -> None:
         self.endpoint = endpoint
         self.events = events

@@ -75,17 +75,22 @@ def test_the_ingress_leads_only_to_the_public_port():
         assert service.get("type", "ClusterIP") == "ClusterIP"
         return [numbers[port["targetPort"]] for port in service["ports"]]
 
-    assert (server.admin_host, [server.admin_port]) == ("0.0.0.0", reached_through("presence-admin"))
+    assert (server.admin_host, [server.admin_port]) == (
+        "0.0.0.0",
+        reached_through("presence-admin"),
+    )
     [rule] = specs["Ingress", "presence"]["rules"]
     [path] = rule["http"]["paths"]
     assert reached_through(path["backend"]["service"]["name"]) == [server.port]
 
 
-def test_the_unit_has_the_ports_that_the_proxies_expect():
+def test_the_unit_has_the_ports_that_the_proxies_expect_and_admin_ones_are_on_loopback():
     unit = (FILES / "presence-ws.service").read_text()
     server = sources.load({}, dict(re.findall(r"^Environment=(\w+)=(.*)", unit, re.MULTILINE)))
     assert server.admin_host is None
     nginx, caddy = ((FILES / name).read_text() for name in ("nginx.conf", "Caddyfile"))
+    assert "listen 127.0.0.1:9760;" in nginx
+    assert "bind {$ADMIN_HOST:127.0.0.1}" in caddy
     for upstream, variable, port in (
         ("presence", "SERVERS", server.port),
         ("presence_admin", "ADMIN_SERVERS", server.admin_port),

@@ -147,8 +147,6 @@ async def test_the_operators_routes_are_on_the_private_address_alone(front, serv
         for path in paths:
             assert (await private.get(path)).status_code == 200, path
             assert (await outside.get(front.url + path)).status_code == 404, path
-    bound = [each.laddr for each in front.family()[0].net_connections() if each.status == "LISTEN"]
-    assert {address.ip for address in bound if address.port == front.admin_port} == {"127.0.0.1"}
 
 
 async def test_a_stopped_server_is_passed_over(front, servers, room):
