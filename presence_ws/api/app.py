@@ -5,6 +5,7 @@ from fastapi import FastAPI, Request, Response
 from presence_ws.api import (
     bans,
     counters,
+    echo,
     erasure,
     health,
     keys,
@@ -36,6 +37,7 @@ ROUTERS = [
     counters.router,
     erasure.router,
     keys.router,
+    echo.router,
     health.router,
     health.probes,
 ]

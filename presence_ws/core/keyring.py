@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from presence_ws.core import scoped_keys
+from presence_ws.core import echo_tickets, scoped_keys
 from presence_ws.core.credentials import is_among
 from presence_ws.core.scopes import Scope
 
@@ -64,6 +64,13 @@ class Keyring:
         secret = await self._secret_of(maker.key)
         key = scoped_keys.sign(secret, scoped_keys.ScopedKey(scope, expires))
         return Caller("scoped", key, scope, expires, secret)
+
+    async def echo_ticket(self, expires: int) -> str:
+        return echo_tickets.sign(await self._secret_of(self._api_keys[0]), expires)
+
+    async def takes_echo_ticket(self, ticket: str, now: int) -> bool:
+        secrets = [await self._secret_of(api_key) for api_key in self._api_keys]
+        return echo_tickets.is_valid(ticket, secrets, now)
 
     async def fingerprint(self, caller: Caller) -> str:
         if caller.secret:

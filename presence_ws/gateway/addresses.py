@@ -1,7 +1,7 @@
 """Whose address a request has, and what the limits count it as."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
@@ -76,15 +76,27 @@ class Addresses:
             _warn_once(self._ignored, hop.address, _IGNORED)
             return hop.address
         self._behind_proxy = True
+        return _first_untrusted(hop, self._earlier_hops(forwarded_for)).address
+
+    def explain(self, peer: str, forwarded_for: str | None) -> dict[str, object]:
+        """What `client` answers, and why. This warns of nothing."""
+        hop = self._hop(peer) or _Hop(peer, trusted=False)
+        earlier = list(self._earlier_hops(forwarded_for or ""))
+        return {
+            "address": _first_untrusted(hop, earlier).address,
+            "peer": hop.address,
+            "forwarded_for": [each.address for each in reversed(earlier)],
+            "trusted": sorted({each.address for each in (hop, *earlier) if each.trusted}),
+        }
+
+    def _earlier_hops(self, forwarded_for: str) -> Iterator[_Hop]:
+        """The nearest first."""
         for entry in reversed(forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]):
-            earlier = self._hop(entry.strip()[:_LONGEST_ENTRY])
+            hop = self._hop(entry.strip()[:_LONGEST_ENTRY])
             # Whatever stands left of an unreadable entry was not written by a proxy we trust.
-            if earlier is None:
-                break
-            hop = earlier
-            if not hop.trusted:
-                break
-        return hop.address
+            if hop is None:
+                return
+            yield hop
 
     def on_limit(self, address: str) -> None:
         """A proxy that stands before the trusted ones looks like one very busy client."""
@@ -96,6 +108,15 @@ class Addresses:
         if address is None:
             return None
         return _Hop(str(address), any(address in network for network in self._trusted))
+
+
+def _first_untrusted(hop: _Hop, earlier_hops: Iterable[_Hop]) -> _Hop:
+    """Or the furthest, if all are trusted."""
+    for earlier in earlier_hops:
+        if not hop.trusted:
+            break
+        hop = earlier
+    return hop
 
 
 def _warn_once(warned: set[str], address: str, message: str) -> None:

@@ -14,6 +14,7 @@ from presence_ws.core.seats import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
+from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
@@ -61,6 +62,7 @@ class Admission:
         self._hub = hub
         self._operator_keys = (*settings.api_key, *settings.read_key)
         self._keyring = Keyring(settings.api_key, settings.read_key)
+        self.echoes = Echoes(self._keyring, self._addresses)
         self._prefix = settings.prefix
 
     def check_origin(self, origin: str | None, host: str | None) -> None:

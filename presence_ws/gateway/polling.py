@@ -16,6 +16,7 @@ from presence_ws.core.problems import MEDIA_TYPE, problem
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
+from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.heartbeats import Heartbeats
 from presence_ws.gateway.member_routes import members_page
 from presence_ws.gateway.messages import hello_message
@@ -123,7 +124,10 @@ class Polling:
                 return 204, b""
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
-        if action == b"heartbeat":
+        ticket = ticket_in(raw.query)
+        if ticket and (echo := await self._admission.echoes.answer(raw, ticket)):
+            body, is_public = echo, False
+        elif action == b"heartbeat":
             body, is_public = await self._beat(raw, receive), False
         elif raw.room is None:
             body, is_public = await self._watch_routes.answer(action, raw)

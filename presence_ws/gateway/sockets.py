@@ -13,6 +13,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, anonymous_viewer
 from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.feeds import RoomFeeds
 from presence_ws.gateway.limits import slot_name
 from presence_ws.gateway.messages import hello_message
@@ -29,7 +30,7 @@ from presence_ws.gateway.viewer_socket import (
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
-from presence_ws.transport.frames import text_frame
+from presence_ws.transport.frames import close_frame, text_frame
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response
 from presence_ws.transport.pending import HandshakeProtocol
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
@@ -89,7 +90,17 @@ class SocketServer:
             connection.refuse(error_response(refusal.http_status, refusal.code, refusal.message))
         else:
             raw = ViewerRequest(target[1], target[2] or b"", head.headers, connection.peer, token)
-            self._admit(connection, raw, response, keys_are_fresh=False)
+            if ticket := ticket_in(raw.query):
+                admit = partial(self._admit, connection, raw, response, keys_are_fresh=False)
+                connection.defer(partial(self._echo, connection, raw, response, ticket), admit)
+            else:
+                self._admit(connection, raw, response, keys_are_fresh=False)
+
+    async def _echo(
+        self, connection: HandshakeProtocol, raw: ViewerRequest, response: bytes, ticket: str
+    ) -> None:
+        if echo := await self._admission.echoes.answer(raw, ticket):
+            connection.refuse(response + text_frame(echo) + close_frame(1000, "echo"))
 
     def _admit(
         self,
