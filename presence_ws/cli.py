@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
 from presence_ws import __version__
+from presence_ws.check import flags as check_flags
 from presence_ws.core import scoped_keys
 from presence_ws.core.errors import Refusal, StartupError
 from presence_ws.core.ids import room_name, user_id, viewer_id
@@ -149,6 +150,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_ttl(key, scoped_keys.LONGEST_TTL)
     for name in _KEY_SETTINGS:
         _add_setting(key, OPTIONS[name])
+
+    check_command = commands.add_parser(
+        "check", help="try a deployment from outside", description=check_flags.DESCRIPTION
+    )
+    check_command.set_defaults(command=_check, parser=check_command)
+    check_flags.add_to(check_command, _argument)
     return parser
 
 
@@ -224,6 +231,17 @@ def _key(arguments: argparse.Namespace) -> None:
         print(scoped_keys.sign(scoped_keys.derive_secret(api_key), key))
     except scoped_keys.ScopeTooLarge as error:
         arguments.parser.error(str(error))
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    from presence_ws.check.run import check_deployment
+
+    try:
+        is_sound = check_deployment(check_flags.options_from(arguments, os.environ))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if not is_sound:
+        sys.exit(1)
 
 
 def _stray(word: str) -> str:

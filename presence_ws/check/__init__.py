@@ -1,0 +1,1 @@
+"""`presence-ws check`: tries a deployment from outside, and says what to mend."""
