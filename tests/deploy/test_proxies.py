@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from loadtest.rig import Process, free_port
+from tests.check.support import check
 from tests.support import Operator, Viewer, eventually, require_program, segment
 
 pytestmark = pytest.mark.without_history
@@ -147,6 +148,12 @@ async def test_the_operators_routes_are_on_the_private_address_alone(front, serv
         for path in paths:
             assert (await private.get(path)).status_code == 200, path
             assert (await outside.get(front.url + path)).status_code == 404, path
+
+
+def test_the_check_command_finds_no_fault(front, servers):
+    addresses = (front.url, "--admin-url", front.admin_url, "--ca-file", front.ca_file)
+    found = check(*addresses, "--api-key", servers[0].api_key)
+    assert not found.faults and list(found.not_checked) == ["database", "webhooks"]
 
 
 async def test_a_stopped_server_is_passed_over(front, servers, room):
