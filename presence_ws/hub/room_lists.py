@@ -102,10 +102,14 @@ class RoomLists:
     def on_state(self, topic: RoomTopic) -> None:
         room = self._rooms.get(topic.name)
         if room and room.is_ready:
+            was_hidden = bool(room.state and room.state.hidden)
             self._take_state(room)
             if not self._changed:
                 asyncio.get_running_loop().call_later(NOTICE_GAP, self._tell_lists)
             self._changed.add(room)
+            # A policy is in force when its change is answered.
+            if topic.hidden != was_hidden:
+                self._tell_lists()
 
     def _tell_lists(self) -> None:
         rooms, self._changed = self._changed, set()

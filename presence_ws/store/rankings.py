@@ -6,7 +6,7 @@ a time, until enough rooms match. From then on only matching rooms that change a
 
 import asyncio
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from time import monotonic
 
@@ -136,6 +136,14 @@ class Ranking:
         for room, before in news.changed.items():
             if self._matches(room) and self._is_ranked(room) == before.hide_count:
                 self._shards[shard_of(room)].on_rooms(None)
+        # The next round may be seconds away.
+        if (shown := self._shown(self.ranks)) != self.ranks:
+            self.ranks = shown
+            self._on_change()
+
+    def _shown(self, ranks: Iterable[RoomRank]) -> list[RoomRank]:
+        """A room may have been hidden since it was read."""
+        return list(islice((rank for rank in ranks if self._is_ranked(rank.room)), LONGEST_RANKING))
 
     async def run(self) -> None:
         self._sync.policy_listeners.append(self._on_policy_news)
@@ -166,7 +174,7 @@ class Ranking:
             slow.cancel()
         self._is_slow = False
         known = [shard.leaders.ranks for shard in self._shards if shard.leaders]
-        ranks = list(islice(heapq.merge(*known), LONGEST_RANKING))
+        ranks = self._shown(heapq.merge(*known))
         before = (self.ranks, self.stale, self.is_ready, self.is_whole)
         self.ranks, self.stale, self.is_ready = ranks, self._is_stale(), True
         self.is_whole = len(known) == len(self._shards)

@@ -1,5 +1,7 @@
 """No viewer's message shows a hidden count, by what it says or by when it comes."""
 
+import asyncio
+
 from tests.api.support import beat, token
 from tests.policy.support import outcome, set_policy
 from tests.support import eventually
@@ -25,6 +27,22 @@ async def test_http_hides_it_from_viewers_and_not_from_operators(api, pages, roo
     await api.sees(path, count=1)
     await api.sees(f"{path}/count", count=1, hidden=None)
     await api.sees(f"{path}/members", users=1, hidden=None)
+
+
+async def test_a_list_that_was_just_polled_hides_it_once_the_change_is_answered(api, pages, prefix):
+    room, page = f"{prefix}-ranked", pages[1]
+    await beat(page, room, guest="a")
+
+    async def is_ranked():
+        top = await page.read("/v1/top", glob="t*-ranked*")
+        return room in [item["room"] for item in top["items"]]
+
+    await eventually(is_ranked)
+    assert (await page.read("/v1/counts", room=room))["items"][0]["count"] == 1
+    await set_policy(api, room, hide_count=True)
+    ranked, counts = await asyncio.gather(is_ranked(), page.read("/v1/counts", room=room))
+    assert not ranked
+    assert is_hidden(counts["items"][0])
 
 
 async def test_open_sockets_follow_the_policy_and_get_no_push_for_an_arrival(
