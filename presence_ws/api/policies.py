@@ -50,9 +50,9 @@ class RoomPolicy(Live):
 
 
 @router.get("/v1/rooms/{room}/policy", openapi_extra=scoped("read", "policy"))
-async def read_policy(query: CurrentQuery, room: RoomPath) -> RoomPolicy:
+async def read_policy(node: NodeServices, query: CurrentQuery, room: RoomPath) -> RoomPolicy:
     """A room with no policy has no limits, and shows its count."""
-    policy = await policy_of(query, room)
+    policy = await policy_of(query, room, node.sync.policies.get(room, NO_POLICY))
     return RoomPolicy(room=room, **policy._asdict(), stale=query.stale)
 
 
@@ -72,8 +72,10 @@ async def replace_policy(
     response_class=Response,
     openapi_extra=scoped("policy"),
 )
-async def delete_policy(node: NodeServices, room: RoomPath) -> None:
+async def delete_policy(node: NodeServices, request: Request, room: RoomPath) -> None:
     """Safe to repeat."""
+    # `?hide_count=1` must not also lift the capacity.
+    refuse_options(request, *request.query_params, reason="PUT the fields that should stay")
     await _change(node, room, NO_POLICY)
 
 

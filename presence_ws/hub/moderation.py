@@ -123,12 +123,15 @@ class Moderation:
         for name in beating:
             self._registry.expire_now(name, viewer)
         own = self._subscriptions.of(viewer)
-        for subscription in own:
-            if room in (None, subscription.room):
-                self._registry.expire_now(subscription.room, viewer)
+        rooms = [each.room for each in own if room in (None, each.room)]
+        for name in rooms:
+            self._registry.expire_now(name, viewer)
         banned = self._bans.end(viewer, room or EVERYWHERE) > self._now()
         code, message = ("banned", "you were banned") if banned else ("kicked", _KICKED)
         reason = self._refusal(code, message, viewer, room)
         for subscriber in {s.subscriber for s in own if room is None or s.room in (room, NO_ROOM)}:
             subscriber.on_removed(room, reason)
+        # With no grace period, no seat waits for them if Redis now goes away.
+        for name in rooms:
+            self._sync.shards[shard_of(name)].policies.seats.forget_leave((name, viewer))
         return beating

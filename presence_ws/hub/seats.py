@@ -90,9 +90,14 @@ class Seats:
     def _end_grant(self, request: SeatRequest) -> None:
         self._use_grant(request)
         room, viewer = request.room, request.viewer
-        if self._has_capacity(room) and not self._is_here(room, viewer):
+        # Even with the viewer here, the grant may be unused: a reload's join and leave can cancel
+        # out. Left alone, it would keep the seat for a whole lease after they have gone.
+        is_joining = self._is_here(room, viewer) and (
+            request.by_beat or not self._registry.is_sent(room, viewer)
+        )
+        if self._has_capacity(room) and not is_joining:
             self._queue(room).give_back((room, viewer))
-            self._sync.shards[shard_of(room)].wake()
+            self._sync.shards[shard_of(room)].wake(GRANT_KEPT / 10)
 
     def on_arrival(self, room: str, viewer: str) -> None:
         self._queue(room).forget_leave((room, viewer))

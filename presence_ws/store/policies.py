@@ -32,9 +32,11 @@ class TooManyPolicies(Exception):
     """The operator must make room. Nothing was changed."""
 
 
-async def policy_of(query: LiveQuery, room: str) -> Policy:
+async def policy_of(query: LiveQuery, room: str, own_copy: Policy) -> Policy:
+    """After a loss, Redis may have yet to get the node's copy back, which is in force meanwhile."""
     [record] = await query.one(POLICY_READ, shard_of(room), {"room": room})
-    return Policy.of(orjson.loads(record))
+    stored = orjson.loads(record)
+    return own_copy if query.incomplete and not stored else Policy.of(stored)
 
 
 async def set_policy(store: Store, room: str, policy: Policy) -> str:

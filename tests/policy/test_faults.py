@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from tests.api.support import assert_problem, beat, listed, token
-from tests.policy.support import FLAGS, outcome, set_policy
+from tests.policy.support import FLAGS, kick, outcome, set_policy
 from tests.support import eventually
 
 FULL = {"room_full", "store_unavailable"}
@@ -26,6 +26,10 @@ async def test_while_redis_is_away_and_refilled_only_those_with_a_seat_get_in(
     nodes = [serve(**FLAGS | {"lease": 3}, redis=own_redis.url, database="none") for _ in range(2)]
     api, page = operator(nodes[1]), operator(nodes[0], "")
     await set_policy(api, room, capacity=3, devices=1)
+    kicked = await join(nodes[0], room, guest="kicked")
+    await kicked.sees(1)
+    await kick(api, "guest:kicked")
+    await kicked.closed()
     laptop = await join(nodes[0], room, guest="laptop", token=token("ann"))
     await beat(page, room, guest="beater")
     reloader = await join(nodes[0], room, guest="reloader")
@@ -36,6 +40,7 @@ async def test_while_redis_is_away_and_refilled_only_those_with_a_seat_get_in(
     for node in nodes:
         assert await (await join(node, room)).closed() == (1013, "store_unavailable")
     assert_problem(await beat(page, room, guest="stranger"), 503, "store_unavailable")
+    assert await outcome(await join(nodes[0], room, guest="kicked")) == "store_unavailable"
     assert (await beat(page, room, guest="beater")).status_code == 200
     await reloader.close()
     assert await outcome(await join(nodes[0], room, guest="reloader")) == "in"
@@ -56,6 +61,9 @@ async def test_while_redis_is_away_and_refilled_only_those_with_a_seat_get_in(
     seated = {"ann", "guest:beater", "guest:reloader"}
     assert set(await listed(api, f"/v1/rooms/{room}/viewers")) == seated
     await api.sees(f"/v1/rooms/{room}/policy", capacity=3, devices=1)
+
+    own_redis.call("FLUSHALL")
+    assert (await api.read(f"/v1/rooms/{room}/policy"))["capacity"] == 3
 
 
 async def test_a_node_that_outstayed_its_lease_does_not_overfill_the_room(

@@ -18,6 +18,7 @@ async def test_a_policy_is_replaced_whole_and_deleted(nodes, api, operator, room
         assert (await api.put(path, json=body)).json() == wanted
         assert await other.read(path) == wanted
     await set_policy(api, room, capacity=5)
+    assert_problem(await api.delete(path, params={"devices": 1}), 400, "bad_query", "devices")
     for _ in range(2):
         assert (await other.delete(path)).status_code == 204
     assert await api.read(path) == {"room": room} | NONE

@@ -114,7 +114,7 @@ async def test_a_seat_stays_with_the_browser_that_signs_in_and_out(
 
 
 async def test_a_seat_is_given_back_if_something_else_refuses_its_viewer(
-    serve, operator, join, room
+    serve, operator, join, shared_redis, prefix, room
 ):
     # With this lease, the reservation would never end by itself.
     node = serve(**FLAGS | {"lease": 600}, database="none")
@@ -123,9 +123,14 @@ async def test_a_seat_is_given_back_if_something_else_refuses_its_viewer(
     assert await outcome(await join(node, room, token=bad_info)) == "token_invalid"
 
     async def gets_in():
-        return await outcome(await join(node, room, guest="a")) == "in"
+        return await outcome(await join(node, room, token=token("2"))) == "in"
 
     await eventually(gets_in, interval=0.2)
+
+    # Nor does a further tab that goes no further prolong the seat.
+    bad_info = mint(JWT_KEY, "2", (), 60, info="no object")
+    assert await outcome(await join(node, room, token=bad_info)) == "token_invalid"
+    await eventually(lambda: not shared_redis.call("KEYS", f"{prefix}*:reserved:{room}"))
 
 
 async def test_the_manuals_backend_gives_the_video_only_to_those_who_hold_a_seat(
