@@ -6,8 +6,9 @@ RUNNABLE := $(VENV)/.runnable
 READY := $(VENV)/.ready
 CLIENT ?= presence_ws/web/presence.js
 ESBUILD := client/node_modules/.ready
+FRAMEWORKS := tests/frontend/node_modules/.ready tests/frontend/react18/node_modules/.ready
 
-.PHONY: run test lint format client bench autobahn clean
+.PHONY: run test lint format client frameworks bench autobahn clean
 
 run: $(RUNNABLE)
 	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
@@ -25,9 +26,12 @@ format: $(READY)
 	$(PYTHON) -m ruff format .
 	$(PYTHON) -m ruff check --fix .
 
-# The only target that needs Node. Its result is committed.
+# Needs Node. Its result is committed.
 client: $(ESBUILD)
 	node client/build.js $(CLIENT)
+
+# What the tests of the npm package build their pages with. They make this themselves.
+frameworks: $(FRAMEWORKS)
 
 bench: $(READY)
 	$(PYTHON) -m loadtest bench $(ARGS)
@@ -36,10 +40,11 @@ autobahn: $(READY)
 	$(PYTHON) -m loadtest autobahn $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist client/node_modules .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(dir $(ESBUILD) $(FRAMEWORKS))
 
-$(ESBUILD): client/package.json
-	cd client && npm install --silent --no-audit --no-fund --no-package-lock
+$(ESBUILD) $(FRAMEWORKS): %/node_modules/.ready: %/package.json
+	cd $* && npm install --silent --no-audit --no-fund --no-package-lock
 	@touch $@
 
 $(VENV)/bin/pip:

@@ -1,5 +1,6 @@
-// Bundles src/ into the one file that the server serves: node build.js OUTPUT
-import { readFile, writeFile } from "node:fs/promises";
+// Bundles src/ into the one file that the server serves, with its types beside it:
+// node build.js OUTPUT.js
+import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { build, transformSync } from "esbuild";
 import { minify } from "terser";
@@ -46,4 +47,6 @@ const { code } = await minify(bundle.outputFiles[0].text, {
   compress: { passes: 3, hoist_funs: true, pure_getters: true, unsafe_arrows: true },
   mangle: { properties: { regex, builtins: true } },
 });
-await writeFile(process.argv[2], `${code}\n`);
+const output = process.argv[2];
+await writeFile(output, `${code}\n`);
+await copyFile(new URL("types/presence.d.ts", import.meta.url), output.replace(/(\.js)?$/, ".d.ts"));

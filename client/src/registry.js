@@ -7,16 +7,20 @@ import { ROOM, Subscription } from "./subscription.js";
 import { tokenSource } from "./token.js";
 
 const WAKE_JITTER = 500;
-// Through a variable, or a site's bundler would take the folder for an asset.
-const script = import.meta.url;
 
 const subscriptions = new Map();
 let connections;
+let defaultServer;
+
+/** `find` gives the address for those who name none. Each entry point has its own. */
+export function setDefaultServer(find) {
+  defaultServer = find;
+}
 
 /** Those who ask for the same thing in the same `scope` share a subscription, and so its token. */
 export function subscribe(kind, name, options, counted) {
   if (!connections) start();
-  const base = options.server || new URL("..", script).href;
+  const base = options.server || defaultServer();
   const server = new URL(base.replace(/^ws/, "http"), location).href.replace(/\/$/, "");
   const { guest, scope } = options;
   // As the server does, so that its answers carry the same name.

@@ -1,3 +1,5 @@
+// The client's API. The served presence.d.ts is a copy of client/types/presence.d.ts.
+
 /** A room's figures. */
 export interface RoomFigures {
   room: string;

@@ -22,8 +22,9 @@ def test_the_served_client_is_the_build_of_its_sources(tmp_path):
     require_program("npm")
     built = tmp_path / "presence.js"
     subprocess.run([require_program("make"), "client", f"CLIENT={built}"], cwd=ROOT, check=True)
-    is_current = built.read_bytes() == (WEB / "presence.js").read_bytes()
-    assert is_current, "run `make client`, and commit presence.js"
+    for name in ("presence.js", "presence.d.ts"):
+        is_current = (tmp_path / name).read_bytes() == (WEB / name).read_bytes()
+        assert is_current, f"make the change in client/, run `make client`, and commit {name}"
 
 
 def test_the_sources_can_be_imported_without_a_dom():

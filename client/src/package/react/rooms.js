@@ -1,0 +1,79 @@
+import { useMemo } from "react";
+import { CLOSED, CONNECTING, OPEN } from "../../subscription.js";
+import { join } from "../index.js";
+import { useFollow } from "./follow.js";
+import { useLatest } from "./latest.js";
+
+const DEFAULT_MEMBERS = 20;
+const NOBODY = Object.freeze([]);
+
+/**
+ * A room's methods, which outlast its handles. A child's effect runs before its parent has joined,
+ * so the status and the state are kept for `attach`.
+ */
+function createActions() {
+  let room, status, ownState;
+  return {
+    attach(joined) {
+      room = joined;
+      if (status) room.setStatus(status);
+      if (ownState !== undefined) room.setState(ownState);
+      // Only once: a later handle shares the subscription, where another caller may have set more.
+      status = ownState = undefined;
+    },
+    detach(left) {
+      if (room === left) room = null;
+    },
+    methods: {
+      add: (counter, by) => room?.add(counter, by) ?? false,
+      setState: (state = null) => void (room ? room.setState(state) : (ownState = state)),
+      setStatus: (next) => void (room ? room.setStatus(next) : (status = next)),
+    },
+  };
+}
+
+/** Joins the room, and follows its messages of one `type`. `listen` may add other listeners. */
+function useJoined(name, options, type, joinOptions, listen) {
+  // With any of these it is another subscription, and effects that set its state must run again.
+  const actions = useMemo(createActions, [name, options.server, options.guest, joinOptions.observe]);
+  const noted = useFollow(name || null, joinOptions, options, open);
+
+  function open(common, note) {
+    const room = join(name, { ...common, ...joinOptions });
+    room.on(type, (message) => note({ message }));
+    listen?.(room);
+    actions.attach(room);
+    // After the component's other cleanups, one of which may take its state back.
+    const close = () =>
+      queueMicrotask(() => {
+        actions.detach(room);
+        room.leave();
+      });
+    return { source: room, close };
+  }
+
+  const { message, error, state = name ? CONNECTING : CLOSED } = noted;
+  const stale = Boolean(message && (message.stale || state !== OPEN));
+  return [message, { state, stale, error, ...actions.methods }];
+}
+
+export function useRoom(name, options = {}) {
+  const [message, common] = useJoined(name, options, "count", { observe: !!options.observe });
+  const { count, recent, total, counters } = message ?? {};
+  return { count, recent, total, counters, ...common };
+}
+
+export function useMembers(name, options = {}) {
+  const latest = useLatest(options);
+  const joinOptions = {
+    observe: !!options.observe,
+    members: options.max ?? DEFAULT_MEMBERS,
+    // It gives no count, so it needs no more of them than a compact one.
+    coarse: "count",
+  };
+  const [message, common] = useJoined(name, options, "members", joinOptions, (room) => {
+    room.on("joined", (member) => latest.current.onJoined?.(member));
+    room.on("left", (member) => latest.current.onLeft?.(member));
+  });
+  return { members: message?.items ?? NOBODY, users: message?.users, ...common };
+}

@@ -1,0 +1,178 @@
+// The client's API. The served presence.d.ts is a copy of client/types/presence.d.ts.
+
+/** A room's figures. */
+export interface RoomFigures {
+  room: string;
+  /** Distinct viewers in the room now. */
+  count: number;
+  /** Distinct viewers present at any time in the last 300 seconds. */
+  recent: number;
+  /** Distinct viewers since the show began. */
+  total: number;
+  counters: Record<string, number>;
+}
+
+/** A room's whole state. Each message replaces the one before. */
+export interface CountMessage extends RoomFigures {
+  type: "count";
+  /** The longest time, in seconds, for which the server stays silent. */
+  interval: number;
+  /** Set while the server cannot vouch for the figures. */
+  stale?: boolean;
+}
+
+export interface Member {
+  viewer: string;
+  /** The `info` claim of their token. */
+  info: Record<string, unknown> | null;
+  /** What they last gave to `setState`. */
+  state: Record<string, unknown> | null;
+  status: "online" | "away";
+  /** When they entered, in ISO 8601. */
+  since: string;
+}
+
+/** A room's newest users, newest first. Each message replaces the one before. */
+export interface MembersMessage {
+  type: "members";
+  room: string;
+  /** How many users the room has in all. */
+  users: number;
+  items: Member[];
+  stale?: boolean;
+}
+
+export interface ViewerStatus {
+  viewer: string;
+  status: "online" | "away" | "offline";
+  /** In ISO 8601. Null if they were never seen. */
+  last_seen: string | null;
+}
+
+export interface RankedRoom {
+  room: string;
+  count: number;
+}
+
+/**
+ * A refusal by the server; `connect_failed` if no token could be had; `add_lost` if an addition
+ * may not have been counted; or `state_unsent` if a state waits for a socket.
+ */
+export interface RoomError {
+  code: string;
+  message: string;
+  /** What was refused, if it was not the whole connection. */
+  room?: string;
+  glob?: string;
+  viewers?: string[];
+  /** With `add_lost`. */
+  counter?: string;
+  by?: number;
+}
+
+/** `open` while messages arrive, by socket or by HTTP; `closed` when no retry is planned. */
+export type State = "connecting" | "open" | "closed";
+
+/** A JWT, or a function that is asked for a fresh one whenever one is needed. Null is a guest. */
+export type Token = string | null | (() => string | null | Promise<string | null>);
+
+/** Calls and elements with the same server, guest and token share one socket. */
+export interface Options {
+  token?: Token;
+  /** In place of `token`: fetched with the page's cookies. It answers a JWT, or 204 or 401. */
+  tokenUrl?: string;
+  /** The server's address. Default: where this module was loaded from. */
+  server?: string;
+  /** A guest id of your own: 1 to 64 of `A-Za-z0-9_-`. */
+  guest?: string;
+  /** `"none"` keeps out of `localStorage`, so that each page load is a new guest. */
+  storage?: "none";
+  /** Seconds without input, and with nothing playing, after which the page turns away. */
+  idleAfter?: number;
+}
+
+export interface JoinOptions extends Options {
+  /** Receive messages without being counted. */
+  observe?: boolean;
+  /** Follow this many of the newest members, from 1 to 100. */
+  members?: number;
+}
+
+export interface ConnectOptions extends Options {
+  /** The viewer is online on the site until `close`, even in no room. */
+  online?: boolean;
+}
+
+export interface ClientEvents {
+  state: State;
+  error: RoomError;
+}
+
+export interface RoomEvents extends ClientEvents {
+  count: CountMessage;
+  members: MembersMessage;
+  joined: Member;
+  left: Member;
+}
+
+export interface Room {
+  /** Listens until the returned function is called. The latest count, members and state are replayed. */
+  on<Type extends keyof RoomEvents>(
+    type: Type,
+    listener: (detail: RoomEvents[Type]) => void,
+  ): () => void;
+  /** `"away"` holds until `"online"`, after which a long-hidden tab turns away by itself again. */
+  setStatus(status: "online" | "away"): void;
+  /** Signs in, or with null signs out, without a new page view. */
+  setToken(token: Token): void;
+  /** Shows other members an object of up to 256 bytes, as JSON. It needs a socket. */
+  setState(state: object | null): void;
+  /** Adds 1 to 100 to a counter, now or within 30 seconds. False if nothing will be sent. */
+  add(counter: string, by?: number): boolean;
+  /**
+   * Ends this handle. The viewer leaves with the last handle or element in the room, and signs out
+   * with the last that gave a token.
+   */
+  leave(): void;
+}
+
+/** Gets the whole list each time. */
+export type ListListener<Item> = (items: Item[], list: { stale: boolean }) => void;
+
+/** Each `watch` method returns a function that ends the watch. */
+export interface Client {
+  /** The errors of its watches come here. */
+  on<Type extends keyof ClientEvents>(
+    type: Type,
+    listener: (detail: ClientEvents[Type]) => void,
+  ): () => void;
+  watchViewers(
+    viewers: Iterable<string | number>,
+    listener: ListListener<ViewerStatus>,
+  ): () => void;
+  watchRooms(rooms: Iterable<string>, listener: ListListener<RoomFigures>): () => void;
+  /** `glob` is one of the server's `--top-rooms`, and `limit` is from 1 to 100. */
+  watchTop(glob: string, limit: number, listener: ListListener<RankedRoom>): () => void;
+  /** As a room's `setStatus`, for all rooms of this identity. */
+  setStatus(status: "online" | "away"): void;
+  setToken(token: Token): void;
+  /** Ends its watches, its listeners and its being online. */
+  close(): void;
+}
+
+/** Enters a room. Calls and elements for one room share its token and its status. */
+export function join(room: string, options?: JoinOptions): Room;
+
+/** Watches rooms and users, and can keep the viewer online, without entering a room. */
+export function connect(options?: ConnectOptions): Client;
+
+declare global {
+  interface HTMLElementTagNameMap {
+    "presence-count": HTMLElement;
+    "presence-members": HTMLElement;
+    "presence-status": HTMLElement;
+  }
+  interface GlobalEventHandlersEventMap {
+    "presence-error": CustomEvent<RoomError>;
+  }
+}
