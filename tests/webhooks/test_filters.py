@@ -4,6 +4,7 @@ import pytest
 
 from presence_ws.core.ids import shard_of
 from presence_ws.gateway.tokens import mint
+from presence_ws.launch.banner import warn_of_likely_mistakes
 from presence_ws.settings import Settings
 from presence_ws.store.events import Event
 from presence_ws.webhooks import pacing
@@ -55,6 +56,13 @@ def test_what_each_filter_keeps(flags, expected):
     events = [Event("e", 0, 1, kind, 0, viewer, room, None) for kind, viewer, room in everything]
     kept = EventFilter(Settings(**{"webhook_event": "*", **flags})).wanted(events)
     assert {(event.type, event.viewer, event.room) for event in kept} == expected
+
+
+def test_a_filter_that_cannot_work_as_meant_gets_a_warning(caplog):
+    warn_of_likely_mistakes(Settings(webhook_room="a,b", webhook_users_only=True))
+    assert "a comma in --webhook-room" in caplog.text
+    assert "--webhook-room has no effect without --webhook-url" in caplog.text
+    assert "--webhook-users-only has no effect without --webhook-url" in caplog.text
 
 
 @pytest.mark.without_history
