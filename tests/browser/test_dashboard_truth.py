@@ -2,12 +2,16 @@
 
 import asyncio
 import itertools
+import sqlite3
+import time
+from contextlib import closing
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.async_api import expect
 
+from presence_ws.core.days import DAY
 from tests.browser.dashboard import (
     ZONE,
     archived,
@@ -21,7 +25,7 @@ from tests.browser.dashboard import (
     toast,
 )
 from tests.browser.support import JWT_KEY, token
-from tests.support import eventually
+from tests.support import PATIENCE, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -168,6 +172,26 @@ async def test_a_phone_shows_whole_names_and_clear_time_labels(server, new_profi
     await go(page, f"rooms/{names[0]}?range=dates&from={old}&to={old}")
     downloads = card(page, "Audience").get_by_role("button", name="CSV")
     await expect(downloads).to_have_text(["Days CSV"])
+
+
+async def test_an_old_show_says_what_retention_has_taken(server, profile, api, enter, room):
+    await enter(room, token=token("last"))
+    await has_a_curve(api, room)
+    gone, cut = (round(time.time() * 1000) - days * DAY for days in (9, 7))
+    earlier_show = """
+        INSERT INTO presence_shows (room_id, id, total, peak, counters, rough, members, sketch)
+        SELECT id, ?, 5, 5, '{}', 0, x'', x'' FROM presence_rooms WHERE name = ?"""
+    file = server.flags["database"].removeprefix("sqlite:///")
+    with closing(sqlite3.connect(file, PATIENCE)) as database, database:
+        database.executemany(earlier_show, [(gone, room), (cut, room)])
+
+    page = await sign_in(profile, server, f"rooms/{room}/shows/{gone}")
+    await expect(figure(page, "Total viewers")).to_have_text("5")
+    await expect(card(page, "Attendance")).to_contain_text("Names are no longer kept")
+    await expect(page.get_by_role("button", name="CSV")).to_have_count(0)
+    await go(page, f"rooms/{room}/shows/{cut}")
+    await expect(card(page, "Attendance")).to_contain_text("are no longer kept, and are left out")
+    await expect(button(card(page, "Attendance"), "CSV")).to_be_visible()
 
 
 async def test_spaces_and_dots_are_names_like_any_other(server, profile, enter):

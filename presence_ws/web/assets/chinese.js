@@ -204,6 +204,8 @@ export default {
   "Signed in": "登录用户",
   "Any length": "不限时长",
   "Nobody is listed": "暂无记录",
+  "Visits that ended before {time} are no longer kept, and are left out.":
+    "{time} 之前结束的访问已超过保留期限，未计入名单。",
   "Names are no longer kept for this show": "本场名单已超过保留期限",
 
   // A room's policy

@@ -20,6 +20,9 @@ export const countDays = (from, to) => (Date.parse(to) - Date.parse(from)) / DAY
 /** Before this day, the server keeps neither a curve nor anything that names a viewer. */
 export const firstKeptDay = () => addDays(today(), -session.current.retention_days);
 
+/** Visits that ended before this instant are gone. Unlike the curve, they do not go by the day. */
+export const firstKeptInstant = () => session.now() - session.current.retention_days * DAY_MS;
+
 export function addMonths(month, count) {
   const date = new Date(`${month}-01`);
   return dayOf(date.setUTCMonth(date.getUTCMonth() + count)).slice(0, 7);

@@ -3,14 +3,22 @@ import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { fitsInName, getHistory, showPath } from "../api.js";
+import { firstKeptInstant } from "../days.js";
+import { showing } from "../feed-views.js";
 import { ARCHIVED } from "../feed.js";
 import { searchField, segments } from "../filters.js";
-import { duration, timeNear } from "../format.js";
+import { dateTime, duration, timeNear } from "../format.js";
 import { viewerLink } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { card, emptyState } from "../widgets.js";
 
 const LEAST_SECONDS = [300, 1800];
+
+function expiryNotice({ hasAllVisits, hasNoVisits }) {
+  if (hasAllVisits || hasNoVisits) return null;
+  const time = dateTime(firstKeptInstant());
+  return t("Visits that ended before {time} are no longer kept, and are left out.", { time });
+}
 
 /** `report` is the show's own feed. */
 export function attendanceCard(signal, room, id, report) {
@@ -31,7 +39,7 @@ export function attendanceCard(signal, room, id, report) {
   });
 
   function empty() {
-    if (report.data?.isGone) return emptyState(t("Names are no longer kept for this show"));
+    if (report.data?.hasNoVisits) return emptyState(t("Names are no longer kept for this show"));
     const isFiltered = Object.values(filters()).some(Boolean);
     return emptyState(isFiltered ? t("Nobody matches") : t("Nobody is listed"));
   }
@@ -56,5 +64,7 @@ export function attendanceCard(signal, room, id, report) {
 
   const csv = csvButton("CSV", () => [path, filters(), `${room}-show-${id}-attendance`]);
   const toolbar = h("div", { class: "toolbar" }, who.element, least.element, search.element);
-  return card(t("Attendance"), csv, toolbar, list.content);
+  report.subscribe(({ data }) => (csv.hidden = toolbar.hidden = !data || data.hasNoVisits));
+  const notice = showing(report, h("p", { class: "notice" }), expiryNotice);
+  return card(t("Attendance"), csv, toolbar, notice, list.content);
 }

@@ -67,7 +67,8 @@ async function loadRange(path, range) {
   const keptFrom = firstDayWithCurve(series.items, stats);
   const points = series.items.filter((point) => dayOf(point) >= keptFrom);
   const isCut = keptFrom > range.days.from;
-  return { range, stats, stale, complete_at, points, keptFrom, isCut, note: series.note };
+  const isOver = range.days.to < today();
+  return { range, stats, stale, complete_at, points, keptFrom, isCut, isOver, note: series.note };
 }
 
 /** A file of the curve or of visits covers only the days for which those are kept. */

@@ -10,13 +10,13 @@ export const hasViewers = (point) => point.peak > 0;
 
 function noCurve(data) {
   if (data.isCut) return emptyState(t("The curve of these days is no longer kept"));
-  const hint = t("New figures appear within about a minute.");
+  const hint = !data.isOver && t("New figures appear within about a minute.");
   return unlessStale(data, emptyState(t("No viewers in this range"), hint));
 }
 
 /**
- * The feed's data has `points`, `isCut` if retention has taken some away, and perhaps a `note`.
- * `downloads` go in the footer.
+ * The feed's data has `points`, `isCut` if retention has taken some away, `isOver` if no more will
+ * come, and perhaps a `note`. `downloads` go in the footer.
  */
 export function curve(signal, feed, downloads) {
   const chart = new Chart(signal);

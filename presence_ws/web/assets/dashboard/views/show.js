@@ -3,7 +3,7 @@ import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory, roomPath, showPath } from "../api.js";
-import { firstKeptDay } from "../days.js";
+import { firstKeptDay, firstKeptInstant } from "../days.js";
 import { feedControls, feedNotice, placeholder, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { dateTime, duration, elapsed, number, percent, timeNear } from "../format.js";
@@ -40,8 +40,15 @@ async function loadShow(room, id) {
   const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: 1000 });
   const isKept = (time) => time >= firstKeptDay();
   const points = series.items.filter(({ at }) => isKept(at)).map((point) => within(show, point));
-  const isGone = Boolean(show.ended_at) && !isKept(show.ended_at);
-  return { ...show, query, points, isCut: !isKept(show.started_at), isGone };
+  return {
+    ...show,
+    query,
+    points,
+    isOver: Boolean(show.ended_at),
+    isCut: !isKept(show.started_at),
+    hasAllVisits: Date.parse(show.started_at) >= firstKeptInstant(),
+    hasNoVisits: end < firstKeptInstant(),
+  };
 }
 
 function summary(show) {
@@ -108,13 +115,14 @@ function report(signal, feed, room, id) {
   const file = (kind) => `${room}-show-${feed.data.id}-${kind}`;
   const download = (label, route, query) =>
     csvButton(label, () => [`${roomPath(room)}/${route}`, query(feed.data), file(route)]);
-  const downloads = [
-    download(t("Curve CSV"), "series", (show) => show.query),
-    download(t("Visits CSV"), "visits", (show) => ({ show: show.id })),
-  ];
-  feed.subscribe(({ data }) =>
-    downloads.forEach((button) => (button.hidden = !data || data.isCut)),
-  );
+  const series = download(t("Curve CSV"), "series", (show) => show.query);
+  const visits = download(t("Visits CSV"), "visits", (show) => ({ show: show.id }));
+  const first = firstArrivalsCard(signal, room, id);
+  feed.subscribe(({ data }) => {
+    series.hidden = !data || data.isCut;
+    visits.hidden = !data?.hasAllVisits;
+    first.hidden = Boolean(data?.hasNoVisits);
+  });
 
   const counters = feedControls(feed, (show) => counterChips(show.counters));
   const partial = (show) =>
@@ -123,7 +131,7 @@ function report(signal, feed, room, id) {
   return [
     showing(feed, h("p", { class: "notice" }), partial),
     showing(feed, h("dl", { class: "tiles" }), mainFigures),
-    card(t("Audience"), counters, curve(signal, feed, downloads)),
+    card(t("Audience"), counters, curve(signal, feed, [series, visits])),
     h(
       "div",
       { class: "columns" },
@@ -131,7 +139,7 @@ function report(signal, feed, room, id) {
       card(t("New and returning"), null, body(loyalty)),
     ),
     attendanceCard(signal, room, id, feed),
-    firstArrivalsCard(signal, room, id),
+    first,
   ];
 }
 
