@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from presence_ws import metrics
+from presence_ws import __version__, metrics
 from presence_ws.api.access import CurrentCaller, operator_router
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
@@ -81,7 +81,7 @@ class Health(BaseModel):
                 "id": "3f9c0a1b7e52",
                 "host": "presence-0",
                 "pid": 7,
-                "version": "0.1.0",
+                "version": __version__,
                 "started_at": "2026-05-01T12:00:00.000Z",
                 "connections": 1410,
             }
