@@ -34,6 +34,8 @@ _CONFIG = {
     # Redis would cut the file itself, and keep no copy.
     "aof-load-truncated": "no",
     "save": "",
+    # Only a backup ever syncs, so there are no other replicas to wait for.
+    "repl-diskless-sync-delay": "0",
     "loglevel": "warning",
 }
 # When Redis logs one of these, the fault is the machine's and its files may be sound.

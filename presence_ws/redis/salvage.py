@@ -13,6 +13,8 @@ from typing import BinaryIO
 
 DIRECTORY = "appendonlydir"
 _MANIFEST = "appendonly.aof.manifest"
+# A backup's snapshot. Redis takes a file of this name for its base, until the next rewrite.
+_RESTORED = "appendonly.aof"
 _PART = re.compile(r"appendonly\.aof\.(\d+)\.(base|incr)\.(?:rdb|aof)")
 _WRITER = re.compile(rb"(?:REDIS|VALKEY)\d+\xfa.(redis|valkey)-ver.([\d.]+)", re.DOTALL)
 _LENGTH = re.compile(rb"([*$])(\d{1,9})\r\n")
@@ -22,7 +24,10 @@ _UNKNOWN_COMMAND = re.compile(r"Unknown command '(\w+)'")
 def _parts(directory: Path, kind: str) -> dict[int, Path]:
     """The bases or the increments, by their numbers and in order."""
     matches = filter(None, (_PART.fullmatch(path.name) for path in directory.glob("*")))
-    return dict(sorted((int(m[1]), directory / m[0]) for m in matches if m[2] == kind))
+    parts = {int(m[1]): directory / m[0] for m in matches if m[2] == kind}
+    if kind == "base" and (directory / _RESTORED).exists():
+        parts[1] = directory / _RESTORED
+    return dict(sorted(parts.items()))
 
 
 def lacks_manifest(directory: Path) -> bool:
@@ -44,13 +49,15 @@ def copy_readable(damaged: Path, target: Path, redis_log: str, *, increments: bo
     """Fill `target`, and say in words what it holds. None if there is nothing to keep."""
     bases, commands = _parts(damaged, "base"), _parts(damaged, "incr")
     manifest = []
-    # The first increment goes when a snapshot takes its place. Until then the base is empty.
-    if bases and 1 not in commands:
+    # The first increment goes when a snapshot takes its place. Until then the base is empty,
+    # unless it came from a backup.
+    began_empty = 1 in commands and not (damaged / _RESTORED).exists()
+    if bases and not began_empty:
         # A second base is from a rewrite that did not finish.
         number, base = min(bases.items())
         shutil.copyfile(base, target / base.name)
         manifest.append(f"file {base.name} seq {number} type b\n")
-    elif not (increments and 1 in commands):
+    elif not (increments and began_empty):
         return None
     unknown = {name.encode() for name in _UNKNOWN_COMMAND.findall(redis_log)}
     total, kept = sum(path.stat().st_size for path in commands.values()), 0
@@ -68,7 +75,7 @@ def copy_readable(damaged: Path, target: Path, redis_log: str, *, increments: bo
         manifest.append(f"file {empty.name} seq {number} type i\n")
     (target / _MANIFEST).write_text("".join(manifest))
     if not kept:
-        return "its last snapshot" if 1 not in commands else "no data"
+        return "no data" if began_empty else "its last snapshot"
     return f"all but the last {total - kept:,} bytes" if kept < total else "all its data"
 
 

@@ -31,12 +31,17 @@ def keys_after_a_start(data_dir):
 
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
-    """Data dirs with ALL: in one it is all commands, and in the other `early` is in a snapshot."""
+    """Data dirs with ALL: in one it is all commands, and in the others `early` is in a snapshot."""
     made = {}
-    for kind in ("commands", "snapshot"):
+    for kind in ("commands", "snapshot", "restored"):
         made[kind] = tmp_path_factory.mktemp(kind)
+        if kind == "restored":
+            [snapshot] = files_of(made["snapshot"]).glob("*base*")
+            (made[kind] / "redis").mkdir()
+            shutil.copy(snapshot, made[kind] / "redis" / "appendonly.aof")
         with embedded_redis(made[kind]) as url, redis.Redis.from_url(url) as client:
-            client.set("early", "value")
+            if kind != "restored":
+                client.set("early", "value")
             if kind == "snapshot":
                 client.bgrewriteaof()
                 wait_until(lambda k=kind: not list(files_of(made[k]).glob("*.1.*")), "the rewrite")
@@ -75,6 +80,8 @@ DAMAGE = {
     "an empty base": ("commands", "*base*", lambda data: bytes(len(data)), ALL),
     "the snapshot": ("snapshot", "*base*", replacing(b"early", b"eArly"), set()),
     "the snapshot's version": ("snapshot", "*base*", replacing(b"S00", b"S09"), set()),
+    "the end, after a restore": ("restored", "*incr*", lambda data: data + bytes(512), ALL),
+    "a restored snapshot": ("restored", "appendonly.aof", replacing(b"early", b"eArly"), set()),
     "no snapshot": ("snapshot", "*base*", None, set()),
 }
 
