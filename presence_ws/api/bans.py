@@ -163,13 +163,14 @@ async def lift_viewer_bans(
     caller: CurrentCaller,
     viewer: ViewerPath,
     room: Annotated[Room | None, Query(description="Only the ban from this room.")] = None,
-    everywhere: Annotated[bool, Query(description="Only the ban from everywhere.")] = False,
+    # Not False by default: generated clients send a default, and that value is refused.
+    everywhere: Annotated[bool | None, Query(description="Only the ban from everywhere.")] = None,
 ) -> None:
     """Lift all of a viewer's bans, or one."""
     # Passing over a `room` that is misspelt, or in a body, would lift every ban.
     unknown = request.query_params.keys() - {"room", "everywhere"}
     refuse_options(request, *unknown, reason="write ?room=")
-    if "everywhere" in request.query_params and (room or not everywhere):
+    if everywhere is not None and (room or not everywhere):
         raise bad_query("everywhere", "write ?everywhere=1 or ?room=, or neither for all bans")
     if (await request.body()).strip() not in (b"", b"{}", b"null"):
         raise Problem(400, "bad_body", "this route takes none; write ?room=", field="body")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from presence_ws.api.schema import Hideable, Live, example
+from presence_ws.api.schema import Hideable, HideableNumber, Live, example
 from presence_ws.api.times import Time
 
 
@@ -35,7 +35,7 @@ class MembersAnswer(Hideable, Live):
 
     type: Literal["members"]
     room: str
-    users: int | None = Field(default=None, description="How many members there are in all.")
+    users: HideableNumber = Field(default=None, description="How many members there are in all.")
     items: list[ListedMember]
     next: str | None = Field(description="The `cursor` of the next page, or null at the end.")
 

@@ -11,6 +11,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import MAX_NAME_BYTES, decode_segment, room_name, viewer_id
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": MAX_NAME_BYTES}
+_ENCODING = "The URL has it percent-encoded as one segment, which generated clients do for you."
 # Browsers and proxies resolve the segments `.` and `..`, even percent-encoded. No name holds a DEL.
 _ESCAPED_DOTS = {".\x7f": ".", "..\x7f": ".."}
 
@@ -46,11 +47,11 @@ JsonViewer = Annotated[
 
 RoomPath = Annotated[
     str,
-    Path(description="Percent-encoded as one segment.", examples=["lobby"]),
+    Path(description=f"The room's name. {_ENCODING}", examples=["lobby"]),
     _checked(lambda segment: room_name(decode_segment(segment))),
 ]
 ViewerPath = Annotated[
     str,
-    Path(description="A user's id or `guest:ID`, percent-encoded as one segment.", examples=["42"]),
+    Path(description=f"A user's id or `guest:ID`. {_ENCODING}", examples=["42"]),
     _checked(lambda segment: viewer_id(decode_path_name(segment))),
 ]

@@ -139,6 +139,17 @@ def read_statuses(
     """Up to 1,000 users, as `watch_viewers` first gives them. Needs a token that may watch them."""
 
 
+def _drop_null(schema: dict[str, Any]) -> None:
+    """Where FastAPI says "this or null" of a body or a header, it means "or leave it out".
+
+    Generators take it literally, and their clients then fail on a call without a body.
+    """
+    match schema.get("anyOf"):
+        case [kind, {"type": "null"}]:
+            del schema["anyOf"]
+            schema.update(kind)
+
+
 def describe(app: FastAPI) -> dict[str, Any]:
     document = get_openapi(
         title="presence-ws",
@@ -154,4 +165,10 @@ def describe(app: FastAPI) -> dict[str, Any]:
     for schema in schemas.values():
         if EXAMPLE_TEXT in schema:
             schema["examples"] = [json.loads(schema.pop(EXAMPLE_TEXT))]
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            bodies = operation.get("requestBody", {}).get("content", {}).values()
+            headers = [each for each in operation.get("parameters", ()) if each["in"] == "header"]
+            for part in (*bodies, *headers):
+                _drop_null(part["schema"])
     return document

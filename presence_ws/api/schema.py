@@ -6,6 +6,7 @@ from operator import not_
 from typing import Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 # FastAPI drops every null from its document, so an example passes through it as text.
 EXAMPLE_TEXT = "x-example-text"
@@ -31,6 +32,10 @@ def one_line(what: str, max_bytes: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+# Left out when hidden, and never null.
+HideableNumber = int | SkipJsonSchema[None]
+
+
 class Hideable(BaseModel):
     """What viewers are told of a room whose policy may hide its count."""
 
@@ -39,11 +44,11 @@ class Hideable(BaseModel):
 
 class ShownCounts(Hideable):
     room: str
-    count: int | None = Field(default=None, description="Distinct viewers now.")
-    recent: int | None = Field(
+    count: HideableNumber = Field(default=None, description="Distinct viewers now.")
+    recent: HideableNumber = Field(
         default=None, description="Distinct viewers in the last 300 seconds."
     )
-    total: int | None = Field(
+    total: HideableNumber = Field(
         default=None, description="Distinct viewers of this show. An estimate above 1,000."
     )
     counters: dict[str, int]

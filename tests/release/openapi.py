@@ -67,9 +67,13 @@ def _fields(document):
             for each in operation.get("parameters", ()):
                 place = (*route, f"{each['in']} {each['name']}")
                 walk(inputs, place, each["schema"], each.get("required", False))
+                if each["in"] == "header":
+                    inputs[place]["types"].discard("null")  # No header can be sent as that.
             body = operation.get("requestBody", {})
             for media, content in body.get("content", {}).items():
                 walk(inputs, (*route, media), content["schema"], body.get("required", False))
+                # The document leaves this unsaid, so test_interface.py asks the server itself.
+                inputs[*route, media]["types"].discard("null")
             for status, response in operation["responses"].items():
                 walk(outputs, (*route, status), {}, False)
                 for media, content in response.get("content", {}).items():

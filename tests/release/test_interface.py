@@ -78,7 +78,25 @@ def test_variables_remain(nodes):
 
 async def test_routes_remain_with_their_options_and_fields(nodes, operator):
     old, new = [await operator(node).read("/openapi.json") for node in nodes]
-    assert breaks(old, new) == []
+    # Only in a room whose operator has asked for that, with `hide_count`.
+    hidden = [
+        f"{route} 200 application/json {figure} may now be missing"
+        for route in ("GET /v1/rooms/{room}/count", "POST /v1/rooms/{room}/heartbeat")
+        for figure in ("count", "recent", "total")
+    ]
+    assert breaks(old, new) == hidden
+
+
+async def test_the_names_in_generated_clients_remain(nodes, operator):
+    def names(document):
+        return set(document["components"]["schemas"]) | {
+            f"{method} {path} is {operation['operationId']} in {operation['tags']}"
+            for path, operations in document["paths"].items()
+            for method, operation in operations.items()
+        }
+
+    old, new = [names(await operator(node).read("/openapi.json")) for node in nodes]
+    assert old - new == set()
 
 
 def shape(value, place):
@@ -197,3 +215,21 @@ def test_all_that_the_release_sends_is_still_sent(seen, subject):
     old, new = (facts[subject] for facts in seen)
     assert old
     assert sorted(old - new) == []
+
+
+async def test_a_body_of_null_is_taken_as_it_was(nodes, operator):
+    """It leaves a room behind, so it comes after the tour."""
+    paths = (await operator(nodes[0]).read("/openapi.json"))["paths"]
+    nullable = [
+        path.format(room="a", viewer="b", name="c")
+        for path, operations in paths.items()
+        for body in operations.get("post", {}).get("requestBody", {}).get("content", {}).values()
+        if {"type": "null"} in body["schema"].get("anyOf", ())
+    ]
+    assert nullable
+    for path in nullable:
+        key, query = ("", {"guest": "d"}) if "heartbeat" in path else (None, None)
+        old, new = [
+            await operator(node, key).post(path, params=query, content="null") for node in nodes
+        ]
+        assert new.status_code == old.status_code, path
