@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.support import EVERY_FEATURE, becomes, count_element, token
+from tests.browser.support import EVERY_FEATURE, Firewall, becomes, count_element, token
 from tests.browser.test_refusals import SKIP_WAITS
 from tests.policy.support import kick, set_policy
 
@@ -93,3 +93,34 @@ async def test_a_guest_in_a_full_room_signs_in_and_the_count_can_be_hidden(
     await expect(element).to_have_text("")
     await api.delete(f"/v1/rooms/{room}/policy")
     await expect(element).to_have_text("1")
+
+
+async def test_the_manuals_elements_wait_and_explain_over_heartbeats_too(
+    server, publish, new_profile, api, enter, room
+):
+    await set_policy(api, room, capacity=1, devices=1)
+    await enter(room, guest="first")
+    profile = await new_profile(bypass_csp=True)
+    profile.expects_failed_requests = True
+    await profile.context.add_init_script(SKIP_WAITS.replace("action, 0", "action, 100"))
+    await profile.context.route("**/presence-token", lambda route: route.fulfill(body=token(room)))
+    body = re.search(r"```html\n(.+?)```", MANUAL, re.DOTALL)[1].replace("webinar", room)
+    async with Firewall(server).running() as firewall:
+        body = body.replace("https://presence.example.com", f"http://127.0.0.1:{firewall.port}")
+        page = await profile.open(publish(firewall, body))
+        notice, count = page.locator("#notice"), page.locator("presence-count")
+        await expect(notice).to_have_text("Waiting for a seat…")
+        await expect(count).to_be_empty()
+        await kick(api, "guest:first", room=room)
+        await expect(count).to_have_text("1")
+        await expect(notice).to_be_hidden()
+
+        await enter(room, guest="phone", token=token(room))
+        await expect(notice).to_have_text("You are watching on another device.")
+        await expect(notice).to_be_visible()
+        await expect(count).to_have_attribute("state", "closed")
+
+        await page.reload()
+        await expect(count).to_have_attribute("state", "open")
+        await kick(api, room, room=room, reason="Be kind")
+        await expect(notice).to_have_text("Be kind")
