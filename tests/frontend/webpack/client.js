@@ -1,0 +1,3 @@
+import { configure, join } from "presence-ws";
+
+Object.assign(window, { configure, join });
