@@ -14,6 +14,12 @@ from tests.support import PATIENCE, Operator, SharedViewer, Viewer
 Server.preload = True
 
 
+def pytest_configure(config):
+    # History lowers its own priority, and beside other workers' tests would hardly get a core.
+    if hasattr(config, "workerinput"):
+        os.nice(19)
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):

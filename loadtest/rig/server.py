@@ -12,7 +12,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 import presence_ws
-from loadtest.rig.preloaded import PreloadedChild
+from loadtest.rig.preloaded import HISTORY, PreloadedChild
 from loadtest.rig.process import HOST, PATIENCE, Child, Process
 
 API_KEY = "an-api-key-for-loopback-only"
@@ -118,10 +118,13 @@ class Server(Process):
 
     def running_module(self, module: str) -> list[psutil.Process]:
         """Those of its descendants that run that module of the package."""
-        found = []
+        found, name = [], f"presence_ws.{module}"
         for process in self.family()[1:]:
             with suppress(psutil.NoSuchProcess):
-                if f"presence_ws.{module}" in process.cmdline():
+                command = process.cmdline()
+                # A preloaded node's first history process is a fork, with the node's command line.
+                is_fork = name == HISTORY and command == psutil.Process(self.pid).cmdline()
+                if name in command or is_fork:
                     found.append(process)
         return found
 

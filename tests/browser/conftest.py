@@ -1,6 +1,8 @@
 """One Chromium for each module, whose tests therefore share the module's event loop."""
 
 import asyncio
+import shutil
+from contextlib import asynccontextmanager
 
 import pytest
 import pytest_asyncio
@@ -12,12 +14,11 @@ from tests.support import PATIENCE, Operator, Viewer, require_program
 expect.set_options(timeout=PATIENCE * 1000)
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    chromium = require_program("chromium")
+@asynccontextmanager
+async def launched(program):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(
-            executable_path=chromium,
+            executable_path=program,
             args=["--disable-gpu", "--no-proxy-server"],
             ignore_default_args=["--disable-back-forward-cache"],
         )
@@ -25,12 +26,27 @@ async def browser():
         await browser.close()
 
 
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    """The headless shell is Chromium without its windows, so a page costs a quarter as much."""
+    program = shutil.which("chromium-headless-shell") or require_program("chromium")
+    async with launched(program) as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def whole_browser():
+    """For what the headless shell lacks, such as the back/forward cache."""
+    async with launched(require_program("chromium")) as browser:
+        yield browser
+
+
 @pytest_asyncio.fixture(loop_scope="module")
 async def new_profile(browser):
     """Any uncaught exception or console error in one of these fails the test."""
     profiles = []
 
-    async def new_profile(**options):
+    async def new_profile(browser=browser, **options):
         profiles.append(Profile(await browser.new_context(**{"locale": "en-US", **options})))
         return profiles[-1]
 

@@ -82,7 +82,10 @@ async def test_a_reload_changes_nothing(server, publish, profile, enter, room):
     assert {(state["count"], state["total"]) for state in observer.states} == {(1, 1)}
 
 
-async def test_back_brings_the_viewer_back(server, publish, profile, enter, room):
+async def test_back_brings_the_viewer_back(
+    whole_browser, server, publish, new_profile, enter, room
+):
+    profile = await new_profile(whole_browser)
     observer = await enter(room, observe=1)
     page = await profile.open(publish(server, count_element(room)))
     await expect(count(page)).to_have_text("1")

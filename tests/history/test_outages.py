@@ -11,15 +11,14 @@ from tests.support import eventually
 
 
 def history_process(server):
-    found = [p for p in server.family() if "presence_ws.history.process" in _command_line(p)]
-    return found[0] if found else None
+    return next(iter(server.running_module("history.process")), None)
 
 
-def _command_line(process):
+def has_ended(process):
     try:
-        return process.cmdline()
+        return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
-        return []
+        return True
 
 
 async def database_state(api, state):
@@ -67,7 +66,7 @@ async def test_another_node_takes_over_and_a_flush_loses_nothing_archived(
     await bob.send({"type": "add", "counter": "likes", "by": 3})
     child = history_process(archiving)
     archiving.family()[0].kill()
-    await eventually(lambda: not _command_line(child))
+    await eventually(lambda: has_ended(child))
     await bob.close()
     await api.post("/v1/viewers/guest:bob/kick", json={"ban_seconds": 600})
     await api.post(f"/v1/rooms/{room}/views", json={"viewer": "guest:ann"})

@@ -37,7 +37,7 @@ class SeatNode(ManualNode):
 
 
 @dataclass(eq=False)
-class Connection:
+class SeatedSocket:
     node: SeatNode
     viewer: str
     device: str
@@ -139,10 +139,10 @@ class SeatWorld:
         successor = await self.start()
         for viewer in VIEWERS:
             if viewer not in {socket.viewer for socket in returning}:
-                self.arrive(Connection(successor, viewer, "phone"))
+                self.arrive(SeatedSocket(successor, viewer, "phone"))
         await self.sync()
         for socket in returning:
-            self.arrive(Connection(successor, socket.viewer, socket.device))
+            self.arrive(SeatedSocket(successor, socket.viewer, socket.device))
         await self.sync()
         assert {each.viewer for each in returning} <= {each.viewer for each in self.sockets}
 
@@ -233,6 +233,6 @@ class SeatWorld:
         assert len(devices) == len({device.viewer for device in devices})
         assert all(node.policies.copy.policies == {ROOM: POLICY} for node in self.nodes)
 
-        self.arrive(latecomer := Connection(self.nodes[0], LATECOMER, ""))
+        self.arrive(latecomer := SeatedSocket(self.nodes[0], LATECOMER, ""))
         await self.sync()
         assert (latecomer in self.sockets) == (len(watching) < POLICY.capacity)

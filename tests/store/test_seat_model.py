@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 
 from tests.store.harness import ShardHarness
-from tests.store.seat_world import VIEWERS, Connection, SeatWorld
+from tests.store.seat_world import VIEWERS, SeatedSocket, SeatWorld
 from tests.store.test_model import check_histories, duration, fate, one, pick, step
 
 
@@ -23,7 +23,7 @@ class SeatSteps:
         return one(self.world.nodes, index)
 
     async def arrive(self, node, viewer, device, by_beat):
-        self.world.arrive(Connection(self._node(node), viewer, device, by_beat))
+        self.world.arrive(SeatedSocket(self._node(node), viewer, device, by_beat))
 
     async def rush(self, first):
         """Every node has its answers before any sends its joins."""

@@ -66,6 +66,8 @@ def evict_a_stranger(redis, policy):
     """Raise the count of evictions by taking a key that is not ours."""
     redis.call("SET", "stranger", "x" * 4_000_000, "EX", 1000)
     used = int(redis.info("memory")["used_memory"])
+    # Redis chooses among a sample, and the stranger must be in it.
+    redis.call("CONFIG", "SET", "maxmemory-samples", 64)
     redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-ttl", "maxmemory", used - 1_000_000)
     wait_until(lambda: not redis.call("EXISTS", "stranger"), "the eviction")
     redis.call("CONFIG", "SET", "maxmemory", 0, "maxmemory-policy", policy)
