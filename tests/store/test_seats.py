@@ -2,9 +2,11 @@
 
 import pytest
 
+from presence_ws.core.policies import Policy
 from presence_ws.core.seats import SeatRequest, Verdict
+from presence_ws.store.policies import set_policy
 from tests.store.harness import GRACE, RENEWAL, ShardHarness
-from tests.store.seat_world import POLICY, ROOM, VIEWERS, Connection, SeatWorld
+from tests.store.seat_world import POLICY, ROOM, VIEWERS, SeatedSocket, SeatWorld
 
 ANN, BOB, GUEST, STRANGER, *_ = VIEWERS
 
@@ -22,7 +24,7 @@ async def world(link, prefix):
 
 
 async def enter(world, node, viewer, by_beat=False):
-    world.arrive(connection := Connection(node, viewer, "laptop", by_beat))
+    world.arrive(connection := SeatedSocket(node, viewer, "laptop", by_beat))
     await world.sync()
     return connection
 
@@ -86,3 +88,30 @@ async def test_a_new_node_learns_a_policy_of_which_redis_evicted_one_key(world, 
     await world.harness.change_server()  # for the new epoch that follows any eviction
     await world.wait(RENEWAL)
     assert (await world.start()).policies.copy.policies == {ROOM: POLICY}
+
+
+async def test_a_lower_capacity_turns_no_reload_away_after_redis_restarts_with_its_data(world):
+    first, second = world.nodes
+    reloading = await enter(world, first, ANN)
+    await enter(world, first, BOB)
+    await set_policy(world.harness.store, ROOM, Policy(capacity=1))
+    await world.harness.change_server()
+    world.leave(reloading)
+    await world.sync()
+    assert await verdict_for(world, second, STRANGER) is Verdict.UNKNOWN
+    assert await verdict_for(world, second, ANN) is Verdict.GRANTED
+
+
+async def test_an_old_snapshot_returns_no_seat_that_a_refill_shows_to_be_anothers(world):
+    first, second = world.nodes
+    gone = await enter(world, first, ANN)
+    await enter(world, first, BOB)
+    await world.snapshot()
+    world.leave(gone)
+    await world.wait(GRACE + 2 * RENEWAL)
+    await enter(world, second, GUEST)
+    await world.fail_over()
+    await world.sync()
+    assert await verdict_for(world, second, ANN) is Verdict.UNKNOWN
+    await world.wait(GRACE + 4 * RENEWAL)
+    assert await verdict_for(world, second, ANN) is Verdict.FULL

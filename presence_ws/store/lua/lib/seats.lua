@@ -9,6 +9,8 @@
 --                              goes to the user of that browser once its sockets have closed
 -- kept:<room>      sorted set  viewers who left around an outage, and may have been unable to come
 --                              back. That may be more than had seats, so they bar only newcomers.
+--
+-- refilled:<room>  string  exists for a while after a refill has added somebody unchecked
 --#include devices
 --#include holds
 
@@ -119,14 +121,18 @@ local seats = modules.define(function(seats)
     return pass_seat(room, user, viewer)
   end
 
+  -- An old snapshot may have brought back somebody whose seat has gone to another. A room that is
+  -- over its capacity with nobody refilled has only had that lowered.
+  local function may_have_ghosts(room, capacity)
+    return call('ZCARD', base .. 'room:' .. room) > capacity
+      and call('EXISTS', base .. 'refilled:' .. room) == 1
+  end
+
   local function find_seat(room, viewer, guest, capacity)
     local is_passing = guest and lists(reserved(room), PASSING .. guest)
     if is_passing and viewer == guest then return FULL end
     local is_seated = has_seat(room, viewer)
-    -- An old snapshot may have brought back somebody whose seat has gone to another.
-    if is_incomplete() and not (is_seated and call('ZCARD', base .. 'room:' .. room) <= capacity) then
-      return UNKNOWN
-    end
+    if is_incomplete() and (not is_seated or may_have_ghosts(room, capacity)) then return UNKNOWN end
     if is_seated or (not is_passing and take_free_seat(room, viewer, guest, capacity)) then
       return grant(room, viewer)
     end
@@ -147,11 +153,13 @@ local seats = modules.define(function(seats)
 
   local function may_join(room, viewer)
     local capacity = policies.of(room).capacity
-    if not capacity then return true end
+    if not capacity or has_seat(room, viewer) then return true end
     -- A refill brings back those who had seats. One that comes after the others have settled may
     -- find them given away.
-    local is_refill = is_incomplete() and meta.settled_epoch ~= meta.epoch
-    if is_refill or has_seat(room, viewer) then return true end
+    if is_incomplete() and meta.settled_epoch ~= meta.epoch then
+      call('SET', base .. 'refilled:' .. room, '1', 'PX', digits(config.lease))
+      return true
+    end
     if not take_free_seat(room, viewer, nil, capacity) then return false end
     add_for_a_lease(reserved(room), viewer)
     return true
