@@ -28,6 +28,7 @@ async def test_a_release_takes_over_a_stream_with_our_shows(installation, join, 
         await eventually(lambda: receiver.events(type="viewer.joined", viewer="ann"))
         await answers(operator(old), {SHOWS: page("total", 1, 0, 0)})
         assert "Traceback" not in old.log
+        assert [kind for kind in receiver.types() if kind.startswith("show.")] == []
 
         api = operator(await ready(installation.spawn_present()))
         # Any change to a show archives the room, and the title is still in its record in Redis.
