@@ -184,3 +184,5 @@ async def test_signing_in_behind_basic_authentication(serve, profile):
         page = await sign_in(profile, proxy, "rooms")
         await page.get_by_label("Room name").fill("lobby")
         await expect(page.get_by_text("No room matches")).to_be_visible()
+        # Or it may poll the proxy after that has stopped.
+        await page.close()
