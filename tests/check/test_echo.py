@@ -1,8 +1,11 @@
 """The server says what address it sees only to the holder of a ticket."""
 
+import asyncio
+
 import pytest
 
-from presence_ws.core import echo_tickets
+from presence_ws.core import echo_tickets, scoped_keys
+from presence_ws.core.keyring import Keyring
 from presence_ws.core.scoped_keys import derive_secret
 
 pytestmark = pytest.mark.without_history
@@ -44,3 +47,18 @@ async def test_anything_else_is_ignored_like_an_unknown_option(server, operator,
     for ticket in (*others, server.api_key):
         assert (await operator(server, "").read("/v1/rooms/a/count", echo=ticket))["count"] == 0
         await (await join(server, room, echo=ticket, guest="a")).sees(1)
+
+
+async def test_strangers_tickets_cost_one_derivation_for_each_key_in_all(monkeypatch):
+    derived = []
+
+    def counting(key):
+        derived.append(key)
+        return derive_secret(key)
+
+    monkeypatch.setattr(scoped_keys, "derive_secret", counting)
+    keyring = Keyring(["new", "old"], ["read"])
+    tickets = [echo_tickets.sign(b"another", 10**14 + number) for number in range(50)]
+    for _ in range(2):
+        assert not any(await asyncio.gather(*(keyring.takes_echo_ticket(t, 0) for t in tickets)))
+    assert derived == ["new", "old"]
