@@ -96,7 +96,13 @@ def _token(text: str) -> str:
 def _origins(text: str) -> list[str]:
     if "*" in text:
         raise ValueError("must be one site, such as https://www.example.com, and not a pattern")
-    return [checks.origin(each) for each in text.split(",")]
+    try:
+        return [checks.origin(each) for each in text.strip(", ").split(",")]
+    except ValueError:
+        # The server's own complaint suggests a pattern.
+        raise ValueError(
+            "must be a page's scheme and host with no path, such as https://www.example.com"
+        ) from None
 
 
 def _address(text: str) -> str:

@@ -1,5 +1,6 @@
 """The operator's routes, the key, and what the server says of its stores."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -69,6 +70,10 @@ class OperatorChecks:
                 "give theirs as --admin-url"
             )
         if exchange.code == "not_found":
+            root = Requester(replace(base, path=""), self._requester.tls, self._requester.timeout)
+            if base.path and await _has_operator_routes(root):
+                text = f"the operator's routes answer at {base.origin}, and not under {base.path}"
+                return fault(text, f"leave {base.path} out of --admin-url")
             text = f"presence-ws answers at {base}, but not with the operator's routes"
             return fault(text, "give the address of the server's --admin-port as --admin-url")
         found = surprise(f"{base}/v1/health", exchange)
@@ -98,6 +103,21 @@ class OperatorChecks:
         if exchange.code == "not_found":
             return not_checked("a server of release 0.1 cannot say what address it sees")
         return surprise("/v1/echo-ticket", exchange)
+
+
+async def _has_operator_routes(requester: Requester) -> bool:
+    return (await requester.get("/v1/health")).code == "key_required"
+
+
+async def exposure(public: Requester) -> Finding | None:
+    """For a deployment that is meant to have the operator's routes elsewhere."""
+    if not await _has_operator_routes(public):
+        return None
+    return fault(
+        f"the operator's routes also answer at the viewers' address, {public.base}",
+        "start every server with --admin-port, and send viewers to its --port; "
+        "if the routes are meant to be there, leave out --admin-url",
+    )
 
 
 def _refused_key(exchange: Exchange, header: str) -> Finding:

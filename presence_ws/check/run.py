@@ -9,7 +9,7 @@ from presence_ws.check.client_address import check_addresses
 from presence_ws.check.connection import Reached, reach, tls_context
 from presence_ws.check.flags import CheckOptions
 from presence_ws.check.requests import Requester
-from presence_ws.check.results import Finding, Printout, not_checked
+from presence_ws.check.results import OK, Finding, Printout, not_checked
 from presence_ws.check.viewer import BAD_GUEST, ViewerChecks
 
 _AS_VIEWER = ("script", "upgrade", "query", "room names", "origin", "host", "viewer")
@@ -95,7 +95,12 @@ class _CheckRun:
             self._printout.leave_out(("operator", "key"), _NO_SERVER)
             return None, answering
         checks = operator.OperatorChecks(self._requester(place), place.remote)
-        if not add("operator", place.fault or await checks.routes(bool(options.admin_url))):
+        routes = place.fault or await checks.routes(bool(options.admin_url))
+        has_routes = routes.state == OK
+        if has_routes and public and str(public.base) != str(place.base):
+            routes = await operator.exposure(self._requester(public)) or routes
+        add("operator", routes)
+        if not has_routes:
             add("key", not_checked("it needs the operator's routes"))
             return None, answering
         is_taken = add("key", await checks.key(options.key))

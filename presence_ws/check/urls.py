@@ -65,6 +65,7 @@ def base_url(text: str) -> BaseUrl:
 def _host(text: str) -> str:
     if ":" in text:
         return str(IPv6Address(text))
-    if not _HOST_NAME.fullmatch(text):
+    # A number alone is a port, which the resolver would take for some IPv4 address.
+    if text.isdigit() or not _HOST_NAME.fullmatch(text):
         raise ValueError
     return text.encode("idna").decode()

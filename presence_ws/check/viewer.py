@@ -174,7 +174,7 @@ class ViewerChecks:
 
     async def count(self, room: str | None, token: str | None) -> Finding:
         """Needs `upgrade` and `query`: without its query, an observer would be counted."""
-        room = room or self._room
+        is_named, room = room is not None, room or self._room
         for path in self._knocks:
             target = f"{_room_path(room, 'ws')}?observe=1"
             if path == _SHARED_SOCKET:
@@ -184,6 +184,8 @@ class ViewerChecks:
                 return not_checked(
                     "guests are refused here; give --token, or a room that is open as --room"
                 )
+            if exchange.code == "room_forbidden" and not is_named:
+                return not_checked("the token opens only some rooms; name one with --room")
             if not exchange.is_count:
                 found = surprise("a viewer", exchange)
                 return found._replace(remedy=_REFUSED_VIEWER.get(exchange.code, found.remedy))

@@ -227,6 +227,7 @@ def test_a_proxy_that_keeps_the_operator_s_routes_and_the_probes_private(nginx, 
 def test_an_admin_url_behind_a_login(nginx):
     url = nginx.url("login")
     assert "user:password" in check(nginx.url("plain"), "--admin-url", url).faults["operator"]
-    found = check(nginx.url("plain"), KEY, "--admin-url", url.replace("//", "//ann:p%40ss%2Fword@"))
+    with_login = url.replace("//", "//ann:p%40ss%2Fword@")
+    found = check(nginx.url("viewers_only"), KEY, "--admin-url", with_login)
     assert not found.faults and "address" in found.ok
     assert "ann:" not in found.text and PASSWORD not in found.text

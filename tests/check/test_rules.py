@@ -47,9 +47,10 @@ def test_only_a_port_with_no_scheme_may_turn_out_to_be_plain():
     [
         *(([url], "URL") for url in ("", "ftp://hush", "http://", "hush:0", "hush:99999", "[hush")),
         *(([url], "URL") for url in ("a..hush", "hush hush", "http://ann:12/hush@127.0.0.1")),
+        (["--admin-url", "9765"], "URL"),
         (["--token", "hush hush"], "JWT"),
         (["--api-key", "hush hush"], "--api-key"),
-        (["--origin", "example.com"], "scheme"),
+        (["--origin", "example.com"], "no path, such as https://www.example.com;"),
         (["--origin", "https://*.example.com"], "pattern"),
         (["--my-address", "home"], "IPv4"),
         (["--timeout", "0"], "seconds"),

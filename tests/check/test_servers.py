@@ -66,7 +66,8 @@ def test_where_guests_are_refused_a_token_or_an_open_room_gets_in(server, monkey
     assert "guest" in check(server.url, "--room", "open/直播 1").ok["viewer"]
     monkeypatch.setenv("PRESENCE_CHECK_TOKEN", mint(JWT_KEY, "ann", ["hers"], 600))
     assert "user" in check(server.url, "--room", "hers").ok["viewer"]
-    assert "--room" in check(server.url).faults["viewer"]
+    assert "--room" in check(server.url).not_checked["viewer"]
+    assert "room_forbidden" in check(server.url, "--room", "his").faults["viewer"]
 
 
 @pytest.mark.parametrize(
@@ -88,8 +89,16 @@ def test_an_admin_port_and_no_guests(serve, server):
     found = check(split.url, key, "--admin-url", split.admin_url)
     assert not found.faults and {"operator", "key", "address"} <= set(found.ok)
     assert "--admin-port" in check(split.url, "--admin-url", split.url).faults["operator"]
+    found = check(split.url, "--admin-url", f"{split.admin_url}/v1/")
+    assert "leave /v1 out of --admin-url" in found.faults["operator"]
     found = check(server.url, key, "--admin-url", split.admin_url)
+    assert "also answer at the viewers' address" in found.faults["operator"] and "key" in found.ok
     assert "another --api-key" in found.not_checked["address"]
+
+
+def test_an_admin_url_that_repeats_the_url_and_a_list_of_origins_with_a_last_comma(server):
+    found = check(server.url, "--admin-url", f"{server.url}/", "--origin=http://a, http://b,")
+    assert not found.faults and "http://a, http://b may" in found.ok["origin"]
 
 
 def test_stores_that_are_down(serve, own_redis):
