@@ -123,6 +123,16 @@ async def test_an_avatar_strip(visit, enter):
         await expect(each.locator("[part=more]")).to_have_text("+2")
 
 
+async def test_a_like_button(visit):
+    page, sockets = await visit("A like button")
+    other, _ = await visit("A like button", token_for("An avatar strip", sub="fan"))
+    for each in page, page, other:
+        await each.get_by_role("button").click()
+    for each in page, other:
+        await expect(each.get_by_role("button")).to_have_text("♥ 3")
+    assert len(sockets) == 1
+
+
 async def test_a_friends_list(visit, api):
     recipe = "A friends list"
     page, sockets = await visit(recipe, token_for(recipe))
