@@ -42,7 +42,8 @@ def encode_member(member: Member, timezone: str) -> orjson.Fragment:
 def members_message(
     room: str, page: MemberPage, items: Sequence[orjson.Fragment], hidden: bool, **extra: object
 ) -> bytes:
-    size = {"hidden": True} if hidden else {"users": page.users}
+    # A page must know whether the window is whole, to tell who left from who slid out of it.
+    size = {"hidden": True, "more": page.has_more} if hidden else {"users": page.users}
     message = {"type": "members", "room": room, **size, "items": items, **extra}
     if page.stale:
         message["stale"] = True
@@ -104,7 +105,7 @@ class RoomWindows:
         items = list(self._encoded.values())
         room, hidden = self._topic.room, self._topic.hidden
         frames = {
-            size: text_frame(members_message(room, window, items[:size], hidden))
+            size: text_frame(members_message(room, window.first(size), items[:size], hidden))
             for size in {group.form.members for group in groups}
         }
         for group in groups:

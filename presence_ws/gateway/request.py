@@ -96,19 +96,26 @@ def _seconds(text: str) -> float:
 
 
 def parse_query(query: bytes, parameters: frozenset[str]) -> dict[str, str]:
-    fields = query.decode("latin-1").split("&", MAX_QUERY_FIELDS)
+    # Bytes that are not UTF-8 are kept as they are, and fail the checks of names.
+    fields = query.decode(errors="surrogateescape").split("&", MAX_QUERY_FIELDS)
     if len(fields) > MAX_QUERY_FIELDS:
         raise Refusal("bad_query", f"a query may have {MAX_QUERY_FIELDS} fields")
     found: dict[str, str] = {}
     for field in fields:
         name, _, encoded = field.partition("=")
         if name in parameters:
-            value = unquote_plus(encoded) if "%" in encoded or "+" in encoded else encoded
+            is_plain = "%" not in encoded and "+" not in encoded
+            value = encoded if is_plain else unquote_plus(encoded, errors="surrogateescape")
             if found.setdefault(name, value) != value:
                 raise Refusal("bad_query", f"{name} is given twice")
         elif name.lower() in parameters:
             raise Refusal("bad_query", f"write {name.lower()} in lower case")
     return found
+
+
+def quotable(value: str) -> str:
+    """A query's value as JSON can hold it, for an error to repeat."""
+    return value.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _switch(query: dict[str, str], name: str) -> bool:

@@ -31,7 +31,7 @@ from presence_ws.gateway.commands import (
 from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
 from presence_ws.gateway.messages import Add, BadMessage, hello_message
-from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest
+from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest, quotable
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
@@ -81,7 +81,7 @@ class SharedSocket(ViewerSocket):
             services.hub.enter_site(self._site, identity.guest if identity.is_user else None)
         if (name := request.first_room) is not None:
             first_join = partial(self._join_first_room, identity, request, name)
-            self._begin(first_join, {"request": "join", "room": name})
+            self._begin(first_join, {"request": "join", "room": quotable(name)})
         if not self._rooms:
             self._update_site()
 

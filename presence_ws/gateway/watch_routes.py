@@ -13,7 +13,7 @@ from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
 from presence_ws.gateway.polled_watches import PolledWatches
-from presence_ws.gateway.request import JoinRequest, ViewerRequest
+from presence_ws.gateway.request import JoinRequest, ViewerRequest, quotable
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
 from presence_ws.hub.watches import Watches
 from presence_ws.settings import Settings
@@ -45,9 +45,12 @@ class WatchRoutes:
         return await route(identity, fields), not identity.is_user
 
     async def _counts(self, identity: Identity, fields: Fields) -> bytes:
-        rooms = _names(fields, "room", ids.room_name, MAX_WATCHED_ROOMS)
-        for room in rooms:
+        def allowed_room(name: str) -> str:
+            room = ids.room_name(name)
             self._admission.check_room(identity, room)
+            return room
+
+        rooms = _names(fields, "room", allowed_room, MAX_WATCHED_ROOMS)
         open_watch = partial(self._watches.room_lists.open, rooms)
         polled = await self._polled.poll(("rooms", rooms), len(rooms), open_watch)
         polled.body = polled.body or self._encoder.rooms_message(polled.watch)
@@ -95,7 +98,24 @@ def _names(fields: Fields, field: str, check: Callable[[str], str], most: int) -
         raise Refusal("bad_query", f"give {field}=NAME, once for each {field}")
     if len(fields[field]) > most:
         raise Refusal("too_many_subscriptions", f"a request may name {most} {field}s")
-    return tuple(dict.fromkeys(map(check, fields[field])))
+    names, refusals = [], {}
+    for name in fields[field]:
+        try:
+            names.append(check(name))
+        except Refusal as refusal:
+            refusals[quotable(name)] = refusal
+    if refusals:
+        raise _naming_all(refusals, field)
+    return tuple(dict.fromkeys(names))
+
+
+def _naming_all(refusals: dict[str, Refusal], field: str) -> Refusal:
+    """The first refusal, with each name that has its code. A page then asks again without them."""
+    first = next(iter(refusals.values()))
+    names = [name for name, refusal in refusals.items() if refusal.code == first.code]
+    if field == "viewer":
+        return first.about(viewers=names)
+    return first.about(**first.subject | {"room": names[0], "rooms": names})
 
 
 def _single(fields: Fields, field: str) -> str | None:

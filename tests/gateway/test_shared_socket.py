@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.support import JWT_KEY, token
 from tests.gateway.test_tokens import CLAIMS, by_hand
-from tests.support import eventually
+from tests.support import SharedViewer, eventually
 
 pytestmark = pytest.mark.without_history
 
@@ -80,6 +80,12 @@ async def test_a_refused_first_room_leaves_the_socket_open(server, shared, room,
     await page.say("join", room=room)
     await page.sees_in(room, 1)
     assert named(page.errors, "room", "request") == [(code, name, "join")]
+
+
+async def test_a_first_room_that_is_not_utf_8_is_refused_and_not_taken_for_another(server):
+    page = await SharedViewer.open(SharedViewer.url(server) + "room=t%ff")
+    assert (await page.gets("error", request="join"))["code"] == "bad_room"
+    await page.close()
 
 
 async def test_a_hundred_rooms_are_joined_at_once_and_all_end_with_the_socket(

@@ -157,3 +157,13 @@ async def test_a_poll_that_is_malformed_or_not_allowed_is_refused(nodes, operato
     narrow = token("watcher", room_globs=["t*"], watch=["ann"], watch_globs=["g*"])
     answer = await operator(nodes[0], "").get(f"/v1/{target.format(narrow=narrow)}")
     assert (answer.json()["code"], answer.headers["cache-control"]) == (code, "no-store")
+
+
+async def test_a_refused_poll_names_all_that_it_refuses_for_one_cause(nodes, operator):
+    web = operator(nodes[0], "")
+    answer = (await web.get("/v1/counts?room=t&room=vip&room=..&room=staff")).json()
+    assert (answer["room"], answer["rooms"]) == ("vip", ["vip", "staff"])
+    answer = (await web.get("/v1/counts?room=t&room=..&room=t%ff")).json()
+    assert (answer["code"], answer["rooms"]) == ("bad_room", ["..", "t\ufffd"])
+    answer = (await web.get(f"/v1/statuses?viewer=ann&viewer=%0A&token={token('ann')}")).json()
+    assert (answer["code"], answer["viewers"]) == ("bad_viewer", ["\n"])
