@@ -11,7 +11,7 @@ from loadtest.rig.server import API_KEY
 from presence_ws.core.demo import DEMO_PREFIX
 from presence_ws.core.demo_tokens import DemoTokens, visitor_id
 from tests.browser.support import MARKUP_NAME
-from tests.support import eventually, segment
+from tests.support import Operator, eventually, segment
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 
@@ -108,6 +108,24 @@ async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, roo
     await page.reload()
     await expect(page.get_by_role("listitem").filter(has_text="Host")).to_contain_text("You")
     await expect(page.locator("[metric=total]")).to_have_text("2")
+
+
+async def test_a_lobby_tab_and_a_room_tab_are_one_viewer_of_the_site(serve, profile, room):
+    server = await asyncio.to_thread(serve, demo=True)
+    lobby = await profile.open(server.url)
+    await expect(lobby.locator("#count")).to_have_text("1")
+    page = await profile.open(room_url(server, room))
+    await expect(page.locator("#count")).to_have_text("1")
+    await expect(lobby.locator("#count")).to_have_text("0")
+    await expect(lobby.get_by_text("in another tab")).to_be_visible()
+    async with Operator(server) as api:
+        await api.sees("/v1/site", count=1, connections=1)
+
+    await page.goto("about:blank")
+    await expect(lobby.locator("#count")).to_have_text("1")
+    await like_button(lobby).click()
+    await expect(like_button(lobby)).to_have_text("Like 1")
+    await lobby.close()
 
 
 async def test_likes_are_an_exact_sum(server, profile, api, room):

@@ -18,6 +18,8 @@ export default {
   "watching now": "人正在观看",
   "Open this page in another browser, or a private window, and watch it change.":
     "用另一个浏览器或无痕窗口打开本页，人数会立即变化。",
+  "You are counted in the room that you have open in another tab.":
+    "你已计入另一个标签页中打开的房间。",
   "Last 5 minutes": "最近 5 分钟",
   "Total viewers": "累计观众",
   Like: "点赞",

@@ -5,11 +5,12 @@ import { RoomCards } from "./room-cards.js";
 import { ALL_ROOMS, suggestedRooms } from "./rooms.js";
 import { showOnStage } from "./stage.js";
 import { say, t } from "./text.js";
+import { isInRoom, watchWhereabouts } from "./whereabouts.js";
 
 const MAX_RANKED = 24;
 
 export function showLobby() {
-  showOnStage("lobby", join("lobby"));
+  enterLobby();
   showRanking(connect());
 
   const name = document.getElementById("room-name");
@@ -19,6 +20,22 @@ export function showLobby() {
     event.preventDefault();
     location.search = new URLSearchParams({ room: name.value.trim() });
   });
+}
+
+function enterLobby() {
+  let room, observing;
+  function follow() {
+    const observe = isInRoom();
+    if (observe === observing) return;
+    observing = observe;
+    room?.leave();
+    room = join("lobby", { observe });
+    showOnStage("lobby", room, observe);
+    document.getElementById("invite").hidden = observe;
+    document.getElementById("elsewhere").hidden = !observe;
+  }
+  follow();
+  watchWhereabouts(follow);
 }
 
 function showRanking(site) {

@@ -5,7 +5,8 @@ import { announceArrivals, listPeople } from "./people.js";
 import { describeRoom, roomOf } from "./rooms.js";
 import { remark, showOnStage } from "./stage.js";
 import { t } from "./text.js";
-import { Visitor } from "./visitor.js";
+import { isSomeoneElse, Visitor } from "./visitor.js";
+import { stayInRoom } from "./whereabouts.js";
 
 const MAX_LISTED = 50;
 
@@ -18,6 +19,7 @@ export function showRoom(slug) {
   document.getElementById("second-visitor").href = `${link}&other`;
 
   const visitor = new Visitor();
+  if (!isSomeoneElse) stayInRoom();
   const room = join(name, { token: visitor.token, members: MAX_LISTED });
   showOnStage(name, room);
   listPeople(room, visitor);

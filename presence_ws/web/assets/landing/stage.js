@@ -14,8 +14,9 @@ let remarkText = "";
 let remarkTimer;
 
 /** `room` is the handle for `name`. The elements join after it, and so share its token. */
-export function showOnStage(name, room) {
+export function showOnStage(name, room, observe = false) {
   for (const element of stage.querySelectorAll("presence-count, presence-members")) {
+    element.toggleAttribute("observe", observe);
     element.setAttribute("room", name);
   }
   room.on("state", (state) => update({ state }));
@@ -28,7 +29,7 @@ export function showOnStage(name, room) {
   });
   floatHearts(room, document.getElementById("hearts"));
   // During a reconnect the client keeps the likes, and sends them when it is back.
-  like.addEventListener("click", () => room.add("likes"));
+  like.onclick = () => room.add("likes");
 }
 
 /** Says for a while that one action failed. */

@@ -3,7 +3,8 @@ import { kept } from "../preferences.js";
 import { t } from "./text.js";
 
 // A tab opened as someone else keeps its identity to itself.
-const area = new URLSearchParams(location.search).has("other") ? "sessionStorage" : "localStorage";
+export const isSomeoneElse = new URLSearchParams(location.search).has("other");
+const area = isSomeoneElse ? "sessionStorage" : "localStorage";
 const secret = kept(area, "demo-secret");
 const name = kept(area, "demo-name");
 
