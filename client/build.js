@@ -11,18 +11,20 @@ const target = ["chrome91", "firefox90", "safari15"];
 // be a name of the API, of the protocol, or of a browser's feature that the client uses.
 const INTERNAL = `
   askAgain away busy connection counted covered dropTimer emit end event failingSince follow forget
-  group handles hasAdded held id interrupt isClosed isLive isOn isOpen kind label last methods
-  numberFormat option options ownState pending queued receive refuse relays release render renewable
-  reopen restart sayGoodbye scope source startedAt subscribe subscription timer unconfirmed
-  unsendView update version viewSentBy
+  group handles hangUp hasAdded held id interrupt isClosed isLive isOn isOpen kind label last look
+  methods numberFormat option options ownState pending queued receive refuse relays release render
+  renewable reopen restart sayGoodbye scope source startedAt subscribe subscription timer
+  unconfirmed unsendView update version viewSentBy
 `;
 
 // Styles are strings in the modules, so that the modules also run without a bundler.
 const minifyStyles = {
   name: "minify-styles",
   setup(bundler) {
-    const shorten = (_, css) =>
-      JSON.stringify(transformSync(css, { loader: "css", minify: true, target }).code.trim());
+    const shorten = (_, css) => {
+      const { code } = transformSync(css, { loader: "css", minify: true, target });
+      return JSON.stringify(code.trim().replaceAll(", ", ","));
+    };
     bundler.onLoad({ filter: /\.js$/ }, async ({ path }) => ({
       contents: (await readFile(path, "utf8")).replace(/\/\* css \*\/ `([^`]*)`/g, shorten),
     }));
@@ -44,7 +46,7 @@ const regex = RegExp(`^(${INTERNAL.trim().split(/\s+/).join("|")})$`);
 const { code } = await minify(bundle.outputFiles[0].text, {
   module: true,
   ecma: 2021,
-  compress: { passes: 3, hoist_funs: true, pure_getters: true, unsafe_arrows: true },
+  compress: { passes: 3, hoist_funs: true, pure_getters: true, unsafe: true, unsafe_arrows: true },
   mangle: { properties: { regex, builtins: true } },
 });
 const output = process.argv[2];

@@ -46,7 +46,11 @@ export function connect(options = {}) {
     watchTop: (glob, limit, listener) =>
       watch(TOP, [glob], listener, limit, ([top]) => top?.items.slice(0, limit) || []),
     setStatus: site.methods.setStatus,
-    setToken: (token) => handles.forEach((handle) => handle.methods.setToken(token)),
-    close: () => handles.forEach((handle) => handle.methods.leave()),
+    setToken(token) {
+      for (const handle of handles) handle.methods.setToken(token);
+    },
+    close() {
+      for (const handle of handles) handle.methods.leave();
+    },
   };
 }

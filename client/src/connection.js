@@ -10,9 +10,9 @@
 // Any state may become PAUSED. Each has at most one timer, and only the last two have a socket.
 // Where sockets fail, polling serves the subscriptions beside WAITING and OPENING.
 import { changed } from "./changes.js";
-import { deliver, namedBy } from "./delivery.js";
+import { deliver, isAboutOneThing, namedBy } from "./delivery.js";
 import { isSuspended } from "./page.js";
-import { makePlan } from "./plan.js";
+import { isCounted, makePlan } from "./plan.js";
 import { startPolling } from "./polling.js";
 import { isAboutToken, isFinal, isNotice, isRemoval, PATIENCE, retryDelay } from "./retry.js";
 import { openSocket } from "./socket.js";
@@ -47,13 +47,11 @@ export class Connection {
   #removed;
 
   constructor(server, guest, source) {
-    Object.assign(this, {
-      server,
-      guest,
-      source,
-      renewable: source?.call,
-      token: keepToken(source),
-    });
+    this.server = server;
+    this.guest = guest;
+    this.source = source;
+    this.renewable = source?.call;
+    this.token = keepToken(source);
   }
 
   update(subscriptions, pageIsAway) {
@@ -67,11 +65,11 @@ export class Connection {
     const away = pageIsAway || sites.some(isAway) || counted.every(isAway);
     this.#status = counted.length && away ? "away" : "online";
 
-    const online = sites.some((each) => each.counted);
+    const online = sites.some(isCounted);
     if (this.#state === PAUSED || online !== this.#online || (this.#removed && counted.length)) {
       this.#online = online;
       this.#removed = false;
-      this.restart();
+      this.#begin();
     }
     this.#plan = makePlan(subscriptions.filter((each) => !each.held));
     if (!this.token.pending) this.#socket?.follow(this.#plan, this.#status, this.token.value);
@@ -79,26 +77,30 @@ export class Connection {
   }
 
   /** Begins again, with a fresh token. */
-  restart(delay = 0) {
+  restart(delay) {
+    this.token = keepToken(this.source);
+    this.#begin(delay);
+  }
+
+  // The state machine.
+
+  #begin(delay) {
     this.#pause();
     this.#failingSince = null;
-    this.token = keepToken(this.source);
     this.#enter(WAITING, delay);
     // A handshake that hangs would outlast the grace period of a reload.
     if (lastTransport === "http") this.#startPolling();
   }
 
-  // The state machine.
-
   #enter(state, timeout) {
     this.#state = state;
     clearTimeout(this.#timer);
     if (state !== OPEN) {
-      this.#socket?.close();
+      this.#socket?.hangUp();
       this.#socket = null;
     }
-    if (state === PAUSED) this.#timer = null;
-    else this.#timer = setTimeout(() => (state === WAITING ? this.#open() : this.#fail()), timeout);
+    const onTimer = () => (state === WAITING ? this.#open() : this.#fail());
+    this.#timer = state !== PAUSED && setTimeout(onTimer, timeout);
   }
 
   #pause() {
@@ -136,7 +138,7 @@ export class Connection {
 
   #hear(message) {
     if (message.type === "error") {
-      if (namedBy(message, this.#subscriptions).length) return this.refuse(message);
+      if (isAboutOneThing(message)) return this.refuse(message);
       this.#report(message);
       // A fresh token that is not the same user's needs a new socket.
       if (message.request === "token") this.restart();
@@ -156,13 +158,13 @@ export class Connection {
   /** `refusal` is the server's code, if it was the server that closed the socket. */
   #fail(refusal, closeCode) {
     const subscriptions = this.#subscriptions;
-    if (closeCode && this.#state === OPENING) {
+    if (this.#state === OPENING && closeCode) {
       for (const each of subscriptions) each.unsendView(this.#socket);
     }
     if (FINAL_CLOSES.includes(closeCode)) {
-      const counted = subscriptions.filter((each) => each.counted);
-      const observersGoOn = isRemoval(refusal) && (counted.length || !this.#removed);
-      for (const each of observersGoOn ? counted : subscriptions) each.close(refusal);
+      // Anybody may see what a guest sees, but what a token opened ends with its user's kick.
+      const observersGoOn = isRemoval(refusal) && !this.token.value;
+      for (const each of subscriptions) if (each.counted || !observersGoOn) each.close(refusal);
       this.#removed = true;
     }
     const tokenRefused = isAboutToken(refusal);
@@ -193,7 +195,7 @@ export class Connection {
   receive(message) {
     deliver(message, this.#plan, message.interval || this.#interval);
     for (const each of this.#subscriptions) {
-      if (each.kind === SITE && !each.held) each.receive("hello");
+      if (each.kind === SITE && !each.held) each.receive();
     }
   }
 
@@ -202,6 +204,8 @@ export class Connection {
     const { code } = error;
     let refused = namedBy(error, asked || this.#subscriptions);
     if (!refused.length) refused = asked;
+    // It is about something that the page no longer follows.
+    if (!refused) return;
     if (isNotice(code) || /add|state/.test(error.request)) return this.#report(error, refused);
     // Those who only observe the room are asked about by themselves, afterwards.
     if (refused.some((each) => each.counted)) refused = refused.filter((each) => each.counted);

@@ -1,8 +1,13 @@
 // Which subscriptions a message of the server is for.
 import { FIGURES } from "./subscription.js";
 
+export const isAboutOneThing = ({ room, glob, viewers }) => room !== undefined || glob || viewers;
+
+/** Over HTTP, `rooms` has all that are refused for the same cause. */
 export const namedBy = (error, subscriptions) =>
-  subscriptions.filter((each) => !each.held && [error[each.kind]].flat().includes(each.name));
+  subscriptions.filter(
+    (each) => !each.held && [error.rooms || error[each.kind]].flat().includes(each.name),
+  );
 
 export function deliver(message, plan, interval) {
   const { type, items, stale } = message;

@@ -1,6 +1,7 @@
 // One caller's share in a subscription.
 import { changed } from "./changes.js";
-import { subscribe } from "./registry.js";
+import { renew, subscribe } from "./registry.js";
+import { LEAST_GAP } from "./socket.js";
 import { tokenSource } from "./token.js";
 
 /** Another handle may have asked for a longer list. */
@@ -15,14 +16,17 @@ export function createHandle(kind, name, given, counted) {
   const relays = new Set();
   const handle = { options, subscription, relays, isLive: true };
 
-  /** The token function that is in use may have another answer now. */
   handle.askAgain = () => {
     const { connection } = subscription;
-    if (connection?.renewable && connection.source === tokenSource(options)) {
-      subscription.reopen();
-      connection.restart();
-    }
+    if (connection?.renewable && connection.source === tokenSource(options)) renew(connection);
   };
+
+  function release() {
+    // Additions that were accepted go out first.
+    if (subscription.queued.size) return setTimeout(release, LEAST_GAP);
+    handles.delete(handle);
+    changed();
+  }
 
   handle.methods = {
     on(type, listener) {
@@ -35,7 +39,7 @@ export function createHandle(kind, name, given, counted) {
       };
       relays.add(relay);
       const missed = subscription.last[type];
-      if (missed && !/error|joined|left/.test(type)) relay(type, missed);
+      if (missed && /count|members|state/.test(type)) relay(type, missed);
       return () => {
         relays.delete(relay);
       };
@@ -64,10 +68,7 @@ export function createHandle(kind, name, given, counted) {
     leave() {
       handle.isLive = false;
       // Deferred, so that remounting keeps the subscription.
-      setTimeout(() => {
-        handles.delete(handle);
-        changed();
-      });
+      setTimeout(release);
     },
   };
 

@@ -4,10 +4,11 @@
 export function absentFrom(other, window) {
   const isListed = ({ viewer }) => other.items.some((member) => member.viewer === viewer);
   const oldest = [...other.items].pop();
-  const listsAll = !oldest || other.users <= other.items.length;
+  // Where the count is hidden, `more` stands for `users`.
+  const listsAll = !(other.more || other.users > other.items.length);
   // Members can share a `since`, so their order decides too.
   const isNewer = (member, index) =>
-    member.since > oldest.since || window.items.slice(index).some(isListed);
+    new Date(member.since) > new Date(oldest?.since) || window.items.slice(index).some(isListed);
   return window.items.filter(
     (member, index) => !isListed(member) && (listsAll || isNewer(member, index)),
   );

@@ -40,24 +40,24 @@ function noteVisibility(waited) {
 }
 
 export function watchPage(onNetworkChange) {
-  // In the capture phase, since some of these do not bubble and a page may stop others.
-  const on = (type, listener) => addEventListener(type, listener, true);
-  const onChange = (type, note) => {
-    on(type, () => {
+  function on(type, note) {
+    const listener = () => {
       note?.();
       changed();
-    });
-  };
-  onChange("pagehide", () => (unloaded = true));
-  onChange("pageshow", () => (unloaded = false));
-  onChange("freeze", () => (frozen = true));
-  onChange("resume", () => (frozen = false));
-  onChange("prerenderingchange");
-  onChange("storage");
-  onChange("online", onNetworkChange);
-  onChange("offline", onNetworkChange);
-  on("visibilitychange", () => noteVisibility());
-  for (const type of INPUT) on(type, noteInput);
+    };
+    // In the capture phase, since some of these do not bubble and a page may stop others.
+    addEventListener(type, listener, true);
+  }
+  on("pagehide", () => (unloaded = true));
+  on("pageshow", () => (unloaded = false));
+  on("freeze", () => (frozen = true));
+  on("resume", () => (frozen = false));
+  on("prerenderingchange");
+  on("storage");
+  on("online", onNetworkChange);
+  on("offline", onNetworkChange);
+  on("visibilitychange", noteVisibility);
+  for (const type of INPUT) addEventListener(type, noteInput, true);
   setInterval(changed, RECHECK_EVERY);
   noteInput();
   noteVisibility();

@@ -15,7 +15,7 @@ const optionOf = (group, name) => group.flatMap((subscription) => subscription.o
 
 /** The longest list of members, or of ranked rooms, that any handle asks for. */
 const largest = (group) =>
-  Math.min(Math.max(...optionOf(group, "members").map((size) => size | 0)), MAX_ITEMS);
+  Math.min(Math.max(0, ...optionOf(group, "members").filter((each) => each)), MAX_ITEMS) | 0;
 
 /** The subscriptions of one kind, in groups with the same name. */
 function groupsOf(subscriptions, kind) {
@@ -65,8 +65,8 @@ export function makePlan(subscriptions) {
       type: "join",
       room,
       observe: !group.some(isCounted),
-      members: largest(group) || undefined,
-      every: document.hidden ? HIDDEN_EVERY : undefined,
+      members: largest(group),
+      every: document.hidden ? HIDDEN_EVERY : 0,
       coarse: coarseFigure(group),
     };
     addStep(`count${room}`, group, join, { type: "leave" });
@@ -77,7 +77,7 @@ export function makePlan(subscriptions) {
     const glob = group[0].name;
     addStep(`top${glob}`, group, { type: "watch_top", glob, limit: largest(group) }, { limit: 0 });
   }
-  const online = subscriptions.filter((each) => each.kind === SITE && each.counted);
+  const online = subscriptions.filter((each) => each.kind === SITE && isCounted(each));
   // It has no message: a socket says so in its address.
   if (online.length) addStep("online", online, {});
   return plan;

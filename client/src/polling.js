@@ -18,7 +18,7 @@ async function request(server, token, path, query, body) {
   const timeout = new AbortController();
   setTimeout(() => timeout.abort(), PATIENCE);
   const response = await fetch(`${server}/v1/${path}?${new URLSearchParams(query)}`, {
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    ...(token && { headers: { authorization: `Bearer ${token}` } }),
     signal: timeout.signal,
     ...(body && { method: "POST", body: JSON.stringify(body), keepalive: true }),
   });
@@ -94,7 +94,7 @@ export function startPolling(connection) {
     }
     for (const [key, step] of plan) {
       // The server ignores a tab's beats for a while after its goodbye, so each poll has a new id.
-      const poll = polls.get(key) || { tab: randomId(), interval: USUAL_INTERVAL, isLive: true };
+      const poll = polls.get(key) || { tab: randomId(), isLive: true, interval: USUAL_INTERVAL };
       polls.set(key, poll);
       poll.group = step.group;
       for (const each of step.group) if (each.ownState) each.emit("error", STATE_UNSENT);
@@ -106,7 +106,9 @@ export function startPolling(connection) {
       if (wait > 0) {
         poll.timer = setTimeout(changed, wait);
       } else {
-        Object.assign(poll, { busy: true, startedAt: Date.now(), version });
+        poll.busy = true;
+        poll.startedAt = Date.now();
+        poll.version = version;
         run(connection, poll, step, status);
       }
     }

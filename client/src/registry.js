@@ -3,7 +3,7 @@ import { onChange } from "./changes.js";
 import { Connection } from "./connection.js";
 import { isAway, isCrawler, isSuspended, watchPage } from "./page.js";
 import { guestId, isSignedIn, noteSignedIn, useStorage } from "./storage.js";
-import { ROOM, Subscription } from "./subscription.js";
+import { Subscription } from "./subscription.js";
 import { tokenSource } from "./token.js";
 
 const WAKE_JITTER = 500;
@@ -32,10 +32,18 @@ export function subscribe(kind, name, options, counted) {
   return subscriptions.get(key);
 }
 
+/** Its token function may have another answer now, which may open what was refused. */
+export function renew(connection) {
+  for (const each of subscriptions.values()) if (each.connection === connection) each.reopen();
+  connection.restart();
+}
+
 function start() {
   connections = [];
   onChange(update);
-  watchPage(() => connections.forEach((each) => each.restart(Math.random() * WAKE_JITTER)));
+  watchPage(() => {
+    for (const each of connections) each.restart(Math.random() * WAKE_JITTER);
+  });
 }
 
 function connectionFor(subscription) {
@@ -43,7 +51,7 @@ function connectionFor(subscription) {
   const guest = subscription.guest || guestId;
   const source = [...handles]
     .map((handle) => tokenSource(handle.options))
-    .filter(Boolean)
+    .filter((each) => each)
     .pop();
   let connection = connections.find(
     (each) => each.server === server && each.guest === guest && each.source === source,
@@ -52,13 +60,13 @@ function connectionFor(subscription) {
   return connection;
 }
 
-/** A browser that is in a room as a user is not counted there as a guest too. */
+/** Where a browser is counted as a user, in a room or in none, it is not a guest too. */
 function coverGuests(all) {
   const placeOf = ({ server, connection, name }) => `${server} ${connection.guest} ${name}`;
   const isUser = (each) => each.connection.token.value;
-  const rooms = isSuspended() ? [] : all.filter((each) => each.kind === ROOM && each.counted);
-  noteSignedIn(rooms.filter((each) => isUser(each) && !each.failingSince).map(placeOf));
-  for (const each of rooms) each.covered = !isUser(each) && isSignedIn(placeOf(each));
+  const counted = isSuspended() ? [] : all.filter((each) => each.counted);
+  noteSignedIn(counted.filter((each) => isUser(each) && !each.failingSince).map(placeOf));
+  for (const each of counted) each.covered = !isUser(each) && isSignedIn(placeOf(each));
 }
 
 function update() {
@@ -77,7 +85,8 @@ function update() {
   const live = all.filter((each) => !each.isClosed);
   coverGuests(live);
 
-  const away = isAway(Math.min(...all.flatMap((each) => each.option("idleAfter")).filter(Boolean)));
+  const idleTimes = all.flatMap((each) => each.option("idleAfter")).filter((each) => each);
+  const away = isAway(Math.min(...idleTimes));
   connections = connections.filter((connection) => {
     const isOnIt = (each) => each.connection === connection;
     connection.update(live.filter(isOnIt), away);

@@ -8,21 +8,21 @@ const LONGEST_CEILING = 30000;
 const SHARE_OF_OUTAGE = 1 / 8;
 
 /** The server turned down one message, and the subscription goes on. */
-export const isNotice = (code) => /^(bad_message|bad_body|members_forbidden)$/.test(code);
+export const isNotice = (code) => /bad_message|bad_body|members_/.test(code);
 
 /** The viewer was thrown out, which no new token changes. */
-export const isRemoval = (code) => /^(kicked|banned|replaced)$/.test(code);
+export const isRemoval = (code) => /kicked|banned|replaced/.test(code);
 
-export const isFinal = (code) => isRemoval(code) || /^bad_|_forbidden$/.test(code);
+export const isFinal = (code) => isRemoval(code) || /bad_|_forbidden/.test(code);
 
-export const isAboutToken = (code) => /^token_/.test(code);
+export const isAboutToken = (code) => /token_/.test(code);
 
 /** A random wait, so that a crowd does not come back together. It grows with the outage. */
 export function retryDelay(failingSince, code, slow) {
   const outage = Date.now() - failingSince;
   // Short at first, so that the viewer is back before a restarting server's lease ends.
   let ceiling = Math.max(outage * SHARE_OF_OUTAGE, SHORTEST_CEILING);
-  if (/^(overloaded|room_full)$/.test(code)) ceiling = BUSY_CEILING + outage;
-  if (slow || /^(rate_limited|too_many_)/.test(code)) ceiling = LONGEST_CEILING;
+  if (/overloaded|room_full/.test(code)) ceiling = BUSY_CEILING + outage;
+  if (slow || /rate_limited|too_many_/.test(code)) ceiling = LONGEST_CEILING;
   return Math.min(ceiling, LONGEST_CEILING) * (0.2 + 0.8 * Math.random());
 }

@@ -4,11 +4,12 @@ import { changed } from "./changes.js";
 import { resumes } from "./plan.js";
 
 // What changes meanwhile is merged, which keeps a page within the server's limit on messages.
-const LEAST_GAP = 100;
+export const LEAST_GAP = 100;
+const MAX_BYTES = 65536;
 
 /** `entry` is a `[key, step]` of the plan to join by the address, which saves a round trip. */
 export function openSocket(server, query, sentToken, entry, onMessage, onClose) {
-  const self = { follow, close };
+  const self = { follow, hangUp };
   const sentSteps = new Map(entry ? [entry] : []);
   let sentStatus = query.status;
   let resting;
@@ -25,13 +26,19 @@ export function openSocket(server, query, sentToken, entry, onMessage, onClose) 
   socket.onclose = onClose;
   return self;
 
-  function close() {
+  function hangUp() {
     socket.onmessage = socket.onclose = null;
     socket.close();
   }
 
   function send(message) {
-    if (message.type) socket.send(JSON.stringify(message));
+    const text = JSON.stringify(message);
+    // The server would close the socket, and so end all else that the page follows.
+    if (new Blob([text]).size > MAX_BYTES) {
+      onMessage({ ...message, type: "error", code: "bad_message", message: "too large" });
+    } else if (message.type) {
+      socket.send(text);
+    }
     resting ||= setTimeout(() => {
       resting = null;
       changed();

@@ -39,7 +39,7 @@ export function noteTransport(transport) {
 }
 
 // Writing the same value again wakes no other tab.
-const thisMinute = () => Math.floor(Date.now() / 60000);
+const thisMinute = () => (Date.now() / 60000) | 0;
 
 /** Replaces this tab's notes of where it is signed in. */
 export function noteSignedIn(places) {

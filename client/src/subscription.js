@@ -42,7 +42,11 @@ export class Subscription {
    * - `away`, `ownState` and `hasAdded`, from its handles.
    */
   constructor(kind, name, server, guest, counted) {
-    Object.assign(this, { kind, name, server, guest, counted });
+    this.kind = kind;
+    this.name = name;
+    this.server = server;
+    this.guest = guest;
+    this.counted = counted;
   }
 
   get isOpen() {

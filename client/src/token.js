@@ -9,7 +9,7 @@ export function tokenSource({ token, tokenUrl }) {
   if (token || !tokenUrl) return token || null;
   return (fetchers[tokenUrl] ||= async () => {
     const response = await fetch(tokenUrl, { credentials: "include", cache: "no-store" });
-    if (response.status === 401) return null;
+    if (response.status === 401) return;
     if (!response.ok) throw Error(`token-url: ${response.status}`);
     return response.text();
   });
@@ -24,12 +24,11 @@ async function ask(source) {
 
 /**
  * `get` keeps its answer until `forget`, so that one token serves a whole outage. It rejects with
- * an error for the page's listeners. `value` is the latest token, and empty for a guest.
+ * an error for the page's listeners. `value` is the latest token, if there has been one.
  */
 export function keepToken(source) {
   let request;
   const token = {
-    value: "",
     get: () => (request ||= fetchToken()),
     forget() {
       if (!token.pending) request = null;

@@ -10,6 +10,8 @@ export interface RoomFigures {
   /** Distinct viewers since the show began. */
   total: number;
   counters: Record<string, number>;
+  /** Set where the room's policy hides its count. `count`, `recent` and `total` are then absent. */
+  hidden?: boolean;
 }
 
 /** A room's whole state. Each message replaces the one before. */
@@ -38,6 +40,10 @@ export interface MembersMessage {
   room: string;
   /** How many users the room has in all. */
   users: number;
+  /** Set where the room's policy hides its count. `users` is then absent. */
+  hidden?: boolean;
+  /** With `hidden`: whether the room has users beyond the largest window that the page follows. */
+  more?: boolean;
   items: Member[];
   stale?: boolean;
 }
@@ -65,6 +71,8 @@ export interface RoomError {
   room?: string;
   glob?: string;
   viewers?: string[];
+  /** What the operator said with a kick or a ban. */
+  reason?: string;
   /** With `add_lost`. */
   counter?: string;
   by?: number;

@@ -45,7 +45,8 @@ class Backend:
         self.asked += 1
         if self.asked > 1:
             return token(self.user)
-        self.first_ends = time.time() + 3
+        # `exp` is rounded to a whole second.
+        self.first_ends = time.time() + 3.5
         return token(self.user, ttl=3)
 
     async def first_has_expired(self):

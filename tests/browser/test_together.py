@@ -265,7 +265,8 @@ async def test_hidden_tabs_and_compact_figures_ask_for_fewer_pushes(server, publ
     page = await profile.open(publish(server, count_element(room, 'compact metric="likes"')))
 
     async def asks(**options):
-        join = {"type": "join", "room": room, "observe": False, "resume": True, **options}
+        join = {"type": "join", "room": room, "observe": False, "resume": True}
+        join |= {"members": 0, "every": 0, **options}
         await eventually(lambda: sent(profile, "join")[-1:] == [join])
 
     await asks(coarse="likes")

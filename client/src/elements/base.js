@@ -6,10 +6,10 @@ const STATUSES = ["online", "away", "offline"];
 
 let warned;
 
-/** Null removes the attribute. Nothing is written twice, since each write renders again. */
+/** No value removes the attribute. Nothing is written twice, since each write renders again. */
 export function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (value === null) element.removeAttribute(name);
+    if (value == null) element.removeAttribute(name);
     else if (element.getAttribute(name) !== value) element.setAttribute(name, value);
   }
 }
@@ -43,18 +43,20 @@ export function attachStyled(element, css, ...children) {
 export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   #handle;
   #connected;
-  // Libraries that morph a page, such as Turbo, put an element back to its HTML.
-  #observer = new MutationObserver(() => this.#show());
+
+  constructor() {
+    super();
+    // Libraries that morph a page, such as Turbo, put an element back to its HTML.
+    new MutationObserver(() => this.#show()).observe(this, { attributes: true, childList: true });
+  }
 
   connectedCallback() {
     this.#connected = true;
-    this.#observer.observe(this, { attributes: true, childList: true });
     this.#follow();
   }
 
   disconnectedCallback() {
     this.#connected = false;
-    this.#observer.disconnect();
     this.#follow();
   }
 
@@ -72,9 +74,9 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     const style = compact ? { notation: "compact", maximumFractionDigits: 1 } : {};
     try {
       const { lang } = this.closest("[lang]") || document.documentElement;
-      return new Intl.NumberFormat(lang.replace("_", "-"), style);
+      return Intl.NumberFormat(lang.replace("_", "-"), style);
     } catch {
-      return new Intl.NumberFormat([], style);
+      return Intl.NumberFormat([], style);
     }
   }
 
@@ -88,12 +90,8 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
       this.getAttribute(name),
     );
     this.#handle?.methods.leave();
-    this.#handle = null;
-    if (this.#connected) {
-      const observe = this.isOn("observe");
-      this.#handle = this.subscribe({ token, tokenUrl, guest, server, storage, observe }) || null;
-    }
-    const handle = this.#handle;
+    const options = { token, tokenUrl, guest, server, storage, observe: this.isOn("observe") };
+    const handle = (this.#handle = (this.#connected && this.subscribe(options)) || null);
     for (const type of [this.event, "state"]) handle?.methods.on(type, () => this.#show());
     handle?.methods.on("error", (detail) => {
       // A connection's error reaches all its elements.
@@ -107,7 +105,7 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   }
 
   #show() {
-    const { state = null, [this.event]: message } = this.#handle?.subscription.last || {};
+    const { state, [this.event]: message } = this.#handle?.subscription.last || {};
     const stale = message && (message.stale || state !== OPEN);
     setAttributes(this, { state, stale: stale ? "" : null });
     this.render(message);

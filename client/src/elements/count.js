@@ -20,6 +20,6 @@ export class CountElement extends PresenceElement {
     const value = figureIn(message, this.#metric);
     const text = typeof value === "number" ? this.#format.format(value) : "";
     if (this.textContent !== text) this.textContent = text;
-    if (!this.hasAttribute("aria-live")) this.setAttribute("aria-live", "off");
+    if (!this.getAttribute("aria-live")) this.setAttribute("aria-live", "off");
   }
 }

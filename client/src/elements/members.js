@@ -11,7 +11,7 @@ const STYLE = /* css */ `
     font-size: var(--presence-size, 2em);
   }
   span {
-    display: grid;
+    display: inline-grid;
     place-items: center;
     min-width: 2.5em;
     height: 2.5em;
@@ -29,7 +29,7 @@ const STYLE = /* css */ `
     filter: grayscale(1);
     opacity: 0.7;
   }
-  [part="more"] {
+  [part~="more"] {
     min-width: 1.5em;
     padding: 0 0.5em;
     color: inherit;
@@ -47,7 +47,7 @@ function initials(name) {
     .toUpperCase();
 }
 
-function drawMember({ viewer, info, status }, statusLabel) {
+function drawMember(viewer, info, status, statusLabel) {
   const name = textOr(info?.name, viewer);
   const title = status === "away" ? `${name} (${statusLabel})` : name;
   const face = create("span", {
@@ -86,12 +86,21 @@ export class MembersElement extends PresenceElement {
 
   render(message) {
     const shown = message?.items.slice(0, this.#max) || [];
-    const faces = shown.map((member) => drawMember(member, this.label(member.status)));
+    const faces = shown.map(({ viewer, info, status }) => {
+      const label = this.label(status);
+      const look = JSON.stringify([viewer, info, status, label]);
+      // A face that is drawn again would flicker, and ask again for a picture that failed to load.
+      const face =
+        [...this.#strip.children].find((each) => each.look === look) ||
+        drawMember(viewer, info, status, label);
+      face.look = look;
+      return face;
+    });
     const others = message?.users - shown.length;
     if (others > 0) {
       faces.push(create("span", { part: "more" }, `+${this.numberFormat(true).format(others)}`));
     }
     this.#strip.replaceChildren(...faces);
-    if (!this.hasAttribute("role")) this.setAttribute("role", "group");
+    if (!this.getAttribute("role")) this.setAttribute("role", "group");
   }
 }

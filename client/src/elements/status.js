@@ -5,7 +5,7 @@ import { attachStyled, COMMON_ATTRIBUTES, create, PresenceElement, setAttributes
 // A disc, a half disc and a ring, so that colour is not the only sign.
 const STYLE = /* css */ `
   span {
-    display: inline-grid;
+    display: inline-flex;
     width: var(--presence-size, 0.7em);
     height: var(--presence-size, 0.7em);
     border-radius: 9em;
@@ -15,11 +15,11 @@ const STYLE = /* css */ `
   }
   [part~="online"] {
     color: var(--presence-online, #194);
-    background: currentColor;
+    background: var(--presence-online, #194);
   }
   [part~="away"] {
     color: var(--presence-away, #c70);
-    background: linear-gradient(90deg, currentColor 50%, #0000 50%);
+    background: linear-gradient(90deg, var(--presence-away, #c70) 50%, #0000 50%);
   }
   [part~="offline"] {
     color: var(--presence-offline, #888);
@@ -37,7 +37,7 @@ export class StatusElement extends PresenceElement {
   }
 
   render(message) {
-    const status = message?.status ?? null;
+    const status = message?.status;
     const label = status && this.label(status);
     setAttributes(this, { status });
     setAttributes(this.#dot, {
