@@ -120,7 +120,11 @@ class SocketServer:
             # A page cannot read an HTTP error, so complete the handshake and refuse in frames.
             connection.refuse(response + refusal_frames(refusal))
         else:
-            self._enter(connection, identity, request, response)
+            # Under load a request can arrive long after its page has gone, and must not count it.
+            if connection.has_client_left():
+                connection.transport.abort()
+            else:
+                self._enter(connection, identity, request, response)
 
     def _enter(
         self,

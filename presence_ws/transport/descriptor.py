@@ -110,6 +110,16 @@ class Descriptor:
         elif not self.protocol.eof_received():
             self.close()
 
+    def has_peer_left(self) -> bool:
+        """Whether nothing is left to read but the connection's end. Any data is kept."""
+        try:
+            self._unread = self._unread or os.read(self._fd, READ_SIZE)
+        except BlockingIOError:
+            return False
+        except OSError:
+            return True
+        return not self._unread
+
     def put_back(self, data: bytes) -> None:
         """Have received data delivered again, when it is this connection's turn."""
         self._unread = data + self._unread

@@ -44,25 +44,32 @@ class PendingConnections:
         self.wheel: TimerWheel = websockets.wheel
         self.poller = Poller()
         self.waiting: dict[Descriptor, None] = {}  # the longest idle first
+        self.refused: dict[Descriptor, None] = {}  # those of them that have had their answer
         self.deferred: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         self._descriptors = descriptors
 
-    def enter(self, transport: Descriptor) -> None:
+    def enter(self, transport: Descriptor, *, is_refused: bool = False) -> None:
         self.waiting[transport] = None
+        if is_refused:
+            self.refused[transport] = None
         self.make_room()
+
+    def leave(self, transport: Descriptor) -> None:
+        self.waiting.pop(transport, None)
+        self.refused.pop(transport, None)
 
     def make_room(self) -> None:
         lingering = self.websockets.lingering
         if len(self.waiting) + len(lingering) + self.websockets.open_count <= self._descriptors:
             return
-        # Free a descriptor: that of a closed WebSocket if any, else the longest idle connection.
+        # Free a descriptor, if possible of a client that has nothing more to hear.
         if lingering:
             closed = next(iter(lingering))
             del lingering[closed]
             closed.abort()
         elif self.waiting:
-            oldest = next(iter(self.waiting))
-            del self.waiting[oldest]
+            oldest = next(iter(self.refused or self.waiting))
+            self.leave(oldest)
             oldest.abort()
 
 
@@ -107,7 +114,7 @@ class HandshakeProtocol(asyncio.Protocol):
         self._detach()
         if not self.transport.is_closing():
             self._deadline = self._pending.wheel.set_deadline(self, seconds)
-            self._pending.enter(self.transport)
+            self._pending.enter(self.transport, is_refused=self._refused)
 
     @property
     def waited(self) -> float:
@@ -120,7 +127,7 @@ class HandshakeProtocol(asyncio.Protocol):
     def _detach(self) -> None:
         if self._deadline is not None:
             self._pending.wheel.clear_deadline(self, self._deadline)
-            self._pending.waiting.pop(self.transport, None)
+            self._pending.leave(self.transport)
 
     def on_deadline(self) -> None:
         if self._refused or not self._data:
@@ -157,6 +164,9 @@ class HandshakeProtocol(asyncio.Protocol):
         if not self.transport.is_closing():
             self._early = early
             self._pending.app.on_handshake(self, head)
+
+    def has_client_left(self) -> bool:
+        return not self._early and self.transport.has_peer_left()
 
     def accept(
         self, response: bytes, make_handler: Callable[[WebSocketConnection], WebSocketHandler]

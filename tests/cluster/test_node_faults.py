@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import socket
 import subprocess
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -123,6 +125,20 @@ async def test_sockets_beyond_the_descriptors_are_refused_and_the_rest_served(
             print(f"\n{limit} descriptors: {totals.connected + 1} served, {dict(totals.failures)}")
     await eventually(lambda: node.metric("presence_sockets") == 1)
     await (await join(node, "hall", guest="next")).sees(2)
+
+
+@pytest.mark.without_history
+def test_a_slow_request_keeps_its_descriptor_while_refused_ones_hold_theirs(serve):
+    node = serve(wrapper=["sh", "-c", 'ulimit -n 200 && exec "$@"', "sh"])
+    with ExitStack() as stack:
+        slow, *refused = (stack.enter_context(socket.socket()) for _ in range(200))
+        slow.connect(("127.0.0.1", node.port))
+        for each in refused:
+            each.connect(("127.0.0.1", node.port))
+            each.sendall(b"\0")
+            assert each.recv(12) == b"HTTP/1.1 400"
+        slow.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert slow.recv(12) == b"HTTP/1.1 200"
 
 
 @pytest.mark.parametrize("apart_by", ["prefix", "database"])

@@ -81,6 +81,18 @@ async def test_a_stalled_node_marks_its_counts_sheds_who_waited_and_blames_itsel
     await (await join(server, room)).sees(2)
 
 
+async def test_a_page_that_left_while_its_request_waited_is_never_counted(serve, join, room):
+    server = serve()
+    server.freeze()
+    async with raw(server) as gone:
+        gone.send(handshake(f"/v1/rooms/{room}/ws?guest=gone"))
+        gone.writer.write_eof()
+        server.resume()
+        await gone.reader.read()
+    await (await join(server, room, guest="next")).sees(1, recent=1, total=1)
+    assert server.metric("presence_joins_total") == 1
+
+
 async def test_counts_are_stale_from_a_peers_lapse_until_its_viewers_are_gone(
     serve, join, operator, room
 ):
