@@ -41,8 +41,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Tests often wait for timers, so one process more than cores keeps those busy."""
-    return os.cpu_count() + 1
+    """Tests often wait for timers, so two processes for each core keep those busy."""
+    return 2 * os.cpu_count()
 
 
 def unique_name():

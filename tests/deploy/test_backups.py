@@ -95,14 +95,14 @@ class Story:
         return (await api.read(ROOM))["counters"]["sales"] / 3
 
 
-async def test_one_machine_is_restored_onto_an_empty_one(serve, join, operator, tmp_path):
+async def test_one_machine_is_restored_onto_an_empty_one(serve, join, operator, tmp_path_factory):
     story = Story(join)
     async with Receiver() as receiver:
         receiver.mode = 503
         webhook = {"webhook_url": receiver.url, "webhook_secret": SECRET, "webhook_event": "*"}
         flags = FLAGS | webhook | {"redis": None, "database": None, "api_key": None}
-        lost, empty = tmp_path / "a", tmp_path / "b"
-        lost.mkdir()
+        # Short names, or the socket would not fit in the data dir.
+        lost, empty = tmp_path_factory.mktemp("a"), tmp_path_factory.mktemp("b")
         server = await ready(serve(wait=False, data_dir=lost / "presence-data", **flags))
         key = (lost / "presence-data" / "api-key").read_text().strip()
         await story.begin(server, operator(server, key))
