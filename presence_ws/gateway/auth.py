@@ -39,22 +39,21 @@ class Identity(NamedTuple):
         return self.claims.viewer if self.claims else self.guest
 
 
-def pack_identity(identity: Identity) -> bytes:
+def pack_identity(identity: Identity) -> bytes | str:
     """All but the viewer, for an open socket to keep. As objects, it takes several times more.
 
-    These bytes never leave the process.
+    Of a guest, that is the address. A user's bytes never leave the process.
     """
     address, guest, claims = identity
-    return marshal.dumps((address, guest, *_CLAIMS_BUT_VIEWER(claims)) if claims else (address,))
+    return marshal.dumps((address, guest, *_CLAIMS_BUT_VIEWER(claims))) if claims else address
 
 
 @lru_cache(IDENTITIES_CACHED)
-def unpack_identity(viewer: str, packed: bytes) -> Identity:
+def unpack_identity(viewer: str, packed: bytes | str) -> Identity:
     """Cached, since a page sends many messages at once."""
-    address, *of_user = marshal.loads(packed)
-    if not of_user:
-        return Identity(address, viewer, None)
-    guest, *claims = of_user
+    if isinstance(packed, str):
+        return Identity(packed, viewer, None)
+    address, guest, *claims = marshal.loads(packed)
     return Identity(address, guest, Claims(viewer, *claims))
 
 
