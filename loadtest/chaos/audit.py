@@ -211,7 +211,8 @@ def _wrong_visits(
     if len(visits) < allowed.fewest_visits:
         yield "missing visits", where
     elif len(visits) > allowed.most_visits:
-        yield "split visits", where
+        spans = (f"{visit['joined_at']} to {visit['left_at']}" for visit in visits)
+        yield "split visits", f"{where} ({'; '.join(spans)})"
     elif not all(visit["left_at"] for visit in visits):
         yield "visits that never end", where
     elif visits:
