@@ -119,20 +119,28 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> int:
-    # The long lease keeps these viewers present while their events are delivered.
-    async with SocketlessNode(Settings(redis=redis_url, lease=3600)) as node:
-        for viewer in range(viewers):
-            node.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
-        await node.settle()
     expected = 2 * viewers + min(rooms, viewers)
-
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     receiver = _Receiver(secret, latency)
     async with await asyncio.start_server(receiver.serve, "127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        # The long lease keeps these viewers present while their events are delivered. Some events
+        # are written only where there is a webhook.
+        settings = Settings(
+            redis=redis_url,
+            lease=3600,
+            webhook_url=(url,),
+            webhook_secret=secret,
+            webhook_event=("*",),
+        )
+        async with SocketlessNode(settings) as node:
+            for viewer in range(viewers):
+                node.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
+            await node.settle()
         server = Server(
             redis=redis_url,
             database="none",
-            webhook_url=f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}",
+            webhook_url=url,
             webhook_secret=secret,
             webhook_event="*",
         )

@@ -2,6 +2,7 @@
 
 One node with every feature on is pinned to one core. Redis and wrk share the other cores. The run
 fails if a request does, or if the site's count afterwards is not the number of viewers who beat.
+A refusal with `overloaded` is reported, and is left out of the rate.
 """
 
 import argparse
@@ -65,6 +66,10 @@ def _operator(node: Server) -> httpx.Client:
     return httpx.Client(base_url=node.url, headers=key, trust_env=False)
 
 
+def _shed(node: Server) -> int:
+    return round(node.metric("presence_refusals_total", code="overloaded"))
+
+
 def _wrk(node: Server, method: str, path: str, arguments: argparse.Namespace, label: str) -> int:
     """Print the rate, and return how many requests were answered."""
     script = node.folder / "wrk.lua"
@@ -73,17 +78,18 @@ def _wrk(node: Server, method: str, path: str, arguments: argparse.Namespace, la
         *("wrk", "-t1", f"-c{CONNECTIONS}", f"-d{arguments.seconds}", f"-s{script}", node.url),
         *("--", method, path, str(arguments.rooms), str(arguments.viewers)),
     ]
-    meter = Meter([node.pid])
+    meter, shed_before = Meter([node.pid]), _shed(node)
     began = meter.read()
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     used = meter.read() - began
     requests, microseconds, p99, failures = json.loads(output.splitlines()[-1])
+    shed = min(failures, _shed(node) - shed_before)
     print(
-        f"{label:<24}{requests / microseconds * 1e6:8,.0f} a second, p99 {p99 / 1000:.0f} ms, "
-        f"{used.share:.0%} of the node's core"
+        f"{label:<24}{(requests - shed) / microseconds * 1e6:8,.0f} a second, "
+        f"p99 {p99 / 1000:.0f} ms, {used.share:.0%} of the node's core, {shed:,} overloaded"
     )
-    if failures:
-        raise LoadError(f"{failures:,} requests failed:\n{output}")
+    if failures > shed:
+        raise LoadError(f"{failures - shed:,} requests failed:\n{output}")
     return int(requests)
 
 
@@ -104,7 +110,8 @@ async def _heartbeats(deployment: Deployment, node: Server, arguments: argparse.
     with _operator(node) as api:
         present = api.get("/v1/site").json()["count"]
     # wrk does not count the requests that were on their way when it stopped.
-    if not min(sent, arguments.viewers) <= present <= min(sent + CONNECTIONS, arguments.viewers):
+    fewest = min(sent, arguments.viewers) - _shed(node)
+    if not fewest <= present <= min(sent + CONNECTIONS, arguments.viewers):
         raise LoadError(f"the site counts {present:,} viewers after {sent:,} heartbeats")
     await _report_bytes(deployment, before, present, f"{present:,} by heartbeat")
 
