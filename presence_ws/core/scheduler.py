@@ -105,9 +105,9 @@ class CallScheduler:
         is_sooner, state.due = due < state.due, min(due, state.due)
         return is_sooner
 
-    def hurry(self, shard: int, now: float) -> None:
-        """Ask for a call that does not wait for the least gap."""
-        self.want(shard, now)
+    def hurry(self, shard: int, now: float, gap: float = 0) -> None:
+        """Ask for a call that waits for its own `gap`, but not for the least gap."""
+        self.want(shard, now, gap)
         self._shards[shard].hurried = True
 
     def renew_by(self, shard: int, at: float) -> None:

@@ -228,6 +228,9 @@ class Hub:
 
     async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:
         """The room's topic, with a recent state that includes `newcomer`, or a stale one."""
+        if newcomer:
+            # Unlike a socket, a request holds one of a proxy's few connections while it waits.
+            self._sync.shards[shard_of(room)].hurry()
         return await self._topics.poll(room, newcomer)
 
     def begin_shutdown(self) -> None:

@@ -138,6 +138,10 @@ class ShardSync:
             if self._scheduler.want(self.shard, monotonic(), gap):
                 self._sync.reschedule()
 
+    def hurry(self) -> None:
+        self._scheduler.hurry(self.shard, monotonic(), ANSWER_GAP)
+        self._sync.reschedule()
+
     def on_change(self, room_changed: bool) -> None:
         self.wake(ROOM_GAP if room_changed else self._status_gap)
 
