@@ -73,6 +73,15 @@ def test_a_full_batch_and_a_hurried_call_do_not_wait_for_the_gap(queues):
     assert queues.calls(1) == [2, 3]
 
 
+def test_a_hurried_call_keeps_its_own_gap(queues):
+    queues.add(0, 1, 1)
+    assert queues.calls(1) == [0]
+    queues.answer(0, 1)
+    queues.scheduler.hurry(0, 1, gap=LEAST_GAP / 2)
+    assert queues.calls(1) == []
+    assert queues.calls(1 + 0.6 * LEAST_GAP) == [0]
+
+
 def test_a_run_of_full_batches_keeps_a_small_call_waiting_for_one_gap_at_most(queues):
     queues.add(0, 100 * BATCH, 1)
     assert queues.calls(1) == [0]
