@@ -100,6 +100,7 @@ async def test_a_show_s_curve_has_nobody_who_came_after_it(server, profile, api,
     await enter(room)
     await archived(api, f"{path}/series", lambda it: any(p["peak"] == 2 for p in it["items"]))
     page = await sign_in(profile, server, f"rooms/{room}/shows/{show}")
+    await expect(page.locator(".chart")).to_be_visible()
     await page.locator(".chart").press("End")
     await expect(page.locator(".tooltip .peak b")).to_have_text("1")
 
