@@ -22,7 +22,13 @@ PANELS = [
     "redis_idle_commands",
 ]
 NODE_ALONE = "its node alone"
-NAMES = {"c": "C send() loop", "bun": "Bun", "socket.io": "Socket.IO", "zadd": "ZADD per beat"}
+NAMES = {
+    "c": "C send() loop",
+    "bun": "Bun",
+    "socket.io": "Socket.IO",
+    "zadd": "ZADD per beat",
+    "release": "release 0.1",
+}
 PANEL_WIDTH, NAME_WIDTH, BAR_WIDTH, ROW, MARGIN = 420, 105, 230, 24, 20
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
