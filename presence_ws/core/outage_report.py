@@ -99,7 +99,9 @@ class OutageReporter:
                 log.unsent.popleft()
             log.dropped -= self._in_flight[1]
         self._late_joins = []
-        if new_epoch or (self._down and now - self._answered_at >= periods.renewal + NOTICE):
+        # While an earlier outage is being reported, the stays of a short one are sent as well.
+        is_reported = self._reporting_until or now - self._answered_at >= periods.renewal + NOTICE
+        if new_epoch or (self._down and is_reported):
             log = self._open_log(now)
             log.send_all_again()
             sent = [*batch.get("holds", ()), *(beat[0] for beat in batch.get("beats", ()))]

@@ -172,6 +172,26 @@ async def test_the_join_whose_call_failed_first_is_one_visit(open_fleet):
 
 
 @sqlite_only
+@pytest.mark.parametrize("pause", [2, 6])
+async def test_a_late_join_is_one_visit_in_a_short_outage_after_a_long_one(open_fleet, pause):
+    fleet = await open_fleet(grace=GRACE)
+    node = await fleet.start_node(behind_line=True)
+    fleet.cut_off(node)
+    await fleet.wait(20)
+    fleet.let_in(node)
+    await fleet.wait(pause, stride=1)
+    fleet.cut_off(node)
+    node.join("ann")
+    await fleet.wait(0.5, stride=0.5)
+    node.leave("ann")
+    await fleet.wait(4, stride=1)
+    fleet.let_in(node)
+    await fleet.wait(0.5, stride=0.5)
+    await fleet.settle()
+    assert fleet.spans() == [(20 + pause, 20.5 + pause + GRACE)]
+
+
+@sqlite_only
 async def test_a_node_that_alone_is_cut_off(open_fleet):
     fleet = await open_fleet(grace=GRACE)
     lone, other = await fleet.start_node(behind_line=True), await fleet.start_node()
