@@ -7,6 +7,7 @@ nodes, so it is Redis that knows when the last has gone (tabs.lua).
 import math
 from collections import OrderedDict
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from presence_ws.core.members import HeldMember
@@ -16,6 +17,8 @@ MAX_BEATS = 100_000
 MAX_TABS = 16
 # Seconds after a tab's goodbye in which its beats are taken to have been sent before it.
 GOODBYE_WINS = 10.0
+
+_WEIGHT = attrgetter("weight")
 
 
 class Beat(NamedTuple):
@@ -63,7 +66,8 @@ class Beats:
         self._expired_at = -math.inf
 
     def is_beating(self, hold: str) -> bool:
-        return hold in self._beaters and bool(self._beaters[hold].live_beats())
+        beater = self._beaters.get(hold)
+        return beater is not None and any(map(_WEIGHT, beater.tabs.values()))
 
     def holds_ending(self, ending: str) -> list[str]:
         return [hold for hold in self._beaters if hold.endswith(ending) and self.is_beating(hold)]
@@ -86,7 +90,8 @@ class Beats:
     def add(self, hold: str, beat: Beat) -> Beater:
         beater = self._beaters.pop(hold, None) or Beater()
         beater.ends = beat.ends
-        beater.tabs = {tab: b for tab, b in beater.tabs.items() if b.ends > self._expired_at}
+        if beater.tabs:
+            beater.tabs = {tab: b for tab, b in beater.tabs.items() if b.ends > self._expired_at}
         if beat.weight or beat.tab:
             _put(beater.tabs, beat)
         else:

@@ -48,7 +48,8 @@ class Heartbeats:
         tab = parse_query(raw.query, _PARAMETERS).get("tab")
         tab = "" if tab is None else tab_id(tab)
         status, adds = self._parse(await _read_body(receive), request)
-        request = request._replace(status=status)
+        if status != request.status:
+            request = request._replace(status=status)
         if adds:
             await self._admit_adds(identity, request, len(adds))
         is_newcomer = not request.observe and await self._beat(raw, identity, request, tab)

@@ -49,7 +49,7 @@ local function apply(lease, batch)
   -- First: when a node expires a hold it drops that hold's unsent beats, so any here are newer.
   for _, hold in ipairs(batch.expire_now or NONE) do holds.expire_now(hold) end
   holds.set(lease, batch.holds or NONE, batch.weights)
-  for _, beat in ipairs(batch.beats or NONE) do holds.beat(unpack(beat)) end
+  if batch.beats then holds.beat(batch.beats) end
   if batch.members then member_rows.apply(lease, batch.members) end
   for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
   for _, counter in ipairs(batch.counters or NONE) do figures.add(unpack(counter)) end

@@ -55,25 +55,19 @@ local holds = modules.define(function(holds)
     end
   end
 
-  -- Keep a hold by a timer, for `delay`. True if this begins the viewer's presence on that side.
-  local function hold_for(holder, hold, weight, delay)
-    if timers.set(holder .. hold, delay, 'GT') then
-      local begins = #add(holder, {hold}, {[hold] = weight}) == 0
-      if side_of(hold) == rooms then set_status(holder, hold, weight) end
-      return begins
+  local function start_grace(hold, weight)
+    if timers.set(GRACE .. hold, config.grace, 'GT') then
+      add(GRACE, {hold}, {[hold] = weight})
+      if side_of(hold) == rooms then set_status(GRACE, hold, weight) end
+    elseif viewers.is_online(weight) then
+      -- If an online tab closes and then an away one, the viewer stays online for the grace period.
+      set_status(GRACE, hold, weight)
     end
-    -- If an online tab closes and then an away one, the viewer stays online for the grace period.
-    if holder ~= GRACE or viewers.is_online(weight) then set_status(holder, hold, weight) end
-    return false
   end
 
   -- End those of the holds that this timer keeps.
   local function drop(holder, names)
-    local held = {}
-    for _, hold in ipairs(names) do
-      if timers.cancel(holder .. hold) then held[#held + 1] = hold end
-    end
-    holds.remove(holder, held)
+    holds.remove(holder, timers.cancel_all(holder, names))
   end
 
   local function drop_heartbeats(hold)
@@ -87,7 +81,7 @@ local holds = modules.define(function(holds)
     -- The only online tab has closed, and away ones remain. It may be a reload, so the viewer
     -- stays online through the grace period.
     if opened < 0 and viewers.is_online(before) and not viewers.is_online(weight) then
-      hold_for(GRACE, hold, before, config.grace)
+      start_grace(hold, before)
     end
     set_status(lease, hold, weight)
     if opened > 0 then drop(GRACE, {hold}) end
@@ -103,7 +97,7 @@ local holds = modules.define(function(holds)
     local _, of_viewers = by_side(handed_over)
     viewers.hand_over(lease, GRACE, of_viewers, weight_of)
 
-    for _, hold in ipairs(prolonged) do hold_for(GRACE, hold, weight_of[hold], config.grace) end
+    for _, hold in ipairs(prolonged) do start_grace(hold, weight_of[hold]) end
     holds.remove(lease, prolonged)
 
     holds.remove(lease, expired)
@@ -155,22 +149,62 @@ local holds = modules.define(function(holds)
     local own_weight, weight, remains = tabs.goodbye(hold, tab, lasts)
     timers.set(HEARTBEATS .. hold, math.max(config.grace, remains), 'XX', 'LT')
     if weight > 0 and own_weight > weight and timers.exists(HEARTBEATS .. hold) then
-      hold_for(GRACE, hold, own_weight, config.grace)
+      start_grace(hold, own_weight)
       set_status(HEARTBEATS, hold, weight)
     end
   end
 
-  -- Weight zero is a goodbye. `address` is false unless the beat may count as a page view.
-  function holds.beat(hold, weight, lasts, address, tab)
-    if weight == 0 then return say_goodbye(hold, lasts, tab) end
-    if tab then weight = tabs.beat(hold, tab, weight, lasts) end
-    if not weight then return end
-    local side = side_of(hold)
-    if hold_for(HEARTBEATS, hold, weight, lasts) then
-      if address and side == rooms then figures.viewed(split(hold, 2), 1, address) end
-    elseif side == viewers then
-      drop(GRACE, {hold})
+  local function no_beats()
+    return {names = {}, weight_of = {}, lasts_of = {}, address_of = {}}
+  end
+
+  -- Beats of different holds, none of them a goodbye.
+  local function apply_beats(beats)
+    if #beats.names == 0 then return end
+    local weight_of, was_present, with_status = beats.weight_of, {}, {}
+    local prolonged, taken = timers.partition(HEARTBEATS, beats.names)
+    timers.prolong(HEARTBEATS, beats.names, beats.lasts_of)
+
+    for _, hold in ipairs(add(HEARTBEATS, taken, weight_of)) do was_present[hold] = true end
+    for _, hold in ipairs(taken) do
+      if side_of(hold) == rooms then
+        set_status(HEARTBEATS, hold, weight_of[hold])
+        local address = not was_present[hold] and beats.address_of[hold]
+        if address then figures.viewed(split(hold, 2), 1, address) end
+      elseif was_present[hold] then
+        with_status[#with_status + 1] = hold
+      end
     end
+    for _, hold in ipairs(prolonged) do
+      set_status(HEARTBEATS, hold, weight_of[hold])
+      if side_of(hold) == viewers then with_status[#with_status + 1] = hold end
+    end
+    -- A hold in its grace period would keep the viewer's old status.
+    drop(GRACE, with_status)
+  end
+
+  -- Each row is {hold, weight, milliseconds that it lasts, address, tab}. Weight zero is a goodbye.
+  -- The address is false unless the beat may count as a page view. One hold's rows apply in order.
+  function holds.beat(rows)
+    local beats = no_beats()
+    for _, row in ipairs(rows) do
+      local hold, weight, lasts, address, tab = unpack(row)
+      if beats.weight_of[hold] or weight == 0 then
+        apply_beats(beats)
+        beats = no_beats()
+      end
+      if weight == 0 then
+        say_goodbye(hold, lasts, tab)
+      else
+        if tab then weight = tabs.beat(hold, tab, weight, lasts) end
+        if weight then
+          beats.names[#beats.names + 1] = hold
+          beats.weight_of[hold], beats.lasts_of[hold] = weight, lasts
+          beats.address_of[hold] = address
+        end
+      end
+    end
+    apply_beats(beats)
   end
 
   -- Whether heartbeats keep the hold, and have not all said goodbye.

@@ -43,6 +43,15 @@ do
     call('ZADD', key, 'NX', unpack(rows))
   end
 
+  -- A timer of that kind for each subject, due after its delay unless it is due later already.
+  function timers.prolong(kind, subjects, delay_of)
+    local rows = {}
+    for _, subject in ipairs(subjects) do
+      append_pair(rows, digits(meta.clock + delay_of[subject]), kind .. subject)
+    end
+    call('ZADD', key, 'GT', unpack(rows))
+  end
+
   -- True if there was such a timer.
   function timers.cancel(timer)
     return call('ZREM', key, timer) == 1
@@ -62,6 +71,14 @@ do
       list[#list + 1] = subjects[i]
     end
     return with, without
+  end
+
+  -- Returns the subjects that had a timer of that kind.
+  function timers.cancel_all(kind, subjects)
+    local found, names = timers.partition(kind, subjects), {}
+    for i = 1, #found do names[i] = kind .. found[i] end
+    call_on_all('ZREM', key, names)
+    return found
   end
 
   -- Run the timer at `first` in the page, with the next ones of its kind if they go as a list.

@@ -38,8 +38,10 @@ local viewers = modules.define(function(viewers)
   function viewers.update(holder, hold, weight)
     local room, viewer = split(hold, 2)
     local key, status = base .. 'viewer:' .. viewer, status_of(weight)
-    local before = best_status(key)
-    call('ZADD', key, status, holder .. '\n' .. room)
+    local member = holder .. '\n' .. room
+    local best, before = unpack(call('ZRANGE', key, '-1', '-1', 'WITHSCORES'))
+    if best == member and before == status then return end
+    call('ZADD', key, status, member)
     if status == '1' then status = best_status(key) end
     if status ~= before then announce(EVENTS[status], viewer) end
   end
