@@ -35,7 +35,10 @@ async def test_at_maxmemory_those_present_stay_right_and_growth_stops(
     limit = used() + 2_000_000
     own_redis.call("CONFIG", "SET", "maxmemory", limit)
     async with Crowd(CrowdOptions([server.url])) as crowd:
-        await crowd.join([f"room{n}" for n in range(2500)])
+        # Those let in before Redis answers are still counted. Waves keep their number the same
+        # on a slow machine as on a fast one.
+        for wave in range(25):
+            await crowd.join([f"room{wave}-{n}" for n in range(100)])
         assert set((await crowd.totals()).failures) == {"close 1013 store_unavailable"}
         assert "maxmemory" in (await redis_state(server, api, "full"))["detail"]
         assert used() < 1.1 * limit
