@@ -4,7 +4,7 @@ import asyncio
 import re
 import sqlite3
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -218,7 +218,9 @@ async def test_a_viewer_s_page_with_ban_lift_and_erase(server, profile, api, ent
     await page.get_by_role("dialog").get_by_role("combobox").first.select_option("1 day")
     await confirm(page, "Ban")
     assert (await viewer.closed())[0] == 4403
-    await expect(card(page, "Bans").locator("td")).to_contain_text(["Every room", today[:4]])
+    tomorrow = datetime.now(ZoneInfo(ZONE)) + timedelta(days=1)
+    until = f"{tomorrow:%b} {tomorrow.day}, {tomorrow.year}"
+    await expect(card(page, "Bans").locator("td")).to_contain_text(["Every room", until])
     await expect(card(page, "Presence").locator(".badge")).to_have_text("Offline")
     await button(page, f"Lift bans on {name}").click()
     await confirm(page, "Lift bans")
