@@ -97,7 +97,8 @@ class Process(Running):
         raise NotImplementedError
 
     def environment(self) -> Mapping[str, str]:
-        return os.environ
+        # MariaDB, for one, clears its temporary folder at start, of other servers' files too.
+        return {**os.environ, "TMPDIR": str(self.folder)}
 
     def is_ready(self) -> bool:
         with socket.socket() as probe:
