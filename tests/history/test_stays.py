@@ -192,6 +192,50 @@ async def test_a_late_join_is_one_visit_in_a_short_outage_after_a_long_one(open_
 
 
 @sqlite_only
+@pytest.mark.parametrize("pause", [6, 6.5])
+async def test_a_visit_that_a_reconciliation_ended_goes_on_in_a_later_report(open_fleet, pause):
+    fleet = await open_fleet(grace=GRACE)
+    harness, node = fleet.harness, await fleet.start_node(behind_line=True)
+    node.join("ann")
+    await fleet.wait(10)
+    await harness.archive()
+    await fleet.wait(3, stride=1)
+    node.leave("ann")
+    await fleet.wait(1, stride=1)
+    harness.now += 100
+    fleet.redis.call("FLUSHALL")
+    # The node still has its log when it is cut off, and the reconciliation is almost due.
+    await fleet.wait(pause, stride=0.5)
+    fleet.cut_off(node)
+    await fleet.wait(30)
+    fleet.let_in(node)
+    await harness.archive()
+    harness.now += 1000
+    await fleet.settle()
+    assert (fleet.spans(), harness.stats(SHOW)["watch_seconds"]) == ([(0, 16)], 16)
+
+
+@sqlite_only
+async def test_a_visit_that_one_silence_ended_goes_on_after_another(open_fleet):
+    fleet = await open_fleet(grace=GRACE)
+    late, other = [await fleet.start_node(behind_line=True) for _ in range(2)]
+    late.join("ann")
+    await fleet.wait(10)
+    await fleet.harness.archive()
+    await fleet.wait(4)
+    fleet.cut_off(late)
+    fleet.redis.call("FLUSHALL")
+    for _ in range(2):
+        fleet.cut_off(other)
+        await fleet.wait(20)
+        fleet.let_in(other)
+        await fleet.wait(4)
+    fleet.let_in(late)
+    await fleet.settle()
+    assert fleet.spans() == [(0, None)]
+
+
+@sqlite_only
 async def test_a_node_that_alone_is_cut_off(open_fleet):
     fleet = await open_fleet(grace=GRACE)
     lone, other = await fleet.start_node(behind_line=True), await fleet.start_node()

@@ -20,7 +20,9 @@ from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import open_visits, rooms, visits
 from presence_ws.store.events import Event
 
-NOTES = ("silent_until", "cut_at", "redraw_from")
+NOTES = ("silent_until", "redraw_from")
+CUT_NOTE = "cut:"
+CUTS_KEPT = 16
 
 
 class OutageCorrector:
@@ -28,22 +30,28 @@ class OutageCorrector:
         """Takes its notes out of `cursors`: they are stored there, under names no epoch has."""
         self._cache = cache
         self._shard = shard
-        # The latest silence that was dealt with, and where visits were cut for it.
-        self._silent_until, self._cut_at, redraw_from = (cursors.pop(name, 0) for name in NOTES)
+        # The end of the latest silence that was dealt with.
+        self._silent_until, redraw_from = (cursors.pop(name, 0) for name in NOTES)
+        # The end of each recent silence, and the time at which it cuts unconfirmed visits.
+        names = [name for name in cursors if name.startswith(CUT_NOTE)]
+        self._cuts = {int(name.removeprefix(CUT_NOTE)): cursors.pop(name) for name in names}
         # An older release's archiver ends the doubt with no redrawing, and then it is too late.
         self.redraw_from = redraw_from if shard.doubt_at else 0
 
     def notes(self) -> list[tuple[str, int]]:
-        values = (self._silent_until, self._cut_at, self.redraw_from)
-        return [note for note in zip(NOTES, values, strict=True) if note[1]]
+        values = (self._silent_until, self.redraw_from)
+        notes = [note for note in zip(NOTES, values, strict=True) if note[1]]
+        cuts = sorted(self._cuts.items())[-CUTS_KEPT:]
+        return notes + [(f"{CUT_NOTE}{until}", at) for until, at in cuts]
 
     def take_report(self, event: Event) -> None:
         report, shard = event.detail, self._shard
         since = report["since"]
-        if since < report["silent_until"]:
-            if report["silent_until"] != self._silent_until:
-                self._note_silence(event)
-            since = min(since, self._cut_at)
+        if since < report["silent_until"] and report["silent_until"] != self._silent_until:
+            self._note_silence(event)
+        # One log can span several silences, and its stays go on from the earliest of their cuts.
+        spanned = [at for until, at in self._cuts.items() if since < until <= event.at]
+        since = min([since, *spanned])
         for room, viewer in report["late_joins"]:
             self._drop_visit(room, viewer, report["late_joins_since"])
         shard.doubt_at = shard.doubt_at or event.at
@@ -63,9 +71,9 @@ class OutageCorrector:
         self._silent_until = until = report["silent_until"]
         # If Redis has lost data, it is SQL that knows when the shard was last heard of.
         heard_at = shard.doubt_at if 0 < shard.doubt_at < until else report["since"]
-        self._cut_at = max(report["silent_from"], heard_at)
+        self._cuts[until] = cut_at = max(report["silent_from"], heard_at)
         if report["was_silent"]:
-            self._cut(self._cut_at, until)
+            self._cut(cut_at, until)
             shard.doubt_at = event.at
 
     def _drop_visit(self, name: str, viewer: str, since: int) -> None:
