@@ -76,7 +76,8 @@ class ScriptedServer:
 async def scripted(profile):
     await profile.context.add_init_script(SKIP_WAITS)
     scripted = ScriptedServer()
-    options = {"process_request": scripted.serve_client, "close_timeout": 0}
+    # A socket that is reset before the browser has answered its close loses the close's reason.
+    options = {"process_request": scripted.serve_client, "close_timeout": PATIENCE}
     async with serve(scripted.handle, "127.0.0.1", 0, **options) as listener:
         scripted.port = listener.sockets[0].getsockname()[1]
         yield scripted

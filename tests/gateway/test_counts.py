@@ -76,7 +76,10 @@ async def test_a_socket_that_closes_at_once_leaves_nothing(pair, join, room):
     observer = await join(pair[0], room, observe=1)
     for viewer in await asyncio.gather(*(join(pair[1], room) for _ in range(30))):
         await viewer.abort()
-    await eventually(lambda: any(observer.counts))
+    # They may have gone before Redis heard of them. A later viewer shows that it has caught up.
+    later = await join(pair[1], room)
+    await observer.sees(1)
+    await later.close()
     await observer.sees(0)
 
 
