@@ -16,6 +16,8 @@ from presence_ws.settings.checks import integer, seconds
 HOUR = 3600
 MANY = 1_000_000_000
 LOCAL_HOST = "127.0.0.1"
+# These two are matched by position, so a repeated value keeps its place.
+_PAIRED = ("webhook_url", "webhook_secret")
 
 
 class Option(NamedTuple):
@@ -46,7 +48,7 @@ class Option(NamedTuple):
             for item in [value] if isinstance(value, str) else value:
                 checked = self.check(item)
                 items += checked if isinstance(checked, tuple) else [checked]
-            return tuple(dict.fromkeys(items))
+            return tuple(items if self.name in _PAIRED else dict.fromkeys(items))
         except ValueError as error:
             raise StartupError(f"{self.flag} ({self.variable}) {error}") from None
 
@@ -56,6 +58,26 @@ def _option(
 ) -> Any:
     metadata = {"check": check, "metavar": metavar, "help": help, "secret": secret}
     return field(default=default, repr=not secret, metadata=metadata)
+
+
+def _webhook_secrets(urls: tuple[str, ...], secrets: tuple[str, ...]) -> dict[str, str]:
+    """Each URL once, with its secret."""
+    if not secrets:
+        raise StartupError(
+            "--webhook-url needs --webhook-secret; "
+            "make one with `echo whsec_$(openssl rand -base64 32)`"
+        )
+    if len(set(secrets)) == 1:
+        return dict.fromkeys(urls, secrets[0])
+    if len(secrets) != len(urls):
+        raise StartupError(
+            f"there are {len(secrets)} of --webhook-secret and {len(urls)} of --webhook-url; "
+            "give one secret for each URL, in the same order, or one for all"
+        )
+    pairs = list(zip(urls, secrets, strict=True))
+    if len(set(pairs)) != len(set(urls)):
+        raise StartupError("one --webhook-url is given twice, with different secrets; keep one")
+    return dict(pairs)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -167,8 +189,12 @@ class Settings:
     webhook_url: tuple[str, ...] = _option(
         (), checks.http_url, "URL", "where events are posted", secret=True
     )
-    webhook_secret: str | None = _option(
-        None, checks.webhook_secret, "SECRET", "signs events: whsec_ and base64", secret=True
+    webhook_secret: tuple[str, ...] = _option(
+        (),
+        checks.webhook_secret,
+        "SECRET",
+        "signs events: whsec_ and base64; one for each URL in order, or one for all",
+        secret=True,
     )
     webhook_event: tuple[str, ...] = _option(
         (), checks.event_glob, "GLOB", "events to post, such as viewer.offline, 'room.*' or '*'"
@@ -209,6 +235,9 @@ class Settings:
         for name in ("members_room", "top_rooms"):
             if values["demo"] and DEMO_ROOMS not in values[name]:
                 values[name] += (DEMO_ROOMS,)
+        if values["webhook_url"]:
+            secret_of = _webhook_secrets(values["webhook_url"], values["webhook_secret"])
+            values |= {"webhook_url": tuple(secret_of), "webhook_secret": tuple(secret_of.values())}
         for name, value in values.items():
             object.__setattr__(self, name, value)
         self._check_combinations()
@@ -228,11 +257,6 @@ class Settings:
             raise StartupError(
                 f"--push-interval ({self.push_interval:g}) must not be longer than --ping-interval "
                 f"({self.ping_interval:g}), which is how often a page expects a count"
-            )
-        if self.webhook_url and not self.webhook_secret:
-            raise StartupError(
-                "--webhook-url needs --webhook-secret; "
-                "make one with `echo whsec_$(openssl rand -base64 32)`"
             )
         if self.webhook_url and not self.webhook_event:
             raise StartupError("--webhook-url needs --webhook-event, such as 'room.*' or '*'")

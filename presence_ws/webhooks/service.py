@@ -36,12 +36,13 @@ class Webhooks:
         """`consumers` names all that read the streams, `consumer_names(settings)` among them."""
         self._senders: list[WebhookSender] = []
         self._stopped = asyncio.Event()
-        if not settings.webhook_url or not settings.webhook_secret:
+        if not settings.webhook_url:
             return
         event_filter = EventFilter(settings)
-        for url, name in zip(settings.webhook_url, consumer_names(settings), strict=True):
+        receivers = settings.webhook_url, settings.webhook_secret, consumer_names(settings)
+        for url, secret, name in zip(*receivers, strict=True):
             events = EventConsumer(sync, name, consumers, claim=settings.lease)
-            endpoint = WebhookEndpoint(url, settings.webhook_secret)
+            endpoint = WebhookEndpoint(url, secret)
             delivery = Delivery(endpoint, events, sync.store, event_filter)
             lock = LossLock(sync, name, claim=settings.lease)
             self._senders.append(

@@ -53,7 +53,7 @@ def from_variable(name, text):
         ("trusted_proxy", "", ("127.0.0.0/8", "::1/128")),
         ("trusted_proxy", "203.0.113.9, 2001:DB8::/32", ("203.0.113.9/32", "2001:db8::/32")),
         ("jwt_key", PEM.replace("\n", "\\n") + "," + SECRET, (PEM, SECRET)),
-        ("webhook_secret", WEBHOOK_SECRET.rstrip("="), WEBHOOK_SECRET),
+        ("webhook_secret", WEBHOOK_SECRET.rstrip("="), (WEBHOOK_SECRET,)),
         ("origin", "file://", ("file://",)),
         ("jwt_key", PEM.splitlines()[1], (PEM,)),
         ("port", '"80"', 80),
@@ -65,7 +65,7 @@ def from_variable(name, text):
         ("guest_room", '"a-*", "b-*"', ("a-*", "b-*")),
         ("api_key", '""', ()),
         ("jwt_key", '"' + PEM.replace("\n", "\\n") + '"', (PEM,)),
-        ("webhook_secret", f"'{WEBHOOK_SECRET}'", WEBHOOK_SECRET),
+        ("webhook_secret", f"'{WEBHOOK_SECRET}'", (WEBHOOK_SECRET,)),
     ],
     ids=lambda value: "pem" if "BEGIN" in str(value) else None,
 )
