@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from presence_ws.history.columns import Id, Name
 
-REVISION = "0003"
+REVISION = "0004"
 # Alembic's table: the last migration that was applied.
 REVISION_TABLE = "presence_revision"
 # The oldest revision whose code can still use the database. A migration that only adds tables, or
@@ -56,6 +56,19 @@ archive = Table(
     _key("id", Id),
     *_columns(String(64), "identity", "prefix", "timezone"),
     *_columns(BigInteger, "last_id"),
+    Column("retention_days", Integer),  # see retention.py
+)
+
+# See gaps.py.
+gaps = Table(
+    "presence_gaps",
+    metadata,
+    _key("scope", String(32)),
+    _key("cause", String(32)),
+    _key("lacks", Integer),
+    _key("since"),
+    *_columns(BigInteger, "until"),
+    sqlite_with_rowid=False,
 )
 
 shards = Table(
@@ -156,6 +169,15 @@ visits = Table(
     Index("presence_visits_viewer", "viewer", "joined_at", "left_at", "room_id"),
     Index("presence_visits_room", "room_id", "joined_at", "left_at"),
     Index("presence_visits_time", "joined_at", "left_at"),
+)
+
+# A guest's visit that ended when its browser signed in, and the user who went on from it.
+sign_ins = Table(
+    "presence_sign_ins",
+    metadata,
+    _key("visit_id", Id),
+    *_columns(Name, "viewer"),
+    Index("presence_sign_ins_viewer", "viewer"),
 )
 
 user_days = Table(
