@@ -15,7 +15,7 @@ COPY pyproject.toml README.md /src/
 COPY presence_ws /src/presence_ws
 # py-rattler only serves to fetch a Redis, and this image has one.
 RUN python3 -m venv /opt/presence-ws \
- && /opt/presence-ws/bin/pip install --no-cache-dir '/src[postgresql,mysql]' \
+ && /opt/presence-ws/bin/pip install --no-cache-dir --prefer-binary '/src[postgresql,mysql]' \
  && /opt/presence-ws/bin/pip uninstall --yes py-rattler pip
 
 FROM runtime

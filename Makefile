@@ -2,6 +2,8 @@
 PYTHON3 ?= python3
 VENV ?= .venv
 PYTHON := $(VENV)/bin/python
+# An older wheel is better than a newer source that needs a compiler, as on an Intel Mac.
+INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --prefer-binary
 RUNNABLE := $(VENV)/.runnable
 READY := $(VENV)/.ready
 CLIENT ?= presence_ws/web/presence.js
@@ -53,10 +55,10 @@ $(VENV)/bin/pip:
 
 $(RUNNABLE): pyproject.toml | $(VENV)/bin/pip
 	@echo "Installing presence-ws into $(VENV) ..."
-	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable .
+	@$(INSTALL) --editable .
 	@touch $@
 
 $(READY): pyproject.toml | $(VENV)/bin/pip
 	@echo "Installing presence-ws and its development tools into $(VENV) ..."
-	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@$(INSTALL) --editable '.[dev]'
 	@touch $@ $(RUNNABLE)

@@ -24,6 +24,8 @@ GATHERING = 0.01
 # Seconds without accepting, after the system ran out of descriptors or memory.
 RETRY_AFTER = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# The kernels' own numbers. A Python built on old headers, as conda-forge's is, lacks the name.
+_TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25
 # Linux's struct tcp_info, as far as tcpi_last_data_recv.
 _IDLE_MILLISECONDS = struct.Struct("52xI")
 
@@ -41,7 +43,7 @@ class Acceptor:
     def listen(self, listening_socket: socket.socket) -> None:
         self._socket = listening_socket
         # Accepted sockets inherit these.
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_UNSENT)
+        self._socket.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, KERNEL_UNSENT)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setblocking(False)
         self._socket.listen(BACKLOG)
