@@ -1,14 +1,19 @@
 """The HTTP client for the server's own requests: webhooks and key sets."""
 
-import re
-
 import httpx
 
 from presence_ws import __version__
+from presence_ws.core.certificates import STRICT_CHECKS, FaultKind, certificate_fault
 from presence_ws.core.errors import StartupError
 
 # httpx lets a TLS alert through as it is, if it comes after the handshake.
 REQUEST_ERRORS = (httpx.HTTPError, OSError)
+_CERTIFICATE_REMEDIES: dict[FaultKind, str] = {
+    "dates": "renew its certificate, or set this machine's clock",
+    "name": "use a name that its certificate has",
+    "authority": "for a private authority, set SSL_CERT_FILE to a file that holds its certificate",
+    "unfit": "issue its certificate, or its authority's, again without that fault",
+}
 
 
 def request_url(text: str, flag: str) -> httpx.URL:
@@ -24,11 +29,8 @@ def describe_failure(error: Exception) -> str:
     # Other errors may quote the server's answer, and that may quote the URL.
     if not isinstance(error, httpx.ConnectError):
         return f"the connection broke ({type(error).__name__})"
-    if re.search("local issuer|self.signed", str(error)):
-        return (
-            f"cannot connect ({error}); for a private authority, set SSL_CERT_FILE to a file "
-            "that holds its certificate"
-        )
+    if fault := certificate_fault(error):
+        return f"cannot connect ({error}); {_CERTIFICATE_REMEDIES[fault.kind]}"
     return f"cannot connect ({error})"
 
 
@@ -40,7 +42,10 @@ async def _forget_location(response: httpx.Response) -> None:
 def http_client(keep_idle: float) -> httpx.AsyncClient:
     """Callers set one deadline for a whole exchange, since each byte resets httpx's own."""
     try:
+        tls = httpx.create_ssl_context()
+        tls.verify_flags &= ~STRICT_CHECKS
         return httpx.AsyncClient(
+            verify=tls,
             timeout=None,
             follow_redirects=False,
             event_hooks={"response": [_forget_location]},

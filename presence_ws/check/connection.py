@@ -7,19 +7,18 @@ from typing import NamedTuple
 
 from presence_ws.check.results import Finding, fault, not_checked, ok
 from presence_ws.check.urls import BaseUrl
+from presence_ws.core.certificates import STRICT_CHECKS, FaultKind, certificate_fault
 from presence_ws.core.errors import StartupError
 
-# By OpenSSL's X509_V_ERR numbers.
-_REMEDIES = {
-    9: "correct this machine's clock, or wait until the certificate is valid",
-    10: "renew the certificate, and reload the proxy",
-    62: "use a name that the certificate has, or get one for this name",
-    64: "use a name that the certificate has, or get one for this address",
+_REMEDIES: dict[FaultKind, str] = {
+    "dates": "renew the certificate and reload the proxy, or correct this machine's clock",
+    "name": "use a name that the certificate has, or get one for this name",
+    "authority": (
+        "serve the full chain of a certificate that browsers trust; for a private authority, "
+        "give its certificate as --ca-file"
+    ),
+    "unfit": "issue the certificate, or its authority's, again without that fault",
 }
-_UNTRUSTED = (
-    "serve the full chain of a certificate that browsers trust; for a private authority, "
-    "give its certificate as --ca-file"
-)
 # What OpenSSL makes of a plain HTTP answer, which differs between its versions.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
@@ -37,8 +36,7 @@ class Reached(NamedTuple):
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    # From Python 3.13 on, the default refuses private authorities that browsers accept.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags &= ~STRICT_CHECKS
     if ca_file is not None:
         try:
             context.load_verify_locations(ca_file)
@@ -84,13 +82,12 @@ async def _shake_hands(
     try:
         async with asyncio.timeout(timeout):
             await writer.start_tls(tls, server_hostname=base.host)
-    except ssl.SSLCertVerificationError as error:
-        remedy = _REMEDIES.get(error.verify_code, _UNTRUSTED)
-        return base, fault(f"not trusted: {error.verify_message}", remedy)
     except TimeoutError:
         remedy = "correct the port, or see the proxy's log; on a slow link, raise --timeout"
         return base, fault(f"no TLS handshake within {timeout:g} s", remedy)
     except OSError as error:
+        if found := certificate_fault(error):
+            return base, fault(f"not trusted: {found.text}", _REMEDIES[found.kind])
         reason = getattr(error, "reason", None) or type(error).__name__
         if reason not in _NOT_TLS:
             remedy = "give the proxy a certificate for this name, and TLS 1.2 or later"

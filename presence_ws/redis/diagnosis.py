@@ -2,6 +2,7 @@
 
 from redis.exceptions import AuthenticationError, InvalidResponse, ResponseError
 
+from presence_ws.core.certificates import FaultKind, certificate_fault, tls_error
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.url import RedisUrl
 
@@ -9,6 +10,10 @@ from presence_ws.redis.url import RedisUrl
 _NOT_YET = ("LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY", "READONLY")
 # It takes no writes until its disk or its replicas are back.
 _NO_WRITES = ("MISCONF", "NOREPLICAS")
+# Only these TLS errors are a verdict: others come from a connection that broke.
+_TLS_VERDICTS = ("CERTIFICATE", "_ALERT_", "WRONG_VERSION")
+# The command is forbidden to this account, renamed or unknown.
+_REFUSED = ("NOPERM", "ERR")
 
 
 class WrongServer(StoreUnavailable):
@@ -24,6 +29,10 @@ def code_of(error: StoreUnavailable) -> str:
     return getattr(error.__cause__, "status_code", None) or ""
 
 
+def is_refused_command(error: StoreUnavailable) -> bool:
+    return code_of(error) in _REFUSED
+
+
 def is_not_ready(error: StoreUnavailable) -> bool:
     return isinstance(error, NotReady) or code_of(error) in _NOT_YET + _NO_WRITES
 
@@ -36,16 +45,20 @@ def lasting_refusal(error: StoreUnavailable) -> str:
 
 
 def is_wrong_name(error: Exception) -> bool:
-    """redis-py passes a TLS error on only as text."""
-    return "CERTIFICATE_VERIFY_FAILED" in str(error) and "mismatch" in str(error)
+    fault = certificate_fault(error)
+    return fault is not None and fault.kind == "name"
+
+
+def _tls_reason(error: Exception) -> str:
+    """OpenSSL's name for the failure, such as WRONG_VERSION_NUMBER."""
+    return getattr(tls_error(error), "reason", None) or ""
 
 
 def may_pass(error: StoreUnavailable) -> bool:
     """A server that is absent or not ready may come. One that has said no will say it again."""
     said_no = WrongServer | AuthenticationError | InvalidResponse | ResponseError
     refused = isinstance(error, WrongServer) or isinstance(error.__cause__, said_no)
-    # Only these TLS errors are a verdict: others come from a connection that broke.
-    bad_tls = any(word in str(error) for word in ("CERTIFICATE", "_ALERT_", "WRONG_VERSION"))
+    bad_tls = any(word in _tls_reason(error) for word in _TLS_VERDICTS)
     return is_not_ready(error) or not (refused or bad_tls)
 
 
@@ -63,9 +76,9 @@ def explain(error: StoreUnavailable, url: RedisUrl) -> str:
             f"{where} refused the login; check user:password@ in --redis, and percent-encode "
             "any of % @ / ? # in it (% is %25)"
         )
-    if "CERTIFICATE_VERIFY_FAILED" in text:
-        return f"cannot trust {text}; {_certificate_remedy(error, url)}"
-    if "CERTIFICATE_REQUIRED" in text:
+    if fault := certificate_fault(error):
+        return f"cannot trust {where}: {fault.text}; {_certificate_remedy(fault.kind, url)}"
+    if "CERTIFICATE_REQUIRED" in _tls_reason(error):
         return f"{where} wants a client certificate; add ssl_certfile and ssl_keyfile to --redis"
     if isinstance(cause, InvalidResponse):
         return f"what answers for {where} is not Redis; check the port in --redis"
@@ -75,11 +88,13 @@ def explain(error: StoreUnavailable, url: RedisUrl) -> str:
     return f"cannot reach {text}; start it, or check --redis ({other})"
 
 
-def _certificate_remedy(error: StoreUnavailable, url: RedisUrl) -> str:
-    if is_wrong_name(error):
+def _certificate_remedy(kind: FaultKind, url: RedisUrl) -> str:
+    if kind == "name":
         return "give --redis the name in its certificate, or add ssl_check_hostname=false"
-    if "expired" in str(error) or "not yet valid" in str(error):
+    if kind == "dates":
         return "renew its certificate, or set this machine's clock"
+    if kind == "unfit":
+        return "issue its certificate, or its authority's, again without that fault"
     if url.tls and "ssl_ca_certs" in url.tls:
         return "the file in ssl_ca_certs must hold the authority that signed its certificate"
     return "add ?ssl_ca_certs=FILE to --redis for a private authority"

@@ -13,6 +13,7 @@ from redis.asyncio.connection import (
     UnixDomainSocketConnection,
 )
 
+from presence_ws.core.certificates import STRICT_CHECKS
 from presence_ws.core.errors import StartupError
 
 Mode = Literal["standalone", "cluster", "sentinel"]
@@ -53,7 +54,7 @@ class _TlsConnection(SSLConnection):
     """Checks the certificate against `name`, which need not be the host that is dialled."""
 
     def __init__(self, name: str, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(ssl_exclude_verify_flags=[STRICT_CHECKS], **options)
         self._name = name
 
     def _connection_arguments(self) -> Mapping[str, Any]:
