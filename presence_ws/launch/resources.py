@@ -1,5 +1,6 @@
 """What a server takes from its machine before any node starts: files and descriptors."""
 
+import fcntl
 import logging
 import os
 import resource
@@ -34,7 +35,7 @@ def stored_api_key(data_dir: Path) -> str:
     """The key in the data dir, generated on first use."""
     path = data_dir / API_KEY_FILE
     try:
-        if not path.exists():
+        if not path.exists() or not path.stat().st_size:
             _generate_key(path)
         return checks.bearer_key(path.read_text().strip())
     except ValueError:
@@ -46,11 +47,12 @@ def stored_api_key(data_dir: Path) -> str:
 
 
 def _generate_key(path: Path) -> None:
-    """Linked into place whole, with mode 0600, so servers that start together agree on one."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-        print(secrets.token_hex(24), file=draft, flush=True)
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)
+    """Under a lock, so that servers that start together agree on one."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not os.fstat(file.fileno()).st_size:
+            print(secrets.token_hex(24), file=file, flush=True)
+            os.fsync(file.fileno())
 
 
 def connection_limit(wanted: int | None) -> int:

@@ -1,5 +1,6 @@
 """`presence-ws serve`: fill in what the operator left to us, then run the nodes."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,8 @@ from presence_ws.settings import Settings
 def serve(settings: Settings) -> None:
     logs.configure(settings)
     worker.exit_on_signals()
+    # The files that we and our children write name viewers, so they are for this user alone.
+    os.umask(0o077)
     with ExitStack() as stack:
         listeners = [stack.enter_context(port.bind(each)) for each in port.addresses(settings)]
         banner.warn_of_likely_mistakes(settings)

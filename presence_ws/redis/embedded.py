@@ -24,7 +24,6 @@ from presence_ws.redis.program import find_redis_server, version_of
 
 log = logging.getLogger(__name__)
 
-_MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
 _STOP_SECONDS = 30
 _CONFIG = {
     "port": "0",
@@ -37,6 +36,8 @@ _CONFIG = {
     # Only a backup ever syncs, so there are no other replicas to wait for.
     "repl-diskless-sync-delay": "0",
     "loglevel": "warning",
+    # A crash report quotes the command that was running, with viewers' ids and details.
+    "crash-log-enabled": "no",
 }
 # When Redis logs one of these, the fault is the machine's and its files may be sound.
 _MACHINE_ERRORS = (errno.EACCES, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EMFILE)
@@ -49,13 +50,16 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
     with ExitStack() as stack:
         try:
             home.mkdir(mode=0o700, exist_ok=True)
-            owner_lock = stack.enter_context((home / "owner.lock").open("w"))
-            files_lock = stack.enter_context((home / "files.lock").open("w"))
+            owner_lock = stack.enter_context((home / "owner.lock").open("a"))
+            files_lock = stack.enter_context((home / "files.lock").open("a"))
         except OSError as error:
             raise StartupError(
                 f"cannot write in {home} ({error.strerror}); "
                 "make it a directory of this user's, or choose another --data-dir"
             ) from None
+        # It may have been made by hand, for a restore. A network share may have no modes.
+        with suppress(OSError):
+            home.chmod(0o700)
         if not _try_lock(owner_lock):
             raise StartupError(
                 f"another presence-ws runs its Redis in {data_dir}; choose another --data-dir, "
@@ -65,9 +69,8 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
         program = find_redis_server()
 
         address, scratch = home / "redis.sock", None
-        if len(os.fsencode(address)) > _MAX_SOCKET_PATH:
-            # Not TMPDIR, which may be long too.
-            scratch = Path(tempfile.mkdtemp(prefix="presence-ws-", dir="/tmp"))
+        if not _can_hold_socket(address):
+            scratch = _socket_directory(home)
             address = scratch / address.name
         group = stack.enter_context(closing(ProcessGroup("TERM", scratch)))
         server = _RedisProcess(program, home, address, group, files_lock)
@@ -80,9 +83,42 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
 def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # the second is an SMB share's way to say it
         return False
+    except OSError as error:
+        raise StartupError(
+            f"cannot lock {file.name} ({error.strerror}), so two servers could ruin its data; "
+            "choose a --data-dir on a file system that has locks"
+        ) from None
     return True
+
+
+def _can_hold_socket(address: Path) -> bool:
+    """Not if the path is over about 100 bytes, or on a share such as Docker Desktop's."""
+    try:
+        address.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as client:
+            listener.bind(str(address))
+            listener.listen()
+            address.chmod(0o600)
+            client.connect(str(address))
+    except OSError:
+        return False
+    finally:
+        with suppress(OSError):
+            address.unlink()
+    return True
+
+
+def _socket_directory(home: Path) -> Path:
+    try:
+        # Not TMPDIR, which may be long too.
+        return Path(tempfile.mkdtemp(prefix="presence-ws-", dir="/tmp"))
+    except OSError as error:
+        raise StartupError(
+            f"{home} cannot hold a Unix socket, nor can /tmp ({error.strerror}); "
+            "make /tmp writable, or name a running Redis with --redis"
+        ) from None
 
 
 def _wait_for_predecessor(files_lock: IO[str], home: Path) -> None:
