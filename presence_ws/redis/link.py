@@ -16,9 +16,9 @@ from redis.exceptions import MovedError, NoScriptError, ResponseError
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.redis.connection import Argument
-from presence_ws.redis.diagnosis import code_of, explain, may_pass
+from presence_ws.redis.diagnosis import WrongServer, explain, is_refused_command, may_pass
 from presence_ws.redis.topology import TOPOLOGIES, Standalone
-from presence_ws.redis.url import RedisUrl, parse_redis_url
+from presence_ws.redis.url import RedisUrl, ServerAddress, parse_redis_url
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,8 @@ class Script:
 
 
 class RedisLink:
-    def __init__(self, topology: Standalone, has_info: bool) -> None:
+    def __init__(self, topology: Standalone) -> None:
         self.topology = topology
-        self.has_info = has_info
         self.database = topology.url.database
 
     async def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument]) -> Any:
@@ -49,11 +48,6 @@ class RedisLink:
     async def command(self, *args: Argument) -> Any:
         """Run one command whose first argument is its key. It must not be a blocking one."""
         return await self._call(args[1] if len(args) > 1 else "", args, None)
-
-    async def is_out_of_memory(self) -> bool:
-        """Whether a primary is past its maxmemory, at which it refuses a script that may write."""
-        replies = await _ask_primaries(self.topology, "EVAL", "#!lua\nreturn 1", 0)
-        return any(isinstance(r, StoreUnavailable) and code_of(r) == "OOM" for r in replies)
 
     async def read_together(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
         """Run commands that change nothing, without the cost of a task for each."""
@@ -135,25 +129,16 @@ async def _open(address: RedisUrl, timeout: float) -> RedisLink:
     try:
         await topology.start()
         await topology.check_ready()
-        replies = await _ask_primaries(topology, "INFO", "memory")
+        await _check_memory_policy(topology)
     except BaseException:
         await topology.close()
         raise
-    # Many accounts lack INFO, and some servers have renamed it.
-    reports = [reply.decode() for reply in replies if isinstance(reply, bytes)]
-    _check_memory_policy(reports)
-    return RedisLink(topology, has_info=len(reports) == len(replies))
+    return RedisLink(topology)
 
 
-async def _ask_primaries(topology: Standalone, *command: Argument) -> list[Any]:
-    """The reply of each, or its error."""
-    asked = (topology.ask(topology.connection_to(each), *command) for each in topology.primaries)
-    return await asyncio.gather(*asked, return_exceptions=True)
-
-
-def _check_memory_policy(reports: list[str]) -> None:
-    for report in reports:
-        memory = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
+async def _check_memory_policy(topology: Standalone) -> None:
+    reports = await asyncio.gather(*(_memory_report(topology, each) for each in topology.primaries))
+    for memory in reports:
         policy = memory.get("maxmemory_policy", "noeviction")
         if policy != "noeviction" and memory.get("maxmemory") != "0":
             log.warning(
@@ -162,3 +147,17 @@ def _check_memory_policy(reports: list[str]) -> None:
                 policy,
             )
             return
+
+
+async def _memory_report(topology: Standalone, primary: ServerAddress) -> dict[str, str]:
+    """Empty for a primary that is away, since the others of a Cluster can serve meanwhile."""
+    try:
+        report = await topology.ask(topology.connection_to(primary), "INFO", "memory")
+    except StoreUnavailable as error:
+        if is_refused_command(error):
+            raise WrongServer(
+                f"Redis at {primary}: it refuses INFO, by which a failover, an eviction and a full "
+                "memory are noticed; allow it (ACL SETUSER name +info), and do not rename it"
+            ) from None
+        return {}
+    return dict(line.split(":", 1) for line in report.decode().splitlines() if ":" in line)

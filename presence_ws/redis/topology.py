@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 OLDEST_REDIS = 7
 LOOKUP_PERIOD = 0.25
+# What a Cluster that announces host names says of a server that has none.
+_UNKNOWN_HOST = "?"
 _TOO_OLD = f"presence-ws needs Redis {OLDEST_REDIS}.0 or later, or Valkey"
 _SCHEMES = {"standalone": "redis", "cluster": "redis+cluster", "sentinel": "redis+sentinel"}
 
@@ -35,6 +37,15 @@ class _Replica(WrongServer):
 
 def _fields(reply: list[Any]) -> dict[bytes, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+def _announced_address(server: list[Any], asked: ServerAddress) -> ServerAddress:
+    """Of a server in CLUSTER SLOTS. With no host, it is reached where the answer came from."""
+    host, port = server[0] or b"", server[1]
+    if host.decode() == _UNKNOWN_HOST:
+        other_names = _fields(server[3]) if len(server) > 3 else {}
+        host = other_names.get(b"ip") or b""
+    return ServerAddress(host.decode() or asked.host, port)
 
 
 async def _handshake(connection: AbstractConnection, mode: Mode) -> AbstractConnection:
@@ -118,12 +129,12 @@ class Standalone:
         return await attempt(last)
 
     async def check_ready(self) -> None:
-        """Raises StoreUnavailable unless a script would run now. One live primary is enough."""
+        """Raises StoreUnavailable unless commands would run now. One live primary is enough."""
         await _first_success(map(self._check_primary, self.primaries))
 
     async def _check_primary(self, primary: ServerAddress) -> None:
-        # With flags, Redis refuses a script whenever it would refuse a write.
-        await self._probe(primary, "EVAL", "#!lua flags=allow-oom\nreturn 1", 0)
+        # Not a script: hosted clusters want each to name a key, and only the store knows ours.
+        await self._probe(primary, "PING")
 
     async def _probe(self, server: ServerAddress, *command: Argument) -> Any:
         """None if the command is forbidden or renamed, which says nothing about readiness."""
@@ -261,8 +272,10 @@ class Cluster(Standalone):
         return self.connection_to(owner)
 
     def redirect(self, error: MovedError, asked: ServerAddress) -> PipelinedConnection:
-        owner = self._owners[error.slot_id] = ServerAddress(error.host or asked.host, error.port)
         self.request_refresh()
+        if error.host == _UNKNOWN_HOST:
+            raise StoreUnavailable(f"Redis at {asked}: slot {error.slot_id} has moved")
+        owner = self._owners[error.slot_id] = ServerAddress(error.host or asked.host, error.port)
         return self.connection_to(owner)
 
     def request_refresh(self) -> None:
@@ -284,8 +297,7 @@ class Cluster(Standalone):
         owners: list[ServerAddress | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
         members, primaries = set(self.url.addresses), set()
         for first, last, *servers in ranges:
-            # An empty host means the one that was asked.
-            holders = [ServerAddress((s[0] or b"").decode() or asked.host, s[1]) for s in servers]
+            holders = [_announced_address(server, asked) for server in servers]
             owners[first : last + 1] = [holders[0]] * (last + 1 - first)
             primaries.add(holders[0])
             members.update(holders)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from time import monotonic
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
@@ -12,18 +12,39 @@ from presence_ws.core.policies import Policy
 from presence_ws.core.registry import Registry
 from presence_ws.core.scheduler import SHED_NEWCOMERS, Call, CallScheduler
 from presence_ws.core.shard_policies import PolicyNews
-from presence_ws.redis.diagnosis import code_of
+from presence_ws.redis.diagnosis import code_of, is_refused_command
 from presence_ws.redis.link import wait_for_redis
 from presence_ws.redis.pubsub import PubSubListener
-from presence_ws.store.client import RENEWALS_PER_LEASE, NewerFormat, Store
+from presence_ws.store.client import NewerFormat, Store
 from presence_ws.store.health import RedisMonitor
 from presence_ws.store.lateness import Lateness
+from presence_ws.store.scripts import script
 from presence_ws.store.shard_sync import ANSWER_GAP, ModerationListener, RoomListener, ShardSync
 
 # Seconds between looks at the delay: a small part of the least that matters.
 CHECK_PERIOD = 0.1
-# Seconds between probes of a Redis that forbids INFO, which may fill up within one renewal.
-MEMORY_PROBE_GAP = 0.5
+
+
+async def _at_start(calls: Iterable[Awaitable[object]]) -> None:
+    """Make a call to each shard. One that answers is enough, unless another can never be used."""
+    errors = []
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, NewerFormat):
+            raise StartupError(str(outcome))
+        if isinstance(outcome, StoreUnavailable):
+            if code_of(outcome) == "NOINFO":
+                raise StartupError(f"cannot use {outcome}")
+            errors.append(outcome)
+        elif isinstance(outcome, BaseException):
+            raise outcome
+    if len(errors) < SHARDS:
+        return
+    if not is_refused_command(errors[0]):
+        raise errors[0]
+    raise StartupError(
+        f"Redis does not run this server's scripts ({errors[0]}); "
+        "give --redis an account that may use EVAL, and the keys under --prefix"
+    )
 
 
 class Sync:
@@ -72,30 +93,15 @@ class Sync:
         self.scheduler.start(monotonic())
 
     async def _open_shards(self) -> None:
-        # First, so that a wait is not also logged as an outage of every shard.
+        # These two first, so that a wait is not also logged as an outage of every shard.
         await self.store.link.topology.check_ready()
-        outcomes = await asyncio.gather(*(s.open() for s in self.shards), return_exceptions=True)
-        errors = []
-        for error in filter(None, outcomes):
-            if isinstance(error, NewerFormat):
-                raise StartupError(str(error))
-            if not isinstance(error, StoreUnavailable):
-                raise error
-            errors.append(error)
-        if len(errors) < SHARDS:
-            return
-        if code_of(errors[0]) not in ("NOPERM", "ERR"):
-            raise errors[0]
-        raise StartupError(
-            f"Redis does not run this server's scripts ({errors[0]}); "
-            "give --redis an account that may use EVAL, and the keys under --prefix"
-        )
+        await _at_start(self.store.call_raw(script("probe"), each, {}) for each in range(SHARDS))
+        await _at_start(shard.open() for shard in self.shards)
 
     async def run(self) -> None:
         """Run until stop(), then send what is left. The leases outlive the node on purpose."""
         async with asyncio.TaskGroup() as tasks:
             pubsub = tasks.create_task(self._pubsub.run())
-            memory = tasks.create_task(self._watch_memory())
             async with asyncio.TaskGroup() as self._calls:
                 self._start_calls()
                 self._check_delays(monotonic())
@@ -105,18 +111,7 @@ class Sync:
                     self._calls = None
             self._pubsub.stop()
             pubsub.cancel()
-            memory.cancel()
         await asyncio.gather(*(self._close(shard) for shard in self.shards if not shard.down))
-
-    async def _watch_memory(self) -> None:
-        """Scripts learn from INFO that Redis is full. Where they may not use it, tell them."""
-        link, full_until = self.store.link, 0.0
-        while not link.has_info:
-            if await link.is_out_of_memory():
-                # Held for a while, or the state would flap as memory hovers at the limit.
-                full_until = monotonic() + RENEWALS_PER_LEASE * self.store.renewal
-            self.store.configure(out_of_memory=monotonic() < full_until)
-            await asyncio.sleep(min(self.store.renewal, MEMORY_PROBE_GAP))
 
     async def _close(self, shard: ShardSync) -> None:
         with contextlib.suppress(StoreUnavailable):

@@ -145,12 +145,6 @@ async def test_start_up_names_the_cause_and_never_the_password(shared_cluster, m
         assert "replica" in await refusal(redis.url)
 
 
-async def test_info_may_be_renamed_away():
-    with RedisServer("--rename-command", "INFO", "") as redis:
-        async with linked(redis.url) as link:
-            assert await link.run(ADD, ["n"], ["1"]) == 1
-
-
 async def test_an_evicting_redis_is_warned_of(own_redis, caplog):
     caplog.set_level(logging.WARNING)
     async with linked(own_redis.url):
@@ -181,6 +175,27 @@ async def test_a_frozen_primary_harms_only_its_own_slots_and_a_moving_slot_only_
         cluster.servers[0].kill()
         async with linked(cluster.url) as link:
             assert await link.run(ADD, [KEYS[2]], ["1"]) == 2
+
+
+@pytest.mark.parametrize("endpoint", ["hostname", "unknown-endpoint"])
+async def test_a_cluster_that_announces_no_host(endpoint):
+    """With no cluster-announce-hostname, the first makes it say "?", and the second null."""
+    with RedisCluster() as cluster:
+        for server in cluster.servers:
+            server.call("CONFIG", "SET", "cluster-preferred-endpoint-type", endpoint)
+        async with linked(cluster.url) as link:
+            assert [await link.run(ADD, [key], ["1"]) for key in KEYS] == [1, 1, 1]
+            cluster.begin_move(key_slot(b"b"), cluster.servers[1])
+            cluster.finish_move(key_slot(b"b"), cluster.servers[1])
+
+            async def follows_the_move():
+                try:
+                    return await link.run(ADD, [KEYS[0]], ["1"]) == 2
+                except StoreUnavailable as error:
+                    if "has moved" not in str(error):
+                        raise
+
+            await eventually(follows_the_move)
 
 
 async def test_link_and_listener_leave_a_demoted_primary_that_still_accepts_writes():

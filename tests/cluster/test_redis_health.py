@@ -60,21 +60,20 @@ async def test_at_maxmemory_those_present_stay_right_and_growth_stops(
     assert "maxmemory" in server.log
 
 
-async def test_maxmemory_holds_for_an_account_that_may_not_use_info(
-    serve, own_redis, join, operator
-):
-    own_redis.call("ACL", "SETUSER", "app", "on", ">word", "~*", "&*", "+@all", "-@dangerous")
+async def test_counts_are_stale_for_as_long_as_info_is_refused(serve, own_redis, join, operator):
+    own_redis.call("ACL", "SETUSER", "app", "on", ">word", "~*", "&*", "+@all")
     server = serve(redis=f"redis://app:word@{own_redis.address}")
     api, ann = operator(server), await join(server, "hall", guest="ann")
     await ann.sees(1)
-    own_redis.call("CONFIG", "SET", "maxmemory", 100_000)
-    await redis_state(server, api, "full")
-    assert await (await join(server, "hall", guest="bob")).closed() == (1013, "store_unavailable")
-    await (await join(server, "hall", guest="ann")).sees(1)
-    own_redis.call("CONFIG", "SET", "maxmemory", 0)
+    own_redis.call("ACL", "SETUSER", "app", "-info")
+    assert "+info" in (await redis_state(server, api, "down"))["detail"]
+    await ann.sees(1, stale=True)
+    await (await join(server, "hall", guest="bob")).sees(stale=True)
+    assert (await api.read("/v1/rooms/hall"))["stale"]
+    own_redis.call("ACL", "SETUSER", "app", "+info")
+    await ann.sees(2)
     await redis_state(server, api, "ok")
-    await (await join(server, "hall", guest="bob")).sees(2)
-    assert server.log.count("maxmemory, so newcomers") == 1
+    assert server.log.count("may not call INFO") == 1
 
 
 async def test_the_outage_of_a_full_redis_is_like_any_other(serve, own_redis, operator):

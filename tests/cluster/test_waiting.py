@@ -20,9 +20,20 @@ from tests.support import PATIENCE, eventually
 FOR_EVER = 3600
 
 
+async def open_hub(link):
+    settings = Settings(redis_wait=FOR_EVER)
+    await Hub(settings, Sync(Store(link, settings), Registry())).open()
+
+
+async def start_up(url):
+    link = await connect(url, timeout=PATIENCE, wait=FOR_EVER)
+    await open_hub(link)
+    return link
+
+
 async def waiting(url, caplog, cause):
     """A start that has said why it waits."""
-    start = asyncio.create_task(connect(url, timeout=PATIENCE, wait=FOR_EVER))
+    start = asyncio.create_task(start_up(url))
     await eventually(lambda: caplog.messages or start.done())
     assert not start.done()
     assert cause in caplog.text and "--redis-wait" in caplog.text
@@ -81,11 +92,10 @@ async def test_a_redis_that_takes_no_writes_for_now(own_redis, caplog, code):
 
 
 async def test_a_redis_that_goes_before_the_leases_are_taken(own_redis, caplog):
-    settings = Settings(redis_wait=FOR_EVER)
     link = await connect(own_redis.url, timeout=PATIENCE)
     own_redis.kill()
     try:
-        opening = asyncio.create_task(Hub(settings, Sync(Store(link, settings), Registry())).open())
+        opening = asyncio.create_task(open_hub(link))
         await eventually(lambda: caplog.messages or opening.done())
         own_redis.start()
         await asyncio.wait_for(opening, PATIENCE)
@@ -99,10 +109,9 @@ async def test_a_redis_that_goes_before_the_leases_are_taken(own_redis, caplog):
 @pytest.mark.parametrize("rules", [("~*", "+@all", "-@scripting"), ("~other:*", "+@all")])
 async def test_an_account_that_cannot_run_the_scripts_is_not_waited_for(own_redis, rules):
     own_redis.call("ACL", "SETUSER", "app", "on", ">word", *rules)
-    settings = Settings(redis_wait=FOR_EVER)
     link = await connect(f"redis://app:word@{own_redis.address}", timeout=PATIENCE)
     with pytest.raises(StartupError, match="may use EVAL, and the keys"):
-        await Hub(settings, Sync(Store(link, settings), Registry())).open()
+        await open_hub(link)
     await link.close()
 
 

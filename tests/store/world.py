@@ -224,7 +224,7 @@ class World:
         self._snapshot = await self.harness.dump(), copy.deepcopy(self._listener)
 
     async def roll_back(self, *, noticed=True):
-        """Unnoticed is how it goes where INFO is forbidden: only recovery is promised then."""
+        """Unnoticed, the server is the same one as before: only recovery is promised then."""
         if self._snapshot is None:
             return
         dump, listener = self._snapshot

@@ -6,11 +6,14 @@ local server = modules.define(function(server)
   -- Shares of maxmemory. The rest is left for those present to leave, and for other clients.
   local FULL_ABOVE, FULL_UNTIL = 0.9, 0.85
 
+  local NO_INFO = 'NOINFO scripts may not call INFO, by which a failover, an eviction and a full '
+    .. 'memory are noticed; allow it (ACL SETUSER name +info), or use a Redis that lets them'
+
   -- Returns a function that gives a field of those sections of INFO.
-  -- INFO may be forbidden or renamed. Every field then reads as empty.
+  -- Call it before any write: if INFO is refused, the script ends here and counts are stale.
   function server.info(...)
     local text = redis.pcall('INFO', ...)
-    if type(text) ~= 'string' then text = '' end
+    if type(text) ~= 'string' then error({err = NO_INFO}) end
     return function(field)
       local _, last = string.find(text, '\n' .. field .. ':', 1, true)
       return last and string.match(text, '[^\r]*', last + 1) or ''
@@ -25,8 +28,8 @@ local server = modules.define(function(server)
     -- A Redis that evicts makes room for itself, so it is full only when that fails.
     local share = policy ~= 'noeviction' and 1.01 or was_full and FULL_UNTIL or FULL_ABOVE
     return {
-      has_limit = limit > 0 or config.out_of_memory,
-      is_full = config.out_of_memory or (limit > 0 and used > share * limit),
+      has_limit = limit > 0,
+      is_full = limit > 0 and used > share * limit,
       evicted_keys = number('evicted_keys'),
       -- Only figures have an expiry. Keys that say who is present have none.
       evicts_only_figures = string.find(policy, '^volatile') ~= nil,
