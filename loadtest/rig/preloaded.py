@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from presence_ws import logs
 from presence_ws.child_process import ProcessGroup
 from presence_ws.cli import main
 
@@ -101,7 +102,11 @@ def _run(
         os.dup2(output.fileno(), sys.stderr.fileno())
     if "--database=none" not in arguments:
         _fork_history()
-    main(arguments)
+    try:
+        main(arguments)
+    finally:
+        # multiprocessing ends its children with os._exit.
+        logs.flush()
 
 
 class PreloadedChild:
