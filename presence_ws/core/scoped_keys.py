@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
+from presence_ws.core import globs
 from presence_ws.core.scopes import Scope
 
 PREFIX = "psk_"
@@ -22,7 +23,7 @@ LONGEST_TTL = 3660 * 86400
 
 
 class ScopeTooLarge(ValueError):
-    """The key would not fit in a header."""
+    """The key would not fit in a header, or its globs would take too long to match."""
 
 
 class ScopedKey(NamedTuple):
@@ -45,6 +46,8 @@ def fingerprint(secret: bytes, scoped_key: str = "") -> str:
 
 
 def sign(secret: bytes, key: ScopedKey) -> str:
+    if excess := globs.excess(key.scope.room_globs):
+        raise ScopeTooLarge(excess)
     # The nonce gives two holders of one scope different fingerprints.
     fields = {**key.scope.fields(), "expires": key.expires, "nonce": secrets.token_urlsafe(6)}
     body = PREFIX + _encode(orjson.dumps(fields))
