@@ -15,6 +15,9 @@ from presence_ws.core.errors import Refusal
 
 SHARDS = 32
 MAX_NAME_BYTES = 200
+# Normalising is quadratic at worst, and never makes fewer than two bytes of three characters. So
+# text of more characters than this is no name, and is not normalised.
+MAX_SPELLING = MAX_NAME_BYTES * 3 // 2
 GUEST_PREFIX = "guest:"
 # Where a viewer is who is online on the site, and in no room.
 NO_ROOM = ""
@@ -30,8 +33,7 @@ def shard_of(name: str) -> int:
 
 def _name(text: str, what: str, code: str) -> str:
     too_long = f"a {what} is 1 to {MAX_NAME_BYTES} bytes of UTF-8"
-    # Normalising is quadratic at worst, and never shrinks text to less than a quarter.
-    if len(text) > 4 * MAX_NAME_BYTES:
+    if len(text) > MAX_SPELLING:
         raise Refusal(code, too_long)
     if _FORBIDDEN.search(text):
         raise Refusal(code, f"a {what} is valid UTF-8 with no control characters")
@@ -39,6 +41,11 @@ def _name(text: str, what: str, code: str) -> str:
     if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
         raise Refusal(code, too_long)
     return name
+
+
+def normal_form(text: str) -> str:
+    """For text that is only looked up, such as a ranking's glob. If too long, it stays as it is."""
+    return text if len(text) > MAX_SPELLING else unicodedata.normalize("NFC", text)
 
 
 def room_name(text: str) -> str:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+# A host has up to 253 characters. The rest is for a scheme and a port.
+MAX_ORIGIN = 320
+
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _LABELS = r"(?:[a-z0-9_-]+\.)+"
 
@@ -27,7 +30,11 @@ class Origins:
 
     def allows(self, origin: str, host: str | None = None) -> bool:
         """`host` is the request's Host header: the server's own pages may always connect."""
-        if self.any or self._allowed.fullmatch(origin := _normal(origin)):
+        if self.any:
+            return True
+        if len(origin) > MAX_ORIGIN:
+            return False
+        if self._allowed.fullmatch(origin := _normal(origin)):
             return True
         # Behind a proxy the server cannot know which scheme its pages have.
         return bool(host) and origin in (_normal(f"http://{host}"), _normal(f"https://{host}"))

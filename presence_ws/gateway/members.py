@@ -10,7 +10,7 @@ import orjson
 from presence_ws.core.days import format_time
 from presence_ws.core.members import Member, MemberPage
 from presence_ws.gateway.counts import CountGroup
-from presence_ws.gateway.messages import BadMessage, compact_object
+from presence_ws.gateway.messages import BadMessage, compact_object, json_to_keep
 from presence_ws.hub.members import MemberTopic, MemberTopics
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
@@ -36,7 +36,7 @@ def encode_member(member: Member, timezone: str) -> orjson.Fragment:
         "status": member.status,
         "since": format_time(member.since // 1000, timezone),
     }
-    return orjson.Fragment(orjson.dumps(item))
+    return orjson.Fragment(json_to_keep(item))
 
 
 def members_message(

@@ -20,6 +20,11 @@ class BadMessage(Exception):
     """The sender is told why, and keeps its socket."""
 
 
+def json_to_keep(value: object) -> bytes:
+    """A copy of the right size: orjson's own result takes 4 KB, however short it is."""
+    return memoryview(orjson.dumps(value)).tobytes()
+
+
 def figure_of(state: RoomState, name: str) -> int:
     """One of FIGURES, or a counter."""
     figures = state.figures

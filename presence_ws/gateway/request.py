@@ -18,7 +18,7 @@ _PARAMETERS = frozenset(
 )
 _ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
 _WINDOW_SIZES = {str(size): size for size in range(1, MAX_WINDOW + 1)}
-_DECIMAL = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+_DECIMAL = re.compile(r"[0-9]++\.?+[0-9]*+|\.[0-9]++")
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )

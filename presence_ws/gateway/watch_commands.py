@@ -3,11 +3,10 @@
 What it watches already stays, even if its token has since expired or been replaced.
 """
 
-import unicodedata
 from collections.abc import Sequence
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import room_name, viewer_id
+from presence_ws.core.ids import normal_form, room_name, viewer_id
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import (
@@ -38,7 +37,7 @@ class WatchChange:
             case WatchViewers(names):
                 self._watches.watch_viewers(self._allowed_viewers(names))
             case WatchTop(glob, limit):
-                glob = unicodedata.normalize("NFC", glob)
+                glob = normal_form(glob)
                 if limit and glob not in self._watches.globs:
                     self._check_ranking(glob)
                 self._watches.watch_top(glob, limit)

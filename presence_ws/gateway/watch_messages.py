@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-import orjson
-
 from presence_ws.core.days import format_time
 from presence_ws.core.statuses import UserStatus
-from presence_ws.gateway.messages import figure_of, shown_figures
+from presence_ws.gateway.messages import figure_of, json_to_keep, shown_figures
 from presence_ws.hub.rankings import RankingWatch
 from presence_ws.hub.room_lists import ListedRoom, RoomList
 from presence_ws.settings import Settings
@@ -22,8 +20,8 @@ def viewers_message(items: Iterable[bytes], stale: bool) -> bytes:
 
 
 def top_message(watch: RankingWatch) -> bytes:
-    items = (orjson.dumps({"room": room, "count": -rank}) for rank, room in watch.ranks)
-    return _message(b'"type":"top","glob":' + orjson.dumps(watch.glob), items, watch.stale)
+    items = (json_to_keep({"room": room, "count": -rank}) for rank, room in watch.ranks)
+    return _message(b'"type":"top","glob":' + json_to_keep(watch.glob), items, watch.stale)
 
 
 class WatchEncoder:
@@ -42,10 +40,10 @@ class WatchEncoder:
         assert room.state, "only known rooms are listed"
         figures = shown_figures(room.state)
         counters = {name: figure_of(room.state, name) for name in self._counters}
-        room.encoded = orjson.dumps({"room": room.state.room, **figures, "counters": counters})
+        room.encoded = json_to_keep({"room": room.state.room, **figures, "counters": counters})
         return room.encoded
 
     def viewer_item(self, user: UserStatus) -> bytes:
         seen = user.left_at if user.status == "offline" else self._now()
         last_seen = None if seen is None else format_time(seen, self._timezone)
-        return orjson.dumps({"viewer": user.viewer, "status": user.status, "last_seen": last_seen})
+        return json_to_keep({"viewer": user.viewer, "status": user.status, "last_seen": last_seen})

@@ -1,7 +1,6 @@
 """`counts`, `top` and `statuses`: the watches, for viewers without a socket."""
 
 import re
-import unicodedata
 from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import unquote_plus
@@ -62,7 +61,7 @@ class WatchRoutes:
             raise Refusal("bad_query", "give glob=G, one of the server's --top-rooms")
         if _NOT_UTF8.search(glob):
             raise Refusal("bad_query", "glob must be valid UTF-8")
-        glob = unicodedata.normalize("NFC", glob)
+        glob = ids.normal_form(glob)
         self._admission.authorizer.authorize_top(identity, glob)
         open_watch = partial(self._watches.rankings.open, glob, limit)
         polled = await self._polled.poll(("top", glob, limit), 1, open_watch)
