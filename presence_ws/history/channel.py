@@ -12,6 +12,7 @@ class HistoryStatus(NamedTuple):
     complete_at: int | None = None  # of the shard that is furthest behind, once it has been read
     obstacle: str | None = None  # what else keeps that from advancing
     lost_events: int = 0
+    address_secret: bytes | None = None  # once the database has been opened
 
 
 class Coverage(NamedTuple):

@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
+from presence_ws.core.address_digests import AddressDigests, first_secret
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.health import HUNG_AFTER, HistoryHealth
@@ -42,6 +43,7 @@ class History:
         self._sync = sync
         self._consumers = list(consumers)
         self.health = HistoryHealth(settings, sync.store.now, lambda: sync.monitor.current.state)
+        self.addresses = AddressDigests()
         self._group = ProcessGroup("KILL")
         self._process = ChildProcess("the history process", self._group)
         self._silence: Silence | None = None  # while a ping is unanswered
@@ -62,6 +64,10 @@ class History:
         except StoreUnavailable as error:
             if self._channel and self.health.process.state == "ok":
                 self.health.on_status(HistoryStatus("down", str(error)))
+        if self.addresses.secret is None:
+            stand_in = await asyncio.to_thread(first_secret, self._settings.api_key)
+            # The database may have answered meanwhile.
+            self.addresses.secret = self.addresses.secret or stand_in
 
     async def run(self) -> None:
         """Until cancelled. Archiving starts here, when the node's own shards are open."""
@@ -205,6 +211,7 @@ class History:
             self._silence = None
             self.health.on_answer()
             if number is None and outcome:
+                self.addresses.secret = outcome.address_secret or self.addresses.secret
                 self.health.on_status(outcome)
             elif (answer := self._waiting.pop(number, None)) and not answer.done():
                 answer.set_result(outcome)

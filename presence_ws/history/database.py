@@ -60,6 +60,7 @@ class Database:
         is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
         self._file = SqliteFile(url.database or "") if is_file else None
         self._identity: str | None = None
+        self.address_secret: bytes | None = None
         # Threads queue here in turn. SQLite's own lock would let the busiest starve the rest.
         self._writer = threading.Lock()
         self._writing_since: float | None = None

@@ -24,7 +24,7 @@ from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.history.archive_service import ArchiveService
 from presence_ws.history.archiving.shows import set_title
-from presence_ws.history.channel import Channel, ReportReply
+from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.database import Database
 from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.reports import attendance, series, shows, stats, users, visits
@@ -61,6 +61,12 @@ def tune_gc() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(100_000)
+
+
+def _send_status(channel: Channel, database: Database, status: HistoryStatus | None) -> None:
+    if status:
+        status = status._replace(address_secret=database.address_secret)
+    channel.send((None, status))
 
 
 class HistoryProcess:
@@ -104,7 +110,7 @@ class HistoryProcess:
 
     async def open(self) -> None:
         await self._service.open()
-        self._channel.send((None, self._service.status))
+        _send_status(self._channel, self._database, self._service.status)
 
     async def ping(self, now: int, sent_at: float) -> None:
         """The node goes by Redis's clock, and `sent_at` is on the monotonic one that we share."""
@@ -113,7 +119,7 @@ class HistoryProcess:
             log.error("A connection to the database has gone silent; starting again with new ones")
             os._exit(1)
         self._store.set_time(now + round((monotonic() - sent_at) * 1000))
-        self._channel.send((None, self._service.status))
+        _send_status(self._channel, self._database, self._service.status)
 
     async def wake(self) -> None:
         self._started.set()
@@ -187,12 +193,8 @@ async def _run(end: socket.socket) -> None:
             channel.send((message[0], error))
         return
     store.set_time(now)
-    service = ArchiveService(
-        settings,
-        database,
-        ArchiveStore(store, consumers),
-        lambda status: channel.send((None, status)),
-    )
+    report = partial(_send_status, channel, database)
+    service = ArchiveService(settings, database, ArchiveStore(store, consumers), report)
     await HistoryProcess(channel, service, database, store).serve()
 
 
