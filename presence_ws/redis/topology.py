@@ -48,10 +48,19 @@ def _announced_address(server: list[Any], asked: ServerAddress) -> ServerAddress
     return ServerAddress(host.decode() or asked.host, port)
 
 
+async def _log_in(connection: AbstractConnection) -> None:
+    try:
+        await connection.connect()  # type: ignore[no-untyped-call]
+    except ResponseError as error:
+        # A server that does not know AUTH repeats its arguments.
+        error.args = (str(error).partition(", with args")[0],)
+        raise
+
+
 async def _handshake(connection: AbstractConnection, mode: Mode) -> AbstractConnection:
     """Wait for a first answer, so that no call piles up unread at a frozen server."""
     try:
-        await connection.connect()  # type: ignore[no-untyped-call]
+        await _log_in(connection)
         await connection.send_command("HELLO", 2)
         try:
             hello = _fields(await connection.read_response())

@@ -132,6 +132,9 @@ async def test_unix_socket_user_and_database():
 async def test_start_up_names_the_cause_and_never_the_password(shared_cluster, monkeypatch):
     assert "cannot reach" in await refusal(f"redis://127.0.0.1:{free_port()}")
     assert "redis+cluster://" in await refusal(shared_cluster.servers[0].url)
+    with RedisServer("--rename-command", "AUTH", "") as redis:
+        message = await refusal(f"redis://app:secret@{redis.address}")
+        assert "AUTH" in message and "secret" not in message
     with RedisServer(password="right-secret") as redis:
         for login in ("", ":wrong-secret@", "nobody:right-secret@"):
             message = await refusal(f"redis://{login}{redis.address}")

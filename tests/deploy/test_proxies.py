@@ -1,8 +1,12 @@
 """The published nginx and Caddy files, with only their names, ports and paths changed."""
 
+import asyncio
 import json
 import os
+import re
+import socket
 import ssl
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +16,7 @@ import pytest
 
 from loadtest.rig import Process, free_port
 from tests.check.support import check
-from tests.support import Operator, Viewer, eventually, require_program, segment
+from tests.support import PATIENCE, Operator, Viewer, require_program, segment
 
 pytestmark = pytest.mark.without_history
 
@@ -28,6 +32,10 @@ class Front(Process):
         self.admin_servers = [f"127.0.0.1:{server.admin_port}" for server in servers]
         self.admin_port = free_port()
         self.admin_url = f"http://127.0.0.1:{self.admin_port}"
+
+    @property
+    def all_logs(self):
+        return "".join(path.read_text(errors="replace") for path in self.folder.glob("*.log"))
 
     def tls(self):
         return ssl.create_default_context(cafile=self.ca_file)
@@ -86,7 +94,8 @@ class Caddy(Front):
             "servers {\nprotocols h1 h2\n}",
             f"storage file_system {self.folder}/data",
         )
-        text = "\n".join(["{", *options, "}", (FILES / "Caddyfile").read_text()])
+        before, _, after = (FILES / "Caddyfile").read_text().partition("\n{\n")
+        text = "\n".join([before, "{", *options, after])
         (self.folder / "Caddyfile").write_text(text)
         return [require_program("caddy"), "run"]
 
@@ -170,9 +179,66 @@ async def test_a_stopped_server_is_passed_over(front, servers, room):
         servers[0].start()
 
 
-async def test_nginx_keeps_tokens_out_of_its_access_log(servers, room):
-    with Nginx(servers) as front:
-        await (await front.join(room, "token=hush")).closed()
-        log = front.folder / "presence.log"
-        await eventually(lambda: room in log.read_text())
-        assert "hush" not in log.read_text()
+# Loopback too, but an address that only the visitor has.
+VISITOR = "127.0.0.77"
+SECRETS = {
+    "X-API-Key": "hush-key",
+    "Authorization": "Bearer hush-bearer",
+    "Sec-WebSocket-Protocol": "presence, bearer.hush-token",
+    "Cookie": "session=hush-cookie",
+    "Referer": "https://example.com/?hush-page",
+    "X-Forwarded-For": "203.0.113.9",
+}
+UPGRADE = {
+    "Upgrade": "websocket",
+    "Connection": "Upgrade",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
+
+
+def send_secrets(front, port, line, headers):
+    """One request with a secret in every place that can hold one."""
+    with socket.create_connection(("127.0.0.1", port), PATIENCE, (VISITOR, 0)) as plain:
+        is_tls = port == front.port
+        link = front.tls().wrap_socket(plain, server_hostname="127.0.0.1") if is_tls else plain
+        fields = {"Host": f"127.0.0.1:{port}", **SECRETS, **headers}
+        lines = [f"{line}?token=hush-query&guest=hush-guest HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in fields.items()]
+        with link:
+            link.sendall("\r\n".join([*lines, "", ""]).encode())
+            answer = link.recv(4096)
+            # It leaves with a reset, as a phone does that loses its network.
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return int(answer.split()[1])
+
+
+VISITS = [
+    ("GET /v1/rooms/hall/ws", UPGRADE),
+    ("GET /v1/rooms/hall/count", {}),
+    ("GET /v1/presence.js", {}),
+    ("GET /%zz", {}),
+]
+NO_BODY_FOLLOWS = ("POST /v1/rooms/hall/views", {"Content-Length": "9", "Expect": "100-continue"})
+
+
+async def statuses_of(front, requests):
+    visits = [
+        asyncio.to_thread(send_secrets, front, port, line, headers)
+        for port in (front.port, front.admin_port)
+        for line, headers in requests
+    ]
+    return set(await asyncio.gather(*visits))
+
+
+@pytest.mark.parametrize("kind", [Nginx, Caddy])
+async def test_no_log_has_a_secret_or_an_address(kind, serve):
+    server = serve(admin_port=free_port(), log_level="debug")
+    with kind([server, server]) as front:
+        assert {101, 200, 400} <= await statuses_of(front, [*VISITS, NO_BODY_FOLLOWS])
+        server.stop()
+        [failure, *_] = {502, 503} & await statuses_of(front, VISITS[:2])
+        front.stop()
+        logs = front.all_logs
+    assert re.search(rf'(" |"status":){failure}\b', logs), "failures are still logged"
+    assert not re.findall(rf".*(?:hush|{VISITOR}|203.0.113.9).*", logs + server.log)
