@@ -15,6 +15,7 @@ from presence_ws.core.errors import StartupError
 log = logging.getLogger(__name__)
 
 _OLDEST_MAJOR = 7
+_PACKAGE = f"redis-server >={_OLDEST_MAJOR}"
 _INSTALLER = "presence_ws.redis.install"
 
 
@@ -63,7 +64,9 @@ def _cached(cache: Path) -> Path:
             shutil.rmtree(prefix, ignore_errors=True)
             # In a process of its own, so that rattler's threads and memory do not stay with us.
             install = subprocess.run(
-                [sys.executable, "-P", "-m", _INSTALLER, prefix], capture_output=True, text=True
+                [sys.executable, "-P", "-m", _INSTALLER, prefix, _PACKAGE],
+                capture_output=True,
+                text=True,
             )
             if not _is_recent(program):
                 raise OSError(" ".join(install.stderr.split())[-300:])
