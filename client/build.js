@@ -10,9 +10,9 @@ const target = ["chrome91", "firefox90", "safari15"];
 // Properties that only the client itself reads, and which may therefore get short names. None may
 // be a name of the API, of the protocol, or of a browser's feature that the client uses.
 const INTERNAL = `
-  askAgain away busy connection counted covered dropTimer emit end event failingSince follow forget
+  askAgain away busy conceal connection counted covered dropTimer emit end event failingSince follow forget
   group handles hangUp hasAdded held id interrupt isClosed isLive isOn isOpen kind label last look
-  methods numberFormat option options ownState pending queued receive refuse relays release render
+  membersLostAt methods numberFormat option options ownState pending queued receive refuse relays release render
   renewable reopen restart sayGoodbye scope source startedAt subscribe subscription timer
   unconfirmed unsendView update version viewSentBy
 `;

@@ -54,6 +54,7 @@ class Deployment(ExitStack):
             "database": f"sqlite:///{self._history}",
             "archive_interval": ARCHIVE_SECONDS,
             "jwt_key": self.jwt_key,
+            "guest_room": "*",
             "counter": "likes",
         }
         node = kind(**features | flags | self._overrides)  # type: ignore[arg-type]

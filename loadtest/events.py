@@ -130,7 +130,7 @@ async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> 
             redis=redis_url,
             lease=3600,
             webhook_url=(url,),
-            webhook_secret=secret,
+            webhook_secret=(secret,),
             webhook_event=("*",),
         )
         async with SocketlessNode(settings) as node:

@@ -4,5 +4,5 @@ The public interface is the command line, the socket, the HTTP API and the webho
 Every module in this package is internal.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["__version__"]

@@ -204,7 +204,7 @@ def _token(arguments: argparse.Namespace) -> None:
     wanted = {
         "aud": settings.jwt_audience,
         "iss": settings.jwt_issuer,
-        "room_globs": arguments.room_glob,
+        "room_globs": arguments.room_glob or (None if arguments.room else ["*"]),
         "info": arguments.info,
         "watch": arguments.watch,
         "watch_globs": arguments.watch_glob,

@@ -121,6 +121,7 @@ class Node:
                 tasks.create_task(self._wheel.run()),
                 tasks.create_task(self._hub.watches.run()),
                 tasks.create_task(self._admission.tokens.run()),
+                tasks.create_task(self._admission.expiry.run()),
             ]
             serving = tasks.create_task(self._listener.serve_on(*listeners))
 

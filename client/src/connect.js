@@ -17,10 +17,13 @@ export function connect(options = {}) {
     const report = batched(() => {
       const followed = own.map((handle) => handle.subscription).filter((each) => !each.isClosed);
       const known = followed.filter((each) => each.last[FIGURES]);
+      const isConcealed = (each) => each.last[FIGURES] === null;
       // A name that was refused does not hold up the others.
-      const isAwaited = (each) => !each.last[FIGURES] && !(each.failingSince && known.length);
+      const isAwaited = (each) =>
+        !each.last[FIGURES] && !isConcealed(each) && !(each.failingSince && known.length);
       if (stopped || !site.isLive || followed.some(isAwaited)) return;
-      const stale = known.some((each) => !each.isOpen || each.last[FIGURES].stale);
+      const isOld = (each) => !each.isOpen || each.last[FIGURES].stale;
+      const stale = known.some(isOld) || followed.some(isConcealed);
       listener(toItems(known.map((each) => each.last[FIGURES])), { stale });
     });
     for (const handle of own) {

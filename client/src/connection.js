@@ -14,7 +14,15 @@ import { deliver, isAboutOneThing, namedBy } from "./delivery.js";
 import { isSuspended } from "./page.js";
 import { isCounted, makePlan } from "./plan.js";
 import { startPolling } from "./polling.js";
-import { isAboutToken, isFinal, isNotice, isRemoval, PATIENCE, retryDelay } from "./retry.js";
+import {
+  endsAccess,
+  isAboutToken,
+  isFinal,
+  isNotice,
+  isRemoval,
+  PATIENCE,
+  retryDelay,
+} from "./retry.js";
 import { openSocket } from "./socket.js";
 import { lastTransport, noteTransport } from "./storage.js";
 import { SITE } from "./subscription.js";
@@ -137,6 +145,7 @@ export class Connection {
   }
 
   #hear(message) {
+    if (message.type === "token_expiring") return this.#renewToken();
     if (message.type === "error") {
       if (isAboutOneThing(message)) return this.refuse(message);
       this.#report(message);
@@ -207,6 +216,7 @@ export class Connection {
     // It is about something that the page no longer follows.
     if (!refused) return;
     if (isNotice(code) || /add|state/.test(error.request)) return this.#report(error, refused);
+    if (error.request === "members") return this.#loseMembers(error, refused);
     // Those who only observe the room are asked about by themselves, afterwards.
     if (refused.some((each) => each.counted)) refused = refused.filter((each) => each.counted);
 
@@ -218,14 +228,12 @@ export class Connection {
     for (const each of refused) {
       each.failingSince = since;
       each.unsendView(this.#socket);
+      if (endsAccess(code) && !isRenewal) each.conceal();
       if (isFinal(code)) each.close(code);
       else if (!isRenewal) each.interrupt();
       each.held = cause;
     }
-    if (isAboutToken(code)) {
-      this.token.forget();
-      this.token.get().catch((error) => this.#report(error));
-    }
+    if (isAboutToken(code)) this.#renewToken();
     const slow = isAboutToken(code) && !this.renewable;
     // The rooms of a list are refused one by one, and are tried again together.
     const release = () => {
@@ -238,6 +246,32 @@ export class Connection {
     };
     this.#releases[cause] ||= setTimeout(release, isRenewal ? 0 : retryDelay(since, code, slow));
     setTimeout(changed, MORE_REFUSALS_WITHIN);
+  }
+
+  /** The room goes on counting the viewer, so it is not held: it only asks again later. */
+  #loseMembers(error, refused) {
+    const since = refused[0].membersLostAt;
+    const isRenewal = error.code === "token_expired" && this.renewable && !since;
+    for (const each of refused) {
+      each.membersLostAt ||= Date.now();
+      if (!isRenewal) each.conceal();
+    }
+    if (!isRenewal) this.#report(error, refused);
+    if (isAboutToken(error.code)) {
+      if (!this.renewable) return;
+      this.#renewToken();
+    }
+    const askAgain = () => {
+      for (const each of refused) if (!each.held) each.release();
+      changed();
+    };
+    setTimeout(askAgain, isRenewal ? 0 : retryDelay(since || Date.now(), error.code));
+  }
+
+  /** The socket sends the answer, if that is another token. */
+  #renewToken() {
+    this.token.forget();
+    this.token.get().catch((error) => this.#report(error));
   }
 
   #report(error, subscriptions = this.#subscriptions) {

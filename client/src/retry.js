@@ -15,6 +15,9 @@ export const isRemoval = (code) => /kicked|banned|replaced/.test(code);
 
 export const isFinal = (code) => isRemoval(code) || /bad_|_forbidden/.test(code);
 
+/** What the page has been shown of other people is no longer its to see. */
+export const endsAccess = (code) => /token_|_forbidden/.test(code);
+
 export const isAboutToken = (code) => /token_/.test(code);
 
 /** A random wait, so that a crowd does not come back together. It grows with the outage. */

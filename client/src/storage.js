@@ -3,6 +3,9 @@
 // A tab that crashed cannot take its note back. Hidden tabs renew theirs once a minute.
 const NOTE_MINUTES = 2;
 
+// The server shows only a digest of an id that starts so, and nobody can act as this guest by it.
+const SECRET_GUEST = "psg_";
+
 export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export let guestId;
@@ -28,10 +31,11 @@ function write(key, value) {
 export function useStorage(allowed, counted) {
   mayWrite = allowed && counted;
   if (allowed && (counted || !guestId)) {
-    guestId = read("guest") || guestId;
+    const stored = read("guest");
+    if (stored?.startsWith(SECRET_GUEST)) guestId = stored;
     lastTransport ||= read("transport");
   }
-  write("guest", (guestId ||= randomId()));
+  write("guest", (guestId ||= SECRET_GUEST + randomId()));
 }
 
 export function noteTransport(transport) {

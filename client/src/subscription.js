@@ -37,6 +37,7 @@ export class Subscription {
    * Others keep these here:
    * - `connection`, which serves it now;
    * - `held`, the cause for which it waits to be tried again, and `failingSince`;
+   * - `membersLostAt`, while the room goes on and its members wait for a fresh token;
    * - `viewSentBy`: what carried its page view, or true once that was answered;
    * - `covered`, while another tab of this browser is in the room as a user;
    * - `away`, `ownState` and `hasAdded`, from its handles.
@@ -76,11 +77,18 @@ export class Subscription {
     this.emit(type, message);
     this.emit("state", OPEN);
     if (type === "members" && !message.stale) {
+      this.membersLostAt = null;
       const before = this.#window || message;
       this.#window = message;
       for (const member of absentFrom(message, before)) this.emit("left", member);
       for (const member of absentFrom(before, message)) this.emit("joined", member);
     }
+  }
+
+  /** Drops what it shows of other people. Null tells that from what has yet to come. */
+  conceal() {
+    this.last.members = this.#window = null;
+    if (this.kind === VIEWER) this.last[FIGURES] &&= null;
   }
 
   /** `transport` did not get it into the room, so its page view is still to be counted. */

@@ -41,7 +41,7 @@ spec:
             matchLabels: { app.kubernetes.io/name: presence }
       containers:
         - name: presence
-          image: registry.example.com/presence-ws:0.2.0
+          image: registry.example.com/presence-ws:0.3.0
           envFrom:
             - secretRef: { name: presence }
           env:

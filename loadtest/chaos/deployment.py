@@ -98,6 +98,7 @@ async def deployed(
             "webhook_secret": "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
             "webhook_event": "presence.reset",
             "jwt_key": jwt_key,
+            "guest_room": "*",
             "members_room": f"{ROOM_STEM}*",
             **scale.timers,
         }

@@ -8,7 +8,6 @@ from ipaddress import ip_address
 from typing import Any
 
 from presence_ws.check.urls import BaseUrl, base_url
-from presence_ws.core import scoped_keys
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import room_name
 from presence_ws.settings import checks, sources
@@ -81,10 +80,10 @@ def _key_from(environment: Mapping[str, str]) -> str | None:
 
 
 def _key(text: str) -> str:
-    # A scoped key may be longer than a setting, and the server says what is wrong with using one.
-    if re.fullmatch(rf"{scoped_keys.PREFIX}[!-~]+", key := text.strip()):
+    # The server says what else is wrong with it.
+    if re.fullmatch(r"[!-~]+", key := text.strip()):
         return key
-    return checks.bearer_key(key)
+    raise ValueError("must be ASCII characters with no space")
 
 
 def _token(text: str) -> str:

@@ -21,3 +21,8 @@ class Bans:
         """When the viewer may enter the room again, in milliseconds; zero if never banned."""
         ends = self._ends.get(viewer)
         return max(ends.get(room, 0), ends.get(EVERYWHERE, 0)) if ends else 0
+
+    def rooms_of(self, viewer: str, now: int) -> frozenset[str]:
+        """Those that the viewer is banned from by name."""
+        ends = self._ends.get(viewer, {})
+        return frozenset(room for room, end in ends.items() if end > now and room != EVERYWHERE)

@@ -2,3 +2,5 @@
 
 DEMO_PREFIX = "presence-demo:"
 DEMO_ROOMS = DEMO_PREFIX + "*"
+# The room of its first page, and of the embed code that the page offers.
+DEMO_LOBBY = "lobby"

@@ -4,6 +4,7 @@ A name that passed through here is in NFC and has no control character, so it is
 everywhere and a newline can safely join two of them.
 """
 
+import base64
 import hashlib
 import re
 import secrets
@@ -19,6 +20,8 @@ MAX_NAME_BYTES = 200
 # text of more characters than this is no name, and is not normalised.
 MAX_SPELLING = MAX_NAME_BYTES * 3 // 2
 GUEST_PREFIX = "guest:"
+# A guest id that starts so is the browser's secret. The viewer is named by a digest of it.
+SECRET_GUEST = "psg_"
 # Where a viewer is who is online on the site, and in no room.
 NO_ROOM = ""
 
@@ -76,7 +79,13 @@ def user_id(value: object) -> str:
 def guest_viewer(guest: str) -> str:
     if not _GUEST_ID.fullmatch(guest):
         raise Refusal("bad_guest", "a guest id is 1 to 64 of A-Z, a-z, 0-9, '_' and '-'")
-    return GUEST_PREFIX + guest
+    return digest_viewer(guest) if guest.startswith(SECRET_GUEST) else GUEST_PREFIX + guest
+
+
+def digest_viewer(secret: str) -> str:
+    """A guest whom no other can imitate: sent as `guest=`, this name is digested once more."""
+    digest = hashlib.blake2b(secret.encode(), digest_size=12).digest()
+    return GUEST_PREFIX + SECRET_GUEST + base64.urlsafe_b64encode(digest).decode()
 
 
 def tab_id(text: str) -> str:
@@ -86,7 +95,7 @@ def tab_id(text: str) -> str:
 
 
 def anonymous_viewer() -> str:
-    return GUEST_PREFIX + secrets.token_urlsafe(12)
+    return GUEST_PREFIX + SECRET_GUEST + secrets.token_urlsafe(12)
 
 
 def is_guest(viewer: str) -> bool:

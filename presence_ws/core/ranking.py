@@ -21,19 +21,19 @@ class Leaders:
     def __init__(self, first: Iterable[RoomRank] = ()) -> None:
         """`first` is all rooms, or more than LEADERS_KEPT from the top with none left out."""
         self.ranks: list[RoomRank] = []  # in order
-        self._cut: RoomRank | None = None  # None while no room was ever left out
+        self.cut: RoomRank | None = None  # None while no room was ever left out
         self._keep({rank.room: rank for rank in first})
 
     @property
     def is_short(self) -> bool:
         """Whether a room that was left out may now belong in a ranking."""
-        return self._cut is not None and len(self.ranks) < LONGEST_RANKING
+        return self.cut is not None and len(self.ranks) < LONGEST_RANKING
 
     def update(self, counts: Mapping[str, int]) -> None:
         by_room = {rank.room: rank for rank in self.ranks if rank.room not in counts}
         for room, count in counts.items():
             rank = RoomRank(-count, room)
-            if count and (self._cut is None or rank <= self._cut):
+            if count and (self.cut is None or rank <= self.cut):
                 by_room[room] = rank
         self._keep(by_room)
 
@@ -41,4 +41,4 @@ class Leaders:
         self.ranks = sorted(by_room.values())
         if len(self.ranks) > LEADERS_KEPT:
             del self.ranks[LEADERS_KEPT:]
-            self._cut = self.ranks[-1]
+            self.cut = self.ranks[-1]

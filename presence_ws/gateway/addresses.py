@@ -16,6 +16,8 @@ MAX_WARNED_PEERS = 10
 _EXEMPT = tuple(map(ip_network, checks.PRIVATE))
 _CACHED_ADDRESSES = 4096
 _LONGEST_ENTRY = 80
+# All whom a proxy reports by no address. They share one address's limits.
+_UNKNOWN = "unknown"
 _IGNORED = "Ignoring X-Forwarded-For from %s: if that is your proxy, name it in --trusted-proxy%s"
 _LIMITED = (
     "Guests from %s have reached a limit for one address: if that is your balancer or CDN, "
@@ -59,7 +61,7 @@ class Addresses:
     def __init__(self, trusted_proxies: Sequence[str]) -> None:
         self._trusted = [
             ip_network(network)
-            for name in trusted_proxies or ["loopback"]
+            for name in trusted_proxies or ["private"]
             for network in checks.networks(name)
         ]
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
@@ -91,12 +93,10 @@ class Addresses:
 
     def _earlier_hops(self, forwarded_for: str) -> Iterator[_Hop]:
         """The nearest first."""
-        for entry in reversed(forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]):
+        entries = forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]
+        for entry in filter(str.strip, reversed(entries)):
             hop = self._hop(entry.strip()[:_LONGEST_ENTRY])
-            # Whatever stands left of an unreadable entry was not written by a proxy we trust.
-            if hop is None:
-                return
-            yield hop
+            yield hop or _Hop(_UNKNOWN, trusted=False)
 
     def on_limit(self, address: str) -> None:
         """A proxy that stands before the trusted ones looks like one very busy client."""

@@ -15,11 +15,13 @@ from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.echo import Echoes
+from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
 from presence_ws.hub.devices import device_of
 from presence_ws.hub.hub import Hub, Join
+from presence_ws.hub.rankings import RankingKey
 from presence_ws.settings import Settings
 
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
@@ -62,6 +64,7 @@ class Admission:
         self._hub = hub
         self._operator_keys = (*settings.api_key, *settings.read_key)
         self._keyring = Keyring(settings.api_key, settings.read_key)
+        self.expiry = TokenExpiry()
         self.echoes = Echoes(self._keyring, self._addresses)
         self._prefix = settings.prefix
 
@@ -135,9 +138,11 @@ class Admission:
         """The same user, with a fresh token. Raises as `admit` does."""
         if not keys_are_fresh:
             self._spend(identity)
-        if not identity.is_user:
+        fresh = self._authenticator.authenticate(
+            identity.address, identity.guest, token, keys_are_fresh=keys_are_fresh
+        )
+        if fresh.is_user and not identity.is_user:
             raise invalid_token("this socket is a guest's; open a new one to sign in")
-        fresh = identity._replace(claims=self.tokens.verify(token, final=keys_are_fresh))
         if (fresh.viewer, fresh.is_vouched_for) != (identity.viewer, identity.is_vouched_for):
             raise invalid_token("the token is for another user; open a new socket for them")
         return fresh
@@ -151,6 +156,12 @@ class Admission:
         except Refusal as refusal:
             refusal.subject = refusal.subject | {"room": room}
             raise
+
+    def ranking_for(self, identity: Identity, glob: str, limit: int) -> RankingKey:
+        """A ranking names only rooms that its reader may enter."""
+        banned = self._hub.banned_rooms(identity.viewer) if identity.viewer else frozenset()
+        rooms = self.authorizer.rooms_of(identity)._replace(barred=banned)
+        return RankingKey(glob, limit, rooms.within(glob))
 
     def limits_of(self, identity: Identity) -> tuple[Limits, str]:
         """The limits that apply, and their owner: the user, or else the address."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from presence_ws.core.demo import DEMO_ROOMS
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
+from presence_ws.core.ids import digest_viewer
+from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway.claims import Claims
 from presence_ws.gateway.tokens import TokenVerifier
 from presence_ws.settings import Settings
@@ -66,6 +68,9 @@ class Authenticator:
     ) -> Identity:
         """Raises Refusal, or KeysNeeded if the token may be signed with a key not fetched yet."""
         claims = None if token is None else self.tokens.verify(token, final=keys_are_fresh)
+        if claims and claims.is_anonymous:
+            # The space keeps the name apart from any that `guest=` gives.
+            return Identity(address, guest or digest_viewer(f"sub {claims.viewer}"), None)
         return Identity(address, guest, claims)
 
 
@@ -74,20 +79,36 @@ class Authorizer:
 
     def __init__(self, settings: Settings) -> None:
         self.shows_members = matcher(settings.members_room)
-        self._is_guest_room = matcher(settings.guest_room)
+        self.is_guest_room = matcher(settings.guests_rooms)
+        self._guests_rooms = RoomSet(globs=settings.guests_rooms)
+        self._users_rooms = RoomSet(globs=settings.users_rooms)
         self._takes_guests = not settings.no_guests
         self._rankings = settings.top_rooms
 
-    def authorize_room(self, identity: Identity, room: str) -> None:
+    def rooms_of(self, identity: Identity) -> RoomSet:
         if identity.claims is None:
-            if not self._is_guest_room(room):
-                raise Refusal("token_required", "this room is not open to guests")
-        elif not identity.claims.opens(room):
-            raise Refusal("room_forbidden", "the token is not for this room")
+            return self._guests_rooms
+        return identity.claims.named_rooms or self._users_rooms
+
+    def authorize_room(self, identity: Identity, room: str) -> None:
+        if self.rooms_of(identity).has(room):
+            return
+        if identity.claims is None:
+            why = "it is not in the server's --guest-room"
+            if not self._takes_guests:
+                why = "the server has --no-guests"
+            raise Refusal("token_required", f"this room is not open to guests: {why}")
+        if identity.claims.named_rooms is None:
+            raise Refusal(
+                "room_forbidden",
+                "the token has neither rooms nor room_globs, "
+                "and this room is not in the server's --user-room",
+            )
+        raise Refusal("room_forbidden", "the token is not for this room")
 
     def authorize_online(self, identity: Identity) -> None:
         if identity.claims is None and not self._takes_guests:
-            raise Refusal("token_required", "this site is not open to guests")
+            raise Refusal("token_required", "this site is not open to guests (--no-guests)")
         if identity.viewer is None:
             raise Refusal("bad_guest", "online=1 needs guest=ID or a token, to say who is online")
 

@@ -8,6 +8,7 @@ from typing import Any
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
 from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
+from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway.messages import compact_object
 
 CLOCK_SKEW = 60
@@ -20,6 +21,7 @@ _MILLISECONDS = 10**11
 @dataclass(slots=True)
 class Claims:
     viewer: str
+    # Both are None if the token has neither claim.
     rooms: frozenset[str] | None
     room_globs: tuple[str, ...] | None = None
     # These three are checked only where they are used. A token that is also meant for other
@@ -29,16 +31,18 @@ class Claims:
     watch_globs: object = None
     expires: float = field(default=0, compare=False)
     is_demo: bool = False
+    is_anonymous: bool = False  # a provider gives these to anybody
 
-    def opens(self, room: str) -> bool:
-        if self.room_globs is None:
-            return self.rooms is None or room in self.rooms
-        return room in (self.rooms or ()) or matcher(self.room_globs)(room)
+    @property
+    def named_rooms(self) -> RoomSet | None:
+        if self.rooms is None or self.room_globs is None:
+            return None
+        return RoomSet(self.rooms, self.room_globs)
 
     def watch_test(self) -> Callable[[str], bool]:
         """A test of whether the token may watch a user. May refuse."""
-        users = {self.viewer, *(_names(self.watch, "watch", viewer_id) or ())}
-        matches = matcher(_names(self.watch_globs, "watch_globs", viewer_id) or ())
+        users = {self.viewer, *_names(self.watch, "watch", viewer_id)}
+        matches = matcher(_names(self.watch_globs, "watch_globs", viewer_id))
         return lambda user: not is_guest(user) and (user in users or matches(user))
 
 
@@ -46,25 +50,41 @@ def invalid_token(message: str) -> Refusal:
     return Refusal("token_invalid", message)
 
 
+def expired_token() -> Refusal:
+    return Refusal("token_expired", "the token has expired")
+
+
 def read_claims(payload: dict[str, Any]) -> Claims:
     """From a payload whose signature has been checked."""
     expires = _check_times(payload)
     viewer = _viewer(payload)
-    rooms = _names(payload.get("rooms"), "rooms", room_name)
+    rooms = globs = None
+    if "rooms" in payload or "room_globs" in payload:
+        rooms = frozenset(_names(payload.get("rooms"), "rooms", room_name))
+        globs = _names(payload.get("room_globs"), "room_globs", room_name)
     return Claims(
         viewer,
-        None if rooms is None else frozenset(rooms),
-        _names(payload.get("room_globs"), "room_globs", room_name),
+        rooms,
+        globs,
         payload.get("info"),
         payload.get("watch"),
         payload.get("watch_globs"),
         expires,
+        is_anonymous=_is_anonymous(payload),
     )
+
+
+def _is_anonymous(payload: dict[str, Any]) -> bool:
+    """As Supabase and Firebase mark it."""
+    firebase = payload.get("firebase")
+    issued = firebase if isinstance(firebase, dict) else payload
+    is_marked = payload.get("is_anonymous") in (True, "true")
+    return is_marked or issued.get("sign_in_provider") == "anonymous"
 
 
 def check_expiry(expires: float) -> None:
     if expires <= time.time():
-        raise Refusal("token_expired", "the token has expired")
+        raise expired_token()
 
 
 def encode_info(info: object) -> str:
@@ -76,7 +96,7 @@ def encode_info(info: object) -> str:
 def _check_times(payload: dict[str, Any]) -> float:
     """Returns when the token expires."""
     expires: float = payload.get("exp", "")
-    starts = payload.get("nbf", 0)
+    starts = 0 if payload.get("nbf") is None else payload["nbf"]
     if type(expires) not in (int, float):
         raise invalid_token("the token needs exp, a number of seconds since 1970")
     if expires >= _MILLISECONDS:
@@ -97,9 +117,10 @@ def _viewer(payload: dict[str, Any]) -> str:
         raise invalid_token(f"the token's sub is wrong: {refusal.message}") from None
 
 
-def _names(value: object, claim: str, check: Callable[[str], str]) -> tuple[str, ...] | None:
+def _names(value: object, claim: str, check: Callable[[str], str]) -> tuple[str, ...]:
+    # Go and others write an empty list as null.
     if value is None:
-        return None
+        return ()
     if not isinstance(value, list) or any(type(name) not in (str, int) for name in value):
         raise invalid_token(f"the token's {claim} must be a list of names")
     try:

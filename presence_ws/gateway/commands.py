@@ -76,6 +76,7 @@ class RenewToken(NamedTuple):
 
 
 WatchCommand = WatchRooms | WatchViewers | WatchTop
+RoomCommand = SetStatus | Add | SetState | RenewToken
 Command = JoinRoom | LeaveRoom | InRoom | SetStatus | WatchCommand | RenewToken
 
 
@@ -93,14 +94,16 @@ def parse_fields(message: str | bytes) -> Fields:
     return parse_object(message)
 
 
-def parse_room_command(fields: Fields, counters: Collection[str]) -> SetStatus | Add | SetState:
+def parse_room_command(fields: Fields, counters: Collection[str]) -> RoomCommand:
     """A message on a room's own socket."""
     match fields.get("type"):
         case "status":
             return SetStatus(parse_status(fields.get("status")))
         case "add" | "state":
             return _action(fields, counters)
-    raise BadMessage("type must be one of: status, add, state")
+        case "token":
+            return RenewToken(_text(fields, "token"))
+    raise BadMessage("type must be one of: status, add, state, token")
 
 
 def parse_received(message: str | bytes, counters: Collection[str]) -> Received:

@@ -61,6 +61,10 @@ class RoomFeeds:
             if earlier_window:
                 earlier_window.close()
 
+    def end_members(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
+        assert feed.pushes is not None, "a feed that has ended has no members"
+        self.change(socket, feed, FeedOptions(feed.pushes.form._replace(members=0), members=0))
+
     def end(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
         if isinstance(feed.pushes, CountGroup):
             self._counts.remove(socket, feed.topic, feed.pushes)

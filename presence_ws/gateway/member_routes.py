@@ -3,6 +3,7 @@
 import re
 
 from presence_ws.core.errors import Refusal
+from presence_ws.core.members import MAX_WINDOW
 from presence_ws.gateway.members import encode_member, members_message
 from presence_ws.gateway.request import parse_query
 from presence_ws.hub.members import MemberTopics
@@ -24,8 +25,13 @@ async def members_page(
         raise Refusal("bad_query", f"limit must be an integer from 1 to {MAX_LIMIT}")
     if cursor and not _CURSOR.fullmatch(cursor):
         raise Refusal("bad_query", "cursor must be the `next` of the page before")
-    page = await topics.page(room, int(cursor) if cursor else None, int(limit))
-    items = [encode_member(member, timezone) for member in page.items]
-    following = str(page.items[-1].since) if page.has_more and page.items else None
+    # Paging would tell the count, so a hidden room shows no more than a socket's window.
     hidden = topics.is_hidden(room) and not is_operator
+    if hidden and cursor:
+        reason = "this room hides its count, so only its newest members are listed"
+        raise Refusal("members_forbidden", reason)
+    size = min(int(limit), MAX_WINDOW) if hidden else int(limit)
+    page = await topics.page(room, int(cursor) if cursor else None, size)
+    items = [encode_member(member, timezone) for member in page.items]
+    following = str(page.items[-1].since) if page.has_more and page.items and not hidden else None
     return members_message(room, page, items, hidden, next=following)

@@ -64,6 +64,10 @@ def hello_message(viewer: str, interval: float) -> bytes:
     return orjson.dumps({"type": "hello", "viewer": viewer, "interval": _shortest(interval)})
 
 
+def expiring_message(seconds: int) -> bytes:
+    return orjson.dumps({"type": "token_expiring", "expires_in": seconds})
+
+
 def _shortest(number: float) -> float:
     return int(number) if number == int(number) else number
 

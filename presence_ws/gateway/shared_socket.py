@@ -12,8 +12,9 @@ from functools import lru_cache, partial
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
-from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
+from presence_ws.gateway.auth import Identity, pack_identity
 from presence_ws.gateway.backlog import Backlog
+from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.commands import (
     MAX_ROOMS,
     MAX_WATCHED_VIEWERS,
@@ -26,18 +27,18 @@ from presence_ws.gateway.commands import (
     SetStatus,
     WatchCommand,
     WatchTop,
+    WatchViewers,
     parse_received,
 )
 from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
-from presence_ws.gateway.messages import Add, BadMessage, hello_message
+from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest, quotable
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
 from presence_ws.gateway.watching import SocketWatches
 from presence_ws.hub.subscriptions import Subscription
-from presence_ws.transport.frames import text_frame
 from presence_ws.transport.websocket import SocketLimits, WebSocketConnection
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ _first_room_name = lru_cache(ROOMS_CACHED)(room_name)
 
 
 class SharedSocket(ViewerSocket):
-    __slots__ = ("_backlog", "_identity", "_rooms", "_site", "_status", "_viewer", "_watches")
+    __slots__ = ("_backlog", "_rooms", "_site", "_status", "_watches")
 
     # A page may join all its rooms at once, and change their options as it is hidden and shown.
     limits = SocketLimits(max_message=64 * 1024, rate=50, burst=4 * MAX_ROOMS)
@@ -84,12 +85,6 @@ class SharedSocket(ViewerSocket):
             self._begin(first_join, {"request": "join", "room": quotable(name)})
         if not self._rooms:
             self._update_site()
-
-    def _hello(self) -> bytes:
-        return text_frame(hello_message(self._viewer, self._services.interval))
-
-    def _who(self) -> Identity:
-        return unpack_identity(self._viewer, self._identity)
 
     # Commands, in order.
 
@@ -184,6 +179,8 @@ class SharedSocket(ViewerSocket):
         identity, feed = self._who(), self._feed_in(room)
         if feed and observe == (feed.status is None):
             feeds.change(self._socket, feed, self._allowed(options, identity, room, feed))
+            if members:
+                self._watch_expiry()
             return None
         if not feed and len(self._feeds) >= MAX_ROOMS:
             raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
@@ -224,6 +221,8 @@ class SharedSocket(ViewerSocket):
             self._end(earlier)
         self._set_feeds((*self._feeds, feed))
         services.hub.subscribe(feed, join)
+        if options.members:
+            self._watch_expiry()
         return None
 
     async def _after(self, wait: Callable[[], Awaitable[None]], then: Callable[[], Rest]) -> None:
@@ -266,35 +265,50 @@ class SharedSocket(ViewerSocket):
             self._update_site()
         change = WatchChange(self._services.admission, self._who(), self._watches)
         change.apply(command)
+        if isinstance(command, WatchViewers):
+            self._watch_expiry()
         if change.refusals:
             self._socket.send(b"".join(error_frame(each, subject) for each in change.refusals))
 
+    # The token.
+
     def _renew_token(self, token: str, keys_are_fresh: bool = False) -> Rest:
-        admission = self._services.admission
         try:
-            identity = admission.renew(self._who(), token, keys_are_fresh=keys_are_fresh)
+            self._take_token(token, keys_are_fresh)
         except KeysNeeded:
-            return self._after(admission.tokens.refresh, partial(self._renew_token, token, True))
-        infos = [(feed, admission.info_of(identity, feed.room)) for feed in self._feeds]
-        for feed, info in infos:
-            self._services.hub.set_info(feed, info)
-        self._identity = pack_identity(identity)
-        self._socket.send(self._hello())
+            refresh = self._services.admission.tokens.refresh
+            return self._after(refresh, partial(self._renew_token, token, True))
         return None
+
+    def _on_rights_changed(self, refusals: dict[str, Refusal]) -> None:
+        ended = {feed.room: feed for feed in self._feeds if feed.room in refusals}
+        for feed in ended.values():
+            self._end(feed)
+        errors = [error_frame(refusals[room], {"room": room}) for room in ended]
+        if self._watches:
+            change = WatchChange(self._services.admission, self._who(), self._watches)
+            change.recheck()
+            untold = [each for each in change.refusals if each.subject.get("room") not in ended]
+            errors += [error_frame(each, {}) for each in untold]
+        if errors:
+            self._socket.send(b"".join(errors))
+
+    def _needs_token(self) -> bool:
+        return bool(self._watches and self._watches.viewers) or super()._needs_token()
+
+    def on_token_expired(self) -> None:
+        super().on_token_expired()
+        if self._watches and (viewers := self._watches.viewers):
+            self._watches.watch_viewers(())
+            self._report(expired_token(), {"request": "watch_viewers", "viewers": list(viewers)})
 
     # From the hub and the WebSocket.
 
     def on_removed(self, room: str | None, reason: Refusal) -> None:
         if room is None:
             self.refuse(reason)
-            return
-        watched = self._watches.rooms if self._watches and reason.code == "banned" else ()
-        if feed := self._feed_in(room):
-            self._end(feed)
-        if feed or room in watched:
-            self._report(reason, {"room": room})
-        if self._watches and room in watched:
-            self._watches.watch_rooms([name for name in watched if name != room])
+        else:
+            self._on_rights_changed({room: reason})
 
     def frames_before_ping(self) -> bytes:
         """A page cannot see pings. Counts repeat as often, so only a page with none needs more."""
@@ -315,6 +329,7 @@ class SharedSocket(ViewerSocket):
                 step()
 
     def on_close(self) -> None:
+        self._services.admission.expiry.forget(self)
         for feed in self._feeds:
             self._services.feeds.end(self._socket, feed)
         if self._site:

@@ -18,7 +18,7 @@ from presence_ws.gateway.feeds import RoomFeeds
 from presence_ws.gateway.limits import slot_name
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
-from presence_ws.gateway.room_socket import RoomSocket
+from presence_ws.gateway.room_socket import RoomSocket, UserRoomSocket
 from presence_ws.gateway.shared_socket import SharedSocket
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.viewer_socket import (
@@ -163,7 +163,8 @@ class SocketServer:
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(join.room, join.viewer) if join.status else None
         limit_key = limits.take(owner, monotonic(), hold)
-        return partial(RoomSocket, self._services, join, options, limit_key)
+        kind = UserRoomSocket if identity.is_user else RoomSocket
+        return partial(kind, self._services, identity, join, options, limit_key)
 
     def _shared_socket(self, identity: Identity, request: JoinRequest) -> tuple[_MakeSocket, bytes]:
         """Also returns its `hello`, which shares a packet with the handshake's answer.

@@ -28,6 +28,9 @@ _ALGORITHMS = get_default_algorithms()
 # RFC 9864 names EdDSA after its curves.
 _ALGORITHMS |= dict.fromkeys(("Ed25519", "Ed448"), _ALGORITHMS["EdDSA"])
 _SHAPE = re.compile(r"([\w-]+={0,2})\.([\w-]+={0,2})\.([\w-]+={0,2})", re.ASCII)
+# The last two stand for `aud` where there is none, as in Cognito's and Clerk's tokens.
+_AUDIENCES = ("aud", "client_id", "azp")
+_NOTICE_TYPES = ("logout+jwt", "secevent+jwt")
 
 
 class KeysNeeded(Exception):
@@ -64,8 +67,10 @@ class TokenVerifier:
         except ValueError:
             raise invalid_token("the token is not a signed JWT") from None
         signed = token[: parts.end(2)].encode()
-        self._check_signature(_json_object(header, "header"), signed, signature, final)
+        fields = _json_object(header, "header")
+        self._check_signature(fields, signed, signature, final)
         claims = _json_object(payload, "payload")
+        _check_purpose(fields, claims)
         self._check_parties(claims)
         return read_claims(claims)
 
@@ -115,10 +120,31 @@ class TokenVerifier:
     def _check_parties(self, claims: dict[str, Any]) -> None:
         if self._issuer and claims.get("iss") != self._issuer:
             raise invalid_token("the token's iss is not the server's --jwt-issuer")
-        if self._audience:
-            audience = claims.get("aud")
-            if self._audience not in (audience if isinstance(audience, list) else [audience]):
-                raise invalid_token("the token's aud is not the server's --jwt-audience")
+        named = [claim for claim in _AUDIENCES if claims.get(claim) not in (None, [])]
+        if "aud" in named:
+            named = ["aud"]
+        if self._audience is None:
+            if named:
+                raise invalid_token(
+                    f"the token has {named[0]}, and so is meant for one audience; "
+                    "if that is this server, name it in --jwt-audience"
+                )
+        elif not any(self._audience in _as_list(claims[claim]) for claim in named):
+            claim = named[0] if named else "aud"
+            raise invalid_token(f"the token's {claim} is not the server's --jwt-audience")
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_purpose(header: dict[str, Any], claims: dict[str, Any]) -> None:
+    """A provider signs its notices of logouts and other events as it does tokens."""
+    kind, events = header.get("typ"), claims.get("events")
+    is_notice = isinstance(kind, str) and kind.lower().endswith(_NOTICE_TYPES)
+    # Each event is named by a URI. A site's own claim of that name is not.
+    if is_notice or (isinstance(events, dict) and any("://" in name for name in events)):
+        raise invalid_token("this is a logout token or another notice, which signs nobody in")
 
 
 def _json_object(data: bytes, part: str) -> dict[str, Any]:

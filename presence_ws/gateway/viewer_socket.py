@@ -1,5 +1,6 @@
 """What a room's own socket and a shared one have in common."""
 
+import time
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,9 +10,17 @@ from prometheus_client import Counter
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
+from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.commands import Fields, SetState
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed, RoomFeeds
-from presence_ws.gateway.messages import Add, BadMessage, error_message
+from presence_ws.gateway.messages import (
+    Add,
+    BadMessage,
+    error_message,
+    expiring_message,
+    hello_message,
+)
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.hub.hub import Hub
 from presence_ws.hub.subscriptions import RoomSubscription
@@ -65,12 +74,27 @@ class SocketServices(NamedTuple):
 
 
 class ViewerSocket(WebSocketHandler):
-    """A Subscriber of the hub, once a subclass adds `on_removed`."""
+    """A Subscriber of the hub, and a TokenHolder."""
 
-    __slots__ = ("_limit_key", "_services", "_socket")
+    __slots__ = ("_identity", "_limit_key", "_services", "_socket", "_viewer")
+    _identity: bytes | str  # packed
     _limit_key: str | None  # the user or address whose slot it has; None if exempt
     _services: SocketServices
     _socket: WebSocketConnection
+    _viewer: str
+
+    @property
+    def _feeds(self) -> tuple[RoomFeed, ...]:
+        raise NotImplementedError
+
+    def on_removed(self, room: str | None, reason: Refusal) -> None:
+        raise NotImplementedError
+
+    def _who(self) -> Identity:
+        return unpack_identity(self._viewer, self._identity)
+
+    def _hello(self) -> bytes:
+        return text_frame(hello_message(self._viewer, self._services.interval))
 
     def refuse(self, refusal: Refusal) -> None:
         if self._socket.is_open:
@@ -105,3 +129,57 @@ class ViewerSocket(WebSocketHandler):
         if not self._services.hub.set_state(feed, command.state):
             reason = "only a member has a state, and guests and observers are not members"
             raise Refusal("members_forbidden", reason)
+
+    # The token's life.
+
+    def _take_token(self, token: str, keys_are_fresh: bool) -> None:
+        """From now on it alone counts. After a Refusal or KeysNeeded, the old one still does."""
+        admission = self._services.admission
+        identity = admission.renew(self._who(), token, keys_are_fresh=keys_are_fresh)
+        infos, refusals = {}, {}
+        for feed in self._feeds:
+            try:
+                admission.authorizer.authorize_room(identity, feed.room)
+            except Refusal as refusal:
+                refusals[feed.room] = refusal
+            else:
+                infos[feed] = admission.info_of(identity, feed.room)
+        self._identity = pack_identity(identity)
+        for feed, info in infos.items():
+            self._services.hub.set_info(feed, info)
+        self._on_rights_changed(refusals)
+        self._watch_expiry()
+        self._socket.send(self._hello())
+
+    def _on_rights_changed(self, refusals: dict[str, Refusal]) -> None:
+        """End the rooms that are refused, and whatever else is no longer allowed."""
+        raise NotImplementedError
+
+    def _private_members(self) -> list[RoomFeed]:
+        """The rooms whose members it follows, and could not without a token."""
+        feeds, authorizer = self._services.feeds, self._services.admission.authorizer
+        return [
+            feed
+            for feed in self._feeds
+            if feeds.has_members(feed) and not authorizer.is_guest_room(feed.room)
+        ]
+
+    def _needs_token(self) -> bool:
+        return bool(self._private_members())
+
+    def _watch_expiry(self) -> None:
+        """Call this when the socket has a new token, or may have begun to show other people."""
+        expiry, claims = self._services.admission.expiry, self._who().claims
+        if claims and self._socket.is_open and self._needs_token():
+            expiry.watch(self, claims.expires, time.time())
+        else:
+            expiry.forget(self)
+
+    def on_token_expiring(self, seconds: int) -> None:
+        if self._needs_token():
+            self._socket.send(text_frame(expiring_message(seconds)))
+
+    def on_token_expired(self) -> None:
+        for feed in self._private_members():
+            self._services.feeds.end_members(self._socket, feed)
+            self._report(expired_token(), {"request": "members", "room": feed.room})

@@ -1,7 +1,4 @@
-"""Decides what a shared socket may watch of all that it asks for.
-
-What it watches already stays, even if its token has since expired or been replaced.
-"""
+"""Decides what a shared socket may watch of all that it asks for."""
 
 from collections.abc import Sequence
 
@@ -40,7 +37,28 @@ class WatchChange:
                 glob = normal_form(glob)
                 if limit and glob not in self._watches.globs:
                     self._check_ranking(glob)
-                self._watches.watch_top(glob, limit)
+                self._watches.watch_top(self._admission.ranking_for(self._identity, glob, limit))
+
+    def recheck(self) -> None:
+        """End what the viewer may no longer watch, as after a fresh token or a ban."""
+        admission, identity, watches = self._admission, self._identity, self._watches
+        rooms = []
+        for room in watches.rooms:
+            try:
+                admission.check_room(identity, room)
+                rooms.append(room)
+            except Refusal as refusal:
+                self.refusals.append(refusal)
+        if len(rooms) < len(watches.rooms):
+            watches.watch_rooms(rooms)
+        for key in watches.rankings:
+            if (allowed := admission.ranking_for(identity, key.glob, key.limit)) != key:
+                watches.watch_top(allowed)
+        if viewers := watches.viewers:
+            try:
+                admission.authorizer.authorize_viewers(identity, viewers)
+            except Refusal as refusal:
+                watches.watch_viewers(self._without_refused(viewers, viewers, refusal))
 
     def _check_ranking(self, glob: str) -> None:
         self._admission.admit_subscription(self._identity)
@@ -81,11 +99,17 @@ class WatchChange:
                 self._admission.admit_subscription(self._identity)
                 self._admission.authorizer.authorize_viewers(self._identity, new)
         except Refusal as refusal:
-            refused = refusal.subject.get("viewers", new)
-            assert isinstance(refused, list)
-            self.refusals.append(refusal.about(viewers=refused))
-            return _lacking(viewers, refused)
+            return self._without_refused(viewers, new, refusal)
         return viewers
+
+    def _without_refused(
+        self, viewers: Sequence[str], asked: Sequence[str], refusal: Refusal
+    ) -> list[str]:
+        """A refusal that names nobody is of all that were asked about."""
+        refused = refusal.subject.get("viewers", list(asked))
+        assert isinstance(refused, list)
+        self.refusals.append(refusal.about(viewers=refused))
+        return _lacking(viewers, refused)
 
     def _valid_viewers(self, names: list[str]) -> list[str]:
         viewers, invalid = [], {}
@@ -100,7 +124,7 @@ class WatchChange:
         return viewers
 
 
-def _lacking(names: list[str], others: Sequence[str]) -> list[str]:
+def _lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
     known = set(others)
     return [name for name in names if name not in known]
 

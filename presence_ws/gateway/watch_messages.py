@@ -20,8 +20,9 @@ def viewers_message(items: Iterable[bytes], stale: bool) -> bytes:
 
 
 def top_message(watch: RankingWatch) -> bytes:
-    items = (json_to_keep({"room": room, "count": -rank}) for rank, room in watch.ranks)
-    return _message(b'"type":"top","glob":' + json_to_keep(watch.glob), items, watch.stale)
+    ranks, stale = watch.read()
+    items = (json_to_keep({"room": room, "count": -rank}) for rank, room in ranks)
+    return _message(b'"type":"top","glob":' + json_to_keep(watch.glob), items, stale)
 
 
 class WatchEncoder:

@@ -63,8 +63,8 @@ class WatchRoutes:
             raise Refusal("bad_query", "glob must be valid UTF-8")
         glob = ids.normal_form(glob)
         self._admission.authorizer.authorize_top(identity, glob)
-        open_watch = partial(self._watches.rankings.open, glob, limit)
-        polled = await self._polled.poll(("top", glob, limit), 1, open_watch)
+        key = self._admission.ranking_for(identity, glob, limit)
+        polled = await self._polled.poll(key, 1, partial(self._watches.rankings.open, key))
         polled.body = polled.body or top_message(polled.watch)
         return polled.body
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from presence_ws.gateway.lists import ListGroup, ListPublisher
 from presence_ws.gateway.statuses import StatusPublisher, StatusWatcher
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message
-from presence_ws.hub.rankings import RankingWatch
+from presence_ws.hub.rankings import RankingKey, RankingWatch
 from presence_ws.hub.room_lists import RoomList
 from presence_ws.hub.watches import Watches
 from presence_ws.settings import Settings
@@ -13,7 +13,6 @@ from presence_ws.transport.broadcaster import Broadcaster
 from presence_ws.transport.websocket import WebSocketConnection
 
 Names = tuple[str, ...]
-GlobAndLimit = tuple[str, int]
 
 
 class WatchPublishers:
@@ -24,8 +23,8 @@ class WatchPublishers:
         self.rooms: ListPublisher[Names, RoomList] = ListPublisher(
             broadcaster, watches.room_lists.open, encoder.rooms_message
         )
-        self.top: ListPublisher[GlobAndLimit, RankingWatch] = ListPublisher(
-            broadcaster, lambda key, on_change: watches.rankings.open(*key, on_change), top_message
+        self.top: ListPublisher[RankingKey, RankingWatch] = ListPublisher(
+            broadcaster, watches.rankings.open, top_message
         )
         self.viewers = StatusPublisher(watches.statuses, encoder)
 
@@ -39,7 +38,7 @@ class SocketWatches:
         self._publishers = publishers
         self._socket = socket
         self._rooms: ListGroup[Names, RoomList] | None = None
-        self._top: dict[str, ListGroup[GlobAndLimit, RankingWatch]] = {}
+        self._top: dict[str, ListGroup[RankingKey, RankingWatch]] = {}
         self._viewers: StatusWatcher | None = None
 
     @property
@@ -49,6 +48,10 @@ class SocketWatches:
     @property
     def globs(self) -> Collection[str]:
         return self._top.keys()
+
+    @property
+    def rankings(self) -> list[RankingKey]:
+        return [group.key for group in self._top.values()]
 
     @property
     def viewers(self) -> Names:
@@ -62,10 +65,11 @@ class SocketWatches:
         if before and before is not self._rooms:
             before.discard(self._socket)
 
-    def watch_top(self, glob: str, limit: int) -> None:
+    def watch_top(self, key: RankingKey) -> None:
+        glob = key.glob
         before = self._top.pop(glob, None)
-        if limit:
-            self._top[glob] = self._publishers.top.group_for((glob, limit))
+        if key.limit:
+            self._top[glob] = self._publishers.top.group_for(key)
             self._top[glob].add(self._socket)
         if before and before is not self._top.get(glob):
             before.discard(self._socket)
@@ -88,6 +92,6 @@ class SocketWatches:
 
     def close(self) -> None:
         self.watch_rooms(())
-        for glob in tuple(self._top):
-            self.watch_top(glob, 0)
+        for key in self.rankings:
+            self.watch_top(key._replace(limit=0))
         self.watch_viewers(())

@@ -87,6 +87,9 @@ class Hub:
     def check_ban(self, room: str, viewer: str) -> None:
         self._moderation.check_ban(room, viewer)
 
+    def banned_rooms(self, viewer: str) -> frozenset[str]:
+        return self._moderation.banned_rooms(viewer)
+
     def is_kicked(self, room: str, viewer: str) -> bool:
         """If so, the viewer may enter only after `readmit`."""
         return self._moderation.is_kicked(room, viewer)

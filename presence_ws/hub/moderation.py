@@ -73,6 +73,9 @@ class Moderation:
             if end > now:
                 self._remove(viewer, None if room == EVERYWHERE else room)
 
+    def banned_rooms(self, viewer: str) -> frozenset[str]:
+        return self._bans.rooms_of(viewer, self._now())
+
     def check_ban(self, room: str, viewer: str) -> None:
         end = self._bans.end(viewer, room)
         if end and (left := end - self._now()) > 0:

@@ -1,16 +1,27 @@
-"""Rankings that pages watch. Each glob is followed once, whatever lengths are asked for."""
+"""Rankings that pages watch. Each glob is followed once, whoever asks and for how many."""
 
 import asyncio
 from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
 from presence_ws.core.ranking import RoomRank
+from presence_ws.core.room_set import RoomSet
 from presence_ws.store.rankings import Ranking
 from presence_ws.store.sync import Sync
 
 # Seconds for which a ranking outlives its last watcher. Each new start costs Redis a scan, which
 # a page that reloads, or asks on and off, must not cause.
 UNWATCHED_KEPT = 3.0
+
+
+class RankingKey(NamedTuple):
+    """What a reader is shown: the first `limit` rooms that match, of those that they may enter."""
+
+    glob: str
+    limit: int
+    rooms: RoomSet
 
 
 class RankingTopic:
@@ -44,18 +55,20 @@ class RankingTopic:
 
 
 class RankingWatch:
-    """The first `limit` rooms of a ranking."""
-
-    def __init__(self, topic: RankingTopic, limit: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, topic: RankingTopic, key: RankingKey, on_change: Callable[[], None]) -> None:
         self.glob = topic.glob
         self.on_change = on_change
         self._topic = topic
-        self._limit = limit
+        self._key = key
         topic.add(self)
 
-    @property
-    def ranks(self) -> list[RoomRank]:
-        return self._topic.ranking.ranks[: self._limit]
+    def read(self) -> tuple[list[RoomRank], bool]:
+        """The reader's rooms, and whether that list is stale."""
+        ranking, (_, limit, rooms) = self._topic.ranking, self._key
+        ranks = list(islice((rank for rank in ranking.ranks if rooms.has(rank.room)), limit))
+        # Thousands of other people's rooms may have pushed the reader's out of sight.
+        may_lack_some = ranking.is_cut and len(ranks) < limit
+        return ranks, ranking.stale or may_lack_some
 
     @property
     def is_ready(self) -> bool:
@@ -64,10 +77,6 @@ class RankingWatch:
     @property
     def is_whole(self) -> bool:
         return self._topic.ranking.is_whole
-
-    @property
-    def stale(self) -> bool:
-        return self._topic.ranking.stale
 
     def close(self) -> None:
         self._topic.remove(self)
@@ -85,7 +94,8 @@ class Rankings:
         async with asyncio.TaskGroup() as self._tasks:
             await asyncio.Future()
 
-    def open(self, glob: str, limit: int, on_change: Callable[[], None]) -> RankingWatch:
+    def open(self, key: RankingKey, on_change: Callable[[], None]) -> RankingWatch:
+        glob = key.glob
         if glob not in self._topics:
             self._topics[glob] = RankingTopic(self._sync, glob, self._tasks, self._topics.pop)
-        return RankingWatch(self._topics[glob], limit, on_change)
+        return RankingWatch(self._topics[glob], key, on_change)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from presence_ws.core.demo import DEMO_ROOMS
+from presence_ws.core.demo import DEMO_LOBBY, DEMO_ROOMS
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import checks
 from presence_ws.settings.checks import integer, seconds
@@ -136,20 +136,29 @@ class Settings:
     jwt_audience: str | None = _option(None, checks.text, "AUD", "the aud that tokens must carry")
     jwt_issuer: str | None = _option(None, checks.text, "ISS", "the iss that tokens must carry")
     guest_room: tuple[str, ...] = _option(
-        ("*",), checks.room_glob, "GLOB", "rooms that are open without a token"
+        (),
+        checks.room_glob,
+        "GLOB",
+        "rooms that are open without a token (default: none with a key for tokens, else all)",
+    )
+    user_room: tuple[str, ...] = _option(
+        (),
+        checks.room_glob,
+        "GLOB",
+        "rooms that a token opens if it names none (default: the guests' rooms)",
     )
     no_guests: bool = _option(False, checks.switch, "", "every room needs a token")
     members_room: tuple[str, ...] = _option(
         (), checks.room_glob, "GLOB", "rooms where whoever may enter may see the members"
     )
     top_rooms: tuple[str, ...] = _option(
-        (), checks.room_glob, "GLOB", "a ranking of rooms that anybody may read, names included"
+        (), checks.room_glob, "GLOB", "a ranking of the rooms that its reader may enter"
     )
     origin: tuple[str, ...] = _option(
         (), checks.origin, "ORIGIN", "pages that may connect: https://*.example.com (default: any)"
     )
     trusted_proxy: tuple[str, ...] = _option(
-        ("loopback",), checks.networks, "CIDR", "who may set X-Forwarded-For; or 'private'"
+        ("private",), checks.networks, "CIDR", "who may set X-Forwarded-For; or 'loopback'"
     )
 
     grace: float = _option(
@@ -226,8 +235,6 @@ class Settings:
 
     def __post_init__(self) -> None:
         values = {name: option.normal_form(getattr(self, name)) for name, option in OPTIONS.items()}
-        if values["no_guests"]:
-            values["guest_room"] = ()
         if "*" in values["origin"]:
             values["origin"] = ()
         if values["demo"] and "likes" not in values["counter"] + values["public_counter"]:
@@ -242,7 +249,32 @@ class Settings:
             object.__setattr__(self, name, value)
         self._check_combinations()
 
+    @property
+    def takes_tokens(self) -> bool:
+        return bool(self.jwt_key or self.jwks_url)
+
+    @property
+    def guests_rooms(self) -> tuple[str, ...]:
+        """Once there is a key for tokens, a room is closed unless something opens it."""
+        if self.no_guests:
+            return ()
+        if not self.guest_room and not self.takes_tokens:
+            return ("*",)
+        if self.demo:
+            return tuple(dict.fromkeys((*(self.guest_room or [DEMO_LOBBY]), DEMO_ROOMS)))
+        return self.guest_room
+
+    @property
+    def users_rooms(self) -> tuple[str, ...]:
+        """Those of a token that names none."""
+        return self.user_room or self.guests_rooms
+
     def _check_combinations(self) -> None:
+        if self.jwks_url and not self.jwt_audience:
+            raise StartupError(
+                "--jwks-url needs --jwt-audience, since a provider signs other sites' tokens with "
+                "the same keys; give the aud (or else the client_id or azp) of your own tokens"
+            )
         if self.admin_port and self.admin_port == self.port:
             raise StartupError(
                 f"--admin-port and --port are both {self.port}; give each a number of its own"

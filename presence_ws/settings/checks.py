@@ -25,6 +25,7 @@ PRIVATE = (
     # Shared and link-local addresses, where clouds and VPNs put their proxies.
     *("100.64.0.0/10", "169.254.0.0/16", "fe80::/10"),
 )
+MIN_KEY_LENGTH = 16
 MIN_HS256_BYTES = 32
 MIN_WEBHOOK_SECRET_BYTES = 24
 PEM_START = "-----BEGIN "
@@ -49,6 +50,10 @@ _BARE_PUBLIC_KEY = re.compile(r"M[A-Za-z0-9+/]{58,}={0,2}")
 _LINE_BREAK = re.compile(r"(\\+r)?\\+n")
 # Not every leading slash: a secret in base64 may have one.
 _KEY_PATH = re.compile(r"^/(run|etc|var|opt|srv|mnt|home|secrets)/|\.(pem|pub|crt)$")
+# A random secret may hold a $ or brackets, so only ${NAME} counts as a part of a longer value.
+_PLACEHOLDER = re.compile(
+    r".*\$\{[A-Za-z_][\w.]*([:?-].*)?\}.*|\$\(.+\)|\$[A-Z_][A-Z0-9_]*|%\w+%|\$?\{\{.+\}\}"
+)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
@@ -123,13 +128,24 @@ def prefix(value: str) -> str:
     return value
 
 
+def _refuse_placeholder(secret: str) -> None:
+    """Whoever has seen the deployment's files knows it, and others can guess it."""
+    if _PLACEHOLDER.fullmatch(secret.strip("\"'")):
+        raise ValueError("holds a variable that nothing has expanded; give the value itself")
+
+
 def bearer_key(value: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,512}", value) or "," in value:
-        raise ValueError("must be 1 to 512 ASCII characters with no space or comma")
+    _refuse_placeholder(value)
+    if not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},512}}", value) or "," in value:
+        raise ValueError(
+            f"must be {MIN_KEY_LENGTH} to 512 ASCII characters with no space or comma; "
+            "make one with `openssl rand -hex 24`"
+        )
     return value
 
 
 def jwt_key(value: str) -> str:
+    _refuse_placeholder(value)
     if PEM_START in value:
         return _public_key(value)
     # Whatever others can know must not be taken for a secret, or anybody could sign.
@@ -239,6 +255,7 @@ def networks(value: str) -> tuple[str, ...]:
 
 
 def webhook_secret(value: str) -> str:
+    _refuse_placeholder(value)
     encoded = value.removeprefix("whsec_").rstrip("=")
     encoded += "=" * (-len(encoded) % 4)
     try:

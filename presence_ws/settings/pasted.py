@@ -11,7 +11,7 @@ from presence_ws.settings.checks import PEM_START
 _SHARED = ("api_key", "read_key", "jwt_key", "jwt_audience", "jwt_issuer")
 _URLS = ("redis", "database", "jwks_url", "webhook_url")
 # Any text is valid in these, or in a part of them, so no check would notice a mistake.
-_FREE_TEXT = (*_SHARED, *_URLS, "data_dir", "guest_room", "webhook_room")
+_FREE_TEXT = (*_SHARED, *_URLS, "data_dir", "guest_room", "user_room", "webhook_room")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'|“([^”]*)”")
 _LEFTOVERS = {
     "quotes around it": re.compile(r"(^|,)\[?[\"'“].*[\"'”]\]?(,|$)"),

@@ -5,15 +5,15 @@ a time, until enough rooms match. From then on only matching rooms that change a
 """
 
 import asyncio
-import heapq
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import accumulate, chain
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.core.policies import NO_POLICY
-from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING, Leaders, RoomRank
+from presence_ws.core.ranking import LEADERS_KEPT, Leaders, RoomRank
 from presence_ws.core.shard_policies import PolicyNews
 from presence_ws.store.feed import Trust
 from presence_ws.store.listings import busiest_in_shard
@@ -29,6 +29,8 @@ SCANS_AT_ONCE = 4
 ROUND_GAP = 0.5
 # A round that takes this many seconds could leave the ranking 5 s behind.
 SLOW_ROUND = 2.0
+# Of the names that are kept. A reader's globs may be tried on them all in one turn of the loop.
+CHARACTERS_KEPT = 150_000
 
 Matcher = Callable[[str], bool]
 
@@ -114,7 +116,9 @@ class Ranking:
     """It follows Redis while `run` runs, and calls `on_change` when its fields have changed."""
 
     def __init__(self, sync: Sync, matches: Matcher, on_change: Callable[[], None]) -> None:
+        # More than a ranking shows, since each reader is shown only the rooms that are theirs.
         self.ranks: list[RoomRank] = []
+        self.is_cut = False  # some rooms rank below all of those, and are not known
         self.stale = True
         self.is_ready = False  # the first round has ended, well or not
         self.is_whole = False  # every shard has been read, at some time
@@ -143,7 +147,8 @@ class Ranking:
 
     def _shown(self, ranks: Iterable[RoomRank]) -> list[RoomRank]:
         """A room may have been hidden since it was read."""
-        return list(islice((rank for rank in ranks if self._is_ranked(rank.room)), LONGEST_RANKING))
+        policy_of = self._sync.policies.get
+        return [rank for rank in ranks if not policy_of(rank.room, NO_POLICY).hide_count]
 
     async def run(self) -> None:
         self._sync.policy_listeners.append(self._on_policy_news)
@@ -173,12 +178,19 @@ class Ranking:
         finally:
             slow.cancel()
         self._is_slow = False
-        known = [shard.leaders.ranks for shard in self._shards if shard.leaders]
-        ranks = self._shown(heapq.merge(*known))
-        before = (self.ranks, self.stale, self.is_ready, self.is_whole)
-        self.ranks, self.stale, self.is_ready = ranks, self._is_stale(), True
+        known = [shard.leaders for shard in self._shards if shard.leaders]
+        ranks = sorted(chain.from_iterable(leaders.ranks for leaders in known))
+        cuts = [leaders.cut for leaders in known if leaders.cut]
+        fitting = bisect_right(list(accumulate(len(rank.room) for rank in ranks)), CHARACTERS_KEPT)
+        if fitting < len(ranks):
+            cuts.append(ranks[fitting - 1])
+        if cuts:
+            del ranks[bisect_right(ranks, min(cuts)) :]
+        before = (self.ranks, self.is_cut, self.stale, self.is_ready, self.is_whole)
+        self.ranks, self.is_cut = self._shown(ranks), bool(cuts)
+        self.stale, self.is_ready = self._is_stale(), True
         self.is_whole = len(known) == len(self._shards)
-        if before != (self.ranks, self.stale, self.is_ready, self.is_whole):
+        if before != (self.ranks, self.is_cut, self.stale, self.is_ready, self.is_whole):
             self._on_change()
 
     def _is_stale(self) -> bool:

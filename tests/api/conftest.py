@@ -13,6 +13,7 @@ def nodes(shared_redis, tmp_path_factory):
         "prefix": unique_name(),
         "database": f"sqlite:///{tmp_path_factory.mktemp('sql')}/history.db",
         "jwt_key": JWT_KEY,
+        "guest_room": "*",
         "read_key": READ_KEY,
         "timezone": "Asia/Shanghai",
         "counter": "likes",

@@ -29,6 +29,7 @@ def servers(serve_for_module):
         "demo": True,
         "no_guests": True,
         "jwt_key": JWT_KEY,
+        "user_room": "*",
         "jwt_audience": "site",
         "members_room": "real-*",
         "top_rooms": "real-*",
@@ -131,7 +132,7 @@ def test_a_demo_token_expires_and_needs_the_demos_own_key():
     "flags",
     [
         {},
-        {"api_key": ["a-newer-key", API_KEY]},
+        {"api_key": ["a-newer-key-for-loopback", API_KEY]},
         {"jwt_key": pem_of(ec.generate_private_key(ec.SECP256R1()))},
         {"jwks_url": "http://127.0.0.1/never-fetched", "jwt_issuer": "idp", "jwt_audience": "site"},
     ],

@@ -31,7 +31,9 @@ MISUSE = """
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    server = serve_for_module(jwt_key=JWT_KEY, members_room="*", top_rooms="*", timeout=600)
+    server = serve_for_module(
+        jwt_key=JWT_KEY, guest_room="*", members_room="*", top_rooms="*", timeout=600
+    )
     with httpx.Client(base_url=server.url, trust_env=False) as client:
         for user in ("ann", "bea", "cy"):
             token = mint(JWT_KEY, user, (), 600)

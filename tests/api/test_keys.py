@@ -77,7 +77,9 @@ async def test_an_altered_or_expired_key_is_refused(node, api, operator):
 @pytest.mark.without_history
 async def test_a_key_ends_with_its_api_key_and_is_no_token(node, api, serve, operator, join):
     """Not even where the API key is also the secret of tokens."""
-    server = serve(api_key=["another-api-key-for-loopback", JWT_KEY], jwt_key=JWT_KEY)
+    server = serve(
+        api_key=["another-api-key-for-loopback", JWT_KEY], jwt_key=JWT_KEY, guest_room="*"
+    )
     scope = {"room_globs": ["*"], "can": ["read"]}
     orphan = operator(server, await scoped_key(api, **scope))
     assert_problem(await orphan.get("/v1/bans"), 401, "key_invalid", "Authorization")

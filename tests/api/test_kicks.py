@@ -13,7 +13,13 @@ from tests.support import eventually
 
 @pytest.fixture(scope="module")
 def nodes(serve_for_module):
-    flags = {"jwt_key": JWT_KEY, "grace": NEVER, "timeout": NEVER, "database": "none"}
+    flags = {
+        "jwt_key": JWT_KEY,
+        "guest_room": "*",
+        "grace": NEVER,
+        "timeout": NEVER,
+        "database": "none",
+    }
     return serve_for_module(**flags), serve_for_module(**flags)
 
 

@@ -103,7 +103,14 @@ async def test_a_rooms_viewers_by_order_time_and_id(node, api, join, room):
 
 async def test_the_site_its_nodes_and_an_outage(own_redis, serve, operator, join):
     first, doomed, stopping = (
-        serve(redis=own_redis.url, database="none", jwt_key=JWT_KEY, lease=lease, wait=False)
+        serve(
+            redis=own_redis.url,
+            database="none",
+            jwt_key=JWT_KEY,
+            guest_room="*",
+            lease=lease,
+            wait=False,
+        )
         for lease in (2, 2, 10)
     )
     await eventually(lambda: all(node.is_ready() for node in (first, doomed, stopping)))
@@ -148,7 +155,7 @@ async def test_the_site_its_nodes_and_an_outage(own_redis, serve, operator, join
 
 
 async def test_a_rooms_viewers_have_their_info_where_members_are_shown(serve, operator, join):
-    node = serve(jwt_key=JWT_KEY, members_room="class", database="none")
+    node = serve(jwt_key=JWT_KEY, guest_room="*", members_room="class", database="none")
     ann = mint(JWT_KEY, "ann", (), 3600, info={"name": "Ann"})
     for room, expected in (("class", [{"name": "Ann"}, "none"]), ("lobby", ["none", "none"])):
         await (await join(node, room, token=ann)).sees(1)

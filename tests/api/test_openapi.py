@@ -44,7 +44,9 @@ async def test_every_body_has_a_model_with_an_example_that_fits_it(api):
 @pytest.mark.timeout(400)
 def test_no_input_gives_a_500_or_an_answer_outside_the_document(serve, tmp_path):
     opened = {"members_room": "*", "top_rooms": "live-*"}
-    node = serve(jwt_key=JWT_KEY, counter="likes", timezone="America/New_York", **opened)
+    node = serve(
+        jwt_key=JWT_KEY, guest_room="*", counter="likes", timezone="America/New_York", **opened
+    )
     watcher = mint(JWT_KEY, "a-watcher", (), 3600, watch_globs=["*"])
     (tmp_path / "schemathesis.toml").write_text(
         f"""

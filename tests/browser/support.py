@@ -43,6 +43,7 @@ window.hide = (value) => {
 # For a server with users, members, a ranking and frequent heartbeats.
 EVERY_FEATURE = {
     "jwt_key": JWT_KEY,
+    "guest_room": "*",
     "counter": "likes",
     "members_room": "doc-*",
     "top_rooms": "live-*",

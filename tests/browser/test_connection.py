@@ -30,7 +30,7 @@ window.setTimeout = (action, ms, ...rest) => realTimeout(action, isLong(ms) ? 60
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=JWT_KEY, ping_interval=1, timeout=6, grace=3)
+    return serve_for_module(jwt_key=JWT_KEY, guest_room="*", ping_interval=1, timeout=6, grace=3)
 
 
 async def test_a_viewer_outlasts_a_restart_of_the_server(serve, publish, profile, room):

@@ -21,7 +21,9 @@ READ_KEY = "a-read-key-for-browser-tests"
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=JWT_KEY, read_key=READ_KEY, counter="likes", timezone=ZONE)
+    return serve_for_module(
+        jwt_key=JWT_KEY, guest_room="*", read_key=READ_KEY, counter="likes", timezone=ZONE
+    )
 
 
 async def test_signing_in_and_out(server, profile):

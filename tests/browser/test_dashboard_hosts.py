@@ -29,7 +29,7 @@ PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>'
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=JWT_KEY, timezone=ZONE, members_room="club-*")
+    return serve_for_module(jwt_key=JWT_KEY, guest_room="*", timezone=ZONE, members_room="club-*")
 
 
 async def test_a_show_is_started_named_ended_and_reported(server, profile, api, enter, room):

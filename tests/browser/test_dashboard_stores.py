@@ -117,7 +117,9 @@ async def test_a_server_that_hangs_is_said_to_within_five_seconds(serve, profile
 
 
 async def test_erasing_on_a_cluster(serve, shared_cluster, profile):
-    server = await asyncio.to_thread(serve, redis=shared_cluster.url, jwt_key=JWT_KEY)
+    server = await asyncio.to_thread(
+        serve, redis=shared_cluster.url, jwt_key=JWT_KEY, guest_room="*"
+    )
     viewers = [await watch(server, room, token=token("eve")) for room in ("lobby", "stage")]
     viewers.append(await watch(server, "lobby", token=token("bob")))
     async with Operator(server) as api:

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=JWT_KEY, timezone=ZONE, retention_days=5)
+    return serve_for_module(jwt_key=JWT_KEY, guest_room="*", timezone=ZONE, retention_days=5)
 
 
 def today():

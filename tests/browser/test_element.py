@@ -6,6 +6,7 @@ from html import escape
 import pytest
 from playwright.async_api import expect
 
+from presence_ws.core.ids import guest_viewer
 from tests.browser.support import MARKUP_NAME, count_element, join_in_script
 from tests.support import eventually, segment
 
@@ -67,8 +68,22 @@ async def test_tabs_that_made_an_id_each_settle_on_one(server, publish, profile,
     await profile.open(publish(server, count_element(room)))
     await api.sees(f"/v1/rooms/{room}", count=1)
     rival = await profile.open(publish(server))
-    await rival.evaluate("localStorage['presence:guest'] = 'stored-last'")
-    await api.sees("/v1/viewers/guest:stored-last", rooms=[room])
+    await rival.evaluate("localStorage['presence:guest'] = 'psg_stored-last'")
+    await api.sees(f"/v1/viewers/{guest_viewer('psg_stored-last')}", rooms=[room])
+
+
+async def test_the_id_that_others_are_shown_is_never_the_stored_one(
+    server, publish, profile, api, room
+):
+    """Not even one that an earlier client stored, which exports may have shown."""
+    page = await profile.open(publish(server))
+    await page.evaluate("localStorage['presence:guest'] = '1-2-3-4'")
+    await page.goto(publish(server, count_element(room)))
+    await expect(count(page)).to_have_text("1")
+    [item] = (await api.read(f"/v1/rooms/{room}/viewers"))["items"]
+    stored = await page.evaluate("localStorage['presence:guest']")
+    assert item["viewer"] == guest_viewer(stored)
+    assert "1-2-3-4" not in stored and stored not in item["viewer"]
 
 
 async def test_a_reload_changes_nothing(server, publish, profile, enter, room):

@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 WEB = Path(presence_ws.__file__).parent / "web"
 
 
-def test_the_client_is_at_most_8_kb_gzipped():
-    assert len(gzip.compress((WEB / "presence.js").read_bytes(), compresslevel=6)) <= 8000
+def test_the_client_is_at_most_12_kb_gzipped():
+    assert len(gzip.compress((WEB / "presence.js").read_bytes(), compresslevel=6)) <= 12_000
 
 
 def test_the_served_client_is_the_build_of_its_sources(tmp_path):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
+from presence_ws.core.ids import guest_viewer
 from tests.browser.support import (
     EVERY_FEATURE,
     Firewall,
@@ -101,7 +102,7 @@ async def test_signing_in_on_one_of_two_tabs_leaves_one_viewer(server, publish, 
     url = publish(server, count_element(room))
     first, second = await profile.open(url), await profile.open(url)
     await api.sees(f"/v1/rooms/{room}", connections=2, count=1)
-    guest = "guest:" + await first.evaluate("localStorage['presence:guest']")
+    guest = guest_viewer(await first.evaluate("localStorage['presence:guest']"))
 
     await set_attribute(first.locator("presence-count"), "token", token("bo"))
     await has_viewers(api, room, ["bo"])
@@ -174,7 +175,7 @@ async def test_consent_stores_the_id_that_is_in_use(server, publish, profile, ap
     await expect(page.locator("presence-count")).to_have_text("1")
     await set_attribute(page.locator("presence-count"), "storage", None)
     guest = await eventually(lambda: page.evaluate("localStorage['presence:guest']"))
-    await has_viewers(api, room, [f"guest:{guest}"])
+    await has_viewers(api, room, [guest_viewer(guest)])
     assert len(profile.sockets) == 1
 
 

@@ -3,6 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
+from presence_ws.core.ids import guest_viewer
 from tests.browser.support import (
     EVERY_FEATURE,
     Firewall,
@@ -22,7 +23,9 @@ ERRORS = "heard.error.map(error => error.code)"
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(**EVERY_FEATURE, guest_room=["t*", "doc-*", "live-*"])
+    return serve_for_module(
+        **EVERY_FEATURE | {"guest_room": ["t*", "doc-*", "live-*"], "user_room": "*"}
+    )
 
 
 async def test_without_sockets_private_and_misnamed_cards_leave_the_others_filled(
@@ -122,7 +125,7 @@ async def test_a_browser_that_is_online_as_a_user_is_not_online_as_a_guest_too(
     for tab in first, second:
         await import_client(tab)
         await tab.evaluate("() => { window.me = connect({ online: true }) }")
-    guest = "guest:" + await first.evaluate("localStorage['presence:guest']")
+    guest = guest_viewer(await first.evaluate("localStorage['presence:guest']"))
     await api.sees(f"/v1/viewers/{guest}", status="online")
     await first.evaluate("token => me.setToken(token)", token(room))
     await api.sees(f"/v1/viewers/{room}", status="online")

@@ -26,6 +26,7 @@ async def test_a_check_is_in_no_figure_list_event_key_or_row(
         server = serve(
             redis=own_redis.url,
             jwt_key=JWT_KEY,
+            guest_room="*",
             members_room="*",
             webhook_url=receiver.url,
             webhook_secret=SECRET,

@@ -21,7 +21,7 @@ BACK_UP_BOX, RESTORE_BOX, BACK_UP_STORES, RESTORE_STORES = (
 ROOM_NAME = "直播/1"
 ROOM = f"/v1/rooms/{segment(ROOM_NAME)}"
 LIKES = f"{ROOM}/counters/likes"
-FLAGS = {"jwt_key": JWT_KEY, "counter": "likes", "timezone": ZONE}
+FLAGS = {"jwt_key": JWT_KEY, "guest_room": "*", "counter": "likes", "timezone": ZONE}
 
 
 async def run(lines, folder, **variables):

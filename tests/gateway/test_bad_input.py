@@ -22,6 +22,7 @@ def server(serve_for_module):
     return serve_for_module(
         jwt_key=SECRET,
         guest_room=["t*", "open"],
+        user_room="*",
         origin="https://*.example.com",
         counter="likes",
         public_counter="sales",
@@ -79,7 +80,7 @@ async def test_a_refusal_is_an_error_and_then_a_close(server, target, close, cod
 
 
 async def test_no_guests_closes_every_room(serve, join, operator, room):
-    closed = serve(no_guests=True, jwt_key=SECRET)
+    closed = serve(no_guests=True, jwt_key=SECRET, user_room="*")
     assert await (await join(closed, room)).closed() == (4401, "token_required")
     assert (await operator(closed, "").get(f"/v1/rooms/{room}/count")).status_code == 401
     await (await join(closed, room, token=mint(SECRET, "ann", None, 60))).sees(1)

@@ -22,16 +22,19 @@ def test_globs_match_as_in_a_shell(globs, name):
 @pytest.mark.parametrize(
     ("claims", "opened"),
     [
-        ({"rooms": None, "room_globs": None}, ["doc:1", "doc:*", "lobby"]),
+        ({"rooms": None, "room_globs": None}, []),
+        ({"room": "doc:1"}, ["lobby"]),
         ({"rooms": ["doc:*"]}, ["doc:*"]),
         ({"room_globs": ["doc:[0-9]"]}, ["doc:1"]),
         ({"room_globs": ["doc:*"], "rooms": ["lobby"]}, ["doc:1", "doc:*", "lobby"]),
         ({"room_globs": []}, []),
-        ({"info": 7, "watch": True, "watch_globs": {}}, ["doc:1", "doc:*", "lobby"]),
+        ({"info": 7, "watch": True, "watch_globs": {}}, ["lobby"]),
     ],
 )
 def test_rooms_are_names_and_room_globs_are_globs(claims, opened):
-    assert list(filter(read_claims(CLAIMS | claims).opens, ["doc:1", "doc:*", "lobby"])) == opened
+    user = Identity("::1", None, read_claims(CLAIMS | claims))
+    rooms = Authorizer(Settings(user_room="lobby")).rooms_of(user)
+    assert list(filter(rooms.has, ["doc:1", "doc:*", "lobby"])) == opened
 
 
 @pytest.mark.parametrize("globs", ["doc:*", [None], [""], {"doc:*": 1}])

@@ -14,7 +14,13 @@ SECRET = "a secret that is long enough for HS256"
 
 @pytest.fixture(scope="module")
 def pair(serve_for_module):
-    flags = {"jwt_key": SECRET, "grace": 1, "counter": "likes", "public_counter": "sales"}
+    flags = {
+        "jwt_key": SECRET,
+        "guest_room": "*",
+        "grace": 1,
+        "counter": "likes",
+        "public_counter": "sales",
+    }
     return serve_for_module(**flags), serve_for_module(**flags)
 
 
@@ -97,7 +103,7 @@ async def test_room_names_are_compared_after_nfc(pair, join, room):
 
 @pytest.mark.parametrize("guest_closes_first", [True, False])
 async def test_a_login_takes_the_guests_place_without_grace(serve, join, room, guest_closes_first):
-    server = serve(jwt_key=SECRET, grace=120, lease=10)
+    server = serve(jwt_key=SECRET, guest_room="*", grace=120, lease=10)
     watcher = await join(server, room, observe=1)
     guest = await join(server, room, guest="g")
     await watcher.sees(1)
@@ -157,7 +163,7 @@ async def test_shutdown_says_why_and_fails_readiness_first(serve, join, operator
 
 
 async def test_a_browser_that_signs_in_and_out_is_one_viewer_throughout(serve, join, operator):
-    server = serve(jwt_key=SECRET, grace=60)
+    server = serve(jwt_key=SECRET, guest_room="*", grace=60)
     screen, api = await join(server, "hall", observe=1), operator(server)
     for user in (None, "ann", "bob", None):
         token = {"token": mint(SECRET, user, None, 600)} if user else {}

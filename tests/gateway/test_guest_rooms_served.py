@@ -9,7 +9,7 @@ from tests.support import eventually
 
 @pytest.mark.parametrize("history", [{}, {"database": "none"}], ids=["history", "none"])
 async def test_only_the_latest_made_up_room_is_kept(serve, shared_redis, prefix, join, history):
-    server = serve(max_guest_rooms=1, jwt_key=JWT_KEY, grace=0, **history)
+    server = serve(max_guest_rooms=1, jwt_key=JWT_KEY, guest_room="*", grace=0, **history)
     # All in one shard, which keeps one.
     signed, *made_up = names("room", 5)
     for room, query in [(signed, {"token": token("ann")}), *((room, {}) for room in made_up)]:

@@ -16,7 +16,12 @@ COUNTERS = [f"c{number}" for number in range(MESSAGE_BURST + 1)]
 
 @pytest.fixture(scope="module")
 def nodes(serve_for_module):
-    flags = {"jwt_key": JWT_KEY, "timeout": NEVER, "counter": ["likes", *COUNTERS]}
+    flags = {
+        "jwt_key": JWT_KEY,
+        "guest_room": "*",
+        "timeout": NEVER,
+        "counter": ["likes", *COUNTERS],
+    }
     limits = {"public_counter": "gifts", "address_new_rooms": 1, "max_per_address": 2}
     started = [serve_for_module(wait=False, **flags, **limits) for _ in range(2)]
     return [node.wait_ready() for node in started]

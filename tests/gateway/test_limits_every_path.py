@@ -21,7 +21,12 @@ _ADDRESSES = (f"198.51.100.{n}" for n in itertools.count(1))
 def server(serve_for_module):
     limits = {"max_per_address": SLOTS, "max_per_user": PER_USER, "address_rate": RATE}
     return serve_for_module(
-        jwt_key=JWT_KEY, grace=NEVER, counter="likes", address_new_rooms=NEW_ROOMS, **limits
+        jwt_key=JWT_KEY,
+        guest_room="*",
+        grace=NEVER,
+        counter="likes",
+        address_new_rooms=NEW_ROOMS,
+        **limits,
     )
 
 

@@ -20,7 +20,11 @@ _ADDRESSES = (f"203.0.113.{n}" for n in itertools.count(1))
 def server(serve_for_module):
     socket_allowance()
     return serve_for_module(
-        jwt_key=SECRET, max_per_address=SLOTS, address_rate=RATE, max_per_user=PER_USER
+        jwt_key=SECRET,
+        guest_room="*",
+        max_per_address=SLOTS,
+        address_rate=RATE,
+        max_per_user=PER_USER,
     )
 
 
@@ -76,7 +80,7 @@ async def test_heartbeats_and_sockets_share_slots_and_give_them_back(
 
 
 async def test_a_goodbye_or_a_login_frees_a_heartbeat_guests_place(serve, operator, room, address):
-    server = serve(jwt_key=SECRET, max_per_address=1, timeout=600, database="none")
+    server = serve(jwt_key=SECRET, guest_room="*", max_per_address=1, timeout=600, database="none")
 
     async def beat(status="online", **query):
         answer = await operator(server, "").post(

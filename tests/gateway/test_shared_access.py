@@ -17,6 +17,7 @@ def server(serve_for_module):
         jwt_key=JWT_KEY,
         counter="likes",
         guest_room=["t*", "doc:open*"],
+        user_room="*",
         members_room="doc:*",
         top_rooms=RANKINGS,
     )

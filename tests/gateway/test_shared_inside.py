@@ -11,6 +11,7 @@ import pytest
 from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
+from loadtest.rig.server import API_KEY
 from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.gateway import claims
 from presence_ws.gateway.counts import CountGroup
@@ -40,8 +41,9 @@ async def server(shared_redis, prefix, monkeypatch):
     settings = Settings(
         prefix=prefix,
         database="none",
-        api_key="key",
+        api_key=API_KEY,
         jwt_key=JWT_KEY,
+        guest_room="*",
         counter="likes",
         members_room="doc:*",
         top_rooms="*",
@@ -53,7 +55,7 @@ async def server(shared_redis, prefix, monkeypatch):
         # Connections inherit it, so one that is not read fills up soon.
         listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         running, port = asyncio.create_task(node.run(listening)), listening.getsockname()[1]
-        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key="key", node=node)
+        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key=API_KEY, node=node)
         node._stop.set()
         await running
     await link.close()
@@ -149,7 +151,7 @@ async def test_silence_stays_short_when_the_last_slow_room_is_left(server, share
     assert page.got("hello")
 
 
-async def test_what_is_open_outlives_the_token_and_nothing_new_opens(server, shared, monkeypatch):
+async def test_nothing_new_opens_with_an_expired_token(server, shared, monkeypatch):
     page = await shared(
         server, token=mint(JWT_KEY, "a", None, 600, watch_globs=["*"]), room="doc:1"
     )

@@ -283,7 +283,7 @@ async def test_a_fresh_token_must_be_the_same_users_and_opens_its_own_rooms(serv
 
     await page.sees(1)
     page.messages.clear()
-    assert await page.ask("token", token=signed(room_globs=["doc:*"])) == []
+    assert await page.ask("token", token=signed(rooms=[room], room_globs=["doc:*"])) == []
     assert len(page.got("hello", viewer="42")) == 1
     assert await page.ask("join", room="doc:1") == []
     assert named(await page.ask("join", room="other")) == [("room_forbidden",)]
@@ -297,7 +297,7 @@ async def test_a_socket_takes_one_slot_which_a_guest_keeps_for_the_grace_period(
     serve, shared, room
 ):
     limits = {"max_per_address": 2, "max_per_user": 1, "max_connections": 3, "address_new_rooms": 3}
-    server = serve(jwt_key=JWT_KEY, grace=600, **limits)
+    server = serve(jwt_key=JWT_KEY, guest_room="*", grace=600, **limits)
     public = {"additional_headers": {"X-Forwarded-For": "203.0.113.7"}}
     user = await shared(server, token=token(1))
     for n in range(3):

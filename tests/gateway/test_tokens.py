@@ -47,7 +47,7 @@ def refused(checker, token, **options):
 
 def test_a_minted_token_is_a_standard_one():
     token = mint(SECRET, "42", ["直播间"], 60)
-    assert verifier().verify(token) == Claims("42", frozenset({"直播间"}))
+    assert verifier().verify(token) == Claims("42", frozenset({"直播间"}), ())
     assert jwt.decode(token, SECRET, algorithms=["HS256"])["sub"] == "42"
     assert verifier().verify(mint(SECRET, "42", [], 60)).rooms is None
 
@@ -58,10 +58,13 @@ def test_a_minted_token_is_a_standard_one():
         ({"sub": 42}, Claims("42", None)),
         ({"sub": 2**63 - 1}, Claims("9223372036854775807", None)),
         ({"sub": "e\u0301"}, Claims("\u00e9", None)),
-        ({"iat": LATER, "jti": 7, "aud": "anything"}, Claims("42", None)),
+        ({"iat": LATER, "jti": 7, "nbf": None, "aud": None}, Claims("42", None)),
         ({"exp": LATER + 0.5}, Claims("42", None)),
-        ({"rooms": ["cafe\u0301", 7]}, Claims("42", frozenset({"caf\u00e9", "7"}))),
-        ({"rooms": []}, Claims("42", frozenset())),
+        ({"rooms": ["cafe\u0301", 7]}, Claims("42", frozenset({"caf\u00e9", "7"}), ())),
+        ({"rooms": []}, Claims("42", frozenset(), ())),
+        ({"rooms": None}, Claims("42", frozenset(), ())),
+        ({"events": {"signed_up": 1}, "is_anonymous": False}, Claims("42", None)),
+        ({"firebase": {"sign_in_provider": "password"}}, Claims("42", None)),
     ],
 )
 def test_ordinary_claims_are_accepted(claims, expected):
@@ -94,6 +97,11 @@ def test_an_issuers_clock_may_run_a_little_ahead():
         (CLAIMS | {"rooms": [".."]}, "rooms"),
         (CLAIMS | {"padding": "x" * 16384}, "16 KiB"),
         ([CLAIMS], "JSON object"),
+        (CLAIMS | {"aud": "password-reset"}, "--jwt-audience"),
+        (CLAIMS | {"aud": ""}, "--jwt-audience"),
+        (CLAIMS | {"client_id": "another-app"}, "--jwt-audience"),
+        (CLAIMS | {"azp": "https://other.example"}, "--jwt-audience"),
+        (CLAIMS | {"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "logout"),
     ],
 )
 def test_a_bad_claim_is_refused_by_name(claims, named):
@@ -114,6 +122,32 @@ def test_audience_and_issuer_are_checked_when_set():
     assert checker.verify(by_hand(good)) == checker.verify(by_hand(good | {"aud": ["a", "live"]}))
     for name, value in [("aud", "alive"), ("aud", {"live": 1}), ("aud", None), ("iss", "https")]:
         assert name in refused(checker, by_hand(good | {name: value})).message
+
+
+@pytest.mark.parametrize(
+    ("claims", "is_ours"),
+    [
+        ({"client_id": "live"}, True),
+        ({"azp": "live", "aud": []}, True),
+        ({"azp": "live", "client_id": "other"}, True),
+        ({"aud": "live", "azp": "other"}, True),
+        ({"aud": "other", "azp": "live", "client_id": "live"}, False),
+        ({"client_id": "other"}, False),
+        ({}, False),
+    ],
+)
+def test_client_id_or_azp_stands_for_a_missing_audience(claims, is_ours):
+    checker, token = verifier(jwt_audience="live"), by_hand(CLAIMS | claims)
+    if is_ours:
+        assert checker.verify(token).viewer == "42"
+    else:
+        assert "--jwt-audience" in refused(checker, token).message
+
+
+@pytest.mark.parametrize("kind", ["logout+jwt", "application/Logout+JWT", "secevent+jwt"])
+def test_a_providers_notice_is_no_token(kind):
+    token = by_hand(CLAIMS | {"aud": "live"}, {"alg": "HS256", "typ": kind})
+    assert "logout" in refused(verifier(jwt_audience="live"), token).message
 
 
 def test_any_configured_secret_may_sign():

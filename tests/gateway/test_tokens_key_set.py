@@ -14,6 +14,8 @@ from tests.gateway.test_tokens import CLAIMS, SECRET, refused
 from tests.support import eventually
 from tests.webhooks.receiver import Responder
 
+AUDIENCE = {"aud": "site"}
+
 
 class Issuer(Responder):
     def __init__(self):
@@ -28,7 +30,9 @@ class Issuer(Responder):
         self.body = json.dumps({"keys": members}).encode()
 
     def token(self, name, named=True):
-        return jwt.encode(CLAIMS, self._keys[name], "ES256", {"kid": name} if named else {})
+        return jwt.encode(
+            CLAIMS | AUDIENCE, self._keys[name], "ES256", {"kid": name} if named else {}
+        )
 
 
 @pytest.fixture
@@ -39,7 +43,7 @@ async def issuer():
 
 @pytest.fixture
 def checker(issuer):
-    return TokenVerifier(Settings(jwks_url=f"{issuer.url}/keys?hidden-word"))
+    return TokenVerifier(Settings(jwks_url=f"{issuer.url}/keys?hidden-word", jwt_audience="site"))
 
 
 @pytest.fixture
@@ -128,7 +132,7 @@ async def test_an_edwards_key_goes_by_either_name(issuer, checker, curve, kind, 
     named = {"alg": published.replace("its curve", curve)} if published else {}
     issuer.publish(OKPAlgorithm.to_jwk(key.public_key(), as_dict=True) | named)
     for name in ("EdDSA", curve):
-        parts = ({"alg": name}, CLAIMS)
+        parts = ({"alg": name}, CLAIMS | AUDIENCE)
         signed = b".".join(base64url_encode(json.dumps(part).encode()) for part in parts)
         token = signed + b"." + base64url_encode(key.sign(signed))
         assert await admit(checker, token.decode()) == "42"

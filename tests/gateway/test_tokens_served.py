@@ -18,6 +18,7 @@ from tests.support import eventually, require_program
 
 pytestmark = pytest.mark.without_history
 
+KEY_SET_FLAGS = {"jwt_audience": "site", "user_room": "*"}
 GUIDE = Path(__file__).parents[2] / "docs" / "signing-in.md"
 JACKSON = [Path(f"/usr/share/java/jackson-{n}.jar") for n in ("core", "annotations", "databind")]
 
@@ -32,6 +33,7 @@ def server(serve_for_module, private_key):
     return serve_for_module(
         jwt_key=[SECRET, pem_of(private_key)],
         guest_room="open-*",
+        user_room="*",
         origin="https://*.example.com",
         log_level="debug",
     )
@@ -62,24 +64,24 @@ async def test_a_secret_and_a_public_key_sign_in_the_same_user(
 
 async def test_a_key_set_is_followed_and_its_silence_delays_nobody_else(serve, sign_in, room):
     async with Issuer() as issuer:
-        server = serve(jwks_url=issuer.url, jwt_key=SECRET)
+        server = serve(jwks_url=issuer.url, **KEY_SET_FLAGS, jwt_key=SECRET)
         await eventually(lambda: issuer.requests)
         issuer.publish(issuer.jwk("old"), issuer.jwk("new"))
         await (await sign_in(server, room, issuer.token("new"))).sees(1)
 
         issuer.mode = "hang"
-        server = serve(jwks_url=issuer.url, jwt_key=SECRET)
+        server = serve(jwks_url=issuer.url, **KEY_SET_FLAGS, jwt_key=SECRET)
         hanging = await eventually(issuer.hanging_ports.copy)
-        await (await sign_in(server, room, mint(SECRET, "7", [], 60))).sees(2)
+        await (await sign_in(server, room, mint(SECRET, "7", [], 60, aud="site"))).sees(2)
         assert hanging <= issuer.hanging_ports
 
 
 async def test_a_join_waits_for_the_key_of_the_fresh_token_before_it(serve, shared, room):
     async with Issuer() as issuer:
-        server = serve(jwks_url=issuer.url, jwt_key=SECRET)
+        server = serve(jwks_url=issuer.url, **KEY_SET_FLAGS, jwt_key=SECRET)
         await eventually(lambda: issuer.requests)
         issuer.publish(issuer.jwk("old"), issuer.jwk("new"))
-        page = await shared(server, token=mint(SECRET, "42", ["other"], 600))
+        page = await shared(server, token=mint(SECRET, "42", ["other"], 600, aud="site"))
         await page.say("token", token=issuer.token("new"))
         await page.say("join", room=room)
         await page.sees(1)
@@ -89,7 +91,10 @@ async def test_a_join_waits_for_the_key_of_the_fresh_token_before_it(serve, shar
 async def test_a_token_is_not_blamed_while_the_key_set_is_out_of_reach(serve, join, operator, room):
     async with Issuer() as issuer:
         issuer.mode = 500
-        server, token = serve(jwks_url=issuer.url, database="none"), issuer.token("old")
+        server, token = (
+            serve(jwks_url=issuer.url, **KEY_SET_FLAGS, database="none"),
+            issuer.token("old"),
+        )
         assert await (await join(server, room, token=token)).closed() == (1013, "keys_unavailable")
         client, path = operator(server, token), f"/v1/rooms/{room}/heartbeat"
         answer = await client.post(path)

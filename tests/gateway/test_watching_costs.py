@@ -10,11 +10,13 @@ from websockets.protocol import Protocol, Side
 
 from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING
 from presence_ws.core.registry import Registry
+from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway import polled_watches
 from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.watching import SocketWatches, WatchPublishers
 from presence_ws.hub import rankings
 from presence_ws.hub.hub import Hub
+from presence_ws.hub.rankings import RankingKey
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.store.client import Store
@@ -28,6 +30,8 @@ from presence_ws.transport.websocket import WebSocketConnection, WebSocketContex
 from tests.gateway.watching import counts
 from tests.store.harness import names
 from tests.support import PATIENCE, eventually
+
+EVERY_ROOM = RoomSet(globs=("*",))
 
 
 class CountingStore(Store):
@@ -135,7 +139,7 @@ async def test_pages_share_reads_cost_nothing_when_idle_and_leave_nothing(node):
     pages = [WatchingPage(node) for _ in range(40)]
     for number, page in enumerate(pages):
         page.watches.watch_rooms(["live-a", f"live-{number % 2}"])
-        page.watches.watch_top("live-*", 1 + number % 2)
+        page.watches.watch_top(RankingKey("live-*", 1 + number % 2, EVERY_ROOM))
         page.watches.watch_viewers(["ann"])
     for page in pages:
         await page.shows("top", [("live-a", 1)])
@@ -163,12 +167,28 @@ async def test_a_ranking_looks_past_busier_rooms_and_finds_those_that_it_left_ou
         node.registry.join(room, "guest:a", "online")
     await node.sync.flush()
     page, ranked = WatchingPage(node), [(room, 1) for room in sorted(matching)]
-    page.watches.watch_top("live-*", LONGEST_RANKING)
+    page.watches.watch_top(RankingKey("live-*", LONGEST_RANKING, EVERY_ROOM))
     await page.shows("top", ranked[:LONGEST_RANKING])
 
     for room, _ in ranked[:-50]:
         node.registry.leave(room, "guest:a", "online")
     await page.shows("top", ranked[-50:])
+
+
+async def test_a_reader_whose_rooms_are_out_of_sight_is_told_that_some_may_be_missing(node):
+    *others, quietest = sorted(names("live-", LEADERS_KEPT + 20))
+    for room in (*others, quietest):
+        node.registry.join(room, "guest:a", "online")
+    await node.sync.flush()
+    page, far_down = WatchingPage(node), others[LONGEST_RANKING + 50]
+    page.watches.watch_top(RankingKey("live-*", 5, RoomSet(frozenset((far_down, quietest)))))
+    await page.shows("top", [(far_down, 1)])
+    assert page.read("top")[-1]["stale"]
+
+    for room in others:
+        node.registry.leave(room, "guest:a", "online")
+    await page.shows("top", [(quietest, 1)])
+    assert "stale" not in page.read("top")[-1]
 
 
 async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
@@ -178,7 +198,7 @@ async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
     await eventually(lambda: not slow.socket.writable)
     unsent = slow.socket.transport.get_write_buffer_size()
     for page in (slow, quick):
-        page.watches.watch_top("live-*", 1)
+        page.watches.watch_top(RankingKey("live-*", 1, EVERY_ROOM))
         page.watches.watch_viewers(["ann"])
     quick.watches.watch_rooms(rooms)
 

@@ -3,7 +3,7 @@
 from presence_ws.gateway.tokens import mint
 
 KEY = "a-signing-secret-for-the-tests-of-watches"
-FLAGS = {"jwt_key": KEY, "top_rooms": "live-*", "counter": "likes"}
+FLAGS = {"jwt_key": KEY, "guest_room": "*", "top_rooms": "live-*", "counter": "likes"}
 
 
 def token(user, **claims):

@@ -14,7 +14,11 @@ SECRET = "a-secret-of-thirty-two-bytes-or-more"
 @pytest.fixture(scope="module")
 def server(serve_for_module):
     return serve_for_module(
-        jwt_key=SECRET, counter="likes", public_counter="sales", timezone="Asia/Shanghai"
+        jwt_key=SECRET,
+        guest_room="*",
+        counter="likes",
+        public_counter="sales",
+        timezone="Asia/Shanghai",
     )
 
 

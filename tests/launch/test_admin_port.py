@@ -50,7 +50,7 @@ async def public(server):
 
 
 def routes_of(create):
-    app = create(SimpleNamespace(settings=Settings(demo=True, api_key="key")))
+    app = create(SimpleNamespace(settings=Settings(demo=True, api_key="a-key-for-loopback")))
     return [(route.path, route.methods) for route in iter_route_contexts(app.routes)]
 
 

@@ -34,6 +34,11 @@ def test_help_lists_every_flag():
     assert listed == [option.flag for option in OPTIONS.values()]
 
 
+def test_a_token_for_no_particular_room_says_that_it_opens_all():
+    token = command("token", "--user", 42, PRESENCE_JWT_KEY=SECRET).stdout.strip()
+    assert jwt.decode(token, SECRET, ["HS256"])["room_globs"] == ["*"]
+
+
 def test_token_carries_what_the_server_will_check():
     result = command(
         *("token", "--user", 42, "--room", "a/b", "--room", "直播间", "--ttl", 60),
@@ -127,7 +132,9 @@ async def test_the_descriptor_limit_is_raised_and_a_reserve_kept(serve):
 
 
 async def test_under_nohup_a_hangup_is_ignored_and_quotes_are_warned_of(serve, join, room):
-    server = serve(wrapper=["nohup"], database="none", env={"PRESENCE_JWT_KEY": f'"{SECRET}"'})
+    server = serve(
+        wrapper=["nohup"], database="none", guest_room="*", env={"PRESENCE_JWT_KEY": f'"{SECRET}"'}
+    )
     os.kill(server.pid, signal.SIGHUP)
     await (await join(server, room)).sees(1)
     assert server.is_ready()

@@ -41,7 +41,12 @@ async def demanding_url(pem):  # noqa: F811
 async def test_a_tls_alert_after_the_handshake(serve, join, room, demanding_url, pem):  # noqa: F811
     hooks = {"webhook_url": demanding_url, "webhook_secret": SECRET, "webhook_event": "*"}
     server = serve(
-        jwks_url=demanding_url, database="none", env={"SSL_CERT_FILE": str(pem)}, **hooks
+        jwks_url=demanding_url,
+        jwt_audience="site",
+        guest_room="*",
+        database="none",
+        env={"SSL_CERT_FILE": str(pem)},
+        **hooks,
     )
     await eventually(lambda: "Cannot use --jwks-url" in server.log or not server.running)
     assert server.running

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import OPTIONS, Settings
+from presence_ws.settings.checks import PRIVATE
 from presence_ws.settings.pasted import leftovers
 from presence_ws.settings.sources import load, misspelt
 
@@ -50,7 +51,8 @@ def from_variable(name, text):
         ("origin", "HTTPS://*.Example.com:443/", ("https://*.example.com",)),
         ("origin", "http://例え.test:3000", ("http://xn--r8jz45g.test:3000",)),
         ("origin", "https://a.test,*", ()),
-        ("trusted_proxy", "", ("127.0.0.0/8", "::1/128")),
+        ("trusted_proxy", "", PRIVATE),
+        ("trusted_proxy", "loopback", ("127.0.0.0/8", "::1/128")),
         ("trusted_proxy", "203.0.113.9, 2001:DB8::/32", ("203.0.113.9/32", "2001:db8::/32")),
         ("jwt_key", PEM.replace("\n", "\\n") + "," + SECRET, (PEM, SECRET)),
         ("webhook_secret", WEBHOOK_SECRET.rstrip("="), (WEBHOOK_SECRET,)),
@@ -90,6 +92,16 @@ def test_ordinary_spellings_are_understood(name, text, value):
         ("database", "hush.db"),
         ("api_key", "hush hush"),
         ("api_key", ","),
+        ("api_key", "hush" * 3 + "123"),
+        ("read_key", "hush"),
+        ("api_key", "${PRESENCE_hush_API_KEY}"),
+        ("api_key", '"prod-${API_KEY:-hush-hush}"'),
+        ("api_key", "$(PRESENCE_hush_API_KEY)"),
+        ("read_key", "$PRESENCE_SECRET_READ_KEY"),
+        ("read_key", "{{.Values.hush.readKey}}"),
+        ("jwt_key", "${THE_SECRET_THAT_SIGNS_TOKENS_hush}"),
+        ("jwt_key", "$(cat /run/secrets/presence-hush-key)"),
+        ("webhook_secret", "${hush}"),
         ("jwt_key", "hush"),
         ("jwt_key", "/etc/presence/keys/a-long-hush-name.pem"),
         ("jwt_key", PRIVATE_PEM),
@@ -125,6 +137,7 @@ def test_a_bad_value_is_refused_by_name_on_one_line_without_the_secret(name, tex
         ({"push_interval": 20}, "--push-interval .* --ping-interval"),
         ({"webhook_url": ["http://a.test"], "webhook_event": ["*"]}, "needs --webhook-secret"),
         ({"webhook_url": ["http://a.test"], "webhook_secret": WEBHOOK_SECRET}, "--webhook-event"),
+        ({"jwks_url": "https://a.test/keys"}, "--jwks-url needs --jwt-audience"),
         ({"counter": ["a"], "public_counter": ["a"]}, "'a' is both"),
         ({"api_key": [SECRET], "read_key": [SECRET]}, "--read-key is also"),
     ],
@@ -138,11 +151,10 @@ def test_settings_that_contradict_one_another_are_refused(values, complaint):
     ("name", "text", "named"),
     [
         ("jwt_key", f'"{SECRET}"', "quotes"),
-        ("api_key", "'hush-1,hush-2'", "quotes"),
-        ("read_key", '["hush-1","hush-2"]', "quotes"),
+        ("api_key", f"'{SECRET}-1,{SECRET}-2'", "quotes"),
+        ("read_key", f'["{SECRET}-1","{SECRET}-2"]', "quotes"),
         ("jwt_audience", '"hush"', "quotes"),
         ("jwt_key", f"{SECRET} # for tokens", "# comment"),
-        ("api_key", "${HUSH}", "nothing has expanded"),
         ("redis", "redis://:$HUSH@cache:6379", "nothing has expanded"),
         ("webhook_url", "https://a.test/hooks/${HUSH}", "nothing has expanded"),
         ("database", "sqlite:///hush.db # history", "# comment"),
@@ -160,7 +172,10 @@ def test_a_value_that_others_must_match_is_kept_with_a_warning(name, text, named
 
 def test_quotes_are_dropped_from_flags_and_files_too(tmp_path):
     (tmp_path / "zone").write_text('"Asia/Tokyo"\r\n')
-    variables = {"PRESENCE_TIMEZONE_FILE": f'"{tmp_path}/zone"', "PRESENCE_API_KEY": "a'b$c#d"}
+    variables = {
+        "PRESENCE_TIMEZONE_FILE": f'"{tmp_path}/zone"',
+        "PRESENCE_API_KEY": "a'b$c#d$e(f)%g%{h}",
+    }
     settings = load({"lease": "'4'", "counter": ['"likes"']}, variables)
     assert (settings.timezone, settings.lease, settings.counter) == ("Asia/Tokyo", 4, ("likes",))
     assert not list(leftovers(settings))
@@ -206,19 +221,39 @@ def test_a_variable_and_its_file_cannot_both_be_set():
 
 def test_shorthands_are_expanded_once():
     settings = Settings(demo=True, no_guests=True, trusted_proxy=["Private"])
-    assert (settings.counter, settings.guest_room) == (("likes",), ())
+    assert (settings.counter, settings.guests_rooms) == (("likes",), ())
     assert {"10.0.0.0/8", "fc00::/7", "127.0.0.0/8"} <= set(settings.trusted_proxy)
     assert dataclasses.replace(settings) == settings
+
+
+@pytest.mark.parametrize(
+    ("flags", "guests", "users"),
+    [
+        ({}, ("*",), ("*",)),
+        ({"demo": True}, ("*",), ("*",)),
+        ({"jwt_key": SECRET}, (), ()),
+        ({"jwks_url": "https://a.test/keys", "jwt_audience": "site"}, (), ()),
+        ({"jwt_key": SECRET, "guest_room": "a*"}, ("a*",), ("a*",)),
+        ({"jwt_key": SECRET, "user_room": "*"}, (), ("*",)),
+        ({"jwt_key": SECRET, "guest_room": "*", "no_guests": True}, (), ()),
+        ({"jwt_key": SECRET, "demo": True, "user_room": "u"}, ("lobby", "presence-demo:*"), ("u",)),
+        ({"guest_room": "a", "demo": True, "user_room": "u"}, ("a", "presence-demo:*"), ("u",)),
+    ],
+)
+def test_a_key_for_tokens_closes_the_rooms_that_no_flag_opens(flags, guests, users):
+    settings = Settings(**flags)
+    assert (settings.guests_rooms, settings.users_rooms) == (guests, users)
 
 
 def test_secrets_stay_out_of_repr():
     settings = Settings(
         redis="redis://:hush@host",
         database="postgresql://a:hush@host/b",
-        api_key=["hush-1"],
-        read_key=["hush-2"],
+        api_key=[f"{SECRET}-1"],
+        read_key=[f"{SECRET}-2"],
         jwt_key=[SECRET],
         jwks_url="https://a.test/?hush",
+        jwt_audience="site",
         webhook_url=["https://a.test/hush"],
         webhook_secret=WEBHOOK_SECRET,
         webhook_event=["*"],

@@ -29,7 +29,7 @@ GRACE = SHORT_TIMERS["grace"]
 @pytest.fixture(scope="module")
 def server(serve_for_module):
     return serve_for_module(
-        jwt_key=SECRET, counter="likes", members_room="party*", top_rooms="live-*"
+        jwt_key=SECRET, guest_room="*", counter="likes", members_room="party*", top_rooms="live-*"
     )
 
 

@@ -22,7 +22,7 @@ SECRET = "a-secret-of-thirty-two-bytes-or-more"
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module(jwt_key=SECRET, counter="likes")
+    return serve_for_module(jwt_key=SECRET, guest_room="*", counter="likes")
 
 
 async def swarm(*arguments):

@@ -29,6 +29,17 @@ async def test_http_hides_it_from_viewers_and_not_from_operators(api, pages, roo
     await api.sees(f"{path}/members", users=1, hidden=None)
 
 
+async def test_the_members_cannot_be_counted_by_paging(api, pages, room):
+    page, path = pages[1], f"/v1/rooms/{room}/members"
+    await asyncio.gather(*(beat(page, room, token=token(f"{room}-{n}")) for n in range(101)))
+    cursor = (await page.read(path, limit=10))["next"]
+    await set_policy(api, room, hide_count=True)
+    first = await page.read(path, limit=1000)
+    assert (len(first["items"]), first["more"], first["next"]) == (100, True, None)
+    assert (await page.get(path, params={"cursor": cursor})).json()["code"] == "members_forbidden"
+    assert len((await api.read(path, cursor=cursor))["items"]) == 91
+
+
 async def test_a_list_that_was_just_polled_hides_it_once_the_change_is_answered(api, pages, prefix):
     room, page = f"{prefix}-ranked", pages[1]
     await beat(page, room, guest="a")

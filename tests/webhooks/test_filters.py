@@ -72,6 +72,7 @@ async def test_a_server_takes_both_from_its_variables(serve, receiver, join, ope
         webhook_secret=SECRET,
         webhook_event="*",
         jwt_key=JWT_KEY,
+        guest_room="*",
         env={"PRESENCE_WEBHOOK_ROOM": "class-*, stage", "PRESENCE_WEBHOOK_USERS_ONLY": "yes"},
     )
     api = operator(server)

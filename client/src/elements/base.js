@@ -92,7 +92,7 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     this.#handle?.methods.leave();
     const options = { token, tokenUrl, guest, server, storage, observe: this.isOn("observe") };
     const handle = (this.#handle = (this.#connected && this.subscribe(options)) || null);
-    for (const type of [this.event, "state"]) handle?.methods.on(type, () => this.#show());
+    for (const type of [this.event, "state", "error"]) handle?.methods.on(type, () => this.#show());
     handle?.methods.on("error", (detail) => {
       // A connection's error reaches all its elements.
       if (detail !== warned)

@@ -1,4 +1,5 @@
 import { useMemo } from "react";
+import { endsAccess } from "../../retry.js";
 import { CLOSED, CONNECTING, OPEN } from "../../subscription.js";
 import { join } from "../index.js";
 import { useFollow } from "./follow.js";
@@ -41,7 +42,7 @@ function useJoined(name, options, type, joinOptions, listen) {
   function open(common, note) {
     const room = join(name, { ...common, ...joinOptions });
     room.on(type, (message) => note({ message }));
-    listen?.(room);
+    listen?.(room, note);
     actions.attach(room);
     // After the component's other cleanups, one of which may take its state back.
     const close = () =>
@@ -71,7 +72,8 @@ export function useMembers(name, options = {}) {
     // It gives no count, so it needs no more of them than a compact one.
     coarse: "count",
   };
-  const [message, common] = useJoined(name, options, "members", joinOptions, (room) => {
+  const [message, common] = useJoined(name, options, "members", joinOptions, (room, note) => {
+    room.on("error", ({ code }) => endsAccess(code) && note({ message: null }));
     room.on("joined", (member) => latest.current.onJoined?.(member));
     room.on("left", (member) => latest.current.onLeft?.(member));
   });

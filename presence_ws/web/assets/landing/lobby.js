@@ -5,6 +5,7 @@ import { RoomCards } from "./room-cards.js";
 import { ALL_ROOMS, suggestedRooms } from "./rooms.js";
 import { showOnStage } from "./stage.js";
 import { say, t } from "./text.js";
+import { Visitor } from "./visitor.js";
 import { isInRoom, watchWhereabouts } from "./whereabouts.js";
 
 const MAX_RANKED = 24;
@@ -62,8 +63,15 @@ function showRanking(site) {
 
   cards.show(suggestedRooms.map((room) => ({ room })));
   site.on("state", (state) => update({ state }));
-  // A room that is closed to guests is still ranked. Its card only lacks likes and avatars.
-  site.on("error", (refusal) => refusal.room || update({ refusal }));
+  let visitor;
+  site.on("error", (refusal) => {
+    if (!refusal.room) update({ refusal });
+    // A ranking leaves out rooms that are closed to its reader, as these are with --no-guests.
+    else if (refusal.code === "token_required" && !visitor) {
+      visitor = new Visitor();
+      site.setToken(visitor.token);
+    }
+  });
   site.watchTop(ALL_ROOMS, MAX_RANKED, (ranked, figures) => {
     const items = withSuggestions(ranked, figures.stale);
     cards.show(items);
