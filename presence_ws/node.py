@@ -64,6 +64,7 @@ class Node:
 
         consumers = consumer_names(settings) + archiver_names(settings)
         self._history = History(settings, self._sync, consumers)
+        self._admission.digests = self._history.addresses
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
         self._nodes = NodeDirectory(store, settings, lambda: websockets.open_count)

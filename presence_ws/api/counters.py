@@ -15,7 +15,7 @@ from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.ids import address_digest, decode_segment, is_counter_name
+from presence_ws.core.ids import decode_segment, is_counter_name
 from presence_ws.store import figures
 from presence_ws.store.figures import LARGEST_COUNTER, MAX_COUNTERS, ChangeRefused
 
@@ -94,7 +94,7 @@ async def record_view(
     node: NodeServices, room: RoomPath, view: View, key: IdempotencyKey = None
 ) -> None:
     """A page view with no presence. It counts in `pv`, `uv`, `ips` and the user's days."""
-    digest = "" if view.ip is None else address_digest(_address(view.ip), node.settings.prefix)
+    digest = "" if view.ip is None else node.history.addresses.of(_address(view.ip))
     if not node.history.enabled:
         raise StoreUnavailable(node.history.OFF)
     with refusals():

@@ -104,8 +104,3 @@ def is_guest(viewer: str) -> bool:
 
 def is_counter_name(name: str) -> bool:
     return bool(_COUNTER.fullmatch(name)) and name not in ("count", "recent", "total")
-
-
-def address_digest(address: str, prefix: str) -> str:
-    """Addresses are counted by this digest, so that Redis's append-only file never holds one."""
-    return hashlib.blake2b(f"{prefix}\n{address}".encode(), digest_size=8).hexdigest()

@@ -5,6 +5,7 @@ from functools import partial
 from time import monotonic, time
 
 from presence_ws.core import ids
+from presence_ws.core.address_digests import AddressDigests
 from presence_ws.core.credentials import is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.keyring import Keyring
@@ -66,7 +67,8 @@ class Admission:
         self._keyring = Keyring(settings.api_key, settings.read_key)
         self.expiry = TokenExpiry()
         self.echoes = Echoes(self._keyring, self._addresses)
-        self._prefix = settings.prefix
+        # Until the node gives it history's, no address is counted.
+        self.digests = AddressDigests()
 
     def check_origin(self, origin: str | None, host: str | None) -> None:
         """No origin is fine: the check protects browsers, which always send one."""
@@ -205,7 +207,7 @@ class Admission:
             identity.viewer or ids.anonymous_viewer(),
             None if request.observe else request.status,
             identity.guest if identity.is_user else None,
-            None if request.resume else ids.address_digest(identity.address, self._prefix),
+            None if request.resume else self.digests.of(identity.address),
             self.info_of(identity, request.room) if identity.claims else None,
         )
 

@@ -27,6 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
+from presence_ws.core.address_digests import first_secret
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import engines, schema
@@ -86,6 +87,7 @@ class Database:
             _check_encoding(connection)
             _migrate(connection)
             self._identity = self._adopt(connection)
+            self.address_secret = self._stored_secret(connection)
             return self._identity
 
     def write_duration(self) -> float:
@@ -171,6 +173,13 @@ class Database:
                 )
             connection.execute(schema.archive.update().values(timezone=timezone))
         return str(found.identity)
+
+    def _stored_secret(self, connection: Connection) -> bytes:
+        secret: bytes | None = connection.scalar(select(schema.archive.c.address_secret))
+        if secret is None:
+            secret = self.address_secret or first_secret(self._settings.api_key)
+            connection.execute(schema.archive.update().values(address_secret=secret))
+        return secret
 
 
 @contextmanager

@@ -57,6 +57,7 @@ archive = Table(
     *_columns(String(64), "identity", "prefix", "timezone"),
     *_columns(BigInteger, "last_id"),
     Column("retention_days", Integer),  # see retention.py
+    Column("address_secret", LargeBinary),  # see core/address_digests.py
 )
 
 # See gaps.py.

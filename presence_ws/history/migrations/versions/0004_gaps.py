@@ -15,6 +15,8 @@ def upgrade() -> None:
     present = {each["name"] for each in sa.inspect(connection).get_columns("presence_archive")}
     if "retention_days" not in present:
         op.add_column("presence_archive", sa.Column("retention_days", sa.Integer))
+    if "address_secret" not in present:
+        op.add_column("presence_archive", sa.Column("address_secret", sa.LargeBinary))
     gaps = sa.Table(
         "presence_gaps",
         metadata,
