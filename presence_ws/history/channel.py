@@ -20,6 +20,7 @@ class Coverage(NamedTuple):
 
     complete_at: int  # 0 if it has never been complete
     until: int | None  # where the question ends, if it does
+    gaps: tuple[tuple[int, int, str], ...] = ()  # since, until and cause of what it lacks
 
     @property
     def is_whole(self) -> bool:

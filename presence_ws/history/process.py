@@ -86,6 +86,7 @@ class HistoryProcess:
             while message := await self._channel.receive():
                 tasks.create_task(self._answer(*message))
             # Threads may be waiting for SQL, and a transaction that is cut short does no harm.
+            logs.flush()
             os._exit(0)
 
     async def _run_service(self) -> None:
@@ -117,6 +118,7 @@ class HistoryProcess:
         if self._database.has_dead_connection(monotonic()):
             # A proxy can keep a dead connection open for ever, and a thread cannot be ended.
             log.error("A connection to the database has gone silent; starting again with new ones")
+            logs.flush()
             os._exit(1)
         self._store.set_time(now + round((monotonic() - sent_at) * 1000))
         _send_status(self._channel, self._database, self._service.status)
@@ -206,4 +208,5 @@ if __name__ == "__main__":
         uvloop.new_event_loop().run_until_complete(_run(socket.socket(fileno=int(sys.argv[1]))))
     except Exception:
         log.exception("the history process failed")
+        logs.flush()
         os._exit(1)
