@@ -4,7 +4,7 @@ import time
 from typing import Annotated
 
 from fastapi import Request
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.audit import add_to_log_line
@@ -15,7 +15,7 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
 from presence_ws.core.keyring import Access
-from presence_ws.core.scoped_keys import LONGEST_TTL, ScopeTooLarge
+from presence_ws.core.scoped_keys import LONGEST_TTL, MAX_LENGTH, ScopeTooLarge
 from presence_ws.core.scopes import ABILITIES, Ability, Scope
 from presence_ws.settings import checks
 
@@ -38,6 +38,15 @@ class KeyRequest(BaseModel):
     ttl: float | None = Field(
         DEFAULT_TTL, gt=0, le=LONGEST_TTL, strict=True, description="Seconds."
     )
+
+    @field_validator("rooms", "room_globs", mode="before")
+    @classmethod
+    def _may_fit(cls, names: object) -> object:
+        """Before any of them is normalised."""
+        texts = names if isinstance(names, list) else ()
+        if sum(len(text) for text in texts if isinstance(text, str)) > MAX_LENGTH:
+            raise ValueError(f"a key may have {MAX_LENGTH:,} characters; name fewer, or use a glob")
+        return names
 
 
 class NewKey(BaseModel):

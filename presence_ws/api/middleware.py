@@ -1,14 +1,18 @@
 """Prepares a request for routing, and bounds its body."""
 
+import json
 from string import punctuation
 from urllib.parse import quote, unquote_to_bytes
 
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from presence_ws.api.paging import MAX_LIMIT
 from presence_ws.api.problems import Problem, bad_query
 
 MAX_BODY = 256 * 1024
+# Of a body's object, or of a query beside a list of names. No route takes as many.
+MAX_FIELDS = 64
 
 
 def _too_large() -> Problem:
@@ -17,7 +21,9 @@ def _too_large() -> Problem:
 
 
 def _check_query(query: str) -> None:
-    """Starlette would read bytes that are not UTF-8 as U+FFFD, which is another name."""
+    if query.count("&") >= MAX_LIMIT + MAX_FIELDS:
+        raise bad_query("query", f"a list in it may have {MAX_LIMIT} items")
+    # Starlette would read bytes that are not UTF-8 as U+FFFD, which is another name.
     for pair in query.split("&"):
         try:
             unquote_to_bytes(pair).decode()
@@ -25,15 +31,28 @@ def _check_query(query: str) -> None:
             raise bad_query(pair.partition("=")[0], "not valid UTF-8") from None
 
 
+def _check_fields(body: bytearray) -> None:
+    """Validation makes an error of each unknown field, which costs far more than parsing."""
+    if body.count(b":") <= MAX_FIELDS:
+        return
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return  # The route says what is wrong with it.
+    if isinstance(value, dict) and len(value) > MAX_FIELDS:
+        raise Problem(400, "bad_body", f"at most {MAX_FIELDS} fields", field="body")
+
+
 def _bounded(receive: Receive) -> Receive:
-    received = 0
+    body = bytearray()
 
     async def bounded() -> Message:
-        nonlocal received
         message = await receive()
-        received += len(message.get("body", b""))
-        if received > MAX_BODY:
+        body.extend(message.get("body", b""))
+        if len(body) > MAX_BODY:
             raise _too_large()
+        if message["type"] == "http.request" and not message.get("more_body"):
+            _check_fields(body)
         return message
 
     return bounded

@@ -12,10 +12,12 @@ from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
 from presence_ws.gateway.polled_watches import PolledWatches
-from presence_ws.gateway.request import JoinRequest, ViewerRequest, quotable
+from presence_ws.gateway.request import MAX_QUERY_FIELDS, JoinRequest, ViewerRequest, quotable
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
 from presence_ws.hub.watches import Watches
 from presence_ws.settings import Settings
+
+MAX_FIELDS = MAX_WATCHED_VIEWERS + MAX_QUERY_FIELDS
 
 _OWN_FIELDS = ("room", "viewer", "glob", "limit")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # what such bytes are decoded to
@@ -36,7 +38,11 @@ class WatchRoutes:
 
     async def answer(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
         """The body, and whether everybody gets the same. Raises Refusal."""
-        fields, rest = _split_query(raw.query)
+        try:
+            fields, rest = _split_query(raw.query)
+        except Refusal:
+            self._admission.spend_keyless(raw)
+            raise
         identity, _ = await self._admit(raw._replace(query=rest))
         if action == b"statuses":
             return await self._statuses(identity, fields), False
@@ -82,6 +88,9 @@ def _split_query(query: bytes) -> tuple[Fields, bytes]:
     """These routes' own fields, and the query that is left, which is as any viewer route's."""
     fields: Fields = {name: [] for name in _OWN_FIELDS}
     rest = []
+    if query.count(b"&") >= MAX_FIELDS:
+        reason = f"a request may name {MAX_WATCHED_ROOMS} rooms or {MAX_WATCHED_VIEWERS} viewers"
+        raise Refusal("too_many_subscriptions", reason)
     for field in query.split(b"&"):
         name, _, value = field.decode(errors="surrogateescape").partition("=")
         if name in fields:
