@@ -34,6 +34,11 @@ class FrameReader:
         self.unparsed += len(data) - sum(_size_on_wire(len(frame.data)) for frame in frames)
         return frames
 
+    @property
+    def size(self) -> int:
+        """Bytes that it holds of a half-received message."""
+        return self.unparsed + len(self.fragments or b"")
+
     def is_idle(self) -> bool:
         """True between messages, when the reader holds nothing of its socket's."""
         return not self.unparsed and self.fragments is None and self.parser.state is State.OPEN

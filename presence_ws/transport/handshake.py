@@ -20,6 +20,8 @@ BEARER = "bearer."
 NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the Upgrade header on"
 
 MAX_FORMS = 32
+# In a header that is a list, such as the subprotocols.
+MAX_LIST_ITEMS = 64
 
 _KEY = "sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
@@ -118,8 +120,12 @@ class Handshaker(ServerProtocol):
     def _validate(self, head: RequestHead) -> tuple[str, str | None]:
         headers = Headers()
         for name in (_KEY, *_FORM):
-            if name in head.headers:
-                headers.set_insecure(name, head.headers[name])
+            if name not in head.headers:
+                continue
+            if head.headers[name].count(",") >= MAX_LIST_ITEMS:
+                detail = f"the header {name} may list {MAX_LIST_ITEMS} items"
+                raise HandshakeFailed(400, "bad_handshake", detail)
+            headers.set_insecure(name, head.headers[name])
         request = Request("", headers, head.method, f"HTTP/{head.version}")
         try:
             accept, _, subprotocol = self.process_request(request)

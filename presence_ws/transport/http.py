@@ -16,6 +16,7 @@ from presence_ws.transport.handshake import RequestHead, kept_headers
 from presence_ws.transport.pending import (
     MALFORMED,
     MAX_HEAD,
+    MAX_HEADERS,
     REQUEST_DEADLINE,
     TOO_LARGE,
     HandshakeProtocol,
@@ -25,6 +26,8 @@ from presence_ws.transport.pending import (
 MAX_PIPELINED = 64
 # Seconds in which a client must take some of an answer that is waiting for it.
 READING_DEADLINE = 10.0
+# Bytes that it takes to keep a parsed header, beside its own.
+HEADER_OVERHEAD = 100
 _END_OF_HEAD = b"\r\n\r\n"
 
 
@@ -80,6 +83,8 @@ class HttpProtocol(HttpToolsProtocol):
         self._is_receiving = False  # the head of the current request has come, but not its end
         # Bytes fed since the last request. httptools buffers an unfinished header with no limit.
         self._head_size = 0
+        # Bytes that are kept of the latest request, which uvicorn does until the next one.
+        self._kept_head = self._kept_body = 0
         self.connection_made(cast(Any, _UvicornTransport(descriptor, peer)))
         pending.enter(descriptor)
 
@@ -93,7 +98,14 @@ class HttpProtocol(HttpToolsProtocol):
             self._reading_deadline.cancel()
         self._unset_keepalive_if_required()
         self._pending.waiting.pop(self._descriptor, None)
+        self._pending.buffers.release(self._descriptor, self._peer)
         self.connections.discard(self)
+
+    def _count_buffers(self, held_back: int = 0) -> None:
+        if self._descriptor.protocol is self:
+            size = self._head_size + self._kept_head + HEADER_OVERHEAD * len(self.headers or ())
+            size += self._kept_body + held_back + self._descriptor.get_write_buffer_size()
+            self._pending.buffers.hold(self._descriptor, self._peer, size)
 
     def _set_deadline(self) -> None:
         if self._request_deadline is None:
@@ -126,6 +138,7 @@ class HttpProtocol(HttpToolsProtocol):
             if not self._feed(data, start, end):
                 return
             start = end
+        self._count_buffers()
         if self._request_deadline is None and self.cycle.response_complete:
             # The answer went before the end of its request, and uvicorn would now wait for ever.
             self.timeout_keep_alive_task = self.loop.call_later(
@@ -147,10 +160,12 @@ class HttpProtocol(HttpToolsProtocol):
         except httptools.HttpParserUpgrade as stop:
             self._on_upgrade(rest=data[start + stop.args[0] :])
         except httptools.HttpParserError:
-            too_large = self.headers is not None and self._parsed_head_size() > MAX_HEAD
+            too_large = self.headers is not None and (
+                self._has_too_many_headers() or self._parsed_head_size() > MAX_HEAD
+            )
             self._take_over().fail(*(TOO_LARGE if too_large else MALFORMED))
         else:
-            if self._head_size <= MAX_HEAD:
+            if self._head_size <= MAX_HEAD and not self._has_too_many_headers():
                 return True
             self._take_over().fail(*TOO_LARGE)
         return False
@@ -162,10 +177,12 @@ class HttpProtocol(HttpToolsProtocol):
         self._clear_deadline()
         self.flow.pause_reading()
         self._descriptor.put_back(data)
+        self._count_buffers(len(data))
 
     def pause_writing(self) -> None:
         self._reading_deadline = _ReadingDeadline(self._pending, self._descriptor)
         super().pause_writing()
+        self._count_buffers()
 
     def resume_writing(self) -> None:
         if self._reading_deadline:
@@ -173,9 +190,12 @@ class HttpProtocol(HttpToolsProtocol):
             self._reading_deadline = None
         super().resume_writing()
         self.flow.resume_reading()
+        self._count_buffers()
 
     def on_response_complete(self) -> None:
         self._descriptor.flush()
+        self._kept_body = len(self.cycle.body)
+        self._count_buffers()
         super().on_response_complete()
 
     def on_message_begin(self) -> None:
@@ -183,17 +203,24 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD:
+        is_too_long = self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD
+        if is_too_long or self._has_too_many_headers():
             raise ValueError("over the limit")  # reaches _feed as a parser's error
+        self._kept_head, self._kept_body = self._head_size, 0
         self._head_size, self._is_receiving = 0, True
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+
+    def _has_too_many_headers(self) -> bool:
+        return len(self.headers or ()) > MAX_HEADERS
 
     def _parsed_head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
+        if not self.cycle.response_complete:
+            self._kept_body += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:

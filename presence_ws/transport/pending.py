@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from presence_ws.transport.buffers import RequestBuffers
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead
 from presence_ws.transport.poller import Poller
@@ -21,8 +22,9 @@ from presence_ws.transport.websocket import (
 
 REQUEST_DEADLINE = 10.0
 MAX_HEAD = 64 * 1024
+MAX_HEADERS = 1000
 
-TOO_LARGE = (431, "headers_too_large", "a request's headers may take 64 KiB")
+TOO_LARGE = (431, "headers_too_large", "a request's headers may take 64 KiB, in 1,000 lines")
 TOO_SLOW = (408, "request_timeout", "a request must arrive within 10 seconds")
 MALFORMED = (400, "bad_request", "this is not valid HTTP")
 
@@ -46,6 +48,7 @@ class PendingConnections:
         self.waiting: dict[Descriptor, None] = {}  # the longest idle first
         self.refused: dict[Descriptor, None] = {}  # those of them that have had their answer
         self.deferred: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
+        self.buffers = RequestBuffers()
         self._descriptors = descriptors
 
     def enter(self, transport: Descriptor, *, is_refused: bool = False) -> None:
@@ -78,6 +81,7 @@ class HandshakeProtocol(asyncio.Protocol):
         "_data",
         "_deadline",
         "_early",
+        "_head",
         "_pending",
         "_refused",
         "_serve_http",
@@ -123,6 +127,11 @@ class HandshakeProtocol(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._detach()
+        self._forget_request()
+
+    def _forget_request(self) -> None:
+        self._data = b""
+        self._pending.buffers.release(self.transport, self.peer)
 
     def _detach(self) -> None:
         if self._deadline is not None:
@@ -146,7 +155,9 @@ class HandshakeProtocol(asyncio.Protocol):
             # Most likely TLS, which would otherwise hang until the deadline.
             self.fail(*MALFORMED)
         elif end < 4:
-            return
+            self._pending.buffers.hold(self.transport, self.peer, len(self._data))
+        elif self._data.count(b"\n", 0, end) > MAX_HEADERS + 2:
+            self.fail(*TOO_LARGE)
         elif self._pending.app.is_socket_request(received := self._data):
             try:
                 head = RequestHead.parse(received[:end])
@@ -156,13 +167,14 @@ class HandshakeProtocol(asyncio.Protocol):
                 self.upgrade(head, received[end:])
         else:
             self._detach()
+            self._forget_request()
             self._serve_http(self.transport, self.peer)
             self.transport.put_back(received)
 
     def upgrade(self, head: RequestHead, early: bytes) -> None:
         """Pass a handshake on. `early` is what the client sent after it without waiting."""
         if not self.transport.is_closing():
-            self._early = early
+            self._head, self._early = head, early
             self._pending.app.on_handshake(self, head)
 
     def has_client_left(self) -> bool:
@@ -177,6 +189,7 @@ class HandshakeProtocol(asyncio.Protocol):
         socket = WebSocketConnection(self._pending.websockets, self.transport)
         socket.handler = make_handler(socket)
         self._detach()
+        self._forget_request()
         if self._early:
             self.transport.put_back(self._early)
 
@@ -185,7 +198,8 @@ class HandshakeProtocol(asyncio.Protocol):
 
     def refuse(self, response: bytes) -> None:
         """Answer, then read and drop input for a moment: a TCP reset could lose the answer."""
-        self._refused, self._data = True, b""
+        self._refused = True
+        self._forget_request()
         self.transport.write(response)
         self.transport.write_eof()
         self.transport.resume_reading()
@@ -203,6 +217,8 @@ class HandshakeProtocol(asyncio.Protocol):
         self.transport.pause_reading()
         if self._deadline is None:
             self._wait(REQUEST_DEADLINE)
+        kept = (self._data, self._early, self._head.target, *self._head.headers.values())
+        self._pending.buffers.hold(self.transport, self.peer, sum(map(len, kept)))
         task = asyncio.create_task(later())
         self._pending.deferred.add(task)
         task.add_done_callback(self._pending.deferred.discard)

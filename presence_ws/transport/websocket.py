@@ -5,15 +5,17 @@ and a connection keeps one for itself only while a message is half received.
 """
 
 import asyncio
-from time import monotonic
+from time import monotonic, thread_time
 from typing import ClassVar, NamedTuple, cast
 
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import State
 
+from presence_ws.core.errors import Refusal
+from presence_ws.transport.buffers import UNCOUNTED
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import PING, FrameReader, close_frame
-from presence_ws.transport.poller import Poller
+from presence_ws.transport.poller import SLICE, Poller
 from presence_ws.transport.timer_wheel import TimerWheel
 
 MAX_MESSAGE = 4096
@@ -24,8 +26,9 @@ MESSAGE_BURST = 40
 FRAGMENT_COST = 1 / 128
 # We ask for pongs, so they count for less than a message.
 PONG_COST = 1 / 8
-# Parse this much at a time, so that a flood is refused before the rest of a big read is parsed.
-PARSE_SLICE = 4096
+# Parse this much at a time. It is a few messages, after which the rest of a big read may be refused
+# as a flood, or left for the next turn of the loop.
+PARSE_SLICE = 256
 # What may pile up for a client that does not read is this many of its own largest messages.
 UNSENT_MESSAGES = 4
 MAX_UNSENT = UNSENT_MESSAGES * MAX_MESSAGE
@@ -66,6 +69,23 @@ class WebSocketHandler:
         """Frames to send in the same packet as the next ping."""
         return b""
 
+    def wait_for_turn(self) -> float:
+        """Seconds for which the client's messages should stay unread."""
+        return 0.0
+
+    def on_work(self, seconds: float) -> None:
+        """The client's messages have taken so much CPU time."""
+
+    def waiting_size(self) -> int:
+        """Bytes of the messages that it has been given, and keeps for later."""
+        return 0
+
+    def hold(self, size: int) -> None:
+        """So many more bytes are kept for the client, or fewer. Only for more may this refuse."""
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Tell the client why. The connection closes after this, if it is still open."""
+
 
 _NO_HANDLER = WebSocketHandler()
 
@@ -82,6 +102,9 @@ class WebSocketContext:
         self.spare_readers: dict[int, FrameReader] = {}  # by their largest message
         # For each connection whose buffer is full, the bytes that it has been sent since.
         self.piled_up: dict[WebSocketConnection, int] = {}
+        # Bytes that each connection holds for itself alone: received, and yet to be sent.
+        self.held_input: dict[WebSocketConnection, int] = {}
+        self.held_output: dict[WebSocketConnection, int] = {}
         self.open_count = 0
         # Closed connections whose descriptors wait for the client to hang up, oldest first.
         self.lingering: dict[WebSocketConnection, None] = {}
@@ -131,10 +154,36 @@ class WebSocketConnection(asyncio.Protocol):
             piled_up[self] = piled_up.get(self, 0) + len(frames) + WRITE_OVERHEAD
             if piled_up[self] <= UNSENT_MESSAGES * self.limits.max_message:
                 self.transport.write(frames)
-                return
-            # The sender may be halfway through subscribing this socket to something.
-            self._end(tell_later=True)
-            self.transport.abort()
+            else:
+                self._drop()
+        if not self.writable and self._slot is not None:
+            held = self._context.held_output
+            try:
+                self._hold(held, held.get(self, 0) + len(frames) + WRITE_OVERHEAD)
+            except Refusal:
+                self._drop()
+
+    def _drop(self) -> None:
+        # The sender may be halfway through subscribing this socket to something.
+        self._end(tell_later=True)
+        self.transport.abort()
+
+    def count_input(self) -> None:
+        """Charge the client for a half-received message, and for those that the handler keeps."""
+        size = self.handler.waiting_size() + (self._reader.size if self._reader else 0)
+        try:
+            self._hold(self._context.held_input, size)
+        except Refusal as refusal:
+            self.handler.refuse(refusal)
+            self.close(CloseCode.POLICY_VIOLATION)
+
+    def _hold(self, held: dict["WebSocketConnection", int], size: int) -> None:
+        if change := max(size, UNCOUNTED) - max(held.get(self, 0), UNCOUNTED):
+            self.handler.hold(change)
+        if size:
+            held[self] = size
+        else:
+            held.pop(self, None)
 
     def ping(self) -> None:
         if self.writable:
@@ -165,6 +214,8 @@ class WebSocketConnection(asyncio.Protocol):
             return
         if not self.writable:
             self._context.piled_up.pop(self, None)
+        self._hold(self._context.held_input, 0)
+        self._hold(self._context.held_output, 0)
         self._context.wheel.remove(self, self._slot)
         self._slot, self.writable = None, False
         self._context.open_count -= 1
@@ -192,9 +243,25 @@ class WebSocketConnection(asyncio.Protocol):
             if previous_tick == self.last_heard_tick:
                 self.spend(PONG_COST)
             return
+        handler = self.handler
+        if wait := handler.wait_for_turn():
+            self.transport.pause_reading()
+            self.transport.put_back(data)
+            asyncio.get_running_loop().call_later(wait, self.transport.resume_reading)
+            return
+        began = thread_time()
+        self._take(data)
+        handler.on_work(thread_time() - began)
+        self.count_input()
+
+    def _take(self, data: bytes) -> None:
+        ends = monotonic() + SLICE
         spares, size = self._context.spare_readers, self.limits.max_message
         reader = self._reader = self._reader or spares.pop(size, None) or FrameReader(size)
         for start in range(0, len(data), PARSE_SLICE):
+            if start and monotonic() > ends:
+                self.transport.put_back(data[start:])
+                break
             self._parse(reader, data[start : start + PARSE_SLICE])
             if not self.is_open:
                 return
@@ -253,6 +320,7 @@ class WebSocketConnection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._context.piled_up.pop(self, None)
+        self._hold(self._context.held_output, 0)
         self.writable = self.is_open
         if self.writable:
             self.handler.on_writable()
