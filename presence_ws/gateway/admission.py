@@ -15,6 +15,7 @@ from presence_ws.core.seats import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
+from presence_ws.gateway.costs import ClientCosts
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
@@ -60,6 +61,7 @@ class Admission:
         self.limits = AddressLimits(settings.max_per_address, settings.address_rate, on_limit)
         self.user_limits = UserLimits(settings.max_per_user, settings.address_rate)
         self.new_rooms = NewRooms(settings.address_new_rooms, hub, on_limit)
+        self.costs = ClientCosts(settings, hub.delay)
         # Seconds that new connections now wait to be accepted.
         self.queue_delay: Callable[[], float] = float
         self._hub = hub

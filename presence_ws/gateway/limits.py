@@ -36,19 +36,27 @@ class Allowance:
         # When each key's allowance is whole again, least recently active first.
         self._refilled_at: OrderedDict[str, float] = OrderedDict()
 
-    def spend(self, key: str, now: float) -> None:
-        table = self._refilled_at
-        owed = max(table.get(key, now) - now, 0.0) + self._cost
-        # Half a use of slack absorbs rounding, so that exactly the allowance passes.
-        if owed > self._period + self._cost / 2:
-            table.move_to_end(key)
+    def spend(self, key: str, now: float, uses: float = 1) -> None:
+        if wait := self.wait_for(key, now, uses):
+            self._refilled_at.move_to_end(key)
             self._on_limit(key)
-            raise Refusal("rate_limited", self._rule, retry_after=math.ceil(owed - self._period))
-        table[key] = now + owed
+            raise Refusal("rate_limited", self._rule, retry_after=math.ceil(wait))
+        self.charge(key, now, uses)
+
+    def wait_for(self, key: str, now: float, uses: float) -> float:
+        """Seconds until the key has so many uses, which are no more than the whole allowance."""
+        owed = max(self._refilled_at.get(key, now) - now, 0.0) + uses * self._cost
+        # Half a use of slack absorbs rounding, so that exactly the allowance passes.
+        return owed - self._period if owed > self._period + self._cost / 2 else 0.0
+
+    def charge(self, key: str, now: float, uses: float) -> None:
+        """Even beyond the allowance, for what has been used already."""
+        table = self._refilled_at
+        table[key] = max(table.get(key, now), now) + uses * self._cost
         table.move_to_end(key)
         # Each call evicts up to two old entries, so the table shrinks with no long sweep.
         for _ in range(2):
-            if len(table) > MAX_RATED or next(iter(table.values())) <= now:
+            if table and (len(table) > MAX_RATED or next(iter(table.values())) <= now):
                 table.popitem(last=False)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
@@ -16,10 +17,15 @@ MAX_POLLED_NAMES = 50_000
 
 W = TypeVar("W", bound=Watch)
 OpenWatch = Callable[[Callable[[], None]], W]
+# Entered when a watch opens, which it may refuse, and left when the watch closes.
+Charge = AbstractContextManager[None]
+_FREE = nullcontext()
 
 
 class PolledWatch(Generic[W]):
-    def __init__(self, open_watch: OpenWatch[W], names: int) -> None:
+    def __init__(self, open_watch: OpenWatch[W], names: int, charge: Charge) -> None:
+        self._charged = ExitStack()
+        self._charged.enter_context(charge)
         self.names = names
         self.polled_at = 0.0
         self.body: bytes | None = None  # for whoever sends it; cleared when the watch changes
@@ -36,6 +42,7 @@ class PolledWatch(Generic[W]):
     def close(self) -> None:
         self.is_open = False
         self.watch.close()
+        self._charged.close()
         self.ready.set()
 
 
@@ -45,11 +52,13 @@ class PolledWatches:
         self._names = 0
         self._is_timer_set = False
 
-    async def poll(self, key: Hashable, names: int, open_watch: OpenWatch[W]) -> PolledWatch[W]:
+    async def poll(
+        self, key: Hashable, names: int, open_watch: OpenWatch[W], charge: Charge = _FREE
+    ) -> PolledWatch[W]:
         """The watch of that key, which is opened if need be. Refuses if it is not whole."""
         polled = self._watches.get(key)
         if polled is None:
-            polled = self._watches[key] = PolledWatch(open_watch, names)
+            polled = self._watches[key] = PolledWatch(open_watch, names, charge)
             self._names += names
         polled.polled_at = monotonic()
         self._watches.move_to_end(key)

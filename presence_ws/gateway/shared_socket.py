@@ -9,6 +9,7 @@ import logging
 import random
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
+from time import monotonic, thread_time
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
@@ -32,6 +33,7 @@ from presence_ws.gateway.commands import (
 )
 from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
+from presence_ws.gateway.holdings import JOINED_ROOM, Holdings, size_of
 from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest, quotable
 from presence_ws.gateway.tokens import KeysNeeded
@@ -39,12 +41,15 @@ from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, Viewer
 from presence_ws.gateway.watch_commands import WatchChange
 from presence_ws.gateway.watching import SocketWatches
 from presence_ws.hub.subscriptions import Subscription
+from presence_ws.transport.poller import SLICE
 from presence_ws.transport.websocket import SocketLimits, WebSocketConnection
 
 log = logging.getLogger(__name__)
 
 # Against the rate of messages, a list counts once more for so many names.
 NAMES_PER_MESSAGE = 50
+# And once more for so many errors, each of which costs several names' work.
+ERRORS_PER_MESSAGE = 10
 
 # The rest of a command that has to wait, if any.
 Rest = Awaitable[None] | None
@@ -112,13 +117,25 @@ class SharedSocket(ViewerSocket):
             except Refusal as refusal:
                 self._report(refusal, subject)
             backlog.task = None
-            while self._socket.is_open and (received := backlog.take()):
-                self._begin(partial(self._do, received), received.subject)
+            self._take_waiting(backlog)
         except Exception:
             log.exception("a connection failed")
             self._socket.abort()
         if backlog.task is None:
             self._backlog = None
+
+    def _take_waiting(self, backlog: Backlog) -> None:
+        """For a slice of time. The rest then waits for the client's next turn."""
+        ends, began = monotonic() + SLICE, thread_time()
+        while self._socket.is_open and (received := backlog.take()):
+            self._begin(partial(self._do, received), received.subject)
+            if monotonic() > ends and not backlog.task:
+                self._begin(lambda: asyncio.sleep(self.wait_for_turn()), {})
+        self.on_work(thread_time() - began)
+        self._socket.count_input()
+
+    def waiting_size(self) -> int:
+        return self._backlog.memory if self._backlog else 0
 
     def _do(self, received: Received) -> Rest:
         command, subject, _ = received
@@ -156,6 +173,11 @@ class SharedSocket(ViewerSocket):
         self._rooms = feeds[0] if len(feeds) == 1 else feeds
         self._update_site()
 
+    @property
+    def _holdings(self) -> Holdings:
+        """It is charged for all of the socket's rooms but the first, which its slot stands for."""
+        return self._services.admission.costs.holdings
+
     def _feed_in(self, room: str) -> RoomFeed | None:
         for feed in self._feeds:
             if feed.topic.name == room:
@@ -184,6 +206,8 @@ class SharedSocket(ViewerSocket):
             return None
         if not feed and len(self._feeds) >= MAX_ROOMS:
             raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
+        if not feed and self._feeds:
+            self._holdings.check(self._limit_key, size_of([room], JOINED_ROOM))
         request = JoinRequest(room, None, None, observe, resume, self._status, every, coarse)
         # To stop being counted is no new entry.
         if not (feed and observe):
@@ -219,6 +243,8 @@ class SharedSocket(ViewerSocket):
         feed = RoomFeed(self, join, self._allowed(options, identity, room, earlier))
         if earlier:
             self._end(earlier)
+        if self._feeds:
+            self._holdings.add_names(self._limit_key, [room], JOINED_ROOM)
         self._set_feeds((*self._feeds, feed))
         services.hub.subscribe(feed, join)
         if options.members:
@@ -239,6 +265,10 @@ class SharedSocket(ViewerSocket):
                 self._socket.send(self._hello())
 
     def _end(self, feed: RoomFeed) -> None:
+        first, *charged = self._feeds
+        if charged:
+            freed = charged[0] if feed is first else feed
+            self._holdings.remove_names(self._limit_key, [freed.room], JOINED_ROOM)
         self._services.feeds.end(self._socket, feed)
         self._set_feeds(tuple(other for other in self._feeds if other is not feed))
 
@@ -261,12 +291,15 @@ class SharedSocket(ViewerSocket):
             if not self._socket.is_open:
                 return
         if self._watches is None:
-            self._watches = SocketWatches(self._services.watching, self._socket)
+            self._watches = SocketWatches(
+                self._services.watching, self._socket, self._holdings, self._limit_key
+            )
             self._update_site()
         change = WatchChange(self._services.admission, self._who(), self._watches)
         change.apply(command)
         if isinstance(command, WatchViewers):
             self._watch_expiry()
+        self._socket.spend(len(change.refusals) / ERRORS_PER_MESSAGE)
         if change.refusals:
             self._socket.send(b"".join(error_frame(each, subject) for each in change.refusals))
 
@@ -336,6 +369,8 @@ class SharedSocket(ViewerSocket):
             self._services.hub.leave_site(self._site)
         if self._watches:
             self._watches.close()
+        if charged := [feed.room for feed in self._feeds[1:]]:
+            self._holdings.remove_names(self._limit_key, charged, JOINED_ROOM)
         # Each of these refers back to this socket.
         self._rooms, self._site, self._watches = (), None, None
         self._services.on_close(self._limit_key, self._viewer, True)

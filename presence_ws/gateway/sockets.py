@@ -58,6 +58,7 @@ class SocketServer:
     ) -> None:
         self._websockets = websockets
         self._admission = admission
+        admission.costs.holdings.open_sockets = lambda: websockets.open_count
         self._services = SocketServices(
             hub,
             admission,

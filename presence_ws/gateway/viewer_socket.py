@@ -14,6 +14,7 @@ from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.commands import Fields, SetState
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed, RoomFeeds
+from presence_ws.gateway.holdings import WITH_MESSAGES
 from presence_ws.gateway.messages import (
     Add,
     BadMessage,
@@ -108,6 +109,17 @@ class ViewerSocket(WebSocketHandler):
         limits = self._socket.limits
         limit = f"{limits.rate:g} messages a second, in bursts of {limits.burst}"
         self.refuse(Refusal("rate_limited", f"a socket may send {limit}"))
+
+    def wait_for_turn(self) -> float:
+        return self._services.admission.costs.wait_for_turn(self._limit_key)
+
+    def on_work(self, seconds: float) -> None:
+        self._services.admission.costs.on_work(self._limit_key, seconds)
+
+    def hold(self, size: int) -> None:
+        holdings = self._services.admission.costs.holdings
+        holdings.check(self._limit_key, size, WITH_MESSAGES)
+        holdings.add_bytes(self._limit_key, size)
 
     def _report(self, error: Refusal | BadMessage, subject: Fields) -> None:
         self._socket.send(error_frame(error, subject))

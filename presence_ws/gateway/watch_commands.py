@@ -15,6 +15,7 @@ from presence_ws.gateway.commands import (
     WatchTop,
     WatchViewers,
 )
+from presence_ws.gateway.holdings import LISTED_USER, size_of
 from presence_ws.gateway.watching import SocketWatches
 
 
@@ -30,9 +31,9 @@ class WatchChange:
     def apply(self, command: WatchCommand) -> None:
         match command:
             case WatchRooms(names):
-                self._watches.watch_rooms(self._allowed_rooms(names))
+                self._watches.watch_rooms(self._affordable_rooms(self._allowed_rooms(names)))
             case WatchViewers(names):
-                self._watches.watch_viewers(self._allowed_viewers(names))
+                self._watches.watch_viewers(self._affordable_viewers(self._allowed_viewers(names)))
             case WatchTop(glob, limit):
                 glob = normal_form(glob)
                 if limit and glob not in self._watches.globs:
@@ -66,7 +67,7 @@ class WatchChange:
         if len(self._watches.globs) >= MAX_RANKINGS:
             raise _too_many(f"{MAX_RANKINGS} rankings", {"glob": glob})
 
-    def _allowed_rooms(self, names: list[str]) -> list[str]:
+    def _allowed_rooms(self, names: list[str]) -> dict[str, str]:
         if len(names) > MAX_WATCHED_ROOMS:
             raise _too_many(f"{MAX_WATCHED_ROOMS} rooms", {"room": names[MAX_WATCHED_ROOMS]})
         rooms: dict[str, str] = {}  # -> as it was sent
@@ -81,13 +82,36 @@ class WatchChange:
                 self._admission.admit_subscription(self._identity)
         except Refusal as refusal:
             self.refusals += [refusal.about(room=rooms.pop(room)) for room in new]
-            return list(rooms)
+            return rooms
         for room in new:
             try:
                 self._admission.check_room(self._identity, room)
             except Refusal as refusal:
                 self.refusals.append(refusal.about(room=rooms.pop(room)))
-        return list(rooms)
+        return rooms
+
+    def _affordable_rooms(self, rooms: dict[str, str]) -> Sequence[str]:
+        """All of them, or else those that are watched already, or else the old list."""
+        costs, client, before = self._admission.costs, self._watches.client, self._watches.rooms
+        wanted = tuple(rooms)
+        try:
+            costs.admit_names(client, wanted, costs.holdings.growth(client, wanted, before))
+        except Refusal as refusal:
+            new = _lacking(list(rooms), before)
+            self.refusals += [refusal.about(room=rooms.pop(room)) for room in new] or [refusal]
+            return self._affordable_rooms(rooms) if new else before
+        return wanted
+
+    def _affordable_viewers(self, viewers: list[str]) -> list[str]:
+        before = self._watches.viewers
+        growth = size_of(viewers, LISTED_USER) - size_of(before, LISTED_USER)
+        try:
+            self._admission.costs.admit_names(self._watches.client, viewers, growth)
+        except Refusal as refusal:
+            new = _lacking(viewers, before)
+            self.refusals.append(refusal.about(viewers=new))
+            return _lacking(viewers, new)
+        return viewers
 
     def _allowed_viewers(self, names: list[str]) -> list[str]:
         if excess := names[MAX_WATCHED_VIEWERS:]:

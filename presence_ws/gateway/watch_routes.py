@@ -11,7 +11,7 @@ from presence_ws.core.ranking import LONGEST_RANKING
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
-from presence_ws.gateway.polled_watches import PolledWatches
+from presence_ws.gateway.polled_watches import Charge, PolledWatches
 from presence_ws.gateway.request import MAX_QUERY_FIELDS, JoinRequest, ViewerRequest, quotable
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
 from presence_ws.hub.watches import Watches
@@ -57,7 +57,8 @@ class WatchRoutes:
 
         rooms = _names(fields, "room", allowed_room, MAX_WATCHED_ROOMS)
         open_watch = partial(self._watches.room_lists.open, rooms)
-        polled = await self._polled.poll(("rooms", rooms), len(rooms), open_watch)
+        charge = self._charge(identity, rooms)
+        polled = await self._polled.poll(("rooms", rooms), len(rooms), open_watch, charge)
         polled.body = polled.body or self._encoder.rooms_message(polled.watch)
         return polled.body
 
@@ -78,10 +79,15 @@ class WatchRoutes:
         viewers = _names(fields, "viewer", ids.viewer_id, MAX_WATCHED_VIEWERS)
         self._admission.authorizer.authorize_viewers(identity, viewers)
         open_watch = partial(self._watches.statuses.open, viewers)
-        watch = (await self._polled.poll(("viewers", viewers), len(viewers), open_watch)).watch
+        key, charge = ("viewers", viewers), self._charge(identity, viewers)
+        watch = (await self._polled.poll(key, len(viewers), open_watch, charge)).watch
         # Encoded each time, since the `last_seen` of those present is now.
         items = map(self._encoder.viewer_item, watch.take(only_changed=False))
         return viewers_message(items, watch.stale)
+
+    def _charge(self, identity: Identity, names: tuple[str, ...]) -> Charge:
+        limits, owner = self._admission.limits_of(identity)
+        return self._admission.costs.polling(limits.key_of(owner), names)
 
 
 def _split_query(query: bytes) -> tuple[Fields, bytes]:

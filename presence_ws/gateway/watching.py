@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from presence_ws.gateway.holdings import LISTED_USER, Client, Holdings
 from presence_ws.gateway.lists import ListGroup, ListPublisher
 from presence_ws.gateway.statuses import StatusPublisher, StatusWatcher
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message
@@ -32,9 +33,17 @@ class WatchPublishers:
 class SocketWatches:
     """Each new watch opens before the one that it replaces ends, so what both name stays known."""
 
-    __slots__ = ("_publishers", "_rooms", "_socket", "_top", "_viewers")
+    __slots__ = ("_holdings", "_publishers", "_rooms", "_socket", "_top", "_viewers", "client")
 
-    def __init__(self, publishers: WatchPublishers, socket: WebSocketConnection) -> None:
+    def __init__(
+        self,
+        publishers: WatchPublishers,
+        socket: WebSocketConnection,
+        holdings: Holdings,
+        client: Client,
+    ) -> None:
+        self.client = client
+        self._holdings = holdings
         self._publishers = publishers
         self._socket = socket
         self._rooms: ListGroup[Names, RoomList] | None = None
@@ -61,7 +70,10 @@ class SocketWatches:
         before, self._rooms = self._rooms, None
         if rooms:
             self._rooms = self._publishers.rooms.group_for(tuple(dict.fromkeys(rooms)))
+            self._holdings.add_list(self.client, self._rooms.key)
             self._rooms.add(self._socket)
+        if before:
+            self._holdings.remove_list(self.client, before.key)
         if before and before is not self._rooms:
             before.discard(self._socket)
 
@@ -79,7 +91,9 @@ class SocketWatches:
         if viewers:
             names = tuple(dict.fromkeys(viewers))
             self._viewers = StatusWatcher(self._publishers.viewers, self._socket, names)
+            self._holdings.add_names(self.client, self.viewers, LISTED_USER)
         if before:
+            self._holdings.remove_names(self.client, before.viewers, LISTED_USER)
             before.close()
 
     def on_writable(self) -> None:

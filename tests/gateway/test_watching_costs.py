@@ -12,6 +12,7 @@ from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING
 from presence_ws.core.registry import Registry
 from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway import polled_watches
+from presence_ws.gateway.holdings import Holdings
 from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.watching import SocketWatches, WatchPublishers
 from presence_ws.hub import rankings
@@ -58,7 +59,7 @@ class WatchingPage(WebSocketHandler):
         descriptor = Descriptor(ours.detach(), node.context.poller, asyncio.Protocol())
         self.socket = WebSocketConnection(node.context, descriptor)
         self.socket.handler = self
-        self.watches = SocketWatches(node.publishers, self.socket)
+        self.watches = SocketWatches(node.publishers, self.socket, node.holdings, "client")
         self._parser = Protocol(Side.CLIENT)
         self._messages = []
 
@@ -88,6 +89,7 @@ class Parts:
         self.sync = Sync(self.store, self.registry)
         self.hub = Hub(settings, self.sync)
         self.publishers = WatchPublishers(settings, self.hub.watches, Broadcaster())
+        self.holdings = Holdings(settings.max_per_address)
         self.context = WebSocketContext(TimerWheel(15, 30))
 
     def close_pages(self):
@@ -103,6 +105,7 @@ class Parts:
         watches, shards = self.hub.watches, self.sync.shards
         return not any(
             (
+                self.holdings.total,
                 self.publishers.rooms.groups,
                 self.publishers.top.groups,
                 watches.room_lists._rooms,
