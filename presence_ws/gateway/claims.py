@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.globs import matcher
+from presence_ws.core.globs import excess, matcher
 from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
 from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway.messages import compact_object
@@ -42,7 +42,7 @@ class Claims:
     def watch_test(self) -> Callable[[str], bool]:
         """A test of whether the token may watch a user. May refuse."""
         users = {self.viewer, *_names(self.watch, "watch", viewer_id)}
-        matches = matcher(_names(self.watch_globs, "watch_globs", viewer_id))
+        matches = matcher(_globs(self.watch_globs, "watch_globs", viewer_id))
         return lambda user: not is_guest(user) and (user in users or matches(user))
 
 
@@ -61,7 +61,7 @@ def read_claims(payload: dict[str, Any]) -> Claims:
     rooms = globs = None
     if "rooms" in payload or "room_globs" in payload:
         rooms = frozenset(_names(payload.get("rooms"), "rooms", room_name))
-        globs = _names(payload.get("room_globs"), "room_globs", room_name)
+        globs = _globs(payload.get("room_globs"), "room_globs", room_name)
     return Claims(
         viewer,
         rooms,
@@ -115,6 +115,13 @@ def _viewer(payload: dict[str, Any]) -> str:
         return user_id(payload["sub"])
     except Refusal as refusal:
         raise invalid_token(f"the token's sub is wrong: {refusal.message}") from None
+
+
+def _globs(value: object, claim: str, check: Callable[[str], str]) -> tuple[str, ...]:
+    globs = _names(value, claim, check)
+    if reason := excess(globs):
+        raise invalid_token(f"the token's {claim} is too long: {reason}")
+    return globs
 
 
 def _names(value: object, claim: str, check: Callable[[str], str]) -> tuple[str, ...]:
