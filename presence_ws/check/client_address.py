@@ -17,6 +17,10 @@ _SET_HEADER = (
     "make the proxy put the client's address last in X-Forwarded-For; in nginx: "
     "proxy_set_header X-Forwarded-For $remote_addr;"
 )
+_TRUST = (
+    "add {}, or its range, to the server's --trusted-proxy; that flag replaces the default, "
+    "so name `private` too if a proxy is on such an address"
+)
 _BEHIND_ANOTHER = (
     "make each proxy add its client to X-Forwarded-For, and name them all in --trusted-proxy; "
     "in nginx behind a CDN or balancer, use set_real_ip_from"
@@ -28,7 +32,7 @@ AskEcho = Callable[[Mapping[str, str]], Awaitable[Exchange]]
 
 class EchoMessage(BaseModel):
     type: Literal["echo"]
-    address: IPvAnyAddress
+    address: IPvAnyAddress | Literal["unknown"]
     peer: str
     forwarded_for: list[str]
     trusted: list[str]
@@ -79,9 +83,11 @@ def judge_address(
     local = exchange.local.partition("%")[0]
     is_mine = seen in (local, my_address)
     lost = f"the server takes every viewer for {seen}"
+    if seen == "unknown":
+        return fault(f"{lost}: the proxy's X-Forwarded-For holds no address", _SET_HEADER)
     if chain and echo.peer not in echo.trusted:
         text = f"{lost}: it does not trust that proxy's X-Forwarded-For"
-        return fault(text, f"add {seen}, or its range, to the server's --trusted-proxy")
+        return fault(text, _TRUST.format(seen))
     # The server sends neither header, and speaks no TLS.
     is_proxied = "server" in exchange.headers or "via" in exchange.headers
     is_proxied |= is_tls and is_private(seen)
@@ -94,7 +100,7 @@ def judge_address(
         return ok(f"the server sees this machine as {seen}, {source}")
     if seen in chain[1:]:
         text = f"{lost}: it does not trust that proxy, which forwards for {chain[0]}"
-        return fault(text, f"add {seen}, or its range, to the server's --trusted-proxy")
+        return fault(text, _TRUST.format(seen))
     came_over_internet = not is_private(exchange.remote)
     if my_address or not is_private(local) or (came_over_internet and is_private(seen)):
         return fault(f"{lost}, which is not this machine's address", _BEHIND_ANOTHER)
@@ -111,7 +117,10 @@ def judge_forgery(honest: EchoMessage, forged: EchoMessage) -> Finding:
     # A proxy that adds to the header, or none at all, has kept this machine in the chain.
     is_in_chain = mine in forged.forwarded_for or not honest.forwarded_for
     if is_in_chain and mine in honest.trusted and is_private(mine):
-        return not_checked(f"{mine} is itself a --trusted-proxy; check from another machine")
+        return not_checked(
+            f"{mine} is itself a --trusted-proxy, as private addresses are by default; "
+            "check from another machine, over the internet"
+        )
     return fault(
         "a forged X-Forwarded-For is believed, so anybody can pass the address limits",
         "name only your own proxies in --trusted-proxy, and in nginx's set_real_ip_from",

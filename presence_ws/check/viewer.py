@@ -25,9 +25,16 @@ _KEEP_PATH = (
     'server, and no rewrite; see also "Under a path prefix" in docs/deployment.md'
 )
 _REFUSED_VIEWER = {
-    "token_invalid": "sign the token with a key, audience and issuer that the server has",
+    "token_required": "open the room to guests with the server's --guest-room, or give --token",
+    "token_invalid": (
+        "sign the token with a key that the server has, and give the server the token's audience "
+        "and issuer as --jwt-audience and --jwt-issuer"
+    ),
     "token_expired": "give a fresh token",
-    "room_forbidden": "name a room that the token opens, with --room",
+    "room_forbidden": (
+        "name a room that the token opens, with --room; one with neither rooms nor room_globs "
+        "opens those in the server's --user-room"
+    ),
     "banned": "give the token of a user who is not banned",
 }
 
@@ -180,12 +187,16 @@ class ViewerChecks:
             if path == _SHARED_SOCKET:
                 target = f"{path}?observe=1&room={quote(room, safe='')}"
             exchange = await self._requester.open_socket(target, token=token)
-            if exchange.code == "token_required" and not token:
+            if exchange.code == "token_required" and not is_named:
                 return not_checked(
-                    "guests are refused here; give --token, or a room that is open as --room"
+                    "guests may enter only some rooms, or none; name one of the server's "
+                    "--guest-room with --room, or give --token"
                 )
             if exchange.code == "room_forbidden" and not is_named:
-                return not_checked("the token opens only some rooms; name one with --room")
+                return not_checked(
+                    "the token opens only the rooms in its claims, or else those in the server's "
+                    "--user-room; name one with --room"
+                )
             if not exchange.is_count:
                 found = surprise("a viewer", exchange)
                 return found._replace(remedy=_REFUSED_VIEWER.get(exchange.code, found.remedy))

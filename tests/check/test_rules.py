@@ -86,6 +86,7 @@ def echo(peer, forwarded_for, trusted="private"):
         (HOME, PROXY, f"{ME}, {CDN}", None, FAULT),
         (HOME, PROXY, "10.0.0.1", None, FAULT),  # a TCP balancer before the proxy
         (HOME, PROXY, None, None, FAULT),
+        (HOME, PROXY, "unknown", None, FAULT),
         (HOME, CDN, ME, None, FAULT),
     ],
 )

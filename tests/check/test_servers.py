@@ -70,6 +70,15 @@ def test_where_guests_are_refused_a_token_or_an_open_room_gets_in(server, monkey
     assert "room_forbidden" in check(server.url, "--room", "his").faults["viewer"]
 
 
+def test_a_room_that_the_defaults_close_is_a_fault_that_names_the_flag(server):
+    def remedy(*flags):
+        return check(server.url, "--room", "lobby", *flags).faults["viewer"].rpartition(")")[2]
+
+    assert "--guest-room" in remedy()
+    assert "--user-room" in remedy("--token", mint(JWT_KEY, "ann", None, 600))
+    assert "--jwt-audience" in remedy("--token", mint(JWT_KEY, "ann", ["lobby"], 600, aud="shop"))
+
+
 @pytest.mark.parametrize(
     ("secret", "ttl", "remedy"), [("x" * 32, 600, "sign the token"), (JWT_KEY, -600, "fresh")]
 )
