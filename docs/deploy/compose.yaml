@@ -20,8 +20,6 @@ x-server: &server
     PRESENCE_DATABASE: postgresql://presence:${POSTGRES_PASSWORD:?set it in .env}@postgres/presence
     PRESENCE_API_KEY: ${API_KEY:?set it in .env}
     PRESENCE_ADMIN_PORT: "9765"
-    # Only Caddy publishes ports, so only Caddy can reach the servers.
-    PRESENCE_TRUSTED_PROXY: private
   ulimits: *descriptors
   read_only: true
   tmpfs: [/tmp]

@@ -46,8 +46,6 @@ spec:
             - secretRef: { name: presence }
           env:
             - { name: PRESENCE_ADMIN_PORT, value: "9765" }
-            # Narrow this to the ingress controller's range if other pods are not to be trusted.
-            - { name: PRESENCE_TRUSTED_PROXY, value: private }
             - { name: PRESENCE_LOG_FORMAT, value: json }
             # Refuse viewers well before the memory limit ends the pod.
             - { name: PRESENCE_MAX_CONNECTIONS, value: "30000" }
@@ -110,6 +108,7 @@ spec:
   selector:
     matchLabels: { app.kubernetes.io/name: presence }
 ---
+# Keep queries out of your ingress controller's logs: they hold tokens and guest ids.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
