@@ -11,6 +11,8 @@ from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
 from presence_ws.redis.link import connect
 from tests.support import PATIENCE, Operator, SharedViewer, Viewer
 
+pytest_plugins = ["tests.tracebacks"]
+
 Server.preload = True
 
 

@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,8 @@ class _ForkedHistory:
             self._ours.close()
             try:
                 self._run(theirs)
+            except Exception:
+                traceback.print_exc()
             finally:
                 os._exit(0)
         theirs.close()

@@ -86,12 +86,12 @@ class Process(Running):
     def __init__(self, port: int | None = None) -> None:
         self.port = port or free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="rig-"))
-        self._log = self.folder / "output.log"
-        self._log.touch()
+        self.log_path = self.folder / "output.log"
+        self.log_path.touch()
         self._child: Child | None = None
         # Ends the program and removes the folder, even if this process is killed.
         self._group = ProcessGroup("KILL", self.folder)
-        self._closed = False
+        self.closed = False
 
     def command(self) -> Sequence[str]:
         raise NotImplementedError
@@ -116,7 +116,7 @@ class Process(Running):
     @property
     def log(self) -> str:
         """Everything written to stdout and stderr so far."""
-        return self._log.read_text(errors="replace")
+        return self.log_path.read_text(errors="replace")
 
     def spawn(self) -> Self:
         """Start without waiting."""
@@ -125,7 +125,7 @@ class Process(Running):
         return self
 
     def _launch(self) -> Child:
-        with self._log.open("ab") as log:
+        with self.log_path.open("ab") as log:
             return self._group.spawn(
                 self.command(),
                 env=self.environment(),
@@ -174,8 +174,8 @@ class Process(Running):
         self._signal(signal.SIGCONT)
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             self.kill()
             self._group.close()
             release_port(self.port)

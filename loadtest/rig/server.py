@@ -3,9 +3,10 @@
 import http.client
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote, urlencode
 
 import psutil
@@ -35,6 +36,8 @@ class Server(Process):
 
     # Tests set this. A benchmark must not, since forked processes share their memory.
     preload = False
+    # Tests follow every server's log through this.
+    on_created: ClassVar[list[Callable[["Server"], None]]] = []
 
     def __init__(
         self,
@@ -48,6 +51,8 @@ class Server(Process):
         self.flags = {"data_dir": self.folder / "data", "api_key": API_KEY, **flags}
         self.env = dict(env or {})
         self.wrapper = wrapper
+        for listener in self.on_created:
+            listener(self)
 
     @property
     def url(self) -> str:
@@ -89,7 +94,9 @@ class Server(Process):
             return super()._launch()
         command = self.command()
         arguments = command[command.index("serve") :]
-        return PreloadedChild(arguments, self.environment(), self.folder, self._log, self._group.id)
+        return PreloadedChild(
+            arguments, self.environment(), self.folder, self.log_path, self._group.id
+        )
 
     def environment(self) -> Mapping[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PRESENCE_")}

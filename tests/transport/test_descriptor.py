@@ -83,6 +83,7 @@ async def test_data_that_was_put_back_comes_first_when_reading_resumes(pair):
     await eventually(lambda: recorder.received == b"one two")
 
 
+@pytest.mark.logs_traceback("ZeroDivisionError")
 async def test_a_protocol_that_fails_ends_only_its_own_connection(pair, caplog):
     broken, sound = Recorder(), Recorder()
     broken.data_received = lambda data: 1 / 0
