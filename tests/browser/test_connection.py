@@ -16,6 +16,7 @@ from tests.browser.support import (
     reaches,
     token,
 )
+from tests.browser.waits import attempts_within, control_time
 from tests.support import Operator, eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
@@ -172,6 +173,7 @@ async def test_a_token_goes_with_the_last_handle_that_gave_one(server, publish, 
 
 
 async def test_a_kicked_viewer_stays_out(server, publish, profile, api, room):
+    await control_time(profile)
     page = await profile.open(publish(server))
     await join_in_script(page, room, token=token("flo"))
     await has_viewers(api, room, ["flo"])
@@ -179,8 +181,7 @@ async def test_a_kicked_viewer_stays_out(server, publish, profile, api, room):
     await reaches(page, "closed")
 
     await page.evaluate("dispatchEvent(new Event('online'))")
-    await asyncio.sleep(1.6)  # Longer than any first retry.
-    assert len(profile.sockets) == 1
+    assert await attempts_within(page) == 1
     assert await page.evaluate("[heard.error[0].code, room.add('likes')]") == ["kicked", False]
 
 

@@ -20,6 +20,7 @@ from tests.browser.support import (
     set_attribute,
     token,
 )
+from tests.browser.waits import attempts_within, control_time
 from tests.support import eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
@@ -260,13 +261,18 @@ async def test_an_element_that_is_morphed_back_to_its_html_is_mended_before_it_i
 
 
 async def test_a_first_visit_leaves_observing_tabs_undisturbed(server, publish, profile, room):
+    await control_time(profile)
     lobby = publish(server, count_element(room, "observe"))
     tabs = [await profile.open(lobby), await profile.open(lobby)]
     for tab in tabs:
         await expect(tab.locator("presence-count")).to_have_text("0")
+        await tab.evaluate("addEventListener('storage', () => (window.heardOfId = true))")
     assert await tabs[0].evaluate("localStorage.length") == 0
     await profile.open(publish(server, count_element(room)))
     for tab in tabs:
         await expect(tab.locator("presence-count")).to_have_text("1")
-    await asyncio.sleep(0.6)  # Longer than the wait before a reconnect that is no retry.
+    # A tab hears of the new id in a task of its own, and would then reconnect within half a second.
+    for tab in tabs:
+        await becomes(tab, "window.heardOfId", True)
+        assert await attempts_within(tab, seconds=1) == 1
     assert [socket.is_closed() for socket in profile.sockets] == [False] * 3

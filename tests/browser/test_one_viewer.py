@@ -18,6 +18,7 @@ from tests.browser.support import (
     set_attribute,
     token,
 )
+from tests.browser.waits import attempts_within, control_time
 from tests.support import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -171,26 +172,27 @@ async def test_a_reload_does_not_wait_for_a_handshake_that_hangs(
 
 
 async def test_consent_stores_the_id_that_is_in_use(server, publish, profile, api, room):
+    await control_time(profile)
     page = await profile.open(publish(server, count_element(room, 'storage="none"')))
     await expect(page.locator("presence-count")).to_have_text("1")
     await set_attribute(page.locator("presence-count"), "storage", None)
     guest = await eventually(lambda: page.evaluate("localStorage['presence:guest']"))
     await has_viewers(api, room, [guest_viewer(guest)])
-    assert len(profile.sockets) == 1
+    assert await attempts_within(page) == 1
 
 
 async def test_a_room_is_signed_in_while_any_element_has_a_token(
     server, publish, profile, api, room
 ):
     element = count_element(room, f'guest="g" token="{token("di")}"')
+    await control_time(profile)
     page = await profile.open(publish(server, element * 3))
     await has_viewers(api, room, ["di"])
     signed_in = page.locator("[token]").first
     for _ in range(2):
         await set_attribute(signed_in, "token", None)
-        await page.evaluate("new Promise((resolve) => setTimeout(resolve, 50))")
+        assert await attempts_within(page) == 1
         await expect(page.locator("[state=open]")).to_have_count(3)
-    assert len(profile.sockets) == 1
     await set_attribute(signed_in, "token", None)
     await has_viewers(api, room, ["guest:g"])
 
@@ -198,14 +200,15 @@ async def test_a_room_is_signed_in_while_any_element_has_a_token(
 async def test_a_kicked_page_stays_closed_when_its_token_is_refreshed(
     server, publish, profile, api, room
 ):
+    await control_time(profile)
     page = await profile.open(publish(server, count_element(room, f'token="{token(room)}"')))
     await has_viewers(api, room, [room])
     await api.post(f"/v1/viewers/{room}/kick", json={})
     element = page.locator("presence-count")
     await expect(element).to_have_attribute("state", "closed")
     await set_attribute(element, "token", token(room, ttl=900))
-    await asyncio.sleep(0.3)
-    assert (await element.get_attribute("state"), len(profile.sockets)) == ("closed", 1)
+    assert await attempts_within(page) == 1
+    assert await element.get_attribute("state") == "closed"
 
 
 async def test_a_forbidden_room_opens_to_the_right_token(server, publish, profile, api, room):

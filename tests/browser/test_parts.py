@@ -15,6 +15,7 @@ from tests.browser.support import (
     set_attribute,
     token,
 )
+from tests.support import eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 
@@ -75,19 +76,20 @@ async def test_a_message_that_is_too_large_is_an_error_and_closes_nothing(
     assert await page.evaluate("heard.state") == ["connecting", "open"]
 
 
-@pytest.mark.parametrize(("members", "windows"), [("-1", False), ("Infinity", True)])
+@pytest.mark.parametrize(("members", "windows"), [(-1, False), (float("inf"), True)])
 async def test_a_number_of_members_is_brought_within_bounds(
-    server, publish, profile, room, members, windows
+    server, publish, profile, enter, room, members, windows
 ):
+    room = f"doc-{room}"
     page = await profile.open(publish(server))
-    await import_client(page)
-    script = f"""name => {{
-      const room = join(name, {{ members: {members} }});
-      room.on("count", () => (window.countCame = true));
-      room.on("members", () => (window.membersCame = true));
-    }}"""
-    await page.evaluate(script, f"doc-{room}")
-    await becomes(page, "[window.countCame, !!window.membersCame]", [True, windows])
+    await join_in_script(page, room, members=members)
+    await reaches(page, "open")
+    # A window comes later than a count. This one is sent to all who asked, before the like is.
+    ann = await enter(room, token=token("ann"), members=100)
+    await eventually(lambda: any(message.get("items") for message in ann.messages))
+    await page.evaluate("room.add('likes')")
+    await becomes(page, "heard.count.at(-1).counters.likes", 1)
+    assert await page.evaluate(f"[heard.members.length > 0, {ERRORS}]") == [windows, []]
 
 
 async def test_likes_given_just_before_leaving_count(server, publish, profile, api, room):
@@ -183,4 +185,7 @@ async def test_the_strip_does_not_ask_again_for_a_picture_at_each_change(
     await ann.send({"type": "state", "state": {"typing": True}})
     await enter(room, token=token("bo"))
     await expect(faces).to_have_text(["B", "A"])
+    # A picture is asked for after its face shows, so wait for one that a later change brings.
+    await enter(room, token=token("cy", info={"avatar": f"{missing}?later"}))
+    await eventually(lambda: f"{missing}?later" in asked)
     assert asked.count(missing) == 1

@@ -11,7 +11,8 @@ from playwright.async_api import expect
 from websockets.asyncio.server import serve
 
 from tests.browser.support import becomes, count_element, join_in_script, reaches
-from tests.support import PATIENCE
+from tests.browser.waits import attempts_within, control_time
+from tests.support import PATIENCE, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -74,7 +75,6 @@ class ScriptedServer:
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def scripted(profile):
-    await profile.context.add_init_script(SKIP_WAITS)
     scripted = ScriptedServer()
     # A socket that is reset before the browser has answered its close loses the close's reason.
     options = {"process_request": scripted.serve_client, "close_timeout": PATIENCE}
@@ -94,6 +94,7 @@ async def has_backed_off(page, times):
 
 
 async def test_an_overloaded_server_is_asked_less_and_less_often(scripted, publish, profile, room):
+    await profile.context.add_init_script(SKIP_WAITS)
     scripted.shed = 12
     requests = []
     page = await profile.open(publish(scripted))
@@ -108,6 +109,7 @@ async def test_an_overloaded_server_is_asked_less_and_less_often(scripted, publi
 async def test_one_refused_room_waits_and_tries_again_on_the_same_socket(
     scripted, publish, profile, room, code
 ):
+    await profile.context.add_init_script(SKIP_WAITS)
     page = await profile.open(publish(scripted, count_element("other")))
     await scripted.next_join()
     await scripted.count("other", count=7)
@@ -125,18 +127,19 @@ async def test_one_refused_room_waits_and_tries_again_on_the_same_socket(
 
 @pytest.mark.parametrize("code", ["replaced", "kicked"])
 async def test_a_removal_is_final_and_gives_its_reason(scripted, publish, profile, room, code):
+    await control_time(profile)
     page = await profile.open(publish(scripted))
     await join_in_script(page, room)
     await scripted.next_join()
     await scripted.refuse(room, code, reason="Be kind")
     await reaches(page, "closed")
     await page.evaluate("room.setToken('a.b.c'); dispatchEvent(new Event('online'))")
-    await asyncio.sleep(0.2)
+    assert await attempts_within(page) == 1
     assert await page.evaluate("[heard.error[0].reason, heard.state.at(-1)]") == [
         "Be kind",
         "closed",
     ]
-    assert [socket.is_closed() for socket in profile.sockets] == [True]
+    await eventually(lambda: [socket.is_closed() for socket in profile.sockets] == [True])
 
 
 async def test_a_hidden_count_shows_no_figure(scripted, publish, profile, room):
