@@ -81,7 +81,7 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     with RedisServer() as redis:
         versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
     if RELEASE in others:
-        versions[RELEASE] = RELEASES[-1][:7]
+        versions[RELEASE] = RELEASES[0][:7]
 
     bench = BenchSetup(arguments.viewers, arguments.flag, arguments.coarse_seconds)
     results = Results()

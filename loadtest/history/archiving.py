@@ -9,7 +9,6 @@ from sqlalchemy import func, select
 
 from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
-from presence_ws.core.days import DAY
 from presence_ws.core.figures import LiveFigures
 from presence_ws.core.registry import Registry
 from presence_ws.history.archiving.archiver import Archiver
@@ -48,7 +47,7 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
     store, registry, database = Store(link, settings), Registry(), Database(settings)
     sync = Sync(store, registry)
     await sync.open(_NoSockets(), _NoSockets())
-    archiver = Archiver(database, ArchiveStore(store, [CONSUMER]), settings.retention_days * DAY)
+    archiver = Archiver(database, ArchiveStore(store, [CONSUMER]))
     tune_gc()
     before = _stored(database)
     present: list[tuple[str, str]] = []

@@ -15,8 +15,11 @@ from typing import Any
 
 from loadtest.rig.server import Server
 
-# The commit of each release, oldest first.
-RELEASES = ("dc97417ea7f3aed65fa05add1a7d2482ea8aff28",)
+# The commit of each release, oldest first: 0.1 and 0.2.
+RELEASES = (
+    "dc97417ea7f3aed65fa05add1a7d2482ea8aff28",
+    "b668997dd78eb5989a834ab6a55d172467fc5304",
+)
 
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -25,7 +28,7 @@ class ReleaseNotInHistory(Exception):
     """As in a shallow clone, or a copy without git."""
 
 
-def install_release(commit: str = RELEASES[-1]) -> Path:
+def install_release(commit: str = RELEASES[0]) -> Path:
     """A virtual environment with that release in it, which is made once and kept in build/."""
     # It borrows this environment's dependencies, so each environment needs its own.
     borrowed = hashlib.sha256(f"{sys.prefix} {sys.version}".encode()).hexdigest()
@@ -68,7 +71,7 @@ def _run(*command: str | Path) -> None:
 class ReleasedServer(Server):
     """A Server that is a release. Its workers and history processes inherit its interpreter."""
 
-    def __init__(self, *, commit: str = RELEASES[-1], **options: Any) -> None:
+    def __init__(self, *, commit: str = RELEASES[0], **options: Any) -> None:
         self.home = install_release(commit)
         super().__init__(**options)
 

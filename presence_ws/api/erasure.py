@@ -20,6 +20,7 @@ router = operator_router("Erasing")
 async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     """Disconnect a viewer and erase their id from both stores. Totals and bans stay.
 
+    A guest's visit from which the user signed in goes too.
     After a 503 the erasure may be only queued. It is safe to repeat.
     """
     await node.sync.flush()

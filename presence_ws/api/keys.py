@@ -84,7 +84,9 @@ class CurrentKey(BaseModel):
     now: Time = Field(description="The server's time.")
     timezone: str
     history: bool = Field(description="False with `--database none`.")
-    retention_days: int
+    retention_days: int | None = Field(
+        description="As stored with the history. Null until either store has told this node."
+    )
 
 
 @router.post("/v1/keys")
@@ -122,6 +124,6 @@ async def read_current_key(node: NodeServices, caller: CurrentCaller) -> Current
             "now": calendar.format(node.store.now()),
             "timezone": node.settings.timezone,
             "history": node.history.enabled,
-            "retention_days": node.settings.retention_days,
+            "retention_days": node.store.retention_days,
         }
     )

@@ -28,7 +28,11 @@ Format = Annotated[
     BeforeValidator(str.lower),
     Query(description="CSV holds the whole range, whatever `limit` and `cursor` say."),
 ]
-_CSV_HEADERS = {"complete_at": "Presence-Complete-At", "stale": "Presence-Stale"}
+_CSV_HEADERS = {
+    "complete_at": "Presence-Complete-At",
+    "stale": "Presence-Stale",
+    "partial": "Presence-Partial",
+}
 # As a route's `responses`.
 ALSO_CSV: dict[int | str, dict[str, Any]] = {
     200: {
@@ -44,6 +48,12 @@ COMPLETE_EXAMPLE = {"complete_at": "2026-05-02T09:00:00.000Z"}
 _DAY = re.compile(r"\s*(\d{4})-(\d\d?)-(\d\d?)\s*", re.ASCII)
 
 
+class Gap(BaseModel):
+    since: Time = Field(description="The start of 1970 if nothing says how far back it goes.")
+    until: Time
+    cause: Literal["retention", "store_lost", "database_lost", "backlog", "server_down"]
+
+
 class Archived(BaseModel):
     """An answer read from the history in SQL."""
 
@@ -55,14 +65,33 @@ class Archived(BaseModel):
         exclude_if=not_,
         description="Present when `complete_at` is overdue and the question reaches past it.",
     )
+    partial: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Present when history lacks some of what was asked for. See `gaps`.",
+    )
+    gaps: list[Gap] = Field(
+        default=[],
+        exclude_if=not_,
+        description="The times that history lacks and the question touches, oldest first.",
+    )
 
 
 def _completeness(node: Services, coverage: Coverage) -> dict[str, Any]:
     """The fields of `Archived`."""
-    complete_at = coverage.complete_at
-    fields = {"complete_at": node.store.calendar.format(complete_at) if complete_at else None}
-    is_stale = not coverage.is_whole and node.history.health.is_overdue(complete_at)
-    return {**fields, "stale": True} if is_stale else fields
+    complete_at, as_text = coverage.complete_at, node.store.calendar.format
+    fields: dict[str, Any] = {"complete_at": as_text(complete_at) if complete_at else None}
+    if not coverage.is_whole and node.history.health.is_overdue(complete_at):
+        fields["stale"] = True
+    # While no node ran, nobody was there to count.
+    if any(cause != "server_down" for _, _, cause in coverage.gaps):
+        fields["partial"] = True
+    if coverage.gaps:
+        fields["gaps"] = [
+            {"since": as_text(since), "until": as_text(until), "cause": cause}
+            for since, until, cause in coverage.gaps
+        ]
+    return fields
 
 
 def parse_day(text: str, field: str, expected: str = "a day such as 2026-05-01") -> date:
@@ -146,9 +175,10 @@ class Listing:
 
         headers = {"Content-Disposition": f'attachment; filename="{self.kind}.csv"'}
         # Later pages are read later, so they are at least as complete as the first.
-        for field, value in _completeness(node, first.coverage).items():
-            if value:
-                headers[_CSV_HEADERS[field]] = "true" if value is True else value
+        completeness = _completeness(node, first.coverage)
+        for field, header in _CSV_HEADERS.items():
+            if value := completeness.get(field):
+                headers[header] = "true" if value is True else value
         return StreamingResponse(pages(), media_type="text/csv; charset=utf-8", headers=headers)
 
     async def report(

@@ -85,7 +85,7 @@ class Show(BaseModel):
     partial: bool = Field(
         default=False,
         exclude_if=not_,
-        description="Present if retention took some of the show before its figures were stored.",
+        description="Present if history lacks some of the show, so that figures are a minimum.",
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from operator import not_
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -55,6 +56,9 @@ class Figures(BaseModel):
 class DayFigures(Figures):
     day: Day
     final: bool = Field(description="The day is over and wholly archived.")
+    partial: bool = Field(
+        default=False, exclude_if=not_, description="Present if one of `gaps` touches this day."
+    )
 
 
 class Stats(Archived, Figures):

@@ -122,7 +122,7 @@ async def list_returning_users(
         list[Day], Query(min_length=1, max_length=LONGEST_RANGE, description="Repeats.")
     ],
 ) -> Response:
-    """The users who were seen on every one of the days. Exact, within the retention period."""
+    """The users who were seen on every one of the days. Exact, unless `partial`."""
     return await _RETURNING.answer(node, page, days=[parse_day(each, "day") for each in day])
 
 

@@ -13,15 +13,17 @@ from time import monotonic
 
 from sqlalchemy import select
 
-from presence_ws.core.days import DAY, SECOND
+from presence_ws.core.days import SECOND
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.archiving.archiver import Archiver, read_shards
-from presence_ws.history.archiving.erasure import expire
+from presence_ws.history.archiving.expiry import expire
+from presence_ws.history.archiving.guest_bounds import GuestBounds
 from presence_ws.history.channel import HistoryStatus
 from presence_ws.history.database import Database
 from presence_ws.history.failures import DatabaseDown, OtherDeployment, RowsRefused
 from presence_ws.history.health import HUNG_AFTER, overdue_after
+from presence_ws.history.retention import StoredRetention
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.sampler import SiteSampler
 from presence_ws.history.schema import archive
@@ -38,7 +40,7 @@ MISMATCH = (
     "give every node of a deployment the same --database"
 )
 
-_IDENTITY = select(archive.c.identity)
+_ARCHIVE = select(archive.c.identity, archive.c.retention_days)
 
 
 class ArchiveService:
@@ -53,8 +55,8 @@ class ArchiveService:
         self._database = database
         self._redis = redis
         self._report = report
-        self.retention = settings.retention_days * DAY
-        self.archiver = Archiver(database, redis, self.retention)
+        self.archiver = Archiver(database, redis)
+        self._retention = StoredRetention(database, redis, settings.retention_days)
         self._identity: str | None = None
         self._failure: Exception | None = None
         self._role: str | None = None  # until Redis has said that this is the right database
@@ -68,8 +70,13 @@ class ArchiveService:
         self._sampler = SiteSampler(redis, self.archiver)
         self._expiry: Iterator[None] | None = None
         self._expiry_due = 0.0
+        self._expiring_by = 0  # the retention that the last expiry began with
         self._upkeep: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
+
+    @property
+    def retention(self) -> int:
+        return self._redis.store.retention
 
     @property
     def status(self) -> HistoryStatus | None:
@@ -105,12 +112,15 @@ class ArchiveService:
     async def open(self) -> None:
         """Raises StartupError for a database that this node must never use."""
         try:
-            self._identity = await asyncio.to_thread(self._database.open)
+            identity = await asyncio.to_thread(self._database.open)
+            await self._retention.load()
         except (StoreUnavailable, StartupError) as error:
             self._failure = error
             if isinstance(error, StartupError):
                 raise
+            await self._retention.announce_flag()
         else:
+            self._identity = identity
             self._failure, self._role = None, None
             await self._elect()
 
@@ -167,11 +177,14 @@ class ArchiveService:
     async def _read_progress(self) -> str | None:
         """Learn how far each shard is archived, by any node. Returns the database's id."""
 
-        def read() -> tuple[str | None, dict[int, ShardRow]]:
+        def read() -> tuple[str | None, int | None, dict[int, ShardRow]]:
             with self._database.reading() as connection:
-                return connection.scalar(_IDENTITY), read_shards(connection)
+                identity, days = connection.execute(_ARCHIVE).first() or (None, None)
+                return identity, days, read_shards(connection)
 
-        identity, self._shards = await asyncio.to_thread(read)
+        identity, days, self._shards = await asyncio.to_thread(read)
+        if identity == self._identity:
+            self._retention.follow(days)
         return identity
 
     async def _elect(self) -> None:
@@ -223,6 +236,8 @@ class ArchiveService:
             await self.open()
         if not self._identity:
             return
+        if not self._retention.is_stored:
+            await self._retention.load()
         stuck = self._stuck_shards()
         if self._role is None:
             self._missed = dict.fromkeys(range(SHARDS), self._election_error)
@@ -277,9 +292,10 @@ class ArchiveService:
         for _ in ShowSettler(self._database, store.calendar, store.now(), self.retention).settle():
             if monotonic() > deadline:
                 break
-        if self._expiry is None and now >= self._expiry_due:
-            limits = self.retention, self._settings.max_guest_rooms
-            self._expiry = expire(self._database, store.calendar, store.now(), *limits)
+        is_due = self._expiry is None and now >= self._expiry_due
+        if is_due or self._expiring_by != self.retention:
+            self._expiring_by = self.retention
+            self._expiry = self._expire(self._expiring_by)
         steps, self._expiry = self._expiry, None
         for _ in steps or ():
             if monotonic() > deadline:
@@ -287,6 +303,12 @@ class ArchiveService:
                 return
         if steps:
             self._expiry_due = now + EXPIRY_PERIOD
+
+    def _expire(self, retention: int) -> Iterator[None]:
+        store, settings = self._redis.store, self._settings
+        yield from expire(self._database, store.calendar, store.now(), retention)
+        bounds = GuestBounds(self._database, store.calendar, store.now(), retention)
+        yield from bounds.enforce(settings.max_guest_rooms, settings.max_guest_visits)
 
     async def _sample(self) -> None:
         while True:

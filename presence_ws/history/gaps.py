@@ -4,6 +4,7 @@ A gap is recorded in the transaction that loses the data or notices the loss, an
 back. It says which kinds of data are lacking, and its scope says whose.
 """
 
+import hashlib
 from collections.abc import Iterable
 from enum import IntFlag
 from itertools import pairwise
@@ -15,7 +16,11 @@ from presence_ws.history.schema import gaps
 
 Cause = Literal["retention", "store_lost", "database_lost", "backlog", "server_down"]
 
+# Scopes. The functions below give the others.
 EVERYWHERE = ""
+SOME_ROOM = "rooms"  # for answers that list what all rooms have
+ANY_NAME = "names"  # rooms were forgotten, and nothing says which
+NAME_BUCKETS = 2**18
 # For each scope, cause and kind. Beyond that, the two that are nearest become one.
 MOST_KEPT = 100
 
@@ -30,6 +35,7 @@ class Data(IntFlag):
     FIRSTS = 16
     USER_DAYS = 32
     VISITS = GUEST_VISITS | USER_VISITS
+    OF_GUEST_ROOMS = FIGURES | CURVE | GUEST_VISITS
     ALL = FIGURES | CURVE | VISITS | FIRSTS | USER_DAYS
 
 
@@ -37,6 +43,23 @@ class Gap(NamedTuple):
     since: int
     until: int
     cause: Cause
+
+
+def room_scope(room_id: int) -> str:
+    return f"room:{room_id}"
+
+
+def name_scope(name: str) -> str:
+    """For a room that was forgotten whole. Names share these, which bounds the table."""
+    digest = hashlib.blake2b(name.encode(), digest_size=4).digest()
+    return f"name:{int.from_bytes(digest) % NAME_BUCKETS}"
+
+
+def read_gaps(connection: Connection, scopes: Iterable[str], wanted: Data) -> list[Gap]:
+    query = select(*gaps.c["since", "until", "cause"]).where(
+        gaps.c.scope.in_(scopes), gaps.c.lacks.bitwise_and(int(wanted)) > 0
+    )
+    return [Gap(*row) for row in connection.execute(query)]
 
 
 def record_gap(

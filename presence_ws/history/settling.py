@@ -7,10 +7,10 @@ outage's corrections change the past, the archiver takes the mark off again.
 A summary may take seconds, so it is made without the write lock. Each step stores one show.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from sqlalchemy import Connection, Row, Update, bindparam, func, select, union
+from sqlalchemy import ColumnElement, Connection, Row, Update, bindparam, func, select, union
 
 from presence_ws.core.days import Calendar
 from presence_ws.history.database import Database
@@ -66,13 +66,18 @@ class ShowSettler:
 
     def summarise_long_shows(self) -> Iterator[None]:
         """Those still under way whose visits are about to expire. Each is due once a retention."""
+        return self._summarise(self._cutoff, shows.c.id < self._cutoff)
+
+    def summarise_rooms(self, ids: Collection[int], until: int) -> Iterator[None]:
+        """Their shows under way, which are about to lose some of what came before that moment."""
+        return self._summarise(until, rooms.c.id.in_(ids))
+
+    def _summarise(self, until: int, condition: ColumnElement[bool]) -> Iterator[None]:
         due = (
             select(shows.c.room_id, shows.c.id)
             .join(rooms, (rooms.c.id == shows.c.room_id) & (rooms.c.show_id == shows.c.id))
-            .where(shows.c.id < self._cutoff, shows.c.summary_until < self._cutoff)
+            .where(condition, shows.c.summary_until < until)
             .where((rooms.c.viewers > 0) | (rooms.c.active_at > shows.c.summary_until))
-            # Any other room is about to be forgotten.
-            .where(rooms.c.kept | (rooms.c.viewers > 0) | (rooms.c.active_at >= self._cutoff))
         )
         last_room = 0
         while True:

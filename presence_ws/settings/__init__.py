@@ -15,6 +15,8 @@ from presence_ws.settings.checks import integer, seconds
 
 HOUR = 3600
 MANY = 1_000_000_000
+DEFAULT_RETENTION_DAYS = 90
+LONGEST_RETENTION_DAYS = 36_500
 LOCAL_HOST = "127.0.0.1"
 # These two are matched by position, so a repeated value keeps its place.
 _PAIRED = ("webhook_url", "webhook_secret")
@@ -194,6 +196,9 @@ class Settings:
     max_guest_rooms: int = _option(
         100_000, integer(1, MANY), "N", "empty rooms, only ever used by guests, that keep figures"
     )
+    max_guest_visits: int = _option(
+        2_000_000, integer(1, MANY), "N", "guests' visits kept, beyond 20 a day for each address"
+    )
 
     webhook_url: tuple[str, ...] = _option(
         (), checks.http_url, "URL", "where events are posted", secret=True
@@ -221,8 +226,12 @@ class Settings:
     )
     timezone: str = _option("UTC", checks.timezone, "ZONE", "where a day begins, by IANA name")
     archive_interval: float = _option(10.0, seconds(0.05, HOUR), "S", "how often figures reach SQL")
-    retention_days: int = _option(
-        90, integer(1, 36500), "DAYS", "how long minute rows and anything that names a viewer stay"
+    retention_days: int | None = _option(
+        None,
+        integer(1, LONGEST_RETENTION_DAYS),
+        "DAYS",
+        "how long minute rows and anything that names a viewer stay "
+        f"(default: as stored with the history, or {DEFAULT_RETENTION_DAYS} for a new one)",
     )
 
     log_format: str = _option("text", checks.choice("text", "json"), "FORMAT", "text or json")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from presence_ws.core.days import numbered_day
+from presence_ws.core.days import DAY, numbered_day
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
@@ -211,8 +211,17 @@ class ArchiveStore:
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}
-        options = {"healthy": healthy, "resign": resign}
+        options: dict[str, Any] = {"healthy": healthy, "resign": resign}
+        # A node that cannot read the database may not know of a change.
+        options["retention_days"] = (healthy and self.store.retention_days) or False
         return str(await self.store.call(ELECT, 0, request | options))
+
+    async def share_retention(self, days: int) -> None:
+        await self.store.link.command("SET", self.store.key(0, "retention"), days, "PX", days * DAY)
+
+    async def shared_retention(self) -> int | None:
+        found = await self.store.link.command("GET", self.store.key(0, "retention"))
+        return int(found) if found else None
 
     async def database_of_peers(self) -> str | None:
         found: bytes | None = await self.store.link.command("GET", self.store.key(0, "database"))

@@ -12,7 +12,7 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.core.member_rooms import lua_patterns
 from presence_ws.redis.link import RedisLink, Script
-from presence_ws.settings import Settings
+from presence_ws.settings import DEFAULT_RETENTION_DAYS, Settings
 from presence_ws.store.keys import notification_channel, shard_key
 
 RENEWALS_PER_LEASE = 5
@@ -53,7 +53,6 @@ class Store:
             renewal=round(self.renewal * 1000),
             slowest_renewal=round(self.renewal * 1000),
             grace=round(settings.grace * 1000),
-            retention=round(settings.retention_days * 86_400_000),
             backlog=EVENT_BACKLOG if has_consumers else 0,
             webhooks=bool(settings.webhook_url),
             archive=settings.database != "none",
@@ -63,6 +62,15 @@ class Store:
             guest_rooms=-(-settings.max_guest_rooms // SHARDS),
             member_rooms=[lua_patterns(glob) for glob in settings.members_room] or False,
         )
+        self.keeps_history = settings.database != "none"
+        fallback = None if self.keeps_history else DEFAULT_RETENTION_DAYS
+        self.set_retention(settings.retention_days or fallback)
+
+    def set_retention(self, days: int | None) -> None:
+        """None while the history has yet to say. Until then, only what SQL can restore expires."""
+        self.retention_days = days
+        self.retention = (days or DEFAULT_RETENTION_DAYS) * DAY
+        self.configure(retention=self.retention, knows_retention=days is not None)
 
     def configure(self, **values: Any) -> None:
         """Set fields of the `config` that every script receives."""

@@ -74,7 +74,10 @@ class NodeDirectory:
     async def _renew(self) -> list[tuple[int, NodeInfo]]:
         """Each live node, with the milliseconds that its lease has left."""
         request = {"entry": orjson.dumps(tuple(self.me())).decode()}
-        rows = await self._store.call(NODES, _SHARD, request)
+        reply = await self._store.call(NODES, _SHARD, request)
+        rows = reply["nodes"]
+        if reply["retention_days"] and self._store.keeps_history:
+            self._store.set_retention(reply["retention_days"])
         # A later release may add fields at the end.
         return [(left, NodeInfo(*entry[: len(NodeInfo._fields)])) for left, entry in rows]
 
@@ -102,7 +105,7 @@ class NodeDirectory:
             f"--{name.replace('_', '-')} is {theirs} on another node and {ours} here"
             for node in nodes
             for name, ours in self._settings.items()
-            if (theirs := (node.settings or {}).get(name, ours)) != ours
+            if (theirs := (node.settings or {}).get(name)) not in (ours, None) and ours is not None
         }
         if new := differences - self._differences:
             log.warning("The nodes' settings differ: %s; give all the same", "; ".join(sorted(new)))

@@ -6,11 +6,13 @@ from datetime import date
 import pytest
 
 from presence_ws.api.times import parse_time
-from presence_ws.core.days import DAY, HOUR
+from presence_ws.core.days import HOUR
+from presence_ws.core.ids import shard_of
 from presence_ws.core.registry import Registry
 from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.archiving.archiver import Archiver
-from presence_ws.history.archiving.erasure import expire
+from presence_ws.history.archiving.expiry import expire
+from presence_ws.history.archiving.guest_bounds import GuestBounds
 from presence_ws.history.database import Database
 from presence_ws.history.process import REPORTS
 from presence_ws.history.reports.context import ReportContext
@@ -37,14 +39,18 @@ class HistoryHarness:
     def __init__(self, link, settings, start):
         self.settings = settings
         self.now = self.moment(start)
-        self.retention = settings.retention_days * DAY
         self.store = Store(link, settings, clock=lambda: self.now)
+        self.store.set_retention(settings.retention_days or 90)
         self.database = Database(settings)
         self.archive_store = ArchiveStore(self.store, [CONSUMER])
         self.archiver = self.new_archiver()
 
+    @property
+    def retention(self):
+        return self.store.retention
+
     def new_archiver(self):
-        return Archiver(self.database, self.archive_store, self.retention)
+        return Archiver(self.database, self.archive_store)
 
     def moment(self, text):
         return parse_time(text, self.settings.timezone, "time")
@@ -95,8 +101,16 @@ class HistoryHarness:
         """Returns the shards that were left for later, each with the reason."""
         return await asyncio.to_thread(self.archiver.round)
 
+    async def copy(self, room):
+        """As a route does that needs this room in SQL at once."""
+        await asyncio.to_thread(self.archiver.copy, shard_of(room), [room])
+
     def expire(self):
         return len(list(expire(self.database, self.store.calendar, self.now, self.retention)))
+
+    def enforce(self, max_rooms=10**6, max_visits=10**6):
+        bounds = GuestBounds(self.database, self.store.calendar, self.now, self.retention)
+        list(bounds.enforce(max_rooms, max_visits))
 
     def settle_shows(self):
         list(ShowSettler(self.database, self.store.calendar, self.now, self.retention).settle())

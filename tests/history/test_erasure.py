@@ -8,7 +8,7 @@ from loadtest.rig import Proxy
 from presence_ws.core.days import DAY
 from presence_ws.core.ids import shard_of
 from presence_ws.history import schema
-from presence_ws.history.archiving import erasure
+from presence_ws.history.archiving import expiry
 from presence_ws.store import figures
 from tests.history.harness import pick, sqlite_only
 from tests.support import eventually
@@ -28,7 +28,7 @@ def everything_in(redis):
 
 
 async def test_retention_keeps_figures_and_drops_names(open_harness, monkeypatch):
-    monkeypatch.setattr(erasure, "BATCH", 2)
+    monkeypatch.setattr(expiry, "BATCH", 2)
     harness = await open_harness("2026-04-30T12:00", retention_days=10)
     users = [f"old-user{n}" for n in range(5)]
     for _ in range(2):
@@ -45,17 +45,22 @@ async def test_retention_keeps_figures_and_drops_names(open_harness, monkeypatch
     await harness.leave("fresh", "guest:new")
     await harness.archive()
     span = {"first": "2026-04-30", "last": "2026-05-12"}
-    before = harness.stats(**span), harness.stats("show", **span), harness.shows("show")
+
+    def figures_of_days_and_shows():
+        rooms = ("show", "squatted")
+        return harness.stats(**span), [(harness.stats(r, **span), harness.shows(r)) for r in rooms]
+
+    before = figures_of_days_and_shows()
 
     assert harness.expire() > 15
-    assert (harness.stats(**span), harness.stats("show", **span), harness.shows("show")) == before
+    assert figures_of_days_and_shows() == before
     assert harness.stats("article", **span)["pv"] == 2
     assert [visit["room"] for visit in harness.visits(viewer="guest:new")] == ["fresh"]
     assert harness.days("regular", "2026-05") == ["2026-05-12"]
     assert set(harness.series("show", "2026-04-30T12:00", "2026-04-30T12:02")) == {(0, 0)}
     stored = everything(harness)
     assert "regular" in stored
-    assert not any(name in stored for name in ("old-user", "guest:old", "squatted"))
+    assert not any(name in stored for name in ("old-user", "guest:old"))
 
 
 @sqlite_only

@@ -3,13 +3,13 @@
 import pytest
 from sqlalchemy import select
 
-from presence_ws.core.days import DAY
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import schema
-from presence_ws.history.archiving import erasure
+from presence_ws.history.archiving import guest_bounds
 from presence_ws.store import figures
 from tests.history.harness import pick, sqlite_only
 from tests.history.test_erasure import everything_in
+from tests.history.test_gaps import marked
 from tests.store.harness import names
 
 MADE_UP = [names(f"made-up-{n}-", 1)[0] for n in range(6)]
@@ -17,10 +17,10 @@ SIGNED, FEATURED, OCCUPIED = names("real", 3)
 TWO_A_SHARD = 2 * SHARDS
 
 
-async def visit(harness, *rooms, viewer="guest:a"):
+async def visit(harness, *rooms, viewer="guest:a", seconds=1):
     for room in rooms:
         await harness.join(room, viewer)
-        await harness.wait(1)
+        await harness.wait(seconds)
         await harness.leave(room, viewer)
 
 
@@ -40,10 +40,6 @@ def in_sql(harness):
         return set(connection.scalars(select(schema.rooms.c.name))) - {""}
 
 
-def expire(harness, limit):
-    list(erasure.expire(harness.database, harness.store.calendar, harness.now, 90 * DAY, limit))
-
-
 @sqlite_only
 @pytest.mark.parametrize("used_by", ["visit", "like"])
 async def test_without_history_redis_keeps_the_most_recently_used(open_harness, used_by):
@@ -59,6 +55,15 @@ async def test_without_history_redis_keeps_the_most_recently_used(open_harness, 
                 await harness.wait(1)
     assert await in_redis(harness, MADE_UP) == [MADE_UP[0], MADE_UP[-1]]
     assert await in_redis(harness, [SIGNED, FEATURED, OCCUPIED]) == [SIGNED, FEATURED, OCCUPIED]
+
+
+@sqlite_only
+async def test_without_history_made_up_rooms_push_no_watched_room_out(open_harness):
+    harness = await open_harness(max_guest_rooms=TWO_A_SHARD)
+    harness.store.configure(archive=False)
+    await visit(harness, MADE_UP[0], seconds=8)
+    await visit(harness, *MADE_UP[1:])
+    assert await in_redis(harness, MADE_UP) == [MADE_UP[0], MADE_UP[-1]]
 
 
 @sqlite_only
@@ -87,32 +92,41 @@ async def test_a_forgotten_room_leaves_no_key_or_member_behind(open_harness, own
     assert [room for room in MADE_UP if room.encode() in stored] == MADE_UP[-1:]
 
 
-async def test_sql_keeps_the_most_recently_used_and_the_sites_figures(
-    open_harness, monkeypatch, caplog
-):
-    monkeypatch.setattr(erasure, "ROOMS_PER_BATCH", 3)
+async def test_sql_keeps_the_most_watched_and_the_sites_figures(open_harness, monkeypatch, caplog):
+    monkeypatch.setattr(guest_bounds, "ROOMS_PER_BATCH", 3)
     harness = await open_harness("2026-05-01T23:59")
     await use_real_rooms(harness)
-    await visit(harness, *reversed(MADE_UP))
+    await visit(harness, *MADE_UP[:2], seconds=5)
+    await visit(harness, *MADE_UP[2:])
     await harness.archive()
     await harness.until("2026-05-02T00:01")
     # Yesterday is over, but not wholly archived.
-    expire(harness, 2)
+    harness.enforce(max_rooms=2)
     assert in_sql(harness) >= set(MADE_UP)
 
     await harness.settle()
-    expire(harness, len(MADE_UP))
+    harness.enforce(max_rooms=len(MADE_UP))
     assert in_sql(harness) >= set(MADE_UP)
     assert not caplog.messages
+    # Today's cannot go yet, and nothing goes in their place.
+    await visit(harness, "today", "today too")
+    await harness.archive()
     before = harness.stats(first="2026-05-01", last="2026-05-02")
-    expire(harness, 2)
-    assert in_sql(harness) == {SIGNED, FEATURED, OCCUPIED, *MADE_UP[:2]}
+    harness.enforce(max_rooms=2)
+    assert in_sql(harness) == {SIGNED, FEATURED, OCCUPIED, *MADE_UP[:2], "today", "today too"}
     assert harness.stats(first="2026-05-01", last="2026-05-02") == before
     [warning] = caplog.messages
-    assert "the 4 longest unused" in warning
+    assert "the 4 least watched rooms" in warning
     assert "--max-guest-rooms" in warning
 
     # Redis still has this room's record, and its views must not count again.
     await visit(harness, MADE_UP[-1])
     await harness.archive()
     assert harness.stats(first="2026-05-01", last="2026-05-02")["pv"] == before["pv"] + 1
+
+    of_all_rooms = {"rooms", "site visits"}
+    for room in MADE_UP[-2:]:
+        assert marked(harness, "2026-05-01", room) == {"stats", "series", "visits", *of_all_rooms}
+        assert marked(harness, "2026-05-02", room) == set()
+    for room in (MADE_UP[0], "never used"):
+        assert marked(harness, "2026-05-01", room) == of_all_rooms

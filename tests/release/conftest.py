@@ -1,4 +1,4 @@
-"""These tests hold the present code to each release, from outside: none imports the package."""
+"""These tests hold the present code to its releases, from outside: none imports the package."""
 
 from contextlib import ExitStack
 
@@ -10,9 +10,9 @@ from tests.release.support import Installation
 from tests.support import sql_server
 
 
-@pytest.fixture(scope="package", params=RELEASES, ids=lambda commit: commit[:7])
+@pytest.fixture(scope="package", params=RELEASES[:1], ids=lambda commit: commit[:7])
 def release(request):
-    """The commit of a release that is installed."""
+    """The commit of a release that is installed: the first, unless a test names others."""
     try:
         install_release(request.param)
     except ReleaseNotInHistory as error:

@@ -52,6 +52,7 @@ class Installation(ExitStack):
             "redis": self.redis.url,
             "database": self.database,
             "jwt_key": JWT_KEY,
+            "guest_room": "*",
             "counter": "likes",
             "timezone": ZONE,
             "webhook_url": f"http://127.0.0.1:{self._webhook_port}/events",

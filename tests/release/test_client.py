@@ -18,7 +18,9 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 @pytest.fixture(scope="module")
 def server(serve_for_module):
     """Heartbeats are frequent, and a page that is short of CPU is not dropped."""
-    return serve_for_module(jwt_key=JWT_KEY, counter="likes", ping_interval=0.5, timeout=300)
+    return serve_for_module(
+        jwt_key=JWT_KEY, guest_room="*", counter="likes", ping_interval=0.5, timeout=300
+    )
 
 
 @pytest_asyncio.fixture(loop_scope="module")

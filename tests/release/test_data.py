@@ -6,6 +6,9 @@ It is one story, because starting servers is what takes the time.
 import asyncio
 import json
 
+import pytest
+
+from loadtest.rig import RELEASES
 from tests.release.support import (
     BANNED,
     TODAY,
@@ -52,6 +55,7 @@ UNARCHIVED = {
 }
 
 
+@pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda commit: commit[:7])
 async def test_the_data_of_a_killed_release_opens_whole(installation, join, operator):
     async def enter(node, room, user):
         viewer = await join(node, room, token=token(user))
@@ -85,6 +89,8 @@ async def test_the_data_of_a_killed_release_opens_whole(installation, join, oper
         await check_reports(api, installation)
         await check_bans(new, join)
         await answers(api, everything)
+        assert [path for path in everything if "partial" in await api.read(path)] == []
+        assert (await api.read("/v1/keys/current"))["retention_days"] == 90
         await eventually(
             lambda: "latecomer" in installation.sql("SELECT viewer FROM presence_bans")
         )

@@ -15,6 +15,8 @@ from tests.support import PATIENCE, Operator, Viewer, eventually
 
 # OpenAPI leaves these out.
 PAGES = ("/", "/dashboard", "/v1/presence.js", "/v1/presence.d.ts", "/openapi.json")
+# On purpose: see CHANGELOG.md.
+NEW_DEFAULTS = ("--retention-days", "--trusted-proxy", "--guest-room")
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +58,9 @@ def test_commands_and_flags_remain_with_their_defaults(nodes):
     assert "serve" in commands
     assert "--port defaults to 8765" in flags(old, "serve")
     for command in [(), *zip(commands, strict=True)]:
-        assert flags(old, *command) - flags(new, *command) == set(), command
+        lost = flags(old, *command) - flags(new, *command)
+        assert {fact.partition(" defaults to")[0] for fact in lost} <= set(NEW_DEFAULTS), command
+        assert all(" defaults to" in fact for fact in lost), command
 
 
 def test_variables_remain(nodes):

@@ -153,7 +153,9 @@ class ShardHarness:
         self.link = link
         self.now = START
         timers = {"lease": LEASE / 1000, "grace": GRACE / 1000}
-        self.settings = Settings(prefix=prefix, counter=("likes",), **timers | flags)
+        self.settings = Settings(
+            prefix=prefix, counter=("likes",), retention_days=90, **timers | flags
+        )
         self.store = Store(link, self.settings, clock=lambda: self.now)
         self.store.configure(webhooks=True)
 

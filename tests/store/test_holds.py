@@ -5,7 +5,6 @@ import pytest
 from presence_ws.core.outbox import BATCH
 from presence_ws.store.client import NewerFormat
 from tests.store.harness import (
-    DAY,
     GRACE,
     HOUR,
     LEASE,
@@ -238,7 +237,7 @@ async def test_the_departed_are_trimmed_after_an_hour_and_users_after_retention(
     assert await sizes() == [1101, 1101, 1100]
     await harness.skip(2 * MINUTE, node)
     assert await sizes() == [0, 0, 1100]
-    await harness.skip(round(harness.settings.retention_days) * DAY, node)
+    await harness.skip(harness.store.retention, node)
     assert await sizes() == [0, 0, 0]
 
 

@@ -289,7 +289,7 @@ class World:
             self.leave(socket)
         self.beaters.clear()
         await self.settle()
-        await self.harness.skip(round(self.harness.settings.retention_days + 1) * DAY, *self.nodes)
+        await self.harness.skip(self.harness.store.retention + DAY, *self.nodes)
         for node in self.nodes:
             await node.call(closing=True)
         left = await self.harness.keys() - {"meta", "changed", "events"}

@@ -23,6 +23,7 @@ from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.site_curve import record_samples
 from presence_ws.history.database import Database, chunks, upsert
 from presence_ws.history.failures import DatabaseDown
+from presence_ws.history.gaps import record_gap
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import bans, rooms, shards
 from presence_ws.store.archive import ArchivePage, ArchiveStore, Repair, ShardStatus
@@ -66,11 +67,10 @@ class _Applied(NamedTuple):
 
 
 class Archiver:
-    def __init__(self, database: Database, archive_store: ArchiveStore, retention: int) -> None:
+    def __init__(self, database: Database, archive_store: ArchiveStore) -> None:
         self._database = database
         self._redis = archive_store
         self._store = archive_store.store
-        self._retention = retention
         self._loop = asyncio.get_running_loop()
         self.lost_events = 0
         self._database_was_behind = False
@@ -176,8 +176,8 @@ class Archiver:
         if is_behind and not self._database_was_behind:
             log.warning(
                 "The database lacks history that was archived from this Redis before: it is new, "
-                "emptied or restored from a backup. Archiving goes on, and earlier figures may be "
-                "missing; if that is not intended, check --database and --data-dir"
+                "emptied or restored from a backup. Archiving goes on, and answers about that time "
+                "are marked as partial; if that is not intended, check --database and --data-dir"
             )
         self._database_was_behind = is_behind
 
@@ -226,9 +226,12 @@ class Archiver:
             page.archived_serial,
         ):
             behind = False
+        if page.archived_serial > shard.serial:
+            # Redis has dropped what another database, or a later state of this one, had taken.
+            record_gap(connection, shard.complete_at, page.now, "database_lost")
         shard.serial += 1
         cache = RoomCache(connection, self._store.calendar)
-        applier = EventApplier(cache, shard, self._store.max_silence, self._retention)
+        applier = EventApplier(cache, shard, self._store.max_silence, self._store.retention)
         applier.apply(page)
         repairs = RecordMerger(cache, shard).merge(page.records)
         cache.save()
@@ -272,7 +275,7 @@ class Archiver:
         missed = select(rooms.c.name).where(
             rooms.c.shard == loss.shard,
             rooms.c.serial > loss.archived_serial,
-            rooms.c.active_at > loss.now - self._retention,
+            rooms.c.active_at > loss.now - self._store.retention,
         )
         with self._database.reading() as connection:
             names = connection.scalars(missed.order_by(rooms.c.active_at.desc())).all()

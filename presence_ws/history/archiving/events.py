@@ -16,7 +16,7 @@ from presence_ws.history.archiving.policies import save_policy
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label, unsettle
-from presence_ws.history.archiving.visits import VisitWriter, begin_show, end_visits
+from presence_ws.history.archiving.visits import VisitWriter, begin_show, claim_visit, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShardRow
@@ -191,6 +191,10 @@ class EventApplier:
         if room.show_id:
             remove_from_show(self._cache.connection, room, event.viewer or "")
 
+    def _sign_in(self, event: Event) -> None:
+        room = self._cache.room(event.room or "")
+        claim_visit(self._cache.connection, room, event.detail, event.viewer or "")
+
     def _erase_room(self, event: Event) -> None:
         room = self._cache.room(event.room or "")
         # First write the watch time since the room's last change, so that the site keeps it.
@@ -229,6 +233,7 @@ class EventApplier:
         "figures.show": _begin_show,
         "figures.label": _label_show,
         "figures.replaced": _replace_viewer,
+        "figures.signed_in": _sign_in,
         "figures.gap": _after_gap,
         "figures.stays": _after_outage,
         "figures.roll_began": _begin_reconciliation,

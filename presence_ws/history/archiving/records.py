@@ -14,7 +14,7 @@ from presence_ws.history.archiving.shows import label
 from presence_ws.history.archiving.visits import begin_show
 from presence_ws.history.database import chunks, upsert
 from presence_ws.history.rows import DayRow, RoomRow, ShardRow, ShowRow, add_counters, difference
-from presence_ws.history.schema import SITE_ID, days, rooms, shows
+from presence_ws.history.schema import SITE_ID, days, firsts, rooms, shows
 from presence_ws.history.sketch import Sketch
 from presence_ws.store.archive import Part, Repair, RoomRecord
 
@@ -50,6 +50,15 @@ def remove_from_show(connection: Connection, room: RoomRow, viewer: str) -> None
     upsert(connection, shows, [vars(show)])
 
 
+def _backdate_only_show(connection: Connection, room: RoomRow, began: int) -> None:
+    """SQL lacks the show's start, and has dated it from the first visit that it knows of."""
+    earlier = select(shows.c.id).where(shows.c.room_id == room.id, shows.c.id < room.show_id)
+    if connection.scalar(earlier.limit(1)) is None:
+        connection.execute(shows.update().filter_by(room_id=room.id).values(id=began))
+        connection.execute(firsts.update().filter_by(room_id=room.id).values(show_id=began))
+        room.show_id = began
+
+
 def _digests(members: bytes) -> list[bytes]:
     return [members[i : i + DIGEST] for i in range(0, len(members), DIGEST)]
 
@@ -72,6 +81,8 @@ class RecordMerger:
             is_next = record.known and record.show > room.show_id
             if record.born > room.erased and record.show and (is_next or not room.show_id):
                 begin_show(self._cache, room, record.show)
+            elif record.born > room.erased and 0 < record.show < room.show_id:
+                _backdate_only_show(connection, room, record.show)
         self._cache.save()
         named = self._cache.rooms(named)
         self._load([room.id for room in named.values()], records)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from datetime import date
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.room_cache import RoomCache
@@ -17,7 +17,16 @@ from presence_ws.history.database import (
     upserting,
 )
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
-from presence_ws.history.schema import firsts, is_user, open_visits, rooms, shows, user_days, visits
+from presence_ws.history.schema import (
+    firsts,
+    is_user,
+    open_visits,
+    rooms,
+    shows,
+    sign_ins,
+    user_days,
+    visits,
+)
 
 FIRST = 1000
 VISITS_PER_STEP = 5000
@@ -134,6 +143,20 @@ def end_visits(cache: RoomCache, shard: ShardRow, at: int, condition: Any) -> No
         for name, viewer in rows:
             writer.leave(named[name], viewer, at)
         writer.save()
+
+
+def claim_visit(connection: Connection, room: RoomRow, guest: str, user: str) -> None:
+    """The guest's latest visit to the room is the user's, unless another user claimed it first.
+
+    Only that one: a browser may be shared, and a user may name any guest id.
+    """
+    going_on = select(open_visits.c.id).filter_by(shard=room.shard, viewer=guest, room_id=room.id)
+    # `+ 0` keeps the planner to the index of viewers.
+    ended = select(visits.c.id).where(visits.c.viewer == guest, visits.c.room_id + 0 == room.id)
+    latest = ended.order_by(visits.c.joined_at.desc()).limit(1)
+    visit = connection.scalar(going_on) or connection.scalar(latest)
+    if visit and not connection.scalar(select(sign_ins.c.visit_id).filter_by(visit_id=visit)):
+        connection.execute(sign_ins.insert().values(visit_id=visit, viewer=user))
 
 
 def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None:

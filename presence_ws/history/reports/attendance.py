@@ -4,7 +4,7 @@ from sqlalchemy import Subquery, func, select
 
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show
-from presence_ws.history.reports.visits import cut_visits
+from presence_ws.history.reports.visits import cut_visits, visits_of
 from presence_ws.history.schema import is_user
 
 
@@ -59,8 +59,9 @@ def list_attendance(
         }
         for who, watched, first_at, last_at in found[:limit]
     ]
-    if len(found) <= limit:
-        return Report({"items": items}, span.coverage)
-    last = found[limit - 1]
-    position = (span.show.id, span.until, int(last.watch_ms), last.viewer)
-    return Report({"items": items}, span.coverage, position)
+    position = None
+    if len(found) > limit:
+        last = found[limit - 1]
+        position = (span.show.id, span.until, int(last.watch_ms), last.viewer)
+    gaps = span.gaps(context, visits_of(viewer, users=users))
+    return Report({"items": items}, span.coverage, position).lacking(gaps)

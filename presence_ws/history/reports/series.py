@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.history.channel import Coverage
+from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, minutes
@@ -32,10 +33,11 @@ def series(
         known = max(coverage.complete_at, room.since + 1)
     end = min(until + -until % MINUTE, known)
     since -= since % MINUTE
+    gaps = context.gaps(Data.CURVE, room, since, until)
     starts = _starts(context.calendar, since, end, step, after)
     page = starts[:limit]
     if not page:
-        return Report({"items": []}, coverage)
+        return Report({"items": []}, coverage).lacking(gaps)
     more = len(starts) > limit
     edges = [*page, starts[limit] if more else end]
     items = [
@@ -48,7 +50,7 @@ def series(
             pairwise(edges), read_steps(context, room, edges), strict=True
         )
     ]
-    return Report({"items": items}, coverage, (page[-1],) if more else None)
+    return Report({"items": items}, coverage, (page[-1],) if more else None).lacking(gaps)
 
 
 def read_steps(

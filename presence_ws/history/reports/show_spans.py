@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import func, select
 
 from presence_ws.history.channel import Coverage
+from presence_ws.history.gaps import Data, Gap
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShowRow
 from presence_ws.history.schema import open_visits, shows, visits
@@ -26,6 +27,9 @@ class ShowSpan(NamedTuple):
     @property
     def is_under_way(self) -> bool:
         return self.next is None
+
+    def gaps(self, context: ReportContext, wanted: Data) -> list[Gap]:
+        return context.gaps(wanted, self.room, self.since, self.coverage.until)
 
 
 def find_show(context: ReportContext, room: RoomRow, choice: ShowChoice) -> ShowSpan | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Table, and_, case, exists, false, func, or_, select, true
 
 from presence_ws.core.days import MINUTE
+from presence_ws.history.gaps import Data
 from presence_ws.history.reports.attendance import attendance
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.reports.show_spans import ShowSpan
@@ -25,7 +26,7 @@ class ShowSummary(NamedTuple):
     peak: int
     peak_at: int | None
     watch_ms: int  # of the visits that were counted
-    partial: bool  # retention took some of the visits before they were counted
+    partial: bool  # some of the visits were gone before they were counted
 
 
 def final_summary(span: ShowSpan) -> ShowSummary | None:
@@ -36,7 +37,8 @@ def final_summary(span: ShowSpan) -> ShowSummary | None:
 def summary_of(context: ReportContext, span: ShowSpan) -> ShowSummary:
     if final := final_summary(span):
         return final
-    if span.since >= context.now - context.retention:
+    is_recent = span.since >= context.now - context.retention
+    if is_recent and not span.gaps(context, Data.VISITS | Data.CURVE):
         return _count(context, span)
     # Watch time outlives visits, so it tells whether a summary has seen them all.
     [watched] = watch_times(context, [span])
@@ -44,9 +46,8 @@ def summary_of(context: ReportContext, span: ShowSpan) -> ShowSummary:
     if stored and stored.watch_ms >= watched.ms and not watched.partial:
         return stored
     counted = _count(context, span)
-    if counted.watch_ms >= watched.ms and not watched.partial:
-        return counted
-    return (_larger(stored, counted) if stored else counted)._replace(partial=True)
+    is_partial = counted.watch_ms < watched.ms or watched.partial
+    return (_larger(stored, counted) if stored else counted)._replace(partial=is_partial)
 
 
 def _larger(earlier: ShowSummary, later: ShowSummary) -> ShowSummary:

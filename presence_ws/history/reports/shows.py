@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from presence_ws.history.gaps import Data, Gap
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show, show_spans
 from presence_ws.history.reports.show_summary import (
@@ -28,20 +29,28 @@ def list_shows(
         query = query.where(shows.c.id < after[0])
     ids = context.connection.scalars(query.order_by(shows.c.id.desc()).limit(limit + 1)).all()
     coverage = context.coverage([name])
+    gaps = context.gaps(Data.FIGURES, room)
     if not ids:
-        return Report({"items": []}, coverage)
+        return Report({"items": []}, coverage).lacking(gaps)
     page = ids[:limit]
     spans = show_spans(context, room, page[-1], page[0])
     spans = [span for span in spans if off_air or not span.show.off_air]
-    items = [_item(context, *each) for each in zip(spans, watch_times(context, spans), strict=True)]
-    return Report({"items": items[::-1]}, coverage, (page[-1],) if len(ids) > limit else None)
+    items = []
+    for span, watched in zip(spans, watch_times(context, spans), strict=True):
+        if watched.partial:
+            gaps += span.gaps(context, Data.CURVE)
+        items.append(_item(context, span, watched, gaps))
+    position = (page[-1],) if len(ids) > limit else None
+    return Report({"items": items[::-1]}, coverage, position).lacking(gaps)
 
 
 def read_show(context: ReportContext, name: str, show: ShowChoice) -> Report | None:
     """As an item of the list. Here and below, None means that there is no such show."""
     if span := find_show(context, context.room(name), show):
         [watched] = watch_times(context, [span])
-        return Report(_item(context, span, watched), span.coverage)
+        return Report(
+            _item(context, span, watched, span.gaps(context, Data.FIGURES)), span.coverage
+        )
     return None
 
 
@@ -59,18 +68,26 @@ def report_show(context: ReportContext, name: str, show: ShowChoice) -> Report |
     [watched] = watch_times(context, [span])
     summary = summary_of(context, span)
     stayed = zip(STAYED_SECONDS, summary.stayed, strict=True)
-    fields = _item(context, span, watched, summary) | {
+    gaps = span.gaps(context, Data.FIGURES)
+    fields = _item(context, span, watched, gaps, summary) | {
         "mean": round(watched.ms / max(1, span.until - span.since), 3),
         "peak_at": summary.peak_at and context.calendar.format(summary.peak_at),
         "users": summary.users,
         "returning": summary.returning,
         "stayed": [{"seconds": seconds, "viewers": viewers} for seconds, viewers in stayed],
     }
-    return Report(fields | ({"partial": True} if summary.partial else {}), span.coverage)
+    if summary.partial or watched.partial:
+        fields["partial"] = True
+        gaps += span.gaps(context, Data.VISITS | Data.CURVE)
+    return Report(fields, span.coverage).lacking(gaps)
 
 
 def _item(
-    context: ReportContext, span: ShowSpan, watched: WatchTime, summary: ShowSummary | None = None
+    context: ReportContext,
+    span: ShowSpan,
+    watched: WatchTime,
+    gaps: list[Gap],
+    summary: ShowSummary | None = None,
 ) -> dict[str, Any]:
     show, calendar = span.show, context.calendar
     total, peak = show.total, show.peak
@@ -89,7 +106,8 @@ def _item(
         "watch_seconds": watched.ms // 1000,
         "counters": show.counters,
     }
-    return item | ({"partial": True} if watched.partial else {})
+    has_gap = any(gap.since < span.until and gap.until > span.since for gap in gaps)
+    return item | ({"partial": True} if watched.partial or has_gap else {})
 
 
 def list_first(
@@ -122,4 +140,5 @@ def list_first(
         for row in rows[:limit]
     ]
     last = (show_id, rows[limit - 1].place) if len(rows) > limit else None
-    return Report({"items": items}, coverage, last)
+    gaps = context.gaps(Data.FIRSTS, room, show_id, coverage.until)
+    return Report({"items": items}, coverage, last).lacking(gaps)

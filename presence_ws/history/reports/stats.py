@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, case, exists, func, literal, select
 from presence_ws.core.days import days_between
 from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.database import chunks, select_in
+from presence_ws.history.gaps import Data, merged
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import DayRow, add_counters
 from presence_ws.history.schema import SITE_ID, days, rooms, shards
@@ -58,7 +59,10 @@ class Sum:
 
 def stats(context: ReportContext, names: Sequence[str], first: date, last: date) -> Report:
     """Without names, of the whole site."""
-    ids = [context.room(name).id for name in names] or [SITE_ID]
+    asked = [context.room(name) for name in names] or [context.room(None)]
+    ids = [room.id for room in asked]
+    since, until = context.calendar.start_of(first), context.calendar.end_of(last)
+    gaps = merged(gap for room in asked for gap in context.gaps(Data.FIGURES, room, since, until))
     whole, by_day = Sum(), {day: Sum() for day in days_between(first, last)}
     for row in _rows(context, ids, first, last):
         whole.add(row)
@@ -66,10 +70,11 @@ def stats(context: ReportContext, names: Sequence[str], first: date, last: date)
     complete_at = context.coverage().complete_at
     listed = [
         {"day": str(day), **each.figures(), "final": context.calendar.end_of(day) <= complete_at}
+        | ({"partial": True} if any(context.touches(gap, day) for gap in gaps) else {})
         for day, each in by_day.items()
     ]
     fields = {"from": str(first), "to": str(last), **whole.figures(), "days": listed}
-    return Report(fields, context.coverage(names, context.calendar.end_of(last)))
+    return Report(fields, context.coverage(names, until)).lacking(gaps)
 
 
 def stats_by_room(
@@ -94,10 +99,12 @@ def stats_by_room(
         for row in _rows(context, ids, first, last):
             sums[row.room_id].add(row)
     items = [{"room": name, **sums.pop(room_id).figures()} for room_id, name in page[:limit]]
-    coverage = context.coverage(until=context.calendar.end_of(last))
-    return Report(
-        {"items": items} | fields, coverage, (page[limit - 1][1],) if len(page) > limit else None
-    )
+    since, until = context.calendar.start_of(first), context.calendar.end_of(last)
+    names = wanted.exact_names
+    asked = [None] if names is None else [context.room(name) for name in names]
+    gaps = (gap for room in asked for gap in context.gaps(Data.FIGURES, room, since, until))
+    position = (page[limit - 1][1],) if len(page) > limit else None
+    return Report({"items": items} | fields, context.coverage(until=until), position).lacking(gaps)
 
 
 def counter_names(context: ReportContext, first: date, last: date, wanted: RoomFilter) -> Report:

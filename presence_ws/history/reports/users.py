@@ -6,6 +6,8 @@ from datetime import date
 
 from sqlalchemy import and_, func, literal, or_, select
 
+from presence_ws.core.ids import is_guest
+from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.schema import user_days
 
@@ -16,7 +18,8 @@ def days_of(context: ReportContext, viewer: str, month: date) -> Report:
     days = [str(month.replace(day=n + 1)) for n in range(31) if bits >> n & 1]
     end = context.calendar.end_of(month.replace(day=monthrange(month.year, month.month)[1]))
     fields = {"viewer": viewer, "month": str(month)[:7], "days": days}
-    return Report(fields, context.coverage(until=end))
+    gaps = context.gaps(Data.USER_DAYS, None, context.calendar.start_of(month), end)
+    return Report(fields, context.coverage(until=end)).lacking([] if is_guest(viewer) else gaps)
 
 
 def returning(
@@ -41,4 +44,6 @@ def returning(
     page = context.connection.scalars(users.order_by(user_days.c.viewer).limit(limit + 1)).all()
     fields = {"count": count, "items": [{"viewer": viewer} for viewer in page[:limit]]}
     coverage = context.coverage(until=context.calendar.end_of(max(days)))
-    return Report(fields, coverage, (page[limit - 1],) if len(page) > limit else None)
+    report = Report(fields, coverage, (page[limit - 1],) if len(page) > limit else None)
+    gaps = context.gaps(Data.USER_DAYS, None)
+    return report.lacking(gap for gap in gaps if any(context.touches(gap, day) for day in days))

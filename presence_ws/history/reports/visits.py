@@ -20,8 +20,9 @@ from sqlalchemy import (
 )
 
 from presence_ws.core.days import MINUTE
-from presence_ws.core.ids import SHARDS
+from presence_ws.core.ids import SHARDS, is_guest
 from presence_ws.history.database import select_in
+from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, is_user, open_visits, rooms, visits
@@ -61,6 +62,14 @@ class _Search:
             if not by_viewer:
                 found.append(joined_at >= self.since - self.room.longest_visit)
         return found
+
+
+def visits_of(viewer: str | None, *, users: bool) -> Data:
+    """The kinds of visit that these filters let through."""
+    wanted = Data.USER_VISITS if users else Data.VISITS
+    if viewer:
+        wanted &= Data.GUEST_VISITS if is_guest(viewer) else Data.USER_VISITS
+    return wanted
 
 
 def cut_visits(
@@ -134,7 +143,9 @@ def list_visits(
         fields["distinct"] = (
             _distinct(context, search) if more or after else len({row[2] for row in page})
         )
-    return Report(fields, coverage, page[-1][:2] if more else None)
+    wanted = visits_of(viewer, users=users)
+    gaps = context.gaps(wanted, search.room if name else None, since, until)
+    return Report(fields, coverage, page[-1][:2] if more else None).lacking(gaps)
 
 
 def _distinct(context: ReportContext, search: _Search) -> int:

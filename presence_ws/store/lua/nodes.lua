@@ -3,7 +3,8 @@
 -- nodes  hash  node -> when it counts as dead \n its entry
 --
 -- request  entry (JSON)
--- result   {milliseconds that its lease has left, entry} for each. Expired ones are deleted.
+-- result   nodes: {milliseconds that its lease has left, entry} for each. Expired ones are deleted.
+--          retention_days: see archive_elect.lua
 --#include base
 
 local key = base .. 'nodes'
@@ -19,4 +20,5 @@ for i = 1, #nodes, 2 do
     call('HDEL', key, nodes[i])
   end
 end
-return '[' .. table.concat(living, ',') .. ']'
+local days = call('GET', base .. 'retention') or 'null'
+return '{"nodes":[' .. table.concat(living, ',') .. '],"retention_days":' .. days .. '}'

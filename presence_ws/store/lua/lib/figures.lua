@@ -5,6 +5,7 @@
 local figures = modules.define(function(figures)
   -- The largest integer that Lua, and JavaScript, hold exactly.
   local LARGEST, COUNTERS = 9007199254740991, 100
+  local SIGN_IN_TAKES = 3600000  -- at most, on another page
 
   -- These viewers entered a room's set.
   function figures.entered(room, viewers)
@@ -21,6 +22,15 @@ local figures = modules.define(function(figures)
   function figures.recounted(room, before, after)
     reconcile.note_count(room, after, after > before)
     guest_rooms.recounted(room, before, after)
+  end
+
+  -- A user has come from the browser with this guest id. If that guest is in the room or has just
+  -- been, SQL notes whose visit it was, so that erasing the user erases it too.
+  function figures.signed_in(room, guest, user)
+    if call('ZSCORE', base .. 'room:' .. room, guest)
+      or to_number(call('ZSCORE', base .. 'departed:' .. room, guest)) > now - SIGN_IN_TAKES then
+      shard.emit_for_archiver('signed_in', user, room, guest)
+    end
   end
 
   -- Page views. `address` is a digest, or '' if unknown.

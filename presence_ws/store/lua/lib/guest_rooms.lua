@@ -1,20 +1,42 @@
 -- Anybody can make up a room, so a shard keeps the figures of only so many empty rooms that only
--- guests have used: config.guest_rooms. Beyond that it forgets the longest unused.
+-- guests have used: config.guest_rooms. Beyond that it forgets the least watched.
 --
--- guest_rooms  sorted set  such a room -> when it was last used
+-- guest_rooms  sorted set  such a room -> its rank
 --#include records
 --#include timers
 
 local guest_rooms = modules.define(function(guest_rooms)
   -- How many rooms a call may forget, beyond one for each room that it has worked on.
   local TRIM = 20
+  -- Milliseconds of watch time that earn half of the greatest head start.
+  local WELL_WATCHED = 60000
   local key = base .. 'guest_rooms'
   local busy = {}  -- rooms that had viewers both before this call and after it
   local counts = {}  -- of the rooms that somebody entered or left
 
   function guest_rooms.recounted(room, before, after)
     counts[room] = after
-    if before > 0 and after > 0 then busy[room] = true else records.open(room).used = true end
+    if before > 0 and after > 0 then
+      busy[room] = true
+      return
+    end
+    local record = records.open(room)
+    local fields = record.fields
+    record.used = true
+    if fields.kept then return end
+    if after > 0 then
+      records.set(record, 'opened', now)
+    elseif before > 0 and fields.opened then
+      local lasted = math.max(0, now - fields.opened)
+      records.set(record, 'occupied', records.number(record, 'occupied') + lasted)
+    end
+  end
+
+  -- Its last use, plus a head start that grows with its watch time. That stays below a record's
+  -- life, so a room whose record has expired ranks below all the others.
+  local function rank(record)
+    local watched = records.number(record, 'occupied') * math.max(1, records.number(record, 'peak'))
+    return digits(now + records.KEPT * watched / (watched + WELL_WATCHED))
   end
 
   local function belongs(record)
@@ -47,12 +69,13 @@ local guest_rooms = modules.define(function(guest_rooms)
 
   -- Runs at the end of a call, after the records are saved.
   function guest_rooms.update()
-    local at, used, unused, unlisted = digits(now), {}, {}, {}
+    local used, unused, unlisted = {}, {}, {}
     for _, record in ipairs(records.all) do
       if busy[record.room] then
         -- It left the list when its first viewer came.
       elseif belongs(record) then
-        append_pair((record.used or next(record.changed)) and used or unused, at, record.room)
+        local list = (record.used or next(record.changed)) and used or unused
+        append_pair(list, rank(record), record.room)
       else
         unlisted[#unlisted + 1] = record.room
       end

@@ -5,6 +5,8 @@
 --     version           stamp of its last change
 --     kept              set if a user or the operator has used the room, which exempts it from
 --                       the bound on guests' rooms (guest_rooms.lua)
+--     opened, occupied  of any other room: when it last got a first viewer, and for how many
+--                       milliseconds it has had viewers in all
 --     show              when the current show began, which is the show's id
 --     known             set once SQL or the operator has confirmed that id. Until then it may only
 --                       be the time of the first join after Redis lost the real show

@@ -102,7 +102,10 @@ local seats = modules.define(function(seats)
 
   -- The browser's guest has signed in.
   local function take_from_guest(room, guest, user)
-    if not has_sockets(room, guest) then return pass_seat(room, guest, user) end
+    if not has_sockets(room, guest) then
+      figures.signed_in(room, guest, user)
+      return pass_seat(room, guest, user)
+    end
     if not lists(reserved(room), PASSING .. guest) then
       add_for_a_lease(reserved(room), PASSING .. guest)
       removals.post(room, guest)

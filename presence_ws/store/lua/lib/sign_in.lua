@@ -4,6 +4,7 @@
 -- of the old one at once, where the grace period would count both.
 --
 -- browsers  hash  room \n guest -> the user who left from that browser within the grace period
+--#include figures
 --#include holds
 
 local sign_in = modules.define(function(sign_in)
@@ -49,6 +50,8 @@ local sign_in = modules.define(function(sign_in)
   -- replaced here, since the node must tell that user's own shard.
   function sign_in.apply(batch)
     for _, row in ipairs(batch.replaced or {}) do
+      local room, guest = string.match(row[1], '^r(.-)\n(guest:.*)')
+      if room then figures.signed_in(room, guest, row[2]) end
       holds.replace(row[1], string.find(row[1], '\nguest:', 1, true))
     end
     note_departures(batch.browsers or {})

@@ -122,6 +122,7 @@ local viewers = modules.define(function(viewers)
   timers.handlers[TIMER.TRIM_LAST_SEEN] = function(kind)
     local key, kept = base .. kind, kind == 'seen' and SEEN_KEPT or config.retention
     local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits((now - kept) * 1000)))
+    if kind == 'users' and not config.knows_retention then old = 0 end
     if old > 0 then call('ZREMRANGEBYRANK', key, '0', digits(old - 1)) end
     if call('EXISTS', key) == 1 then
       timers.set(TIMER.TRIM_LAST_SEEN .. kind, old == TRIM and 0 or TRIM_GAP)

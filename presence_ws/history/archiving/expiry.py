@@ -1,0 +1,112 @@
+"""Deleting what is older than the retention. Figures of days and shows are not touched."""
+
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam, func, select
+
+from presence_ws.core.days import Calendar
+from presence_ws.history.archiving.erasure import IS_ORPHAN
+from presence_ws.history.database import Database
+from presence_ws.history.gaps import Data, record_gap
+from presence_ws.history.schema import (
+    bans,
+    firsts,
+    minutes,
+    policies,
+    rooms,
+    sign_ins,
+    user_days,
+    visits,
+)
+from presence_ws.history.settling import ShowSettler
+
+BATCH = 2000
+
+
+def expire(database: Database, calendar: Calendar, now: int, retention: int) -> Iterator[None]:
+    """Each step is one short transaction, so that archiving can go on in between."""
+    settler = ShowSettler(database, calendar, now, retention)
+    yield from settler.settle()
+    yield from settler.summarise_long_shows()
+
+    cutoff = now - retention
+    day = calendar.day_of(cutoff)
+    # Curves go by whole days: the row at midnight gives the count of the quiet minutes after it.
+    midnight = calendar.start_of(day)
+    old_visit = (visits.c.joined_at < cutoff) & (visits.c.left_at < cutoff)
+    old_first = (firsts.c.at < cutoff) & (firsts.c.show_id < cutoff)
+    for time, condition, lacks, until in (
+        (visits.c.joined_at, old_visit, Data.VISITS, cutoff),
+        (minutes.c.at, minutes.c.at < midnight, Data.CURVE, midnight),
+        (firsts.c.at, old_first, Data.FIRSTS, cutoff),
+    ):
+        with database.reading() as connection:
+            since = connection.scalar(select(func.min(time)).where(condition))
+        if since is not None:
+            mark = partial(_mark, since, until, lacks)
+            yield from _in_batches(database, time.table, condition, mark=mark)
+    yield from _expire_user_days(database, calendar, day)
+
+    # An erased room's row has only kept its old figures from coming back out of Redis.
+    erased_room = (rooms.c.erased > 0) & (rooms.c.show_id == 0) & ~rooms.c.kept
+    for table, condition in (
+        (sign_ins, IS_ORPHAN),
+        (bans, bans.c.ends_at < now),
+        (policies, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),
+        (rooms, erased_room & (rooms.c.viewers == 0) & (rooms.c.active_at < cutoff)),
+    ):
+        yield from _in_batches(database, table, condition)
+
+
+def _expire_user_days(database: Database, calendar: Calendar, first_kept: date) -> Iterator[None]:
+    month, old_days = first_kept.replace(day=1), (1 << first_kept.day - 1) - 1
+    with database.reading() as connection:
+        oldest = oldest_user_day(connection)
+    if oldest is None or oldest >= first_kept:
+        return
+    mark = partial(_mark, calendar.start_of(oldest), calendar.start_of(first_kept), Data.USER_DAYS)
+    this_month = user_days.c.month == month
+    for condition in (user_days.c.month < month, this_month & (user_days.c.days <= old_days)):
+        yield from _in_batches(database, user_days, condition, mark=mark)
+    partly_old = this_month & (user_days.c.days.bitwise_and(old_days) > 0)
+    trimmed = user_days.update().values(days=user_days.c.days.bitwise_and(2**31 - 1 - old_days))
+    yield from _in_batches(database, user_days, partly_old, trimmed, mark)
+
+
+def oldest_user_day(connection: Connection) -> date | None:
+    month: date | None = connection.scalar(select(func.min(user_days.c.month)))
+    if month is None:
+        return None
+    bits = user_days.c.days
+    lowest_bit = select(func.min(bits.bitwise_and(-bits))).where(user_days.c.month == month)
+    return month + timedelta(int(connection.execute(lowest_bit).scalar_one()).bit_length() - 1)
+
+
+def _mark(since: int, until: int, lacks: Data, connection: Connection) -> None:
+    record_gap(connection, since, until, "retention", lacks)
+
+
+def _in_batches(
+    database: Database,
+    table: Table,
+    condition: Any,
+    change: Any = None,
+    mark: Callable[[Connection], None] | None = None,
+) -> Iterator[None]:
+    """Delete the rows, or `change` them. `mark` runs in each transaction that does."""
+    keys = select(*(key.label(f"old_{key.name}") for key in table.primary_key))
+    change = table.delete() if change is None else change
+    by_key = change.where(*(key == bindparam(f"old_{key.name}") for key in table.primary_key))
+    while True:
+        with database.writing() as connection:
+            rows = connection.execute(keys.where(condition).limit(BATCH)).all()
+            if rows:
+                connection.execute(by_key, [row._asdict() for row in rows])
+                if mark:
+                    mark(connection)
+        yield
+        if len(rows) < BATCH:
+            return
