@@ -132,8 +132,9 @@ class EventConsumer:
         await self._look(position.shard)
         self.look_again(position.shard)
 
-    async def prolong(self, page: EventPage) -> None:
-        await self._reader.prolong(page.shard, page.token)
+    async def prolong(self, page: EventPage) -> bool:
+        """False if the page must not be sent, since later events may have gone before it."""
+        return await self._reader.prolong(page.shard, page.token, page.epoch)
 
     async def ack(self, page: EventPage) -> bool:
         """Mark a page done. False if its claim had lapsed, in which case it will come again."""

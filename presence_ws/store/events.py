@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from presence_ws.core.ids import shard_of
 from presence_ws.redis.link import Script
 from presence_ws.store.client import Store
 from presence_ws.store.scripts import script
@@ -21,6 +22,7 @@ PROLONG = script("events_prolong")
 CLAIM = script("events_claim")
 LOOK = script("events_look")
 REPORTED = script("events_reported")
+ERASED = script("events_erased")
 
 RESET = "presence.reset"
 
@@ -100,6 +102,7 @@ class StreamPosition(NamedTuple):
     oldest_at: int  # when the first unacknowledged event happened, or 0
     failed_through: int  # the last event of the last page that could not be delivered
     failure: str  # and why not
+    has_straggler: bool  # a page from before a loss may still be on its way
 
 
 class EventReader:
@@ -125,9 +128,10 @@ class EventReader:
         entries = [_entry(*each) for each in found]
         return StreamRead(*position, claimed == 1, shard, entries, token), more
 
-    async def prolong(self, shard: int, token: str) -> None:
+    async def prolong(self, shard: int, token: str, epoch: str = "") -> bool:
+        """False if the claim has lapsed, or the `epoch` in which its page was read has ended."""
         request = {"consumer": self._consumer, "token": token, "claim": self._claim}
-        await self._store.call(PROLONG, shard, request)
+        return bool(await self._store.call(PROLONG, shard, {**request, "epoch": epoch}))
 
     async def claim(self, shard: int, token: str) -> bool:
         """Claim without reading, so that the claim serves as a lock."""
@@ -135,15 +139,16 @@ class EventReader:
         return bool(await self._store.call(CLAIM, shard, request))
 
     async def unclaim(self, shard: int, token: str) -> None:
-        request = {"consumer": self._consumer, "token": token, "claim": 0}
+        request = {"consumer": self._consumer, "token": token, "claim": 0, "epoch": ""}
         await self._store.call(PROLONG, shard, request)
 
     async def look(self, shard: int) -> StreamPosition:
         reply = await self._store.call_raw(LOOK, shard, {"consumer": self._consumer})
-        epoch, cursor, head, owed, told, missed, sent, oldest_at, failure = reply
+        epoch, cursor, head, owed, told, missed, sent, oldest_at, failure, straggler = reply
         through, _, why = failure.decode().partition("\n")
         numbers = (told, missed, sent, oldest_at, int(through or 0))
-        return StreamPosition(shard, epoch.decode(), cursor, head, owed == 1, *numbers, why)
+        position = (epoch.decode(), cursor, head, owed == 1)
+        return StreamPosition(shard, *position, *numbers, why, straggler == 1)
 
     async def reported(self, position: StreamPosition) -> None:
         """Every loss up to that position has been reported."""
@@ -172,6 +177,11 @@ class EventReader:
             "failure": "{}\n{}".format(*failure) if failure else "",
         }
         return bool(await self._store.call(ACK, shard, request))
+
+
+async def was_erased(store: Store, viewer: str) -> bool:
+    """Within the last day, which is as long as an event is kept."""
+    return bool(await store.call(ERASED, shard_of(viewer), {"viewer": viewer}))
 
 
 def _entry(entry_id: bytes, fields: list[bytes]) -> StreamEntry:

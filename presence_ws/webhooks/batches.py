@@ -67,8 +67,13 @@ def body(events: Iterable[Event]) -> bytes:
 def reset_body(positions: Iterable[StreamPosition], now: int) -> bytes:
     """The id is the same on every node and for every retry, until more is lost."""
     losses = [(p.epoch, p.told, p.missed, p.missed and p.cursor) for p in positions]
-    reset_id = hashlib.sha256(orjson.dumps(losses)).hexdigest()[:24] + "-reset"
-    return orjson.dumps({"events": [{"id": reset_id, "type": RESET, "at": _rfc3339(now)}]})
+    return notice_body(RESET, hashlib.sha256(orjson.dumps(losses)).hexdigest()[:24], now)
+
+
+def notice_body(kind: str, unique: str, now: int) -> bytes:
+    """An event that is about the delivery itself, and is in no stream."""
+    notice_id = f"{unique}-{kind.removeprefix('presence.')}"
+    return orjson.dumps({"events": [{"id": notice_id, "type": kind, "at": _rfc3339(now)}]})
 
 
 def _public(event: Event) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The steps that every delivery to one URL is made of: take a page, post, settle the page."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from presence_ws.store.client import Store
 from presence_ws.store.consumer import EventConsumer, EventPage
 from presence_ws.store.events import Event
 from presence_ws.webhooks.batches import MAX_EVENTS, body, cut_to, without_expired
+from presence_ws.webhooks.claims import Claims
 from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
 from presence_ws.webhooks.event_filter import EventFilter
 from presence_ws.webhooks.pacing import ReceiverPace
@@ -36,7 +36,7 @@ class Delivery:
         self.filter = event_filter
         self.pace = ReceiverPace()
         self.stopping = False
-        self.claimed: dict[int, EventPage] = {}
+        self.claims = Claims(events, store.renewal)
         # The last event of each type that the receiver took from this node.
         self.accepted: dict[str, Event] = {}
         self.delivered = metrics.WEBHOOK_EVENTS.labels(endpoint.label)
@@ -56,7 +56,8 @@ class Delivery:
         if taken is None:
             return None
         fresh = without_expired(taken, self.filter, self.store.now())
-        page = self.claimed[shard] = cut_to(fresh, self.filter, self.pace.size)
+        page = cut_to(fresh, self.filter, self.pace.size)
+        self.claims.add(page)
         if not page.lost:
             return page
         # More may have expired. Record the loss and look again, so that one reset covers it all.
@@ -70,9 +71,13 @@ class Delivery:
                 )
         return None
 
-    async def post(self, content: bytes, events: int) -> DeliveryFailed | None:
+    async def post(
+        self, content: bytes, events: int, pages: Sequence[EventPage] = ()
+    ) -> DeliveryFailed | None:
+        """Raises ClaimLost, and sends nothing, unless this node still holds all of `pages`."""
         try:
             async with self._posting:
+                await self.claims.check(pages)
                 await self.endpoint.post(content)
         except DeliveryFailed as failure:
             self._failed.inc()
@@ -81,8 +86,10 @@ class Delivery:
         self.pace.accepted(events)
         return None
 
-    async def deliver(self, events: Sequence[Event]) -> DeliveryFailed | None:
-        if failure := await self.post(body(events), len(events)):
+    async def deliver(
+        self, events: Sequence[Event], pages: Sequence[EventPage]
+    ) -> DeliveryFailed | None:
+        if failure := await self.post(body(events), len(events), pages):
             return failure
         self.delivered.inc(len(events))
         self.accepted.update((event.type, event) for event in events)
@@ -94,7 +101,7 @@ class Delivery:
         except StoreUnavailable:
             return False
         finally:
-            self._forget(page)
+            self.claims.forget(page)
 
     async def release(self, page: EventPage, delay: float = 0, failure: str = "") -> bool:
         try:
@@ -102,16 +109,4 @@ class Delivery:
         except StoreUnavailable:
             return False
         finally:
-            self._forget(page)
-
-    def _forget(self, page: EventPage) -> None:
-        # The shard may have been claimed afresh while the answer was on its way.
-        if (claimed := self.claimed.get(page.shard)) and claimed.token == page.token:
-            del self.claimed[page.shard]
-
-    async def keep_claims(self) -> None:
-        """A claim is as short as a lease, so that a dead node's work soon passes to another."""
-        while True:
-            await asyncio.sleep(self.store.renewal)
-            with contextlib.suppress(StoreUnavailable):
-                await asyncio.gather(*map(self.events.prolong, self.claimed.values()))
+            self.claims.forget(page)

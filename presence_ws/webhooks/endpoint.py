@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import hmac
 import time
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -44,6 +45,12 @@ def url_id(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:8]
 
 
+def _shown_id(url: str) -> str:
+    """Without the password, which people choose: guesses at it could be checked by a digest."""
+    password = urlsplit(url).password
+    return url_id(url.replace(f":{password}@", "@", 1) if password else url)
+
+
 def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
     """The Standard Webhooks headers. Equal bodies get equal ids, whichever node sends them."""
     message_id = "msg_" + hashlib.sha256(body).hexdigest()[:32]
@@ -58,7 +65,7 @@ def signed_headers(key: bytes, body: bytes, timestamp: int) -> dict[str, str]:
 class WebhookEndpoint:
     def __init__(self, url: str, secret: str) -> None:
         self._url = request_url(url, "a --webhook-url")
-        self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{url_id(url)}"
+        self.label = f"{self._url.scheme}://{self._url.netloc.decode()}#{_shown_id(url)}"
         self._key = base64.b64decode(secret.removeprefix("whsec_"))
         self._client = http_client(KEEP_IDLE)
 

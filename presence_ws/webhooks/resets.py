@@ -61,6 +61,8 @@ class ResetSender:
             positions = await delivery.events.look(range(SHARDS))
             if not any(position.owed for position in positions):
                 return
+            if any(position.has_straggler for position in positions):
+                return
             if failure := await delivery.post(reset_body(positions, delivery.store.now()), 1):
                 self.failure = str(failure)
                 self._backoff.fail()

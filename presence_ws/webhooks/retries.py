@@ -1,22 +1,20 @@
 """Shards whose delivery failed. They are retried here, one at a time, and hold up no others.
 
 After a rejection a shard sends one event, then two, four and so on, so an event that is always
-rejected ends up first and alone. That alone does not show that the event is to blame: a receiver
-with the wrong secret rejects it too. So each rejection is checked with a control, an event that
-the receiver should accept. Only if it keeps taking those is the event set aside.
+rejected ends up first and alone. It is set aside if its trial (controls.py) shows it to blame.
 """
 
 import asyncio
 import logging
-import random
 from dataclasses import dataclass, field
 from time import monotonic
 
 from presence_ws import metrics
 from presence_ws.store.consumer import BUSY_RETRY, EventPage
-from presence_ws.store.events import Event
 from presence_ws.webhooks import pacing
-from presence_ws.webhooks.batches import MAX_AGE_MS, MAX_EVENTS, body
+from presence_ws.webhooks.batches import MAX_EVENTS, cut_to
+from presence_ws.webhooks.claims import ClaimLost
+from presence_ws.webhooks.controls import Trial
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import DeliveryFailed
 from presence_ws.webhooks.resets import ResetSender
@@ -33,8 +31,7 @@ class _FailedShard:
     through: int  # the last event of the page that failed
     size: int = MAX_EVENTS
     backoff: pacing.Backoff = field(default_factory=pacing.Backoff)
-    suspect: str = ""  # the id of the event that has the strikes
-    strikes: int = 0
+    trial: Trial | None = None
 
 
 class Retries:
@@ -72,11 +69,17 @@ class Retries:
             if page:
                 await delivery.release(page)
             return
-        waiting = delivery.filter.wanted(page.events)
-        events, later = waiting[: failed.size], waiting[failed.size :]
-        if later:
-            page = page.up_to(later[0].number - 1)
-        failure = await delivery.deliver(events) if events else None
+        try:
+            await self._send(page, failed)
+        except ClaimLost:
+            failed.backoff.due = monotonic() + BUSY_RETRY
+            await delivery.release(page)
+
+    async def _send(self, whole: EventPage, failed: _FailedShard) -> None:
+        delivery = self._delivery
+        page = cut_to(whole, delivery.filter, failed.size)
+        events = delivery.filter.wanted(page.events)
+        failure = await delivery.deliver(events, [page]) if events else None
         if failure is None:
             failed.size = min(MAX_EVENTS, 2 * failed.size)
             failed.backoff.clear()
@@ -86,49 +89,27 @@ class Retries:
         delivery.pace.retries.fail()
         if not failure.unavailable:
             failed.size = 1
-        alone = len(events) == 1 and not failure.unavailable
-        if alone and await self._is_to_blame(events[0], later):
-            failed.strikes = failed.strikes + 1 if failed.suspect == events[0].id else 1
-            failed.suspect = events[0].id
-            failed.backoff.clear()
+        # Until an event is overdue, the receiver may just be slow to get ready for it.
+        is_overdue = delivery.store.now() - events[0].at >= 1000 * self._overdue_after
+        if len(events) > 1 or failure.unavailable or not is_overdue:
+            failed.trial = None
         else:
-            failed.strikes = 0
-        if failed.strikes >= STRIKES:
-            await self._set_aside(page, events[0], failure)
-        else:
-            failed.backoff.fail()
-            await delivery.release(page, failure=str(failure))
+            if not failed.trial or failed.trial.suspect != events[0]:
+                failed.trial = Trial(delivery, events[0], STRIKES)
+            if to_blame := await failed.trial.after_rejection(whole):
+                failed.backoff.clear()
+                await self._set_aside(to_blame, failure)
+                return
+            if failed.trial.strikes:
+                failed.backoff.clear()
+        failed.backoff.fail()
+        await delivery.release(page, failure=str(failure))
 
-    async def _is_to_blame(self, event: Event, later: list[Event]) -> bool:
-        delivery = self._delivery
-        # Until it is overdue, the receiver may just be slow to get ready for it.
-        if delivery.store.now() - event.at < 1000 * self._overdue_after:
-            return False
-        if (control := self._control_for(event, later)) is None:
-            return False
-        # Not always one, or a balancer that alternates between a sound backend and a broken one
-        # would give the broken one the event every time.
-        for _ in range(random.randint(1, 2)):
-            if monotonic() < delivery.pace.not_before or await delivery.post(body([control]), 1):
-                return False
-        delivery.accepted[control.type] = control
-        return True
-
-    def _control_for(self, event: Event, later: list[Event]) -> Event | None:
-        """A repeat, which receivers drop. Failing that, an event about somebody else."""
-        oldest = self._delivery.store.now() - MAX_AGE_MS
-        repeats = {kind: e for kind, e in self._delivery.accepted.items() if e.at > oldest}
-        if repeats:
-            # Of the same type if possible: a receiver whose database is down still accepts the
-            # types that it ignores.
-            return repeats.get(event.type) or max(repeats.values(), key=lambda each: each.at)
-        firsts = {(each.room, each.viewer): each for each in reversed([event, *later])}
-        others = [each for each in firsts.values() if each is not event]
-        return random.choice(others) if others else None
-
-    async def _set_aside(self, page: EventPage, event: Event, failure: DeliveryFailed) -> None:
-        if await self._delivery.ack(page._replace(lost=1)):
-            self._rejected.inc()
+    async def _set_aside(self, page: EventPage, failure: DeliveryFailed) -> None:
+        if not await self._delivery.ack(page):
+            return
+        self._rejected.inc(page.lost)
+        for event in self._delivery.filter.wanted(page.events)[: page.lost]:
             log.warning(
                 "Webhook %s keeps rejecting event %s (%s, %s) but accepts others; "
                 "it is set aside, and presence.reset is sent",

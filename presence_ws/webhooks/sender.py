@@ -13,6 +13,7 @@ from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.store.losses import LossLock
 from presence_ws.store.sync import Sync
 from presence_ws.webhooks.batches import MAX_EVENTS, Batch, pack
+from presence_ws.webhooks.claims import ClaimLost
 from presence_ws.webhooks.delivery import POSTS_AT_ONCE, Delivery
 from presence_ws.webhooks.health import DeliveryWatch
 from presence_ws.webhooks.resets import ResetSender
@@ -36,7 +37,7 @@ class WebhookSender:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._delivery.keep_claims())
+            tasks.create_task(self._delivery.claims.keep())
             for part in (self._resets, self._retries, self.watch):
                 tasks.create_task(part.run())
             while not self._delivery.stopping:
@@ -50,7 +51,7 @@ class WebhookSender:
     async def finish(self) -> None:
         """Start nothing new, and wait for the claims that are held to be given up."""
         self._delivery.stopping = True
-        while self._delivery.claimed or self._resets.busy:
+        while self._delivery.claims or self._resets.busy:
             await asyncio.sleep(0.01)
 
     async def _round(self, shards: list[int]) -> None:
@@ -86,7 +87,12 @@ class WebhookSender:
         return page
 
     async def _deliver(self, batch: Batch) -> bool:
-        if failure := await self._delivery.deliver(batch.events):
+        try:
+            failure = await self._delivery.deliver(batch.events, batch.pages)
+        except ClaimLost:
+            await asyncio.gather(*map(self._delivery.release, batch.pages))
+            return False
+        if failure:
             await asyncio.gather(*(self._retries.add(page, failure) for page in batch.pages))
         else:
             await asyncio.gather(*map(self._delivery.ack, batch.pages))

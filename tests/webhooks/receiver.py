@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 from typing import NamedTuple
 
 from standardwebhooks import Webhook
@@ -18,7 +19,7 @@ class Request(NamedTuple):
 class Responder:
     """`mode` is a status code, "hang", "drop" or "endless" (200 with a body that never ends).
 
-    It may also be a function from the request to one of those.
+    It may also be a function, plain or async, from the request to one of those.
     """
 
     def __init__(self, port=0):
@@ -61,6 +62,8 @@ class Responder:
         request = Request(first.split()[1], headers, body)
         self.requests.append(request)
         mode = self.mode(request) if callable(self.mode) else self.mode
+        if inspect.isawaitable(mode):
+            mode = await mode
         if mode == "hang":
             port = writer.get_extra_info("peername")[1]
             self.hanging_ports.add(port)
@@ -87,8 +90,9 @@ class Responder:
 class Receiver(Responder):
     """A backend that checks signatures with the reference library and drops repeats by id."""
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, secret=SECRET):
         super().__init__(port)
+        self._secret = secret
         self._by_id = {}
         self._faults = []
 
@@ -98,7 +102,7 @@ class Receiver(Responder):
 
     def accepted(self, request):
         try:
-            events = Webhook(SECRET).verify(request.body, request.headers)["events"]
+            events = Webhook(self._secret).verify(request.body, request.headers)["events"]
             assert 1 <= len(events) <= 500
             for event in events:
                 first = self._by_id.setdefault(event["id"], event)

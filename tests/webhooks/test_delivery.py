@@ -73,6 +73,14 @@ async def test_a_failure_is_retried_with_the_same_ids(start, receiver, monkeypat
     assert "hidden" not in caplog.text + str(node.hooks.status()) + metrics.render().decode()
 
 
+def test_a_label_cannot_be_used_to_check_guesses_at_a_password():
+    def label(url):
+        return endpoint.WebhookEndpoint(url, SECRET).label
+
+    assert label("http://ann:guess@127.0.0.1/a") == label("http://ann:right@127.0.0.1/a")
+    assert label("http://ann:right@127.0.0.1/b") != label("http://ann:right@127.0.0.1/a")
+
+
 async def test_an_endless_answer_is_an_acknowledgement(start, receiver):
     receiver.mode = "endless"
     node = await start(receiver.url, events=["room.*"])

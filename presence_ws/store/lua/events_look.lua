@@ -10,4 +10,5 @@ return {
   at.epoch, at.cursor, at.head, at.owed and 1 or 0, at.told, at.missed, at.sent,
   oldest and tonumber(oldest[2][4]) or 0,
   call('HGET', KEYS[1], 'failure:' .. request.consumer) or '',
+  call('EXISTS', base .. 'straggler:' .. request.consumer),
 }

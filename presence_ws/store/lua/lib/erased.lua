@@ -20,6 +20,10 @@ local erased = modules.define(function(erased)
     call('PEXPIRE', key, digits(KEPT))
   end
 
+  function erased.has(viewer)
+    return call('ZSCORE', key, digest_of(viewer)) ~= false
+  end
+
   -- The stays (see outages.lua) that did not begin before an erasure of their viewer.
   function erased.without(stays)
     if #stays == 0 or call('EXISTS', key) == 0 then return stays end

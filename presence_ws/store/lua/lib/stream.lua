@@ -4,6 +4,7 @@
 -- cursors           hash    consumer -> last event acknowledged; '' -> last event trimmed
 -- missed            hash    consumer -> events that it lost and has yet to report
 -- claim:<consumer>  string  a token; while it exists, only its owner reads for that consumer
+-- straggler:<consumer>  string  exists while some node holds a page from before a loss
 --
 -- These fields are in `meta`, since they hold event numbers and must go when the numbering does:
 -- reset_due:<consumer>   the last presence.reset event that it has met
