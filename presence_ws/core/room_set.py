@@ -1,5 +1,6 @@
 """The rooms that a flag or a token opens."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
@@ -13,7 +14,12 @@ class RoomSet(NamedTuple):
     barred: frozenset[str] = frozenset()  # left out, though a name or a glob has them
 
     def has(self, room: str) -> bool:
-        return room not in self.barred and (room in self.names or matcher(self.globs)(room))
+        return self.tester()(room)
+
+    def tester(self) -> Callable[[str], bool]:
+        """`has`, for many rooms: finding the matcher takes as long as the globs are many."""
+        names, matches, barred = self.names, matcher(self.globs), self.barred
+        return lambda room: room not in barred and (room in names or matches(room))
 
     def within(self, glob: str) -> "RoomSet":
         """The same among the rooms that match the glob, in a form that more viewers share."""

@@ -65,7 +65,8 @@ class RankingWatch:
     def read(self) -> tuple[list[RoomRank], bool]:
         """The reader's rooms, and whether that list is stale."""
         ranking, (_, limit, rooms) = self._topic.ranking, self._key
-        ranks = list(islice((rank for rank in ranking.ranks if rooms.has(rank.room)), limit))
+        is_theirs = rooms.tester()
+        ranks = list(islice((rank for rank in ranking.ranks if is_theirs(rank.room)), limit))
         # Thousands of other people's rooms may have pushed the reader's out of sight.
         may_lack_some = ranking.is_cut and len(ranks) < limit
         return ranks, ranking.stale or may_lack_some

@@ -179,7 +179,8 @@ class Broadcaster:
     def __init__(self, cores: float = 1) -> None:
         """`cores` is how much of a core this node can count on."""
         self._pacer = PushPace(LONGEST_GAP, cores)
-        self._passes: deque[_Pass] = deque()
+        # A group stands for a pass that has yet to begin, which may mean encoding a long list.
+        self._passes: deque[_Pass | BroadcastGroup] = deque()
         self._loop = asyncio.get_running_loop()
         self._yielded_at = 0.0
 
@@ -215,7 +216,7 @@ class Broadcaster:
             return
         if not self._passes:
             self._yield(now)
-        self._passes.append(_Pass(group, now))
+        self._passes.append(group)
 
     def _yield(self, now: float) -> None:
         self._yielded_at = now
@@ -228,6 +229,8 @@ class Broadcaster:
         finished = []
         while self._passes:
             current = self._passes.popleft()
+            if isinstance(current, BroadcastGroup):
+                current = _Pass(current, now)
             sockets = current.remaining[-WRITES_PER_SLICE:]
             del current.remaining[-WRITES_PER_SLICE:]
             current.written += current.writer.write(sockets)

@@ -20,11 +20,14 @@ BEARER = "bearer."
 NEEDS_WEBSOCKET = "this address is for WebSocket clients; a proxy must pass the Upgrade header on"
 
 MAX_FORMS = 32
+# Each route's pattern is tried on a path. The longest with two valid names is shorter than this.
+MAX_PATH = 8 * 1024
 # In a header that is a list, such as the subprotocols.
 MAX_LIST_ITEMS = 64
 
 _KEY = "sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
+_STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 _FORM = ("connection", "upgrade", "sec-websocket-version", "sec-websocket-protocol")
 _NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
 _KEPT = frozenset(name.encode() for name in _NAMES)
@@ -56,6 +59,16 @@ def error_response(status: int, code: str, detail: str, headers: bytes = b"") ->
     return head.encode() + headers + b"\r\n" + body
 
 
+def check_target(target: bytes) -> None:
+    """Only a query may be long, and only if it is well formed: a stray % is slow to decode."""
+    if len(target) <= MAX_PATH:
+        return
+    if len(target.partition(b"?")[0]) > MAX_PATH:
+        raise HandshakeFailed(400, "bad_request", f"a path may take {MAX_PATH // 1024} KiB")
+    if _STRAY_PERCENT.search(target):
+        raise HandshakeFailed(400, "bad_request", "the query has a % that starts no escape")
+
+
 class RequestHead:
     """The parts of a request that the gateway needs. Cookies and the like are not kept."""
 
@@ -75,6 +88,7 @@ class RequestHead:
         except httptools.HttpParserError:
             raise HandshakeFailed(400, "bad_request", "this is not valid HTTP") from None
         method, target, _ = data.split(None, 2)
+        check_target(target)
         headers = _by_name(_KEPT_HEADER.findall(data.decode("latin-1")))
         return cls(method.decode(), target, parser.get_http_version(), headers)
 

@@ -12,7 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from presence_ws import metrics
 from presence_ws.transport.descriptor import Descriptor
-from presence_ws.transport.handshake import RequestHead, kept_headers
+from presence_ws.transport.handshake import HandshakeFailed, RequestHead, check_target, kept_headers
 from presence_ws.transport.pending import (
     MALFORMED,
     MAX_HEAD,
@@ -159,11 +159,12 @@ class HttpProtocol(HttpToolsProtocol):
             self.parser.feed_data(data[start:end])
         except httptools.HttpParserUpgrade as stop:
             self._on_upgrade(rest=data[start + stop.args[0] :])
-        except httptools.HttpParserError:
-            too_large = self.headers is not None and (
-                self._has_too_many_headers() or self._parsed_head_size() > MAX_HEAD
-            )
-            self._take_over().fail(*(TOO_LARGE if too_large else MALFORMED))
+        except httptools.HttpParserError as error:
+            # What a callback raises arrives as the context of the parser's own error.
+            if isinstance(failure := error.__context__, HandshakeFailed):
+                self._take_over().refuse(failure.response)
+            else:
+                self._take_over().fail(*MALFORMED)
         else:
             if self._head_size <= MAX_HEAD and not self._has_too_many_headers():
                 return True
@@ -205,7 +206,8 @@ class HttpProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         is_too_long = self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD
         if is_too_long or self._has_too_many_headers():
-            raise ValueError("over the limit")  # reaches _feed as a parser's error
+            raise HandshakeFailed(*TOO_LARGE)
+        check_target(self.url)
         self._kept_head, self._kept_body = self._head_size, 0
         self._head_size, self._is_receiving = 0, True
         if not self.parser.should_upgrade():
