@@ -87,7 +87,7 @@ class RequestHead:
             pass
         except httptools.HttpParserError:
             raise HandshakeFailed(400, "bad_request", "this is not valid HTTP") from None
-        method, target, _ = data.split(None, 2)
+        method, target, *_ = data.split(None, 2)
         check_target(target)
         headers = _by_name(_KEPT_HEADER.findall(data.decode("latin-1")))
         return cls(method.decode(), target, parser.get_http_version(), headers)

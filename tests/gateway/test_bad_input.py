@@ -248,3 +248,9 @@ async def test_a_request_that_never_finishes_is_dropped_after_ten_seconds(server
     assert min(waits) > 9.5
     # All but the first, which never began a request.
     assert server.metric("presence_refusals_total", code="request_timeout") == 4
+
+
+async def test_a_handshake_with_no_version_is_refused(server):
+    async with raw(server) as client:
+        client.send(b"GET /v1/ws?\r\n\r\n ")
+        assert (await client.response())[0] == 400

@@ -140,3 +140,21 @@ async def test_a_companions_frame_shares_the_write_and_goes_only_where_it_is_lac
     pushes.publish_with(group, b"+window3")
     clock.now += 1
     assert await written() == [b"count3", b"count3+window3", b"count3+window3"]
+
+
+async def test_passes_that_are_due_together_begin_in_turns(monkeypatch):
+    """To begin one may mean encoding a long list."""
+    monkeypatch.setattr("presence_ws.transport.broadcaster.monotonic", lambda: 1.0)
+    begun = []
+
+    class Group(BroadcastGroup):
+        def begin_pass(self, now):
+            begun.append(self)
+            return super().begin_pass(now)
+
+    broadcaster, groups = Broadcaster(), [Group(least_gap=0) for _ in range(3)]
+    for group in groups:
+        broadcaster.push(group)
+    for number in range(len(groups) + 1):
+        assert begun == groups[:number]
+        await asyncio.sleep(0)
