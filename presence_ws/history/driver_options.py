@@ -33,8 +33,9 @@ def for_psycopg(options: Options) -> Options:
     tls = _take_tls(options)
     # Left to the driver, "false" would switch it on. History needs its transactions.
     options.pop("autocommit", None)
-    if "prepare_threshold" in options:
-        options["prepare_threshold"] = int(options["prepare_threshold"])
+    # A prepared statement belongs to a session, and a pooler may give each transaction another.
+    threshold = options.get("prepare_threshold")
+    options["prepare_threshold"] = None if threshold is None else int(threshold)
     known = {each.keyword.decode() for each in Conninfo.get_defaults()}
     # SQLAlchemy adds `context` itself.
     _refuse_unknown(options, {*known, "prepare_threshold", "context"}, "PostgreSQL")

@@ -26,14 +26,27 @@ _BUSY_SECONDS = 20
 _SESSIONS = {
     "sqlite": (
         f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}",
-        "PRAGMA synchronous = NORMAL",
+        # Redis drops what SQL has committed, so a commit must outlast a power cut.
+        "PRAGMA synchronous = FULL",
+        # A plain fsync on macOS leaves the data in the drive's cache.
+        "PRAGMA fullfsync = ON",
+        "PRAGMA secure_delete = ON",
         "PRAGMA cache_size = -16000",
         "PRAGMA wal_autocheckpoint = 16000",
         "PRAGMA journal_size_limit = 134217728",
     ),
-    "postgresql": ("SET idle_in_transaction_session_timeout = '60s'", "SET lock_timeout = '30s'"),
+    "postgresql": (),
     "mysql": ("SET SESSION wait_timeout = 60", "SET SESSION innodb_lock_wait_timeout = 30"),
 }
+# Behind a pooler, the session is somebody else's once the transaction ends. So these are local.
+# Every value of synchronous_commit but `off` outlasts a power cut, and is the operator's choice.
+_POSTGRESQL_TRANSACTION = """
+    SELECT set_config('idle_in_transaction_session_timeout', '60s', true),
+        set_config('lock_timeout', '30s', true),
+        CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'local', true)
+        END
+"""
 _CONNECT_OPTIONS: dict[str, dict[str, str]] = {
     "pysqlite": {},
     "psycopg": {
@@ -153,6 +166,8 @@ def begin(connection: Connection, *, writing: bool) -> None:
     else:
         level = "READ COMMITTED" if writing else "REPEATABLE READ"
         connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(_POSTGRESQL_TRANSACTION)
 
 
 @contextmanager
