@@ -30,6 +30,7 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     # Long enough for a dead node's hold on them to be swept.
     await figures.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
     await node.history.archive()
+    await node.history.wipe()
 
 
 @router.delete(
@@ -46,3 +47,4 @@ async def erase_room(node: NodeServices, room: RoomPath) -> None:
         await node.history.archive()
     await figures.erase_room(node.store, room)
     await node.history.archive(room)
+    await node.history.wipe()

@@ -161,6 +161,11 @@ class History:
         if self.enabled:
             await self._ask("archive", timeout, room=room)
 
+    async def wipe(self) -> None:
+        """After an erasure: leave no trace of the deleted rows in SQLite's file."""
+        if self.enabled:
+            await self._ask("wipe", REQUEST_TIMEOUT)
+
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """Without an id, the current show. Returns the id, or None if there is no such show."""
         renamed: int | None = await self._ask(

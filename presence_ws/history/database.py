@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -19,10 +19,7 @@ from sqlalchemy import (
     Select,
     Table,
     bindparam,
-    column,
-    inspect,
     select,
-    table,
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
@@ -31,9 +28,14 @@ from presence_ws.core.address_digests import first_secret
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import engines, schema
-from presence_ws.history.failures import DatabaseDown, OtherDeployment, explain, sqlite_damage
+from presence_ws.history.failures import DatabaseDown, OtherDeployment, explain
+from presence_ws.history.migrating import migrate
 from presence_ws.history.rows import RoomRow, ShardRow
+from presence_ws.history.sqlite_check import DamageWatch
 from presence_ws.history.sqlite_file import SqliteFile
+from presence_ws.history.sqlite_losses import Origin
+from presence_ws.history.sqlite_salvage import salvage
+from presence_ws.history.sqlite_wipe import wipe
 from presence_ws.settings import Settings
 
 T = TypeVar("T")
@@ -60,6 +62,7 @@ class Database:
         self.engine = engines.make_engine(url)
         is_file = url.get_backend_name() == "sqlite" and "uri" not in url.query
         self._file = SqliteFile(url.database or "") if is_file else None
+        self._watch = self._file and DamageWatch(self._file)
         self._identity: str | None = None
         self.address_secret: bytes | None = None
         # Threads queue here in turn. SQLite's own lock would let the busiest starve the rest.
@@ -72,23 +75,50 @@ class Database:
     def open(self) -> str:
         """Migrate and check the database, and return the id that tells it from any other."""
         if self._file:
-            self.engine.dispose()
-            self._file.adopt()
+            self._file.adopt(self.engine.dispose, self._salvage)
         try:
             return self._open()
         except DatabaseDown:
-            # A damaged file has just been set aside, and a new one can take its place at once.
-            if self._file and self._file.adopt():
-                return self._open()
-            raise
+            if not (self._file and self._file.needs_repair()):
+                raise
+            self._file.adopt(self.engine.dispose, self._salvage)
+            return self._open()
+
+    def _salvage(self, damaged: Path, target: Path) -> str:
+        origin = Origin(self._new_identity(), self._settings.prefix, self._settings.timezone)
+        try:
+            return salvage(damaged, target, origin)
+        except SQLAlchemyError as error:
+            reason = explain(error, connected=True)
+            raise DatabaseDown(f"cannot repair the damaged {damaged}: {reason}") from error
+
+    def _new_identity(self) -> str:
+        """A file that replaces a lost one keeps its id, by which the other workers know it."""
+        return (self._file and self._identity) or secrets.token_hex(8)
 
     def _open(self) -> str:
         with self._connect() as connection, engines.migration_lock(connection):
             _check_encoding(connection)
-            _migrate(connection)
+            migrate(connection)
             self._identity = self._adopt(connection)
             self.address_secret = self._stored_secret(connection)
             return self._identity
+
+    @property
+    def repair_note(self) -> str | None:
+        """What a repair of SQLite's file did, until the operator deletes the original."""
+        return self._file.repair_note if self._file else None
+
+    def check(self) -> None:
+        """Look for damage in all of SQLite's file. A server does that for itself."""
+        if self._watch:
+            self._watch.check()
+
+    def wipe(self) -> None:
+        """Leave nothing of deleted rows in SQLite's file. A server's files are beyond us."""
+        if self._file:
+            with self._file.in_use():
+                wipe(self._file.path)
 
     def write_duration(self) -> float:
         """Seconds for which the current write has run or waited. A lock raises no error."""
@@ -128,20 +158,22 @@ class Database:
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
-        inode = self._file.check() if self._file else None
-        connected = False
-        try:
-            with self._check_out() as connection, _timed(self._in_use_since):
-                connected = True
-                yield connection
-        except SQLAlchemyError as error:
-            failure = explain(error, connected=connected)
-            if self._file and (damage := sqlite_damage(error)):
-                failure = self._file.set_aside(inode, damage)
-            if isinstance(failure, DatabaseDown):
-                # Connections to a standby pass the pool's ping for ever. New ones find the primary.
-                self.engine.dispose()
-            raise failure from error
+        with self._file.in_use() if self._file else nullcontext():
+            connected = False
+            try:
+                with (
+                    self._watch.suspecting() if self._watch else nullcontext(),
+                    self._check_out() as connection,
+                    _timed(self._in_use_since),
+                ):
+                    connected = True
+                    yield connection
+            except SQLAlchemyError as error:
+                failure = explain(error, connected=connected)
+                if isinstance(failure, DatabaseDown):
+                    # Connections to a standby pass the pool's ping for ever.
+                    self.engine.dispose()
+                raise failure from error
 
     def _check_out(self) -> Connection:
         with _timed(self._connecting_since):
@@ -151,8 +183,7 @@ class Database:
         prefix, timezone = self._settings.prefix, self._settings.timezone
         found = connection.execute(select(schema.archive)).first()
         if found is None:
-            # A file that replaces a lost one keeps its id, by which the other workers know it.
-            identity = (self._file and self._identity) or secrets.token_hex(8)
+            identity = self._new_identity()
             row = {"id": 1, "identity": identity, "prefix": prefix, "timezone": timezone}
             connection.execute(schema.archive.insert(), row | {"last_id": schema.SITE_ID})
             connection.execute(schema.shards.insert(), [vars(ShardRow(n)) for n in range(SHARDS)])
@@ -167,9 +198,11 @@ class Database:
             )
         if found.timezone != timezone:
             if connection.execute(select(schema.days.c.day).limit(1)).first():
+                fresh = f"move {self._file.path} away" if self._file else "use an empty --database"
                 raise StartupError(
                     f"the history in this database counts days in {found.timezone}, not "
-                    f"{timezone}; set --timezone {found.timezone}, or use a new --database"
+                    f"{timezone}, and its days cannot be cut anew; set --timezone {found.timezone} "
+                    f"to keep it, or stop every node and {fresh} to begin a new history"
                 )
             connection.execute(schema.archive.update().values(timezone=timezone))
         return str(found.identity)
@@ -205,30 +238,6 @@ def _check_encoding(connection: Connection) -> None:
                 f"the database's encoding is {encoding}, which cannot hold every name; use a "
                 "--database made by CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0"
             )
-
-
-def _revision_in(connection: Connection, name: str) -> str:
-    if not inspect(connection).has_table(name):
-        return ""
-    return connection.scalar(select(table(name, column("version_num")))) or ""
-
-
-def _migrate(connection: Connection) -> None:
-    if (needed := _revision_in(connection, schema.VERSION_TABLE)) > schema.REVISION:
-        raise StartupError(
-            f"the database has schema {needed}, which is newer than this release reads "
-            f"({schema.REVISION}); upgrade presence-ws or use another --database"
-        )
-    # The first release kept no such table. Its migration then runs again, and changes nothing.
-    if _revision_in(connection, schema.REVISION_TABLE) >= schema.REVISION:
-        return
-    # Imported late: it is slow to load, and most starts have nothing to migrate.
-    from alembic import command, config
-
-    options = config.Config(attributes={"connection": connection})
-    location = str(Path(__file__).with_name("migrations"))
-    options.set_main_option("script_location", location.replace("%", "%%"))
-    command.upgrade(options, "head")
 
 
 def chunks(items: Iterable[T], size: int = IN_LIST) -> Iterator[list[T]]:

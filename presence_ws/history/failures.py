@@ -1,7 +1,5 @@
 """What an SQL error means: that the database cannot be used, or only that it refused some rows."""
 
-import sqlite3
-
 from sqlalchemy.exc import DataError, IntegrityError, SQLAlchemyError
 
 from presence_ws.core.errors import StoreUnavailable
@@ -9,7 +7,6 @@ from presence_ws.core.errors import StoreUnavailable
 # Drivers give these no class of their own: a trigger's objection, and a CHECK in MySQL and MariaDB.
 _POSTGRESQL_REFUSAL = "P0001"
 _MYSQL_REFUSALS = (1644, 3819, 4025)
-_SQLITE_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class DatabaseDown(StoreUnavailable):
@@ -39,10 +36,3 @@ def explain(error: SQLAlchemyError, *, connected: bool) -> DatabaseDown | RowsRe
     if connected and not getattr(error, "connection_invalidated", False):
         return DatabaseDown(f"the database refuses the work: {reason}")
     return DatabaseDown(f"the database does not answer: {reason}")
-
-
-def sqlite_damage(error: SQLAlchemyError) -> str | None:
-    """What SQLite says, if it says that its file is damaged."""
-    cause = getattr(error, "orig", None)
-    # The low byte is the kind of error, and the rest is detail.
-    return str(cause) if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _SQLITE_DAMAGE else None

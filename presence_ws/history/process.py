@@ -39,6 +39,7 @@ log = logging.getLogger("presence_ws.history")
 READERS = 4
 # Viewers come first when they share a core with history.
 NICENESS = 10
+FILE_CARE_PERIOD, FILE_CARE_RETRY = 86_400, 600
 REPORTS: dict[str, Callable[..., Report | None]] = {
     "stats": stats.stats,
     "stats_by_room": stats.stats_by_room,
@@ -65,7 +66,8 @@ def tune_gc() -> None:
 
 def _send_status(channel: Channel, database: Database, status: HistoryStatus | None) -> None:
     if status:
-        status = status._replace(address_secret=database.address_secret)
+        detail = status.detail or database.repair_note
+        status = status._replace(detail=detail, address_secret=database.address_secret)
     channel.send((None, status))
 
 
@@ -95,7 +97,21 @@ class HistoryProcess:
         # On Linux that holds only for this thread and those that it starts from now on.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
         tune_gc()
-        await self._service.run()
+        await asyncio.gather(self._service.run(), self._look_after_file())
+
+    async def _look_after_file(self) -> None:
+        """The wipe is for rows that expired, and for erasures whose request did not wait."""
+        while True:
+            try:
+                self._service.check()
+                await asyncio.to_thread(self._database.check)
+                await asyncio.to_thread(self._database.wipe)
+            except StoreUnavailable:
+                # The archive service meets the same fault, and reports it.
+                self._service.wake()
+                await asyncio.sleep(FILE_CARE_RETRY)
+            else:
+                await asyncio.sleep(FILE_CARE_PERIOD)
 
     async def _answer(self, number: int, name: str, arguments: dict[str, Any]) -> None:
         try:
@@ -142,6 +158,9 @@ class HistoryProcess:
         elif missed := await asyncio.to_thread(archiver.round):
             shard, reason = min(missed.items())
             raise StoreUnavailable(f"shard {shard} cannot be archived: {reason}")
+
+    async def wipe(self) -> None:
+        await asyncio.to_thread(self._database.wipe)
 
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """See `set_title`."""

@@ -1,9 +1,20 @@
-"""SQLite's file, which can be damaged or deleted while several processes have it open."""
+"""SQLite's file, which can be damaged or deleted while several processes have it open.
+
+Whoever uses it shares a lock, and a repair takes that lock for itself. The files beside it say how
+far a repair has come, so any worker can go on with one that was cut short:
+
+    .repairing     somebody has met damage. Nobody uses the database, and this becomes the new one.
+    .repaired      the same file once it is complete. It only has to be moved into place.
+    .repair.json   what the last repair did, and the name under which it kept the original.
+"""
 
 import fcntl
+import json
 import logging
 import os
-from collections.abc import Iterator
+import shutil
+import stat
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,76 +23,164 @@ from presence_ws.history.failures import DatabaseDown
 
 log = logging.getLogger(__name__)
 
-# The write-ahead log and its index. They belong to one database, and would spoil the next.
-_COMPANIONS = ("-wal", "-shm")
+# It holds viewers' ids. SQLite gives its own side files the mode of the database.
+PRIVATE = 0o600
+_LOG, _LOG_INDEX = "-wal", "-shm"
+
+# Fills the second file from the first, and says what was lost.
+Salvage = Callable[[Path, Path], str]
 
 
 class SqliteFile:
     def __init__(self, path: str) -> None:
-        self._path = Path(path).resolve()
+        self.path = Path(path).resolve()
         self._inode: int | None = None
+        self._repairing, self._repaired = self._named(".repairing"), self._named(".repaired")
+        self._record = self._named(".repair.json")
+        # What the last repair did, for as long as the original is kept.
+        self.repair_note: str | None = None
+        self._original = self.path
 
-    def adopt(self) -> bool:
-        """Use the file that is there now, or a new one. True if it is another than before."""
-        before = self._inode
+    def adopt(self, disconnect: Callable[[], None], salvage: Salvage) -> None:
+        """Use the file that is there now, after any repair that it needs, or else a new one."""
         try:
-            if self._inode_now() is None:
-                self._create()
+            # The last connection to close deletes the log, which must not be a newer file's.
+            with self._lock(fcntl.LOCK_SH):
+                disconnect()
+            if self.needs_repair() or self._inode_now() is None:
+                with self._lock(fcntl.LOCK_EX):
+                    self._repair(salvage)
+                    self._create()
             self._inode = self._inode_now()
+            self._read_record()
         except OSError as error:
-            raise DatabaseDown(f"cannot create {self._path}: {error.strerror}") from error
-        return self._inode != before
+            work = "repair the damaged" if self.needs_repair() else "create"
+            raise DatabaseDown(f"cannot {work} {self.path}: {error.strerror}") from error
 
-    def check(self) -> int | None:
-        """The adopted file's inode. SQLite would go on writing to a deleted file, all in vain."""
-        inode = self._inode
-        if inode is not None and inode != self._inode_now():
-            raise DatabaseDown(f"{self._path} was deleted, moved or replaced")
-        return inode
-
-    def set_aside(self, inode: int | None, damage: str) -> DatabaseDown:
-        """Make way for a new file. Returns the error for the work that met the damage."""
-        problem = f"{self._path} is damaged ({damage})"
-        try:
-            with self._lock():
-                # Otherwise another was first, and this is already the new file.
-                if inode == self._inode_now():
-                    log.warning(
-                        "%s. It is kept as %s, and history begins again in a new file",
-                        problem,
-                        self._move("", *_COMPANIONS),
-                    )
-        except OSError as error:
-            return DatabaseDown(f"{problem}, and cannot be set aside: {error.strerror}")
-        return DatabaseDown(problem)
-
-    def _create(self) -> None:
-        if any(self._named(suffix).exists() for suffix in _COMPANIONS):
-            with self._lock():
-                if self._inode_now() is None:
-                    self._move(*_COMPANIONS)
-        # Never opens a file that exists: closing it would drop SQLite's locks on it.
-        with suppress(FileExistsError):
-            self._path.touch(0o644, exist_ok=False)
-
-    def _move(self, *suffixes: str) -> Path:
-        mark = f".damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
-        for suffix in suffixes:
-            with suppress(FileNotFoundError):
-                self._named(suffix).rename(self._named(mark + suffix))
-        return self._named(mark)
+    def needs_repair(self) -> bool:
+        return os.path.exists(self._repairing) or os.path.exists(self._repaired)
 
     @contextmanager
-    def _lock(self) -> Iterator[None]:
-        with self._named(".lock").open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+    def in_use(self) -> Iterator[None]:
+        """No repair begins meanwhile, so none can miss a commit."""
+        # Before the lock too, or those who keep taking it would keep a repair waiting.
+        self._check()
+        with self._lock(fcntl.LOCK_SH):
+            self._check()
+            if self.repair_note and not os.path.exists(self._original):
+                self.repair_note = None
             yield
 
+    def _check(self) -> None:
+        if self.needs_repair():
+            raise DatabaseDown(f"{self.path} is damaged, and is being repaired")
+        # SQLite would go on writing to a deleted file, all in vain.
+        if self._inode is not None and self._inode != self._inode_now():
+            raise DatabaseDown(f"{self.path} was deleted, moved or replaced")
+
+    def report_damage(self, damage: str) -> DatabaseDown:
+        """Ask for a repair, from within `in_use`. Returns the error for the work that met it."""
+        problem = f"{self.path} is damaged ({damage})"
+        try:
+            self._repairing.touch(PRIVATE)
+        except OSError as error:
+            return DatabaseDown(f"{problem}, and cannot be repaired: {error.strerror}")
+        log.warning("%s. History waits while it is repaired", problem)
+        return DatabaseDown(f"{problem}, and is being repaired")
+
+    def _repair(self, salvage: Salvage) -> None:
+        if self._inode_now() is None:
+            # It has been deleted meanwhile, and there is nothing to read.
+            self._repairing.unlink(missing_ok=True)
+        if self._repairing.exists():
+            self._rebuild(salvage)
+        if self._repaired.exists():
+            self._read_record()
+            self._set_aside(self._original)
+            self._repaired.rename(self.path)
+            _sync(self.path.parent)
+            log.warning("%s", self._read_record())
+
+    def _rebuild(self, salvage: Salvage) -> None:
+        os.truncate(self._repairing, 0)
+        before = self.path.stat()
+        if shutil.disk_usage(self.path.parent).free < before.st_size:
+            raise DatabaseDown(
+                f"{self.path} is damaged, and its repair waits for "
+                f"{before.st_size // 10**6 + 1} MB of free space beside it"
+            )
+        outcome = salvage(self.path, self._repairing)
+        # Those who were allowed to read the database still are, if we may arrange that.
+        with suppress(PermissionError):
+            os.chown(self._repairing, -1, before.st_gid)
+            self._repairing.chmod(stat.S_IMODE(before.st_mode))
+        now = datetime.now(UTC)
+        record = {"at": f"{now:%Y-%m-%d %H:%M} UTC", "original": self._aside(now).name}
+        self._record.touch(PRIVATE)
+        self._record.write_text(json.dumps(record | {"outcome": outcome}))
+        _sync(self._record)
+        _sync(self._repairing)
+        self._repairing.rename(self._repaired)
+        _sync(self.path.parent)
+
+    def _read_record(self) -> str | None:
+        self._original, self.repair_note = self._aside(datetime.now(UTC)), None
+        with suppress(FileNotFoundError, ValueError):
+            record = json.loads(self._record.read_text())
+            self._original = self.path.with_name(record["original"])
+            if self._original.exists():
+                self.repair_note = (
+                    f"{self.path} was damaged, and was repaired at {record['at']}. "
+                    f"{record['outcome']} The original is kept as {self._original}; "
+                    "check the disk, and then delete that copy"
+                )
+        return self.repair_note
+
+    def _create(self) -> None:
+        # Never opens a file that exists: closing it would drop SQLite's locks on it.
+        if self._inode_now() is None:
+            self._set_aside(self._aside(datetime.now(UTC)))
+            self.path.touch(PRIVATE)
+
+    def _set_aside(self, target: Path) -> None:
+        """With its log, which belongs to one database and would spoil the next."""
+        for suffix in ("", _LOG):
+            with suppress(FileNotFoundError):
+                moved = self._named(suffix).rename(f"{target}{suffix}")
+                # Some shared folders have no modes.
+                with suppress(PermissionError):
+                    moved.chmod(PRIVATE)
+        self._named(_LOG_INDEX).unlink(missing_ok=True)
+
+    @contextmanager
+    def _lock(self, kind: int) -> Iterator[None]:
+        path = self._named(".lock")
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
+        except OSError as error:
+            raise DatabaseDown(f"cannot create {path}: {error.strerror}") from error
+        try:
+            fcntl.flock(descriptor, kind)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _aside(self, moment: datetime) -> Path:
+        return self._named(f".damaged-{moment:%Y%m%dT%H%M%S.%f}")
+
     def _named(self, suffix: str) -> Path:
-        return Path(f"{self._path}{suffix}")
+        return Path(f"{self.path}{suffix}")
 
     def _inode_now(self) -> int | None:
         try:
-            return os.stat(self._path).st_ino
+            return os.stat(self.path).st_ino
         except OSError:
             return None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -64,6 +64,46 @@ def test_sqlite_is_in_wal_mode(connect):
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
+@sqlite_only
+def test_sqlite_syncs_each_commit_and_overwrites_what_it_deletes(connect):
+    with connect().reading() as connection:
+        names = ("synchronous", "fullfsync", "secure_delete")
+        found = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names]
+    assert found == [2, 1, 1]
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+@pytest.mark.parametrize(("default", "used"), [("off", "local"), ("remote_apply", "remote_apply")])
+def test_postgresql_syncs_each_commit(connect, database, postgresql, default, used):
+    name = database.rpartition("/")[2]
+    postgresql.execute(f"ALTER DATABASE {name} SET synchronous_commit = {default}")
+    (node := connect()).open()
+    with node.writing() as connection:
+        names = ("synchronous_commit", "lock_timeout", "idle_in_transaction_session_timeout")
+        found = [connection.exec_driver_sql(f"SHOW {name}").scalar() for name in names]
+    assert found == [used, "30s", "1min"]
+
+
+async def test_both_remedies_for_another_time_zone_work(serve, join, operator, room, tmp_path):
+    first = serve()
+    await join(first, room, guest="a")
+    await operator(first).sees(f"/v1/rooms/{room}/stats", pv=1)
+    first.stop()
+    refused = serve(timezone="Australia/Adelaide", wait=False)
+    assert refused.wait() != 0
+    assert "set --timezone UTC to keep it" in refused.log
+    assert f"move {tmp_path / 'history.db'} away" in refused.log
+
+    kept = serve(timezone="UTC")
+    await operator(kept).sees(f"/v1/rooms/{room}/visits", distinct=1)
+    kept.stop()
+    (tmp_path / "history.db").rename(tmp_path / "old.db")
+    anew = serve(timezone="Australia/Adelaide")
+    await join(anew, "another", guest="a")
+    await operator(anew).sees("/v1/rooms/another/stats", pv=1)
+    await operator(anew).sees("/v1/health", timezone="Australia/Adelaide")
+
+
 def test_a_database_that_cannot_hold_every_name_is_refused(postgresql):
     postgresql.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     database = Database(Settings(database=postgresql.url("latin")))
