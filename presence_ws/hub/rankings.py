@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
-from presence_ws.core.ranking import RoomRank
+from presence_ws.core.ranking import LONGEST_RANKING, RoomRank
 from presence_ws.core.room_set import RoomSet
 from presence_ws.store.rankings import Ranking
 from presence_ws.store.sync import Sync
@@ -14,6 +15,7 @@ from presence_ws.store.sync import Sync
 # Seconds for which a ranking outlives its last watcher. Each new start costs Redis a scan, which
 # a page that reloads, or asks on and off, must not cause.
 UNWATCHED_KEPT = 3.0
+READERS_CACHED = 64
 
 
 class RankingKey(NamedTuple):
@@ -30,6 +32,8 @@ class RankingTopic:
     ) -> None:
         self.glob = glob
         self.ranking = Ranking(sync, matcher((glob,)), self._on_change)
+        # Until the next change. One reader may ask for every length, and each would be a scan.
+        self.ranks_among = lru_cache(READERS_CACHED)(self._ranks_among)
         self._watches: set[RankingWatch] = set()
         self._task = tasks.create_task(self.ranking.run())
         self._on_end = on_end
@@ -49,7 +53,13 @@ class RankingTopic:
         self._task.cancel()
         self._on_end(self.glob)
 
+    def _ranks_among(self, rooms: RoomSet) -> list[RoomRank]:
+        is_theirs = rooms.tester()
+        theirs = (rank for rank in self.ranking.ranks if is_theirs(rank.room))
+        return list(islice(theirs, LONGEST_RANKING))
+
     def _on_change(self) -> None:
+        self.ranks_among.cache_clear()
         for watch in tuple(self._watches):
             watch.on_change()
 
@@ -65,8 +75,7 @@ class RankingWatch:
     def read(self) -> tuple[list[RoomRank], bool]:
         """The reader's rooms, and whether that list is stale."""
         ranking, (_, limit, rooms) = self._topic.ranking, self._key
-        is_theirs = rooms.tester()
-        ranks = list(islice((rank for rank in ranking.ranks if is_theirs(rank.room)), limit))
+        ranks = self._topic.ranks_among(rooms)[:limit]
         # Thousands of other people's rooms may have pushed the reader's out of sight.
         may_lack_some = ranking.is_cut and len(ranks) < limit
         return ranks, ranking.stale or may_lack_some
