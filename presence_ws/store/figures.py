@@ -20,6 +20,8 @@ ERASE_VIEWER = script("viewer_erase")
 
 LARGEST_COUNTER = 2**53 - 1
 MAX_COUNTERS = 100
+# Marks the digest of a request whose address has a keyed digest. See figures_change.lua.
+KEYED = "k"
 
 
 class ChangeRefused(Exception):
@@ -109,6 +111,8 @@ async def _change(
     request = {"action": action, "room": room, **fields}
     if key is not None:
         request |= {"key": _digest(action, room, scope, key), "digest": _digest(fields)}
+        if "address" in fields:
+            request["digest"] = KEYED + request["digest"]
     result = await store.call(CHANGE, shard_of(room), request)
     if result.get("refused") == "no_memory":
         raise StoreUnavailable(FULL)

@@ -131,6 +131,8 @@ async def read_archived(api):
     archived = await read_all(api, paths)
     # It is kept in Redis alone, and only for minutes.
     del archived[SETTLED]["recent"]
+    for answer in archived.values():
+        answer.pop("complete_at", None)
     return archived
 
 
@@ -204,7 +206,8 @@ async def check_the_show_goes_on(api, enter):
     expected = {
         SETTLED: {"count": 2, "total": 4, "peak": 3, "counters": {"likes": 0, "sales": 4}},
         f"{SETTLED}/shows": page("total", 4, 1),
-        f"{SETTLED}/stats": {"pv": 6, "uv": 5, "ips": 2, "counters": {"likes": 4, "sales": 4}},
+        # Addresses now have keyed digests, so on this day ours counts once more.
+        f"{SETTLED}/stats": {"pv": 6, "uv": 5, "ips": 3, "counters": {"likes": 4, "sales": 4}},
         f"{SETTLED}/first": page("viewer", "ann", "bea", "newcomer"),
     }
     await answers(api, expected)

@@ -62,7 +62,9 @@ local earlier = once and call('GET', once)
 local answer
 if earlier then
   local digest, result = split(earlier)
-  answer = digest == request.digest and result or cjson.encode({refused = 'key_reused'})
+  -- Before 0.3 a view's address had another digest, so such a request cannot be compared.
+  local is_older = sub(request.digest, 1, 1) == 'k' and sub(digest, 1, 1) ~= 'k'
+  answer = (digest == request.digest or is_older) and result or cjson.encode({refused = 'key_reused'})
 elseif meta.full == 1 and request.action ~= 'erase' then
   answer = cjson.encode({refused = 'no_memory'})
 else
