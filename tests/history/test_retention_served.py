@@ -1,10 +1,12 @@
 """Retention and gaps, as the operator of running servers meets them."""
 
+import pytest
 from sqlalchemy import NullPool, create_engine
 
 from loadtest.rig import free_port
 from presence_ws.core.days import DAY
 from presence_ws.history import schema
+from tests.api.support import JWT_KEY, token
 from tests.support import eventually
 
 
@@ -59,3 +61,25 @@ async def test_all_nodes_go_by_the_stored_retention(serve, join, operator, tmp_p
     assert gap["since"] < gap["until"] < answer["complete_at"]
     assert (await api.get("/v1/site/visits?format=csv")).headers["Presence-Partial"] == "true"
     assert "partial" not in await api.read("/v1/site/stats")
+
+
+@pytest.mark.parametrize("capacity", [None, 1], ids=["open", "full"])
+async def test_erasing_a_user_takes_the_visit_that_they_signed_in_from(
+    serve, join, operator, capacity
+):
+    server = serve(jwt_key=JWT_KEY, guest_room="*")
+    api = operator(server)
+    if capacity:
+        (await api.put("/v1/rooms/lobby/policy", json={"capacity": capacity})).raise_for_status()
+    await (await join(server, "other", guest="somebody")).sees(1)
+    guest = await join(server, "lobby", guest="browser")
+    await guest.sees(1)
+    await guest.close()
+    await (await join(server, "lobby", guest="browser", token=token("ann"))).sees(1)
+
+    async def rooms_visited(*rooms):
+        return [each["room"] for each in (await api.read("/v1/site/visits"))["items"]] == [*rooms]
+
+    await eventually(lambda: rooms_visited("other", "lobby", "lobby"))
+    (await api.delete("/v1/viewers/ann")).raise_for_status()
+    assert await rooms_visited("other")
