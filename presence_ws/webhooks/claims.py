@@ -23,7 +23,7 @@ class _Claim:
     sure_until: float  # 0 if it is lost, or may be
 
 
-class Claims:
+class PageClaims:
     def __init__(self, events: EventConsumer, renewal: float) -> None:
         self._events = events
         self._renewal = renewal

@@ -18,7 +18,7 @@ from presence_ws.webhooks.delivery import Delivery
 PING = "presence.ping"
 
 
-class Trial:
+class EventTrial:
     """Of one event, which is the first that waits in its shard, and was rejected alone."""
 
     def __init__(self, delivery: Delivery, suspect: Event, strikes_needed: int) -> None:

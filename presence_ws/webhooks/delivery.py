@@ -10,7 +10,7 @@ from presence_ws.store.client import Store
 from presence_ws.store.consumer import EventConsumer, EventPage
 from presence_ws.store.events import Event
 from presence_ws.webhooks.batches import MAX_EVENTS, body, cut_to, without_expired
-from presence_ws.webhooks.claims import Claims
+from presence_ws.webhooks.claims import PageClaims
 from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
 from presence_ws.webhooks.event_filter import EventFilter
 from presence_ws.webhooks.pacing import ReceiverPace
@@ -36,7 +36,7 @@ class Delivery:
         self.filter = event_filter
         self.pace = ReceiverPace()
         self.stopping = False
-        self.claims = Claims(events, store.renewal)
+        self.claims = PageClaims(events, store.renewal)
         # The last event of each type that the receiver took from this node.
         self.accepted: dict[str, Event] = {}
         self.delivered = metrics.WEBHOOK_EVENTS.labels(endpoint.label)

@@ -14,7 +14,7 @@ from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.batches import MAX_EVENTS, cut_to
 from presence_ws.webhooks.claims import ClaimLost
-from presence_ws.webhooks.controls import Trial
+from presence_ws.webhooks.controls import EventTrial
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import DeliveryFailed
 from presence_ws.webhooks.resets import ResetSender
@@ -31,7 +31,7 @@ class _FailedShard:
     through: int  # the last event of the page that failed
     size: int = MAX_EVENTS
     backoff: pacing.Backoff = field(default_factory=pacing.Backoff)
-    trial: Trial | None = None
+    trial: EventTrial | None = None
 
 
 class Retries:
@@ -95,7 +95,7 @@ class Retries:
             failed.trial = None
         else:
             if not failed.trial or failed.trial.suspect != events[0]:
-                failed.trial = Trial(delivery, events[0], STRIKES)
+                failed.trial = EventTrial(delivery, events[0], STRIKES)
             if to_blame := await failed.trial.after_rejection(whole):
                 failed.backoff.clear()
                 await self._set_aside(to_blame, failure)
