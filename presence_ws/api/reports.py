@@ -48,7 +48,7 @@ COMPLETE_EXAMPLE = {"complete_at": "2026-05-02T09:00:00.000Z"}
 _DAY = re.compile(r"\s*(\d{4})-(\d\d?)-(\d\d?)\s*", re.ASCII)
 
 
-class Gap(BaseModel):
+class HistoryGap(BaseModel):
     since: Time = Field(description="The start of 1970 if nothing says how far back it goes.")
     until: Time
     cause: Literal["retention", "store_lost", "database_lost", "backlog", "server_down"]
@@ -70,7 +70,7 @@ class Archived(BaseModel):
         exclude_if=not_,
         description="Present when history lacks some of what was asked for. See `gaps`.",
     )
-    gaps: list[Gap] = Field(
+    gaps: list[HistoryGap] = Field(
         default=[],
         exclude_if=not_,
         description="The times that history lacks and the question touches, oldest first.",

@@ -69,7 +69,7 @@ def _webhook_secrets(urls: tuple[str, ...], secrets: tuple[str, ...]) -> dict[st
             "--webhook-url needs --webhook-secret; "
             "make one with `echo whsec_$(openssl rand -base64 32)`"
         )
-    if len(set(secrets)) == 1:
+    if len(secrets) == 1:
         return dict.fromkeys(urls, secrets[0])
     if len(secrets) != len(urls):
         raise StartupError(

@@ -25,7 +25,7 @@ def server(serve_for_module):
     return serve_for_module(jwt_key=JWT_KEY, user_room="*", members_room="*")
 
 
-class Backend:
+class TokenRoute:
     def __init__(self, friend):
         self.friend, self.is_down = friend, False
 
@@ -38,7 +38,7 @@ class Backend:
 async def test_the_client_renews_in_time_and_recovers_if_it_could_not(
     server, profile, publish, enter, room
 ):
-    backend = Backend(friend=room)
+    backend = TokenRoute(friend=room)
     page = await profile.open(publish(server))
     await page.expose_function("fetchToken", backend.token)
     await import_client(page)

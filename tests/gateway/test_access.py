@@ -67,7 +67,7 @@ async def site(request, serve_for_module):
     server.stop()
 
 
-class Caller:
+class Entrant:
     """Each path answers "shown" if it told of the room, or else the code of its refusal."""
 
     def __init__(self, server, claims):
@@ -134,7 +134,7 @@ class Caller:
 async def test_a_room_is_open_only_to_those_whom_a_flag_or_a_claim_names(site, kind):
     server, column = site
     claims, refusal, rooms = CALLERS[kind]
-    caller, opened = Caller(server, claims), rooms[column]
+    caller, opened = Entrant(server, claims), rooms[column]
     for room in ROOMS:
         answers = await caller.on_every_path(room)
         assert answers == dict.fromkeys(answers, "shown" if room in opened else refusal), room
@@ -146,7 +146,7 @@ async def test_a_refusal_by_default_names_the_flag_and_so_does_the_start(site):
     server, _ = site
     guest_flag = "--no-guests" if server.flags.get("no_guests") else "--guest-room"
     for claims, flag in ((None, guest_flag), ({}, "--user-room")):
-        problem = await Caller(server, claims).over_http("GET", f"/v1/rooms/{DOC_1}/count")
+        problem = await Entrant(server, claims).over_http("GET", f"/v1/rooms/{DOC_1}/count")
         assert flag in problem["detail"]
         assert f"({flag})" in server.log
     assert "time zone UTC (--timezone)" in server.log

@@ -111,5 +111,4 @@ async def refusal(viewer):
     return await viewer.closed(), [error["code"] for error in viewer.errors]
 
 
-KICKED = (4403, "kicked"), ["kicked"]
 BANNED = (4403, "banned"), ["banned"]

@@ -46,6 +46,7 @@ def test_secrets_go_with_urls_by_position(urls, secrets, expected):
         ("a", "12", "2 of --webhook-secret and 1 of --webhook-url"),
         ("abc", "12", "2 of --webhook-secret and 3 of --webhook-url"),
         ("aa", "12", "twice, with different secrets"),
+        ("abc", "11", "2 of --webhook-secret and 3 of --webhook-url"),
     ],
 )
 def test_what_cannot_be_paired_stops_the_start(urls, secrets, cause):
