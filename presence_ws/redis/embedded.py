@@ -25,6 +25,8 @@ from presence_ws.redis.program import find_redis_server, version_of
 log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 30
+_REWRITE_AFTER = 3600
+_REWRITE_CHECK = 60
 _CONFIG = {
     "port": "0",
     "unixsocketperm": "600",
@@ -77,6 +79,7 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
         stack.callback(server.stop)
         server.start()
         server.monitor.start()
+        server.rewriter.start()
         yield f"unix://{quote(str(address))}"
 
 
@@ -149,6 +152,9 @@ class _RedisProcess:
         self.monitor = threading.Thread(
             target=self._restart_when_it_exits, name="embedded-redis", daemon=True
         )
+        self.rewriter = threading.Thread(
+            target=self._rewrite_hourly, name="embedded-redis-files", daemon=True
+        )
 
     def _spawn(self) -> None:
         with self._spawning, self._log.open("wb") as output:
@@ -164,15 +170,27 @@ class _RedisProcess:
                 pass_fds=[self._files_lock.fileno()],
             )
 
-    def _answers(self) -> bool:
+    def _ask(self, command: bytes) -> bytes:
+        """The start of the answer, or nothing if there is none."""
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)
             try:
                 probe.connect(str(self._address))
-                probe.sendall(b"PING\r\n")
-                return probe.recv(64).startswith(b"+PONG")
+                probe.sendall(command + b"\r\n")
+                return probe.recv(64)
             except OSError:
-                return False
+                return b""
+
+    def _rewrite_hourly(self) -> None:
+        """The files hold every command since the last rewrite, with ids that were erased since.
+
+        Redis itself waits until they reach 64 MB, which on a small site may be never.
+        """
+        while not self._stopping.is_set():
+            with suppress(OSError):
+                if time.time() - salvage.rewritten_at(self._files) > _REWRITE_AFTER:
+                    self._ask(b"BGREWRITEAOF")
+            self._stopping.wait(_REWRITE_CHECK)
 
     def start(self) -> None:
         """Returns once Redis has loaded its files, or as much of them as can be read."""
@@ -192,7 +210,7 @@ class _RedisProcess:
 
     def _loads(self) -> bool:
         self._spawn()
-        while not self._answers():
+        while not self._ask(b"PING").startswith(b"+PONG"):
             if (status := self._process.poll()) is not None:
                 # Somebody, or the kernel, ended it while it loaded.
                 if status in (0, -signal.SIGTERM, -signal.SIGKILL):

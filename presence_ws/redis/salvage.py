@@ -36,6 +36,11 @@ def lacks_manifest(directory: Path) -> bool:
     return bool(has_data) and not (directory / _MANIFEST).exists()
 
 
+def rewritten_at(directory: Path) -> float:
+    """Redis writes the manifest whenever it replaces the files by a new base."""
+    return (directory / _MANIFEST).stat().st_mtime
+
+
 def writer(directory: Path) -> tuple[str, str] | None:
     """The name and version of the program that wrote the base."""
     for base in _parts(directory, "base").values():

@@ -2,12 +2,14 @@ import os
 import signal
 import stat
 import sys
+import time
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 import redis
 
+from loadtest.rig import wait_until
 from presence_ws.redis.embedded import embedded_redis
 from presence_ws.redis.program import find_redis_server
 from tests.launch.processes import alive, command, embedded, only_line
@@ -35,6 +37,24 @@ def test_data_survives_a_restart_in_any_directory(tmp_path_factory, name):
     assert not socket_of(url).exists()
     assert socket_of(url).is_relative_to(data_dir) or not socket_of(url).parent.exists()
     with embedded_redis(data_dir) as url, redis.Redis.from_url(url) as client:
+        assert client.get("kept") == b"yes"
+
+
+def test_what_was_deleted_leaves_the_files_once_they_are_an_hour_old(tmp_path):
+    def files_hold(text):
+        try:
+            return any(text in file.read_bytes() for file in tmp_path.glob("redis/append*/*"))
+        except FileNotFoundError:  # a rewrite is replacing them
+            return True
+
+    with embedded_redis(tmp_path) as url, redis.Redis.from_url(url) as client:
+        client.mset({"erased-viewer": 1, "kept": "yes"})
+        client.delete("erased-viewer")
+    assert files_hold(b"erased-viewer")
+    for file in tmp_path.glob("redis/append*/*"):
+        os.utime(file, (0, time.time() - 3601))
+    with embedded_redis(tmp_path) as url, redis.Redis.from_url(url) as client:
+        wait_until(lambda: not files_hold(b"erased-viewer"), "the rewrite")
         assert client.get("kept") == b"yes"
 
 
