@@ -3,6 +3,7 @@ import { h, replace, svg } from "../dom.js";
 import { t } from "../language.js";
 import { DAY_MS, wallClock } from "./days.js";
 import * as format from "./format.js";
+import { causeText } from "./gaps.js";
 
 const ROWS = 4;
 // The room that one label of the time axis needs, in pixels.
@@ -48,6 +49,21 @@ function timeTicks(points, width) {
   });
 }
 
+/** The API gives zeros for a gap. What is left of a step in one is still drawn. */
+const isKnown = (point) => !point.gap || point.peak > 0;
+
+/** The first and last index of each unbroken run of points that pass the test. */
+function runs(points, test) {
+  const found = [];
+  points.forEach((point, index) => {
+    if (!test(point)) return;
+    const run = found.at(-1);
+    if (run?.last === index - 1) run.last = index;
+    else found.push({ first: index, last: index });
+  });
+  return found;
+}
+
 export class Chart {
   #points = [];
   #top = 1;
@@ -82,11 +98,21 @@ export class Chart {
     const row = rowHeight(Math.max(...points.map((point) => point.peak)));
     this.#points = points.length === 1 ? [points[0], points[0]] : points;
     this.#top = row * ROWS;
-    const line = (field) =>
-      this.#points.map((point, index) => `${this.#x(index)},${this.#y(point[field])}`).join(" ");
+    const known = runs(this.#points, isKnown);
+    const line = (field) => (run) =>
+      svg("polyline", { class: field, points: this.#line(run, field) });
+    const area = (run) => {
+      const [left, right] = this.#edges(run);
+      return svg("polygon", { points: `${left},100 ${this.#line(run, "mean")} ${right},100` });
+    };
+    const band = (run) => {
+      const [left, right] = this.#edges(run);
+      return h("i", { class: "gap", style: `left: ${left}%; width: ${right - left}%` });
+    };
     const levels = Array.from({ length: ROWS + 1 }, (_, level) => level * row);
     replace(
       this.#drawing,
+      runs(this.#points, (point) => point.gap).map(band),
       levels.map((value) =>
         h(
           "div",
@@ -100,16 +126,31 @@ export class Chart {
       svg(
         "svg",
         { class: "area", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-        svg("polygon", { points: `0,100 ${line("mean")} 100,100` }),
+        known.map(area),
       ),
       svg(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-        svg("polyline", { class: "peak", points: line("peak") }),
-        svg("polyline", { class: "mean", points: line("mean") }),
+        known.map(line("peak")),
+        known.map(line("mean")),
       ),
     );
     this.#pick(this.#picked);
+  }
+
+  /** A run reaches halfway to its neighbours, so that even a single point shows. */
+  #edges({ first, last }) {
+    return [Math.max(0, this.#x(first - 0.5)), Math.min(100, this.#x(last + 0.5))];
+  }
+
+  #line(run, field) {
+    const heights = this.#points.slice(run.first, run.last + 1).map((it) => this.#y(it[field]));
+    const [left, right] = this.#edges(run);
+    return [
+      ...(run.first > 0 ? [`${left},${heights[0]}`] : []),
+      ...heights.map((y, index) => `${this.#x(run.first + index)},${y}`),
+      ...(right < 100 ? [`${right},${heights.at(-1)}`] : []),
+    ].join(" ");
   }
 
   #x(index) {
@@ -138,14 +179,15 @@ export class Chart {
   #pick(index) {
     this.#picked = index === null ? null : Math.max(0, Math.min(index, this.#points.length - 1));
     if (index === null) return replace(this.#readout);
-    const { at, mean, peak } = this.#points[this.#picked];
+    const point = this.#points[this.#picked];
+    const { at, mean, peak, gap } = point;
     const x = this.#x(this.#picked);
     const entry = (kind, label, value) =>
       h("p", { class: `key ${kind}` }, label, " ", h("b", {}, value));
     replace(
       this.#readout,
       h("i", { class: "cursor", style: `left: ${x}%` }),
-      h("i", { class: "dot", style: `left: ${x}%; top: ${this.#y(mean)}%` }),
+      isKnown(point) && h("i", { class: "dot", style: `left: ${x}%; top: ${this.#y(mean)}%` }),
       h(
         "div",
         {
@@ -153,8 +195,11 @@ export class Chart {
           style: x > 50 ? `right: ${100 - x}%` : `left: ${x}%`,
         },
         h("strong", {}, format.dateTime(at)),
-        entry("peak", t("Peak"), format.number(peak)),
-        entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),
+        isKnown(point) && [
+          entry("peak", t("Peak"), format.number(peak)),
+          entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),
+        ],
+        gap && h("p", { class: "key gap" }, causeText(gap.cause)),
       ),
     );
   }

@@ -17,11 +17,14 @@ export const today = () => dayOf(wallClock()(session.now()));
 export const addDays = (day, count) => dayOf(Date.parse(day) + count * DAY_MS);
 export const countDays = (from, to) => (Date.parse(to) - Date.parse(from)) / DAY_MS + 1;
 
+// While the server does not know its retention, nothing is taken for gone.
+const retentionDays = () => session.current.retention_days ?? 36500;
+
 /** Before this day, the server keeps neither a curve nor anything that names a viewer. */
-export const firstKeptDay = () => addDays(today(), -session.current.retention_days);
+export const firstKeptDay = () => addDays(today(), -retentionDays());
 
 /** Visits that ended before this instant are gone. Unlike the curve, they do not go by the day. */
-export const firstKeptInstant = () => session.now() - session.current.retention_days * DAY_MS;
+export const firstKeptInstant = () => session.now() - retentionDays() * DAY_MS;
 
 export function addMonths(month, count) {
   const date = new Date(`${month}-01`);

@@ -4,6 +4,7 @@ import { t } from "../language.js";
 import { HistoryOff, explain } from "./errors.js";
 import { isFromRedis } from "./feed.js";
 import { exactClock, exactTime } from "./format.js";
+import { whyPartial } from "./gaps.js";
 import { emptyState } from "./widgets.js";
 
 const catchingUp = () => t("The server is catching up, so these figures may be out of date.");
@@ -25,10 +26,10 @@ function doubt({ data, error, isSlow, isHeld, isServerSilent, loadedAt }) {
   return data.stale && whyStale(data);
 }
 
-/** A line that appears while the feed's figures cannot be trusted to be current. */
+/** A line that appears while the feed's figures cannot be trusted to be current and whole. */
 export function feedNotice(feed) {
   const notice = h("div", { class: "notice", role: "status" });
-  feed.subscribe(() => refresh(notice, doubt(feed)));
+  feed.subscribe(() => refresh(notice, doubt(feed), feed.data && whyPartial(feed.data)));
   return notice;
 }
 
@@ -57,8 +58,9 @@ export function placeholder(feed) {
   );
 }
 
-/** Shows `state` for an answer that is empty, unless it is stale, and so proves nothing. */
-export function unlessStale(data, state) {
+/** Shows `state` for an answer that is empty, unless it is stale or partial, and proves nothing. */
+export function unlessInDoubt(data, state) {
+  if (data.partial) return emptyState(t("Nothing is on record"));
   return data.stale ? emptyState(t("Not known yet")) : state;
 }
 

@@ -1,7 +1,7 @@
 // A list from the API, one page at a time.
 import { h } from "../dom.js";
 import { t } from "../language.js";
-import { feedBody, unlessStale } from "./feed-views.js";
+import { feedBody, unlessInDoubt } from "./feed-views.js";
 import { Feed } from "./feed.js";
 import { number } from "./format.js";
 import { remember, remembered } from "./routes.js";
@@ -68,7 +68,7 @@ export function pagedTable(signal, { name, period, load, columns, empty, limit =
   function rows(page) {
     if (page.items.length > 0) return table(columns, page.items);
     // A search may go through a whole page of the server's without a match.
-    return page.next ? emptyState(t("No match on this page")) : unlessStale(page, empty());
+    return page.next ? emptyState(t("No match on this page")) : unlessInDoubt(page, empty());
   }
 
   return {

@@ -7,6 +7,7 @@ import { addDays, firstKeptDay, today } from "../days.js";
 import { feedNotice, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { clock, dayRange, duration, number } from "../format.js";
+import { figureWriter, marksOf, pointsOf } from "../gaps.js";
 import { rangePicker, startOf, stepFor } from "../range-picker.js";
 import { session } from "../session.js";
 import { card, figure } from "../widgets.js";
@@ -17,18 +18,20 @@ const MOST_EMPTY = 0.75;
 
 const dayOf = (point) => point.at.slice(0, 10);
 
-export function watchTimeFigure(seconds, viewers) {
+export function watchTimeFigure(answer, viewers) {
+  const seconds = answer.watch_seconds;
   const each = viewers > 0 && t("{time} per viewer", { time: duration(seconds / viewers) });
-  return figure(t("Watch time"), duration(seconds), each);
+  return figure(t("Watch time"), figureWriter(answer)(duration, seconds), each);
 }
 
 function figures({ range, stats }) {
   const dates = dayRange(range.days);
+  const write = figureWriter(stats);
   return [
-    figure(t("Peak"), number(stats.peak), dates),
-    figure(t("Page views"), number(stats.pv), dates),
-    figure(t("Unique viewers"), number(stats.uv), t("estimated")),
-    watchTimeFigure(stats.watch_seconds, stats.uv),
+    figure(t("Peak"), write(number, stats.peak), dates),
+    figure(t("Page views"), write(number, stats.pv), dates),
+    figure(t("Unique viewers"), write(number, stats.uv), t("estimated")),
+    watchTimeFigure(stats, stats.uv),
     Object.entries(stats.counters).map(([name, value]) => figure(name, number(value), dates)),
   ];
 }
@@ -38,17 +41,21 @@ function figures({ range, stats }) {
  * shorter once, so a day with viewers and no curve also tells how far the curve reaches.
  */
 function firstDayWithCurve(points, stats) {
-  const first = points.find(hasViewers);
+  // A loss is no matter of retention.
+  const first = points.find((it) => hasViewers(it) || (it.gap && it.gap.cause !== "retention"));
   const start = first ? dayOf(first) : today();
   const lost = stats.days.filter(({ day, peak }) => peak > 0 && day < start);
   return [firstKeptDay(), ...lost.map(({ day }) => addDays(day, 1))].sort().at(-1);
 }
 
 async function loadSeries(path, { span, step, isToday }) {
-  const load = (query) => getHistory(`${path}/series`, { ...query, limit: 1000 });
+  async function load(query) {
+    const series = await getHistory(`${path}/series`, { ...query, limit: 1000 });
+    return { ...series, items: pointsOf(series, query.step) };
+  }
   const whole = await load({ ...span, step });
   const first = whole.items.findIndex(hasViewers);
-  if (!isToday || first <= whole.items.length * MOST_EMPTY) return whole;
+  if (!isToday || whole.partial || first <= whole.items.length * MOST_EMPTY) return whole;
 
   const since = whole.items[first - 1].at;
   const close = await load({ since, step: stepFor(session.now() - Date.parse(since)) });
@@ -65,10 +72,12 @@ async function loadRange(path, range) {
   ]);
   const { stale, complete_at } = stats.stale ? stats : series;
   const keptFrom = firstDayWithCurve(series.items, stats);
-  const points = series.items.filter((point) => dayOf(point) >= keptFrom);
+  const start = series.items.findIndex((point) => point.gap || dayOf(point) >= keptFrom);
+  const points = start < 0 ? [] : series.items.slice(start);
   const isCut = keptFrom > range.days.from;
   const isOver = range.days.to < today();
-  return { range, stats, stale, complete_at, points, keptFrom, isCut, isOver, note: series.note };
+  const marks = { stale, complete_at, ...marksOf(stats, series) };
+  return { ...marks, range, stats, points, keptFrom, isCut, isOver, note: series.note };
 }
 
 /** A file of the curve or of visits covers only the days for which those are kept. */

@@ -6,11 +6,16 @@ import { addDays, addMonths, countDays, today } from "../days.js";
 import { feedBody } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { day } from "../format.js";
+import { causeText } from "../gaps.js";
 import { isGuest } from "../names.js";
 import { remember, remembered } from "../routes.js";
 import { card, emptyState, iconButton } from "../widgets.js";
 
-function monthGrid({ month, days }) {
+/** Times in answers are in the server's zone, so they compare with its days as text. */
+const touches = ({ since, until }, date) =>
+  since.slice(0, 10) <= date && until.slice(0, 23) > `${date}T00:00:00.000`;
+
+function monthGrid({ month, days, gaps }) {
   const first = `${month}-01`;
   const length = countDays(first, `${addMonths(month, 1)}-01`) - 1;
   const sinceMonday = (new Date(first).getUTCDay() + 6) % 7;
@@ -24,11 +29,13 @@ function monthGrid({ month, days }) {
   function cell(_, index) {
     const date = addDays(first, index);
     const seen = days.includes(date);
+    const gap = !seen && gaps?.find((it) => touches(it, date));
     return h(
       "time",
       {
         datetime: date,
-        class: seen ? "seen" : date > now && "future",
+        class: seen ? "seen" : gap ? "gap" : date > now && "future",
+        title: gap && causeText(gap.cause),
         role: seen && "img",
         "aria-label": seen && t("Seen on {day}", { day: day(date) }),
         "aria-current": date === now && "date",

@@ -2,7 +2,8 @@
 import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
 import { Chart } from "../chart.js";
-import { placeholder, unlessStale } from "../feed-views.js";
+import { placeholder, unlessInDoubt } from "../feed-views.js";
+import { causeText } from "../gaps.js";
 import { session } from "../session.js";
 import { emptyState } from "../widgets.js";
 
@@ -10,25 +11,30 @@ export const hasViewers = (point) => point.peak > 0;
 
 function noCurve(data) {
   if (data.isCut) return emptyState(t("The curve of these days is no longer kept"));
+  const gap = data.points.find((point) => point.gap)?.gap;
+  if (gap) return emptyState(t("Gap in history"), causeText(gap.cause));
   const hint = !data.isOver && t("New figures appear within about a minute.");
-  return unlessStale(data, emptyState(t("No viewers in this range"), hint));
+  return unlessInDoubt(data, emptyState(t("No viewers in this range"), hint));
 }
 
 /**
- * The feed's data has `points`, `isCut` if retention has taken some away, `isOver` if no more will
- * come, and perhaps a `note`. `downloads` go in the footer.
+ * The feed's data has `points` (see `pointsOf`), `isCut` if retention has taken some away, `isOver`
+ * if no more will come, and perhaps a `note`. `downloads` go in the footer.
  */
 export function curve(signal, feed, downloads) {
   const chart = new Chart(signal);
   const standIn = h("div", { class: "chart-stand-in" });
   const cut = h("p", { class: "notice" }, t("The curve of earlier days is no longer kept"));
+  const gapKey = h("span", { class: "key gap" }, t("Gap in history"));
   const note = h("span", { class: "zone" });
   feed.subscribe(({ data }) => {
     const hasCurve = Boolean(data?.points.some(hasViewers));
     chart.element.hidden = !hasCurve;
     standIn.hidden = hasCurve;
     if (hasCurve) chart.draw(data.points);
-    cut.hidden = !(hasCurve && data.isCut);
+    const gaps = hasCurve ? data.points.filter((point) => point.gap) : [];
+    gapKey.hidden = gaps.length === 0;
+    cut.hidden = !(hasCurve && data.isCut) || gaps.some(({ gap }) => gap.cause === "retention");
     refresh(standIn, data ? noCurve(data) : placeholder(feed));
     refresh(
       note,
@@ -41,6 +47,7 @@ export function curve(signal, feed, downloads) {
     { class: "chart-footer" },
     h("span", { class: "key mean" }, t("Average")),
     h("span", { class: "key peak" }, t("Peak")),
+    gapKey,
     note,
     h("div", { class: "controls" }, downloads),
   );

@@ -12,6 +12,7 @@ function stateBadge(state) {
   const [tone, text] = {
     ok: ["good", t("Healthy")],
     recovering: ["warn", t("Recovering")],
+    repaired: ["warn", t("Repaired")],
     late: ["warn", t("Late")],
     starting: ["plain", t("Starting")],
     stale: ["bad", t("Overdue")],
@@ -41,13 +42,15 @@ function services({ redis, database, history, archiving, webhooks }, isOld) {
       h("div", { class: "detail" }, about, " ", serverWords(detail)),
       stateBadge(isOld && state !== "none" ? "unknown" : state),
     );
+  // A database that works has a detail only after a repair.
+  const isRepaired = database.state === "ok" && database.detail;
   const hook = (it) =>
     service(t("Webhook"), `${it.url} · ${t("{n} waiting", { n: number(it.backlog) })}`, it);
   return h(
     "ul",
     { class: "rows" },
     service("Redis", t("Live presence"), redis),
-    service("SQL", t("History"), database),
+    service("SQL", t("History"), isRepaired ? { ...database, state: "repaired" } : database),
     // During an upgrade the answer may come from a node that has neither of these.
     history && service(t("History process"), t("Queries and CSV"), history),
     archiving && service(t("Archiving"), progress(archiving), archiving),

@@ -3,7 +3,7 @@ import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { actionButton, choice } from "../actions.js";
 import { get, roomPath, send } from "../api.js";
-import { feedBody, feedControls, unlessStale } from "../feed-views.js";
+import { feedBody, feedControls, unlessInDoubt } from "../feed-views.js";
 import { Feed, STEADY } from "../feed.js";
 import { number } from "../format.js";
 import { session } from "../session.js";
@@ -22,7 +22,7 @@ function summary(policy) {
     [t("Devices for each user"), limit(policy.devices)],
     [t("The count"), policy.hide_count ? t("Hidden from viewers") : t("Shown to viewers")],
   ]);
-  return isSet(policy) ? rows : unlessStale(policy, rows);
+  return isSet(policy) ? rows : unlessInDoubt(policy, rows);
 }
 
 function limitField(label, name, value, min, max) {

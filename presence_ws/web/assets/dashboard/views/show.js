@@ -4,9 +4,10 @@ import { t } from "../../language.js";
 import { csvButton } from "../actions.js";
 import { getHistory, roomPath, showPath } from "../api.js";
 import { firstKeptDay, firstKeptInstant } from "../days.js";
-import { feedControls, feedNotice, placeholder, showing } from "../feed-views.js";
+import { feedControls, feedNotice, placeholder, showing, unlessInDoubt } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { dateTime, duration, elapsed, number, percent, timeNear } from "../format.js";
+import { figureWriter, pointsOf } from "../gaps.js";
 import { nameText } from "../names.js";
 import { stepFor } from "../range-picker.js";
 import { roomHref, showHref } from "../routes.js";
@@ -29,8 +30,8 @@ import { curve } from "./curve.js";
 import { firstArrivalsCard } from "./shows.js";
 
 /** The curve is kept by the minute, so its ends also hold the time before and after the show. */
-function within(show, { at, mean, peak }) {
-  return { at, mean: Math.min(mean, show.peak), peak: Math.min(peak, show.peak) };
+function within(show, { at, mean, peak, gap }) {
+  return { at, gap, mean: Math.min(mean, show.peak), peak: Math.min(peak, show.peak) };
 }
 
 async function loadShow(room, id) {
@@ -39,7 +40,9 @@ async function loadShow(room, id) {
   const query = { show: show.id, step: stepFor(end - Date.parse(show.started_at)) };
   const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: 1000 });
   const isKept = (time) => time >= firstKeptDay();
-  const points = series.items.filter(({ at }) => isKept(at)).map((point) => within(show, point));
+  const points = pointsOf(series, query.step)
+    .filter(({ at, gap }) => gap || isKept(at))
+    .map((point) => within(show, point));
   return {
     ...show,
     query,
@@ -63,11 +66,13 @@ function summary(show) {
 
 function mainFigures(show) {
   const peakAt = show.peak_at && timeNear(show.peak_at, show.started_at);
+  const write = figureWriter(show);
+  const average = (mean) => number(mean, mean < 100 ? 1 : 0);
   return [
-    figure(t("Total viewers"), number(show.total), t("each person once")),
-    figure(t("Peak"), number(show.peak), peakAt && t("at {time}", { time: peakAt })),
-    figure(t("Average"), number(show.mean, show.mean < 100 ? 1 : 0), t("watching at a time")),
-    watchTimeFigure(show.watch_seconds, show.total),
+    figure(t("Total viewers"), write(number, show.total), t("each person once")),
+    figure(t("Peak"), write(number, show.peak), peakAt && t("at {time}", { time: peakAt })),
+    figure(t("Average"), write(average, show.mean), t("watching at a time")),
+    watchTimeFigure(show, show.total),
   ];
 }
 
@@ -88,7 +93,7 @@ function shareRows(entries, whole) {
 function stayed(show) {
   // `total` is an estimate in a large show, and may fall short of an exact count.
   const whole = Math.max(show.total, ...show.stayed.map(({ viewers }) => viewers));
-  if (whole === 0) return emptyState(t("Nobody has watched"));
+  if (whole === 0) return unlessInDoubt(show, emptyState(t("Nobody has watched")));
   const label = (seconds) => t("{time} or more", { time: duration(seconds) });
   return shareRows(
     show.stayed.map(({ seconds, viewers }) => [label(seconds), viewers]),
@@ -96,8 +101,10 @@ function stayed(show) {
   );
 }
 
-function loyalty({ users, returning }) {
-  if (!users) return emptyState(t("No signed-in viewers"), t("Guests cannot be told apart."));
+function loyalty(show) {
+  const { users, returning } = show;
+  const nobody = emptyState(t("No signed-in viewers"), t("Guests cannot be told apart."));
+  if (!users) return unlessInDoubt(show, nobody);
   const entries = [
     [t("New"), users - returning],
     [t("Returning"), returning],
@@ -125,11 +132,8 @@ function report(signal, feed, room, id) {
   });
 
   const counters = feedControls(feed, (show) => counterChips(show.counters));
-  const partial = (show) =>
-    show.partial && t("Part of this show was past retention, so these figures are a minimum.");
   const body = (render) => showing(feed, h("div", { class: "body" }), render);
   return [
-    showing(feed, h("p", { class: "notice" }), partial),
     showing(feed, h("dl", { class: "tiles" }), mainFigures),
     card(t("Audience"), counters, curve(signal, feed, [series, visits])),
     h(

@@ -37,6 +37,7 @@ export function showsCard(signal, room) {
     h("a", { class: "link", href: showHref(room, show.id) }, h("bdi", {}, showTitle(show))),
     " ",
     isOnAir(show) && badge("good", t("On air")),
+    show.partial && badge("warn", t("Partial")),
     show.title && h("small", {}, dateTime(show.started_at)),
   ];
   const length = (show) => elapsed(show.started_at, show.ended_at);

@@ -1,0 +1,66 @@
+// The times that history lacks, as answers list them in `gaps`.
+import { h } from "../dom.js";
+import { t } from "../language.js";
+import { UNKNOWN, dateTime, number, timeNear } from "./format.js";
+
+const MOST_NAMED = 3;
+
+export function causeText(cause) {
+  return (
+    {
+      retention: t("No longer kept"),
+      database_lost: t("The database was damaged or lost"),
+      store_lost: t("Redis lost its data"),
+      backlog: t("Archiving fell too far behind"),
+      server_down: t("No server was running"),
+    }[cause] ?? cause
+  );
+}
+
+/** The first of the gaps that touches this time. `since` and `until` are instants. */
+const gapWithin = (gaps, since, until) =>
+  gaps?.find((gap) => Date.parse(gap.since) < until && Date.parse(gap.until) > since);
+
+/** The points of a series, each with the `gap` that its step touches, if any. */
+export function pointsOf({ items, gaps }, step) {
+  return items.map((point, index) => {
+    const since = Date.parse(point.at);
+    const next = items[index + 1];
+    const until = next ? Date.parse(next.at) : since + step * 1000;
+    return { ...point, gap: gapWithin(gaps, since, until) };
+  });
+}
+
+/** The marks of several answers, as those of one. */
+export function marksOf(...answers) {
+  const gaps = answers.flatMap((answer) => answer.gaps ?? []);
+  const distinct = new Map(gaps.map((gap) => [`${gap.since} ${gap.until} ${gap.cause}`, gap]));
+  return { partial: answers.some((answer) => answer.partial), gaps: [...distinct.values()] };
+}
+
+/** How to write the figures of an answer. If it is partial, a 0 may stand for any number. */
+export function figureWriter({ partial }) {
+  return (write, value) => (partial && !value ? UNKNOWN : write(value));
+}
+
+function spanText({ since, until }) {
+  // Nothing says how far back such a gap goes.
+  if (Date.parse(since) <= 0) return t("before {time}", { time: dateTime(until) });
+  return `${dateTime(since)} – ${timeNear(until, since)}`;
+}
+
+/** That an answer is partial, and why. */
+export function whyPartial({ partial, gaps = [] }) {
+  if (!partial) return null;
+  const newest = [...gaps].sort((a, b) => Date.parse(b.until) - Date.parse(a.until));
+  const line = (gap) =>
+    h("div", {}, t("{cause}: {span}", { cause: causeText(gap.cause), span: spanText(gap) }));
+  const more = gaps.length - MOST_NAMED;
+  return h(
+    "div",
+    { class: "partial" },
+    h("strong", {}, t("History has a gap, so these figures are partial.")),
+    newest.slice(0, MOST_NAMED).map(line),
+    more > 0 && h("div", {}, t("Earlier gaps: {n}", { n: number(more) })),
+  );
+}
