@@ -109,6 +109,16 @@ class Database:
         """What a repair of SQLite's file did, until the operator deletes the original."""
         return self._file.repair_note if self._file else None
 
+    def look_after(self) -> None:
+        """Check SQLite's file, and wipe rows that expired or whose erasure was only queued."""
+
+        def work() -> None:
+            self.check()
+            self.wipe()
+
+        if self._file:
+            self._file.run_alone(work)
+
     def check(self) -> None:
         """Look for damage in all of SQLite's file. A server does that for itself."""
         if self._watch:

@@ -100,12 +100,10 @@ class HistoryProcess:
         await asyncio.gather(self._service.run(), self._look_after_file())
 
     async def _look_after_file(self) -> None:
-        """The wipe is for rows that expired, and for erasures whose request did not wait."""
         while True:
             try:
                 self._service.check()
-                await asyncio.to_thread(self._database.check)
-                await asyncio.to_thread(self._database.wipe)
+                await asyncio.to_thread(self._database.look_after)
             except StoreUnavailable:
                 # The archive service meets the same fault, and reports it.
                 self._service.wake()

@@ -71,6 +71,11 @@ class SqliteFile:
                 self.repair_note = None
             yield
 
+    def run_alone(self, work: Callable[[], None]) -> None:
+        """Does nothing if another worker is at it."""
+        with suppress(BlockingIOError), self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, ".care.lock"):
+            work()
+
     def _check(self) -> None:
         if self.needs_repair():
             raise DatabaseDown(f"{self.path} is damaged, and is being repaired")
@@ -98,7 +103,7 @@ class SqliteFile:
             self._read_record()
             self._set_aside(self._original)
             self._repaired.rename(self.path)
-            _sync(self.path.parent)
+            self._sync_folder()
             log.warning("%s", self._read_record())
 
     def _rebuild(self, salvage: Salvage) -> None:
@@ -111,7 +116,7 @@ class SqliteFile:
             )
         outcome = salvage(self.path, self._repairing)
         # Those who were allowed to read the database still are, if we may arrange that.
-        with suppress(PermissionError):
+        with suppress(OSError):
             os.chown(self._repairing, -1, before.st_gid)
             self._repairing.chmod(stat.S_IMODE(before.st_mode))
         now = datetime.now(UTC)
@@ -121,7 +126,12 @@ class SqliteFile:
         _sync(self._record)
         _sync(self._repairing)
         self._repairing.rename(self._repaired)
-        _sync(self.path.parent)
+        self._sync_folder()
+
+    def _sync_folder(self) -> None:
+        # Some shared folders cannot be synced. SQLite lets that pass too.
+        with suppress(OSError):
+            _sync(self.path.parent)
 
     def _read_record(self) -> str | None:
         self._original, self.repair_note = self._aside(datetime.now(UTC)), None
@@ -148,13 +158,13 @@ class SqliteFile:
             with suppress(FileNotFoundError):
                 moved = self._named(suffix).rename(f"{target}{suffix}")
                 # Some shared folders have no modes.
-                with suppress(PermissionError):
+                with suppress(OSError):
                     moved.chmod(PRIVATE)
         self._named(_LOG_INDEX).unlink(missing_ok=True)
 
     @contextmanager
-    def _lock(self, kind: int) -> Iterator[None]:
-        path = self._named(".lock")
+    def _lock(self, kind: int, suffix: str = ".lock") -> Iterator[None]:
+        path = self._named(suffix)
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE)
         except OSError as error:

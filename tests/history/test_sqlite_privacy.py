@@ -48,7 +48,8 @@ async def test_an_erased_viewer_is_in_none_of_the_files(serve, join, operator, r
     assert (await api.delete(f"/v1/viewers/{visit['viewer']}")).status_code == 204
     assert visit["viewer"].encode() not in bytes_in(tmp_path)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("history.db*")}
-    assert modes == {f"history.db{end}": 0o600 for end in ("", "-wal", "-shm", ".lock")}
+    assert {"history.db", "history.db-wal", "history.db-shm"} < modes.keys()
+    assert set(modes.values()) == {0o600}
 
 
 @pytest.mark.parametrize("secure_delete", ["ON", "OFF"])
