@@ -35,6 +35,7 @@ from presence_ws.history.sqlite_check import DamageWatch
 from presence_ws.history.sqlite_file import SqliteFile
 from presence_ws.history.sqlite_losses import Origin
 from presence_ws.history.sqlite_salvage import salvage
+from presence_ws.history.sqlite_shapes import is_zone
 from presence_ws.history.sqlite_wipe import wipe
 from presence_ws.settings import Settings
 
@@ -201,6 +202,9 @@ class Database:
                 schema.rooms.insert(), vars(RoomRow(schema.SITE_ID, "", -1, kept=True))
             )
             return identity
+        if self._file and not (found.prefix and is_zone(found.timezone)):
+            # This has the file checked. The refusals below would name a remedy that cannot work.
+            raise ValueError(f"the row of {schema.archive.name} is garbled")
         if found.prefix != prefix:
             raise OtherDeployment(
                 f"this database holds the history of --prefix {found.prefix}; "

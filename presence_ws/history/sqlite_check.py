@@ -2,18 +2,19 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from math import inf
 from time import monotonic
+from typing import Any
 
-from sqlalchemy import JSON, Table
+from sqlalchemy import JSON, Column, Table
 from sqlalchemy.exc import SQLAlchemyError
 
 from presence_ws.history import schema
 from presence_ws.history.migrating import is_revision
 from presence_ws.history.sqlite_file import SqliteFile
-from presence_ws.history.sqlite_shapes import is_json, is_sketch
+from presence_ws.history.sqlite_shapes import is_json, is_sketch, is_zone
 
 # An error that keeps coming has the file checked for at most this share of the time.
 CHECKING_SHARE = 0.05
@@ -99,11 +100,18 @@ def _first_fault(connection: sqlite3.Connection) -> str | None:
 def _unreadable_column(connection: sqlite3.Connection, table: Table) -> str | None:
     for column in table.c:
         name = f'{table.name}."{column.name}"'
-        # For the other columns it is enough that this raises no error.
+        # For most columns it is enough that this raises no error.
         values = connection.execute(f"SELECT {name} FROM {table.name} WHERE {name} NOT NULL")
         with closing(values):
-            if isinstance(column.type, JSON) or column.name.endswith("sketch"):
-                is_sound = is_json if isinstance(column.type, JSON) else is_sketch
-                if not all(is_sound(value) for (value,) in values):
-                    return column.name
+            is_sound = _test_for(column)
+            if is_sound and not all(is_sound(value) for (value,) in values):
+                return column.name
     return None
+
+
+def _test_for(column: Column[Any]) -> Callable[[object], bool] | None:
+    if isinstance(column.type, JSON):
+        return is_json
+    if column.name.endswith("sketch"):
+        return is_sketch
+    return is_zone if column.name == "timezone" else None

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from datetime import date
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
@@ -21,7 +22,7 @@ _MOMENTS = range(2**39, 2**42)
 def _parses(parse: Callable[[Any], object], value: object) -> bool:
     try:
         parse(value)
-    except (TypeError, ValueError, zlib.error):
+    except (TypeError, ValueError, KeyError, OSError, zlib.error):
         return False
     return True
 
@@ -32,6 +33,10 @@ def is_json(value: object) -> bool:
 
 def is_sketch(value: object) -> bool:
     return value == b"" or _parses(zlib.decompress, value)
+
+
+def is_zone(value: object) -> bool:
+    return _parses(ZoneInfo, value)
 
 
 def _is_integer(value: object) -> bool:
@@ -124,6 +129,8 @@ def _field(column: Any) -> Field:
     check = _CHECKS[column.type.partition("(")[0]]
     if column.name in ("at", "joined_at", "left_at"):
         return Field(column.name, lambda value: check(value) and value in _MOMENTS)
+    if column.name == "timezone":
+        return Field(column.name, is_zone)
     if not column.notnull:
         return Field(column.name, lambda value: value is None or check(value), may_lack=True)
     if column.dflt_value is None:

@@ -11,12 +11,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from presence_ws.core.days import DAY
 from presence_ws.history import schema
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.gaps import Data
+from presence_ws.history.migrating import upgrade
 from tests.history.sqlite_sample import (
+    FIRST_DAY,
     PAGE,
     START,
     VISITS,
@@ -123,6 +126,14 @@ def test_history_outlives_the_rows_that_hold_it_together(copy):
         ("", 0),
         *((f"room{n}", START) for n in (1, 2, 3)),
     ]
+
+
+def test_a_garbled_time_zone_is_damage_and_no_reason_to_refuse(copy):
+    [page] = copy.pages_of("presence_archive")
+    offset = copy.path.read_bytes().index(b"presenceUTC", (page - 1) * PAGE)
+    copy.overwrite(1, offset + 3, b"X" * 8)
+    assert set(copy.repair()) <= {"archive"}
+    assert "was damaged" in copy.database.repair_note
 
 
 def test_a_file_that_was_cut_short_keeps_its_beginning(copy):
@@ -240,3 +251,20 @@ async def test_a_running_server_says_what_it_repaired(copy, serve, join, operato
     assert server.log.count("was damaged, and was repaired") == 1
     original_of(copy).unlink()
     await eventually(is_cleared)
+
+
+def test_a_damaged_file_of_an_earlier_schema_is_repaired_and_then_migrated(tmp_path):
+    old = tmp_path / "history.db"
+    engine = create_engine(f"sqlite:///{old}", poolclass=NullPool)
+    with engine.begin() as connection:
+        upgrade(connection, "0003")
+        connection.execute(
+            schema.user_days.insert(), {"month": FIRST_DAY, "viewer": "a", "days": 5}
+        )
+    with old.open("r+b") as file:
+        file.write(bytes(8))
+    database = database_at(old)
+    database.open()
+    database.engine.dispose()
+    assert "No row was lost" in database.repair_note
+    assert rows_in(old)["presence_user_days"] == {(str(FIRST_DAY), "a", 5)}
