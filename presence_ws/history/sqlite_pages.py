@@ -22,7 +22,7 @@ class Record(NamedTuple):
     values: list[Any]
 
 
-class Page(NamedTuple):
+class FilePage(NamedTuple):
     number: int
     records: list[Record]
     children: list[int]
@@ -45,12 +45,14 @@ class PageFile:
             return _read(self._file, self.size, (number - 1) * self.size)
         return b""
 
-    def tree(self, root: int, has_rowids: bool) -> Iterator[Page]:
+    def tree(self, root: int, has_rowids: bool) -> Iterator[FilePage]:
         """All pages that can be reached from the root."""
         waiting, seen = [root], set()
         while waiting:
             number = waiting.pop()
-            page = Page(number, [], [], False) if number in seen else self.page(number, has_rowids)
+            page = (
+                FilePage(number, [], [], False) if number in seen else self.page(number, has_rowids)
+            )
             seen.add(number)
             waiting += reversed(page.children)
             yield page
@@ -66,10 +68,10 @@ class PageFile:
                 free.update((number, *struct.unpack_from(f">{count}I", data, 8)))
         return free
 
-    def page(self, number: int, has_rowids: bool) -> Page:
+    def page(self, number: int, has_rowids: bool) -> FilePage:
         data, start = self.bytes_of(number), _FILE_HEADER if number == 1 else 0
         if len(data) < self.size:
-            return Page(number, [], [], False)
+            return FilePage(number, [], [], False)
         leaf = cells.TABLE_LEAF if has_rowids else cells.INDEX_LEAF
         interior = cells.TABLE_INTERIOR if has_rowids else cells.INDEX_INTERIOR
         kind = data[start]
@@ -79,9 +81,11 @@ class PageFile:
                 links = [*(cell.offset for cell in found), start + 8] if kind == interior else []
                 children = [int.from_bytes(data[at : at + 4]) for at in links]
                 with_records = found if kind != cells.TABLE_INTERIOR else []
-                return Page(number, [self._record(data, c) for c in with_records], children, True)
+                return FilePage(
+                    number, [self._record(data, c) for c in with_records], children, True
+                )
         # A doubtful child may belong to another tree, so none is named.
-        page = Page(number, [], [], False)
+        page = FilePage(number, [], [], False)
         for possible in (leaf, interior):
             for cell in cells.possible_cells(data, start, possible):
                 with suppress(*cells.UNREADABLE):
