@@ -46,6 +46,7 @@ _ORIGIN = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<host>(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])"
     r"(?P<port>:[0-9]{1,5})?/?"
 )
+_URL_SECRETS = re.compile(r"(?<=://).*(?=@)|^(?!.*://.*@).*(?=@)|(?<=[?#]).+", re.DOTALL)
 _BARE_PUBLIC_KEY = re.compile(r"M[A-Za-z0-9+/]{58,}={0,2}")
 _LINE_BREAK = re.compile(r"(\\+r)?\\+n")
 # Not every leading slash: a secret in base64 may have one.
@@ -57,11 +58,16 @@ _PLACEHOLDER = re.compile(
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
+def _shown(value: object) -> str:
+    """A wrong value for its error, without the password or the query that a URL may have."""
+    return repr(_URL_SECRETS.sub("***", value) if isinstance(value, str) else value)
+
+
 def integer(low: int, high: int) -> Callable[[int | str], int]:
     def check(value: int | str) -> int:
         if re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) and low <= int(value) <= high:
             return int(value)
-        raise ValueError(f"must be a whole number from {low} to {high}, not {value!r}")
+        raise ValueError(f"must be a whole number from {low} to {high}, not {_shown(value)}")
 
     return check
 
@@ -73,7 +79,7 @@ def seconds(low: float, high: float) -> Callable[[float | str], float]:
                 return float(value)
         except ValueError:
             pass
-        raise ValueError(f"must be a number of seconds from {low} to {high}, not {value!r}")
+        raise ValueError(f"must be a number of seconds from {low} to {high}, not {_shown(value)}")
 
     return check
 
@@ -82,7 +88,7 @@ def choice(*choices: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if (word := value.strip().lower()) in choices:
             return word
-        raise ValueError(f"must be one of {', '.join(choices)}, not {value!r}")
+        raise ValueError(f"must be one of {', '.join(choices)}, not {_shown(value)}")
 
     return check
 
@@ -101,7 +107,7 @@ def text(value: str) -> str:
 def host(value: str) -> str:
     name = text(value).strip().removeprefix("[").removesuffix("]")
     if "/" in name or name.count(":") == 1:
-        raise ValueError(f"must be an address such as 0.0.0.0, with no port, not {value!r}")
+        raise ValueError(f"must be an address such as 0.0.0.0, with no port, not {_shown(value)}")
     return name
 
 
@@ -124,7 +130,9 @@ def database_url(value: str) -> str:
 
 def prefix(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", value):
-        raise ValueError(f"must be 1 to 64 of A-Z, a-z, 0-9, '_', '.', ':' and '-', not {value!r}")
+        raise ValueError(
+            f"must be 1 to 64 of A-Z, a-z, 0-9, '_', '.', ':' and '-', not {_shown(value)}"
+        )
     return value
 
 
@@ -234,7 +242,7 @@ def origin(value: str) -> str:
     if not match or match["scheme"] in ("ws", "wss"):
         raise ValueError(
             "must be a page's scheme and host with no path, such as https://example.com or "
-            f"https://*.example.com, not {value!r}"
+            f"https://*.example.com, not {_shown(value)}"
         )
     port = match["port"] or ""
     if port == _DEFAULT_PORTS.get(match["scheme"]):
@@ -250,7 +258,7 @@ def networks(value: str) -> tuple[str, ...]:
         return (str(ipaddress.ip_network(word, strict=False)),)
     except ValueError:
         raise ValueError(
-            f"must be a CIDR such as 10.0.0.0/8, 'private' or 'loopback', not {value!r}"
+            f"must be a CIDR such as 10.0.0.0/8, 'private' or 'loopback', not {_shown(value)}"
         ) from None
 
 
@@ -273,14 +281,15 @@ def webhook_secret(value: str) -> str:
 def event_glob(value: str) -> str:
     glob = value.strip().lower()
     if not fnmatch.filter(EVENT_TYPES, glob):
-        raise ValueError(f"{value!r} matches no event; there are {', '.join(EVENT_TYPES)}")
+        raise ValueError(f"{_shown(value)} matches no event; there are {', '.join(EVENT_TYPES)}")
     return glob
 
 
 def counter(value: str) -> str:
     if not is_counter_name(value):
         raise ValueError(
-            f"must match [a-z][a-z0-9_]{{0,31}} and not be count, recent or total, not {value!r}"
+            f"must match [a-z][a-z0-9_]{{0,31}} and not be count, recent or total, "
+            f"not {_shown(value)}"
         )
     return value
 
@@ -291,4 +300,4 @@ def timezone(value: str) -> str:
     for name in zoneinfo.available_timezones() - {"localtime"}:
         if name.lower() == wanted:
             return name
-    raise ValueError(f"must be an IANA time zone such as Asia/Shanghai or UTC, not {value!r}")
+    raise ValueError(f"must be an IANA time zone such as Asia/Shanghai or UTC, not {_shown(value)}")

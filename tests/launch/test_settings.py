@@ -271,3 +271,19 @@ def test_a_misspelt_variable_is_noticed_and_those_of_others_are_not():
     ours = [option.variable + end for option in OPTIONS.values() for end in ("", "_FILE")]
     others = ["PRESENCE_REDIS_PORT", "PRESENCE_SERVICE_HOST", "PRESENCE_URL", "REDIS_URL"]
     assert misspelt(dict.fromkeys([*wrong, *ours, *others], "x")) == wrong
+
+
+@pytest.mark.parametrize("name", ["origin", "host", "trusted_proxy", "port", "prefix"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://ann:hush@example.com",
+        "ann:hush@example.com",
+        "https://ann:a@b/hush@example.com/",
+        "https://example.com/?key=hush",
+    ],
+)
+def test_a_wrong_value_is_repeated_without_its_secrets(name, text):
+    with pytest.raises(StartupError, match=r"example\.com") as failure:
+        from_variable(name, text)
+    assert "hush" not in str(failure.value) and "ann" not in str(failure.value)
