@@ -11,18 +11,16 @@ from presence_ws.settings import checks
 log = logging.getLogger(__name__)
 
 MAX_PROXY_HOPS = 16
-MAX_WARNED_PEERS = 10
 
 _EXEMPT = tuple(map(ip_network, checks.PRIVATE))
 _CACHED_ADDRESSES = 4096
 _LONGEST_ENTRY = 80
 # All whom a proxy reports by no address. They share one address's limits.
 _UNKNOWN = "unknown"
-_IGNORED = "Ignoring X-Forwarded-For from %s: if that is your proxy, name it in --trusted-proxy%s"
-_LIMITED = (
-    "Guests from %s have reached a limit for one address: if that is your balancer or CDN, "
-    "name it in --trusted-proxy%s"
-)
+# Either sender may be a viewer, so the log gives only the kind of address.
+_REMEDY = "name it in --trusted-proxy. `presence-ws check` shows its address"
+_IGNORED = f"Ignoring X-Forwarded-For from %s: if that is your proxy, {_REMEDY}"
+_LIMITED = f"Guests from %s have reached a limit: if that is your balancer or CDN, {_REMEDY}"
 
 
 def _parse(entry: str) -> IPv4Address | IPv6Address | None:
@@ -66,8 +64,7 @@ class Addresses:
         ]
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
         self._behind_proxy = False
-        self._ignored: set[str] = set()
-        self._limited: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def client(self, peer: str, forwarded_for: str | None) -> str:
         """`forwarded_for` is every X-Forwarded-For line of the request, joined by commas."""
@@ -75,7 +72,7 @@ class Addresses:
         if not forwarded_for:
             return hop.address
         if not hop.trusted:
-            _warn_once(self._ignored, hop.address, _IGNORED)
+            self._warn_once(_IGNORED, hop.address)
             return hop.address
         self._behind_proxy = True
         return _first_untrusted(hop, self._earlier_hops(forwarded_for)).address
@@ -101,7 +98,12 @@ class Addresses:
     def on_limit(self, address: str) -> None:
         """A proxy that stands before the trusted ones looks like one very busy client."""
         if self._behind_proxy:
-            _warn_once(self._limited, address, _LIMITED)
+            self._warn_once(_LIMITED, address)
+
+    def _warn_once(self, message: str, address: str) -> None:
+        if (warning := (message, _kind_of(address))) not in self._warned:
+            self._warned.add(warning)
+            log.warning(*warning)
 
     def _read_hop(self, entry: str) -> _Hop | None:
         address = _parse(entry)
@@ -119,8 +121,7 @@ def _first_untrusted(hop: _Hop, earlier_hops: Iterable[_Hop]) -> _Hop:
     return hop
 
 
-def _warn_once(warned: set[str], address: str, message: str) -> None:
-    if address not in warned and len(warned) < MAX_WARNED_PEERS:
-        warned.add(address)
-        last = len(warned) == MAX_WARNED_PEERS
-        log.warning(message, address, " (further senders are not logged)" if last else "")
+def _kind_of(address: str) -> str:
+    if address in ("127.0.0.1", "::1", _UNKNOWN):
+        return address
+    return "a public address" if limit_key(address) else "a private address"

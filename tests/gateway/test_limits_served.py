@@ -44,7 +44,7 @@ async def test_a_forged_address_gains_nothing(server, join, room, address):
     for lines in [(f"127.0.0.1, {address}:4711",), ("10.0.0.1", address), (f"::ffff:{address}",)]:
         extra = await join(server, room, options=behind_proxy(*lines))
         assert await extra.closed() == (4429, "too_many_connections")
-    assert server.log.count(f"Guests from {address} ") == 1
+    assert server.log.count("Guests from a public address ") == 1 and address not in server.log
     neighbour = await join(server, room, options=behind_proxy(f"{address}, {next(_ADDRESSES)}"))
     await neighbour.sees(SLOTS + 1)
 
