@@ -20,7 +20,13 @@ from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
-from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_request
+from presence_ws.gateway.request import (
+    JoinRequest,
+    ViewerRequest,
+    is_costly,
+    parse_request,
+    token_in,
+)
 from presence_ws.hub.devices import device_of
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.hub.rankings import RankingKey
@@ -100,6 +106,23 @@ class Admission:
         if not self.is_operator(raw):
             address = self._addresses.client(raw.peer, raw.headers.get("x-forwarded-for"))
             self.limits.spend(address, monotonic())
+
+    def check_rate(self, raw: ViewerRequest) -> None:
+        """Refuse a costly request undecoded, if whoever would pay for it has no requests left."""
+        if not is_costly(raw) or self.is_operator(raw):
+            return
+        address = self._addresses.client(raw.peer, raw.headers.get("x-forwarded-for"))
+        try:
+            identity = self._authenticator.authenticate(
+                address, None, token_in(raw), keys_are_fresh=True
+            )
+        except Refusal:
+            identity = Identity(address, None, None)
+        if identity.is_vouched_for:
+            # Counted here too, since a request that is refused later counts for the address alone.
+            self._spend(identity)
+        else:
+            self.limits.check_rate(address, monotonic())
 
     def admit(self, raw: ViewerRequest, *, keys_are_fresh: bool) -> tuple[Identity, JoinRequest]:
         """Raises Refusal, or KeysNeeded if the token cannot be checked before a key refresh."""

@@ -37,11 +37,14 @@ class Allowance:
         self._refilled_at: OrderedDict[str, float] = OrderedDict()
 
     def spend(self, key: str, now: float, uses: float = 1) -> None:
+        self.check(key, now, uses)
+        self.charge(key, now, uses)
+
+    def check(self, key: str, now: float, uses: float = 1) -> None:
         if wait := self.wait_for(key, now, uses):
             self._refilled_at.move_to_end(key)
             self._on_limit(key)
             raise Refusal("rate_limited", self._rule, retry_after=math.ceil(wait))
-        self.charge(key, now, uses)
 
     def wait_for(self, key: str, now: float, uses: float) -> float:
         """Seconds until the key has so many uses, which are no more than the whole allowance."""
@@ -90,6 +93,11 @@ class Limits:
         """Count one handshake or request."""
         if key := self.key_of(owner):
             self._requests.spend(key, now)
+
+    def check_rate(self, owner: str, now: float) -> None:
+        """Refuse as `spend` would, and count nothing."""
+        if key := self.key_of(owner):
+            self._requests.check(key, now)
 
     def take(self, owner: str, now: float, hold: str | None = None) -> str | None:
         """Take a socket's slot. Returns the key to give back, or None for an exempt owner."""

@@ -124,6 +124,7 @@ class Polling:
                 return 204, b""
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
+        self._admission.check_rate(raw)
         ticket = ticket_in(raw.query)
         if ticket and (echo := await self._admission.echoes.answer(raw, ticket)):
             body, is_public = echo, False

@@ -13,6 +13,8 @@ from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32
 ROOMS_CACHED = 256
+# Bytes of a room's name and a query together, apart from a token.
+CHEAP_TARGET = 512
 _PARAMETERS = frozenset(
     ("guest", "token", "observe", "resume", "status", "every", "coarse", "members")
 )
@@ -58,6 +60,28 @@ def _room_in(segment: bytes) -> str:
     return ids.room_name(ids.decode_segment(segment))
 
 
+def is_costly(request: ViewerRequest) -> bool:
+    """Whether decoding its path and query could take longer than the rest of a request does."""
+    size = len(request.query) + len(request.room or b"")
+    return size > CHEAP_TARGET and size - len(_plain_token(request.query)) > CHEAP_TARGET
+
+
+def token_in(request: ViewerRequest) -> str | None:
+    """The token, found without decoding the query."""
+    return _plain_token(request.query).decode() or _header_token(request)
+
+
+def _plain_token(query: bytes) -> bytes:
+    token = (b"&" + query).partition(b"&token=")[2].partition(b"&")[0]
+    return token if token.isascii() and b"%" not in token else b""
+
+
+def _header_token(request: ViewerRequest) -> str | None:
+    if request.token or "authorization" not in request.headers:
+        return request.token
+    return bearer(request.headers["authorization"])
+
+
 def parse_request(request: ViewerRequest) -> JoinRequest:
     if request.room is None:
         room, query = ids.NO_ROOM, parse_query(request.query, _ROOMLESS_PARAMETERS)
@@ -70,9 +94,7 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
         status = parse_status(query["status"]) if "status" in query else "online"
     except BadMessage as error:
         raise Refusal("bad_query", str(error)) from None
-    token = query.get("token", request.token)
-    if "token" not in query and not token and "authorization" in request.headers:
-        token = bearer(request.headers["authorization"])
+    token = query["token"] if "token" in query else _header_token(request)
     every = _seconds(query["every"]) if "every" in query else 0.0
     coarse = query["coarse"].lower() if "coarse" in query else None
     members = _window_size(query["members"]) if "members" in query else 0

@@ -112,6 +112,7 @@ class SocketServer:
     ) -> None:
         try:
             self._check_capacity()
+            self._admission.check_rate(raw)
             self._admission.shed(raw, connection.waited)
             identity, request = self._admission.admit(raw, keys_are_fresh=keys_are_fresh)
         except KeysNeeded:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from http import HTTPStatus
+from string import hexdigits
 
 import httptools
 from websockets.datastructures import Headers
@@ -24,10 +25,12 @@ MAX_FORMS = 32
 MAX_PATH = 8 * 1024
 # In a header that is a list, such as the subprotocols.
 MAX_LIST_ITEMS = 64
+# A % that starts no escape is slow to decode. It is borne among this many, as in one name.
+MAX_LOOSE_PERCENTS = 200
 
 _KEY = "sec-websocket-key"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
-_STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
+_HEX_AS_ZERO = bytes.maketrans(hexdigits.encode(), b"0" * len(hexdigits))
 _FORM = ("connection", "upgrade", "sec-websocket-version", "sec-websocket-protocol")
 _NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
 _KEPT = frozenset(name.encode() for name in _NAMES)
@@ -60,13 +63,13 @@ def error_response(status: int, code: str, detail: str, headers: bytes = b"") ->
 
 
 def check_target(target: bytes) -> None:
-    """Only a query may be long, and only if it is well formed: a stray % is slow to decode."""
-    if len(target) <= MAX_PATH:
+    if len(target) <= MAX_LOOSE_PERCENTS:
         return
     if len(target.partition(b"?")[0]) > MAX_PATH:
         raise HandshakeFailed(400, "bad_request", f"a path may take {MAX_PATH // 1024} KiB")
-    if _STRAY_PERCENT.search(target):
-        raise HandshakeFailed(400, "bad_request", "the query has a % that starts no escape")
+    percents = target.count(b"%")
+    if percents > MAX_LOOSE_PERCENTS and target.translate(_HEX_AS_ZERO).count(b"%00") < percents:
+        raise HandshakeFailed(400, "bad_request", "the address has a % that starts no escape")
 
 
 class RequestHead:

@@ -28,6 +28,9 @@ MAX_PIPELINED = 64
 READING_DEADLINE = 10.0
 # Bytes that it takes to keep a parsed header, beside its own.
 HEADER_OVERHEAD = 100
+# Each chunk of a body, and each blank line, costs a call. One read may have this many line breaks
+# before it matters whether anybody wants the body.
+CHEAP_BODY_LINES = 100
 _END_OF_HEAD = b"\r\n\r\n"
 
 
@@ -81,6 +84,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._request_deadline: int | None = None
         self._reading_deadline: _ReadingDeadline | None = None
         self._is_receiving = False  # the head of the current request has come, but not its end
+        self._body_has_waited = False
         # Bytes fed since the last request. httptools buffers an unfinished header with no limit.
         self._head_size = 0
         # Bytes that are kept of the latest request, which uvicorn does until the next one.
@@ -132,6 +136,8 @@ class HttpProtocol(HttpToolsProtocol):
             if self._is_answering():
                 self._hold_back(data[start:])
                 return
+            if self._is_receiving and self._sets_body_aside(data, start):
+                return
             # The end of a head is fed apart, so that the parser can be stopped just before it.
             found = data.find(_END_OF_HEAD, start)
             end = len(data) if found < 0 else found if found > start else start + len(_END_OF_HEAD)
@@ -144,6 +150,23 @@ class HttpProtocol(HttpToolsProtocol):
             self.timeout_keep_alive_task = self.loop.call_later(
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
             )
+
+    def _sets_body_aside(self, data: bytes, start: int) -> bool:
+        """A body in many pieces is not parsed for a request that is refused without it."""
+        if data.count(b"\n", start) <= CHEAP_BODY_LINES:
+            return False
+        if self.cycle.response_complete:
+            self._take_over().refuse(b"")
+            return True
+        if self._body_has_waited:
+            return False
+        # For one turn of the loop, in which a refusal comes.
+        self._body_has_waited = True
+        self.flow.pause_reading()
+        self.loop.call_soon(self.flow.resume_reading)
+        self._descriptor.put_back(data[start:])
+        self._count_buffers(len(data) - start)
+        return True
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A whole request is still carried out and answered. The end is read again after that."""
@@ -209,7 +232,7 @@ class HttpProtocol(HttpToolsProtocol):
             raise HandshakeFailed(*TOO_LARGE)
         check_target(self.url)
         self._kept_head, self._kept_body = self._head_size, 0
-        self._head_size, self._is_receiving = 0, True
+        self._head_size, self._is_receiving, self._body_has_waited = 0, True, False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 

@@ -23,6 +23,7 @@ REFUSED = {
     "path": (get("/v1/rooms/" + "a" * 9000 + "/viewers"), 400, "a path may take 8 KiB"),
     "socket's path": (handshake("/v1/rooms/" + "a" * 9000 + "/ws"), 400, "a path may take 8 KiB"),
     "stray signs": (get("/healthz?a=" + "%" * 9000), 400, "a % that starts no escape"),
+    "stray signs in a path": (get("/" + "%" * 300), 400, "a % that starts no escape"),
     "list": (get("/v1/counts?" + "&" * 2000), 429, "may name 200 rooms"),
     "operator's list": (get("/v1/rooms?" + "a&" * 2000), 400, "may have 1000 items"),
     "body": (
