@@ -8,8 +8,9 @@ from time import monotonic
 from presence_ws.core.errors import Refusal
 from presence_ws.core.scheduler import SHED_NEWCOMERS
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
-from presence_ws.gateway.holdings import LISTED_ROOM, Client, Holdings, Names, size_of
+from presence_ws.gateway.holdings import Client, Holdings, Listed
 from presence_ws.gateway.limits import Allowance
+from presence_ws.hub.rankings import RankingKey
 from presence_ws.settings import Settings
 
 # A name that the node does not follow yet costs Redis a read. For each request of --address-rate a
@@ -47,14 +48,15 @@ class ClientCosts:
                 self._new_names.spend(client, monotonic(), unknown)
 
     @contextmanager
-    def polling(self, client: Client, names: Names) -> Iterator[None]:
+    def polling(self, client: Client, listed: Listed) -> Iterator[None]:
         """While a watch is kept open between polls, its first poller pays. Entering may refuse."""
-        self.admit_names(client, names, size_of(names, LISTED_ROOM))
-        self.holdings.add_names(client, names, LISTED_ROOM)
+        names = () if isinstance(listed, RankingKey) else listed
+        self.admit_names(client, names, self.holdings.growth(client, listed))
+        self.holdings.add_list(client, listed)
         try:
             yield
         finally:
-            self.holdings.remove_names(client, names, LISTED_ROOM)
+            self.holdings.remove_list(client, listed)
 
     def on_work(self, client: Client, seconds: float) -> None:
         if client:

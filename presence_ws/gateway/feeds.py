@@ -3,10 +3,10 @@
 Both kinds of socket go through here, so their viewers share frames and broadcast groups.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
-from presence_ws.gateway.members import MemberFeed, MemberPublisher
+from presence_ws.gateway.members import MemberFeed, MemberPublisher, MemberReader
 from presence_ws.hub.hub import Hub, Join
 from presence_ws.hub.subscriptions import RoomSubscription, Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
@@ -48,7 +48,8 @@ class RoomFeeds:
             )
             feed.pushes = self._counts.add(socket, feed.topic, form)
             if options.members:
-                self._windows[feed] = self._members.add(socket, feed.room, feed.pushes)
+                reader = cast(MemberReader, feed.subscriber)
+                self._windows[feed] = self._members.add(socket, reader, feed.room, feed.pushes)
 
     def change(self, socket: WebSocketConnection, feed: RoomFeed, options: FeedOptions) -> None:
         """The room's state is sent again, as the answer."""

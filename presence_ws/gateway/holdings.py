@@ -9,16 +9,24 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from presence_ws.core.errors import Refusal
+from presence_ws.hub.rankings import RankingKey
 
 K = TypeVar("K")
 Client = str | None
 Names = tuple[str, ...]
+Listed = Names | RankingKey
 
 KIB, MIB = 1024, 1024 * 1024
 # A room or a user that the node follows, however many ask for it.
 NAME_SIZE = KIB
-# Each place in a list of rooms, each joined room, and each place in a list of users.
-LISTED_ROOM, JOINED_ROOM, LISTED_USER = 256, 256, 96
+# Each place in a list of rooms, and in a list of users.
+LISTED_ROOM, LISTED_USER = 256, 96
+# Each joined room. A member also has an `info` and a `state` there.
+JOINED_ROOM, JOINED_AS_MEMBER = 512, 1536
+# A window of members, apart from who is in it.
+EMPTY_WINDOW = 2560
+# Each of a reader's own rooms and globs in a ranking, and each member in a window, beside its text.
+READERS_ROOM, SHOWN_MEMBER = 128, 400
 
 # A client may hold this much for each viewer that --max-per-address allows it, and never less
 # than a few sockets take at their own limits.
@@ -41,8 +49,8 @@ class Holdings:
         self._held: dict[Client, int] = {}
         self._names: dict[str, int] = {}
         self._rest = 0
-        # Who watches each list of rooms, and on how many sockets.
-        self._lists: dict[Names, Counter[Client]] = {}
+        # Who watches each list, and on how many sockets.
+        self._lists: dict[Listed, Counter[Client]] = {}
 
     @property
     def total(self) -> int:
@@ -83,32 +91,38 @@ class Holdings:
         self._count(names, each, -1)
         _add(self._held, client, -size_of(names, each))
 
-    # Lists of rooms. Sockets that watch the same one share it, so a client pays for it once.
+    # Lists of rooms, and rankings. Sockets that watch the same one share it, so a client pays once.
 
-    def growth(self, client: Client, rooms: Names, replaced: Names) -> int:
+    def growth(self, client: Client, listed: Listed, replaced: Listed = ()) -> int:
         """What the client would hold more, if one of its sockets changed lists."""
-        is_new = client not in self._lists.get(rooms, ())
-        is_freed = rooms != replaced and self._lists.get(replaced, Counter())[client] == 1
-        return is_new * size_of(rooms, LISTED_ROOM) - is_freed * size_of(replaced, LISTED_ROOM)
+        is_new = client not in self._lists.get(listed, ())
+        is_freed = listed != replaced and self._lists.get(replaced, Counter())[client] == 1
+        return is_new * _list_size(listed) - is_freed * _list_size(replaced)
 
-    def add_list(self, client: Client, rooms: Names) -> None:
-        if rooms not in self._lists:
-            self._lists[rooms] = Counter()
-            self._count(rooms, LISTED_ROOM, 1)
-        watchers = self._lists[rooms]
+    def add_list(self, client: Client, listed: Listed) -> None:
+        if listed not in self._lists:
+            self._lists[listed] = Counter()
+            self._count_list(listed, 1)
+        watchers = self._lists[listed]
         if client not in watchers:
-            _add(self._held, client, size_of(rooms, LISTED_ROOM))
+            _add(self._held, client, _list_size(listed))
         watchers[client] += 1
 
-    def remove_list(self, client: Client, rooms: Names) -> None:
-        watchers = self._lists[rooms]
+    def remove_list(self, client: Client, listed: Listed) -> None:
+        watchers = self._lists[listed]
         watchers[client] -= 1
         if not watchers[client]:
             del watchers[client]
-            _add(self._held, client, -size_of(rooms, LISTED_ROOM))
+            _add(self._held, client, -_list_size(listed))
         if not watchers:
-            del self._lists[rooms]
-            self._count(rooms, LISTED_ROOM, -1)
+            del self._lists[listed]
+            self._count_list(listed, -1)
+
+    def _count_list(self, listed: Listed, change: int) -> None:
+        if isinstance(listed, RankingKey):
+            self._rest += change * _list_size(listed)
+        else:
+            self._count(listed, LISTED_ROOM, change)
 
     def _count(self, names: Sequence[str], each: int, change: int) -> None:
         self._rest += change * each * len(names)
@@ -119,6 +133,20 @@ class Holdings:
 def size_of(names: Sequence[str], each: int) -> int:
     """What a client pays for them."""
     return len(names) * (NAME_SIZE + each)
+
+
+def _list_size(listed: Listed) -> int:
+    if not isinstance(listed, RankingKey):
+        return size_of(listed, LISTED_ROOM)
+    rooms = listed.rooms
+    places = listed.limit if rooms.globs else min(listed.limit, len(rooms.names))
+    own = [*rooms.names, *rooms.globs, *rooms.barred]
+    return NAME_SIZE + places * LISTED_ROOM + len(own) * READERS_ROOM + sum(map(len, own))
+
+
+def window_size(frame: bytes, members: int) -> int:
+    """A member's text is kept three times: as read, as encoded, and in the frame."""
+    return EMPTY_WINDOW + 3 * len(frame) + members * SHOWN_MEMBER
 
 
 def _add(table: dict[K, int], key: K, change: int) -> None:

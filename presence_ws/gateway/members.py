@@ -4,13 +4,17 @@ A window goes in the passes of its sockets' count group, so in a busy room the t
 """
 
 from collections.abc import Collection, Sequence
+from typing import Protocol
 
 import orjson
 
 from presence_ws.core.days import format_time
+from presence_ws.core.errors import Refusal
 from presence_ws.core.members import Member, MemberPage
 from presence_ws.gateway.counts import CountGroup
+from presence_ws.gateway.holdings import window_size
 from presence_ws.gateway.messages import BadMessage, compact_object, json_to_keep
+from presence_ws.gateway.shared_cost import SharedCost
 from presence_ws.hub.members import MemberTopic, MemberTopics
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
@@ -53,10 +57,11 @@ def members_message(
 class MemberGroup(BroadcastGroup):
     """The companion of a count group: those of its sockets that have had their first window."""
 
-    __slots__ = ("repeated",)
+    __slots__ = ("cost", "repeated")
 
     def __init__(self) -> None:
         super().__init__(least_gap=0)
+        self.cost = SharedCost()
         # Sockets with a second feed here, as they have while they change a room's other options.
         self.repeated: list[Descriptor] = []
 
@@ -75,8 +80,9 @@ class RoomWindows:
     def join(self, socket: Descriptor, counts: CountGroup) -> MemberGroup:
         group = self.groups.get(counts)
         if group is None:
+            frames = {other.form.members: theirs.frame for other, theirs in self.groups.items()}
             group = self.groups[counts] = counts.companion = MemberGroup()
-            self._publish([counts])
+            self._publish([counts], frames)
         if socket in group.sockets:
             group.repeated.append(socket)
         return group
@@ -92,9 +98,10 @@ class RoomWindows:
             counts.companion = None
 
     def on_state(self) -> None:
-        self._publish(self.groups)
+        self._publish(self.groups, {})
 
-    def _publish(self, groups: Collection[CountGroup]) -> None:
+    def _publish(self, groups: Collection[CountGroup], frames: dict[int, bytes]) -> None:
+        """`frames` has those that are current already, by size."""
         window = self._topic.window
         if window is None:
             return
@@ -104,22 +111,37 @@ class RoomWindows:
         }
         items = list(self._encoded.values())
         room, hidden = self._topic.room, self._topic.hidden
-        frames = {
-            size: text_frame(members_message(room, window.first(size), items[:size], hidden))
-            for size in {group.form.members for group in groups}
-        }
-        for group in groups:
-            self._broadcaster.publish_with(group, frames[group.form.members])
+        for counts in groups:
+            size = counts.form.members
+            if size not in frames:
+                message = members_message(room, window.first(size), items[:size], hidden)
+                frames[size] = text_frame(message)
+            self._broadcaster.publish_with(counts, frames[size])
+            self.groups[counts].cost.resize(window_size(frames[size], min(size, len(items))))
+
+
+class MemberReader(Protocol):
+    """A socket, as its windows see it."""
+
+    def pay(self, size: int) -> None: ...
+
+    def refuse_members(self, room: str, refusal: Refusal) -> None: ...
 
 
 class MemberFeed:
-    """One room's members on one socket."""
+    """One room's members on one socket. It is a Sharer of its group's cost."""
 
-    __slots__ = ("_counts", "_group", "_publisher", "_socket", "_topic")
+    __slots__ = ("_counts", "_group", "_publisher", "_reader", "_socket", "_topic")
 
     def __init__(
-        self, publisher: "MemberPublisher", socket: Descriptor, room: str, counts: CountGroup
+        self,
+        publisher: "MemberPublisher",
+        socket: Descriptor,
+        reader: MemberReader,
+        room: str,
+        counts: CountGroup,
     ) -> None:
+        self._reader = reader
         self._publisher = publisher
         self._socket = socket
         self._counts = counts
@@ -129,7 +151,15 @@ class MemberFeed:
 
     def _start(self) -> None:
         self._group = self._publisher.join(self._socket, self._topic, self._counts)
+        self._group.cost.add(self)
         self._group.write_one(self._socket)
+
+    def pay(self, size: int) -> None:
+        self._reader.pay(size)
+
+    def on_unaffordable(self, refusal: Refusal) -> None:
+        if self._group:
+            self._reader.refuse_members(self._topic.room, refusal)
 
     def on_writable(self) -> None:
         if self._group and self._group.was_skipped(self._socket):
@@ -137,6 +167,8 @@ class MemberFeed:
 
     def close(self) -> None:
         if self._group:
+            self._group.cost.remove(self)
+            self._group = None
             self._publisher.leave(self._socket, self._topic, self._counts)
         else:
             self._topic.stop_waiting(self._start)
@@ -150,12 +182,14 @@ class MemberPublisher:
         self._broadcaster = broadcaster
         self._rooms: dict[MemberTopic, RoomWindows] = {}
 
-    def add(self, socket: WebSocketConnection, room: str, counts: CountGroup) -> MemberFeed:
+    def add(
+        self, socket: WebSocketConnection, reader: MemberReader, room: str, counts: CountGroup
+    ) -> MemberFeed:
         """Send the newest members as soon as they are known, and at each change.
 
         `counts` is the socket's group for the room's count, whose form says how many.
         """
-        return MemberFeed(self, socket.transport, room, counts)
+        return MemberFeed(self, socket.transport, reader, room, counts)
 
     def join(self, socket: Descriptor, topic: MemberTopic, counts: CountGroup) -> MemberGroup:
         if topic not in self._rooms:

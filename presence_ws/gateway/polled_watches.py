@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
@@ -19,7 +19,6 @@ W = TypeVar("W", bound=Watch)
 OpenWatch = Callable[[Callable[[], None]], W]
 # Entered when a watch opens, which it may refuse, and left when the watch closes.
 Charge = AbstractContextManager[None]
-_FREE = nullcontext()
 
 
 class PolledWatch(Generic[W]):
@@ -53,7 +52,7 @@ class PolledWatches:
         self._is_timer_set = False
 
     async def poll(
-        self, key: Hashable, names: int, open_watch: OpenWatch[W], charge: Charge = _FREE
+        self, key: Hashable, names: int, open_watch: OpenWatch[W], charge: Charge
     ) -> PolledWatch[W]:
         """The watch of that key, which is opened if need be. Refuses if it is not whole."""
         polled = self._watches.get(key)

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from time import monotonic, thread_time
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import room_name
+from presence_ws.core.ids import is_guest, room_name
 from presence_ws.gateway.auth import Identity, pack_identity
 from presence_ws.gateway.backlog import Backlog
 from presence_ws.gateway.claims import expired_token
@@ -33,7 +33,7 @@ from presence_ws.gateway.commands import (
 )
 from presence_ws.gateway.counts import CountGroup, SlowCountGroup
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
-from presence_ws.gateway.holdings import JOINED_ROOM, Holdings, size_of
+from presence_ws.gateway.holdings import JOINED_AS_MEMBER, JOINED_ROOM, Holdings, size_of
 from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest, quotable
 from presence_ws.gateway.tokens import KeysNeeded
@@ -178,6 +178,14 @@ class SharedSocket(ViewerSocket):
         """It is charged for all of the socket's rooms but the first, which its slot stands for."""
         return self._services.admission.costs.holdings
 
+    def _size_in(self, room: str) -> int:
+        shows_members = self._services.admission.authorizer.shows_members
+        may_be_member = not is_guest(self._viewer) and shows_members(room)
+        return JOINED_AS_MEMBER if may_be_member else JOINED_ROOM
+
+    def _give_back(self, feed: RoomFeed) -> None:
+        self._holdings.remove_names(self._limit_key, [feed.room], self._size_in(feed.room))
+
     def _feed_in(self, room: str) -> RoomFeed | None:
         for feed in self._feeds:
             if feed.topic.name == room:
@@ -207,7 +215,7 @@ class SharedSocket(ViewerSocket):
         if not feed and len(self._feeds) >= MAX_ROOMS:
             raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
         if not feed and self._feeds:
-            self._holdings.check(self._limit_key, size_of([room], JOINED_ROOM))
+            self._holdings.check(self._limit_key, size_of([room], self._size_in(room)))
         request = JoinRequest(room, None, None, observe, resume, self._status, every, coarse)
         # To stop being counted is no new entry.
         if not (feed and observe):
@@ -244,7 +252,7 @@ class SharedSocket(ViewerSocket):
         if earlier:
             self._end(earlier)
         if self._feeds:
-            self._holdings.add_names(self._limit_key, [room], JOINED_ROOM)
+            self._holdings.add_names(self._limit_key, [room], self._size_in(room))
         self._set_feeds((*self._feeds, feed))
         services.hub.subscribe(feed, join)
         if options.members:
@@ -267,8 +275,7 @@ class SharedSocket(ViewerSocket):
     def _end(self, feed: RoomFeed) -> None:
         first, *charged = self._feeds
         if charged:
-            freed = charged[0] if feed is first else feed
-            self._holdings.remove_names(self._limit_key, [freed.room], JOINED_ROOM)
+            self._give_back(charged[0] if feed is first else feed)
         self._services.feeds.end(self._socket, feed)
         self._set_feeds(tuple(other for other in self._feeds if other is not feed))
 
@@ -369,8 +376,8 @@ class SharedSocket(ViewerSocket):
             self._services.hub.leave_site(self._site)
         if self._watches:
             self._watches.close()
-        if charged := [feed.room for feed in self._feeds[1:]]:
-            self._holdings.remove_names(self._limit_key, charged, JOINED_ROOM)
+        for feed in self._feeds[1:]:
+            self._give_back(feed)
         # Each of these refers back to this socket.
         self._rooms, self._site, self._watches = (), None, None
         self._services.on_close(self._limit_key, self._viewer, True)

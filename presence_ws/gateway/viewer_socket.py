@@ -75,7 +75,7 @@ class SocketServices(NamedTuple):
 
 
 class ViewerSocket(WebSocketHandler):
-    """A Subscriber of the hub, and a TokenHolder."""
+    """A Subscriber of the hub, a MemberReader and a TokenHolder."""
 
     __slots__ = ("_identity", "_limit_key", "_services", "_socket", "_viewer")
     _identity: bytes | str  # packed
@@ -117,9 +117,19 @@ class ViewerSocket(WebSocketHandler):
         self._services.admission.costs.on_work(self._limit_key, seconds)
 
     def hold(self, size: int) -> None:
+        self.pay(size, WITH_MESSAGES)
+
+    def pay(self, size: int, stretch: float = 1) -> None:
         holdings = self._services.admission.costs.holdings
-        holdings.check(self._limit_key, size, WITH_MESSAGES)
+        holdings.check(self._limit_key, size, stretch)
         holdings.add_bytes(self._limit_key, size)
+
+    def refuse_members(self, room: str, refusal: Refusal) -> None:
+        """End a room's members. Its count goes on."""
+        for feed in self._feeds:
+            if feed.room == room:
+                self._services.feeds.end_members(self._socket, feed)
+                self._report(refusal, {"request": "members", "room": room})
 
     def _report(self, error: Refusal | BadMessage, subject: Fields) -> None:
         self._socket.send(error_frame(error, subject))
@@ -193,5 +203,4 @@ class ViewerSocket(WebSocketHandler):
 
     def on_token_expired(self) -> None:
         for feed in self._private_members():
-            self._services.feeds.end_members(self._socket, feed)
-            self._report(expired_token(), {"request": "members", "room": feed.room})
+            self.refuse_members(feed.room, expired_token())

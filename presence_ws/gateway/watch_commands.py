@@ -53,8 +53,12 @@ class WatchChange:
         if len(rooms) < len(watches.rooms):
             watches.watch_rooms(rooms)
         for key in watches.rankings:
-            if (allowed := admission.ranking_for(identity, key.glob, key.limit)) != key:
-                watches.watch_top(allowed)
+            try:
+                if (allowed := admission.ranking_for(identity, key.glob, key.limit)) != key:
+                    watches.watch_top(allowed)
+            except Refusal as refusal:
+                watches.watch_top(key._replace(limit=0))
+                self.refusals.append(refusal.about(glob=key.glob))
         if viewers := watches.viewers:
             try:
                 admission.authorizer.authorize_viewers(identity, viewers)

@@ -11,6 +11,7 @@ from presence_ws.core.ranking import LONGEST_RANKING
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
+from presence_ws.gateway.holdings import Listed
 from presence_ws.gateway.polled_watches import Charge, PolledWatches
 from presence_ws.gateway.request import MAX_QUERY_FIELDS, JoinRequest, ViewerRequest, quotable
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
@@ -71,7 +72,8 @@ class WatchRoutes:
         glob = ids.normal_form(glob)
         self._admission.authorizer.authorize_top(identity, glob)
         key = self._admission.ranking_for(identity, glob, limit)
-        polled = await self._polled.poll(key, 1, partial(self._watches.rankings.open, key))
+        open_watch = partial(self._watches.rankings.open, key)
+        polled = await self._polled.poll(key, 1, open_watch, self._charge(identity, key))
         polled.body = polled.body or top_message(polled.watch)
         return polled.body
 
@@ -85,9 +87,9 @@ class WatchRoutes:
         items = map(self._encoder.viewer_item, watch.take(only_changed=False))
         return viewers_message(items, watch.stale)
 
-    def _charge(self, identity: Identity, names: tuple[str, ...]) -> Charge:
+    def _charge(self, identity: Identity, listed: Listed) -> Charge:
         limits, owner = self._admission.limits_of(identity)
-        return self._admission.costs.polling(limits.key_of(owner), names)
+        return self._admission.costs.polling(limits.key_of(owner), listed)
 
 
 def _split_query(query: bytes) -> tuple[Fields, bytes]:

@@ -78,11 +78,20 @@ class SocketWatches:
             before.discard(self._socket)
 
     def watch_top(self, key: RankingKey) -> None:
-        glob = key.glob
-        before = self._top.pop(glob, None)
+        """If the client has no room for it, this refuses, and the old one stays."""
+        glob, holdings = key.glob, self._holdings
+        before = self._top.get(glob)
         if key.limit:
+            holdings.check(
+                self.client, holdings.growth(self.client, key, before.key if before else ())
+            )
             self._top[glob] = self._publishers.top.group_for(key)
+            holdings.add_list(self.client, self._top[glob].key)
             self._top[glob].add(self._socket)
+        elif before:
+            del self._top[glob]
+        if before:
+            holdings.remove_list(self.client, before.key)
         if before and before is not self._top.get(glob):
             before.discard(self._socket)
 

@@ -93,9 +93,9 @@ async def test_one_list_is_paid_for_once_and_each_other_order_of_it_again(held, 
 async def test_polls_and_joined_rooms_share_the_limit(server, held, page_of, operator):
     poller, page = operator(server, ""), await page_of(GREEDY)
     poller.headers["X-Forwarded-For"] = GREEDY
-    for rooms in (made_up(), made_up(), again := made_up(198), again):
+    for rooms in (made_up(), made_up(), again := made_up(197), again):
         await poller.read("/v1/counts", room=rooms)
-    assert (await poller.get("/v1/counts", params={"room": made_up(3)})).status_code == 429
+    assert (await poller.get("/v1/counts", params={"room": made_up(4)})).status_code == 429
 
     polled, rooms = held.total, made_up(4)
     answers = [codes(await page.ask("join", room=room, observe=True)) for room in rooms]
@@ -116,6 +116,64 @@ async def test_watched_users_are_charged_to_their_watcher(held, page_of):
     assert (error["code"], error["viewers"]) == ("rate_limited", viewers)
     assert not await bob.ask("watch_viewers", viewers=viewers)
     await all_given_back(held, ann, again, bob)
+
+
+async def test_rankings_are_paid_for_once_in_each_length(server, held, page_of, operator):
+    held._client_limit = 60_000
+    pages = [await page_of(GREEDY) for _ in range(6)]
+    for page, limit in zip(pages, (100, 100, 100, 99, 99), strict=False):
+        assert not await page.ask("watch_top", glob="*", limit=limit)
+    [error] = await pages[5].ask("watch_top", glob="*", limit=98)
+    assert (error["code"], error["glob"]) == ("rate_limited", "*")
+    poller = operator(server, "")
+    poller.headers["X-Forwarded-For"] = GREEDY
+    assert (await poller.get("/v1/top", params={"glob": "*", "limit": 98})).status_code == 429
+    other = await page_of(ORDINARY)
+    assert not await other.ask("watch_top", glob="*", limit=98)
+    await all_given_back(held, other, *pages)
+
+
+async def test_a_ranking_that_a_fresh_token_makes_too_large_ends(held, page_of):
+    held._client_limit = 60_000
+    page = await page_of(GREEDY, token=mint(JWT_KEY, "ann", ["a"], 600))
+    assert not await page.ask("watch_top", glob="*")
+    [error] = await page.ask("token", token=mint(JWT_KEY, "ann", made_up(500), 600))
+    assert (error["code"], error["glob"]) == ("rate_limited", "*")
+    assert not held.total
+
+
+async def test_a_member_pays_for_their_info_and_state_in_each_further_room(held, page_of):
+    page = await page_of(GREEDY, room="first", token=mint(JWT_KEY, "ann", None, 600))
+    for room in ("plain", "doc:1"):
+        assert not await page.ask("join", room=room)
+    assert held.total == 2 * holdings.NAME_SIZE + holdings.JOINED_ROOM + holdings.JOINED_AS_MEMBER
+    assert not await page.ask("leave", room="first")
+    await all_given_back(held, page)
+
+
+async def test_windows_are_charged_as_they_grow_and_end_alone(held, page_of):
+    held._client_limit, info = 26_000, {"name": "x" * 450}
+    greedy = [await page_of(GREEDY, room="doc:1", members=90 + n) for n in range(4)]
+    twins = [await page_of(ORDINARY, room="doc:1", members=100) for _ in range(4)]
+    for page in greedy + twins:
+        await page.gets("members", users=0)
+    members = [
+        await page_of(GREEDY, room="doc:1", token=mint(JWT_KEY, user, None, 600, info=info))
+        for user in "abcde"
+    ]
+    for page in twins:
+        await page.gets("members", users=5)
+    await eventually(lambda: sum(len(page.errors) for page in greedy) >= 2)
+    errors = [error for page in greedy for error in page.errors]
+    assert {(error["code"], error["request"]) for error in errors} == {("rate_limited", "members")}
+    assert held._held.get(GREEDY, 0) <= 26_000 and held._held[ORDINARY] > 5 * 3 * 450
+
+    paid = held._held[ORDINARY]
+    await twins.pop(0).abort()
+    for page in greedy:
+        await page.sees(12)
+    assert held._held[ORDINARY] == paid and not any(page.errors for page in twins)
+    await all_given_back(held, *greedy, *twins, *members)
 
 
 async def test_lists_that_keep_changing_run_out_of_new_names(server, page_of):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from websockets.protocol import Protocol, Side
@@ -225,6 +226,8 @@ async def test_polled_watches_are_bounded_and_end_by_themselves(node, monkeypatc
     monkeypatch.setattr(polled_watches, "POLLED_KEPT", 1)
     polls, lists = PolledWatches(), node.hub.watches.room_lists
     for room in "abcd":
-        await polls.poll(room, 1, lambda on_change, room=room: lists.open([room], on_change))
+        await polls.poll(
+            room, 1, lambda on_change, room=room: lists.open([room], on_change), nullcontext()
+        )
         assert room in lists._rooms and len(lists._rooms) <= 2
     await eventually(node.keeps_nothing)
