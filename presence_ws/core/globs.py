@@ -33,6 +33,8 @@ def excess(globs: Iterable[str]) -> str | None:
 @lru_cache(MATCHERS_CACHED)
 def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     """A test of whether a name matches any of the globs."""
+    if not globs or "*" in globs:
+        return lambda name: bool(globs)
     names, starts, patterns = set(), [], []
     for glob in globs:
         if not _NAME_OR_PREFIX.fullmatch(glob):

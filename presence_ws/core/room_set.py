@@ -14,7 +14,7 @@ class RoomSet(NamedTuple):
     barred: frozenset[str] = frozenset()  # left out, though a name or a glob has them
 
     def has(self, room: str) -> bool:
-        return self.tester()(room)
+        return room not in self.barred and (room in self.names or matcher(self.globs)(room))
 
     def tester(self) -> Callable[[str], bool]:
         """`has`, for many rooms: finding the matcher takes as long as the globs are many."""

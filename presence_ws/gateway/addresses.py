@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import ip_network
+from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from typing import NamedTuple
 
 from presence_ws.settings import checks
@@ -12,7 +13,6 @@ log = logging.getLogger(__name__)
 
 MAX_PROXY_HOPS = 16
 
-_EXEMPT = tuple(map(ip_network, checks.PRIVATE))
 _CACHED_ADDRESSES = 4096
 _LONGEST_ENTRY = 80
 # All whom a proxy reports by no address. They share one address's limits.
@@ -21,19 +21,42 @@ _UNKNOWN = "unknown"
 _REMEDY = "name it in --trusted-proxy. `presence-ws check` shows its address"
 _IGNORED = f"Ignoring X-Forwarded-For from %s: if that is your proxy, {_REMEDY}"
 _LIMITED = f"Guests from %s have reached a limit: if that is your balancer or CDN, {_REMEDY}"
+_IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
 
-def _parse(entry: str) -> IPv4Address | IPv6Address | None:
-    """Read `1.2.3.4`, `1.2.3.4:5`, `::1` or `[::1]:5`."""
+def _parse(entry: str) -> bytes | None:
+    """Read `1.2.3.4`, `1.2.3.4:5`, `::1` or `[::1]:5`, as 4 or 16 bytes.
+
+    Nearly each join has a new address, and `ipaddress` would be a tenth of its cost.
+    """
     if entry.startswith("["):
         entry = entry[1:].partition("]")[0]
     elif entry.count(":") == 1:
         entry = entry.partition(":")[0]
     try:
-        address = ip_address(entry.partition("%")[0])
-    except ValueError:
+        address = inet_pton(AF_INET6 if ":" in entry else AF_INET, entry.partition("%")[0])
+    except (OSError, ValueError):
         return None
-    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+    return address.removeprefix(_IPV4_IN_IPV6)
+
+
+def _text(address: bytes) -> str:
+    return inet_ntop(AF_INET if len(address) == 4 else AF_INET6, address)
+
+
+class _Networks:
+    def __init__(self, names: Iterable[str]) -> None:
+        # The first and last address of each, by the length of its addresses.
+        self._ranges: dict[int, list[tuple[bytes, bytes]]] = {4: [], 16: []}
+        for network in map(ip_network, names):
+            first, last = network[0].packed, network[-1].packed
+            self._ranges[len(first)].append((first, last))
+
+    def __contains__(self, address: bytes) -> bool:
+        return any(first <= address <= last for first, last in self._ranges[len(address)])
+
+
+_EXEMPT = _Networks(checks.PRIVATE)
 
 
 @lru_cache(_CACHED_ADDRESSES)
@@ -42,10 +65,10 @@ def limit_key(client: str) -> str | None:
     address = _parse(client)
     if address is None:
         return client
-    if any(address in network for network in _EXEMPT):
+    if address in _EXEMPT:
         return None
     # One subscriber has a whole /64 and may use any address in it.
-    return str(address if address.version == 4 else IPv6Network((address, 64), strict=False))
+    return _text(address) if len(address) == 4 else f"{_text(address[:8] + bytes(8))}/64"
 
 
 class _Hop(NamedTuple):
@@ -57,11 +80,9 @@ class Addresses:
     """Finds the client behind the proxies that `--trusted-proxy` names."""
 
     def __init__(self, trusted_proxies: Sequence[str]) -> None:
-        self._trusted = [
-            ip_network(network)
-            for name in trusted_proxies or ["private"]
-            for network in checks.networks(name)
-        ]
+        self._trusted = _Networks(
+            network for name in trusted_proxies or ["private"] for network in checks.networks(name)
+        )
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._read_hop)
         self._behind_proxy = False
         self._warned: set[tuple[str, str]] = set()
@@ -109,7 +130,7 @@ class Addresses:
         address = _parse(entry)
         if address is None:
             return None
-        return _Hop(str(address), any(address in network for network in self._trusted))
+        return _Hop(_text(address), address in self._trusted)
 
 
 def _first_untrusted(hop: _Hop, earlier_hops: Iterable[_Hop]) -> _Hop:

@@ -183,7 +183,7 @@ class Descriptor:
             self._set_blocked(bool(unsent))
 
     def get_write_buffer_size(self) -> int:
-        return sum(map(len, self._unsent or ()))
+        return sum(map(len, self._unsent)) if self._unsent else 0
 
     def _set_blocked(self, blocked: bool) -> None:
         if self._fd == _CLOSED or blocked == bool(self._events & WRITE):

@@ -178,6 +178,8 @@ class WebSocketConnection(asyncio.Protocol):
             self.close(CloseCode.POLICY_VIOLATION)
 
     def _hold(self, held: dict["WebSocketConnection", int], size: int) -> None:
+        if not size and self not in held:
+            return
         if change := max(size, UNCOUNTED) - max(held.get(self, 0), UNCOUNTED):
             self.handler.hold(change)
         if size:

@@ -4,7 +4,7 @@ import pytest
 
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway import limits
-from presence_ws.gateway.addresses import MAX_WARNED_PEERS, Addresses
+from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.limits import AddressLimits, Allowance, UserLimits
 
 HOME = "203.0.113.7"
@@ -46,7 +46,7 @@ def test_ignored_headers_are_reported_without_flooding(caplog):
     addresses = Addresses([])
     for n in range(1000):
         addresses.client(f"203.0.113.{n // 4}", "10.0.0.1")
-    assert len(set(caplog.messages)) == len(caplog.messages) == MAX_WARNED_PEERS
+    assert len(caplog.messages) == 1
     assert "--trusted-proxy" in caplog.messages[0]
 
 
