@@ -14,11 +14,13 @@ from loadtest.errors import LoadError
 from loadtest.meter import Meter
 from loadtest.peers.heartbeats import beat
 from loadtest.rig import RedisServer, Server
+from presence_ws.history.schema import SITE_ID
 from presence_ws.settings import Settings
 
 # Half the default, to shorten the waits. That can only add to our load.
 ARCHIVE_SECONDS = 5
 ARCHIVE_PATIENCE = 300
+STORED_PATIENCE = 60
 # Whole periods of both the archiver and the lease renewals.
 IDLE_SECONDS = 10
 
@@ -37,11 +39,12 @@ class Deployment(ExitStack):
         self.jwt_key = secrets.token_hex(16)
         self._overrides = dict(overrides)
         self.grace = float(self._overrides.get("grace", Settings().grace))
+        self.archive_interval = float(self._overrides.get("archive_interval", ARCHIVE_SECONDS))
 
     def __enter__(self) -> Self:
         # As the embedded Redis runs.
         self.redis = self.enter_context(RedisServer("--appendonly", "yes"))
-        self._history = self.redis.folder / "history.db"
+        self.history = self.redis.folder / "history.db"
         return self
 
     def node(self, kind: type[Server] = Server, /, **flags: object) -> Server:
@@ -51,7 +54,7 @@ class Deployment(ExitStack):
         """Start one without waiting for it."""
         features = {
             "redis": self.redis.url,
-            "database": f"sqlite:///{self._history}",
+            "database": f"sqlite:///{self.history}",
             "archive_interval": ARCHIVE_SECONDS,
             "jwt_key": self.jwt_key,
             "guest_room": "*",
@@ -69,28 +72,39 @@ class Deployment(ExitStack):
         """Wait until what has happened so far is in SQL. Another database only gets its turn."""
         began = time.time()
         await asyncio.sleep(ARCHIVE_SECONDS + 1)
-        while self._history.exists() and self._complete_at() < began:
+        while self.history.exists() and self._complete_at() < began:
             if time.time() - began > ARCHIVE_PATIENCE:
                 raise LoadError(f"the archiver is still behind after {ARCHIVE_PATIENCE} s")
             await asyncio.sleep(0.25)
 
-    async def emptied(self) -> None:
-        """Once everybody has left, wait until the grace has ended and SQL has no open visit."""
-        began = time.time()
-        await asyncio.sleep(self.grace)
-        await self.archived()
-        while self._history.exists() and self._select("count(*) FROM presence_open_visits"):
-            if time.time() - began > ARCHIVE_PATIENCE:
-                raise LoadError(f"visits are still open after {ARCHIVE_PATIENCE} s")
+    async def stored(self, present: int, left: int) -> None:
+        """Wait until SQL has just so many open and finished visits to rooms.
+
+        A database of the caller's own choice only gets its turn.
+        """
+        if "database" in self._overrides:
+            await self.archived()
+            return
+        deadline = time.monotonic() + STORED_PATIENCE
+        while (found := self._visits()) != (present, left):
+            if time.monotonic() > deadline:
+                raise LoadError(
+                    f"history has {found[0]} open and {found[1]} finished visits, "
+                    f"not {present} and {left}"
+                )
             await asyncio.sleep(0.25)
-        # Redis drops what SQL has only after the commit.
-        await asyncio.sleep(0.5)
+        # The archiver has the other shards to visit, and Redis drops what SQL has only afterwards.
+        await asyncio.sleep(self.archive_interval / 5)
+
+    def _visits(self) -> tuple[int, int]:
+        query = f"count(*) FROM presence_{{}} WHERE room_id != {SITE_ID}"
+        return self._select(query.format("open_visits")), self._select(query.format("visits"))
 
     def _complete_at(self) -> float:
         return self._select("min(complete_at) FROM presence_shards") / 1000
 
     def _select(self, query: str) -> int:
-        with closing(sqlite3.connect(self._history)) as history:
+        with closing(sqlite3.connect(self.history)) as history:
             [(value,)] = history.execute(f"SELECT {query}")
             return int(value)
 

@@ -1,5 +1,6 @@
 """CPU and memory as the operating system counts them."""
 
+import ctypes
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,6 +20,18 @@ class Usage:
     def share(self) -> float:
         """Of one core."""
         return self.cpu / self.seconds
+
+
+def exact_cpu_seconds(process: psutil.Process) -> float:
+    """With all its threads, and its children that have ended. For Linux.
+
+    psutil counts in ticks of 10 ms, which is a twentieth of what some runs cost Redis.
+    """
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)):
+        raise psutil.NoSuchProcess(process.pid)
+    times = process.cpu_times()
+    return time.clock_gettime(clock.value) + times.children_user + times.children_system
 
 
 class Meter:

@@ -16,7 +16,6 @@ from functools import partial
 import psutil
 import uvloop
 
-from loadtest.bench.targets import FLAT
 from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
 from loadtest.crowd.band import BandVerdict
 from loadtest.crowd.dialer import socket_allowance
@@ -30,6 +29,7 @@ from loadtest.swarm import Plan, SwarmReport, perform, progress, room_names
 FEW_VIEWERS = 1500
 LEASE_SECONDS = 10
 PATIENCE = 120
+FLAT = 1.2
 SHARE_OF_HEARTBEATS = 0.2
 
 

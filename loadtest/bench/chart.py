@@ -6,29 +6,17 @@ from collections.abc import Iterator, Mapping
 from html import escape
 from pathlib import Path
 
-from loadtest.bench.report import Document, number
-from loadtest.bench.results import COARSE_MEANS, LABELS
+from loadtest.bench.report import SERVER_NAMES, Document, number
+from loadtest.bench.results import LABELS, VISITS
 from loadtest.bench.setup import OURS
 from loadtest.errors import LoadError
 
-PANELS = [
-    "push_us",
-    "last_viewer_p99_ms",
-    "memory_bytes",
-    "join_us",
-    "idle_us",
-    "coarse_cpu_s",
-    "redis_visit_us",
-    "redis_idle_commands",
-]
-NODE_ALONE = "its node alone"
-NAMES = {
-    "c": "C send() loop",
-    "bun": "Bun",
-    "socket.io": "Socket.IO",
-    "zadd": "ZADD per beat",
-    "release": "release 0.1",
+FULL_ROOM_PANELS = ("push_us", "last_viewer_p99_ms", "memory_bytes", "redis_idle_commands")
+PANELS = {
+    **{name: f"{VISITS[name]}: µs a visit" for name in VISITS},
+    **{name: LABELS[name] for name in FULL_ROOM_PANELS},
 }
+NODE_ALONE = "its node alone"
 PANEL_WIDTH, NAME_WIDTH, BAR_WIDTH, ROW, MARGIN = 420, 105, 230, 24, 20
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
@@ -57,14 +45,12 @@ def run(arguments: argparse.Namespace) -> int:
 def draw(report: Document) -> str:
     panels = {name: report["figures"][name] for name in PANELS if name in report["figures"]}
     if not panels:
-        raise ValueError("it has no figures from the room or coarse scenario")
+        raise ValueError("it has no figures from the visits scenario")
     if alone := report["figures"].get("node_memory_bytes", {}).get(OURS):
         panels["memory_bytes"] = panels["memory_bytes"] | {NODE_ALONE: alone}
-    notes = [f"{report['viewers']:,} viewers in one room. Shorter is better."]
+    notes = [f"A rush or a full room is {report['viewers']:,} viewers. Shorter is better."]
     if report["rounds"] > 1:
         notes[0] += f" Bars are medians of {report['rounds']} rounds, and lines their range."
-    if "coarse_cpu_s" in panels:
-        notes.append(f"Coarse is {COARSE_MEANS}: Bun sends every change.")
     panel_height = (max(map(len, panels.values())) + 2) * ROW
     width = 2 * PANEL_WIDTH + MARGIN
     notes_top = (len(panels) + 1) // 2 * panel_height + MARGIN
@@ -72,14 +58,14 @@ def draw(report: Document) -> str:
     shapes = []
     for index, (name, cells) in enumerate(panels.items()):
         x, y = MARGIN + index % 2 * PANEL_WIDTH, MARGIN + index // 2 * panel_height
-        shapes += [f'<g transform="translate({x} {y})">', *_panel(LABELS[name], cells), "</g>"]
+        shapes += [f'<g transform="translate({x} {y})">', *_panel(PANELS[name], cells), "</g>"]
     for index, note in enumerate(notes):
         y = notes_top + index * MARGIN
         shapes.append(f'<text class="note" x="{MARGIN}" y="{y}">{note}</text>')
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">',
-            f"<title>What a viewer costs</title><style>{STYLE}</style>",
+            f"<title>What a visit and a viewer cost</title><style>{STYLE}</style>",
             f'<rect class="page" width="{width}" height="{height}" rx="8"/>',
             *shapes,
             "</svg>\n",
@@ -94,7 +80,7 @@ def _panel(title: str, cells: Mapping[str, Mapping[str, float]]) -> Iterator[str
     for row, server in enumerate(ranked, start=1):
         bar, low, high = (max(cells[server][key] * scale, 1) for key in ("median", "min", "max"))
         y = row * ROW
-        yield f'<text y="{y + 13}">{escape(NAMES.get(server, server))}</text>'
+        yield f'<text y="{y + 13}">{escape(SERVER_NAMES.get(server, server))}</text>'
         style = "ours" if server in (OURS, NODE_ALONE) else "bar"
         yield (
             f'<rect class="{style}" x="{NAME_WIDTH}" y="{y}" '

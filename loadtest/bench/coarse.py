@@ -11,8 +11,7 @@ from contextlib import asynccontextmanager
 from loadtest.bench.compact import Witness
 from loadtest.bench.latency import BESIDE_SECONDS, CHURN, fill_rooms, time_joins
 from loadtest.bench.results import Figures
-from loadtest.bench.room import ROOM
-from loadtest.bench.setup import BenchSetup, give_way, require_exact
+from loadtest.bench.setup import ROOM, BenchSetup, give_way, require_exact
 from loadtest.crowd import Crowds
 from loadtest.deployment import ARCHIVE_SECONDS
 from loadtest.errors import LoadError
@@ -43,7 +42,7 @@ async def our_coarse_room(bench: BenchSetup) -> Figures:
 
 
 async def peer_coarse_room(bench: BenchSetup, peer: Peer) -> Figures:
-    with bench.peer(peer, DEFAULTS.push_interval, DEFAULTS.ping_interval) as server:
+    with bench.peer(peer, DEFAULTS.push_interval, DEFAULTS.ping_interval) as (_, server):
         async with bench.crowd([server]) as crowd:
             await crowd.join([ROOM] * bench.viewers)
             await require_exact(crowd)

@@ -1,24 +1,24 @@
-"""Run the same crowd against presence-ws and its peers, and judge the targets.
+"""Run the same crowd against presence-ws, its last release and its peers, and compare them.
 
-Needs Linux and two cores. Exits with 1 if a run failed or a peer is missing; a missed target is
-only reported. Scenarios: room (every server: push, delay, memory, join, idle, Redis), token (joins
-with HS256), latency (quiet rooms, stalls), lone (rooms of one), coarse (a busy room with
-coarse=count, and quiet rooms beside it), and in the first round only: small (idle Redis at a tenth
-of the viewers), churn (a minute of it).
+Needs Linux and two cores. Exits with 1 if a run failed or a peer is missing. Scenarios: visits
+(CPU for a visit in three shapes, and what a full room costs), flush (recovery from FLUSHALL),
+latency (quiet rooms, stalls), coarse (a busy room with coarse=count, and quiet rooms beside it).
 """
 
 import argparse
+import gc
 import json
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import uvloop
 
 import presence_ws
-from loadtest.bench import report
+from loadtest.bench import chart, report
 from loadtest.bench.results import Results
-from loadtest.bench.scenarios import COARSE_PEER, HEARTBEATS, SCENARIOS, one_round
+from loadtest.bench.scenarios import SCENARIOS, one_round
 from loadtest.bench.setup import OURS, RELEASE, BenchSetup
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.deployment import add_flag_option
@@ -34,15 +34,19 @@ EXTRA_SOCKETS = 1000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    peers = [*PEERS, RELEASE, HEARTBEATS]
-    add("--peers", type=some_of(peers), default=peers, help=f"of {','.join(peers)}; or none")
-    add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help="default: all")
+    for flag, choices, default in (
+        ("--peers", [RELEASE, *PEERS], [RELEASE, "centrifuge", "bun-redis"]),
+        ("--scenarios", list(SCENARIOS), ["visits", "flush"]),
+    ):
+        about = f"of {','.join(choices)}; default {','.join(default)}"
+        add(flag, type=some_of(choices), default=default, help=about)
     add("--rounds", type=count, default=3, help="default 3")
     add("--viewers", type=count, default=15_000, help="default 15000")
     add("--coarse-seconds", type=count, default=60, metavar="S", help="scaled to a minute (60)")
     add_flag_option(parser)
     add("--json", action="store_true", help="print JSON in place of the tables")
     add("--output", type=Path, default=Path("build/bench.json"), help="default build/bench.json")
+    add("--chart", type=Path, metavar="SVG", help="also draw the chart, if every run succeeded")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -52,10 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
     if not FEWEST_VIEWERS <= arguments.viewers <= most:
         raise LoadError(f"--viewers must be from {FEWEST_VIEWERS} to {most} (see ulimit -Hn)")
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    # A crowd runs in this process, where a collection would read as delay in the server.
+    gc.set_threshold(200_000, 50, 1_000)
     document = uvloop.run(_bench(arguments))
     as_json = json.dumps(document, indent=1, ensure_ascii=False)
     print(as_json if arguments.json else report.text(document))
     arguments.output.write_text(as_json + "\n")
+    if arguments.chart and "visits" in arguments.scenarios and not document["problems"]:
+        arguments.chart.write_text(chart.draw(document))
     return 1 if document["problems"] else 0
 
 
@@ -63,38 +71,37 @@ async def _bench(arguments: argparse.Namespace) -> report.Document:
     problems = []
     peers = {}
     for name in arguments.peers:
-        runs_in = {"room", "coarse"} if name == COARSE_PEER else {"room"}
         try:
-            if name in PEERS and runs_in.intersection(arguments.scenarios):
+            if name in PEERS:
                 peers[name] = PEERS[name]()
         except PeerMissing as error:
             problems.append(f"{name} is missing: {error}")
             print(problems[-1], file=sys.stderr)
-    others = list(arguments.peers)
+    with_release = RELEASE in arguments.peers
     try:
-        if RELEASE in others and {"room", "lone"}.intersection(arguments.scenarios):
-            install_release()
+        if with_release:
+            install_release(RELEASES[-1])
     except ReleaseNotInHistory as error:
-        others.remove(RELEASE)
+        with_release = False
         problems.append(f"{RELEASE} is missing: {error}")
         print(problems[-1], file=sys.stderr)
     with RedisServer() as redis:
         versions = {OURS: presence_ws.__version__, "redis": redis.info()["redis_version"]}
-    if RELEASE in others:
-        versions[RELEASE] = RELEASES[0][:7]
+    if with_release:
+        versions[RELEASE] = RELEASES[-1][:7]
 
     bench = BenchSetup(arguments.viewers, arguments.flag, arguments.coarse_seconds)
     results = Results()
     for number in range(arguments.rounds):
         bench.round = number
-        jobs = one_round(number, arguments.scenarios, peers, others)
+        jobs = one_round(number, arguments.scenarios, peers, with_release)
         for scenario, server, job in jobs:
             title, began = f"round {number + 1}, {scenario}, {server}", time.monotonic()
             print(title, end=": ", file=sys.stderr, flush=True)
             try:
                 results.add(server, await job(bench))
                 print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
-            except (LoadError, RuntimeError, TimeoutError) as error:
+            except (LoadError, RuntimeError, TimeoutError, psutil.NoSuchProcess) as error:
                 problems.append(f"{title} failed: {error}")
                 print(error, file=sys.stderr)
     setup = {

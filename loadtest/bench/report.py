@@ -3,18 +3,26 @@
 import platform
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from loadtest.bench.results import LABELS, Results
+from loadtest.bench.results import LABELS, TABLES, Results
 from loadtest.bench.setup import OURS
-from loadtest.bench.targets import TARGETS
 from loadtest.swarm import CROWD_LIMIT
 
 Document = dict[str, Any]
+
+FULL_CORE = 0.95
+SERVER_NAMES = {
+    "release": "last release",
+    "centrifuge": "Centrifuge",
+    "bun-redis": "Bun with Redis",
+    "c": "C send() loop",
+    "bun": "Bun",
+    "socket.io": "Socket.IO",
+}
 
 
 def document(results: Results, setup: Mapping[str, Any], problems: Sequence[str]) -> Document:
@@ -35,8 +43,7 @@ def document(results: Results, setup: Mapping[str, Any], problems: Sequence[str]
     return {
         **setup,
         "figures": figures,
-        "targets": [asdict(target.judge(results)) for target in TARGETS],
-        "notes": [*_crowd_limits(results), *_refusals(results)],
+        "notes": [*_limits(results), *_refusals(results)],
         "problems": list(problems),
     }
 
@@ -52,32 +59,26 @@ def hardware() -> str:
 
 
 def text(report: Document) -> str:
-    figures = report["figures"]
-    shared = {name: cells for name, cells in figures.items() if list(cells) != [OURS]}
-    servers = list(dict.fromkeys(server for cells in shared.values() for server in cells))
-    compared = [
-        [LABELS[name], *(_cell(cells.get(server), server) for server in servers)]
-        for name, cells in shared.items()
-    ]
-    alone = [
-        [LABELS[name], _cell(cells[OURS], OURS)]
-        for name, cells in figures.items()
-        if name not in shared
-    ]
-    judged = [
-        [each["target"], number(each["limit"]), number(each["value"]), each["verdict"]]
-        for each in report["targets"]
-    ]
+    """Markdown."""
     versions = "; ".join(f"{name} {version}" for name, version in report["versions"].items())
     parts = [
         f"{report['viewers']:,} viewers, {report['rounds']} round(s), {report['hardware']}",
         versions,
-        _table(["median (range), ours ÷ theirs", *servers], compared),
-        _table(["median (range)", OURS], alone),
-        _table(["target", "at most", "measured", ""], judged),
+        "Each cell is a median, its range, and after × the median of presence-ws divided by it.",
+        *(_figures(heading, labels, report) for heading, labels in TABLES.items()),
         "\n".join([*report["notes"], *report["problems"]]),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _figures(heading: str, labels: Mapping[str, str], report: Document) -> str:
+    figures = {name: report["figures"][name] for name in labels if name in report["figures"]}
+    servers = list(dict.fromkeys(server for cells in figures.values() for server in cells))
+    rows = [
+        [labels[name], *(_cell(cells.get(server), server) for server in servers)]
+        for name, cells in figures.items()
+    ]
+    return _table([heading, *(SERVER_NAMES.get(server, server) for server in servers)], rows)
 
 
 def number(value: float | None) -> str:
@@ -90,10 +91,10 @@ def _ratio(ours: float | None, theirs: float) -> float | None:
     return round(ours / theirs, 3) if ours is not None and theirs else None
 
 
-def _crowd_limits(results: Results) -> Iterator[str]:
+def _limits(results: Results) -> Iterator[str]:
     for server in results.servers("push_us"):
-        if (results.median("crowd_fill_share", server) or 0) > CROWD_LIMIT:
-            yield f"{server}: the crowd, not the server, limited joins a second."
+        if (results.median("steady_share", server) or 0) > FULL_CORE:
+            yield f"{server}: a steady flow filled the core, so work may be missing from its cost."
         share = _ratio(
             results.median("crowd_frame_us", server), results.median("push_us", server) or 0
         )

@@ -6,28 +6,37 @@ from dataclasses import dataclass, field
 
 Figures = dict[str, float | None]
 
-COARSE_MEANS = "the same number on the page, from fewer messages"
+SHAPES = {
+    f"{shape}_{who}": f"{title}, {who}"
+    for shape, title in (
+        ("rush", "A rush"),
+        ("room", "200 a second in one room"),
+        ("rooms", "200 a second over 1,000 rooms"),
+    )
+    for who in ("guests", "users")
+}
+PART_NAMES = {"node": "node", "history": "history", "redis": "Redis"}
 
-LABELS = {
+VISITS = {f"{shape}_us": title for shape, title in SHAPES.items()}
+VISIT_PARTS = {
+    f"{shape}_{part}_us": f"{title}: {name}"
+    for part, name in PART_NAMES.items()
+    for shape, title in SHAPES.items()
+}
+FULL_ROOM = {
     "push_us": "CPU per delivered push, µs",
-    "last_viewer_p50_ms": "change to last viewer, p50, ms",
-    "last_viewer_p99_ms": "change to last viewer, p99, ms",
-    "memory_bytes": "resident bytes per viewer",
-    "node_memory_bytes": "the same, without the history process",
-    "join_us": "CPU per join, µs",
+    "last_viewer_p50_ms": "Change to last viewer, p50, ms",
+    "last_viewer_p99_ms": "Change to last viewer, p99, ms",
+    "memory_bytes": "Resident bytes per viewer",
+    "node_memory_bytes": "The same without history",
     "idle_us": "CPU per idle viewer and ping interval, µs",
-    "ping_us": "the same less repeated counts, µs",
-    "joins_per_second": "joins a second while filling",
-    "fill_shed": "refusals with overloaded while filling",
-    "crowd_frame_us": "crowd: CPU per frame, µs",
-    "crowd_fill_share": "crowd: share of its core while filling",
-    "redis_idle_commands": "Redis: idle commands a second",
-    "redis_idle_percent": "Redis: idle CPU, % of a core",
-    "redis_join_us": "Redis: CPU per join, µs",
-    "redis_leave_us": "Redis: CPU per leave, µs",
-    "redis_visit_us": "Redis: CPU for a join and its leave, µs",
-    "redis_bytes": "Redis: bytes per viewer",
-    "token_join_us": "token: CPU per join, µs",
+    "redis_bytes_guests": "Redis bytes per present guest",
+    "redis_bytes_users": "Redis bytes per present user",
+    "redis_idle_commands": "Idle Redis commands a second",
+    "redis_idle_growth": "The same, × those with 100 viewers",
+    "flush_exact_s": "Exact again after FLUSHALL, with no low count unmarked, s",
+}
+OTHER_LOADS = {
     "one_node_p50_ms": "quiet room, one node, p50, ms",
     "one_node_p99_ms": "quiet room, one node, p99, ms",
     "two_nodes_p50_ms": "quiet room, two nodes, p50, ms",
@@ -37,14 +46,6 @@ LABELS = {
     "big_shed": "the churning room: refusals with overloaded",
     "fill_stall_ms": "longest stall while filling, ms",
     "stall_ms": "longest stall, filling or churning, ms",
-    "small_redis_idle_commands": "a tenth of the viewers: idle Redis commands a second",
-    "lone_memory_bytes": "rooms of one: resident bytes per viewer",
-    "lone_idle_us": "rooms of one: CPU per idle viewer and interval, µs",
-    "lone_redis_join_us": "rooms of one: Redis CPU per join, µs",
-    "lone_redis_leave_us": "rooms of one: Redis CPU per leave, µs",
-    "lone_redis_visit_us": "rooms of one: Redis CPU for a join and its leave, µs",
-    "lone_fill_shed": "rooms of one: refusals with overloaded",
-    "lone_redis_idle_commands": "rooms of one: idle Redis commands a second",
     "coarse_cpu_s": "coarse: server CPU for a minute, s",
     "coarse_redis_cpu_s": "coarse: Redis CPU for a minute, s",
     "coarse_pushes": "coarse: pushes to a viewer in a minute",
@@ -53,12 +54,21 @@ LABELS = {
     "coarse_stale_percent": "coarse: stale messages, %",
     "beside_coarse_p50_ms": "quiet room beside the coarse one, p50, ms",
     "beside_coarse_p99_ms": "quiet room beside the coarse one, p99, ms",
-    "churn_shed": "churn: refusals with overloaded",
-    "churn_faults": "churn: failures and wrong counts",
-    "churn_p50_ms": "churn: join to last viewer, p50, ms",
-    "churn_p99_ms": "churn: join to last viewer, p99, ms",
-    "churn_memory_bytes": "churn: resident bytes per viewer",
 }
+# By heading, the figures of each table and their labels.
+TABLES = {
+    "CPU for a visit, µs": VISITS,
+    "CPU for a visit by part, µs": VISIT_PARTS,
+    "A full room": FULL_ROOM,
+    "Other loads": OTHER_LOADS,
+}
+# These say how far the others can be trusted, and appear in the report's notes.
+CAVEATS = {
+    "visits_shed": "visits: refusals with overloaded",
+    "steady_share": "the most of its core that a steady flow took",
+    "crowd_frame_us": "crowd: CPU per frame, µs",
+}
+LABELS = VISITS | VISIT_PARTS | FULL_ROOM | OTHER_LOADS | CAVEATS
 
 
 @dataclass

@@ -8,31 +8,34 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from loadtest.bench.costs import Prices
-from loadtest.crowd import CrowdOptions, Crowds
+from loadtest.crowd import Crowd, CrowdOptions, Crowds
 from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
 from loadtest.peers.install import Peer
-from loadtest.rig import Process, Server
+from loadtest.rig import RELEASES, Process, ReleasedServer, Server
 
 OURS = "presence-ws"
 RELEASE = "release"
+ROOM = "bench"
 # The same for every server. They keep a run short, and no figure is per second.
 PUSH_INTERVAL = 0.5
+# Also the length of an idle span, so it is whole periods of archiving and of lease renewals.
 PING_INTERVAL = 10
 SETTLE_SECONDS = 30
 
 
+class LastRelease(ReleasedServer):
+    def __init__(self, **options: object) -> None:
+        super().__init__(commit=RELEASES[-1], **options)
+
+
 class PeerProcess(Process):
-    def __init__(
-        self, peer: Peer, push_interval: float = PUSH_INTERVAL, ping_interval: float = PING_INTERVAL
-    ) -> None:
+    def __init__(self, peer: Peer, *arguments: object) -> None:
         super().__init__()
-        self._peer = peer
-        self._timers = f"{push_interval:g}", f"{ping_interval:g}"
+        self._command = [*peer.command, str(self.port), *map(str, arguments)]
 
     def command(self) -> Sequence[str]:
-        return [*self._peer.command, str(self.port), *self._timers]
+        return self._command
 
 
 @dataclass
@@ -42,10 +45,6 @@ class BenchSetup:
     coarse_seconds: float = 60
     # Counts from 0, and seeds the crowds: a round's servers all meet the same crowd.
     round: int = 0
-    # The latest share of a core that an idle Redis took, under each kind of node.
-    redis_idle: dict[type[Server], float] = field(default_factory=dict)
-    # Our latest prices, which spare the token scenario from finding them again.
-    prices: Prices | None = None
     cores: list[int] = field(default_factory=lambda: psutil.Process().cpu_affinity() or [])
 
     def __post_init__(self) -> None:
@@ -62,11 +61,17 @@ class BenchSetup:
             psutil.Process().cpu_affinity(self.cores[:1])
 
     @contextmanager
-    def peer(self, peer: Peer, *timers: float) -> Iterator[PeerProcess]:
+    def peer(
+        self, peer: Peer, push_interval: float, ping_interval: float
+    ) -> Iterator[tuple[Deployment, PeerProcess]]:
         with ExitStack() as stack:
             with self._on_server_core():
-                process = stack.enter_context(PeerProcess(peer, *timers))
-            yield process
+                deployment = stack.enter_context(Deployment(self.flags))
+                arguments: list[object] = [push_interval, ping_interval]
+                if peer.presence_keys:
+                    arguments += [deployment.redis.url, deployment.jwt_key]
+                process = stack.enter_context(PeerProcess(peer, *arguments))
+            yield deployment, process
 
     @contextmanager
     def ours(
@@ -85,18 +90,9 @@ class BenchSetup:
         return await asyncio.to_thread(node.wait_ready)
 
     @asynccontextmanager
-    async def crowd(
-        self,
-        servers: Sequence[Process],
-        *,
-        jwt_key: str | None = None,
-        socket_io: bool = False,
-        query: str = "",
-    ) -> AsyncIterator[Crowds]:
+    async def crowd(self, servers: Sequence[Process], query: str = "") -> AsyncIterator[Crowds]:
         urls = [f"ws://127.0.0.1:{server.port}" for server in servers]
-        crowd_options = CrowdOptions(
-            urls, jwt_key=jwt_key, socket_io=socket_io, query=query, seed=self.round
-        )
+        crowd_options = CrowdOptions(urls, query=query, seed=self.round)
         async with Crowds(crowd_options, self.viewers, processes=1) as crowd:
             yield crowd
 
@@ -106,7 +102,7 @@ def give_way(crowd: Crowds) -> None:
     os.sched_setscheduler(crowd.pids[0], os.SCHED_IDLE, os.sched_param(0))
 
 
-async def require_exact(crowd: Crowds) -> None:
+async def require_exact(crowd: Crowd | Crowds) -> None:
     """Figures from a run that lost viewers or miscounted them would mean nothing."""
     verdict = await crowd.settle(SETTLE_SECONDS)
     if failures := (await crowd.totals()).failures:

@@ -24,7 +24,6 @@ from loadtest.crowd.viewer import (
     ReceivedCount,
     RoomView,
     SharedConnection,
-    SocketIoConnection,
 )
 
 HANDSHAKES_AT_ONCE = 64
@@ -294,8 +293,6 @@ class Crowd:
 
     def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
         dialect = SharedConnection if self._crowd_options.shared else Connection
-        if self._crowd_options.socket_io:
-            dialect = SocketIoConnection
         return dialect(viewer.room, self._totals, target, query)
 
     def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:

@@ -25,7 +25,6 @@ class CrowdOptions:
     backs_off: bool = True
     # Seconds from connecting to the first count.
     patience: float = 60.0
-    socket_io: bool = False
     # Enter rooms through /v1/ws, the socket that a whole page shares.
     shared: bool = False
     # More options for every socket, such as "coarse=count".

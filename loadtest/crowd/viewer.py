@@ -96,7 +96,8 @@ class Connection(asyncio.Protocol):
         self.request = (
             f"GET {target.base_path}{self.path(quote(room.name, safe=''), query)} HTTP/1.1\r\n"
             f"Host: {target.authority}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-            "Sec-WebSocket-Key: cHJlc2VuY2Utd3MgbG9hZA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+            "Sec-WebSocket-Key: cHJlc2VuY2Utd3MgbG9hZA==\r\nSec-WebSocket-Version: 13\r\n"
+            f"{self.headers()}\r\n"
         ).encode()
         # Both are also set when the connection ends; `ended` then says why.
         self.answered: asyncio.Future[None] = loop.create_future()
@@ -112,6 +113,10 @@ class Connection(asyncio.Protocol):
 
     def path(self, room: str, query: str) -> str:
         return f"/v1/rooms/{room}/ws?{query}"
+
+    def headers(self) -> str:
+        """Lines of the request beyond those that every WebSocket needs."""
+        return ""
 
     def send(self, frame: bytes) -> None:
         if self.transport is not None and not self.transport.is_closing():
@@ -242,21 +247,3 @@ class SharedConnection(Connection):
             self._end(OVERLOADED if message["code"] == "overloaded" else why)
         else:
             super()._message(frame, message)
-
-
-class SocketIoConnection(Connection):
-    """The same viewer in Socket.IO's dialect, where a packet's type is its leading digits."""
-
-    __slots__ = ()
-
-    def path(self, room: str, query: str) -> str:
-        return f"/socket.io/?EIO=4&transport=websocket&room={room}&{query}"
-
-    def _text(self, frame: bytes, payload: bytes) -> None:
-        if payload.startswith(b"42"):
-            self._message(frame, orjson.loads(payload[2:])[1])
-        elif payload.startswith(b"0"):
-            self.send(client_frame(TEXT, b"40"))
-        elif payload == b"2":
-            self.totals.pings += 1
-            self.send(client_frame(TEXT, b"3"))
