@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -102,6 +103,23 @@ func count(client *centrifuge.Client) {
 	client.OnDisconnect(func(centrifuge.DisconnectEvent) { change(name, -1) })
 }
 
+// Centrifuge drops a socket whose pong is a ninth of the ping interval late, as happens in a rush.
+// These give it two more intervals, as presence-ws has.
+type patientListener struct{ net.Listener }
+type patientConn struct{ net.Conn }
+
+func (listener patientListener) Accept() (net.Conn, error) {
+	conn, err := listener.Listener.Accept()
+	return patientConn{conn}, err
+}
+
+func (conn patientConn) SetReadDeadline(deadline time.Time) error {
+	if !deadline.IsZero() {
+		deadline = deadline.Add(2 * pingInterval)
+	}
+	return conn.Conn.SetReadDeadline(deadline)
+}
+
 func main() {
 	// In a rush, a Redis on the same core can be silent for longer than the default second.
 	shards := []*centrifuge.RedisShard{check(centrifuge.NewRedisShard(node, centrifuge.RedisShardConfig{
@@ -125,5 +143,6 @@ func main() {
 		ctx := context.WithValue(request.Context(), queryKey{}, request.URL.Query())
 		sockets.ServeHTTP(writer, request.WithContext(ctx))
 	})
-	log.Fatal(http.ListenAndServe("127.0.0.1:"+os.Args[1], nil))
+	listener := check(net.Listen("tcp", "127.0.0.1:"+os.Args[1]))
+	log.Fatal(http.Serve(patientListener{listener}, nil))
 }
