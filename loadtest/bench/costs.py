@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from loadtest.errors import LoadError
+
 
 @dataclass(frozen=True)
 class Work:
@@ -43,6 +45,8 @@ class Prices:
         idle, pushing = self.idle, self.pushing
         idle_cpu, pushing_cpu = self._above_rest(idle, "node"), self._above_rest(pushing, "node")
         determinant = pushing.pushes * idle.pings - pushing.pings * idle.pushes
+        if not idle.pings or determinant <= 0:
+            raise LoadError("too few pushes or pings were seen to tell their prices apart")
         return (pushing_cpu * idle.pings - idle_cpu * pushing.pings) / determinant
 
     def per_visit(self, visits: Work, part: str) -> float:

@@ -86,8 +86,6 @@ class Visits:
         all_bytes, node_bytes = memory.resident_bytes(), memory.resident_bytes_without_children()
         arriving = await self._arrive(ROOM, "guests")
         prices = Prices(resting, await self._idle(), await self._push())
-        if not prices.idle.pings:
-            raise LoadError("no idle viewer was pinged")
         self._figures |= {
             "push_us": prices.push * MICRO,
             "idle_us": prices.idle.share * PING_INTERVAL / viewers * MICRO,

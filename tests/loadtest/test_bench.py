@@ -39,6 +39,12 @@ def test_prices_are_recovered_from_mixed_work():
     assert costs == pytest.approx([300e-6, 0, 70e-6])
 
 
+def test_spans_with_the_same_mix_give_no_price():
+    prices = Prices(work(10, 0, 0, 0), work(10, 0, 1000, 1000), work(5, 0, 500, 500))
+    with pytest.raises(LoadError, match="too few pushes"):
+        prices.per_visit(work(3, 1000, 0, 0), "node")
+
+
 @pytest.fixture
 def document():
     results = Results()
@@ -74,7 +80,7 @@ def test_compared_servers_take_turns_in_every_scenario():
 @pytest.fixture
 async def trial():
     # With one guest to an address, only pages that each have their own get in.
-    flags = {**SHORT_TIMERS, "ping_interval": 0.3, "max_per_address": 1}
+    flags = {**SHORT_TIMERS, "ping_interval": 1, "max_per_address": 1}
     with Deployment([(name, str(value)) for name, value in flags.items()]) as deployment:
         server = await asyncio.to_thread(deployment.node)
         async with PageCrowd(server.url) as crowd:
@@ -82,8 +88,8 @@ async def trial():
 
 
 async def test_a_small_run_measures_every_shape_and_part(trial, monkeypatch):
-    small = {"RESIDENTS": 2, "PROBES": 1, "PER_SECOND": 50, "MANY_ROOMS": 5, "STAY_SECONDS": 0.1}
-    for name, value in {**small, "PING_INTERVAL": 0.6, "PUSH_INTERVAL": 0.05}.items():
+    small = {"RESIDENTS": 2, "PROBES": 4, "PER_SECOND": 50, "MANY_ROOMS": 5, "STAY_SECONDS": 0.1}
+    for name, value in {**small, "PING_INTERVAL": 1, "PUSH_INTERVAL": 0.05}.items():
         monkeypatch.setattr(visits, name, value)
     figures = await visits.Visits(trial, viewers=20).measure()
     assert {*VISITS, *VISIT_PARTS, "push_us", "redis_idle_growth"} <= set(figures) <= set(LABELS)
