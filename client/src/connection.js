@@ -148,6 +148,10 @@ export class Connection {
     if (message.type === "token_expiring") return this.#renewToken();
     if (message.type === "error") {
       if (isAboutOneThing(message)) return this.refuse(message);
+      // The token ran out while the socket was down, so the server could not end anything.
+      if (this.#state === OPENING && endsAccess(message.code)) {
+        for (const each of this.#subscriptions) each.conceal();
+      }
       this.#report(message);
       // A fresh token that is not the same user's needs a new socket.
       if (message.request === "token") this.restart();

@@ -1,5 +1,9 @@
 """A page renews its token in time, and shows no other people once that has run out."""
 
+import asyncio
+import time
+
+import jwt
 import pytest
 from playwright.async_api import expect
 
@@ -8,6 +12,11 @@ from tests.browser.support import JWT_KEY, becomes, import_client, token
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
 
 LIFETIME = 4
+KEEP_SOCKET = """window.WebSocket = class extends WebSocket {
+  constructor(...options) {
+    window.socket = super(...options);
+  }
+}"""
 FOLLOW = """([room, friend]) => {
   const token = () => fetchToken();
   window.heard = { error: [], state: [] };
@@ -81,3 +90,21 @@ async def test_with_a_fixed_token_the_elements_go_blank_and_the_viewer_stays(
     await expect(page.locator("presence-count:not([stale])")).to_have_text("2")
     await expect(faces).to_have_count(0)
     assert (await api.read(f"/v1/rooms/{room}"))["count"] == 2
+
+
+async def test_a_token_that_expires_in_an_outage_takes_the_members_with_it(
+    server, profile, publish, room
+):
+    expires = round(time.time()) + LIFETIME
+    fixed = jwt.encode({"sub": "ann", "exp": expires}, JWT_KEY)
+    body = f'<presence-members room="{room}" token="{fixed}"></presence-members>'
+    await profile.context.add_init_script(KEEP_SOCKET)
+    page = await profile.open(publish(server, body))
+    faces = page.locator("presence-members [role=img]")
+    await expect(faces).to_have_count(1)
+    # As if the link died, with the close coming only after the token's end.
+    await page.evaluate("socket.onmessage = null")
+    await asyncio.sleep(expires - time.time())
+    await expect(faces).to_have_count(1)
+    await page.evaluate("socket.close()")
+    await expect(faces).to_have_count(0)
