@@ -33,6 +33,8 @@ READERS_ROOM, SHOWN_MEMBER = 128, 400
 CLIENT_PER_SLOT, CLIENT_LEAST = 24 * KIB, 8 * MIB
 # The node's limit grows with its audience.
 NODE_LEAST, NODE_PER_SOCKET = 96 * MIB, 32 * KIB
+# And with a raised --max-per-address, which could otherwise not be used.
+CLIENTS_PER_NODE = 4
 # The second half of it is kept for clients that hold no more than this: one page at its limits.
 MODEST = 3 * MIB // 2
 # Messages may take a third more than either limit, so that whoever is at one can be told so.
@@ -45,6 +47,7 @@ class Holdings:
     def __init__(self, max_per_address: int) -> None:
         self.open_sockets: Callable[[], int] = int
         self._client_limit = max(CLIENT_LEAST, CLIENT_PER_SLOT * max_per_address)
+        self._node_least = max(NODE_LEAST, CLIENTS_PER_NODE * self._client_limit)
         # A client pays for its names as if it were alone. The node counts each of them once.
         self._held: dict[Client, int] = {}
         self._names: dict[str, int] = {}
@@ -67,7 +70,7 @@ class Holdings:
                 "and waiting messages on a node (see --max-per-address)"
             )
             raise Refusal("rate_limited", reason, retry_after=30)
-        limit = (NODE_LEAST + NODE_PER_SOCKET * self.open_sockets()) * stretch
+        limit = (self._node_least + NODE_PER_SOCKET * self.open_sockets()) * stretch
         if self.total + more > (limit if held <= MODEST else limit / 2):
             reason = "this node has all the watches, rooms and waiting messages that it can hold"
             raise Refusal("node_full", reason, retry_after=30)

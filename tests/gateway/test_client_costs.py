@@ -266,6 +266,12 @@ def test_half_of_the_nodes_limit_is_kept_for_modest_clients():
     held.check("modest", MIB)
 
 
+def test_a_raised_limit_for_one_address_raises_the_nodes():
+    held = Holdings(max_per_address=20_000)
+    for client in (GREEDY, None):
+        held.check(client, 20_000 * holdings.CLIENT_PER_SLOT)
+
+
 def test_encoded_json_that_is_kept_takes_about_its_own_size():
     member = Member(viewer="42", since=0, status="online", info=None, state=None)
     tracemalloc.start()
