@@ -266,6 +266,8 @@ class ArchiveService:
         await self._sampler.take()
         await self._archive(range(SHARDS))
         await self._sampler.save()
+        if not self._retention.is_stored:
+            return
         # The summary of a huge show is one long step, and archiving must not wait for it.
         upkeep = self._upkeep or asyncio.create_task(asyncio.to_thread(self._do_upkeep))
         await asyncio.wait([upkeep], timeout=self._settings.archive_interval)

@@ -22,15 +22,19 @@ _DRIVERS = {
     "mariadb": ("mysql", "pymysql"),
 }
 _BUSY_SECONDS = 20
+# For every connection that writes to the file, if only by a checkpoint.
+SQLITE_WRITES = (
+    # Redis drops what SQL has committed, so a commit must outlast a power cut.
+    "PRAGMA synchronous = FULL",
+    # A plain fsync on macOS leaves the data in the drive's cache.
+    "PRAGMA fullfsync = ON",
+    "PRAGMA secure_delete = ON",
+)
 # A node that is frozen, or cut off, in the middle of a write must not hold the lock for ever.
 _SESSIONS = {
     "sqlite": (
         f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}",
-        # Redis drops what SQL has committed, so a commit must outlast a power cut.
-        "PRAGMA synchronous = FULL",
-        # A plain fsync on macOS leaves the data in the drive's cache.
-        "PRAGMA fullfsync = ON",
-        "PRAGMA secure_delete = ON",
+        *SQLITE_WRITES,
         "PRAGMA cache_size = -16000",
         "PRAGMA wal_autocheckpoint = 16000",
         "PRAGMA journal_size_limit = 134217728",

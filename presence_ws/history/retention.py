@@ -36,7 +36,12 @@ class StoredRetention:
         """Store the flag's value if that is still to do, and go by what is stored."""
         stored = await asyncio.to_thread(self._read)
         if stored is None or self._flag not in (None, stored):
-            stored = await asyncio.to_thread(self._write, await self._remembered())
+            try:
+                default = self._flag or await self._remembered()
+            except StoreUnavailable:
+                # Too short a guess would delete history, so nothing expires until Redis is back.
+                return
+            stored = await asyncio.to_thread(self._write, default)
         self._flag = None
         self.follow(stored)
 
@@ -61,11 +66,11 @@ class StoredRetention:
                 await self._redis.share_retention(self._flag)
 
     async def _remembered(self) -> int:
-        """A database that replaces a lost one takes over its retention."""
-        days = self._store.retention_days
-        with suppress(StoreUnavailable):
-            days = days or await self._redis.shared_retention()
-        return days or DEFAULT_RETENTION_DAYS
+        """For a database that replaces a lost one, or is from before 0.3."""
+        if days := self._store.retention_days or await self._redis.shared_retention():
+            return days
+        # Earlier releases left only this trace, which is no request to delete sooner.
+        return max(await self._redis.retention_of_expiries(), DEFAULT_RETENTION_DAYS)
 
     def _read(self) -> int | None:
         with self._database.reading() as connection:
@@ -84,4 +89,8 @@ class StoredRetention:
     def _adopt(self, connection: Connection, default: int) -> int:
         history = UnmarkedHistory(connection, self._store.calendar)
         history.mark_losses()
-        return default if history.fits(default, self._store.now()) else UNKNOWN
+        if not history.fits(default, self._store.now()):
+            return UNKNOWN
+        if history.is_used and not self._flag:
+            log.info("This history stored no retention, and is kept for %d days from now", default)
+        return default

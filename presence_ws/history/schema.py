@@ -58,6 +58,7 @@ archive = Table(
     *_columns(BigInteger, "last_id"),
     Column("retention_days", Integer),  # see retention.py
     Column("address_secret", LargeBinary),  # see core/address_digests.py
+    Column("wipes", BigInteger),  # see sqlite_wipe.py
 )
 
 # See gaps.py.

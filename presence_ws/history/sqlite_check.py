@@ -78,9 +78,12 @@ def _damage_in(error: BaseException) -> str | None:
 
 
 def _first_fault(connection: sqlite3.Connection) -> str | None:
-    if connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
-        return "it fails SQLite's integrity check"
     names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    # Only our tables: a sound one of somebody else's may need a function or collation of theirs.
+    # The check of sqlite_master includes the list of free pages.
+    for name in ("sqlite_master", *sorted(names & schema.metadata.tables.keys())):
+        if connection.execute(f"PRAGMA integrity_check({name})").fetchone() != ("ok",):
+            return "it fails SQLite's integrity check"
     revisions = [
         revision
         for table in (schema.VERSION_TABLE, schema.REVISION_TABLE)

@@ -13,15 +13,15 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from presence_ws.history.engines import SQLITE_WRITES
 from presence_ws.history.failures import DatabaseDown
+from presence_ws.history.schema import archive
 from presence_ws.history.sqlite_cells import is_whole, unused_ranges
 from presence_ws.history.sqlite_pages import PageFile
 
 WAIT_SECONDS = 10
 ATTEMPTS = 5
 PAGES_PER_STEP = 2000
-# The file's user_version once its free pages are known to be blank.
-_WIPED = 1
 
 # These stay open: to close one would drop every lock that SQLite holds on that file for us.
 _descriptors: dict[Path, int] = {}
@@ -38,7 +38,9 @@ def wipe(path: Path) -> None:
 
 
 def _wipe(connection: sqlite3.Connection, path: Path) -> None:
-    if connection.execute("PRAGMA user_version").fetchone() != (_WIPED,):
+    for setting in SQLITE_WRITES:
+        connection.execute(setting)
+    if connection.execute(f"SELECT wipes FROM {archive.name}").fetchone() == (None,):
         _blank_free_pages(connection)
     _empty_log(connection)
     descriptor = _descriptor_of(path)
@@ -61,7 +63,6 @@ def _stains(data: bytes) -> list[tuple[int, int]]:
 
 def _blank_free_pages(connection: sqlite3.Connection) -> None:
     """Before 0.3, `secure_delete` was off unless SQLite had been built with it."""
-    connection.execute("PRAGMA secure_delete = ON")
     connection.execute("BEGIN IMMEDIATE")
     if connection.execute("PRAGMA freelist_count").fetchone()[0]:
         connection.execute("CREATE TABLE presence_filler (zeros BLOB)")
@@ -92,7 +93,7 @@ def _file_at_rest(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
 
 
 def _commit_as_wiped(connection: sqlite3.Connection) -> None:
-    connection.execute(f"PRAGMA user_version = {_WIPED}")
+    connection.execute(f"UPDATE {archive.name} SET wipes = coalesce(wipes, 0) + 1")
     connection.execute("COMMIT")
 
 

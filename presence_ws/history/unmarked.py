@@ -30,13 +30,18 @@ class UnmarkedHistory:
             row.day for row in used if row.watch_ms and row.day < curve_begins
         ]
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self._days)
+
     def fits(self, retention_days: int, now: int) -> bool:
         """Whether that retention deletes nothing that the history was keeping."""
         retention, calendar = retention_days * DAY, self._calendar
         # It was already deleting days as young as that.
         if self._lost and calendar.end_of(self._lost[-1]) > self._last_ran - retention - DAY - HOUR:
             return True
-        cutoff = now - retention
+        # At start, `now` is still this machine's. History goes by Redis's clock.
+        cutoff = max(now, self._last_ran) - retention
         user_day = oldest_user_day(self._connection)
         oldest = self._first_minute, self._first_visit, user_day and calendar.end_of(user_day)
         return not any(at and at < cutoff for at in oldest)

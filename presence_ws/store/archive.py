@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from presence_ws.core.days import DAY, numbered_day
+from presence_ws.core.days import DAY, HOUR, SECOND, numbered_day
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.store.client import RENEWALS_PER_LEASE, Store
@@ -20,6 +20,7 @@ STATUS = script("archive_status")
 TAKE = script("archive_take")
 CONFIRM = script("archive_confirm")
 ELECT = script("archive_elect")
+EXPIRY = script("archive_expiry")
 
 CONSUMER = "archiver"
 # Seconds. Archivers exclude each other by the database's lock, so this only needs to be long.
@@ -27,6 +28,8 @@ CLAIM = 600
 # Large pages are quicker, and small ones take less memory, so their size follows the backlog.
 SMALLEST_PAGE, LARGEST_PAGE, BYTES_PER_WAITING_EVENT = 64_000, 1_000_000, 3
 PAGE_ROOMS = 100
+# How long a record outlasts the retention: see records.KEPT in lua/lib/records.lua.
+RECORD_MARGIN = DAY + HOUR
 
 
 class ShardStatus(NamedTuple):
@@ -222,6 +225,16 @@ class ArchiveStore:
     async def shared_retention(self) -> int | None:
         found = await self.store.link.command("GET", self.store.key(0, "retention"))
         return int(found) if found else None
+
+    async def retention_of_expiries(self) -> int:
+        """The most days by which any shard's records were last set to expire, or 0."""
+        calls = (self.store.call(EXPIRY, shard, {}) for shard in range(SHARDS))
+        longest = 0
+        for day, ends_at in filter(None, await asyncio.gather(*calls)):
+            lifetime = ends_at - self.store.calendar.start_of(numbered_day(day))
+            # The second covers rounding, for a record that was renewed at the stroke of midnight.
+            longest = max(longest, (lifetime - RECORD_MARGIN + SECOND) // DAY)
+        return longest
 
     async def database_of_peers(self) -> str | None:
         found: bytes | None = await self.store.link.command("GET", self.store.key(0, "database"))

@@ -133,6 +133,30 @@ async def test_a_restored_backup_lacks_only_the_time_since(open_harness, tmp_pat
 
 
 @sqlite_only
+async def test_what_went_to_another_database_by_mistake_is_a_gap(open_harness, tmp_path):
+    harness = await open_harness()
+    for _ in range(5):
+        await watch(harness, "show", "ann")
+    mistaken = await open_harness(f"{LATER_DAY}T12:00", database=f"sqlite:///{tmp_path}/typo.db")
+    await watch(mistaken, "show", "bob")
+
+    await harness.start_node()
+    await skip_to(harness, "2026-07-01T12:00")
+    assert marked(harness, LATER_DAY) == OF_NAMES | OF_FIGURES
+    assert marked(harness, "2026-04-30") == marked(harness, "2026-07-02") - {"days"} == set()
+
+
+@sqlite_only
+async def test_a_redis_that_lost_its_data_is_no_lost_database(open_harness, own_redis):
+    harness = await open_harness(redis=own_redis)
+    await watch(harness, "show", "ann")
+    own_redis.call("FLUSHALL")
+    await watch(harness, "show", *(f"user{n}" for n in range(50)))
+    await harness.settle()
+    assert marked(harness, FIRST_DAY) == set()
+
+
+@sqlite_only
 async def test_too_many_gaps_grow_together_and_lose_no_time(open_harness):
     harness = await open_harness()
     with harness.database.writing() as connection:

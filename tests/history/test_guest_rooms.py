@@ -119,7 +119,8 @@ async def test_sql_keeps_the_most_watched_and_the_sites_figures(open_harness, mo
     assert "the 4 least watched rooms" in warning
     assert "--max-guest-rooms" in warning
 
-    # Redis still has this room's record, and its views must not count again.
+    # Redis still has these rooms' records, and their views must not count again.
+    await harness.copy(MADE_UP[-3])
     await visit(harness, MADE_UP[-1])
     await harness.archive()
     assert harness.stats(first="2026-05-01", last="2026-05-02")["pv"] == before["pv"] + 1

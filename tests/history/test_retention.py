@@ -3,7 +3,7 @@
 import pytest
 
 from presence_ws.core.days import DAY
-from presence_ws.core.ids import shard_of
+from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.history import schema
 from presence_ws.history.archiving.erasure import erase_rooms
 from presence_ws.history.retention import StoredRetention
@@ -26,6 +26,12 @@ async def watch_on(harness, *days, room="show"):
         harness.now = harness.moment(f"{FIRST_DAY}T12:00") + day * DAY
         await harness.settle()
         await watch(harness, room, "ann", seconds=70)
+
+
+async def lose_expiries(harness):
+    """They do not follow the harness's clock, so they tell nothing once that has jumped."""
+    for shard in range(SHARDS):
+        await harness.store.link.command("DEL", harness.store.key(shard, "audiences"))
 
 
 def as_of_an_earlier_release(harness):
@@ -58,6 +64,7 @@ async def test_an_older_history_loses_nothing_that_it_was_keeping(
     await watch_on(harness, *used_on)
     harness.expire()
     as_of_an_earlier_release(harness)
+    await lose_expiries(harness)
     before = harness.visits()
     assert await start(harness) == adopted
     assert ("--retention-days" in caplog.text) == (adopted != 90)
@@ -65,6 +72,28 @@ async def test_an_older_history_loses_nothing_that_it_was_keeping(
     assert harness.visits() == before
     assert marked(harness, FIRST_DAY) == (OF_NAMES if used_on[-1] > kept_for else set())
     assert await start(harness, 500) == await start(harness) == 500
+
+
+@sqlite_only
+@pytest.mark.parametrize("time", ["00:00", "23:59"])
+@pytest.mark.parametrize(("kept_for", "adopted"), [(30, 90), (90, 90), (91, 91), (365, 365)])
+async def test_redis_tells_how_long_a_young_history_was_to_be_kept(
+    open_harness, time, kept_for, adopted
+):
+    options = {"retention_days": kept_for, "timezone": "Australia/Adelaide"}
+    harness = await open_harness(f"{FIRST_DAY}T{time}", **options)
+    await watch(harness, "show", "ann", seconds=0)
+    as_of_an_earlier_release(harness)
+    assert await start(harness) == adopted
+
+
+@sqlite_only
+async def test_no_retention_is_guessed_while_redis_is_away(open_harness, own_redis):
+    harness = await open_harness(redis=own_redis, retention_days=365)
+    await watch(harness, "show", "ann", seconds=0)
+    own_redis.kill()
+    assert await start(harness) is None
+    assert await start(harness, 200) == await start(harness) == 200
 
 
 async def test_what_an_older_history_had_lost_is_marked(open_harness):
@@ -101,6 +130,7 @@ async def test_what_was_erased_from_a_young_history_is_no_gap(open_harness):
     await figures.erase_room(harness.store, "erased")
     await harness.archive()
     as_of_an_earlier_release(harness)
+    await lose_expiries(harness)
     assert await start(harness) == 90
     assert marked(harness, FIRST_DAY) == set()
 

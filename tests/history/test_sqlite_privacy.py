@@ -87,6 +87,18 @@ def test_a_query_that_holds_the_log_makes_the_erasure_say_so(database, tmp_path,
     assert USERS[0].encode() not in bytes_in(tmp_path)
 
 
+def test_a_file_that_is_shared_with_an_application_stays_as_it_was(database, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "history.db")) as application:
+        application.create_collation("backwards", lambda a, b: (a < b) - (a > b))
+        application.executescript("""
+            PRAGMA user_version = 7;
+            CREATE TABLE people (name TEXT COLLATE backwards UNIQUE);
+            INSERT INTO people VALUES ('ann'), ('bob');
+        """)
+        database.look_after()
+        assert application.execute("PRAGMA user_version").fetchone() == (7,)
+
+
 def test_the_mode_of_an_existing_file_is_the_operators(database, tmp_path):
     (tmp_path / "history.db").chmod(0o640)
     database.open()

@@ -65,7 +65,7 @@ async def test_the_data_of_a_killed_release_opens_whole(installation, join, oper
     async with installation.receiver() as receiver:
         receiver.mode = 503
         # It archives only when an erasure or a new show makes it.
-        old = await ready(installation.spawn_released(archive_interval=3600))
+        old = await ready(installation.spawn_released(archive_interval=3600, retention_days=365))
         api = operator(old)
         first_answers = await write_and_archive(api, lambda *who: enter(old, *who))
         archived = await read_archived(api)
@@ -90,7 +90,7 @@ async def test_the_data_of_a_killed_release_opens_whole(installation, join, oper
         await check_bans(new, join)
         await answers(api, everything)
         assert [path for path in everything if "partial" in await api.read(path)] == []
-        assert (await api.read("/v1/keys/current"))["retention_days"] == 90
+        assert (await api.read("/v1/keys/current"))["retention_days"] == 365
         await eventually(
             lambda: "latecomer" in installation.sql("SELECT viewer FROM presence_bans")
         )

@@ -226,8 +226,7 @@ class Archiver:
             page.archived_serial,
         ):
             behind = False
-        if page.archived_serial > shard.serial:
-            # Redis has dropped what another database, or a later state of this one, had taken.
+        if _was_archived_elsewhere(page, shard):
             record_gap(connection, shard.complete_at, page.now, "database_lost")
         shard.serial += 1
         cache = RoomCache(connection, self._store.calendar)
@@ -313,6 +312,14 @@ class Archiver:
 
 def read_shards(connection: Connection) -> dict[int, ShardRow]:
     return {row[0]: ShardRow(*row) for row in connection.execute(_SHARDS).all()}
+
+
+def _was_archived_elsewhere(page: ArchivePage, shard: ShardRow) -> bool:
+    """Redis has dropped what another database, or a later state of this one, had taken."""
+    if page.archived_serial < shard.serial:
+        # A younger database has stood in for this one. Had Redis lost data, it would not be ahead.
+        return page.cursor > shard.number
+    return page.archived_serial > shard.serial
 
 
 def _is_quiet(status: ShardStatus) -> bool:

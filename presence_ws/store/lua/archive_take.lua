@@ -13,8 +13,19 @@ shard.commit()
 local page, is_last_page = stream.take()
 local size = 0
 
+-- A record keeps its last part once that is archived. If SQL has dropped the room since, it would
+-- take the part for new, and the site would get those views twice.
+local function fields_of(room)
+  local flat, kept = call('HGETALL', base .. 'figures:' .. room), {}
+  if not request.rooms or call('ZSCORE', base .. 'unarchived', room) then return flat end
+  for i = 1, #flat, 2 do
+    if sub(flat[i], 1, 2) ~= 't:' then append_pair(kept, flat[i], flat[i + 1]) end
+  end
+  return kept
+end
+
 local function read(room)
-  local flat, sketches, days = call('HGETALL', base .. 'figures:' .. room), {}, {}
+  local flat, sketches, days = fields_of(room), {}, {}
   for i = 1, #flat, 2 do
     local day = string.match(flat[i], '^t:(%d+)/.*#$')
     if day and not days[day] then

@@ -13,10 +13,13 @@ def upgrade() -> None:
     """MySQL commits each statement, so a run that was cut short must be able to go on."""
     connection, metadata = op.get_bind(), sa.MetaData()
     present = {each["name"] for each in sa.inspect(connection).get_columns("presence_archive")}
-    if "retention_days" not in present:
-        op.add_column("presence_archive", sa.Column("retention_days", sa.Integer))
-    if "address_secret" not in present:
-        op.add_column("presence_archive", sa.Column("address_secret", sa.LargeBinary))
+    for column in (
+        sa.Column("retention_days", sa.Integer),
+        sa.Column("address_secret", sa.LargeBinary),
+        sa.Column("wipes", sa.BigInteger),
+    ):
+        if column.name not in present:
+            op.add_column("presence_archive", column)
     gaps = sa.Table(
         "presence_gaps",
         metadata,
