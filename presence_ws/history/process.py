@@ -81,6 +81,8 @@ class HistoryProcess:
         self._store = store
         self._readers = ThreadPoolExecutor(READERS)
         self._started = asyncio.Event()
+        self._wiping = asyncio.Lock()
+        self._wiped_as_of = 0.0
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -158,7 +160,13 @@ class HistoryProcess:
             raise StoreUnavailable(f"shard {shard} cannot be archived: {reason}")
 
     async def wipe(self) -> None:
-        await asyncio.to_thread(self._database.wipe)
+        """It reads the whole file, so those who wait together share one, and hold no thread."""
+        asked_at = monotonic()
+        async with self._wiping:
+            if self._wiped_as_of <= asked_at:
+                started = monotonic()
+                await asyncio.to_thread(self._database.wipe)
+                self._wiped_as_of = started
 
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """See `set_title`."""

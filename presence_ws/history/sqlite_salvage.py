@@ -44,20 +44,32 @@ def salvage(damaged: Path, target: Path, origin: Origin) -> str:
     return summary
 
 
+def _roots_in(source: PageFile) -> dict[str, int]:
+    """The first page of each table and index, by its name."""
+    pages = list(source.tree(_SCHEMA_ROOT, has_rowids=True))
+    if not all(page.is_whole for page in pages):
+        # The rest of the list may be anywhere. Roots never move, so an old copy of it will do.
+        for number in range(2, source.count + 1):
+            if b"CREATE " in source.bytes_of(number):
+                pages.append(source.page(number, has_rowids=True))
+    roots: dict[str, int] = {}
+    for page in pages:
+        for record in page.records:
+            # Damage to the root's number would hardly spare the values on both sides of it.
+            match record.values:
+                case [_, str(name), str(table), int(root), str() | None as sql]:
+                    if table in name and (sql is None or sql.startswith("CREATE ")):
+                        roots.setdefault(name, root)
+    return roots
+
+
 class _Copier:
     def __init__(self, source: PageFile, connection: Connection) -> None:
         self._source = source
         self._connection = connection
         self._claimed: set[int] = set()  # pages that are known to belong to a tree
         self._damaged: set[str] = set()  # tables and indexes
-        self._roots: dict[str, int] = {}
-        for page in source.tree(_SCHEMA_ROOT, has_rowids=True):
-            for record in page.records:
-                # Damage to the root's number would hardly spare the values on both sides of it.
-                match record.values:
-                    case [_, str(name), str(table), int(root), str() | None as sql]:
-                        if table in name and (sql is None or sql.startswith("CREATE ")):
-                            self._roots[name] = root
+        self._roots = _roots_in(source)
 
     def revision(self) -> str:
         """That of the damaged file, or the newest if it cannot be read."""

@@ -9,6 +9,7 @@ here. No byte that means anything changes, and the work may be cut short anywher
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from presence_ws.history.sqlite_cells import is_whole, unused_ranges
 from presence_ws.history.sqlite_pages import PageFile
 
 WAIT_SECONDS = 10
-ATTEMPTS = 5
+ATTEMPTS = 50
 PAGES_PER_STEP = 2000
 
 # These stay open: to close one would drop every lock that SQLite holds on that file for us.
@@ -73,8 +74,12 @@ def _blank_free_pages(connection: sqlite3.Connection) -> None:
 
 
 def _empty_log(connection: sqlite3.Connection) -> None:
-    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise sqlite3.OperationalError("a long query is using its log")
+    deadline = time.monotonic() + WAIT_SECONDS
+    # SQLite waits for readers and writers, but not for somebody else's checkpoint.
+    while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        if time.monotonic() > deadline:
+            raise sqlite3.OperationalError("a long query is using its log")
+        time.sleep(0.01)
 
 
 @contextmanager

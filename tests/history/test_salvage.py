@@ -77,10 +77,13 @@ def test_what_can_be_rebuilt_loses_nothing(copy, caplog, name, which, offset, da
     assert original_of(copy).read_bytes() == damaged
 
 
-@pytest.mark.parametrize("offset", [0, 16, 40, 100])
-def test_a_garbled_header_loses_nothing(copy, offset):
-    copy.overwrite(1, offset)
+@pytest.mark.parametrize(
+    ("offset", "length"), [(0, 8), (16, 8), (40, 8), (100, 8), (PAGE - 8, 8), (0, PAGE)]
+)
+def test_a_garbled_first_page_loses_nothing(copy, offset, length):
+    copy.overwrite(1, offset, b"\xff" * length)
     assert copy.repair() == {}
+    assert copy.gaps() == []
     assert "was damaged" in copy.database.repair_note
 
 

@@ -1,8 +1,10 @@
 """SQLite's files are private, and keep nothing of a viewer who was erased."""
 
+import asyncio
 import random
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -69,7 +71,10 @@ def test_copies_that_moving_rows_left_behind_are_wiped(database, tmp_path, secur
     database.wipe()
     content = bytes_in(tmp_path)
     assert [user for user in erased if user.encode() in content] == []
-    assert rows_in(path) == before
+    after = rows_in(path)
+    # Its last column counts the wipes.
+    [was], [now] = before.pop(schema.archive.name), after.pop(schema.archive.name)
+    assert (now[:-1], after) == (was[:-1], before)
 
 
 def test_a_query_that_holds_the_log_makes_the_erasure_say_so(database, tmp_path, monkeypatch):
@@ -85,6 +90,42 @@ def test_a_query_that_holds_the_log_makes_the_erasure_say_so(database, tmp_path,
         rows.close()
         database.wipe()
     assert USERS[0].encode() not in bytes_in(tmp_path)
+
+
+def test_a_wipe_waits_for_another_workers_checkpoint(database, tmp_path):
+    def connect():
+        return closing(sqlite3.connect(tmp_path / "history.db", check_same_thread=False))
+
+    checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+    with connect() as reader, connect() as worker, connect() as probe, ThreadPoolExecutor() as pool:
+        with reader:
+            add_visits(reader)
+        database.wipe()
+        rows = reader.execute("SELECT * FROM presence_visits")
+        erase(database, USERS[:1])
+        held_up = pool.submit(worker.execute, checkpoint)
+        while not probe.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[0]:
+            if held_up.done():
+                held_up = pool.submit(worker.execute, checkpoint)
+        wiped = pool.submit(database.wipe)
+        assert not wait([wiped], timeout=0.2).done
+        rows.close()
+        wiped.result()
+    assert USERS[0].encode() not in bytes_in(tmp_path)
+
+
+async def test_erasures_that_come_together_are_each_complete(serve, operator, room, tmp_path):
+    api, users = operator(serve(workers=2)), USERS[:12]
+    for user in users:
+        (await api.post(f"/v1/rooms/{room}/views", json={"viewer": user})).raise_for_status()
+    await api.sees(f"/v1/rooms/{room}/stats", pv=len(users))
+    assert all(user.encode() in bytes_in(tmp_path) for user in users)
+
+    async def is_erased(user):
+        (await api.delete(f"/v1/viewers/{user}")).raise_for_status()
+        return user.encode() not in bytes_in(tmp_path)
+
+    assert all(await asyncio.gather(*map(is_erased, users)))
 
 
 def test_a_file_that_is_shared_with_an_application_stays_as_it_was(database, tmp_path):
