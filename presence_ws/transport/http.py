@@ -31,6 +31,8 @@ HEADER_OVERHEAD = 100
 # Each chunk of a body, and each blank line, costs a call. One read may have this many line breaks
 # before it matters whether anybody wants the body.
 CHEAP_BODY_LINES = 100
+# And a body that is wanted may come in this many pieces.
+MAX_BODY_PIECES = 4096
 _END_OF_HEAD = b"\r\n\r\n"
 
 
@@ -89,6 +91,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._head_size = 0
         # Bytes that are kept of the latest request, which uvicorn does until the next one.
         self._kept_head = self._kept_body = 0
+        self._body_pieces = 0
         self.connection_made(cast(Any, _UvicornTransport(descriptor, peer)))
         pending.enter(descriptor)
 
@@ -231,7 +234,7 @@ class HttpProtocol(HttpToolsProtocol):
         if is_too_long or self._has_too_many_headers():
             raise HandshakeFailed(*TOO_LARGE)
         check_target(self.url)
-        self._kept_head, self._kept_body = self._head_size, 0
+        self._kept_head, self._kept_body, self._body_pieces = self._head_size, 0, 0
         self._head_size, self._is_receiving, self._body_has_waited = 0, True, False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
@@ -246,6 +249,9 @@ class HttpProtocol(HttpToolsProtocol):
         self._head_size = 0
         if not self.cycle.response_complete:
             self._kept_body += len(body)
+            self._body_pieces += 1
+            if self._body_pieces > MAX_BODY_PIECES:
+                raise HandshakeFailed(*MALFORMED)
         super().on_body(body)
 
     def on_message_complete(self) -> None:

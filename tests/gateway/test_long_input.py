@@ -1,10 +1,12 @@
 """What is too long is refused for its length, before it is looked into."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
 from presence_ws.gateway.tokens import mint
+from presence_ws.transport.http import MAX_BODY_PIECES
 from tests.api.support import JWT_KEY
 from tests.gateway.raw import handshake, raw
 
@@ -55,3 +57,14 @@ async def test_the_refusal_names_the_limit(server, kind):
         client.send(request)
         got, _, body = await client.response()
     assert got == status and reason in json.loads(body)["detail"]
+
+
+@pytest.mark.parametrize("chunks", [MAX_BODY_PIECES // 2, MAX_BODY_PIECES + 1])
+async def test_a_body_may_come_in_only_so_many_chunks(server, chunks):
+    head = b"POST /demo/token HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    answer = b""
+    async with raw(server) as client:
+        client.send(head + b"1\r\n \r\n" * chunks + b"0\r\n\r\n")
+        with suppress(ConnectionResetError):
+            answer = await client.reader.read(100)
+    assert bool(answer) == (chunks <= MAX_BODY_PIECES)
