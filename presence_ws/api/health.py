@@ -52,7 +52,7 @@ class RedisHealth(BaseModel):
 
 class DatabaseHealth(BaseModel):
     state: str = Field(description="`ok`, `down`, `mismatch` or `none`.")
-    detail: str | None
+    detail: str | None = Field(description="The cause. Beside `ok`, it tells of a repair.")
 
 
 class HistoryProcessHealth(BaseModel):

@@ -150,6 +150,9 @@ def judge_database(states: StoreStates) -> Finding:
         return not_checked("the server keeps no history (--database none)")
     if database.state != "ok":
         return fault(str(database), _DATABASE_REMEDIES.get(database.state, _SEE_LOG))
+    # A database that works has a detail only after a repair.
+    if database.detail:
+        return fault(database.detail, "this ends when the copy is deleted or moved")
     if states.archiving and states.archiving.state == "stale":
         remedy = "mend Redis if it is at fault; otherwise see the servers' logs"
         return fault(f"SQL answers, but history is {states.archiving}", remedy)

@@ -19,6 +19,7 @@ from presence_ws.history.sqlite_shapes import is_json, is_sketch, is_zone
 # An error that keeps coming has the file checked for at most this share of the time.
 CHECKING_SHARE = 0.05
 
+_OUR_TABLES = {*schema.metadata.tables, schema.REVISION_TABLE}
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # What code raises when it is given a garbled value, or finds no row where there must be one.
 _SUSPICIOUS = (SQLAlchemyError, ValueError, TypeError, LookupError, ArithmeticError, zlib.error)
@@ -78,11 +79,12 @@ def _damage_in(error: BaseException) -> str | None:
 
 
 def _first_fault(connection: sqlite3.Connection) -> str | None:
-    names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-    # Only our tables: a sound one of somebody else's may need a function or collation of theirs.
-    # The check of sqlite_master includes the list of free pages.
-    for name in ("sqlite_master", *sorted(names & schema.metadata.tables.keys())):
-        if connection.execute(f"PRAGMA integrity_check({name})").fetchone() != ("ok",):
+    listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    names = {name for (name,) in listed}
+    # A sound table of somebody else's may need a function or collation of theirs, so beside one
+    # ours are checked singly. Otherwise the argument is how many faults to look for.
+    for argument in ["1"] if names <= _OUR_TABLES else ["sqlite_master", *(names & _OUR_TABLES)]:
+        if connection.execute(f"PRAGMA integrity_check({argument})").fetchone() != ("ok",):
             return "it fails SQLite's integrity check"
     revisions = [
         revision

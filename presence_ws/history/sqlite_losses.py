@@ -103,9 +103,9 @@ def _spans(
             day = date.fromisoformat(str(row["day"]))
             yield calendar.start_of(day), min(now, calendar.end_of(day))
         elif table in (shows, minutes):
-            # Such a row holds until its room's next.
+            # Such a row holds until its room's next, or until now if its room is not known.
             column = shows.c.id if table is shows else minutes.c.at
-            later = (table.c.room_id == row["room_id"]) & (column > row[column.name])
+            later = (table.c.room_id == row.get("room_id")) & (column > row[column.name])
             yield row[column.name], connection.scalar(select(func.min(column)).where(later)) or now
         elif table is rooms and "id" in row:
             # Only the watch time since its count last changed was in that row alone.
@@ -147,8 +147,8 @@ def _restore_shows(connection: Connection, loss: Loss | None) -> None:
     if loss is None:
         return
     current = select(rooms.c.id, rooms.c.show_id).where(rooms.c.show_id > 0)
-    keys = [*connection.execute(current), *((row["room_id"], row["id"]) for row in loss.rows)]
-    if keys:
+    named = [(row["room_id"], row["id"]) for row in loss.rows if "room_id" in row]
+    if keys := [*connection.execute(current), *named]:
         blank = [vars(ShowRow(room_id, show_id)) for room_id, show_id in keys]
         connection.execute(shows.insert().prefix_with("OR IGNORE"), blank)
 

@@ -1,5 +1,6 @@
 """Damage to SQLite's file costs only what is damaged."""
 
+import asyncio
 import os
 import random
 import shutil
@@ -18,6 +19,7 @@ from presence_ws.history import schema
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.gaps import Data
 from presence_ws.history.migrating import upgrade
+from tests.check.support import check
 from tests.history.sqlite_sample import (
     FIRST_DAY,
     PAGE,
@@ -78,7 +80,7 @@ def test_what_can_be_rebuilt_loses_nothing(copy, caplog, name, which, offset, da
 
 
 @pytest.mark.parametrize(
-    ("offset", "length"), [(0, 8), (16, 8), (40, 8), (100, 8), (PAGE - 8, 8), (0, PAGE)]
+    ("offset", "length"), [(0, 8), (16, 8), (40, 8), (62, 8), (100, 8), (PAGE - 8, 8), (0, PAGE)]
 )
 def test_a_garbled_first_page_loses_nothing(copy, offset, length):
     copy.overwrite(1, offset, b"\xff" * length)
@@ -96,6 +98,22 @@ def test_a_lost_page_of_days_is_a_gap_of_those_days(copy):
     days = len({row[1] for row in rows})
     assert copy.gaps() == [("database_lost", Data.FIGURES, START, START + days * DAY)]
     assert f"presence_days ({len(rows)})" in copy.database.repair_note
+
+
+def test_shows_that_are_lost_with_their_key_come_back_blank(copy):
+    for name in ("presence_shows", "sqlite_autoindex_presence_shows_1"):
+        copy.overwrite(copy.pages_of(name)[0], data=BLANK)
+    assert list(copy.repair()) == ["shows"]
+    assert {row[:2] for row in copy.after["presence_shows"]} == {(n, START) for n in (1, 2, 3)}
+    assert [gap[:3] for gap in copy.gaps()] == [("database_lost", Data.FIGURES, START)]
+
+
+def test_our_tables_are_checked_beside_somebody_elses(copy):
+    with closing(sqlite3.connect(copy.path)) as connection:
+        connection.execute("CREATE TABLE theirs (name)")
+    copy.overwrite(copy.pages_of("presence_visits_viewer")[2], PAGE - 20, b"X" * 8)
+    assert copy.repair() == {}
+    assert "No row was lost" in copy.database.repair_note
 
 
 def test_a_garbled_sketch_costs_its_row_no_figure(copy):
@@ -252,6 +270,8 @@ async def test_a_running_server_says_what_it_repaired(copy, serve, join, operato
     await api.sees("/v1/rooms/room1/stats?from=2026-03-20&to=2026-03-20", pv=20, partial=None)
     await api.sees("/v1/rooms/room1/stats?from=2026-03-01&to=2026-03-01", partial=True)
     assert server.log.count("was damaged, and was repaired") == 1
+    found = await asyncio.to_thread(check, server.url, "--api-key", server.api_key)
+    assert "was repaired" in found.faults["database"]
     original_of(copy).unlink()
     await eventually(is_cleared)
 
