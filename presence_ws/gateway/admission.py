@@ -18,7 +18,7 @@ from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.costs import ClientCosts
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
-from presence_ws.gateway.limits import AddressLimits, Limits, UserLimits
+from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import (
     JoinRequest,
@@ -77,6 +77,7 @@ class Admission:
         self.echoes = Echoes(self._keyring, self._addresses)
         # Until the node gives it history's, no address is counted.
         self.digests = AddressDigests()
+        self._subnet_views = SubnetViews()
 
     def check_origin(self, origin: str | None, host: str | None) -> None:
         """No origin is fine: the check protects browsers, which always send one."""
@@ -232,9 +233,14 @@ class Admission:
             identity.viewer or ids.anonymous_viewer(),
             None if request.observe else request.status,
             identity.guest if identity.is_user else None,
-            None if request.resume else self.digests.of(identity.address),
+            None if request.resume else self._view_digest(identity),
             self.info_of(identity, request.room) if identity.claims else None,
         )
+
+    def _view_digest(self, identity: Identity) -> str:
+        if identity.is_vouched_for:
+            return self.digests.of(identity.address)
+        return self.digests.of(self._subnet_views.address(identity.address, monotonic()))
 
     def info_of(self, identity: Identity, room: str) -> str | None:
         """What the room's other members are shown of a user, as JSON. May refuse."""

@@ -14,6 +14,7 @@ MAX_RATED = 100_000
 MAX_TIMED_SLOTS = 250_000
 # A user's requests in a minute, for each connection that they may have.
 USER_RATE_PER_SLOT = 30
+SUBNET_VIEWS_A_DAY = 2000
 
 _TICKS_PER_SECOND = 10
 
@@ -181,6 +182,26 @@ class AddressLimits(Limits):
 
     def key_of(self, owner: str) -> str | None:
         return limit_key(owner)
+
+
+class SubnetViews:
+    """Which address a page view counts under.
+
+    Each address lets SQL keep more of guests' visits, and one subscriber has a whole IPv6 /64 to
+    make them up from. So its addresses are told apart for only so many page views a day.
+    """
+
+    def __init__(self) -> None:
+        self._views = Allowance(SUBNET_VIEWS_A_DAY, 86_400, rule="")
+
+    def address(self, client: str, now: float) -> str:
+        subnet = ":" in client and limit_key(client)
+        if not subnet:
+            return client
+        if self._views.wait_for(subnet, now, 1):
+            return subnet
+        self._views.charge(subnet, now, 1)
+        return client
 
 
 class UserLimits(Limits):

@@ -7,6 +7,7 @@ from contextlib import closing
 import redis
 
 from presence_ws.core.address_digests import UNCOUNTED, AddressDigests, first_secret
+from presence_ws.gateway.limits import SubnetViews
 
 KEYS = ("the-first-of-two-api-keys", "the-second-of-two-api-keys")
 
@@ -53,6 +54,17 @@ async def test_a_node_that_starts_without_its_database_counts_as_it_will_later(
     await api.sees(f"/v1/rooms/{room}/stats", pv=1, ips=1)
     await join(server, room, guest="b")
     await api.sees(f"/v1/rooms/{room}/stats", pv=2, ips=1)
+
+
+def test_one_subscriber_cannot_make_up_addresses_without_end():
+    views = SubnetViews()
+
+    def distinct(pattern, now=0):
+        return len({views.address(pattern.format(n), now) for n in range(1, 5001)})
+
+    assert distinct("2001:db8::{:x}") == 2001
+    assert distinct("2001:db8:1:{:x}::1") == distinct("fd00::{:x}") == 5000
+    assert distinct("2001:db8::{:x}", now=86_400) == 2001
 
 
 def test_with_no_history_there_is_no_digest():
