@@ -85,7 +85,7 @@ class Primary:
         )
 
 
-class Trial:
+class MillionTrial:
     def __init__(self, cluster: RedisCluster, hosts: Hosts, store: Store, patience: float) -> None:
         self._cluster = cluster
         self._hosts = hosts
@@ -201,7 +201,7 @@ async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
 
     try:
         await hosts.ask("start")
-        trial = Trial(cluster, hosts, Store(link, settings), arguments.patience)
+        trial = MillionTrial(cluster, hosts, Store(link, settings), arguments.patience)
         await measure("fill", lambda: hosts.ask("fill"))
         await measure("idle", lambda: asyncio.sleep(arguments.idle))
         primaries = await trial.primaries()

@@ -51,7 +51,7 @@ class PageTotals:
     drops: Counter[str] = field(default_factory=Counter)
 
 
-class Browser:
+class PageClient:
     """What the pages of one process share."""
 
     def __init__(self, url: str, seed: int, grace: float) -> None:
@@ -73,7 +73,7 @@ class Browser:
 
 
 class GuestPage:
-    def __init__(self, browser: Browser, room: RoomView, guest: str) -> None:
+    def __init__(self, browser: PageClient, room: RoomView, guest: str) -> None:
         self.room = room
         # The last count on the present socket.
         self.shown: ReceivedCount | None = None

@@ -13,7 +13,7 @@ from loadtest.crowd.crowd import paced
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.crowd.totals import CrowdSnapshot
 from loadtest.crowd.viewer import RoomView
-from loadtest.overload.page import Browser, GuestPage, PageTotals
+from loadtest.overload.page import GuestPage, PageClient, PageTotals
 
 # A crowd that is behind its schedule still has to read its sockets.
 STEPS_PER_TURN = 1000
@@ -33,7 +33,7 @@ class Pages:
 
     def __init__(self, url: str, seed: int, grace: float) -> None:
         socket_allowance()
-        self._browser = Browser(url, seed, grace)
+        self._browser = PageClient(url, seed, grace)
         stem = secrets.token_hex(4)
         self._guests = (f"{stem}-{serial}" for serial in itertools.count())
         self._rooms: dict[str, RoomView] = {}
