@@ -37,8 +37,8 @@ def lacks_manifest(directory: Path) -> bool:
 
 
 def rewritten_at(directory: Path) -> float:
-    """Redis writes the manifest whenever it replaces the files by a new base."""
-    return (directory / _MANIFEST).stat().st_mtime
+    """By the base. Redis 8 also writes the manifest at each start."""
+    return max((base.stat().st_mtime for base in _parts(directory, "base").values()), default=0)
 
 
 def writer(directory: Path) -> tuple[str, str] | None:

@@ -51,7 +51,7 @@ def test_what_was_deleted_leaves_the_files_once_they_are_an_hour_old(tmp_path):
         client.mset({"erased-viewer": 1, "kept": "yes"})
         client.delete("erased-viewer")
     assert files_hold(b"erased-viewer")
-    for file in tmp_path.glob("redis/append*/*"):
+    for file in tmp_path.glob("redis/append*/*.base.*"):
         os.utime(file, (0, time.time() - 3601))
     with embedded_redis(tmp_path) as url, redis.Redis.from_url(url) as client:
         wait_until(lambda: not files_hold(b"erased-viewer"), "the rewrite")
