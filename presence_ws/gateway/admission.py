@@ -15,7 +15,7 @@ from presence_ws.core.seats import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
-from presence_ws.gateway.costs import ClientCosts
+from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
@@ -41,10 +41,6 @@ NEWCOMERS_WAIT, RECONNECTS_WAIT = 4.0, 7.0
 # A queue this long may be dropping connections. A beat is counted for a whole --timeout if its
 # goodbye is dropped, where a socket's end is always seen.
 FIRST_BEATS_WAIT = 0.25
-
-
-def _overloaded() -> Refusal:
-    return Refusal("overloaded", "this node is behind; try again", retry_after=2)
 
 
 def _seat_request(identity: Identity, request: JoinRequest, tab: str | None) -> SeatRequest:
@@ -93,13 +89,13 @@ class Admission:
         if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
             return
         if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT:
-            raise _overloaded()
+            raise overloaded()
         if not (entry if isinstance(entry, JoinRequest) else parse_request(entry)).resume:
-            raise _overloaded()
+            raise overloaded()
 
     def shed_first_beat(self, raw: ViewerRequest) -> None:
         if self.queue_delay() > FIRST_BEATS_WAIT:
-            raise _overloaded()
+            raise overloaded()
         self.shed(raw)
 
     def spend_keyless(self, raw: ViewerRequest) -> None:

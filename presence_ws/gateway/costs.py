@@ -26,6 +26,10 @@ WORK_PERIOD, MILLISECONDS_PER_SLOT, LEAST_MILLISECONDS = 5.0, 0.5, 500
 TURN_SPREAD = 1.0
 
 
+def overloaded() -> Refusal:
+    return Refusal("overloaded", "this node is behind; try again", retry_after=2)
+
+
 class ClientCosts:
     def __init__(self, settings: Settings, delay: Callable[[], float]) -> None:
         """`delay` tells by how many seconds the node is behind."""
@@ -43,7 +47,7 @@ class ClientCosts:
         self.holdings.check(client, growth)
         if unknown := self.holdings.unknown(names):
             if self._delay() > SHED_NEW_NAMES:
-                raise Refusal("overloaded", "this node is behind; try again", retry_after=2)
+                raise overloaded()
             if client:
                 self._new_names.spend(client, monotonic(), unknown)
 
