@@ -22,11 +22,11 @@ from loadtest.errors import LoadError
 from loadtest.options import amount, count
 from loadtest.rig import RedisServer, Server
 from presence_ws.core.figures import LiveFigures
-from presence_ws.core.registry import Registry
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.sync import Sync
 
 PATIENCE = 30
 

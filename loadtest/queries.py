@@ -23,7 +23,7 @@ from loadtest.meter import Meter
 from loadtest.options import count, some_of
 from loadtest.rig import Server
 from presence_ws.core.ids import shard_of
-from presence_ws.store.keys import shard_key
+from presence_ws.presence.keys import shard_key
 
 CONNECTIONS = 256
 SOCKETS = 15_000

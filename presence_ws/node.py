@@ -11,21 +11,21 @@ import uvloop
 from presence_ws.api.app import create_admin_app, create_app, create_public_app
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
-from presence_ws.core.registry import Registry
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.feeds import RoomFeeds
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.members import MemberPublisher
 from presence_ws.gateway.polling import Polling
 from presence_ws.gateway.sockets import SocketServer
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.history.client import History, archiver_names
-from presence_ws.hub.hub import Hub
+from presence_ws.presence.nodes import NodeDirectory
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import RENEWALS_PER_LEASE, Store
-from presence_ws.store.nodes import NodeDirectory
-from presence_ws.store.sync import Sync
 from presence_ws.transport.listener import Listener
 from presence_ws.transport.pending import PendingConnections
 from presence_ws.transport.timer_wheel import TimerWheel

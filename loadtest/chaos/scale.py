@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from presence_ws.presence.store import RENEWALS_PER_LEASE
 from presence_ws.settings import Settings
-from presence_ws.store.client import RENEWALS_PER_LEASE
 
 
 @dataclass(frozen=True)

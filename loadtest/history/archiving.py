@@ -10,16 +10,16 @@ from sqlalchemy import func, select
 from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
 from presence_ws.core.figures import LiveFigures
-from presence_ws.core.registry import Registry
+from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.database import Database
 from presence_ws.history.process import tune_gc
 from presence_ws.history.schema import visits
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER, ArchiveStore
-from presence_ws.store.client import Store
-from presence_ws.store.sync import Sync
 
 ROOMS = [f"live{n}" for n in range(100)]
 

@@ -27,12 +27,12 @@ from loadtest.options import amount, count
 from loadtest.rig import RedisCluster, RedisServer
 from loadtest.rig.process import HOST, PATIENCE
 from presence_ws.core.ids import SHARDS
-from presence_ws.core.registry import Registry
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.consumer import EventConsumer
-from presence_ws.store.sync import Sync
+from presence_ws.webhooks.consumer import EventConsumer
 
 POLL = 0.25
 EVENTS_PER_PAGE = 2000

@@ -17,14 +17,14 @@ import uvloop
 
 from loadtest.errors import LoadError
 from presence_ws.core.figures import LiveFigures
-from presence_ws.core.registry import Registry
+from presence_ws.features.counts.topics import RoomTopic, RoomTopics
 from presence_ws.gateway.counts import CountPublisher, PushForm
-from presence_ws.hub.topics import RoomTopic, RoomTopics
 from presence_ws.node import redis_timeout
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import RedisLink, connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.sync import Sync
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.poller import Poller
 

@@ -18,8 +18,8 @@ from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdTotals
 from loadtest.crowd.viewer import NEVER_COUNTED, ReceivedCount, RoomView
 from loadtest.overload.http import HttpConnection, http_request, problem_code
+from presence_ws.presence.store import RENEWALS_PER_LEASE
 from presence_ws.settings import Settings
-from presence_ws.store.client import RENEWALS_PER_LEASE
 
 # As in presence.js: the wait for a first count, the closes that end a page's tries, the close that
 # slows them, and the outage after which a page that had a socket falls back to heartbeats.

@@ -18,8 +18,8 @@ from presence_ws.api.schema import Live, example, one_line
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.ids import MAX_NAME_BYTES
-from presence_ws.store.bans import BanPosition, lift_site_ban, newest_bans
-from presence_ws.store.moderation import TooManyBans, bans_of, kick, lift_bans
+from presence_ws.features.moderation.listing import BanPosition, lift_site_ban, newest_bans
+from presence_ws.features.moderation.store import TooManyBans, bans_of, kick, lift_bans
 
 router = operator_router("Kicks and bans")
 

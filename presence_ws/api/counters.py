@@ -16,8 +16,8 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import decode_segment, is_counter_name
-from presence_ws.store import figures
-from presence_ws.store.figures import LARGEST_COUNTER, MAX_COUNTERS, ChangeRefused
+from presence_ws.presence import figures
+from presence_ws.presence.figures import LARGEST_COUNTER, MAX_COUNTERS, ChangeRefused
 
 router = operator_router("Counters and views")
 

@@ -9,7 +9,7 @@ from presence_ws.api.names import RoomPath, ViewerPath
 from presence_ws.api.rejected_options import ERASES_ALL
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.store import figures
+from presence_ws.presence import figures
 
 router = operator_router("Erasing")
 

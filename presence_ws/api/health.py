@@ -13,7 +13,7 @@ from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.keyring import Access
-from presence_ws.store.health import ShardHealth
+from presence_ws.presence.health import ShardHealth
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")

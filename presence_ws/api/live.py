@@ -10,8 +10,8 @@ from presence_ws.api.paging import MAX_LIMIT, PageRequest, cursor_for
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Bounds
 from presence_ws.core.ids import is_guest
-from presence_ws.store.listings import Selection, ViewerEntry
-from presence_ws.store.query import LiveQuery
+from presence_ws.presence.listings import Selection, ViewerEntry
+from presence_ws.presence.query import LiveQuery
 
 LONGEST_WINDOW = 3600
 RECENT = 300

@@ -14,7 +14,7 @@ from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
 from presence_ws.api.schema import EXAMPLE_TEXT, Live, ShownCounts, example
 from presence_ws.api.show_models import NewShow
 from presence_ws.api.watch_models import RoomsMessage, TopMessage, ViewersMessage
-from presence_ws.core.ranking import LONGEST_RANKING
+from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 
 _DESCRIPTION = """\
 Live counts, who is online, and audience history.

@@ -11,7 +11,12 @@ from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.core.policies import NO_POLICY, Policy
-from presence_ws.store.policies import TooManyPolicies, policy_of, set_policy, wait_for_nodes
+from presence_ws.features.policies.store import (
+    TooManyPolicies,
+    policy_of,
+    set_policy,
+    wait_for_nodes,
+)
 
 router = operator_router("Policies")
 

@@ -17,8 +17,9 @@ from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.room_filter import RoomFilter
-from presence_ws.store.figures import current_show
-from presence_ws.store.listings import (
+from presence_ws.features.members.store import infos
+from presence_ws.presence.figures import current_show
+from presence_ws.presence.listings import (
     RoomRank,
     Selection,
     ViewerEntry,
@@ -27,9 +28,8 @@ from presence_ws.store.listings import (
     room_viewer,
     room_viewers,
 )
-from presence_ws.store.live import room_counts, room_viewer_counts, site_counts
-from presence_ws.store.members import infos
-from presence_ws.store.query import LiveQuery
+from presence_ws.presence.live import room_counts, room_viewer_counts, site_counts
+from presence_ws.presence.query import LiveQuery
 
 router = operator_router("Rooms")
 

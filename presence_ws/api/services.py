@@ -9,10 +9,10 @@ from fastapi import Depends, Request
 
 from presence_ws.core.keyring import Keyring
 from presence_ws.history.client import History
+from presence_ws.presence.nodes import NodeDirectory
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.nodes import NodeDirectory
-from presence_ws.store.sync import Sync
 
 
 @dataclass

@@ -25,7 +25,7 @@ from presence_ws.api.show_models import (
 )
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.store import figures
+from presence_ws.presence import figures
 
 router = operator_router("Shows")
 

@@ -7,7 +7,7 @@ from presence_ws.api.live import RECENT, CurrentQuery, Window
 from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
-from presence_ws.store.live import site_counts
+from presence_ws.presence.live import site_counts
 
 router = operator_router("Site")
 

@@ -14,9 +14,9 @@ from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
-from presence_ws.store.listings import Selection, ViewerEntry, site_viewers
-from presence_ws.store.live import ViewerStatus, viewer_presence
-from presence_ws.store.query import LiveQuery
+from presence_ws.presence.listings import Selection, ViewerEntry, site_viewers
+from presence_ws.presence.live import ViewerStatus, viewer_presence
+from presence_ws.presence.query import LiveQuery
 
 router = operator_router("Viewers")
 

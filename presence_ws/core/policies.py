@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from presence_ws.core.outbox import BATCH, take_oldest
+from presence_ws.presence.outbox import BATCH, take_oldest
 
 DELETED_KEPT = 1000  # per shard; also in policies.lua
 

@@ -10,14 +10,16 @@ from presence_ws.core.credentials import is_among
 from presence_ws.core.errors import Refusal
 from presence_ws.core.keyring import Keyring
 from presence_ws.core.origins import Origins
-from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
-from presence_ws.core.seats import SeatRequest
+from presence_ws.features.lobbies.ranking_topics import RankingKey
+from presence_ws.features.policies.devices import device_of
+from presence_ws.features.policies.seat_queue import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
+from presence_ws.gateway.hub import Hub, Join
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.request import (
@@ -27,9 +29,7 @@ from presence_ws.gateway.request import (
     parse_request,
     token_in,
 )
-from presence_ws.hub.devices import device_of
-from presence_ws.hub.hub import Hub, Join
-from presence_ws.hub.rankings import RankingKey
+from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.settings import Settings
 
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from time import monotonic
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.scheduler import SHED_NEWCOMERS
+from presence_ws.features.lobbies.ranking_topics import RankingKey
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
 from presence_ws.gateway.holdings import Client, Holdings, Listed
 from presence_ws.gateway.limits import Allowance
-from presence_ws.hub.rankings import RankingKey
+from presence_ws.presence.scheduler import SHED_NEWCOMERS
 from presence_ws.settings import Settings
 
 # A name that the node does not follow yet costs Redis a read. For each request of --address-rate a

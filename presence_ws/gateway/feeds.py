@@ -5,10 +5,10 @@ Both kinds of socket go through here, so their viewers share frames and broadcas
 
 from typing import NamedTuple, cast
 
+from presence_ws.features.counts.subscriptions import RoomSubscription, Subscriber
 from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
+from presence_ws.gateway.hub import Hub, Join
 from presence_ws.gateway.members import MemberFeed, MemberPublisher, MemberReader
-from presence_ws.hub.hub import Hub, Join
-from presence_ws.hub.subscriptions import RoomSubscription, Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
 
 

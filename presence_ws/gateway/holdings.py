@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from presence_ws.core.errors import Refusal
-from presence_ws.hub.rankings import RankingKey
+from presence_ws.features.lobbies.ranking_topics import RankingKey
 
 K = TypeVar("K")
 Client = str | None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import Generic, TypeVar
 
-from presence_ws.hub.watches import Watch
+from presence_ws.gateway.watches import Watch
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame

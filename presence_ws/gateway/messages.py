@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from presence_ws.hub.topics import RoomState
+from presence_ws.features.counts.topics import RoomState
 
 MAX_ADD = 100
 FIGURES = ("count", "recent", "total")

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from time import monotonic
 
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.limits import Allowance, OnLimit
-from presence_ws.hub.hub import Hub
 
 MAX_KNOWN_ROOMS = 10_000
 _DAY = 86_400

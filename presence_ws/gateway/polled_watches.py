@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from presence_ws.core.errors import Refusal
-from presence_ws.hub.watches import Watch
+from presence_ws.gateway.watches import Watch
 
 # Seconds for which a watch outlives its last poll: two of the browser client's default intervals.
 POLLED_KEPT = 30.0

@@ -18,12 +18,12 @@ from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.heartbeats import Heartbeats
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.member_routes import members_page
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.watch_routes import WatchRoutes
-from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
 

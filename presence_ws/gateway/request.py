@@ -8,7 +8,7 @@ from urllib.parse import unquote_plus
 from presence_ws.core import ids
 from presence_ws.core.credentials import bearer
 from presence_ws.core.errors import Refusal
-from presence_ws.core.members import MAX_WINDOW
+from presence_ws.features.members.pages import MAX_WINDOW
 from presence_ws.gateway.messages import BadMessage, parse_status
 
 MAX_QUERY_FIELDS = 32

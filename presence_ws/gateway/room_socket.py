@@ -12,10 +12,10 @@ from presence_ws.gateway.commands import (
     parse_room_command,
 )
 from presence_ws.gateway.feeds import FeedOptions, RoomFeed
+from presence_ws.gateway.hub import Join
 from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.tokens import MAX_TOKEN_BYTES, KeysNeeded
 from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket
-from presence_ws.hub.hub import Join
 from presence_ws.transport.websocket import (
     MAX_MESSAGE,
     MESSAGE_BURST,

@@ -15,6 +15,7 @@ from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.feeds import RoomFeeds
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.limits import slot_name
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
@@ -28,7 +29,6 @@ from presence_ws.gateway.viewer_socket import (
     refusal_frames,
 )
 from presence_ws.gateway.watching import WatchPublishers
-from presence_ws.hub.hub import Hub
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import close_frame, text_frame
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response

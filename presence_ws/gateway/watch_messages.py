@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 
 from presence_ws.core.days import format_time
 from presence_ws.core.statuses import UserStatus
+from presence_ws.features.lobbies.ranking_topics import RankingWatch
+from presence_ws.features.lobbies.room_lists import ListedRoom, RoomList
 from presence_ws.gateway.messages import figure_of, json_to_keep, shown_figures
-from presence_ws.hub.rankings import RankingWatch
-from presence_ws.hub.room_lists import ListedRoom, RoomList
 from presence_ws.settings import Settings
 
 

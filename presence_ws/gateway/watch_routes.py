@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 from presence_ws.core import ids
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ranking import LONGEST_RANKING
+from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
@@ -15,7 +15,7 @@ from presence_ws.gateway.holdings import Listed
 from presence_ws.gateway.polled_watches import Charge, PolledWatches
 from presence_ws.gateway.request import MAX_QUERY_FIELDS, JoinRequest, ViewerRequest, quotable
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
-from presence_ws.hub.watches import Watches
+from presence_ws.gateway.watches import Watches
 from presence_ws.settings import Settings
 
 MAX_FIELDS = MAX_WATCHED_VIEWERS + MAX_QUERY_FIELDS

@@ -16,6 +16,7 @@ from sqlalchemy import select
 from presence_ws.core.days import SECOND
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver, read_shards
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.archiving.guest_bounds import GuestBounds
@@ -29,7 +30,6 @@ from presence_ws.history.sampler import SiteSampler
 from presence_ws.history.schema import archive
 from presence_ws.history.settling import ShowSettler
 from presence_ws.settings import Settings
-from presence_ws.store.archive import ArchiveStore
 
 SAMPLE_PERIOD = 1.0
 EXPIRY_PERIOD = 3600

@@ -13,12 +13,12 @@ from typing import Any
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
 from presence_ws.core.address_digests import AddressDigests, first_secret
 from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.health import HUNG_AFTER, HistoryHealth
 from presence_ws.history.watchdog import Silence, usage_of
+from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER, ArchiveStore
-from presence_ws.store.sync import Sync
 
 log = logging.getLogger(__name__)
 

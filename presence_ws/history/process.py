@@ -23,6 +23,7 @@ from presence_ws import logs
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.history.archive_service import ArchiveService
+from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.database import Database
@@ -30,9 +31,8 @@ from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.reports import attendance, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.spreadsheet import to_csv
+from presence_ws.presence.store import Store
 from presence_ws.settings import Settings
-from presence_ws.store.archive import ArchiveStore
-from presence_ws.store.client import Store
 
 log = logging.getLogger("presence_ws.history")
 

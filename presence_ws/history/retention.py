@@ -10,11 +10,11 @@ from contextlib import suppress
 from sqlalchemy import Connection, select
 
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.database import Database
 from presence_ws.history.schema import archive
 from presence_ws.history.unmarked import UnmarkedHistory
 from presence_ws.settings import DEFAULT_RETENTION_DAYS, LONGEST_RETENTION_DAYS
-from presence_ws.store.archive import ArchiveStore
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import asyncio
 from collections import deque
 
+from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
-from presence_ws.store.archive import ArchiveStore
 
 SAMPLES_KEPT = 86_400
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import orjson
 
-from presence_ws.store.consumer import EventPage
-from presence_ws.store.events import RESET, Event, StreamPosition
+from presence_ws.presence.events import RESET, Event, StreamPosition
+from presence_ws.webhooks.consumer import EventPage
 from presence_ws.webhooks.event_filter import EventFilter
 
 MAX_EVENTS = 500

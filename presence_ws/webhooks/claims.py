@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.store.consumer import EventConsumer, EventPage
+from presence_ws.webhooks.consumer import EventConsumer, EventPage
 
 
 class ClaimLost(Exception):

@@ -10,9 +10,9 @@ import secrets
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.store.consumer import EventPage
-from presence_ws.store.events import Event, was_erased
+from presence_ws.presence.events import Event, was_erased
 from presence_ws.webhooks.batches import MAX_AGE_MS, body, notice_body
+from presence_ws.webhooks.consumer import EventPage
 from presence_ws.webhooks.delivery import Delivery
 
 PING = "presence.ping"

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.store.client import Store
-from presence_ws.store.consumer import EventConsumer, EventPage
-from presence_ws.store.events import Event
+from presence_ws.presence.events import Event
+from presence_ws.presence.store import Store
 from presence_ws.webhooks.batches import MAX_EVENTS, body, cut_to, without_expired
 from presence_ws.webhooks.claims import PageClaims
+from presence_ws.webhooks.consumer import EventConsumer, EventPage
 from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
 from presence_ws.webhooks.event_filter import EventFilter
 from presence_ws.webhooks.pacing import ReceiverPace

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from presence_ws.core.globs import matcher
 from presence_ws.core.ids import is_guest
+from presence_ws.presence.events import RESET, Event
 from presence_ws.settings import Settings
 from presence_ws.settings.checks import EVENT_TYPES
-from presence_ws.store.events import RESET, Event
 
 # A status is a viewer's on the whole site, so these have no room.
 _STATUS_TYPES = frozenset(("viewer.online", "viewer.away", "viewer.offline"))

@@ -8,7 +8,7 @@ import logging
 
 from presence_ws import metrics
 from presence_ws.core.ids import SHARDS
-from presence_ws.store.sync import Sync
+from presence_ws.presence.sync import Sync
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.resets import ResetSender
 

@@ -11,11 +11,11 @@ from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.store.consumer import EventPage
-from presence_ws.store.losses import LossLock
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.batches import reset_body
+from presence_ws.webhooks.consumer import EventPage
 from presence_ws.webhooks.delivery import Delivery
+from presence_ws.webhooks.losses import LossLock
 
 
 class ResetSender:

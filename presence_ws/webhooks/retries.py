@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from presence_ws import metrics
-from presence_ws.store.consumer import BUSY_RETRY, EventPage
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.batches import MAX_EVENTS, cut_to
 from presence_ws.webhooks.claims import ClaimLost
+from presence_ws.webhooks.consumer import BUSY_RETRY, EventPage
 from presence_ws.webhooks.controls import EventTrial
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import DeliveryFailed

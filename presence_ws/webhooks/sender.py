@@ -9,13 +9,13 @@ import asyncio
 from collections import deque
 from time import monotonic
 
-from presence_ws.store.consumer import BUSY_RETRY, EventPage
-from presence_ws.store.losses import LossLock
-from presence_ws.store.sync import Sync
+from presence_ws.presence.sync import Sync
 from presence_ws.webhooks.batches import MAX_EVENTS, Batch, pack
 from presence_ws.webhooks.claims import ClaimLost
+from presence_ws.webhooks.consumer import BUSY_RETRY, EventPage
 from presence_ws.webhooks.delivery import POSTS_AT_ONCE, Delivery
 from presence_ws.webhooks.health import DeliveryWatch
+from presence_ws.webhooks.losses import LossLock
 from presence_ws.webhooks.resets import ResetSender
 from presence_ws.webhooks.retries import Retries
 

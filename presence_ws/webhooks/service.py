@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
-from presence_ws.store.consumer import EventConsumer
-from presence_ws.store.losses import LossLock
-from presence_ws.store.sync import Sync
+from presence_ws.webhooks.consumer import EventConsumer
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.endpoint import WebhookEndpoint, url_id
 from presence_ws.webhooks.event_filter import EventFilter
+from presence_ws.webhooks.losses import LossLock
 from presence_ws.webhooks.sender import WebhookSender
 
 # An event is overdue after this many seconds and a lease, for which a dead node may hold it.

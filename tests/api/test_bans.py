@@ -3,7 +3,7 @@
 import asyncio
 
 from presence_ws.core.ids import shard_of
-from presence_ws.store.bans import ACTIONS_PER_CALL
+from presence_ws.features.moderation.listing import ACTIONS_PER_CALL
 from tests.api.support import assert_problem, listed, pages
 from tests.support import eventually
 

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from presence_ws.core.ids import shard_of
-from presence_ws.store.keys import shard_key
-from presence_ws.store.moderation import MAX_ACTIONS, MAX_ROOMS_BANNED
+from presence_ws.features.moderation.store import MAX_ACTIONS, MAX_ROOMS_BANNED
+from presence_ws.presence.keys import shard_key
 from tests.api.support import JWT_KEY, NEVER, assert_problem, beat, listed, token
 from tests.support import eventually
 

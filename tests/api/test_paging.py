@@ -8,9 +8,9 @@ import pytest
 
 from loadtest.rig import Server
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.presence.keys import shard_key
+from presence_ws.presence.listings import ROOMS_PER_SCAN
 from presence_ws.redis.link import connect
-from presence_ws.store.keys import shard_key
-from presence_ws.store.listings import ROOMS_PER_SCAN
 from tests.api.support import listed, pages
 from tests.conftest import unique_name
 

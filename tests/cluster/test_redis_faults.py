@@ -9,7 +9,7 @@ from loadtest.chaos import faults
 from loadtest.chaos.audience import room_on_each_shard
 from loadtest.rig import RedisCluster
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.store.keys import shard_key
+from presence_ws.presence.keys import shard_key
 from tests.cluster.conftest import SCALE, TIMERS, survives
 from tests.support import eventually
 

@@ -4,7 +4,7 @@ import pytest
 
 from loadtest.rig import RedisServer
 from presence_ws.core.errors import StartupError
-from presence_ws.store.keys import notification_channel
+from presence_ws.presence.keys import notification_channel
 from tests.cluster.test_link import linked
 from tests.cluster.test_waiting import open_hub
 from tests.launch.processes import command, only_line

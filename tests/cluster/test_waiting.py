@@ -7,12 +7,12 @@ import pytest
 from loadtest.rig import RedisSentinel, RedisServer, free_port
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
-from presence_ws.core.registry import Registry
-from presence_ws.hub.hub import Hub
+from presence_ws.gateway.hub import Hub
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.sync import Sync
 from tests.cluster.test_link import ADD
 from tests.support import PATIENCE, eventually
 

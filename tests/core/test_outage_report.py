@@ -1,6 +1,6 @@
 from presence_ws.core.ids import shard_of
-from presence_ws.core.outage_report import OutageReporter, Periods
-from presence_ws.core.registry import Registry
+from presence_ws.presence.outage_report import OutageReporter, Periods
+from presence_ws.presence.registry import Registry
 
 
 def test_a_short_failure_sends_no_stays_and_leaves_no_log():

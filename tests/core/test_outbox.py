@@ -1,6 +1,6 @@
-from presence_ws.core.bans import Bans
-from presence_ws.core.beats import Beat
-from presence_ws.core.outbox import BATCH, MAX_INCREMENTS, Outbox
+from presence_ws.features.moderation.bans import Bans
+from presence_ws.presence.beats import Beat
+from presence_ws.presence.outbox import BATCH, MAX_INCREMENTS, Outbox
 
 
 def test_churn_during_an_outage_leaves_no_backlog():

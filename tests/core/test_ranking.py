@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING, Leaders, RoomRank
+from presence_ws.features.lobbies.leaders import LEADERS_KEPT, LONGEST_RANKING, Leaders, RoomRank
 
 
 def ranked(counts):

@@ -1,7 +1,7 @@
 import pytest
 
-from presence_ws.core.outbox import BATCH
-from presence_ws.core.scheduler import (
+from presence_ws.presence.outbox import BATCH
+from presence_ws.presence.scheduler import (
     LEAST_GAP,
     SHED_NEWCOMERS,
     SHED_RECONNECTS,

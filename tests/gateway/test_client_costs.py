@@ -11,13 +11,13 @@ import pytest
 from websockets.frames import Opcode
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.members import Member
+from presence_ws.features.members.pages import Member
 from presence_ws.gateway import costs, holdings
 from presence_ws.gateway.holdings import MIB, MODEST, NODE_LEAST, NODE_PER_SOCKET, Holdings
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.members import encode_member
 from presence_ws.gateway.messages import json_to_keep
 from presence_ws.gateway.tokens import mint
-from presence_ws.hub.hub import Hub
 from tests.api.support import JWT_KEY
 from tests.gateway import test_shared_inside
 from tests.gateway.raw import frame, handshake, raw

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from presence_ws.core.ids import SHARDS
-from presence_ws.hub.members import MemberTopics
+from presence_ws.features.members.topics import MemberTopics
+from presence_ws.features.members.windows import ShardWindows
 from presence_ws.settings import Settings
-from presence_ws.store.member_windows import ShardWindows
 
 
 class ScriptedShard:

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS, STALE_AFTER
 from presence_ws.gateway.admission import (
     FIRST_BEATS_WAIT,
     NEWCOMERS_WAIT,
@@ -14,8 +13,9 @@ from presence_ws.gateway.admission import (
     Admission,
 )
 from presence_ws.gateway.request import ViewerRequest
+from presence_ws.presence.lateness import NODE, PEER_LAPSED
+from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS, STALE_AFTER
 from presence_ws.settings import Settings
-from presence_ws.store.lateness import NODE, PEER_LAPSED
 from tests.gateway.raw import handshake, raw
 from tests.support import eventually
 

@@ -12,18 +12,18 @@ from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
 from loadtest.rig.server import API_KEY
-from presence_ws.core.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
+from presence_ws.features.counts.subscriptions import Subscription
+from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway import claims
 from presence_ws.gateway.counts import CountGroup
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.shared_socket import SharedSocket
 from presence_ws.gateway.tokens import mint
-from presence_ws.hub.hub import Hub
-from presence_ws.hub.subscriptions import Subscription
-from presence_ws.hub.topics import RoomTopic
 from presence_ws.node import Node
+from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
+from presence_ws.presence.store import Store
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
 from presence_ws.transport.broadcaster import BroadcastGroup
 from presence_ws.transport.websocket import WebSocketConnection
 from tests.api.support import JWT_KEY

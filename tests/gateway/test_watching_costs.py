@@ -9,22 +9,22 @@ from contextlib import nullcontext
 import pytest
 from websockets.protocol import Protocol, Side
 
-from presence_ws.core.ranking import LEADERS_KEPT, LONGEST_RANKING
-from presence_ws.core.registry import Registry
 from presence_ws.core.room_set import RoomSet
+from presence_ws.features.lobbies import ranking_topics as rankings
+from presence_ws.features.lobbies.leaders import LEADERS_KEPT, LONGEST_RANKING
+from presence_ws.features.lobbies.ranking import PAGE
+from presence_ws.features.lobbies.ranking_topics import RankingKey
 from presence_ws.gateway import polled_watches
 from presence_ws.gateway.holdings import Holdings
+from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.watching import SocketWatches, WatchPublishers
-from presence_ws.hub import rankings
-from presence_ws.hub.hub import Hub
-from presence_ws.hub.rankings import RankingKey
+from presence_ws.presence.group_sync import SYNC
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.rankings import PAGE
-from presence_ws.store.shard_sync import SYNC
-from presence_ws.store.sync import Sync
 from presence_ws.transport.broadcaster import Broadcaster
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.timer_wheel import TimerWheel

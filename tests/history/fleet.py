@@ -10,10 +10,10 @@ from time import monotonic
 from loadtest.rig import Proxy
 from loadtest.rig.process import free_port, release_port
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.registry import Registry
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
-from presence_ws.store.client import Store
-from presence_ws.store.sync import Sync
 from tests.history.harness import IgnoringListener
 from tests.store.harness import SHARD, TIMEOUT, names
 from tests.support import PATIENCE

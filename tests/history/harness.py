@@ -8,8 +8,8 @@ import pytest
 from presence_ws.api.times import parse_time
 from presence_ws.core.days import HOUR
 from presence_ws.core.ids import shard_of
-from presence_ws.core.registry import Registry
 from presence_ws.core.room_filter import RoomFilter
+from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.archiving.guest_bounds import GuestBounds
@@ -17,10 +17,10 @@ from presence_ws.history.database import Database
 from presence_ws.history.process import REPORTS
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
-from presence_ws.store.archive import CONSUMER, ArchiveStore
-from presence_ws.store.client import Store
-from presence_ws.store.figures import current_show
-from presence_ws.store.sync import Sync
+from presence_ws.presence.figures import current_show
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 

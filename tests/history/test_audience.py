@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from presence_ws.core.ids import shard_of
-from presence_ws.store import figures
+from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 
 HOURS = 3600

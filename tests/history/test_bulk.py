@@ -3,10 +3,10 @@
 import gc
 
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.history.archive_store import ArchivePage
 from presence_ws.history.archiving import events
 from presence_ws.history.archiving.archiver import read_shards
 from presence_ws.history.database import LONG_LIST, ROWS_PER_INSERT
-from presence_ws.store.archive import ArchivePage
 from tests.history.harness import sqlite_only
 
 

@@ -9,7 +9,7 @@ from presence_ws.core.days import DAY
 from presence_ws.core.ids import shard_of
 from presence_ws.history import schema
 from presence_ws.history.archiving import expiry
-from presence_ws.store import figures
+from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 from tests.support import eventually
 

@@ -14,13 +14,13 @@ from presence_ws.child_process import ChildProcess, ProcessGroup
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.history.archive_service import ArchiveService
+from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.database import Database
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.watchdog import usage_of
+from presence_ws.presence.store import NewerFormat, Store
 from presence_ws.settings import Settings
-from presence_ws.store.archive import CONSUMER, ArchiveStore
-from presence_ws.store.client import NewerFormat, Store
 from tests.history.harness import sqlite_only
 from tests.support import eventually
 

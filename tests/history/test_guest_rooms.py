@@ -6,7 +6,7 @@ from sqlalchemy import select
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import schema
 from presence_ws.history.archiving import guest_bounds
-from presence_ws.store import figures
+from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 from tests.history.test_erasure import everything_in
 from tests.history.test_gaps import marked

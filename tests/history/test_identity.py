@@ -1,7 +1,7 @@
 """Figures of viewers who change their id, and of a room that is erased under them."""
 
 from presence_ws.core.ids import shard_of
-from presence_ws.store import figures
+from presence_ws.presence import figures
 from tests.history.harness import sqlite_only
 from tests.history.test_erasure import everything
 

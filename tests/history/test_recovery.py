@@ -8,8 +8,8 @@ import pytest
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
-from presence_ws.store import figures
-from presence_ws.store.moderation import kick, lift_bans
+from presence_ws.features.moderation.store import kick, lift_bans
+from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 
 FIGURES = ("pv", "uv", "peak", "counters")

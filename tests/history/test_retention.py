@@ -7,8 +7,8 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.history import schema
 from presence_ws.history.archiving.erasure import erase_rooms
 from presence_ws.history.retention import StoredRetention
+from presence_ws.presence import figures
 from presence_ws.settings import LONGEST_RETENTION_DAYS
-from presence_ws.store import figures
 from tests.history.harness import sqlite_only
 from tests.history.test_gaps import FIRST_DAY, OF_NAMES, marked, watch
 

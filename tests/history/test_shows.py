@@ -8,7 +8,7 @@ import pytest
 from presence_ws.core.days import DAY
 from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.schema import visits
-from presence_ws.store import figures
+from presence_ws.presence import figures
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
 from tests.history.test_erasure import everything

@@ -2,7 +2,7 @@
 
 import pytest
 
-from presence_ws.store.moderation import kick
+from presence_ws.features.moderation.store import kick
 from tests.history.fleet import SHOW
 from tests.history.harness import pick, sqlite_only
 from tests.store.harness import names

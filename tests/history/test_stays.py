@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import pytest
 
-from presence_ws.core import outage_report
 from presence_ws.core.ids import shard_of
 from presence_ws.history.sketch import Sketch
-from presence_ws.store.figures import erase_viewer
+from presence_ws.presence import outage_report
+from presence_ws.presence.figures import erase_viewer
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
 
@@ -127,8 +127,8 @@ async def test_those_who_came_and_went_are_recent(open_fleet):
 async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
     fleet = await open_fleet(grace=GRACE)
     for module in (
-        "presence_ws.store.uptime",
-        "presence_ws.store.shard_sync",
+        "presence_ws.presence.uptime",
+        "presence_ws.presence.group_sync",
         "tests.history.fleet",
     ):
         monkeypatch.setattr(f"{module}.monotonic", lambda: fleet.harness.now / 1000)

@@ -1,7 +1,7 @@
 """What an operator sees when the Redis that `--redis` names changes under the server."""
 
 from loadtest.rig import Proxy, RedisServer
-from presence_ws.store.keys import shard_key
+from presence_ws.presence.keys import shard_key
 from tests.launch.processes import command, only_line
 from tests.support import eventually
 

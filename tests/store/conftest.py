@@ -1,6 +1,6 @@
 import pytest
 
-from presence_ws.core import outbox
+from presence_ws.presence import outbox
 from tests.store.harness import ShardHarness
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import orjson
 
 from presence_ws.core.ids import shard_of
-from presence_ws.core.lease import Lease
-from presence_ws.core.outage_report import OutageReporter, Periods
-from presence_ws.core.registry import Registry
+from presence_ws.features.members.windows import parse_page
+from presence_ws.presence.group_sync import SYNC
+from presence_ws.presence.lease import Lease
+from presence_ws.presence.outage_report import OutageReporter, Periods
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.store import Store
 from presence_ws.redis.link import Script
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.member_windows import parse_page
-from presence_ws.store.shard_sync import SYNC
 
 SHARD = 7
 # Milliseconds. A grace period longer than a renewal, as by default.

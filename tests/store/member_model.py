@@ -16,7 +16,7 @@ from itertools import count
 import orjson
 
 from presence_ws.core.ids import is_guest
-from presence_ws.store.member_windows import parse_page
+from presence_ws.features.members.windows import parse_page
 from tests.store.harness import MEMBER_ROOM
 
 

@@ -13,12 +13,12 @@ one device, and a free seat goes to whoever asks.
 import copy
 from dataclasses import dataclass
 
-from presence_ws.core.devices import Device
 from presence_ws.core.ids import is_guest
 from presence_ws.core.policies import Policy
-from presence_ws.core.seats import SeatRequest, Verdict
-from presence_ws.core.shard_policies import ShardPolicies
-from presence_ws.store.policies import set_policy
+from presence_ws.features.policies.follower import ShardPolicies
+from presence_ws.features.policies.held_devices import Device
+from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
+from presence_ws.features.policies.store import set_policy
 from tests.store.harness import GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode, names
 
 ROOM, POLICY = ROOMS[0], Policy(capacity=2, devices=1)

@@ -7,21 +7,23 @@ import pytest
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
-from presence_ws.core.registry import Registry
-from presence_ws.core.scheduler import SHED_NEWCOMERS, STALE_AFTER, CallScheduler
-from presence_ws.hub.topics import RoomTopics
-from presence_ws.settings import Settings
-from presence_ws.store import client, lateness, shard_sync
-from presence_ws.store.client import Store
-from presence_ws.store.lateness import NODE, PEER_LAPSED, REDIS, Lateness, ShardLateness
-from presence_ws.store.shard_sync import (
+from presence_ws.features.counts.topics import RoomTopics
+from presence_ws.presence import group_sync as shard_sync
+from presence_ws.presence import lateness
+from presence_ws.presence import store as client
+from presence_ws.presence.group_sync import (
     ANSWER_GAP,
     LONGEST_RETRY_GAP,
     ROOM_GAP,
     STATUS_GAP,
     ShardSync,
 )
-from presence_ws.store.sync import CHECK_PERIOD, Sync
+from presence_ws.presence.lateness import NODE, PEER_LAPSED, REDIS, Lateness, ShardLateness
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.scheduler import SHED_NEWCOMERS, STALE_AFTER, CallScheduler
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import CHECK_PERIOD, Sync
+from presence_ws.settings import Settings
 
 ROOM = next(name for number in range(1000) if shard_of(name := f"room{number}") == 0)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from presence_ws.core.registry import Registry
-from presence_ws.store.consumer import EventConsumer
-from presence_ws.store.sync import Sync
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.sync import Sync
+from presence_ws.webhooks.consumer import EventConsumer
 from tests.store.harness import ROOMS, SHARD, VIEWERS, ShardHarness, names
 from tests.support import PATIENCE, eventually
 

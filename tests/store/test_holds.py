@@ -2,8 +2,8 @@
 
 import pytest
 
-from presence_ws.core.outbox import BATCH
-from presence_ws.store.client import NewerFormat
+from presence_ws.presence.outbox import BATCH
+from presence_ws.presence.store import NewerFormat
 from tests.store.harness import (
     GRACE,
     HOUR,

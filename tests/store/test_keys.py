@@ -5,7 +5,7 @@ import pytest
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.store.keys import shard_key
+from presence_ws.presence.keys import shard_key
 
 SLOTS = [key_slot(shard_key("presence", shard, "meta").encode()) for shard in range(SHARDS)]
 

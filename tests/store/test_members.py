@@ -5,8 +5,8 @@ import fnmatch
 import pytest
 
 from presence_ws.core.member_rooms import lua_patterns
-from presence_ws.store.figures import ERASE_VIEWER, erase_room
-from presence_ws.store.scripts import Script, _expand
+from presence_ws.presence.figures import ERASE_VIEWER, erase_room
+from presence_ws.presence.scripts import Script, _expand
 from tests.store.harness import (
     GRACE,
     HOUR,

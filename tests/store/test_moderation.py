@@ -1,6 +1,6 @@
 """Kicks and bans, on their way from Redis to each node."""
 
-from presence_ws.store.moderation import kick, lift_bans, may_enter
+from presence_ws.features.moderation.store import kick, lift_bans, may_enter
 from tests.store.harness import HOUR, MINUTE, ROOMS, VIEWERS, ManualNode, names
 
 LOBBY = ROOMS[0]

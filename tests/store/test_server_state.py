@@ -6,9 +6,9 @@ import pytest
 
 from loadtest.rig import RedisServer, wait_until
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.features.moderation.store import kick
+from presence_ws.presence import figures
 from presence_ws.redis.link import connect
-from presence_ws.store import figures
-from presence_ws.store.moderation import kick
 from tests.store.harness import (
     DAY,
     GRACE,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from presence_ws.store.figures import ERASE_VIEWER
+from presence_ws.presence.figures import ERASE_VIEWER
 from tests.store.harness import GRACE, LEASE, ROOMS, SHARD, VIEWERS, names
 
 ROOM = ROOMS[0]

@@ -7,15 +7,15 @@ from collections import Counter
 import pytest
 
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.core.outbox import BATCH
-from presence_ws.core.registry import Registry
-from presence_ws.core.scheduler import STALE_AFTER, WINDOW
-from presence_ws.hub.topics import RoomTopics
+from presence_ws.features.counts.topics import RoomTopics
+from presence_ws.presence.keys import shard_key
+from presence_ws.presence.lateness import PEER_BEHIND
+from presence_ws.presence.outbox import BATCH
+from presence_ws.presence.registry import Registry
+from presence_ws.presence.scheduler import STALE_AFTER, WINDOW
+from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
-from presence_ws.store.client import Store
-from presence_ws.store.keys import shard_key
-from presence_ws.store.lateness import PEER_BEHIND
-from presence_ws.store.sync import Sync
 from tests.support import PATIENCE, eventually
 
 LARGE, FULL_CALLS = 20, WINDOW // BATCH

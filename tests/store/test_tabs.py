@@ -3,8 +3,8 @@
 import orjson
 import pytest
 
-from presence_ws.core.beats import GOODBYE_WINS, MAX_TABS
 from presence_ws.core.ids import NO_ROOM
+from presence_ws.presence.beats import GOODBYE_WINS, MAX_TABS
 from tests.store.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS
 
 ANN, LOBBY = VIEWERS[0], ROOMS[0]

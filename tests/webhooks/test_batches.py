@@ -1,9 +1,9 @@
 import json
 
+from presence_ws.presence.events import Event
 from presence_ws.settings import Settings
-from presence_ws.store.consumer import EventPage
-from presence_ws.store.events import Event
 from presence_ws.webhooks.batches import body, pack
+from presence_ws.webhooks.consumer import EventPage
 from presence_ws.webhooks.event_filter import EventFilter
 
 EVERYTHING = EventFilter(Settings(webhook_event="*"))

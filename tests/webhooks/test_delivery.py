@@ -12,8 +12,8 @@ from loadtest.rig import free_port
 from presence_ws import metrics
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import shard_of
-from presence_ws.store.consumer import EventConsumer
 from presence_ws.webhooks import endpoint, pacing
+from presence_ws.webhooks.consumer import EventConsumer
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
 from tests.webhooks.support import HOUR, caught_up, enter, joined, lost, status

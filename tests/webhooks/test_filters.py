@@ -5,8 +5,8 @@ import pytest
 from presence_ws.core.ids import shard_of
 from presence_ws.gateway.tokens import mint
 from presence_ws.launch.banner import warn_of_likely_mistakes
+from presence_ws.presence.events import Event
 from presence_ws.settings import Settings
-from presence_ws.store.events import Event
 from presence_ws.webhooks import pacing
 from presence_ws.webhooks.event_filter import EventFilter
 from tests.support import eventually

@@ -4,7 +4,7 @@ import logging
 
 from presence_ws import metrics
 from presence_ws.core.ids import shard_of
-from presence_ws.store.consumer import EventConsumer
+from presence_ws.webhooks.consumer import EventConsumer
 from presence_ws.webhooks.endpoint import url_id
 from tests.support import eventually
 from tests.webhooks.support import MINUTE, caught_up, enter, status

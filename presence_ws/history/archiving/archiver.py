@@ -16,6 +16,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.features.moderation.store import ban_end, lift_bans, restore_ban
+from presence_ws.features.policies.store import restore_policies
+from presence_ws.history.archive_store import ArchivePage, ArchiveStore, Repair, ShardStatus
 from presence_ws.history.archiving.events import EventApplier
 from presence_ws.history.archiving.policies import policies_since
 from presence_ws.history.archiving.records import RecordMerger
@@ -26,9 +29,6 @@ from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.gaps import record_gap
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import bans, rooms, shards
-from presence_ws.store.archive import ArchivePage, ArchiveStore, Repair, ShardStatus
-from presence_ws.store.moderation import ban_end, lift_bans, restore_ban
-from presence_ws.store.policies import restore_policies
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.history.archive_store import ArchivePage
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.outages import OutageCorrector
@@ -22,8 +23,7 @@ from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import bans, open_visits, rooms, shows
 from presence_ws.history.settling import settle_before_erasure
-from presence_ws.store.archive import ArchivePage
-from presence_ws.store.events import Event, StreamEntry
+from presence_ws.presence.events import Event, StreamEntry
 
 EPOCHS_KEPT = 100
 # These are collected and written in bulk. Before any other event, those collected are written.

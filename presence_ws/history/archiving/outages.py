@@ -18,7 +18,7 @@ from presence_ws.history.archiving.visits import end_visits
 from presence_ws.history.database import chunks
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import open_visits, rooms, visits
-from presence_ws.store.events import Event
+from presence_ws.presence.events import Event
 
 NOTES = ("silent_until", "redraw_from")
 CUT_NOTE = "cut:"

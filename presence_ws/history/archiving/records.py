@@ -9,6 +9,7 @@ from datetime import date
 
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
+from presence_ws.history.archive_store import Part, Repair, RoomRecord
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
 from presence_ws.history.archiving.visits import begin_show
@@ -16,7 +17,6 @@ from presence_ws.history.database import chunks, upsert
 from presence_ws.history.rows import DayRow, RoomRow, ShardRow, ShowRow, add_counters, difference
 from presence_ws.history.schema import SITE_ID, days, firsts, rooms, shows
 from presence_ws.history.sketch import Sketch
-from presence_ws.store.archive import Part, Repair, RoomRecord
 
 EXACT = 1000
 DIGEST = 6

@@ -1,0 +1,1 @@
+"""What viewers and operators get from presence, one folder each."""

@@ -1,0 +1,1 @@
+"""A room's count, as its viewers see it."""

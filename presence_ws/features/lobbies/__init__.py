@@ -1,0 +1,1 @@
+"""Lists and rankings of rooms, followed without entering them."""

@@ -1,0 +1,111 @@
+"""Rankings that pages watch. Each glob is followed once, whoever asks and for how many."""
+
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from presence_ws.core.globs import matcher
+from presence_ws.core.room_set import RoomSet
+from presence_ws.features.lobbies.leaders import LONGEST_RANKING, RoomRank
+from presence_ws.features.lobbies.ranking import Ranking
+from presence_ws.presence.sync import Sync
+
+# Seconds for which a ranking outlives its last watcher. Each new start costs Redis a scan, which
+# a page that reloads, or asks on and off, must not cause.
+UNWATCHED_KEPT = 3.0
+READERS_CACHED = 64
+
+
+class RankingKey(NamedTuple):
+    """What a reader is shown: the first `limit` rooms that match, of those that they may enter."""
+
+    glob: str
+    limit: int
+    rooms: RoomSet
+
+
+class RankingTopic:
+    def __init__(
+        self, sync: Sync, glob: str, tasks: asyncio.TaskGroup, on_end: Callable[[str], object]
+    ) -> None:
+        self.glob = glob
+        self.ranking = Ranking(sync, matcher((glob,)), self._on_change)
+        # Until the next change. One reader may ask for every length, and each would be a scan.
+        self.ranks_among = lru_cache(READERS_CACHED)(self._ranks_among)
+        self._watches: set[RankingWatch] = set()
+        self._task = tasks.create_task(self.ranking.run())
+        self._on_end = on_end
+        self._ending: asyncio.TimerHandle | None = None
+
+    def add(self, watch: "RankingWatch") -> None:
+        self._watches.add(watch)
+        if self._ending:
+            self._ending.cancel()
+
+    def remove(self, watch: "RankingWatch") -> None:
+        self._watches.remove(watch)
+        if not self._watches:
+            self._ending = asyncio.get_running_loop().call_later(UNWATCHED_KEPT, self._end)
+
+    def _end(self) -> None:
+        self._task.cancel()
+        self._on_end(self.glob)
+
+    def _ranks_among(self, rooms: RoomSet) -> list[RoomRank]:
+        is_theirs = rooms.tester()
+        theirs = (rank for rank in self.ranking.ranks if is_theirs(rank.room))
+        return list(islice(theirs, LONGEST_RANKING))
+
+    def _on_change(self) -> None:
+        self.ranks_among.cache_clear()
+        for watch in tuple(self._watches):
+            watch.on_change()
+
+
+class RankingWatch:
+    def __init__(self, topic: RankingTopic, key: RankingKey, on_change: Callable[[], None]) -> None:
+        self.glob = topic.glob
+        self.on_change = on_change
+        self._topic = topic
+        self._key = key
+        topic.add(self)
+
+    def read(self) -> tuple[list[RoomRank], bool]:
+        """The reader's rooms, and whether that list is stale."""
+        ranking, (_, limit, rooms) = self._topic.ranking, self._key
+        ranks = self._topic.ranks_among(rooms)[:limit]
+        # Thousands of other people's rooms may have pushed the reader's out of sight.
+        may_lack_some = ranking.is_cut and len(ranks) < limit
+        return ranks, ranking.stale or may_lack_some
+
+    @property
+    def is_ready(self) -> bool:
+        return self._topic.ranking.is_ready
+
+    @property
+    def is_whole(self) -> bool:
+        return self._topic.ranking.is_whole
+
+    def close(self) -> None:
+        self._topic.remove(self)
+
+
+class Rankings:
+    _tasks: asyncio.TaskGroup
+
+    def __init__(self, sync: Sync) -> None:
+        self._sync = sync
+        self._topics: dict[str, RankingTopic] = {}
+
+    async def run(self) -> None:
+        """Runs until cancelled, and must have begun before `open` is called."""
+        async with asyncio.TaskGroup() as self._tasks:
+            await asyncio.Future()
+
+    def open(self, key: RankingKey, on_change: Callable[[], None]) -> RankingWatch:
+        glob = key.glob
+        if glob not in self._topics:
+            self._topics[glob] = RankingTopic(self._sync, glob, self._tasks, self._topics.pop)
+        return RankingWatch(self._topics[glob], key, on_change)

@@ -1,0 +1,1 @@
+"""The users in a room, with their info and state."""

@@ -1,0 +1,1 @@
+"""A room's capacity, its limit on devices, and a hidden count."""

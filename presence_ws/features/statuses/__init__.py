@@ -1,0 +1,1 @@
+"""Whether users are online, for those who watch them."""

@@ -1,1 +1,0 @@
-"""Subscriptions and topics, as typed states. It knows no wire format."""

@@ -1,0 +1,90 @@
+"""Whether a shard's figures may be too old to pass as current, and whose doing that is."""
+
+from collections.abc import Callable
+from time import monotonic, thread_time
+from typing import Any
+
+from presence_ws.presence.scheduler import SHED_NEWCOMERS, STALE_AFTER
+from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+
+NODE = "This node is short of CPU, so counts are stale; add workers or nodes"
+REDIS = "Redis answers too slowly, so counts are stale; give it more CPU, or more primaries"
+REDIS_TIMERS = "Redis is behind with removing those who have left, so counts are stale"
+PEER_BEHIND = "A node is behind with sending its viewers to Redis, so counts are stale"
+PEER_LAPSED = "Another node has stopped renewing its lease, so counts are stale until that ends"
+
+# Seconds by which a live node's renewal may be late. With the default --lease, a dead node's
+# viewers are then marked 4 s after it was last heard from.
+RENEWAL_SLACK = 2.0
+
+
+class Lateness:
+    """What the shards have in common: the state of the node itself."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # Seconds for which viewers' sockets have had input waiting, such as their closing.
+        self.input_delay: Callable[[], float] = float
+        self._sampled = (monotonic(), thread_time())
+        self._is_busy = False
+        # By shard: seconds by which Redis was behind with its timers, at the last reply.
+        self.timers_delays: dict[int, float] = {}
+
+    def sample(self, timer_lag: float) -> None:
+        """Called several times a second, by a timer that fired so many seconds late."""
+        now, cpu = monotonic(), thread_time()
+        sampled_at, cpu_before = self._sampled
+        if now - sampled_at >= STALE_AFTER / 2:
+            # Time in which the node could not run at all counts as busy.
+            self._is_busy = cpu - cpu_before + timer_lag > (now - sampled_at) / 2
+            self._sampled = (now, cpu)
+
+    def own_cause(self) -> str:
+        return NODE if self._is_busy else REDIS
+
+
+class ShardLateness:
+    def __init__(self, node: Lateness, shard: int) -> None:
+        self.peer_lapses_in = 0.0  # seconds from the last reply, unless it renews
+        self._shard = shard
+        self._node = node
+        self._own_cause: str | None = None
+        self._others_cause: str | None = None
+
+    @property
+    def cause(self) -> str | None:
+        return self._own_cause or self._others_cause
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this node's own changes or reads are late."""
+        return self._own_cause is not None
+
+    def update(self, delay: float) -> None:
+        unread = self._node.input_delay()
+        delay += unread
+        if delay > STALE_AFTER:
+            # Unread input is never Redis's doing, however little CPU this process was given.
+            cause = NODE if unread > delay / 2 else self._node.own_cause()
+            self._own_cause = self._own_cause or cause
+        # It ends at a lower delay than it begins at, so that the mark does not flicker.
+        elif delay < SHED_NEWCOMERS:
+            self._own_cause = None
+
+    def on_down(self) -> None:
+        self._node.timers_delays.pop(self._shard, None)
+
+    def on_reply(self, reply: dict[str, Any], delay: float) -> None:
+        self.update(delay)
+        store = self._node.store
+        lease_left = store.renewal * RENEWALS_PER_LEASE - reply["peer_silent"] / 1000
+        least_left = store.shortest_lease * (1 - 1 / RENEWALS_PER_LEASE) - RENEWAL_SLACK
+        has_lapsed = lease_left < least_left
+        self.peer_lapses_in = lease_left if has_lapsed else lease_left - least_left
+        timers_delay = self._node.timers_delays[self._shard] = reply["overdue"] / 1000
+        if has_lapsed:
+            self._others_cause = PEER_LAPSED
+        elif timers_delay > STALE_AFTER:
+            self._others_cause = REDIS_TIMERS
+        else:
+            self._others_cause = PEER_BEHIND if reply["peer_late"] else None

@@ -1,0 +1,112 @@
+"""Which nodes are alive. Each renews its own entry, and one that stops doing so drops out."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import orjson
+
+from presence_ws import __version__
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.presence.scripts import script
+from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+from presence_ws.settings import Settings
+
+NODES = script("nodes")
+_SHARD = 0
+
+log = logging.getLogger(__name__)
+
+# Scripts apply the caller's values of these to every node's viewers.
+_SHARED_SETTINGS = ("lease", "grace", "timeout", "timezone", "retention_days", "archive_interval")
+
+
+class NodeInfo(NamedTuple):
+    id: str
+    host: str
+    pid: int
+    version: str
+    started_at: int
+    connections: int
+    settings: dict[str, Any] | None = None  # the first release does not say
+
+
+class NodeDirectory:
+    def __init__(self, store: Store, settings: Settings, connections: Callable[[], int]) -> None:
+        self._store = store
+        self._connections = connections
+        self._settings = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
+        host, pid = socket.gethostname(), os.getpid()
+        self._me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
+        self._differences: set[str] = set()
+        self._longest_lease = 0
+        self._leases: dict[str, int] = {}
+        self._stopped = asyncio.Event()
+
+    def me(self) -> NodeInfo:
+        return self._me._replace(connections=self._connections())
+
+    async def alive(self) -> list[NodeInfo]:
+        """Oldest first."""
+        nodes = (node for _, node in await self._renew())
+        return sorted(nodes, key=lambda node: (node.started_at, node.id))
+
+    async def run(self) -> None:
+        """Renew until stop(), then leave. An outage is ignored here, since Sync logs it."""
+        while not self._stopped.is_set():
+            with suppress(StoreUnavailable):
+                found = await self._renew()
+                self._note_longest_lease(max(left for left, _ in found))
+                self._note_shortest_lease(found)
+                self._warn_of_differences(node for _, node in found)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), self._store.renewal)
+        with suppress(StoreUnavailable):
+            await self._store.link.command("HDEL", self._store.key(_SHARD, "nodes"), self._me.id)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def _renew(self) -> list[tuple[int, NodeInfo]]:
+        """Each live node, with the milliseconds that its lease has left."""
+        request = {"entry": orjson.dumps(tuple(self.me())).decode()}
+        reply = await self._store.call(NODES, _SHARD, request)
+        rows = reply["nodes"]
+        if reply["retention_days"] and self._store.keeps_history:
+            self._store.set_retention(reply["retention_days"])
+        # A later release may add fields at the end.
+        return [(left, NodeInfo(*entry[: len(NodeInfo._fields)])) for left, entry in rows]
+
+    def _note_longest_lease(self, left: int) -> None:
+        """After a loss of data, counts must stay stale until the slowest node has called.
+
+        That node's entry is lost too, so its lease is remembered here, and runs down in step.
+        """
+        self._longest_lease = max(left, self._longest_lease - round(self._store.renewal * 1000))
+        self._store.configure(slowest_renewal=self._longest_lease // RENEWALS_PER_LEASE)
+
+    def _note_shortest_lease(self, found: list[tuple[int, NodeInfo]]) -> None:
+        """Beside a node with a shorter lease, little time left is no sign of a lapse.
+
+        The first release does not say its lease, so the most that was seen left stands for it.
+        """
+        self._leases = {node.id: max(left, self._leases.get(node.id, 0)) for left, node in found}
+        self._store.shortest_lease = min(
+            node.settings["lease"] if node.settings else self._leases[node.id] / 1000
+            for _, node in found
+        )
+
+    def _warn_of_differences(self, nodes: Iterable[NodeInfo]) -> None:
+        differences = {
+            f"--{name.replace('_', '-')} is {theirs} on another node and {ours} here"
+            for node in nodes
+            for name, ours in self._settings.items()
+            if (theirs := (node.settings or {}).get(name)) not in (ours, None) and ours is not None
+        }
+        if new := differences - self._differences:
+            log.warning("The nodes' settings differ: %s; give all the same", "; ".join(sorted(new)))
+        self._differences |= differences
