@@ -13,7 +13,7 @@ from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.keyring import Access
-from presence_ws.presence.health import ShardHealth
+from presence_ws.health import Condition
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")
@@ -138,7 +138,7 @@ async def read_health(node: NodeServices, caller: CurrentCaller) -> Health:
     try:
         alive, redis = await node.nodes.alive(), node.sync.monitor.current
     except StoreUnavailable as error:
-        alive, redis = [node.nodes.me()], ShardHealth("down", str(error))
+        alive, redis = [node.nodes.me()], Condition("down", str(error))
     history = node.history.health
     timezone = node.settings.timezone
     return Health(

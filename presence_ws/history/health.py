@@ -3,41 +3,20 @@
 The node judges by its own clock, so the lag grows even when the process has nothing to say.
 """
 
-import logging
 from collections.abc import Callable
-from typing import NamedTuple
 
 from presence_ws import metrics
 from presence_ws.core.days import SECOND
+from presence_ws.health import Condition, HealthTracker
 from presence_ws.history.channel import HistoryStatus
 from presence_ws.settings import Settings
 
-log = logging.getLogger(__name__)
-
 HUNG_AFTER = 5.0  # seconds without an answer, from the database or from the history process
-
-# The log lines of each part, for a fault and for its end.
-_LINES = {
-    "process": (
-        "The history process is down, and live counts go on: %s",
-        "The history process is back",
-    ),
-    "database": (
-        "History is unavailable, and live counts go on: %s",
-        "The database is back and history is being brought up to date",
-    ),
-    "archiving": ("Archiving is overdue, so history is stale: %s", "History is up to date again"),
-}
 
 
 def overdue_after(settings: Settings) -> int:
     """The lag, in milliseconds, that a missed round and a change of archiver do not explain."""
     return round((2 * settings.archive_interval + max(settings.lease, HUNG_AFTER)) * SECOND)
-
-
-class Condition(NamedTuple):
-    state: str
-    detail: str | None = None
 
 
 class HistoryHealth:
@@ -51,7 +30,21 @@ class HistoryHealth:
         self._started_at: int | None = None
         self._status: HistoryStatus | None = None
         self._lost_events = 0
-        self._logged: dict[str, str] = {}
+        self._process_tracker = HealthTracker(
+            metrics.HISTORY_PROCESS_UP,
+            fault="The history process is down, and live counts go on: ",
+            recovery="The history process is back",
+        )
+        self._database_tracker = HealthTracker(
+            metrics.DATABASE_UP,
+            fault="History is unavailable, and live counts go on: ",
+            recovery="The database is back and history is being brought up to date",
+        )
+        self._archiving_tracker = HealthTracker(
+            metrics.ARCHIVING_UP,
+            fault="Archiving is overdue, so history is stale: ",
+            recovery="History is up to date again",
+        )
         self.process = Condition("ok" if self._enabled else "none")
         self.complete_at = 0  # of the shard that is furthest behind; 0 if not known
         self.publish()
@@ -93,7 +86,7 @@ class HistoryHealth:
         return max(0, self._now() - moment) if moment else 0
 
     def _obstacle(self) -> str | None:
-        state, detail = self.database
+        state, detail, _ = self.database
         if state == "mismatch":
             return "this node cannot use the database that it was given"
         if state != "ok":
@@ -122,25 +115,11 @@ class HistoryHealth:
 
     def publish(self) -> None:
         """Set the gauges, and log what has changed."""
-        archiving = self.archiving
-        metrics.HISTORY_PROCESS_UP.set(self.process.state != "down")
-        metrics.DATABASE_UP.set(self.database.state in ("ok", "none"))
-        metrics.ARCHIVING_UP.set(archiving.state != "stale")
         metrics.ARCHIVE_LAG.set(self.lag)
-        if self._enabled:
-            self._log("process", self.process)
-        if self._status:
-            self._log("database", self.database)
+        self._process_tracker.report(self.process)
+        # With no word from the process, nothing is known of the database itself.
+        self._database_tracker.report(self.database, quietly=self._status is None)
         # A hang takes a while to show, and the one line should name it.
         cause_is_in = self._obstacle() or self.lag > self._overdue_after / SECOND + HUNG_AFTER
-        if archiving.state == "ok" or (archiving.state == "stale" and cause_is_in):
-            self._log("archiving", archiving)
-
-    def _log(self, part: str, condition: Condition) -> None:
-        if condition.state != self._logged.get(part, "ok"):
-            self._logged[part] = condition.state
-            fault, recovery = _LINES[part]
-            if condition.state == "ok":
-                log.info(recovery)
-            else:
-                log.warning(fault, condition.detail)
+        archiving = self.archiving
+        self._archiving_tracker.report(archiving, quietly=archiving.is_fault and not cause_is_in)

@@ -4,17 +4,19 @@ So all nodes agree, whichever of them last tried, and a delivery that is stuck w
 """
 
 import asyncio
-import logging
 
 from presence_ws import metrics
 from presence_ws.core.ids import SHARDS
+from presence_ws.health import OK, Condition, HealthTracker
 from presence_ws.presence.sync import Sync
 from presence_ws.webhooks.delivery import Delivery
 from presence_ws.webhooks.resets import ResetSender
 
-log = logging.getLogger(__name__)
-
 LOOK_PERIOD = 0.5
+
+
+def _failing(detail: str, cause: str) -> Condition:
+    return Condition("failing", detail, cause)
 
 
 class DeliveryWatch:
@@ -27,41 +29,41 @@ class DeliveryWatch:
         self._sync = sync
         self._overdue_after = overdue_after
         self._oldest_at: dict[int, int] = {}  # by shard, of the events that wait
-        self._logged = ""
+        self._tracker = HealthTracker(
+            metrics.WEBHOOK_UP.labels(self._label),
+            fault=f"Webhook {self._label} is failing and will be retried: ",
+            recovery=f"Webhook {self._label} works again",
+        )
 
-    def detail(self) -> str | None:
-        """Why it is not ok, if it is not."""
-        kind, detail = self._trouble()
-        if kind != self._logged:
-            self._logged = kind
-            if kind:
-                log.warning("Webhook %s is failing and will be retried: %s", self._label, detail)
-            else:
-                log.info("Webhook %s works again", self._label)
-        return detail or None
+    def check(self) -> Condition:
+        """The gauge and the log then agree with the answer."""
+        condition = self._judge()
+        self._tracker.report(condition)
+        return condition
 
-    def _trouble(self) -> tuple[str, str]:
-        """Its kind, which is what the log follows, and its description."""
+    def _judge(self) -> Condition:
         if any(shard.down for shard in self._sync.shards):
-            return "redis", "its events are kept in Redis, which is out of reach"
+            return _failing("its events are kept in Redis, which is out of reach", "redis")
         if failures := self._events.failures():
-            return "receiver", failures[min(failures)]
+            return _failing(failures[min(failures)], "receiver")
         if self._events.owing and self._resets.failure:
-            return "receiver", f"{self._resets.failure}, for presence.reset"
+            return _failing(f"{self._resets.failure}, for presence.reset", "receiver")
         now = self._sync.store.now()
         waiting = (at for shard, at in self._oldest_at.items() if self._events.backlog_of(shard))
         if (waited := (now - min(waiting, default=now)) / 1000) > self._overdue_after:
-            return "overdue", f"events have waited {waited:.0f} s, though no request has failed"
+            detail = f"events have waited {waited:.0f} s, though no request has failed"
+            return _failing(detail, "overdue")
         if self._events.owing and self._resets.overdue:
-            return "overdue", "presence.reset waits for Redis to settle, or for another node"
-        return "", ""
+            detail = "presence.reset waits for Redis to settle, or for another node"
+            return _failing(detail, "overdue")
+        return OK
 
     async def run(self) -> None:
         events = self._events
         while True:
             heads = [events.head(shard) for shard in range(SHARDS)]
             metrics.WEBHOOK_BACKLOG.labels(self._label).set(events.backlog())
-            metrics.WEBHOOK_UP.labels(self._label).set(self.detail() is None)
+            self.check()
             await asyncio.sleep(LOOK_PERIOD)
             # A shard that keeps up costs no call.
             behind = {shard for shard, head in enumerate(heads) if events.waits_for(shard, head)}

@@ -53,7 +53,7 @@ class Webhooks:
         return [
             WebhookStatus(
                 url=sender.endpoint.label,
-                state="failing" if (detail := sender.watch.detail()) else "ok",
+                state="failing" if (detail := sender.watch.check().detail) else "ok",
                 backlog=sender.events.backlog(),
                 detail=detail,
             )

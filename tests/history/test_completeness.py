@@ -9,6 +9,7 @@ from loadtest.rig import RedisCluster
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.ids import SHARDS
 from presence_ws.core.room_filter import RoomFilter
+from presence_ws.health import Condition
 from presence_ws.history.channel import HistoryStatus
 from presence_ws.history.health import HistoryHealth
 from presence_ws.history.watchdog import Silence
@@ -143,7 +144,7 @@ def test_archiving_is_ok_only_on_recent_evidence(caplog):
     for lag in (31, 600):
         now = start + lag * SECOND
         health.publish()
-        assert (health.archiving, health.lag) == (("stale", "Redis is down"), lag)
+        assert (health.archiving, health.lag) == (Condition("stale", "Redis is down"), lag)
     assert caplog.messages == ["Archiving is overdue, so history is stale: Redis is down"]
 
 
