@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Request, Response, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 
 from presence_ws.api.audit import logged_change
 from presence_ws.api.problems import PROBLEM_RESPONSES, Problem
+from presence_ws.api.rejected_options import refuse_other_filters
 from presence_ws.api.services import services_of
 from presence_ws.core.credentials import offered_keys
 from presence_ws.core.errors import Refusal
@@ -89,6 +91,13 @@ class OperatorRoute(APIRoute):
         takes_caller = any(each.call is _current_caller for each in self.dependant.dependencies)
         if abilities and "{room}" not in self.path and not takes_caller:
             raise TypeError(f"{self.name} takes scoped keys, so it needs {{room}} or CurrentCaller")
+        options = sorted(
+            {
+                each.alias
+                for each in get_flat_params(self.dependant)
+                if isinstance(each.field_info, params.Query)
+            }
+        )
 
         async def guarded(request: Request) -> Response:
             request.state.caller = caller = await _authenticate(request)
@@ -97,6 +106,7 @@ class OperatorRoute(APIRoute):
                 raise Problem(403, "key_read_only", reason, field=_header_of_key(request, caller))
             if caller.scope:
                 _check_scope(request, caller, abilities)
+            refuse_other_filters(request, options, has_body=self.body_field is not None)
             if only_reads:
                 response = await handle(request)
             else:

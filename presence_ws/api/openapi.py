@@ -12,7 +12,6 @@ from presence_ws.api.member_models import HelloAnswer, MembersAnswer
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
 from presence_ws.api.schema import EXAMPLE_TEXT, Live, ShownCounts, example
-from presence_ws.api.show_models import NewShow
 from presence_ws.api.watch_models import RoomsMessage, TopMessage, ViewersMessage
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 
@@ -160,8 +159,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
     document["security"] = [{"key": []}, {"key_header": []}]
     document["components"]["securitySchemes"] = _SCHEMES
     schemas = document["components"]["schemas"]
-    for model in (ProblemDocument, NewShow):
-        schemas[model.__name__] = model.model_json_schema()
+    schemas["ProblemDocument"] = ProblemDocument.model_json_schema()
     for schema in schemas.values():
         if EXAMPLE_TEXT in schema:
             schema["examples"] = [json.loads(schema.pop(EXAMPLE_TEXT))]

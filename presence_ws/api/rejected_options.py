@@ -1,10 +1,17 @@
 """Options that other routes take. Passed over, they would give a wrong answer that looks right."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastapi import Depends, Request
 
 from presence_ws.api.problems import Problem, bad_query
+
+# Each narrows the answer of some route. Other unknown options, such as a cache buster, do no harm.
+FILTERS = frozenset(
+    ("room", "show", "viewer", "users", "q", "min_seconds", "since", "until", "from", "to")
+)
+_SHOW_HINT = "; a show's figures are at /v1/rooms/{room}/shows/{id}"
 
 
 def refuse_options(request: Request, *names: str, reason: str) -> None:
@@ -13,8 +20,14 @@ def refuse_options(request: Request, *names: str, reason: str) -> None:
             raise bad_query(name, reason)
 
 
-async def _no_room(request: Request) -> None:
-    refuse_options(request, "room", reason="this route is about the whole site")
+def refuse_other_filters(request: Request, taken: Sequence[str], has_body: bool) -> None:
+    """`taken` is the options of the request's route."""
+    for name in request.query_params:
+        if name in FILTERS and name not in taken:
+            if has_body:
+                raise bad_query(name, "options belong in the JSON body")
+            reason = f"not an option of this route, which takes {', '.join(taken) or 'none'}"
+            raise bad_query(name, reason + (_SHOW_HINT if name == "show" else ""))
 
 
 async def _no_options(request: Request) -> None:
@@ -25,5 +38,4 @@ async def _no_options(request: Request) -> None:
 
 
 # As `dependencies` of a route.
-WHOLE_SITE: list[Any] = [Depends(_no_room)]
 ERASES_ALL: list[Any] = [Depends(_no_options)]

@@ -8,13 +8,12 @@ from operator import not_
 from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
-from fastapi import Depends, Query, Request, Response
+from fastapi import Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema
 
 from presence_ws.api.paging import PageRequest, cursor_for
 from presence_ws.api.problems import Problem, bad_query
-from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Time
 from presence_ws.history.channel import Coverage, ReportReply
@@ -117,13 +116,9 @@ class DayRange(NamedTuple):
 
 async def _day_range(
     node: NodeServices,
-    request: Request,
     first: Annotated[Day | None, Query(alias="from", description="Today by default.")] = None,
     last: Annotated[Day | None, Query(alias="to", description="Included; today too.")] = None,
 ) -> DayRange:
-    refuse_options(request, "since", "until", reason="this route takes days, as `from` and `to`")
-    reason = "this route takes days; a show's figures are at /v1/rooms/{room}/shows/{id}"
-    refuse_options(request, "show", reason=reason)
     end = today(node) if last is None else parse_day(last, "to")
     start = min(end, today(node)) if first is None else parse_day(first, "from")
     if end < start:

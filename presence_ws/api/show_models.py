@@ -3,9 +3,7 @@
 from operator import not_
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
-from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.paging import Page
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived
@@ -36,34 +34,13 @@ Title = Annotated[
 
 
 class NewShow(BaseModel):
-    model_config = example(title="Spring launch")
+    model_config = example(title="Spring launch") | ConfigDict(extra="forbid")
 
     title: Title = None
 
 
-async def _new_show(request: Request) -> NewShow:
-    """Only `title` is looked at. Programs from before titles may send any body, JSON or not."""
-    try:
-        body = await request.json()
-    except (ValueError, RecursionError):
-        return NewShow()
-    try:
-        return NewShow.model_validate(body if isinstance(body, dict) else {})
-    except ValidationError as error:
-        raise RequestValidationError([error.errors()[0] | {"loc": ("body", "title")}]) from None
-
-
-NewShowBody = Annotated[NewShow, Depends(_new_show)]
-# As `openapi_extra`. FastAPI describes only the bodies that it reads itself.
-NEW_SHOW_BODY = {
-    "requestBody": {
-        "content": {"application/json": {"schema": {"$ref": "#/components/schemas/NewShow"}}}
-    }
-}
-
-
 class NewTitle(BaseModel):
-    model_config = NewShow.model_config | ConfigDict(extra="forbid")
+    model_config = NewShow.model_config
 
     title: Title
 

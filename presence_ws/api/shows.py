@@ -11,12 +11,12 @@ from presence_ws.api.counters import IdempotencyKey, refusals
 from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
 from presence_ws.api.names import RoomPath, Viewer
 from presence_ws.api.paging import Paging
+from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.show_models import (
-    NEW_SHOW_BODY,
     AttendeePage,
-    NewShowBody,
+    NewShow,
     NewTitle,
     PlacePage,
     Show,
@@ -80,15 +80,17 @@ async def list_shows(
     return await _SHOWS.answer(node, page, format, name=room, off_air=off_air)
 
 
-@router.post("/v1/rooms/{room}/shows", openapi_extra=_CHANGES | NEW_SHOW_BODY)
+@router.post("/v1/rooms/{room}/shows", openapi_extra=_CHANGES)
 async def start_show(
     node: NodeServices,
     request: Request,
     room: RoomPath,
-    new: NewShowBody,
+    new: NewShow | None = None,
     key: IdempotencyKey = None,
 ) -> Show:
     """End the current show and start the next. Those present count in it, in order of arrival."""
+    refuse_options(request, "title", reason="belongs in the JSON body")
+    new = new or NewShow()
     await node.sync.flush()
     # Redis may have lost the show that is about to end.
     await _try_to_archive(node, room)

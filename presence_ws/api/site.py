@@ -4,7 +4,6 @@ from pydantic import Field
 
 from presence_ws.api.access import operator_router
 from presence_ws.api.live import RECENT, CurrentQuery, Window
-from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.presence.live import site_counts
@@ -22,7 +21,7 @@ class Site(Live):
     nodes: int
 
 
-@router.get("/v1/site", dependencies=WHOLE_SITE)
+@router.get("/v1/site")
 async def read_site(node: NodeServices, query: CurrentQuery, window: Window = RECENT) -> Site:
     """How many are here now."""
     counts, rooms = await site_counts(query, round(window * 1000))

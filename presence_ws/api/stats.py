@@ -13,7 +13,6 @@ from presence_ws.api.filters import NamePart, RoomSpan, ShowQuery
 from presence_ws.api.names import Room, RoomPath
 from presence_ws.api.paging import Page, Paging, Total
 from presence_ws.api.problems import bad_query
-from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import (
     ALSO_CSV,
     COMPLETE_EXAMPLE,
@@ -156,7 +155,6 @@ async def read_site_stats(
     "/v1/site/stats/rooms",
     response_model=RoomStatsPage,
     responses=ALSO_CSV,
-    dependencies=WHOLE_SITE,
     openapi_extra=scoped("read"),
 )
 async def list_room_stats(
@@ -197,7 +195,7 @@ async def read_room_series(
     return await _SERIES.answer(node, page, format, name=room, **steps)
 
 
-@router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV, dependencies=WHOLE_SITE)
+@router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV)
 async def read_site_series(
     node: NodeServices, span: Span, page: Paging, step: Step = 60, format: Format = "json"
 ) -> Response:

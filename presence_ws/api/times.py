@@ -5,11 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated, NamedTuple
 from zoneinfo import ZoneInfo
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Query
 from pydantic import WithJsonSchema
 
 from presence_ws.api.problems import bad_query
-from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.services import NodeServices
 from presence_ws.core.days import format_time as format_time
 
@@ -48,11 +47,9 @@ class Bounds(NamedTuple):
 
 async def _bounds(
     node: NodeServices,
-    request: Request,
     since: Annotated[Time | None, Query(description=f"Included. {_HELP}")] = None,
     until: Annotated[Time | None, Query(description=f"Left out. {_HELP}")] = None,
 ) -> Bounds:
-    refuse_options(request, "from", "to", reason="this route takes times, as `since` and `until`")
     timezone = node.settings.timezone
     start = None if since is None else parse_time(since, timezone, "since")
     end = None if until is None else parse_time(until, timezone, "until")

@@ -10,7 +10,6 @@ from presence_ws.api.filters import OnlyUsers
 from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
-from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
@@ -67,7 +66,7 @@ async def _states(query: LiveQuery, viewers: list[str], timezone: str) -> list[V
     return states
 
 
-@router.get("/v1/viewers", dependencies=WHOLE_SITE)
+@router.get("/v1/viewers")
 async def list_viewers(
     node: NodeServices,
     query: CurrentQuery,

@@ -10,7 +10,6 @@ from presence_ws.api.filters import OnlyUsers, RoomSpan
 from presence_ws.api.live import Order
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
-from presence_ws.api.rejected_options import WHOLE_SITE
 from presence_ws.api.reports import (
     ALSO_CSV,
     COMPLETE_EXAMPLE,
@@ -104,9 +103,7 @@ async def list_room_visits(
     return await _VISITS.answer(node, page, name=room, **span._asdict(), **search)
 
 
-@router.get(
-    "/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV, dependencies=WHOLE_SITE
-)
+@router.get("/v1/site/visits", response_model=VisitPage, responses=ALSO_CSV)
 async def list_site_visits(
     node: NodeServices, span: Span, search: Search, page: Paging
 ) -> Response:
@@ -114,7 +111,7 @@ async def list_site_visits(
     return await _VISITS.answer(node, page, name=None, **span._asdict(), **search)
 
 
-@router.get("/v1/site/returning", response_model=Returning, dependencies=WHOLE_SITE)
+@router.get("/v1/site/returning", response_model=Returning)
 async def list_returning_users(
     node: NodeServices,
     page: Paging,

@@ -133,6 +133,21 @@ async def test_a_bad_body_is_named(api, route, body, code, field):
     assert_problem(await api.post(f"/v1/viewers/{route}", content=body), 400, code, field)
 
 
+async def test_a_filter_is_refused_by_every_route_that_does_not_apply_it(api):
+    filters = {"room", "show", "viewer", "users", "q", "min_seconds"}
+    filters |= {"since", "until", "from", "to"}
+    for path, methods in (await api.read("/openapi.json"))["paths"].items():
+        url = path.format(room="r", viewer="v", name="n", id="current")
+        for method, operation in () if path in OPEN_ROUTES else methods.items():
+            options = (each for each in operation.get("parameters", ()) if each["in"] == "query")
+            for name in filters - {each["name"] for each in options}:
+                response = await api.request(method, url, params={name: "1"})
+                assert_problem(response, 400, "bad_query", name)
+    refused = await api.get("/v1/site?since=2026-05-01")
+    assert refused.json()["detail"] == "since: not an option of this route, which takes window"
+    assert (await api.get("/v1/site?_=1777636800")).status_code == 200
+
+
 async def test_unknown_routes_and_methods(api):
     assert_problem(await api.get("/v1/rooms/a/b"), 404, "not_found")
     response = await api.put("/v1/viewers/v/bans")

@@ -100,14 +100,19 @@ async def test_titles_change_and_a_key_keeps_to_its_title(api, shows):
     assert (await send(api, "POST", f"{shows}/current/end"))["title"] is None
 
 
-async def test_programs_from_before_titles_keep_working(api, room, shows):
-    for body in (b'{"name":"x"}', b"name=x", b"[1]", b"null", b"\xff", b"[" * 100_000):
-        started = await api.post(f"{shows}?title=x", content=body)
-        assert (started.status_code, started.json()["title"]) == (200, None), body[:20]
-    assert (await send(api, "POST", shows, {"title": "One", "host": 7}))["title"] == "One"
-    for path in ("site", "viewers", "site/series", "site/visits"):
-        await api.read(f"/v1/{path}", show="1")
+async def test_a_start_with_a_bad_body_is_refused_and_ends_no_show(api, shows):
+    for body in (b"", b"null", b"{}"):
+        started = await api.post(shows, content=body)
+        assert (started.status_code, started.json()["title"]) == (200, None), body
+    for body in (b"title=x", b'{"title":"x"', b"[1]", b"\xff", b"[" * 100_000):
+        assert_problem(await api.post(shows, content=body), 400, "bad_body", "body")
+    assert_problem(await api.post(shows, json={"name": "x"}), 400, "bad_body", "name")
+    assert_problem(await api.post(f"{shows}?title=x"), 400, "bad_query", "title")
+    assert (await api.read(f"{shows}/current"))["id"] == started.json()["id"]
 
+
+async def test_the_columns_of_shows_keep_their_places(api, room, shows):
+    await send(api, "POST", shows, {"title": "One"})
     await send(api, "POST", f"/v1/rooms/{room}/counters/likes", {"by": 3})
     await send(api, "POST", f"{shows}/current/end")
     row = list((await table(api, shows))[0].items())
@@ -115,7 +120,7 @@ async def test_programs_from_before_titles_keep_working(api, room, shows):
 
 
 async def test_the_log_names_the_show_that_changed(node, api, room, shows):
-    started = await send(api, "POST", shows, {"title": "Unlogged", "viewer": "unlogged"})
+    started = await send(api, "POST", shows, {"title": "Unlogged"})
     await send(api, "PATCH", f"{shows}/current", {"title": "Unlogged too"})
     await send(api, "POST", f"{shows}/current/end")
     for action in ("start_show", "rename_show", "end_show"):
