@@ -70,8 +70,7 @@ def _echo_in(exchange: Exchange) -> EchoMessage | Finding:
         if exchange.code != "bad_guest":
             return surprise("the echo", exchange)
         return not_checked(
-            "the node at the URL does not take the operator's ticket: it has another --api-key, "
-            "or is of release 0.1"
+            "the node at the URL does not take the operator's ticket: it has another --api-key"
         )
 
 

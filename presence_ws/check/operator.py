@@ -86,7 +86,7 @@ class OperatorChecks:
             return not_checked("no key was given; set PRESENCE_API_KEY to an API or read key")
         if self._is_exposed:
             return not_checked("no key is sent to a public address without TLS; use https://")
-        # Release 0.1 knows only Authorization, which a proxy's login needs for itself.
+        # Most backends send Authorization, so that is tried, unless a proxy's login needs it.
         has_login = self._requester.base.login is not None
         headers = {"x-api-key": key} if has_login else {"authorization": f"Bearer {key}"}
         exchange = await self._requester.get("/v1/health", headers)
@@ -100,8 +100,6 @@ class OperatorChecks:
         ticket = exchange.fields.get("ticket")
         if isinstance(ticket, str):
             return ticket
-        if exchange.code == "not_found":
-            return not_checked("a server of release 0.1 cannot say what address it sees")
         return surprise("/v1/echo-ticket", exchange)
 
 

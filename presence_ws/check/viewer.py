@@ -119,8 +119,6 @@ class ViewerChecks:
                 self._knocks[path] = knock
             elif knock.code in ("upgrade_required", "bad_handshake"):
                 return fault(f"{what} reaches the server with no valid upgrade", _PASS_UPGRADES)
-            elif knock.code == "not_found" and path == _SHARED_SOCKET:
-                return ok(f"a room's socket opens; like release 0.1, the server has no {path}")
             else:
                 return surprise(what, knock)
         return ok(f"sockets open at /v1/rooms/{{room}}/ws and {_SHARED_SOCKET}")

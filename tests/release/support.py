@@ -1,4 +1,4 @@
-"""A deployment whose nodes may be of either version, and ways to compare their answers."""
+"""A deployment that a release or the present code can run, and ways to compare their answers."""
 
 import asyncio
 import time

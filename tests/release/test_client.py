@@ -6,7 +6,6 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from loadtest.rig import ReleasedServer
 from tests.browser.conftest import browser, new_profile, profile  # noqa: F401
 from tests.browser.support import Firewall, customer_site, join_in_script
 from tests.release.support import JWT_KEY, answers, token, write
@@ -81,25 +80,3 @@ async def test_the_released_client_falls_back_to_http(open_page, server, profile
         page = await use_the_client(open_page, f"http://127.0.0.1:{firewall.port}", api, room)
         await answers(api, {f"/v1/rooms/{room}": {"count": 1, "connections": 0}})
         await check_a_ban_ends_it(page, api, room)
-
-
-@pytest.fixture
-def old(release, shared_redis, prefix):
-    with ReleasedServer(
-        commit=release, redis=shared_redis.url, prefix=prefix, database="none"
-    ) as node:
-        yield node
-
-
-async def test_our_client_counts_on_a_released_node(server, old, profile, room, tmp_path):  # noqa: F811
-    """In a rolling upgrade, a page may get the script from a new node and then reach an old one."""
-    profile.expects_failed_requests = True
-    script = f'<script type="module" src="{server.url}/v1/presence.js"></script>'
-    element = f'<presence-count room="{room}" server="{old.url}"></presence-count>'
-    (tmp_path / "page.html").write_text(f"<!doctype html>{script}{element}")
-    with customer_site(tmp_path) as publish:
-        page = await profile.open(urljoin(publish(server), "page.html"))
-        await expect(page.locator("presence-count")).to_have_text("1")
-        async with Operator(old) as api:
-            await answers(api, {f"/v1/rooms/{room}": {"count": 1, "connections": 0}})
-        await page.close()
