@@ -6,11 +6,10 @@ from presence_ws.core.errors import Refusal
 from presence_ws.features.members.pages import MAX_WINDOW
 from presence_ws.features.members.topics import MemberTopics
 from presence_ws.gateway.members import encode_member, members_message
-from presence_ws.gateway.request import parse_query
+from presence_ws.gateway.request import parse_query, parse_size
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 _PARAMETERS = frozenset(("limit", "cursor"))
-_LIMIT = re.compile(r"[0-9]{1,4}")
 # A cursor is the `since` of the page's last member, so arrivals and departures skip nobody.
 _CURSOR = re.compile(r"[0-9]{16}")
 
@@ -20,9 +19,8 @@ async def members_page(
 ) -> bytes:
     """For somebody who may see the room's members. Raises Refusal."""
     fields = parse_query(query, _PARAMETERS)
-    limit, cursor = fields.get("limit", str(DEFAULT_LIMIT)), fields.get("cursor")
-    if not (_LIMIT.fullmatch(limit) and 1 <= int(limit) <= MAX_LIMIT):
-        raise Refusal("bad_query", f"limit must be an integer from 1 to {MAX_LIMIT}")
+    limit = parse_size("limit", fields.get("limit", str(DEFAULT_LIMIT)), MAX_LIMIT)
+    cursor = fields.get("cursor")
     if cursor and not _CURSOR.fullmatch(cursor):
         raise Refusal("bad_query", "cursor must be the `next` of the page before")
     # Paging would tell the count, so a hidden room shows no more than a socket's window.
@@ -30,7 +28,7 @@ async def members_page(
     if hidden and cursor:
         reason = "this room hides its count, so only its newest members are listed"
         raise Refusal("members_forbidden", reason)
-    size = min(int(limit), MAX_WINDOW) if hidden else int(limit)
+    size = min(limit, MAX_WINDOW) if hidden else limit
     page = await topics.page(room, int(cursor) if cursor else None, size)
     items = [encode_member(member, timezone) for member in page.items]
     following = str(page.items[-1].since) if page.has_more and page.items and not hidden else None

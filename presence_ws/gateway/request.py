@@ -8,6 +8,7 @@ from urllib.parse import unquote_plus
 from presence_ws.core import ids
 from presence_ws.core.credentials import bearer
 from presence_ws.core.errors import Refusal
+from presence_ws.core.options import SWITCHES, whole_number
 from presence_ws.features.members.pages import MAX_WINDOW
 from presence_ws.gateway.messages import BadMessage, parse_status
 
@@ -19,11 +20,7 @@ _PARAMETERS = frozenset(
     ("guest", "token", "observe", "resume", "status", "every", "coarse", "members")
 )
 _ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
-_WINDOW_SIZES = {str(size): size for size in range(1, MAX_WINDOW + 1)}
 _DECIMAL = re.compile(r"[0-9]++\.?+[0-9]*+|\.[0-9]++")
-_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
 
 
 class ViewerRequest(NamedTuple):
@@ -97,7 +94,7 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
     token = query["token"] if "token" in query else _header_token(request)
     every = _seconds(query["every"]) if "every" in query else 0.0
     coarse = query["coarse"].lower() if "coarse" in query else None
-    members = _window_size(query["members"]) if "members" in query else 0
+    members = parse_size("members", query["members"], MAX_WINDOW) if "members" in query else 0
     online = "online" in query and _switch(query, "online")
     first_room = query.get("room")
     return JoinRequest(
@@ -105,10 +102,10 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
     )
 
 
-def _window_size(text: str) -> int:
-    if text not in _WINDOW_SIZES:
-        raise Refusal("bad_query", f"members must be a number from 1 to {MAX_WINDOW}")
-    return _WINDOW_SIZES[text]
+def parse_size(name: str, text: str, largest: int) -> int:
+    if size := whole_number(text, 1, largest):
+        return size
+    raise Refusal("bad_query", f"{name} must be an integer from 1 to {largest}")
 
 
 def _seconds(text: str) -> float:
@@ -141,7 +138,7 @@ def quotable(value: str) -> str:
 
 
 def _switch(query: dict[str, str], name: str) -> bool:
-    value = _SWITCHES.get(query[name].lower())
+    value = SWITCHES.get(query[name].lower())
     if value is None:
         raise Refusal("bad_query", f"{name} must be 1 or 0")
     return value

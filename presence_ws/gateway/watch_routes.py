@@ -13,7 +13,13 @@ from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
 from presence_ws.gateway.holdings import Listed
 from presence_ws.gateway.polled_watches import Charge, PolledWatches
-from presence_ws.gateway.request import MAX_QUERY_FIELDS, JoinRequest, ViewerRequest, quotable
+from presence_ws.gateway.request import (
+    MAX_QUERY_FIELDS,
+    JoinRequest,
+    ViewerRequest,
+    parse_size,
+    quotable,
+)
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message, viewers_message
 from presence_ws.gateway.watches import Watches
 from presence_ws.settings import Settings
@@ -64,14 +70,15 @@ class WatchRoutes:
         return polled.body
 
     async def _top(self, identity: Identity, fields: Fields) -> bytes:
-        glob, limit = _single(fields, "glob"), _limit(_single(fields, "limit"))
+        glob, limit = _single(fields, "glob"), _single(fields, "limit")
+        size = LONGEST_RANKING if limit is None else parse_size("limit", limit, LONGEST_RANKING)
         if glob is None:
             raise Refusal("bad_query", "give glob=G, one of the server's --top-rooms")
         if _NOT_UTF8.search(glob):
             raise Refusal("bad_query", "glob must be valid UTF-8")
         glob = ids.normal_form(glob)
         self._admission.authorizer.authorize_top(identity, glob)
-        key = self._admission.ranking_for(identity, glob, limit)
+        key = self._admission.ranking_for(identity, glob, size)
         open_watch = partial(self._watches.rankings.open, key)
         polled = await self._polled.poll(key, 1, open_watch, self._charge(identity, key))
         polled.body = polled.body or top_message(polled.watch)
@@ -138,11 +145,3 @@ def _single(fields: Fields, field: str) -> str | None:
     if len(set(fields[field])) > 1:
         raise Refusal("bad_query", f"{field} is given twice")
     return next(iter(fields[field]), None)
-
-
-def _limit(text: str | None) -> int:
-    if text is None:
-        return LONGEST_RANKING
-    if len(text) < 10 and text.isascii() and text.isdigit() and 1 <= int(text) <= LONGEST_RANKING:
-        return int(text)
-    raise Refusal("bad_query", f"limit must be an integer from 1 to {LONGEST_RANKING}")

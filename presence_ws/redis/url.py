@@ -15,6 +15,7 @@ from redis.asyncio.connection import (
 
 from presence_ws.core.certificates import STRICT_CHECKS
 from presence_ws.core.errors import StartupError
+from presence_ws.core.options import SWITCHES, whole_number
 
 Mode = Literal["standalone", "cluster", "sentinel"]
 
@@ -30,7 +31,6 @@ _SCHEMES = (
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _ESCAPE_HINT = "percent-encode any of % / ? # [ ] in a password"
 
 
@@ -139,17 +139,17 @@ def parse_redis_url(text: str) -> RedisUrl:
         if not service:
             raise _bad("name the primary, as in redis+sentinel://host:26379/mymaster")
 
-    database = options.get("db", path.strip("/")) or "0"
-    if not (database.isascii() and database.isdigit() and len(database) < 10):
+    database = whole_number(options.get("db", path.strip("/")) or "0", 0, 10**9 - 1)
+    if database is None:
         raise _bad("the database is a number, as in redis://host:6379/0")
-    if mode == "cluster" and int(database):
+    if mode == "cluster" and database:
         raise _bad("Redis Cluster has only database 0; use --prefix to keep deployments apart")
 
     sentinel_login = Login(*map(options.get, _SENTINEL_OPTIONS))
     return RedisUrl(
         mode=mode,
         addresses=addresses,
-        database=int(database),
+        database=database,
         login=Login(
             unquote(username) or options.get("username"),
             unquote(password) or options.get("password"),
@@ -178,7 +178,7 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
     tls["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     if tls["ssl_cert_reqs"] not in ("required", "optional", "none"):
         raise _bad("ssl_cert_reqs is required, optional or none")
-    tls["ssl_check_hostname"] = _BOOLEANS.get(options.get("ssl_check_hostname", "true").lower())
+    tls["ssl_check_hostname"] = SWITCHES.get(options.get("ssl_check_hostname", "true").lower())
     if tls["ssl_check_hostname"] is None:
         raise _bad("ssl_check_hostname is true or false")
     try:

@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from presence_ws.core.ids import is_counter_name
+from presence_ws.core.options import SWITCHES, whole_number
 
 LOOPBACK = ("127.0.0.0/8", "::1/128")
 PRIVATE = (
@@ -65,8 +66,8 @@ def _shown(value: object) -> str:
 
 def integer(low: int, high: int) -> Callable[[int | str], int]:
     def check(value: int | str) -> int:
-        if re.fullmatch(r"\s*[0-9]{1,18}\s*", str(value)) and low <= int(value) <= high:
-            return int(value)
+        if (number := whole_number(str(value).strip(), low, high)) is not None:
+            return number
         raise ValueError(f"must be a whole number from {low} to {high}, not {_shown(value)}")
 
     return check
@@ -94,8 +95,7 @@ def choice(*choices: str) -> Callable[[str], str]:
 
 
 def switch(value: bool | str) -> bool:
-    word = choice("true", "false", "1", "0", "yes", "no", "on", "off")(str(value))
-    return word in ("true", "1", "yes", "on")
+    return SWITCHES[choice(*SWITCHES)(str(value))]
 
 
 def text(value: str) -> str:
