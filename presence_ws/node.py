@@ -11,6 +11,7 @@ import uvloop
 from presence_ws.api.app import create_admin_app, create_app, create_public_app
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
+from presence_ws.features import SYNC
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.feeds import RoomFeeds
@@ -20,8 +21,7 @@ from presence_ws.gateway.polling import Polling
 from presence_ws.gateway.sockets import SocketServer
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.history.client import History, archiver_names
-from presence_ws.presence.nodes import NodeDirectory
-from presence_ws.presence.registry import Registry
+from presence_ws.presence.nodes import NodeDirectory, wait_for_older_nodes
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
@@ -47,7 +47,7 @@ class Node:
         self._on_ready = on_ready
         self._stop = asyncio.Event()
 
-        self._sync = Sync(store, Registry(settings.members_room, store.now))
+        self._sync = Sync(store, SYNC)
         self._hub = Hub(settings, self._sync)
         counts = CountPublisher(settings)
         self._hub.add_listener(counts)
@@ -75,6 +75,7 @@ class Node:
             is_ready=lambda: not self._stop.is_set(),
             nodes=self._nodes,
             history=self._history,
+            policies=self._hub.policies,
             webhook_health=self._webhooks.status,
         )
         polling = Polling(settings, self._hub, self._admission, counts)
@@ -149,7 +150,9 @@ async def _run(
     assert settings.redis is not None
     link = await connect(settings.redis, timeout=redis_timeout(settings), wait=settings.redis_wait)
     try:
-        await Node(settings, Store(link, settings), on_ready).run(*listeners)
+        store = Store(link, settings)
+        await wait_for_older_nodes(store)
+        await Node(settings, store, on_ready).run(*listeners)
     finally:
         await link.close()
 

@@ -9,6 +9,7 @@ from presence_ws.api.names import RoomPath, ViewerPath
 from presence_ws.api.rejected_options import ERASES_ALL
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.features.moderation.store import kick
 from presence_ws.presence import figures
 
 router = operator_router("Erasing")
@@ -27,6 +28,7 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     if node.sync.is_after_outage:
         # Other nodes may be about to send joins that would store the id again.
         raise StoreUnavailable("Redis is away or only just back; repeat this in a few seconds")
+    await kick(node.sync, viewer)
     # Long enough for a dead node's hold on them to be swept.
     await figures.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
     await node.history.archive()

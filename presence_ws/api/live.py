@@ -42,7 +42,7 @@ async def viewer_page(
 ) -> tuple[list[ViewerEntry], str | None]:
     """A page and the next cursor. Among very many guests, a page of users may be short."""
     name = f"{listing} {order}"
-    key = page.after(name, int, int, int)
+    key = page.after(name, int, int, str)
     after = ViewerEntry(*key) if key else None
     size = MAX_LIMIT + 1 if users else page.limit + 1
     rows: list[ViewerEntry] = []
@@ -50,8 +50,8 @@ async def viewer_page(
         found = await read(Selection(order == "newest", *span, after), size)
         rows += [row for row in found if not (users and is_guest(row.viewer))]
         if len(rows) > page.limit:
-            return rows[: page.limit], cursor_for(name, *rows[page.limit - 1][:3])
+            return rows[: page.limit], cursor_for(name, *rows[page.limit - 1])
         if len(found) < size:
             return rows, None
         after = found[-1]
-    return rows, cursor_for(name, *found[-1][:3])
+    return rows, cursor_for(name, *found[-1])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from presence_ws.core.keyring import Keyring
+from presence_ws.core.policies import Policy
 from presence_ws.history.client import History
 from presence_ws.presence.nodes import NodeDirectory
 from presence_ws.presence.store import Store
@@ -24,6 +25,7 @@ class Services:
     nodes: NodeDirectory
     history: History
     # `url`, `state` and `backlog` of each receiver.
+    policies: Mapping[str, Policy]  # this node's copy
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
 
     @cached_property

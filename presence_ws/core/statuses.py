@@ -3,8 +3,6 @@
 from typing import Literal, NamedTuple
 
 ViewerStatus = Literal["offline", "away", "online"]
-# By the number that Redis keeps.
-STATUSES: tuple[ViewerStatus, ...] = ("offline", "away", "online")
 
 
 class UserStatus(NamedTuple):

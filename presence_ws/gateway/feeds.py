@@ -3,12 +3,13 @@
 Both kinds of socket go through here, so their viewers share frames and broadcast groups.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol
 
-from presence_ws.features.counts.subscriptions import RoomSubscription, Subscriber
+from presence_ws.features.counts.topics import RoomSubscription
 from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
 from presence_ws.gateway.hub import Hub, Join
 from presence_ws.gateway.members import MemberFeed, MemberPublisher, MemberReader
+from presence_ws.presence.subscriptions import Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
 
 
@@ -17,15 +18,26 @@ class FeedOptions(NamedTuple):
     members: int  # zero for none
 
 
+class FeedReader(Subscriber, MemberReader, Protocol):
+    """A socket, as its feeds see it."""
+
+    def on_ready(self, feed: "RoomFeed") -> None: ...
+
+
 class RoomFeed(RoomSubscription):
     """One room on one socket. It extends the subscription, which saves each viewer an object."""
 
     __slots__ = ("pushes",)
 
-    def __init__(self, subscriber: Subscriber, join: Join, options: FeedOptions) -> None:
+    subscriber: FeedReader
+
+    def __init__(self, subscriber: FeedReader, join: Join, options: FeedOptions) -> None:
         super().__init__(subscriber, join.viewer, join.status)
         # What it asked for; from its first count on, the group that gets that; None once ended.
         self.pushes: FeedOptions | CountGroup | None = options
+
+    def on_ready(self) -> None:
+        self.subscriber.on_ready(self)
 
 
 class RoomFeeds:
@@ -48,8 +60,9 @@ class RoomFeeds:
             )
             feed.pushes = self._counts.add(socket, feed.topic, form)
             if options.members:
-                reader = cast(MemberReader, feed.subscriber)
-                self._windows[feed] = self._members.add(socket, reader, feed.room, feed.pushes)
+                self._windows[feed] = self._members.add(
+                    socket, feed.subscriber, feed.room, feed.pushes
+                )
 
     def change(self, socket: WebSocketConnection, feed: RoomFeed, options: FeedOptions) -> None:
         """The room's state is sent again, as the answer."""

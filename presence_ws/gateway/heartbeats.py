@@ -99,7 +99,7 @@ class Heartbeats:
         limits, owner = self._admission.limits_of(identity)
         if not leaving:
             limits.take_http(owner, slot, now, now + self._timeout + SLOT_MARGIN)
-        is_first = self._hub.heartbeat(join, now + self._timeout, tab)
+        is_first = self._hub.heartbeat(join, tab)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.
         if not self._hub.is_beating(room, viewer):
             limits.leave_http(owner, slot, now, now + self._grace + SLOT_MARGIN)

@@ -11,26 +11,27 @@ from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import NO_ROOM, shard_of
-from presence_ws.core.policies import NO_POLICY
-from presence_ws.features.counts.subscriptions import (
+from presence_ws.core.ids import NO_ROOM
+from presence_ws.core.policies import Policy
+from presence_ws.features.counts.topics import (
     RoomSubscription,
-    Subscription,
-    SubscriptionIndex,
+    RoomTopic,
+    RoomTopics,
+    TopicListener,
 )
-from presence_ws.features.counts.topics import RoomTopic, RoomTopics, TopicListener
+from presence_ws.features.members.holding import Memberships
 from presence_ws.features.members.topics import MemberTopics
 from presence_ws.features.moderation.enforcer import Moderation
 from presence_ws.features.policies.devices import Devices, device_of
-from presence_ws.features.policies.follower import PolicyNews
-from presence_ws.features.policies.held_devices import Device
+from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.seat_queue import SeatRequest
 from presence_ws.features.policies.seats import Seats
 from presence_ws.gateway.watches import Watches
+from presence_ws.presence.beats import Beat
+from presence_ws.presence.figures import has_record
 from presence_ws.presence.live import arrival_stamp
 from presence_ws.presence.query import LiveQuery
-from presence_ws.presence.records import has_record
-from presence_ws.presence.registry import Registry
+from presence_ws.presence.subscriptions import Subscription, SubscriptionIndex
 from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
 
@@ -54,25 +55,28 @@ class Join(NamedTuple):
 class Hub:
     def __init__(self, settings: Settings, sync: Sync) -> None:
         self.is_shutting_down = False
-        self._registry: Registry = sync.registry
+        self._registry = sync.registry
         self._subscriptions = SubscriptionIndex()
         self._sync = sync
         self._redis_wait = settings.redis_wait
         self._found_present: set[tuple[str, str | None]] = set()
         self._found_at = 0.0
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
-        self._topics = RoomTopics(settings, sync.registry, sync)
-        self.members = MemberTopics(settings, sync)
-        self.watches = Watches(sync, self._topics)
-        self._moderation = Moderation(self._subscriptions, self.members, sync)
-        self.policies = sync.policies
-        self._seats = Seats(self._subscriptions, sync)
-        self._devices = Devices(self._subscriptions, sync)
-        sync.policy_listeners.append(self._on_policy_news)
+        self._policies = Policies(sync)
+        self.policies = self._policies.by_room
+        self._topics = RoomTopics(sync, self.policies)
+        self.members = MemberTopics(sync, self.policies)
+        self._memberships = Memberships(sync)
+        self.watches = Watches(sync, self._topics, self._policies)
+        self._moderation = Moderation(self._subscriptions, sync)
+        self._devices = Devices(self._subscriptions, self._policies, sync)
+        self._seats = Seats(self._subscriptions, self._policies, self._devices, sync)
+        self._moderation.kick_listeners.append(self.members.on_kick)
+        self._policies.listeners.append(self._on_policy)
 
     async def open(self) -> None:
         """Take this node's leases and learn bans and policies, before any viewer is let in."""
-        await self._sync.open(self._topics, self._moderation, self._redis_wait)
+        await self._sync.open(self._redis_wait)
 
     def add_listener(self, listener: TopicListener) -> None:
         self._topics.listeners.append(listener)
@@ -82,7 +86,7 @@ class Hub:
         return self._sync.backlog_delay()
 
     def is_beating(self, room: str, viewer: str) -> bool:
-        return self._registry.is_beating(room, viewer)
+        return self._registry.beats.get(room, viewer) is not None
 
     def check_ban(self, room: str, viewer: str) -> None:
         self._moderation.check_ban(room, viewer)
@@ -100,11 +104,10 @@ class Hub:
 
     async def is_new_room(self, room: str) -> bool:
         """Whether Redis has no figures of the room. False while Redis cannot tell."""
-        shard, store = self._sync.shards[shard_of(room)], self._sync.store
         async with self._lookups:
-            if not (shard.down or shard.recovering):
+            if self._sync.group_of(room).trust.is_whole:
                 with contextlib.suppress(StoreUnavailable):
-                    return not await has_record(store, room)
+                    return not await has_record(self._sync.store, room)
         return False
 
     def may_be_too_many(self, room: str, viewer: str | None) -> bool:
@@ -129,111 +132,81 @@ class Hub:
         """For a room in `policies`. With None the viewer may enter, and should do so at once."""
         return self._seats.next_lookup(request)
 
-    def _on_policy_news(self, news: PolicyNews) -> None:
-        for room, before in news.changed.items():
-            policy = self.policies.get(room, NO_POLICY)
-            if policy.hide_count != before.hide_count:
-                self._topics.set_hidden(room, policy.hide_count)
-                self.members.set_hidden(room, policy.hide_count)
-            if policy.devices and policy.devices != before.devices:
-                self._devices.on_limit(room)
-        for removed in news.removed:
-            if removed.device:
-                self._devices.remove(removed)
-            else:
-                self._seats.remove(removed.room, removed.viewer)
+    def _on_policy(self, room: str, before: Policy) -> None:
+        hidden = self._policies.of(room).hide_count
+        if hidden != before.hide_count:
+            self._topics.set_hidden(room, hidden)
+            self.members.set_hidden(room, hidden)
 
     def subscribe(self, subscription: RoomSubscription, join: Join) -> None:
-        """The subscriber's `on_ready` is called once, perhaps before this returns."""
-        room, viewer, status, replaces, page_view_address, info = join
-        subscription.topic, subscription.guest = self._topics.acquire(room), replaces
+        """Its `on_ready` is called once, perhaps before this returns."""
+        room, viewer, status, browser, page_view_address, info = join
+        subscription.topic = self._topics.acquire(room)
         self._subscriptions.add(subscription)
         if status:
-            self._registry.join(room, viewer, status, info)
-            if replaces:
-                self._registry.sign_in(room, replaces, viewer)
-            if page_view_address:
-                self._registry.view(room, page_view_address)
+            entries = self._memberships.entries_for(room, viewer, info)
             if room in self.policies:
-                self._seats.on_arrival(room, viewer)
-                self._devices.connect(subscription, is_new=page_view_address is not None)
-        counted = viewer if status else None
-        self._topics.when_counted(subscription.topic, counted, subscription.notify_ready)
+                is_new = page_view_address is not None
+                entries |= self._devices.entries_for(room, viewer, browser, is_new=is_new)
+            subscription.connection = self._registry.connect(
+                subscription.topic.name, viewer, status, browser, entries or None
+            )
+            if page_view_address is not None:
+                self._registry.view(room, page_view_address)
+        self._topics.when_counted(subscription.topic, status and viewer, subscription.on_ready)
 
     def unsubscribe(self, subscription: RoomSubscription) -> None:
-        self._subscriptions.remove(subscription)
-        room, viewer = subscription.topic.name, subscription.viewer
-        if subscription.status:
-            self._registry.leave(room, viewer, subscription.status)
-            if subscription.guest:
-                self._registry.note_browser(room, subscription.guest, viewer)
-            if room in self.policies:
-                self._seats.on_departure(room, viewer)
-            if subscription in self._devices.by_subscription:
-                self._devices.disconnect(subscription)
+        self.leave_site(subscription)
         self._topics.release(subscription.topic)
 
-    def enter_site(self, subscription: Subscription, replaces: str | None = None) -> None:
+    def enter_site(self, subscription: Subscription, browser: str | None = None) -> None:
         """With a status, the viewer is online in no room. Without, they only hear of kicks."""
         self._subscriptions.add(subscription)
-        if subscription.status:
-            self._registry.join(NO_ROOM, subscription.viewer, subscription.status)
-            if replaces:
-                self._registry.sign_in(NO_ROOM, replaces, subscription.viewer)
+        if status := subscription.status:
+            subscription.connection = self._registry.connect(
+                NO_ROOM, subscription.viewer, status, browser
+            )
 
     def leave_site(self, subscription: Subscription) -> None:
         self._subscriptions.remove(subscription)
-        if subscription.status:
-            self._registry.leave(NO_ROOM, subscription.viewer, subscription.status)
+        if connection := subscription.connection:
+            if connection.entries:
+                self._devices.disconnect(connection)
+            self._registry.disconnect(connection)
 
     def set_status(self, subscription: Subscription, status: str) -> None:
-        before = subscription.status
-        if before and before != status:
-            self._registry.change_status(subscription.room, subscription.viewer, before, status)
+        if subscription.connection and subscription.status != status:
             subscription.status = status
+            self._registry.set_status(subscription.connection, status)
 
     def set_info(self, subscription: RoomSubscription, info: str | None) -> None:
-        if subscription.status:
-            self._registry.set_info(subscription.room, subscription.viewer, info)
+        if subscription.connection:
+            self._memberships.set_info(subscription.connection, info)
 
     def set_state(self, subscription: RoomSubscription, state: str) -> bool:
         """False, with nothing done, unless this subscription makes the viewer a member."""
-        if not subscription.status:
-            return False
-        return self._registry.set_state(subscription.room, subscription.viewer, state)
+        connection = subscription.connection
+        return connection is not None and self._memberships.set_state(connection, state)
 
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self._registry.add_to_counter(room, counter, amount)
 
-    def heartbeat(self, join: Join, ends: float, tab: str) -> bool:
-        """Keep a viewer with no socket present until `ends`. True for their first beat here."""
-        room, viewer, status, replaces, address, info = join
+    def heartbeat(self, join: Join, tab: str) -> bool:
+        """Keep a viewer with no socket present for --timeout. True for their first beat here."""
+        room, viewer, status, browser, address, info = join
         assert status is not None, "observers send no heartbeats"
-        is_first = not self._registry.beat(room, viewer, status, ends, address, tab, info)
+        entries = self._memberships.entries_for_beat(room, viewer, tab, info)
         if room in self.policies:
-            self._note_beat(join, ends, tab, was_beating=not is_first)
-        if replaces and status == "offline":
-            self._registry.note_browser(room, replaces, viewer)
-        elif replaces and is_first:
-            self._registry.sign_in(room, replaces, viewer)
-        return is_first
-
-    def _note_beat(self, join: Join, ends: float, tab: str, *, was_beating: bool) -> None:
-        room, viewer = join.room, join.viewer
-        device = Device(room, viewer, device_of(join.replaces, tab))
-        if join.status == "offline":
-            self._devices.beat(device, 0, is_new=False)
-            if was_beating:
-                self._seats.on_departure(room, viewer)
-        elif self.is_beating(room, viewer):
-            self._devices.beat(device, ends - monotonic(), is_new=bool(join.page_view_address))
-            self._seats.on_arrival(room, viewer)
+            device = device_of(browser, tab)
+            entries |= self._devices.entries_for(room, viewer, device, is_new=address is not None)
+        beat = Beat(room, viewer, tab, status, address, browser, entries or None)
+        return not self._registry.beats.add(beat)
 
     async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:
         """The room's topic, with a recent state that includes `newcomer`, or a stale one."""
         if newcomer:
             # Unlike a socket, a request holds one of a proxy's few connections while it waits.
-            self._sync.shards[shard_of(room)].hurry()
+            self._sync.group_of(room).hurry()
         return await self._topics.poll(room, newcomer)
 
     def begin_shutdown(self) -> None:

@@ -10,8 +10,9 @@ from presence_ws.gateway.request import parse_query, parse_size
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 _PARAMETERS = frozenset(("limit", "cursor"))
-# A cursor is the `since` of the page's last member, so arrivals and departures skip nobody.
-_CURSOR = re.compile(r"[0-9]{16}")
+# A cursor is the `since` and the id of the page's last member, so arrivals and departures skip
+# nobody. The id is in hex.
+_CURSOR = re.compile(r"[0-9]{16}(?:[0-9a-f]{2}){1,200}")
 
 
 async def members_page(
@@ -29,7 +30,9 @@ async def members_page(
         reason = "this room hides its count, so only its newest members are listed"
         raise Refusal("members_forbidden", reason)
     size = min(limit, MAX_WINDOW) if hidden else limit
-    page = await topics.page(room, int(cursor) if cursor else None, size)
+    after = (int(cursor[:16]), bytes.fromhex(cursor[16:]).decode(errors="replace")) if cursor else None
+    page = await topics.page(room, after, size)
     items = [encode_member(member, timezone) for member in page.items]
-    following = str(page.items[-1].since) if page.has_more and page.items and not hidden else None
+    last = page.items[-1] if page.has_more and page.items and not hidden else None
+    following = last and f"{last.since}{last.viewer.encode().hex()}"
     return members_message(room, page, items, hidden, next=following)

@@ -110,7 +110,7 @@ class RoomWindows:
             for member in window.items
         }
         items = list(self._encoded.values())
-        room, hidden = self._topic.room, self._topic.hidden
+        room, hidden = self._topic.name, self._topic.hidden
         for counts in groups:
             size = counts.form.members
             if size not in frames:
@@ -131,7 +131,7 @@ class MemberReader(Protocol):
 class MemberFeed:
     """One room's members on one socket. It is a Sharer of its group's cost."""
 
-    __slots__ = ("_counts", "_group", "_publisher", "_reader", "_socket", "_topic")
+    __slots__ = ("_counts", "_group", "_is_closed", "_publisher", "_reader", "_socket", "_topic")
 
     def __init__(
         self,
@@ -146,10 +146,13 @@ class MemberFeed:
         self._socket = socket
         self._counts = counts
         self._group: MemberGroup | None = None  # until the topic is current
-        self._topic = publisher.topics.acquire(room, counts.form.members)
-        self._topic.when_current(self._start)
+        self._topic = publisher.topics.subscribe(room, counts.form.members)
+        self._is_closed = False
+        publisher.topics.when_ready(self._topic, self._start)
 
     def _start(self) -> None:
+        if self._is_closed:
+            return
         self._group = self._publisher.join(self._socket, self._topic, self._counts)
         self._group.cost.add(self)
         self._group.write_one(self._socket)
@@ -159,7 +162,7 @@ class MemberFeed:
 
     def on_unaffordable(self, refusal: Refusal) -> None:
         if self._group:
-            self._reader.refuse_members(self._topic.room, refusal)
+            self._reader.refuse_members(self._topic.name, refusal)
 
     def on_writable(self) -> None:
         if self._group and self._group.was_skipped(self._socket):
@@ -170,9 +173,8 @@ class MemberFeed:
             self._group.cost.remove(self)
             self._group = None
             self._publisher.leave(self._socket, self._topic, self._counts)
-        else:
-            self._topic.stop_waiting(self._start)
-        self._publisher.topics.release(self._topic, self._counts.form.members)
+        self._is_closed = True
+        self._publisher.topics.unsubscribe(self._topic, self._counts.form.members)
 
 
 class MemberPublisher:

@@ -13,7 +13,6 @@ from time import monotonic, thread_time
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import is_guest, room_name
-from presence_ws.features.counts.subscriptions import Subscription
 from presence_ws.gateway.auth import Identity, pack_identity
 from presence_ws.gateway.backlog import Backlog
 from presence_ws.gateway.claims import expired_token
@@ -41,6 +40,7 @@ from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
 from presence_ws.gateway.watching import SocketWatches
+from presence_ws.presence.subscriptions import Subscription
 from presence_ws.transport.poller import SLICE
 from presence_ws.transport.websocket import SocketLimits, WebSocketConnection
 

@@ -80,7 +80,7 @@ class StatusWatcher:
         self._publisher = publisher
         self._socket: WebSocketConnection | None = socket  # None once closed
         self._sent_stale: bool | None = None  # None until the first message
-        self._watch = publisher.statuses.open(viewers, self.wake)
+        self._watch = publisher.statuses.watch(viewers, self.wake)
         self.wake()
 
     @property

@@ -9,7 +9,6 @@ from prometheus_client import Counter
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.features.counts.subscriptions import RoomSubscription
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import expired_token
@@ -101,9 +100,8 @@ class ViewerSocket(WebSocketHandler):
         if self._socket.is_open:
             self._socket.close_with(refusal_frames(refusal))
 
-    def on_ready(self, subscription: RoomSubscription) -> None:
-        assert isinstance(subscription, RoomFeed)
-        self._services.feeds.start(self._socket, subscription)
+    def on_ready(self, feed: RoomFeed) -> None:
+        self._services.feeds.start(self._socket, feed)
 
     def on_flood(self) -> None:
         limits = self._socket.limits

@@ -87,7 +87,7 @@ class WatchRoutes:
     async def _statuses(self, identity: Identity, fields: Fields) -> bytes:
         viewers = _names(fields, "viewer", ids.viewer_id, MAX_WATCHED_VIEWERS)
         self._admission.authorizer.authorize_viewers(identity, viewers)
-        open_watch = partial(self._watches.statuses.open, viewers)
+        open_watch = partial(self._watches.statuses.watch, viewers)
         key, charge = ("viewers", viewers), self._charge(identity, viewers)
         watch = (await self._polled.poll(key, len(viewers), open_watch, charge)).watch
         # Encoded each time, since the `last_seen` of those present is now.

@@ -5,6 +5,7 @@ from typing import Protocol
 from presence_ws.features.counts.topics import RoomTopics
 from presence_ws.features.lobbies.ranking_topics import Rankings
 from presence_ws.features.lobbies.room_lists import RoomLists
+from presence_ws.features.policies.follower import Policies
 from presence_ws.features.statuses.topics import Statuses
 from presence_ws.presence.sync import Sync
 
@@ -24,9 +25,9 @@ class Watch(Protocol):
 
 
 class Watches:
-    def __init__(self, sync: Sync, topics: RoomTopics) -> None:
-        self.room_lists = RoomLists(sync, topics)
-        self.rankings = Rankings(sync)
+    def __init__(self, sync: Sync, topics: RoomTopics, policies: Policies) -> None:
+        self.room_lists = RoomLists(topics)
+        self.rankings = Rankings(sync, policies)
         self.statuses = Statuses(sync)
 
     async def run(self) -> None:

@@ -14,13 +14,12 @@ from presence_ws.presence.events import EventReader, StreamEntry
 from presence_ws.presence.figures import as_fields, counters_in
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
-from presence_ws.presence.uptime import Uptime
 
-STATUS = script("archive_status")
-TAKE = script("archive_take")
-CONFIRM = script("archive_confirm")
-ELECT = script("archive_elect")
-EXPIRY = script("archive_expiry")
+STATUS = script("history/lua/archive_status")
+TAKE = script("history/lua/archive_take")
+CONFIRM = script("history/lua/archive_confirm")
+ELECT = script("history/lua/archive_elect")
+EXPIRY = script("history/lua/archive_expiry")
 
 CONSUMER = "archiver"
 # Seconds. Archivers exclude each other by the database's lock, so this only needs to be long.
@@ -107,7 +106,6 @@ class ArchivePage(NamedTuple):
     reconciling: bool
     now: int
     repair_version: int
-    uptime: Uptime
 
     @property
     def complete(self) -> bool:
@@ -123,27 +121,29 @@ class ArchiveStore:
         self._page = SMALLEST_PAGE
         # Plain commands, because they run each second and a script would triple the load.
         self._count_commands: list[tuple[str, ...]] = []
-        for shard in range(SHARDS):
+        for first, *_ in store.groups:
             self._count_commands += [
-                # The stored names of counts_unreliable and last_call_at (see shard.lua).
-                ("HMGET", store.key(shard, "meta"), "hushed", "wall"),
-                ("ZCARD", store.key(shard, "online")),
+                ("HMGET", store.key(first, "group"), "counts_unreliable", "last_call_at"),
+                ("ZCARD", store.key(first, "online")),
             ]
 
     async def statuses(self) -> tuple[dict[int, ShardStatus], dict[int, str]]:
         """The shards that answer, and why each of the others does not. Raises if none does."""
         replies = await asyncio.gather(
-            *(self.store.call(STATUS, shard, {"consumer": CONSUMER}) for shard in range(SHARDS)),
+            *(
+                self.store.call(STATUS, shard, {"consumer": CONSUMER})
+                for shard, *_ in self.store.groups
+            ),
             return_exceptions=True,
         )
         statuses, unreached = {}, {}
-        for shard, reply in enumerate(replies):
+        for group, reply in zip(self.store.groups, replies, strict=True):
             if isinstance(reply, StoreUnavailable):
-                unreached[shard] = str(reply)
+                unreached |= dict.fromkeys(group, str(reply))
             elif isinstance(reply, BaseException):
                 raise reply
             else:
-                statuses[shard] = ShardStatus(*reply)
+                statuses |= {shard: ShardStatus(*row) for shard, row in enumerate(reply, group[0])}
         if not statuses:
             raise replies[0]
         self.store.set_time(max(status.now for status in statuses.values()))
@@ -156,10 +156,10 @@ class ArchiveStore:
         options: dict[str, Any] = {"force": True, "bytes": self._page, "limit": PAGE_ROOMS}
         if rooms:
             options["rooms"] = rooms
-        read, (status, rows, uptime) = await self._reader.take(shard, TAKE, **options)
+        read, (status, rows) = await self._reader.take(shard, TAKE, **options)
         records = [_record(*row) for row in rows]
         position = (read.epoch, read.cursor, read.head, read.through)
-        state: list[Any] = [*orjson.loads(status), Uptime(*orjson.loads(uptime))]
+        state: list[Any] = orjson.loads(status)
         return ArchivePage(shard, read.token, read.entries, records, *position, *state)
 
     async def confirm(
@@ -201,7 +201,11 @@ class ArchiveStore:
             marks, counts = replies[::2], replies[1::2]
             if not all(self._is_reliable(*each) for each in marks):
                 return None
-            empty = [shard for shard, count in enumerate(counts) if not count]
+            empty = [
+                group[0]
+                for group, count in zip(self.store.groups, counts, strict=True)
+                if not count
+            ]
             checks = [("EXISTS", self.store.key(shard, "leases")) for shard in empty]
             return sum(counts) if all(await self.store.link.read_together(checks)) else None
         except StoreUnavailable:
@@ -210,7 +214,7 @@ class ArchiveStore:
     def _is_reliable(self, unreliable: bytes | None, last_call_at: bytes | None) -> bool:
         # A shard that was flushed, or is back from a snapshot, is not marked until a node calls it.
         silence = self.store.now() - int(last_call_at or 0)
-        return unreliable == b"0" and silence <= self.store.renewal * RENEWALS_PER_LEASE * 1000
+        return unreliable != b"1" and silence <= self.store.renewal * RENEWALS_PER_LEASE * 1000
 
     async def elect(self, database: str, *, healthy: bool = False, resign: bool = False) -> str:
         request = {"database": database, "node": self.store.node}

@@ -1,150 +1,155 @@
-"""The heartbeats of viewers with no socket, as one node has them for one shard.
+"""The heartbeats of viewers with no socket, as one node has them.
 
-A viewer's beats in a room are one hold, however many tabs send them. Tabs may reach different
-nodes, so it is Redis that knows when the last has gone (tabs.lua).
+A tab's beats may reach any node, so it is Redis that ends them (lua/lib/beats.lua). The node only
+passes them on, and keeps the latest to send again if Redis loses them. Times are milliseconds on
+Redis's clock.
 """
 
-import math
 from collections import OrderedDict
-from itertools import islice
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from presence_ws.features.members.pages import HeldMember
+from presence_ws.core.ids import NO_ROOM, shard_of
+from presence_ws.presence.connection import Entries, encode
+from presence_ws.presence.entries import STATUS_LETTERS
+from presence_ws.presence.outbox import Outbox, Row
 
-MAX_BEATS = 100_000
-# These two are also in tabs.lua.
-MAX_TABS = 16
-# Seconds after a tab's goodbye in which its beats are taken to have been sent before it.
-GOODBYE_WINS = 10.0
-
-_WEIGHT = attrgetter("weight")
+MAX_BEATERS = 250_000
+# These two are also in beats.lua.
+MAX_TABS = 64
+# After a tab's goodbye, its beats are taken for this long to have been sent before it.
+GOODBYE_WINS = 10_000
 
 
 class Beat(NamedTuple):
-    weight: int  # zero says goodbye
-    ends: float
-    address: str | None  # set if the beat may be a page view
-    tab: str = ""
-    then_goodbye: bool = False
+    room: str
+    viewer: str
+    tab: str
+    status: str  # "offline" says goodbye
+    address: str | None = None  # set if the beat may be a page view
+    browser: str | None = None  # the guest id that a user's browser gave too
+    entries: Entries | None = None
 
-    def followed_by(self, later: "Beat") -> "Beat":
-        # Send both a beat and the goodbye after it. The beat may have reached the hold's other
-        # shard already, and the two sides must agree.
-        if self.weight and not later.weight:
-            return self._replace(ends=later.ends, then_goodbye=True)
-        return later._replace(address=self.address or later.address)
+
+class _Tab(NamedTuple):
+    beat: Beat
+    since: int
+    until: int
 
 
 class Beater:
-    """One hold's latest beats, to be sent again if Redis loses them."""
+    """One viewer's tabs in one room."""
 
-    __slots__ = ("ends", "is_restoring", "member", "tabs")
+    __slots__ = ("entries", "place", "tabs", "until")
 
     def __init__(self) -> None:
-        self.tabs: dict[str, Beat] = {}
-        self.ends = 0.0  # of the latest, even if that was a goodbye
-        self.member: HeldMember | None = None
-        # They may have left through another node since this one learned their place and state.
-        # So those are sent only when Redis has lost them.
-        self.is_restoring = False
+        self.tabs: dict[str, _Tab] = {}
+        self.until = 0
+        # What Redis has said of them, to be restored after a loss. See Connection.
+        self.place = 0
+        self.entries: Entries | None = None
 
-    def live_beats(self) -> list[Beat]:
-        return [beat for beat in self.tabs.values() if beat.weight]
-
-
-def _put(tabs: dict[str, Beat], beat: Beat) -> None:
-    tabs[beat.tab] = beat
-    if len(tabs) > MAX_TABS:
-        del tabs[min(tabs.values(), key=lambda each: (each.weight > 0, each.ends)).tab]
+    def live_tabs(self, now: int) -> list[_Tab]:
+        return [t for t in self.tabs.values() if t.until > now and t.beat.status != "offline"]
 
 
 class Beats:
-    def __init__(self) -> None:
-        self.unsent: dict[str, dict[str, Beat]] = {}  # hold -> tab -> beat
-        self._beaters: OrderedDict[str, Beater] = OrderedDict()  # the first ends first
-        self._expired_at = -math.inf
+    def __init__(
+        self, outbox_of: Callable[[str], Outbox], clock: Callable[[], int], grace: int, timeout: int
+    ) -> None:
+        self._outbox_of = outbox_of
+        self._clock = clock
+        self._grace = grace
+        self._timeout = timeout
+        # By room and viewer. The one that beat longest ago is first.
+        self._beaters: OrderedDict[tuple[str, str], Beater] = OrderedDict()
 
-    def is_beating(self, hold: str) -> bool:
-        beater = self._beaters.get(hold)
-        return beater is not None and any(map(_WEIGHT, beater.tabs.values()))
+    def get(self, room: str, viewer: str) -> Beater | None:
+        beater = self._beaters.get((room, viewer))
+        return beater if beater and beater.live_tabs(self._clock()) else None
 
-    def holds_ending(self, ending: str) -> list[str]:
-        return [hold for hold in self._beaters if hold.endswith(ending) and self.is_beating(hold)]
+    def rooms_of(self, viewer: str) -> list[str]:
+        """Those in which the viewer's heartbeats have lately come to this node."""
+        return [room for room, own in self._beaters if own == viewer and self.get(room, viewer)]
 
-    def ends(self) -> dict[str, float]:
-        """Until when each hold lasts."""
-        return {
-            hold: max(beat.ends for beat in live)
-            for hold, beater in self._beaters.items()
-            if (live := beater.live_beats())
-        }
+    def is_sent(self, room: str, viewer: str) -> bool:
+        beater, unsent = self._beaters.get((room, viewer)), self._outbox_of(room).beats
+        return not (beater and any((room, viewer, tab) in unsent for tab in beater.tabs))
 
-    def is_late(self, hold: str, beat: Beat) -> bool:
-        """Whether its tab's goodbye has overtaken it."""
-        last = self._beaters[hold].tabs.get(beat.tab) if hold in self._beaters else None
-        if last is None or last.weight or not beat.weight:
-            return False
-        return beat.ends < last.ends + GOODBYE_WINS
+    def add(self, beat: Beat) -> bool:
+        """True unless this begins the viewer's beating here."""
+        now, key = self._clock(), (beat.room, beat.viewer)
+        beater = self._beaters.get(key) or Beater()
+        was_beating, last = bool(beater.live_tabs(now)), beater.tabs.get(beat.tab)
+        last = last if last and last.until > now else None
+        is_goodbye = beat.status == "offline"
+        if last and last.beat.status == "offline" and beat.tab and not is_goodbye:
+            return True
 
-    def add(self, hold: str, beat: Beat) -> Beater:
-        beater = self._beaters.pop(hold, None) or Beater()
-        beater.ends = beat.ends
-        if beater.tabs:
-            beater.tabs = {tab: b for tab, b in beater.tabs.items() if b.ends > self._expired_at}
-        if beat.weight or beat.tab:
-            _put(beater.tabs, beat)
-        else:
-            beater.tabs.pop(beat.tab, None)
-        if beater.tabs:
-            self._beaters[hold] = beater
-            if len(self._beaters) > MAX_BEATS:
-                self._beaters.popitem(last=False)
-        if hold in self.unsent or len(self.unsent) < MAX_BEATS:
-            tabs = self.unsent.setdefault(hold, {})
-            _put(tabs, tabs[beat.tab].followed_by(beat) if beat.tab in tabs else beat)
-        return beater
-
-    def forget(self, hold: str) -> None:
-        self.unsent.pop(hold, None)
-        self._beaters.pop(hold, None)
-
-    def expire(self, now: float) -> None:
-        self._expired_at = now
-        while self._beaters and next(iter(self._beaters.values())).ends <= now:
+        if not was_beating:
+            beater.place, beater.entries = 0, None
+        since = last.since if last and last.beat.status != "offline" else now
+        until = now + (GOODBYE_WINS if is_goodbye else self._timeout)
+        beater.tabs.pop(beat.tab, None)
+        beater.tabs[beat.tab] = _Tab(beat._replace(address=None), since, until)
+        if len(beater.tabs) > MAX_TABS:
+            least = min(beater.tabs.values(), key=lambda t: (t.beat.status != "offline", t.until))
+            del beater.tabs[least.beat.tab]
+        beater.until = max(beater.until, until)
+        self._beaters[key] = beater
+        self._beaters.move_to_end(key)
+        if len(self._beaters) > MAX_BEATERS:
             self._beaters.popitem(last=False)
 
-    def take(self, now: float, limit: int) -> tuple[list[tuple[Any, ...]], list[dict[str, Any]]]:
-        """Rows for holds.beat in holds.lua, and rows for the members among them."""
-        rows, member_rows = [], []
-        for hold in list(islice(self.unsent, limit)):
-            for weight, ends, address, tab, then_goodbye in self.unsent.pop(hold).values():
-                if ends > now:
-                    rest = (round((ends - now) * 1000), address is not None and address)
-                    for each in (weight, 0) if then_goodbye else (weight,):
-                        rows.append((hold, each, *rest, tab) if tab else (hold, each, *rest))
-            if (beater := self._beaters.get(hold)) and beater.member:
-                member_rows.append(beater.member.row(hold, whole=beater.is_restoring))
-        return rows, member_rows
+        row = {"since": now, "place": now, "till": now + self._grace if is_goodbye else until}
+        self._send(beat, row | {"is_first": True} if not was_beating else row)
+        return was_beating
 
-    def put_back(self, row: tuple[Any, ...], sent_at: float) -> None:
-        hold, weight, lasts, address, *tab = row
-        beat = Beat(weight, sent_at + lasts / 1000, None if address is False else address, *tab)
-        tabs = self.unsent.setdefault(hold, {})
-        _put(tabs, beat.followed_by(tabs[beat.tab]) if beat.tab in tabs else beat)
+    def _send(self, beat: Beat, times: Row, only: Outbox | None = None) -> None:
+        room, viewer, now = beat.room, beat.viewer, self._clock()
+        row = {"viewer": viewer, "shard": shard_of(viewer), **times}
+        if beat.browser:
+            row["browser"] = beat.browser
+        letter = STATUS_LETTERS.get(beat.status)
+        on_site, in_room = row | {"tab": f"{beat.tab} {room}"}, row | {"tab": beat.tab}
+        if letter:
+            on_site["share"] = encode([letter + room])
+            in_room["share"] = encode([letter, *(beat.entries or {}).values()])
+            if beat.address is not None:
+                in_room["address"] = beat.address
+        else:
+            on_site["goodbye"] = in_room["goodbye"] = True
 
-    def resend(self) -> None:
-        for hold, beater in self._beaters.items():
-            for beat in beater.live_beats():
-                beater.is_restoring = True
-                # A viewer who was present all along makes no new page view.
-                tabs = self.unsent.setdefault(hold, {})
-                tabs.setdefault(beat.tab, beat._replace(address=None))
+        if room != NO_ROOM and only in (None, outbox := self._outbox_of(room)):
+            outbox.beat((room, viewer), in_room, now)
+        # The guest's record on the site may be in another group than the user's.
+        own = self._outbox_of(viewer)
+        if beat.browser and (theirs := self._outbox_of(beat.browser)) is not own:
+            if only in (None, theirs):
+                theirs.beat((NO_ROOM, viewer), on_site | {"is_browser_only": True}, now)
+            del on_site["browser"]
+        if only in (None, own):
+            own.beat((NO_ROOM, viewer), on_site, now)
 
-    def confirm_member(self, hold: str) -> None:
-        if beater := self._beaters.get(hold):
-            beater.is_restoring = False
+    def dismiss(self, room: str, viewer: str) -> None:
+        """End the viewer's beats in that room at once, whichever nodes they went to."""
+        beater = self._beaters.pop((room, viewer), None)
+        on_site = self._outbox_of(viewer)
+        on_site.note(NO_ROOM, "dismissed", room, viewer)
+        if room != NO_ROOM:
+            self._outbox_of(room).note(room, "dismissed", room, viewer)
+        for tab in beater.tabs if beater else ():
+            on_site.beats.pop((NO_ROOM, viewer, f"{tab} {room}"), None)
+            self._outbox_of(room).beats.pop((room, viewer, tab), None)
 
-    def adopt_member(self, hold: str, stored: dict[str, Any]) -> None:
-        if (beater := self._beaters.get(hold)) and beater.member and not beater.is_restoring:
-            beater.member.adopt(stored)
+    def expire(self, now: int) -> None:
+        while self._beaters and next(iter(self._beaters.values())).until <= now:
+            self._beaters.popitem(last=False)
+
+    def resend(self, outbox: Outbox) -> None:
+        now = self._clock()
+        for beater in self._beaters.values():
+            for beat, since, until in beater.live_tabs(now):
+                entries = {**(beat.entries or {}), **(beater.entries or {})}
+                times = {"since": since, "place": beater.place or since, "till": until}
+                self._send(beat._replace(entries=entries), times, outbox)

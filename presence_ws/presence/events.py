@@ -41,6 +41,11 @@ class Event(NamedTuple):
     def id(self) -> str:
         return f"{self.epoch}-{self.shard}-{self.number}"
 
+    @property
+    def happened_at(self) -> int:
+        """Redis may have heard of an arrival or a departure late, as after an outage."""
+        return int(self.detail) if self.detail and self.type.startswith("viewer.") else self.at
+
 
 class StreamEntry(NamedTuple):
     """The events of one call to a shard. They stay encoded until they are needed."""

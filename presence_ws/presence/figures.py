@@ -10,7 +10,6 @@ import orjson
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.features.moderation.store import kick
 from presence_ws.presence.health import FULL
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
@@ -65,6 +64,11 @@ async def current_show(store: Store, room: str) -> CurrentShow:
     return CurrentShow(off_air, _figures_in(fields))
 
 
+async def has_record(store: Store, room: str) -> bool:
+    """Whether the deployment knows the room."""
+    return bool(await store.link.command("EXISTS", store.key(shard_of(room), f"figures:{room}")))
+
+
 def _figures_in(fields: dict[str, str]) -> ShowFigures:
     return ShowFigures(int(fields.get("total", 0)), int(fields.get("peak", 0)), counters_in(fields))
 
@@ -82,7 +86,6 @@ async def start_show(
     store: Store, room: str, key: str | None, title: str | None = None
 ) -> tuple[int, ShowFigures]:
     """The show's id, which is when it began, and its figures at that moment."""
-    # With no title the request is the first release's, whose nodes may get its repeat.
     result = await _change(store, "start_show", room, key, **({"title": title} if title else {}))
     return int(result["id"]), ShowFigures(result["total"], result["peak"], {})
 
@@ -126,11 +129,10 @@ def _digest(*values: object) -> str:
 
 
 async def erase_viewer(store: Store, viewer: str, timeout: float) -> None:
-    """Kick the viewer, then erase their id.
+    """Erase the id of a viewer who has been kicked.
 
     Leaving a room stores the id again, so this waits up to `timeout` seconds for them to leave.
     """
-    await kick(store, viewer)
     deadline = monotonic() + timeout
     for shard in range(SHARDS):
         request: dict[str, Any] = {"viewer": viewer, "cursor": "0"}

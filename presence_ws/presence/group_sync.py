@@ -1,18 +1,16 @@
-"""Keeps one shard's copy of presence equal to this node's, one call at a time."""
+"""Keeps one group's copy of presence equal to this node's, one call at a time."""
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, Protocol
 
 from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.figures import LiveFigures
-from presence_ws.core.policies import Policy
-from presence_ws.features.members.windows import ShardWindows
-from presence_ws.features.policies.follower import PolicyNews, ShardPolicies
-from presence_ws.features.statuses.feed import ShardFeed, Trust
+from presence_ws.core.ids import shard_of
+from presence_ws.presence.follower import Follower, Rider
 from presence_ws.presence.health import (
     EVICTING,
     FULL,
@@ -22,190 +20,188 @@ from presence_ws.presence.health import (
     ShardHealth,
     down,
 )
-from presence_ws.presence.lateness import Lateness, ShardLateness
+from presence_ws.presence.lateness import GroupLateness, Lateness
 from presence_ws.presence.lease import Lease
-from presence_ws.presence.outbox import BATCH, take_oldest
+from presence_ws.presence.outbox import BATCH
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.scheduler import CallScheduler
-from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
-from presence_ws.presence.uptime import outage_reporter_for
+from presence_ws.presence.trust import Trust
+from presence_ws.redis.link import Script
 
-SYNC = script("sync")
-OPENING_CALLS = 64
-KICK = "k"  # as in moderation.lua
-# Seconds between two calls to one shard, by what waits. A quiet shard is always called at once.
+# Seconds between two calls to one group, by what waits. A quiet group is always called at once.
 # A viewer waits for figures: less than one frame of their screen.
 ANSWER_GAP = 0.01
+# The same, once a group has had more than BURST calls beyond one in each ROOM_GAP. No viewer sees
+# that wait, and a call costs about as much as ten visits in it.
+BUSY_GAP, BURST = 0.05, 20
 # A room has changed: well under the default --push-interval.
 ROOM_GAP = 0.1
-# Statuses and timers touch every shard, a few at a time. They wait longer, but a reload across two
-# nodes must still fit in the grace period.
-STATUS_GAP, STATUS_GAPS_PER_GRACE = 0.5, 6
+# On a Cluster, the site and timers touch every group, a few at a time. They wait longer, but a
+# reload across two nodes must still fit in the grace period.
+SITE_GAP, SITE_GAPS_PER_GRACE = 0.5, 6
 # Redis has failed: its return is noticed soon, and a call that fails costs little.
 LONGEST_RETRY_GAP = 0.5
 
-
-class RoomListener(Protocol):
-    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
-    def on_changed(self, room: str) -> None: ...
-    def on_outage(self, shard: int) -> None: ...
-    def on_stale(self, shard: int, stale: bool) -> None: ...
-    def rooms_in(self, shard: int) -> Iterable[str]: ...
-
-
-class ModerationListener(Protocol):
-    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None: ...
-    def on_kick(self, viewer: str, room: str | None) -> None: ...
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
+Read = tuple[Follower, str]
 
 
 class SyncContext(Protocol):
-    """What the shards share."""
+    """What the groups share."""
 
     store: Store
     registry: Registry
-    rooms: RoomListener
-    moderation: ModerationListener
+    script: Script
+    followers: dict[str, list[Follower]]
     event_listeners: list[Callable[[int], None]]
     epoch_listeners: list[Callable[[], None]]
-    policies: dict[str, Policy]
-    policy_listeners: list[Callable[[PolicyNews], None]]
+    heads: list[int]
     scheduler: CallScheduler
     lateness: Lateness
     monitor: RedisMonitor
-    full_shards: set[int]
     stopping: bool
 
     def reschedule(self) -> None: ...
 
 
-class ShardSync:
-    """Calls sync.lua when the scheduler says so, and passes the reply to the listeners."""
+def by_kind(changes: Iterable[str]) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for change in changes:
+        names[change[:1]].append(change[1:])
+    return names
 
-    def __init__(self, sync: SyncContext, shard: int) -> None:
-        self.shard = shard
-        outages = outage_reporter_for(sync.store, sync.registry, shard)
-        self.lease = Lease(sync.registry.outboxes[shard], outages)
+
+class GroupSync:
+    """Calls sync.lua when the scheduler says so, and passes the reply to the followers."""
+
+    def __init__(self, sync: SyncContext, index: int) -> None:
+        store, outbox = sync.store, sync.registry.outboxes[index]
+        self.index = index
+        self.shards = store.groups[index]
+        self._retry_gap = min(LONGEST_RETRY_GAP, store.renewal / 4)
+        catch_up_time = round(1000 * (store.grace + self._retry_gap))
+        self.lease = Lease(sync.registry, outbox, catch_up_time)
+        self.trust = Trust.CURRENT
+        self.whole_since = 0.0
+        self.is_full = False
         self.health = OK
-        self.down = False
-        self.recovering = False
-        self.events = 0
-        self.feed = ShardFeed(lambda is_awaited: self.wake(ANSWER_GAP if is_awaited else ROOM_GAP))
-        self.windows = ShardWindows(self.wake)
-        self.policies = ShardPolicies(sync.policies, sync.store.grace)
+        self.riders: list[Rider] = []
+        self.options: dict[str, Any] = {}  # go with every request
+
         self._sync = sync
         self._scheduler = sync.scheduler
-        self._lateness = ShardLateness(sync.lateness, shard)
+        self._lateness = GroupLateness(sync.lateness, index)
         self._replied_health = OK  # as far as the last reply tells
-        self._stale = False
-        self._incomplete = False  # Redis may lack viewers
+        self._reads: dict[Read, None] = {}
+        self._obeyed = 0
         self._batches_applied = 0
-        self._reads: dict[str, None] = {}
-        self._status_gap = min(STATUS_GAP, sync.store.grace / STATUS_GAPS_PER_GRACE)
+        self._site_gap = min(SITE_GAP, store.grace / SITE_GAPS_PER_GRACE)
         self._wanted_gap = math.inf  # the shortest asked for since the last call began
+        self._answer_gap = ANSWER_GAP
+        self._quiet_at = 0.0  # when it would be, had the calls so far come one in each ROOM_GAP
         self._failures = 0
         self._called = 0.0
         self._redis_has_work = False
         # Resolves to the time at which the answered call began.
         self._answered: asyncio.Future[float] | None = None
+        outbox.on_change = self._on_change
 
     @property
-    def is_late(self) -> bool:
-        return self._lateness.cause is not None
-
-    @property
-    def is_unanswered(self) -> bool:
-        """Whether a viewer should get the last known figures, rather than wait for new ones."""
-        return self.down or self._lateness.is_own
-
-    def _trust(self) -> Trust:
-        if self.down or self._incomplete:
-            return Trust.NONE
-        return Trust.SLOW if self._lateness.is_own else Trust.LATE if self._stale else Trust.CURRENT
+    def down(self) -> bool:
+        return Trust.DOWN in self.trust
 
     def waiting(self) -> int:
         """The longest queue of changes or reads. Work that Redis has put off counts as a batch."""
-        put_off = BATCH if self._redis_has_work else 0
-        return max(self.lease.outbox.longest_queue(), self._reads_waiting(), put_off)
+        return max(self.lease.waiting(), self._asks_waiting(), BATCH * self._redis_has_work)
 
-    def _reads_waiting(self) -> int:
-        queues = (self.windows.waiting(), self.feed.waiting(), self.policies.waiting())
-        return max(len(self._reads), *queues)
+    def _asks_waiting(self) -> int:
+        return max([len(self._reads), *(rider.waiting() for rider in self.riders)])
 
-    def read(self, room: str) -> None:
-        # After an outage every room is read anyway.
-        if not self.down:
-            self._reads[room] = None
-            self.wake(ANSWER_GAP)
+    def _has_unread_rules(self) -> bool:
+        return any(follower.is_rule for follower, _ in self._reads)
 
-    def wake(self, gap: float = ANSWER_GAP) -> None:
+    # Asking for calls.
+
+    def read(self, follower: Follower, name: str) -> None:
+        # After an outage everything is read anyway.
+        if not self._failures or not self.down:
+            self._reads[follower, name] = None
+            self.wake()
+
+    def wake(self, gap: float = 0) -> None:
         """Ask for a call, but for only one in each `gap` seconds."""
+        gap = gap or self._answer_gap
         if gap < self._wanted_gap:
             self._wanted_gap = gap
-            if self._scheduler.want(self.shard, monotonic(), gap):
+            if self._scheduler.want(self.index, monotonic(), gap):
                 self._sync.reschedule()
 
     def hurry(self) -> None:
-        self._scheduler.hurry(self.shard, monotonic(), ANSWER_GAP)
+        self._scheduler.hurry(self.index, monotonic(), ANSWER_GAP)
         self._sync.reschedule()
 
-    def on_change(self, room_changed: bool) -> None:
-        self.wake(ROOM_GAP if room_changed else self._status_gap)
+    def _on_change(self, room_changed: bool) -> None:
+        self.wake(min(ROOM_GAP, self._site_gap) if room_changed else self._site_gap)
 
     async def open(self) -> None:
         """Call until the lease is taken and every page of bans and policies is read."""
-        for _ in range(OPENING_CALLS):
+        await self.call()
+        while not self.lease.name or self.lease.is_catching_up() or self._has_unread_rules():
             await self.call()
-            if not (self._redis_has_work or self.lease.is_catching_up()):
-                return
 
     async def catch_up(self) -> None:
-        """Wait for a call that begins after now to be answered, or to fail."""
+        """Wait until the node has all that Redis has now of its rules, or a call fails."""
         now = monotonic()
         while not self.down and not self._sync.stopping:
-            self._scheduler.hurry(self.shard, monotonic())
+            self._scheduler.hurry(self.index, monotonic())
             self._sync.reschedule()
             self._answered = self._answered or asyncio.get_running_loop().create_future()
-            if await asyncio.shield(self._answered) >= now:
+            if await asyncio.shield(self._answered) >= now and not self._has_unread_rules():
                 return
 
     async def flush(self) -> None:
         """Wait until all that is in the outbox now has been applied, or a call fails."""
         # The outbox is first in, first out. One more batch may be in flight already.
-        enough = self._batches_applied + math.ceil(self.lease.outbox.longest_queue() / BATCH) + 1
+        enough = self._batches_applied + math.ceil(self.lease.waiting() / BATCH) + 1
         while self.lease.has_work() and self._batches_applied < enough:
             if self.down or self._sync.stopping:
                 return
             await self.catch_up()
 
-    async def call(self, *, closing: bool = False, renew_only: bool = False) -> None:
+    async def close(self) -> None:
+        """Send what is left, and say that the node is about to exit."""
+        self.lease.outbox.holds_back_until = 0
+        while self.lease.has_work():
+            await self.call()
+            self.lease.outbox.holds_back_until = 0
+        self.options["closed"] = self._sync.registry.farewell(self.lease.outbox)
+        await self.call(renew_only=True)
+
+    # One call.
+
+    async def call(self, *, renew_only: bool = False) -> None:
         self._called = monotonic()
-        self._wanted_gap = math.inf
         takes_batch = not (renew_only or self.lease.is_repeating())
-        request = self.lease.request(self._called, renew_only=renew_only)
-        if not renew_only:
-            if self._reads:
-                request["read"] = [room for room, _ in take_oldest(self._reads, BATCH)]
-            self.windows.add_to(request)
-        self.feed.add_to(request, renew_only=renew_only)
-        # This node's own viewers get their seats back before any newcomer asks for one.
-        hold_back = renew_only or self.lease.refilling
-        self.policies.add_to(request, self._sync.store.now(), hold_back=hold_back)
-        if closing:
-            request["closing"] = True
+        request = self.lease.request(renew_only=renew_only) | self.options
+        self._note_pace()
+        request["obeyed"] = self._obeyed
+        reads = [] if renew_only else self._take_reads()
+        if reads:
+            request["reads"] = [(f.kind, name, shard_of(name), *extra) for f, name, *extra in reads]
+        for rider in self.riders:
+            # This node's own viewers get their seats back before any newcomer asks for one.
+            rider.add_to(request, may_ask=not (renew_only or self.lease.refilling))
         if self._lateness.is_own:
             request["late"] = True
+        if self._sync.event_listeners:
+            request["heads"] = True
+
         try:
-            reply = await self._sync.store.call(SYNC, self.shard, request)
+            reply = await self._sync.store.call(self._sync.script, self.shards[0], request)
             applied = reply["lease"] == request["lease"]
             self._batches_applied += applied and "batch" in request
-            self._on_reply(reply, took_batch=takes_batch and applied)
+            self._on_reply(reply, reads, took_batch=takes_batch and applied)
         except StoreUnavailable as error:
-            self._reads.update(dict.fromkeys(request.get("read", ())))
-            self.windows.on_failure()
-            self.feed.on_failure()
-            self.policies.on_failure()
             self._on_failure(error)
             raise
         finally:
@@ -214,48 +210,137 @@ class ShardSync:
                 self._answered.set_result(self._called)
                 self._answered = None
 
+    def _note_pace(self) -> None:
+        busy_for = max(0.0, self._quiet_at - self._called) + ROOM_GAP
+        is_busy = busy_for > BURST * ROOM_GAP
+        self._quiet_at = self._called + min(busy_for, (BURST + 1) * ROOM_GAP)
+        self._answer_gap, self._wanted_gap = BUSY_GAP if is_busy else ANSWER_GAP, math.inf
+
+    def _take_reads(self) -> list[tuple[Follower, str, object]]:
+        taken, budget = [], BATCH
+        for follower, name in self._reads:
+            argument, cost = follower.argument(name)
+            taken.append((follower, name, argument))
+            if (budget := budget - cost) <= 0:
+                break
+        for follower, name, _ in taken:
+            del self._reads[follower, name]
+        return taken
+
     def _on_failure(self, error: StoreUnavailable) -> None:
         self._failures += 1
         now = monotonic()
         # A connection that was closed while idle fails at once, and the next one works.
-        if self._failures == 1 and now - self._called < LONGEST_RETRY_GAP:
-            self._scheduler.on_failure(self.shard, now)
-            return
-        retry_gap = min(LONGEST_RETRY_GAP, self._sync.store.renewal / 4)
-        self._scheduler.on_failure(self.shard, now + retry_gap)
-        self.lease.outages.on_down()
-        self._reads.clear()
-        self.policies.on_outage()
-        self._lateness.on_down()
-        self._report(down(error))
-        if not self.down:
-            self.down = True
-            self.windows.on_outage()
-            self.feed.set_trust(self._trust())
-            self._sync.rooms.on_outage(self.shard)
+        is_down = self._failures > 1 or now - self._called >= LONGEST_RETRY_GAP
+        self._scheduler.on_failure(self.index, now + self._retry_gap * is_down)
+        if is_down:
+            self.lease.on_down()
+            self._reads.clear()
+            self._lateness.on_down()
+            self._report(down(error))
+            self._set_trust(Trust.DOWN | self.trust & Trust.PARTIAL)
+        for rider in self.riders:
+            rider.on_failure(is_down=is_down)
+
+    def _on_reply(
+        self, reply: dict[str, Any], reads: list[tuple[Follower, str, object]], *, took_batch: bool
+    ) -> None:
+        sync, lease, now = self._sync, self.lease, monotonic()
+        sync.store.set_time(reply["now"], took=now - self._called)
+        lost, new_epoch = lease.on_reply(reply)
+        has_missed = reply["behind"] or self._failures > 0
+        self._failures, self._redis_has_work = 0, reply["due"] == 0
+        work_left = lease.has_work() or bool(self._asks_waiting())
+        self._scheduler.on_answer(self.index, now, took_batch=took_batch, work_left=work_left)
+        self._lateness.on_reply(reply, self._scheduler.delay(self.index, now))
+        metrics.REFILLS.inc(lost * len(self.shards))
+        metrics.SWEEPS.inc(reply["swept"])
+
+        is_recovering = reply["recovering"] or lease.refilling
+        self._note_health(reply, is_recovering=is_recovering)
+        was_whole, is_partial = self.trust.is_whole, is_recovering or reply["evicting"]
+        if not (was_whole or is_partial):
+            self.whole_since, has_missed = self._called, True
+        self._set_trust(self._lateness.trust | (Trust.PARTIAL if is_partial else Trust.CURRENT))
+
+        self._tell_followers(reply, reads, has_missed=has_missed)
+        for rider in self.riders:
+            rider.on_reply(reply, new_epoch=new_epoch)
+        for shard, head in zip(self.shards, reply.get("heads") or (), strict=False):
+            if new_epoch or head != sync.heads[shard]:
+                sync.heads[shard] = head
+                for listener in sync.event_listeners:
+                    listener(shard)
+        for on_new_epoch in sync.epoch_listeners if new_epoch else ():
+            on_new_epoch()
+        self._plan_next_call(now, reply["due"] / 1000)
+
+    def _tell_followers(
+        self, reply: dict[str, Any], reads: list[tuple[Follower, str, object]], *, has_missed: bool
+    ) -> None:
+        followers, asked = self._sync.followers, {(follower, name) for follower, name, _ in reads}
+        for kind, names in by_kind(reply["changes"]).items():
+            for follower in followers.get(kind, ()):
+                follower.on_changed(self, [name for name in names if (follower, name) not in asked])
+        if has_missed:
+            for follower in [each for same_kind in followers.values() for each in same_kind]:
+                follower.read_all(self)
+        # Rules first: a new policy may hide the figures that come with it.
+        answers = sorted(zip(reads, reply["values"], strict=True), key=_is_no_rule)
+        for (follower, name, argument), value in answers:
+            follower.on_value(self, name, argument, value)
+        if not self._has_unread_rules():
+            self._obeyed = self.lease.version
+            # Whoever changed a rule waits to hear that every node obeys it.
+            if answers and answers[0][0][0].is_rule:
+                self.wake()
+
+    def _plan_next_call(self, now: float, next_timer: float) -> None:
+        if self._redis_has_work or self.lease.is_catching_up():
+            self._scheduler.want(self.index, now)
+        elif self._asks_waiting():
+            self._scheduler.want(self.index, now, self._answer_gap)
+        elif self.lease.has_work():
+            self._scheduler.want(self.index, now, self._site_gap)
+        held_back = (self.lease.outbox.holds_back_until - self._sync.store.now()) / 1000
+        due = min(
+            next_timer, self._lateness.peer_lapses_in, held_back if held_back > 0 else math.inf
+        )
+        # Redis counts whole milliseconds, and a call that came one too early would find nothing.
+        self._scheduler.want(self.index, now + due + 0.002, self._site_gap)
+
+    # Trust and health.
 
     def check_delay(self, now: float) -> None:
-        """Mark the shard's rooms stale if their figures have become too old to wait for."""
-        if self.down or self._lateness.is_own:
+        """Mark the group stale if its figures have become too old to wait for."""
+        if not (self.down or self._lateness.is_own):
+            self._lateness.update(self._scheduler.delay(self.index, now))
+            if self._lateness.is_own:
+                self._report_health()
+                self._set_trust(self.trust | self._lateness.trust)
+
+    def _set_trust(self, trust: Trust) -> None:
+        if trust is self.trust:
             return
-        self._lateness.update(self._scheduler.delay(self.shard, now))
-        if self._lateness.is_own:
+        if Trust.SLOW in trust and Trust.SLOW not in self.trust:
+            # The other nodes must hear of it.
+            self._scheduler.renew_by(self.index, monotonic())
+            self._sync.reschedule()
+        self.trust = trust
+        for follower in [each for same in self._sync.followers.values() for each in same]:
+            follower.on_trust(self)
+
+    def _note_health(self, reply: dict[str, Any], *, is_recovering: bool) -> None:
+        self.is_full = reply["full"]
+        if reply["evicting"]:
+            self._replied_health = ShardHealth("evicting", EVICTING)
+        elif reply["full"]:
+            self._replied_health = ShardHealth("full", FULL)
+        else:
+            self._replied_health = ShardHealth("recovering", RECOVERING) if is_recovering else OK
+        # What piled up during an outage is part of that outage.
+        if not (self.health.state == "down" and self._lateness.is_own):
             self._report_health()
-            self._on_late(now)
-
-    def _on_late(self, now: float) -> None:
-        """Reads would be late too, so mark the rooms without them, and tell the other nodes."""
-        self._stale = True
-        self.windows.on_outage()
-        self.feed.set_trust(self._trust())
-        self._sync.rooms.on_outage(self.shard)
-        self._scheduler.renew_by(self.shard, now)
-        self._sync.reschedule()
-
-    def _report(self, health: ShardHealth) -> None:
-        if health != self.health:
-            self.health = health
-            self._sync.monitor.report(self.shard, health)
 
     def _report_health(self) -> None:
         if (cause := self._lateness.cause) and self._replied_health == OK:
@@ -263,100 +348,12 @@ class ShardSync:
         else:
             self._report(self._replied_health)
 
-    def _note_health(self, reply: dict[str, Any]) -> None:
-        full_shards = self._sync.full_shards
-        (full_shards.add if reply["full"] else full_shards.discard)(self.shard)
-        if reply["evicting"]:
-            self._replied_health = ShardHealth("evicting", EVICTING)
-        elif reply["full"]:
-            self._replied_health = ShardHealth("full", FULL)
-        else:
-            self._replied_health = ShardHealth("recovering", RECOVERING) if self.recovering else OK
-        # What piled up during an outage is part of that outage.
-        if not (self.health.state == "down" and self._lateness.is_own):
-            self._report_health()
+    def _report(self, health: ShardHealth) -> None:
+        if health != self.health:
+            self.health = health
+            for shard in self.shards:
+                self._sync.monitor.report(shard, health)
 
-    def _on_reply(self, reply: dict[str, Any], *, took_batch: bool) -> None:
-        sync, lease, now = self._sync, self.lease, monotonic()
-        sync.store.set_time(reply["now"], took=now - self._called)
-        was_applied = reply["lease"] == lease.name != ""
-        lost, new_epoch = lease.on_reply(reply)
-        news = self.policies.on_reply(reply, now, was_applied=was_applied, new_epoch=new_epoch)
-        self._redis_has_work = reply["due"] == 0
-        work_left = lease.has_work() or bool(self._reads_waiting())
-        self._scheduler.on_answer(self.shard, now, took_batch=took_batch, work_left=work_left)
-        was_late = self._lateness.is_own
-        self._lateness.on_reply(reply, self._scheduler.delay(self.shard, now))
-        self.recovering = reply["recovering"] or lease.refilling
-        incomplete = self.recovering or reply["evicting"]
-        state_changed = self.down or incomplete != self._incomplete
-        stale = incomplete or self.is_late
-        # Late figures are not wrong ones. To read them all again would only add to the delay.
-        if stale != self._stale and not state_changed:
-            sync.rooms.on_stale(self.shard, stale)
-        self._failures, self.down, self._stale, self._incomplete = 0, False, stale, incomplete
-        if lost:
-            metrics.REFILLS.inc()
-        if reply["swept"]:
-            metrics.SWEEPS.inc(reply["swept"])
-        self._note_health(reply)
-        for room, user, successor in reply["replaced"]:
-            sync.registry.finish_replacing(room, user, successor)
-        # Before the figures, which a new policy may hide.
-        if news.changed or news.removed:
-            for on_news in sync.policy_listeners:
-                on_news(news)
-        self.policies.seats.announce_verdicts()
 
-        missed_changes = state_changed or lost or new_epoch or reply["changed"] is True
-        # Before the figures, whose newcomers must find their room's window behind, or current.
-        self.windows.on_reply(
-            reply, stale=stale, is_incomplete=incomplete, missed_changes=missed_changes
-        )
-        if missed_changes:
-            self._reads.update(dict.fromkeys(sync.rooms.rooms_in(self.shard)))
-        else:
-            fresh = {row[0] for row in reply["rooms"]}
-            for room in reply["changed"]:
-                if room not in fresh:
-                    sync.rooms.on_changed(room)
-        for room, count, recent, total, counters in reply["rooms"]:
-            values = {name: int(value) for name, value in counters.items()}
-            sync.rooms.on_figures(room, LiveFigures(count, recent, int(total), values), stale)
-        self.feed.on_reply(reply, self._trust(), missed_changes=lost or new_epoch)
-        if self._lateness.is_own and not was_late:
-            self._on_late(now)
-        self._apply_moderation(reply["moderation"])
-        if new_epoch or reply["events"] != self.events:
-            self.events = reply["events"]
-            for listener in sync.event_listeners:
-                listener(self.shard)
-        if new_epoch:
-            for on_new_epoch in sync.epoch_listeners:
-                on_new_epoch()
-
-        self._plan_next_call(now, reply["due"] / 1000)
-
-    def _plan_next_call(self, now: float, next_timer: float) -> None:
-        if self._redis_has_work or self.lease.is_catching_up():
-            self._scheduler.want(self.shard, now)
-        elif self._reads_waiting():
-            self._scheduler.want(self.shard, now, ANSWER_GAP)
-        elif self.lease.has_work():
-            self._scheduler.want(self.shard, now, self._status_gap)
-        # Redis counts whole milliseconds, and a call that came one too early would find nothing.
-        due = min(next_timer, self._lateness.peer_lapses_in) + 0.002
-        self._scheduler.want(self.shard, now + due, self._status_gap)
-
-    def _apply_moderation(self, actions: list[list[Any]]) -> None:
-        # A ban comes before its kick, and already closes the sockets that are owed the reason.
-        for kind, viewer, room, *reason in actions:
-            if kind == KICK:
-                self._sync.moderation.on_reason(viewer, room or None, next(iter(reason), None))
-        for kind, viewer, detail, *_ in actions:
-            if kind == KICK:
-                self._sync.moderation.on_kick(viewer, detail or None)
-            else:
-                flat = list(detail)
-                ends = dict(zip(flat[::2], map(int, flat[1::2]), strict=True))
-                self._sync.moderation.on_bans(viewer, ends)
+def _is_no_rule(answer: tuple[tuple[Follower, str, object], Any]) -> bool:
+    return not answer[0][0].is_rule

@@ -1,11 +1,12 @@
-"""Whether a shard's figures may be too old to pass as current, and whose doing that is."""
+"""Whether a group's figures may be too old to pass as current, and whose doing that is."""
 
 from collections.abc import Callable
+from math import inf
 from time import monotonic, thread_time
 from typing import Any
 
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, STALE_AFTER
-from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+from presence_ws.presence.trust import Trust
 
 NODE = "This node is short of CPU, so counts are stale; add workers or nodes"
 REDIS = "Redis answers too slowly, so counts are stale; give it more CPU, or more primaries"
@@ -13,21 +14,18 @@ REDIS_TIMERS = "Redis is behind with removing those who have left, so counts are
 PEER_BEHIND = "A node is behind with sending its viewers to Redis, so counts are stale"
 PEER_LAPSED = "Another node has stopped renewing its lease, so counts are stale until that ends"
 
-# Seconds by which a live node's renewal may be late. With the default --lease, a dead node's
-# viewers are then marked 4 s after it was last heard from.
-RENEWAL_SLACK = 2.0
+RETURNING = "A lost node's viewers may still be coming back, so counts are stale"
 
 
 class Lateness:
-    """What the shards have in common: the state of the node itself."""
+    """What the groups have in common: the state of the node itself."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self) -> None:
         # Seconds for which viewers' sockets have had input waiting, such as their closing.
         self.input_delay: Callable[[], float] = float
         self._sampled = (monotonic(), thread_time())
         self._is_busy = False
-        # By shard: seconds by which Redis was behind with its timers, at the last reply.
+        # By group: seconds by which Redis was behind with its timers, at the last reply.
         self.timers_delays: dict[int, float] = {}
 
     def sample(self, timer_lag: float) -> None:
@@ -43,10 +41,10 @@ class Lateness:
         return NODE if self._is_busy else REDIS
 
 
-class ShardLateness:
-    def __init__(self, node: Lateness, shard: int) -> None:
+class GroupLateness:
+    def __init__(self, node: Lateness, group: int) -> None:
         self.peer_lapses_in = 0.0  # seconds from the last reply, unless it renews
-        self._shard = shard
+        self._group = group
         self._node = node
         self._own_cause: str | None = None
         self._others_cause: str | None = None
@@ -60,6 +58,10 @@ class ShardLateness:
         """Whether this node's own changes or reads are late."""
         return self._own_cause is not None
 
+    @property
+    def trust(self) -> Trust:
+        return Trust.SLOW if self._own_cause else Trust.LATE if self.cause else Trust.CURRENT
+
     def update(self, delay: float) -> None:
         unread = self._node.input_delay()
         delay += unread
@@ -72,19 +74,18 @@ class ShardLateness:
             self._own_cause = None
 
     def on_down(self) -> None:
-        self._node.timers_delays.pop(self._shard, None)
+        self._node.timers_delays.pop(self._group, None)
 
     def on_reply(self, reply: dict[str, Any], delay: float) -> None:
         self.update(delay)
-        store = self._node.store
-        lease_left = store.renewal * RENEWALS_PER_LEASE - reply["peer_silent"] / 1000
-        least_left = store.shortest_lease * (1 - 1 / RENEWALS_PER_LEASE) - RENEWAL_SLACK
-        has_lapsed = lease_left < least_left
-        self.peer_lapses_in = lease_left if has_lapsed else lease_left - least_left
-        timers_delay = self._node.timers_delays[self._shard] = reply["overdue"] / 1000
-        if has_lapsed:
+        lapses_in = reply["peer_lapses_in"] / 1000
+        self.peer_lapses_in = lapses_in if lapses_in >= 0 else inf
+        timers_delay = self._node.timers_delays[self._group] = reply["overdue"] / 1000
+        if lapses_in < 0:
             self._others_cause = PEER_LAPSED
         elif timers_delay > STALE_AFTER:
             self._others_cause = REDIS_TIMERS
+        elif reply["returning"]:
+            self._others_cause = RETURNING
         else:
             self._others_cause = PEER_BEHIND if reply["peer_late"] else None

@@ -10,13 +10,11 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.features.lobbies.leaders import RoomRank as RoomRank
 from presence_ws.presence.live import arrival_stamp
 from presence_ws.presence.query import LiveQuery, scored
 from presence_ws.presence.scripts import script
 
-ROOMS_PAGE = script("rooms_page")
-STAMPS_PAGE = script("stamps_page")
+SET_PAGE = script("set_page")
 
 LAST_STAMP = 2**53
 ROOMS_PER_SCAN = 1000
@@ -25,13 +23,19 @@ _ALL_SHARDS = range(SHARDS)
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 
+class RoomRank(NamedTuple):
+    """Sorts busiest first, and then by name."""
+
+    minus_count: int
+    room: str
+
+
 class ViewerEntry(NamedTuple):
-    """Stamps are microseconds, and unique in a shard: the first three fields are a position."""
+    """Also a position in the list. Stamps are microseconds."""
 
     present: int  # 1 with the stamp of arrival, or 0 with that of leaving
     stamp: int
-    shard: int
-    viewer: str = ""
+    viewer: str
 
 
 class Selection(NamedTuple):
@@ -40,18 +44,14 @@ class Selection(NamedTuple):
     until: int | None
     after: ViewerEntry | None
 
-    def stamps(self, present: int, shard: int) -> range:
-        """The stamps that are still to be listed from one shard's set."""
-        start = 0 if self.since is None else self.since * 1000
+    @property
+    def stamps(self) -> range:
         stop = LAST_STAMP if self.until is None else self.until * 1000
-        after = self.after
-        if after is None:
-            return range(start, stop)
-        if present != after.present:
-            return range(start, stop) if (present < after.present) == self.newest else range(0)
-        if self.newest:
-            return range(start, min(stop, after.stamp + (shard < after.shard)))
-        return range(max(start, after.stamp + (shard <= after.shard)), stop)
+        return range((self.since or 0) * 1000, stop)
+
+    def comes_to(self, entry: ViewerEntry) -> bool:
+        """Whether that position is still to be listed."""
+        return self.after is None or (entry < self.after if self.newest else entry > self.after)
 
 
 async def _merge(
@@ -81,10 +81,10 @@ async def _merge(
 async def busiest_in_shard(
     query: LiveQuery, shard: int, after: RoomRank | None, limit: int
 ) -> list[RoomRank]:
-    request: dict[str, Any] = {"limit": limit}
+    request: dict[str, Any] = {"set": "rooms", "limit": limit}
     if after:
         request["after"] = [str(after.minus_count), after.room]
-    page = await query.one(ROOMS_PAGE, shard, request)
+    page = await query.one(SET_PAGE, shard, request)
     return [RoomRank(rank, room) for room, rank in scored(page)]
 
 
@@ -130,17 +130,23 @@ async def _entries(
     shards: Sequence[int],
     present: int,
 ) -> list[ViewerEntry]:
+    after = selection.after
+    if after and after.present != present:
+        if not selection.comes_to(after._replace(present=present)):
+            return []
+        selection = selection._replace(after=None)
+    stamps = selection.stamps
+    request = {"set": name, "newest": selection.newest}
+    request |= {"least": str(stamps.start), "beyond": str(stamps.stop)}
+
     async def fetch(after: ViewerEntry | None, quota: int) -> list[list[ViewerEntry]]:
-        requests = {}
-        for shard in shards:
-            if stamps := selection._replace(after=after).stamps(present, shard):
-                order = stamps[::-1] if selection.newest else stamps
-                bounds = {"from": str(order[0]), "to": str(order[-1])}
-                requests[shard] = {"set": name, "newest": selection.newest, "limit": quota} | bounds
-        pages = await query.many(STAMPS_PAGE, requests)
+        position = {"after": [str(after.stamp), after.viewer]} if after else {}
+        pages = await query.many(
+            SET_PAGE, dict.fromkeys(shards, request | position | {"limit": quota})
+        )
         return [
-            [ViewerEntry(present, stamp, shard, viewer) for viewer, stamp in scored(page)]
-            for shard, page in pages.items()
+            [ViewerEntry(present, stamp, viewer) for viewer, stamp in scored(page)]
+            for page in pages.values()
         ]
 
     return await _merge(
@@ -160,17 +166,17 @@ async def room_viewer(
     query: LiveQuery, room: str, selection: Selection, viewer: str
 ) -> list[ViewerEntry]:
     """The same list, narrowed to one viewer."""
-    stamp, shard = await arrival_stamp(query, room, viewer), shard_of(room)
-    if stamp is None or stamp not in selection.stamps(1, shard):
+    stamp = await arrival_stamp(query, room, viewer)
+    if stamp is None or stamp not in selection.stamps:
         return []
-    return [ViewerEntry(1, stamp, shard, viewer)]
+    return list(filter(selection.comes_to, [ViewerEntry(1, stamp, viewer)]))
 
 
 async def site_viewers(
     query: LiveQuery, selection: Selection, window: int, limit: int
 ) -> list[ViewerEntry]:
     """Newest first, that is those present and then those who left in the last `window` ms."""
-    read = partial(_entries, query, shards=_ALL_SHARDS)
+    read = partial(_entries, query, shards=[group[0] for group in query.groups])
     parts = [partial(read, selection, name="online", present=1)]
     if window:
         since = max(selection.since or 0, query.now - window + 1)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from presence_ws.core.ids import SHARDS, shard_of
-from presence_ws.core.statuses import STATUSES
+from presence_ws.core.ids import shard_of
 from presence_ws.core.statuses import ViewerStatus as ViewerStatus
+from presence_ws.presence import entries
+from presence_ws.presence.connection import MAX_ROOMS_LISTED
 from presence_ws.presence.query import LiveQuery, score
 from presence_ws.presence.scripts import script
 
@@ -13,8 +14,6 @@ SITE_READ = script("site_read")
 ROOM_READ = script("room_read")
 SCORES_READ = script("scores_read")
 VIEWERS_READ = script("viewers_read")
-
-MAX_ROOMS_LISTED = 1000
 
 
 class ViewerCounts(NamedTuple):
@@ -30,8 +29,8 @@ class ViewerPresence(NamedTuple):
 
 
 async def site_counts(query: LiveQuery, window: int) -> tuple[ViewerCounts, int]:
-    """With the number of occupied rooms. A viewer is in one shard only, so shards add up."""
-    shares = await query.many(SITE_READ, {s: {"window": window} for s in range(SHARDS)})
+    """With the number of occupied rooms. A viewer is in one group only, so groups add up."""
+    shares = await query.many(SITE_READ, {group[0]: {"window": window} for group in query.groups})
     viewers, departed, connections, rooms = map(sum, zip(*shares.values(), strict=True))
     return ViewerCounts(viewers, viewers + departed, connections), rooms
 
@@ -50,19 +49,20 @@ async def room_counts(query: LiveQuery, rooms: Iterable[str]) -> dict[str, int]:
 async def arrival_stamp(query: LiveQuery, room: str, viewer: str) -> int | None:
     """With no room, that of arrival on the site."""
     request = {"set": f"room:{room}" if room else "online", "members": [viewer]}
-    [text] = await query.one(SCORES_READ, shard_of(room or viewer), request)
+    [text] = await query.one(
+        SCORES_READ, shard_of(room) if room else query.site_shard(viewer), request
+    )
     return score(text) if text else None
 
 
 async def viewer_presence(query: LiveQuery, viewers: Iterable[str]) -> dict[str, ViewerPresence]:
-    rows = await query.by_name(
-        VIEWERS_READ, viewers, lambda own: {"viewers": own, "holds": MAX_ROOMS_LISTED}
-    )
-    return {
-        viewer: ViewerPresence(
-            STATUSES[status],
-            sorted(filter(None, set(rooms))),
-            query.now if status else score(left) // 1000 if left else None,
-        )
-        for viewer, (status, rooms, left) in rows.items()
-    }
+    rows = await query.by_name(VIEWERS_READ, viewers, lambda own: {"viewers": own})
+    found = {}
+    for viewer, (record, left) in rows.items():
+        status = entries.status_in(record)
+        if status == "offline":
+            found[viewer] = ViewerPresence(status, [], score(left) // 1000 if left else None)
+        else:
+            rooms = list(filter(None, entries.rooms_in(record)))
+            found[viewer] = ViewerPresence(status, rooms[:MAX_ROOMS_LISTED], query.now)
+    return found

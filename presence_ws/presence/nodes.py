@@ -12,11 +12,14 @@ import orjson
 
 from presence_ws import __version__
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import SHARDS
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
 from presence_ws.settings import Settings
 
 NODES = script("nodes")
+OLDER_NODES = script("nodes_read")
+OLDER_NODES_GAP = 0.5
 _SHARD = 0
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,41 @@ class NodeInfo(NamedTuple):
     version: str
     started_at: int
     connections: int
-    settings: dict[str, Any] | None = None  # the first release does not say
+    settings: dict[str, Any]
+
+
+def _is_older(version: str) -> bool:
+    return version.startswith(("0.1.", "0.2."))
+
+
+async def _older_nodes(store: Store) -> list[str]:
+    """The live nodes of releases that keep presence in format 1."""
+    try:
+        found = await store.call(OLDER_NODES, _SHARD, {})
+    except StoreUnavailable:
+        # The list is out of reach on a part of a Cluster. Older nodes would call the other shards.
+        return [] if not await _has_format_1(store) else ["unknown, as part of Redis is away"]
+    entries = map(orjson.loads, found)
+    return [f"{e[3]} on {e[1]} (pid {e[2]})" for e in entries if _is_older(e[3])]
+
+
+async def _has_format_1(store: Store) -> bool:
+    calls = (store.link.command("HGET", store.key(s, "meta"), "format") for s in range(SHARDS))
+    return b"1" in await asyncio.gather(*calls, return_exceptions=True)
+
+
+async def wait_for_older_nodes(store: Store) -> None:
+    """Call this before anything is changed, in Redis or in SQL."""
+    has_said = False
+    while older := await _older_nodes(store):
+        if not has_said:
+            has_said = True
+            log.warning(
+                "Waiting for the nodes of an older release to stop, since they cannot share a "
+                "Redis with this one: %s. Back up, stop them all, and this node will start",
+                ", ".join(older),
+            )
+        await asyncio.sleep(OLDER_NODES_GAP)
 
 
 class NodeDirectory:
@@ -44,7 +81,6 @@ class NodeDirectory:
         self._me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
         self._differences: set[str] = set()
         self._longest_lease = 0
-        self._leases: dict[str, int] = {}
         self._stopped = asyncio.Event()
 
     def me(self) -> NodeInfo:
@@ -61,7 +97,6 @@ class NodeDirectory:
             with suppress(StoreUnavailable):
                 found = await self._renew()
                 self._note_longest_lease(max(left for left, _ in found))
-                self._note_shortest_lease(found)
                 self._warn_of_differences(node for _, node in found)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped.wait(), self._store.renewal)
@@ -75,7 +110,8 @@ class NodeDirectory:
         """Each live node, with the milliseconds that its lease has left."""
         request = {"entry": orjson.dumps(tuple(self.me())).decode()}
         reply = await self._store.call(NODES, _SHARD, request)
-        rows = reply["nodes"]
+        # A node of an older release is refused by Redis, and is about to exit.
+        rows = [row for row in reply["nodes"] if not _is_older(row[1][3])]
         if reply["retention_days"] and self._store.keeps_history:
             self._store.set_retention(reply["retention_days"])
         # A later release may add fields at the end.
@@ -89,23 +125,12 @@ class NodeDirectory:
         self._longest_lease = max(left, self._longest_lease - round(self._store.renewal * 1000))
         self._store.configure(slowest_renewal=self._longest_lease // RENEWALS_PER_LEASE)
 
-    def _note_shortest_lease(self, found: list[tuple[int, NodeInfo]]) -> None:
-        """Beside a node with a shorter lease, little time left is no sign of a lapse.
-
-        The first release does not say its lease, so the most that was seen left stands for it.
-        """
-        self._leases = {node.id: max(left, self._leases.get(node.id, 0)) for left, node in found}
-        self._store.shortest_lease = min(
-            node.settings["lease"] if node.settings else self._leases[node.id] / 1000
-            for _, node in found
-        )
-
     def _warn_of_differences(self, nodes: Iterable[NodeInfo]) -> None:
         differences = {
             f"--{name.replace('_', '-')} is {theirs} on another node and {ours} here"
             for node in nodes
             for name, ours in self._settings.items()
-            if (theirs := (node.settings or {}).get(name)) not in (ours, None) and ours is not None
+            if (theirs := node.settings.get(name)) not in (ours, None) and ours is not None
         }
         if new := differences - self._differences:
             log.warning("The nodes' settings differ: %s; give all the same", "; ".join(sorted(new)))

@@ -1,22 +1,42 @@
-"""What one node still has to tell one shard.
+"""What one node still has to tell one group of shards.
 
-Holds are kept as state, not as a log: a change overwrites the one before it, and a change that
-restores what Redis has cancels out. However long Redis is away, the holds waiting here are at most
-those the node has now plus those it had when Redis left. Everything else has a cap.
+Holds wait as state, and not as a log: only the fact that a viewer's share has changed is kept, and
+the share is read as it is sent. A hold that has ended waits as a stay, with its own times. Every
+table has a cap, and what does not fit is reported as a gap in history.
+
+A key is a place and a viewer. The site's place is NO_ROOM. Times are milliseconds on Redis's clock.
 """
 
+import math
+from collections.abc import Callable
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from presence_ws.features.members.pages import SocketMembers
-from presence_ws.presence.beats import Beat, Beater, Beats
-from presence_ws.presence.stays import StayLog
+from presence_ws.core.ids import NO_ROOM, shard_of
 
 K = TypeVar("K")
 V = TypeVar("V")
+Key = tuple[str, str]
+Row = dict[str, Any]
 
-BATCH = 200
+BATCH = 500
 MAX_INCREMENTS = 20_000
+# Of viewers with stays or beats waiting, in all of a node's outboxes together.
+MAX_WAITING = 200_000
+MAX_ROWS_OF_ONE = 10
+
+
+class Share(NamedTuple):
+    text: str
+    since: int  # zero if it holds nobody, and only says who is in a guest's browser
+
+
+class Stay(NamedTuple):
+    since: int
+    until: int
+    was_held: bool  # Redis has it under the present lease
+    is_roomless: bool  # on the site, in no room
+    is_urgent: bool  # the viewer was removed, and so is on no other node
 
 
 def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
@@ -29,158 +49,264 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
     return taken
 
 
+class _Batch:
+    """A batch as it is put together, in the form of lua/lib/holds.lua."""
+
+    def __init__(self, lease: int) -> None:
+        self.parts: dict[str, Row] = {}
+        self.lease = lease
+
+    def part(self, room: str) -> Row:
+        if room not in self.parts:
+            self.parts[room] = {"room": room, "shard": shard_of(room)}
+        return self.parts[room]
+
+    def add(self, room: str, name: str, row: object) -> None:
+        self.part(room).setdefault(name, []).append(row)
+
+    def stamp(self, since: int) -> str:
+        return str(since * 1000 + self.lease)
+
+    def hold(self, room: str, viewer: str, share: Share, now: int) -> None:
+        part = self.part(room)
+        if "viewers" not in part:
+            part |= {"viewers": [], "shares": [], "stamps": []}
+        part["viewers"].append(viewer)
+        part["shares"].append(share.text)
+        part["stamps"].append(self.stamp(share.since or now))
+
+    def release(self, room: str, viewer: str, until: int) -> None:
+        part = self.part(room)
+        if "leavers" not in part:
+            part |= {"leavers": [], "left_at": []}
+        part["leavers"].append(viewer)
+        part["left_at"].append(str(until * 1000 if room == NO_ROOM else until))
+
+    def finish(self, is_limited: Callable[[str], bool]) -> list[Row]:
+        for room, part in self.parts.items():
+            if room == NO_ROOM:
+                viewers = (*part.get("viewers", ()), *part.get("leavers", ()))
+                part["shards"] = list(map(shard_of, viewers))
+            elif is_limited(room):
+                part["is_limited"] = True
+        return list(self.parts.values())
+
+
 class Outbox:
-    def __init__(self) -> None:
-        self.held: dict[str, int] = {}  # hold -> weight
-        # Holds that have changed since they were last sent -> the weight that was last sent.
-        self.unsent: dict[str, int] = {}
-        self._expire_now: dict[str, None] = {}
-        self._replaced: dict[str, str] = {}  # hold -> the viewer who takes its place
-        self._browsers: dict[str, str] = {}  # room and guest id -> the user who just left
-        self.beats = Beats()
-        self.members = SocketMembers()
+    def __init__(self, share_of: Callable[[str, str], Share | None], groups: int) -> None:
+        # Told whether a room has changed, or only the site.
+        self.on_change: Callable[[bool], None] = lambda room_changed: None
+        self.is_limited: Callable[[str], bool] = lambda room: False
+        # Until then a viewer's leave may be a move to another node, which has yet to say so.
+        self.holds_back_until: float = 0
+        self.heard_at = 0  # of the last answer while nothing was held back
+        self.sockets_in_rooms = 0
+        self.changed: dict[Key, bool] = {}  # -> whether Redis holds the viewer for this node
+        self.beats: dict[tuple[str, str, str], list[Row]] = {}  # by key and tab
+        self._share_of = share_of
+        self._most_waiting = MAX_WAITING // groups
+        self._ended: dict[Key, list[Stay]] = {}
+        self._signed_in: dict[Key, str] = {}  # by a place and a guest: the user in that browser
+        # By place, a list of holds.lua and its row: for what is rare.
+        self._notes: dict[tuple[str, str, tuple[str, str]], None] = {}
+        self._sockets: dict[str, int | None] = {}  # by room; None where the node holds nobody
         self._views: dict[tuple[str, str], int] = {}
         self._counters: dict[tuple[str, str], int] = {}
-        self.stays: StayLog | None = None  # only around an outage; see outage_report.py
+        self._gaps: dict[str, tuple[int, int]] = {}  # by cause
+        self._sent_stays: list[tuple[Key, list[Stay]]] = []
+        self._sent_beats: list[tuple[tuple[str, str, str], list[Row]]] = []
 
-    def __len__(self) -> int:
-        changes = len(self.unsent) + len(self._expire_now) + len(self.beats.unsent)
-        changes += len(self._replaced) + len(self._browsers) + len(self.members.unsent)
-        return changes + len(self._views) + len(self._counters)
+    # From the registry.
 
-    def adjust(self, hold: str, change: int) -> int:
-        """Change a hold's weight, and return the new one."""
-        before = self.held.get(hold, 0)
-        weight = before + change
-        if weight:
-            self.held[hold] = weight
+    def change(self, key: Key, *, was_held: bool) -> None:
+        self.changed.setdefault(key, was_held)
+        self.on_change(key[0] != NO_ROOM)
+
+    def end(self, key: Key, since: int, until: int, is_roomless: bool, is_urgent: bool) -> None:
+        """The node holds the viewer there no longer."""
+        stay = Stay(since, until, self.changed.pop(key, True), is_roomless, is_urgent)
+        stays = self._ended.get(key, ())
+        is_full = len(stays) >= MAX_ROWS_OF_ONE or len(self._ended) >= self._most_waiting
+        if is_full and not stay.was_held:
+            self.note_gap(since, until, "backlog")
         else:
-            del self.held[hold]
-        if self.unsent.setdefault(hold, before) == weight:
-            del self.unsent[hold]
-        if self.stays and not (before and weight):
-            (self.stays.hold if weight else self.stays.release)(hold)
-        return weight
+            self._ended[key] = [*stays, stay]
+        if is_urgent:
+            self.changed[key] = False
+        self.on_change(key[0] != NO_ROOM)
 
-    def is_sent(self, hold: str) -> bool:
-        return self.unsent.get(hold) != 0 and hold not in self.beats.unsent
+    def sign_in(self, place: str, guest: str, user: str) -> None:
+        if len(self._signed_in) < MAX_INCREMENTS:
+            self._signed_in[place, guest] = user
+        self.on_change(place != NO_ROOM)
 
-    def unsent_releases(self) -> list[str]:
-        """Those that will get a grace period."""
-        return [h for h in self.unsent if h not in self.held and h not in self._expire_now]
+    def beat(self, key: Key, row: Row, now: int) -> None:
+        """`row` is as beats.lua reads it. One that goes on from the last is merged with it."""
+        name = (*key, row["tab"])
+        rows = self.beats.get(name, [])
+        if rows and "goodbye" not in rows[-1] and rows[-1]["till"] >= now:
+            earlier = rows[-1]
+            rows[-1] = earlier | row | {"since": earlier["since"], "place": earlier["place"]}
+        elif len(rows) >= MAX_ROWS_OF_ONE or len(self.beats) >= self._most_waiting:
+            self.note_gap(now, row["till"], "backlog")
+        else:
+            self.beats[name] = [*rows, row]
+        self.on_change(key[0] != NO_ROOM)
 
-    def expire_now(self, hold: str) -> None:
-        self.forget_beats(hold)
-        if len(self._expire_now) < MAX_INCREMENTS:
-            self._expire_now[hold] = None
+    def note(self, place: str, kind: str, room: str, viewer: str) -> None:
+        if len(self._notes) < MAX_INCREMENTS:
+            self._notes[place, kind, (room, viewer)] = None
+        self.on_change(True)
 
-    def replace(self, hold: str, successor: str) -> None:
-        self.forget_beats(hold)
-        if len(self._replaced) < MAX_INCREMENTS:
-            self._replaced[hold] = successor
+    def count_sockets(self, place: str, sockets: int | None) -> None:
+        self._sockets[place] = sockets
 
-    def note_browser(self, browser: str, user: str) -> None:
-        if len(self._browsers) < MAX_INCREMENTS:
-            self._browsers[browser] = user
-
-    def forget_beats(self, hold: str) -> None:
-        self.beats.forget(hold)
-        if self.stays:
-            self.stays.expire_now(hold)
-
-    def beat(self, hold: str, beat: Beat) -> Beater:
-        beater = self.beats.add(hold, beat)
-        if self.stays:
-            if beat.weight:
-                self.stays.beat(hold, beat.ends)
-            elif not beater.live_beats():
-                self.stays.goodbye(hold)
-        return beater
-
-    def view(self, room: str, address: str) -> None:
-        # When full, keep the number of views and give up the address.
+    def view(self, room: str, address: str, now: int) -> None:
+        # When half full, keep the number of views and give up the address.
         key = (room, address if len(self._views) < MAX_INCREMENTS // 2 else "")
-        _increment(self._views, key, 1)
+        self._increment(self._views, key, 1, now)
 
-    def add(self, room: str, counter: str, amount: int) -> None:
-        _increment(self._counters, (room, counter), amount)
+    def add(self, room: str, counter: str, amount: int, now: int) -> None:
+        self._increment(self._counters, (room, counter), amount, now)
 
-    def take(self, now: float) -> dict[str, Any]:
-        """Remove and return the next batch, in the form that the sync script reads."""
-        self.beats.expire(now)
-        batch: dict[str, Any] = {}
-        if self.unsent:
-            batch["holds"] = [hold for hold, _ in take_oldest(self.unsent, BATCH)]
-            batch["weights"] = [str(self.held.get(hold, 0)) for hold in batch["holds"]]
-        members: list[dict[str, Any]] = []
-        if self.beats.unsent:
-            batch["beats"], members = self.beats.take(now, BATCH)
-        if self.members.unsent:
-            members += self.members.take(batch.get("holds", ()), self.unsent, BATCH)
-        if members:
-            batch["members"] = members
-        if self._expire_now:
-            batch["expire_now"] = [hold for hold, _ in take_oldest(self._expire_now, BATCH)]
-        if self._replaced:
-            batch["replaced"] = take_oldest(self._replaced, BATCH)
-        if self._browsers:
-            batch["browsers"] = take_oldest(self._browsers, BATCH)
-        if self._views:
-            views = take_oldest(self._views, BATCH)
-            batch["views"] = [(room, number, address) for (room, address), number in views]
-        if self._counters:
-            counters = take_oldest(self._counters, BATCH)
-            batch["counters"] = [(room, name, amount) for (room, name), amount in counters]
-        return batch
+    def _increment(self, table: dict[Key, int], key: Key, amount: int, now: int) -> None:
+        if key in table or len(table) < MAX_INCREMENTS:
+            table[key] = table.get(key, 0) + amount
+        else:
+            self.note_gap(now, now + 1, "backlog")
+        self.on_change(True)
 
-    def confirm_members(self, batch: dict[str, Any]) -> None:
-        """Redis has applied the batch."""
-        for row in batch.get("members", ()):
-            confirm = self.members.confirm if "weight" in row else self.beats.confirm_member
-            confirm(row["hold"])
+    def note_gap(self, since: int, until: int, cause: str) -> None:
+        earlier = self._gaps.get(cause, (since, until))
+        self._gaps[cause] = min(since, earlier[0]), max(until, earlier[1])
 
-    def adopt_members(self, stored: list[dict[str, Any]]) -> None:
-        for row in stored:
-            self.members.adopt(row["hold"], row)
-            self.beats.adopt_member(row["hold"], row)
+    # For the lease.
 
-    def put_back_increments(self, batch: dict[str, Any]) -> None:
-        """Take back the increments of a batch that is known not to have been applied."""
-        for room, number, address in batch.get("views", ()):
-            _increment(self._views, (room, address), number)
-        for room, name, amount in batch.get("counters", ()):
-            _increment(self._counters, (room, name), amount)
+    def is_sent(self, key: Key) -> bool:
+        return self.changed.get(key, True)
 
-    def put_back_repeatable(self, batch: dict[str, Any], sent_at: float) -> None:
-        """Take back what does no harm if it was applied after all."""
-        for row in reversed(batch.get("beats", ())):
-            if row[0] not in self._expire_now:
-                self.beats.put_back(row, sent_at)
-        self._expire_now.update(dict.fromkeys(batch.get("expire_now", ())))
-        self._replaced.update(batch.get("replaced", ()))
+    def is_holding_back(self, now: int) -> bool:
+        return bool(self._ended) and now < self.holds_back_until
 
-    def resend_holds(self) -> None:
-        self.unsent = dict.fromkeys(self.held, 0)
-        self.members.resend()
+    def unsent_since(self) -> int | None:
+        """Whether history would lack anything if the node ended now, and from when."""
+        tables = (self.changed, self._ended, self.beats, self._views, self._counters, self._gaps)
+        return self.heard_at if any(tables) else None
 
-    def longest_queue(self) -> int:
-        """A batch takes BATCH changes of each kind, so the most numerous decides how many go."""
-        return max(
-            len(self.unsent),
-            len(self.beats.unsent),
-            len(self.members.unsent),
-            len(self._expire_now),
-            len(self._replaced),
-            len(self._browsers),
-            len(self._views),
-            len(self._counters),
-        )
+    def waiting(self, now: int) -> int:
+        """A batch takes BATCH of each kind, so the most numerous decides how many batches go."""
+        ended = 0 if now < self.holds_back_until else len(self._ended)
+        others = (self.beats, self._signed_in, self._notes, self._views, self._counters, self._gaps)
+        # While leaves are held back, so is the news that a place is empty.
+        sockets = len(self._sockets) if ended == len(self._ended) else 0
+        return max(len(self.changed) + ended, sockets, *map(len, others))
 
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""
-        return -(-max(len(self.unsent), len(self.beats.unsent)) // BATCH)
+        return math.ceil(max(len(self.changed), len(self.beats)) / BATCH)
 
+    def take(self, now: int, lease: int) -> Row:
+        """Remove and return the next batch, in the form that sync.lua reads."""
+        batch, may_release = _Batch(lease), now >= self.holds_back_until
+        self._sent_stays = []
+        changed = take_oldest(self.changed, BATCH)
+        for key, _ in changed:
+            self._take_viewer(batch, key, now, may_release)
+        for key in list(islice(self._ended, BATCH - len(changed) if may_release else 0)):
+            self._take_viewer(batch, key, now, may_release)
 
-def _increment(table: dict[tuple[str, str], int], key: tuple[str, str], amount: int) -> None:
-    if key in table or len(table) < MAX_INCREMENTS:
-        table[key] = table.get(key, 0) + amount
+        # A sign-in is made before its hold, or with it, so that the two never count together.
+        for (place, guest), user in take_oldest(self._signed_in, BATCH):
+            batch.add(place, "guests", guest)
+            batch.add(place, "users", user)
+
+        self._sent_beats = take_oldest(self.beats, BATCH)
+        for (place, _, _), rows in self._sent_beats:
+            for row in rows:
+                batch.add(place, "beats", row | {"stamp": batch.stamp(row["place"])})
+        for (place, kind, row), _ in take_oldest(self._notes, BATCH):
+            batch.add(place, kind, row)
+
+        taken = {"places": batch.finish(self.is_limited)} | self._take_sockets(batch)
+        taken |= self._take_increments()
+        taken = {name: rows for name, rows in taken.items() if rows}
+        return taken and taken | {"heard_at": self.heard_at}
+
+    def _take_viewer(self, batch: _Batch, key: Key, now: int, may_release: bool) -> None:
+        room, viewer = key
+        share, stays = self._share_of(room, viewer), self._ended.get(key)
+        if stays:
+            if not (may_release or stays[-1].is_urgent or (share and share.since)):
+                return
+            self._sent_stays.append((key, self._ended.pop(key)))
+            if share is None and len(stays) == 1 and stays[0].was_held:
+                batch.release(room, viewer, stays[0].until)
+                return
+            for stay in stays:
+                since = max(stay.since, min(self.heard_at, stay.until)) if stay.was_held else None
+                row = (viewer, since or stay.since, stay.until, stay.was_held, stay.is_roomless)
+                batch.add(room, "stays", row)
+        if share is None:
+            batch.release(room, viewer, now)
+            return
+        batch.hold(room, viewer, share, now)
+
+    def _take_sockets(self, batch: _Batch) -> dict[str, list[Any]]:
+        """A lease lists a place from its first block there until its last, for the sweep."""
+        sockets: list[str] = []
+        emptied: list[str] = []
+        is_drained = not (self.changed or self._ended)
+        in_batch = [place for place in batch.parts if place in self._sockets]
+        for place in dict.fromkeys([*in_batch, *islice(self._sockets, BATCH)]):
+            number = self._sockets.pop(place)
+            if number is None and is_drained:
+                emptied.append(place)
+                continue
+            sockets += place, str(number or 0)
+            if number is None:
+                self._sockets[place] = None
+        # The site is always listed, with the sockets of all the group's rooms.
+        if sockets or emptied or NO_ROOM in batch.parts:
+            sockets += NO_ROOM, str(self.sockets_in_rooms)
+        return {"sockets": sockets, "emptied": emptied}
+
+    def _take_increments(self) -> dict[str, list[Any]]:
+        views: dict[str, list[Any]] = {}
+        for (room, address), number in take_oldest(self._views, BATCH):
+            row = views.setdefault(room, [room, 0, []])
+            row[1] += number
+            row[2] += [address] if address else []
+        counters = [(*key, amount) for key, amount in take_oldest(self._counters, BATCH)]
+        gaps = [(*span, cause) for cause, span in take_oldest(self._gaps, BATCH)]
+        return {"views": list(views.values()), "counters": counters, "gaps": gaps}
+
+    def start_over(self, batch: Row, now: int, *, may_have_counted: bool) -> None:
+        """The lease is lost, and Redis has none of the node's holds. Take back the last batch."""
+        for key, stays in self._sent_stays if "places" in batch else ():
+            self._ended[key] = stays + self._ended.get(key, [])
+        for key, stays in self._ended.items():
+            self._ended[key] = [stay._replace(was_held=False) for stay in stays]
+        dismissed = {(place, row[1]) for place, kind, row in self._notes if kind == "dismissed"}
+        for name, rows in self._sent_beats if "places" in batch else ():
+            if name[:2] not in dismissed:
+                self.beats[name] = rows + self.beats.get(name, [])
+        for part in batch.get("places", ()):
+            for kind in ("dismissed", "replaced"):
+                self._notes |= {(part["room"], kind, row): None for row in part.get(kind, ())}
+            for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
+                self._signed_in.setdefault((part["room"], guest), user)
+        for since, until, cause in batch.get("gaps", ()):
+            self.note_gap(since, until, cause)
+        self.changed = {}
+        self._sockets = {}
+
+        # An increment must never count twice.
+        if may_have_counted and ("views" in batch or "counters" in batch):
+            self.note_gap(batch["heard_at"], now, "store_lost")
+            return
+        for room, number, addresses in batch.get("views", ()):
+            for address in addresses:
+                self._increment(self._views, (room, address), 1, now)
+            self._increment(self._views, (room, ""), number - len(addresses), now)
+        for room, name, amount in batch.get("counters", ()):
+            self._increment(self._counters, (room, name), amount, now)

@@ -7,25 +7,30 @@ from typing import Any
 
 from presence_ws.core.ids import shard_of
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.trust import Trust
 from presence_ws.redis.link import Script
 
 
 class LiveQuery:
     def __init__(self, sync: Sync) -> None:
         self._sync = sync
-        self.member_rooms = sync.registry.member_rooms
+        self.groups = sync.store.groups
         self.stale = False
         self.incomplete = False  # worse than late: Redis may lack viewers
         self.now = sync.store.now()
 
     async def one(self, script: Script, shard: int, request: dict[str, Any]) -> list[Any]:
         reply = await self._sync.store.call(script, shard, request)
-        ours = self._sync.shards[shard]
-        self.incomplete |= reply["stale"] or ours.lease.refilling or ours.down
-        self.incomplete |= reply["epoch"] != ours.lease.epoch
-        self.stale |= self.incomplete or ours.is_late
+        ours = self._sync.group_by_shard[shard]
+        self.incomplete |= reply["stale"] or reply["epoch"] != ours.lease.epoch
+        self.incomplete |= ours.down or ours.lease.refilling
+        self.stale |= self.incomplete or bool(ours.trust & (Trust.LATE | Trust.SLOW))
         self.now = reply["now"]
         return list(reply["result"])
+
+    def site_shard(self, viewer: str) -> int:
+        """The shard whose keys hold the site's index, for that viewer's group."""
+        return self._sync.group_of(viewer).shards[0]
 
     async def many(
         self, script: Script, requests: Mapping[int, dict[str, Any]]

@@ -1,179 +1,335 @@
-"""Which viewers this node holds in which rooms. Redis has a copy, which this can rebuild.
+"""Which viewers this node holds. Redis has a copy, which this can rebuild.
 
-Each (room, viewer) pair is held twice. The room side is in the room's shard, and its weight is the
-number of sockets. The viewer side is in the viewer's shard, and its weight also tells their status.
-A viewer in NO_ROOM has only a viewer side.
+Each connection holds its viewer in two places: in its room, and on the site. One in NO_ROOM holds
+them only on the site. A connection that closes stays for the grace period, so a reload on this node
+changes nothing, and one onto another node is added there before it is released here.
+
+Nothing here does I/O. Times are milliseconds on Redis's clock.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
-from presence_ws.core.member_rooms import MemberRooms
-from presence_ws.features.members.pages import HeldMember
-from presence_ws.presence.beats import Beat
-from presence_ws.presence.outbox import Outbox
+from presence_ws.presence.beats import Beats
+from presence_ws.presence.connection import (
+    USUAL,
+    Connection,
+    Entries,
+    encode,
+    room_share,
+    site_share,
+)
+from presence_ws.presence.entries import COVERED, WAS_USER
+from presence_ws.presence.outbox import Key, Outbox, Share
+from presence_ws.settings import Settings
 
-ROOM_SIDE, VIEWER_SIDE = "r", "v"
-# What a socket adds to its viewer-side hold. The sum tells how many are online and how many away.
-WEIGHTS = {"offline": 0, "away": 1, "online": 1 << 20}
+# A node that has not run for a lease and this long was frozen, or its machine suspended.
+PAUSE_SLACK = 4000
 
 
-def hold_name(side: str, room: str, viewer: str) -> str:
-    return f"{side}{room}\n{viewer}"
+@dataclass(slots=True)
+class _RoomLoad:
+    outbox: Outbox
+    viewers: int = 0
+    sockets: int = 0
 
 
 class Registry:
-    def __init__(self, member_rooms: Sequence[str] = (), clock: Callable[[], int] = int) -> None:
-        """`member_rooms` are globs. `clock` follows Redis's, and dates `info` and `state`."""
-        self.member_rooms = MemberRooms(member_rooms)
-        self._clock = clock
-        self.outboxes = [Outbox() for _ in range(SHARDS)]
-        # For each shard. It is told whether a room changed, or only a viewer's status.
-        self.on_change: list[Callable[[bool], None]] = [lambda room_changed: None] * SHARDS
-        self._viewers_by_room: dict[str, int] = {}
-        self._releasing = True
+    def __init__(self, settings: Settings, clock: Callable[[], int], group_size: int) -> None:
+        groups = SHARDS // group_size
+        self.outboxes = [Outbox(self._share, groups) for _ in range(groups)]
+        self.clock = clock
+        self._group_size = group_size
+        self._grace = round(settings.grace * 1000)
+        self._longest_pause = round(settings.lease * 1000) + PAUSE_SLACK
+        self.beats = Beats(self.outbox_of, clock, self._grace, round(settings.timeout * 1000))
+        # Whether a viewer who has left that room must stay for now, beyond the grace period.
+        self.keeps_seat: Callable[[str], bool] = lambda room: False
 
-    def _room_side(self, room: str) -> Outbox:
-        """The room's outbox, which the caller is about to add to."""
-        shard = shard_of(room)
-        self.on_change[shard](True)
-        return self.outboxes[shard]
+        self._connections: dict[str, tuple[Connection, ...]] = {}  # by viewer
+        self._rooms: dict[str, _RoomLoad] = {}
+        self._closed: deque[Connection] = deque()  # the first to end is first
+        self._kept: dict[str, list[Connection]] = {}  # by room
+        # By a place and a guest: users' connections from that browser, which its record must show.
+        self._in_browser: dict[Key, list[Connection]] = {}
+        self._ticked_at = clock()
+        self._sent_away: set[Connection] | None = None  # while the node shuts down
 
-    def _viewer_side(self, viewer: str) -> Outbox:
-        shard = shard_of(viewer)
-        self.on_change[shard](False)
-        return self.outboxes[shard]
+    def outbox_of(self, name: str) -> Outbox:
+        """Of a room, or of a viewer on the site."""
+        return self.outboxes[shard_of(name) // self._group_size]
 
-    def _is_member_by_socket(self, room: str, viewer: str) -> bool:
-        return self.outboxes[shard_of(room)].members.has_socket(hold_name(ROOM_SIDE, room, viewer))
+    def connections(self, room: str, viewer: str) -> list[Connection]:
+        """Those in their grace period too."""
+        return [each for each in self._connections.get(viewer, ()) if each.room == room]
 
-    def _edit_member(self, room: str, viewer: str) -> HeldMember:
-        return self._room_side(room).members.edit(hold_name(ROOM_SIDE, room, viewer))
+    def rooms_of(self, viewer: str) -> set[str]:
+        return {each.room for each in self._connections.get(viewer, ())}
 
-    def join(self, room: str, viewer: str, status: str, info: str | None = None) -> None:
-        self._viewer_side(viewer).adjust(hold_name(VIEWER_SIDE, room, viewer), WEIGHTS[status])
-        if room == NO_ROOM:
-            return
-        if self._room_side(room).adjust(hold_name(ROOM_SIDE, room, viewer), 1) == 1:
-            self._viewers_by_room[room] = self._viewers_by_room.get(room, 0) + 1
-        if self.member_rooms.lists(room, viewer):
-            member = self._edit_member(room, viewer)
-            member.weight += WEIGHTS[status]
-            if info:
-                member.set_info(info, self._clock())
+    def viewers_in(self, room: str) -> int:
+        return self._rooms[room].viewers if room in self._rooms else 0
 
-    def leave(self, room: str, viewer: str, status: str) -> None:
-        if not self._releasing:
-            return
-        self._viewer_side(viewer).adjust(hold_name(VIEWER_SIDE, room, viewer), -WEIGHTS[status])
-        if room == NO_ROOM:
-            return
-        outbox, hold = self._room_side(room), hold_name(ROOM_SIDE, room, viewer)
-        sockets = outbox.adjust(hold, -1)
-        if not sockets:
-            self._viewers_by_room[room] -= 1
-            if not self._viewers_by_room[room]:
-                del self._viewers_by_room[room]
-        if self.member_rooms.lists(room, viewer):
-            outbox.members.edit(hold).weight -= WEIGHTS[status]
-            if not sockets and hold not in outbox.unsent:
-                outbox.members.forget_unseen(hold)
+    def all_in(self, room: str) -> Iterator[Connection]:
+        """It may be read over several turns of the loop, and then skips those that have ended."""
+        for viewer in list(self._connections) if room in self._rooms else ():
+            yield from self.connections(room, viewer)
 
-    def change_status(self, room: str, viewer: str, before: str, after: str) -> None:
-        change = WEIGHTS[after] - WEIGHTS[before]
-        self._viewer_side(viewer).adjust(hold_name(VIEWER_SIDE, room, viewer), change)
-        if self.member_rooms.lists(room, viewer):
-            self._edit_member(room, viewer).weight += change
+    def is_sent(self, room: str, viewer: str) -> bool:
+        """Whether the viewer's arrival has left the outbox for Redis."""
+        return self.outbox_of(room).is_sent((room, viewer)) and self.beats.is_sent(room, viewer)
 
-    def set_info(self, room: str, viewer: str, info: str | None) -> None:
-        """From a fresh token. One with no `info` leaves the old one."""
-        if info and self._is_member_by_socket(room, viewer):
-            self._edit_member(room, viewer).set_info(info, self._clock())
+    # What viewers do.
 
-    def set_state(self, room: str, viewer: str, state: str) -> bool:
-        """False, with nothing done, unless the viewer is a member there through a socket."""
-        if not self._is_member_by_socket(room, viewer):
-            return False
-        self._edit_member(room, viewer).set_state(state, self._clock())
-        return True
-
-    def expire_now(self, room: str, viewer: str) -> None:
-        """The viewer is not coming back: no grace period, and no waiting for a next beat."""
-        if room != NO_ROOM:
-            self._room_side(room).expire_now(hold_name(ROOM_SIDE, room, viewer))
-        self._viewer_side(viewer).expire_now(hold_name(VIEWER_SIDE, room, viewer))
-
-    def sign_in(self, room: str, guest: str, user: str) -> None:
-        """The user is in the browser that has this guest id, and replaces whoever was before."""
-        if room != NO_ROOM:
-            self._room_side(room).replace(hold_name(ROOM_SIDE, room, guest), user)
-        self.finish_replacing(room, guest, user)
-
-    def finish_replacing(self, room: str, viewer: str, successor: str) -> None:
-        """Tell a replaced viewer's own shard, for the site's figures."""
-        self._viewer_side(viewer).replace(hold_name(VIEWER_SIDE, room, viewer), successor)
-
-    def note_browser(self, room: str, guest: str, user: str) -> None:
-        """The user has left from that browser, which may be about to come back as somebody else."""
-        if self._releasing and room != NO_ROOM:
-            self._room_side(room).note_browser(f"{room}\n{guest}", user)
-
-    def beat(
+    def connect(
         self,
         room: str,
         viewer: str,
         status: str,
-        ends: float,
-        address: str | None,
-        tab: str = "",
-        info: str | None = None,
-    ) -> bool:
-        """Keep a viewer with no socket until `ends`. True unless this begins their beating here."""
-        beat, hold = Beat(WEIGHTS[status], ends, address, tab), hold_name(VIEWER_SIDE, room, viewer)
-        outbox = self._viewer_side(viewer)
-        if outbox.beats.is_late(hold, beat):
-            return True
-        was_beating = outbox.beats.is_beating(hold)
-        outbox.beat(hold, beat)
+        browser: str | None = None,
+        entries: Entries | None = None,
+    ) -> Connection:
+        connection = Connection(room, viewer, status, self.clock(), browser, entries)
+        others = self._connections.get(viewer, ())
+        earlier = [each for each in others if each.room == room]
+        self._connections[viewer] = (*others, connection)
+        if not earlier or {each.status for each in earlier} != {status}:
+            self._change(NO_ROOM, viewer, was_held=bool(others))
         if room != NO_ROOM:
-            beater = self._room_side(room).beat(hold_name(ROOM_SIDE, room, viewer), beat)
-            if beat.weight and self.member_rooms.lists(room, viewer):
-                beater.member = beater.member or HeldMember()
-                # Not with every beat, or two devices with different tokens would take turns.
-                if info and info != beater.member.info:
-                    beater.member.set_info(info, self._clock())
-        return was_beating
+            self._count(room, viewers=not earlier, sockets=1)
+            if not earlier or entries:
+                self._change(room, viewer, was_held=bool(earlier))
+        for each in earlier:
+            connection.since, connection.place = each.since, each.place
+            if each.until:
+                each.status = None
+                self._change_browser(each)
+        if browser:
+            self._sign_in(connection, browser, others)
+        return connection
 
-    def is_beating(self, room: str, viewer: str) -> bool:
-        beats = self.outboxes[shard_of(viewer)].beats
-        return beats.is_beating(hold_name(VIEWER_SIDE, room, viewer))
+    def disconnect(self, connection: Connection) -> None:
+        if connection.until:
+            return  # It was dismissed.
+        now = self.clock()
+        connection.until = now + self._grace * connection.has_grace
+        if connection.room != NO_ROOM:
+            self._count(connection.room, sockets=-1)
+        if self._sent_away is not None:
+            self._sent_away.add(connection)
+        elif connection.until == now:
+            self._end(connection)
+        else:
+            self._closed.append(connection)
+            if connection.browser and connection.room != NO_ROOM:
+                self._list_in_browser(connection.room, connection)
 
-    def beating(self, viewer: str) -> list[str]:
-        """The rooms in which the viewer's heartbeats have lately come to this node."""
-        ending = f"\n{viewer}"
-        holds = self.outboxes[shard_of(viewer)].beats.holds_ending(ending)
-        return [hold[1 : -len(ending)] for hold in holds if hold[0] == VIEWER_SIDE]
+    def set_status(self, connection: Connection, status: str) -> None:
+        if not connection.until:
+            connection.status = status
+            self._change(NO_ROOM, connection.viewer)
+            if connection.entries:
+                self._change(connection.room, connection.viewer)
+
+    def set_entry(self, connection: Connection, key: str, entry: str | None) -> None:
+        """For a feature's entries in a room. None takes it out."""
+        if connection in self._connections.get(connection.viewer, ()):
+            others = {k: text for k, text in (connection.entries or {}).items() if k != key}
+            connection.entries = others | {key: entry} if entry else others
+            self._change(connection.room, connection.viewer)
+
+    def dismiss(self, room: str, viewer: str) -> None:
+        """The viewer is not coming back: no grace period, and no waiting for a next beat."""
+        self.beats.dismiss(room, viewer)
+        for connection in self.connections(room, viewer):
+            self._end(connection, is_urgent=True)
 
     def view(self, room: str, address: str) -> None:
         if room != NO_ROOM:
-            self._room_side(room).view(room, address)
+            self.outbox_of(room).view(room, address, self.clock())
 
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
-        self._room_side(room).add(room, counter, amount)
+        self.outbox_of(room).add(room, counter, amount, self.clock())
 
-    def is_sent(self, room: str, viewer: str) -> bool:
-        """Whether the viewer's join has left the outbox for Redis."""
-        return self.outboxes[shard_of(room)].is_sent(hold_name(ROOM_SIDE, room, viewer))
+    # One browser is one viewer. See lua/lib/browsers.lua.
 
-    def viewers_in(self, room: str) -> int:
-        return self._viewers_by_room.get(room, 0)
+    def _sign_in(self, connection: Connection, guest: str, others: tuple[Connection, ...]) -> None:
+        room, user = connection.room, connection.viewer
+        is_known = any(each.browser == guest and each.room == room for each in others)
+        is_covered = any(each.browser == guest and each.covers for each in others)
+        for place in dict.fromkeys((room, NO_ROOM)):
+            if is_covered or guest in self._connections:
+                self.on_signed_in(place, guest, user)
+            if not is_known:
+                self.outbox_of(place or guest).sign_in(place, guest, user)
 
-    def sockets_in(self, room: str) -> Iterator[str]:
-        """The viewers who have a counted socket in the room now."""
-        start = hold_name(ROOM_SIDE, room, "")
-        holds = list(self.outboxes[shard_of(room)].held) if self.viewers_in(room) else []
-        return (hold[len(start) :] for hold in holds if hold.startswith(start))
+    def on_signed_in(self, place: str, guest: str, user: str) -> None:
+        """The guest is, or was just now, in the browser that the user is in."""
+        for each in self._connections.get(user, ()):
+            if each.browser == guest and place in (each.room, NO_ROOM):
+                each.covers = True
+                self._list_in_browser(place, each)
+        for each in self.connections(place, guest):
+            each.has_grace = False
+            if each.until:
+                self._end(each, is_urgent=True)
+        self.restate(place, guest)
+
+    def on_signed_out(self, room: str, user: str) -> None:
+        """Somebody else has taken the user's place, from the browser that they had left."""
+        self.outbox_of(user).note(NO_ROOM, "replaced", room, user)
+        for each in self.connections(room, user):
+            if each.until:
+                self._end(each, is_urgent=True)
+        self.restate(room, user)
+
+    def _list_in_browser(self, place: str, connection: Connection) -> None:
+        assert connection.browser
+        listed = self._in_browser.setdefault((place, connection.browser), [])
+        if connection not in listed:
+            listed.append(connection)
+        self.restate(place, connection.browser)
+
+    def _change_browser(self, connection: Connection, *, has_ended: bool = False) -> None:
+        guest = connection.browser or ""
+        for place in dict.fromkeys((connection.room, NO_ROOM)) if guest else ():
+            listed = self._in_browser.get((place, guest), [])
+            if connection in listed:
+                if has_ended:
+                    listed.remove(connection)
+                if not listed:
+                    del self._in_browser[place, guest]
+                self.restate(place, guest)
+
+    def _browser_entries(self, place: str, guest: str) -> set[str]:
+        entries = set()
+        for each in self._in_browser[place, guest]:
+            if each.covers and (place == NO_ROOM or not each.until):
+                entries.add(COVERED)
+            elif all(own.until for own in self.connections(place, each.viewer)):
+                entries.add(WAS_USER + each.viewer)
+        return entries
+
+    # Telling Redis.
+
+    def _held_by(self, place: str, viewer: str) -> list[Connection] | tuple[Connection, ...]:
+        return self.connections(place, viewer) if place else self._connections.get(viewer, ())
+
+    def _change(self, place: str, viewer: str, *, was_held: bool = True) -> None:
+        self.outbox_of(place or viewer).change((place, viewer), was_held=was_held)
+
+    def restate(self, place: str, viewer: str) -> None:
+        """Send the node's share of a record again, even if it has none."""
+        self._change(place, viewer, was_held=bool(self._held_by(place, viewer)))
+
+    def _share(self, place: str, viewer: str) -> Share | None:
+        own, text, since = self._held_by(place, viewer), "", 0
+        if own:
+            text = room_share(own) if place else site_share(own)
+            since = own[0].place or own[0].since
+        if (place, viewer) in self._in_browser and (extra := self._browser_entries(place, viewer)):
+            if own and text == USUAL:
+                text = encode([f"o{own[0].since}"])
+            text += encode(sorted(extra))
+        return Share(text, since) if own or text else None
+
+    def _count(self, room: str, viewers: int = 0, sockets: int = 0) -> None:
+        load = self._rooms.get(room)
+        if load is None:
+            load = self._rooms[room] = _RoomLoad(self.outbox_of(room))
+        load.viewers += viewers
+        load.sockets += sockets
+        load.outbox.sockets_in_rooms += sockets
+        if not load.viewers:
+            del self._rooms[room]
+        load.outbox.count_sockets(room, load.sockets if load.viewers else None)
+        load.outbox.on_change(True)
+
+    def resend(self, outbox: Outbox, *, was_held: bool) -> None:
+        """Every share that goes to that group."""
+        for room, load in self._rooms.items():
+            if load.outbox is outbox:
+                outbox.count_sockets(room, load.sockets)
+        for viewer, own in self._connections.items():
+            for place in dict.fromkeys((*(each.room for each in own), NO_ROOM)):
+                load = self._rooms.get(place)
+                if (load.outbox if load else self.outbox_of(viewer)) is outbox:
+                    outbox.changed.setdefault((place, viewer), was_held)
+        for place, guest in self._in_browser:
+            if self.outbox_of(place or guest) is outbox:
+                outbox.changed.setdefault((place, guest), False)
+
+    # Time.
+
+    def tick(self) -> None:
+        """End the grace periods that are over. Call it several times in a lease."""
+        now = self.clock()
+        while self._closed and self._closed[0].until <= now:
+            connection = self._closed.popleft()
+            if self.keeps_seat(connection.room):
+                self._kept.setdefault(connection.room, []).append(connection)
+            else:
+                self._end(connection)
+        for room in [room for room in self._kept if not self.keeps_seat(room)]:
+            for connection in self._kept.pop(room):
+                self._end(connection)
+        self.beats.expire(now)
+        if now - self._ticked_at > self._longest_pause:
+            self._leave_out(self._ticked_at, now)
+        self._ticked_at = now
+
+    def _end(self, connection: Connection, *, is_urgent: bool = False) -> None:
+        room, viewer = connection.room, connection.viewer
+        own = self._connections.get(viewer, ())
+        if connection not in own:
+            return
+        was_open, now = not connection.until, self.clock()
+        since, until = connection.since, min(connection.until or now, now)
+        connection.until = until
+        others = tuple(each for each in own if each is not connection)
+        if others:
+            self._connections[viewer] = others
+        else:
+            del self._connections[viewer]
+
+        is_last = all(each.room != room for each in others)
+        if room != NO_ROOM:
+            self._count(room, viewers=-is_last, sockets=-was_open)
+            if is_last:
+                self.outbox_of(room).end((room, viewer), since, until, False, is_urgent)
+            elif connection.entries or any(each.entries for each in others):
+                self._change(room, viewer)
+        if not others:
+            self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
+        elif connection.status:
+            self._change(NO_ROOM, viewer)
+        self._change_browser(connection, has_ended=True)
+
+    def _leave_out(self, since: int, until: int) -> None:
+        """The node did not run in that time, so nobody watched through it."""
+        for viewer, own in self._connections.items():
+            for room, began in {each.room: each.since for each in own}.items():
+                if room != NO_ROOM and began <= since:
+                    self.outbox_of(room).end((room, viewer), began, since, False, False)
+                    self._change(room, viewer, was_held=False)
+            for each in own:
+                each.since = until if each.since <= since else each.since
+
+    # Shutting down.
 
     def stop_releasing(self) -> None:
         """From now on viewers stay until the lease ends, which gives them time to reconnect."""
-        self._releasing = False
+        self._sent_away = set()
+
+    def farewell(self, outbox: Outbox) -> dict[str, int]:
+        """The holds that the node leaves behind in a group, as sync.lua takes them."""
+        holds: dict[Key, bool] = {}
+        for viewer, own in self._connections.items():
+            for each in own:
+                is_expected = not each.until or each in (self._sent_away or ())
+                for key in ((each.room, viewer), (NO_ROOM, viewer)):
+                    if self.outbox_of(key[0] or viewer) is outbox:
+                        holds[key] = holds.get(key, False) or is_expected
+        sent_away = sum(holds.values())
+        return {"sent_away": sent_away, "leaving": len(holds) - sent_away}

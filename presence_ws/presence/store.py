@@ -10,8 +10,7 @@ import orjson
 from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.core.member_rooms import lua_patterns
-from presence_ws.presence.keys import notification_channel, shard_key
+from presence_ws.presence.keys import TAGS, notification_channel, shard_key
 from presence_ws.redis.link import RedisLink, Script
 from presence_ws.settings import DEFAULT_RETENTION_DAYS, Settings
 
@@ -29,15 +28,22 @@ class Store:
     ) -> None:
         """`clock` gives milliseconds in place of Redis's own time, for tests."""
         self.link = link
+        self.settings = settings
         self.prefix = settings.prefix
+        # The shards that one Redis is sure to hold together, and so that one script can reach.
+        size = 1 if link.topology.server_mode == "cluster" else SHARDS
+        self.groups = [range(first, first + size) for first in range(0, SHARDS, size)]
         self.node = secrets.token_hex(6)
         self.grace = settings.grace
         self.renewal = settings.lease / RENEWALS_PER_LEASE
-        self.shortest_lease = 0.0  # of any live node, once they are known
         self.channel = notification_channel(settings.prefix, link.database)
         self._clock = clock
         self._clock_offset = time.time() - time.monotonic()
-        self._keys = [(self.key(s, "meta"), self.key(s, "absent")) for s in range(SHARDS)]
+        self._keys = [
+            (self.key(group[0], "group"), self.key(group[0], "absent"))
+            for group in self.groups
+            for _ in group
+        ]
         self._config: dict[str, Any] = {}
         self.calendar = Calendar(settings.timezone)
         self._offsets_at = -DAY
@@ -48,6 +54,9 @@ class Store:
         has_consumers = settings.webhook_url or settings.database != "none"
         self.configure(
             node=self.node,
+            prefix=self.prefix,
+            tags="".join(f"{tag} " for tag in TAGS),
+            group_size=size,
             channel=self.channel,
             lease=round(settings.lease * 1000),
             renewal=round(self.renewal * 1000),
@@ -57,10 +66,8 @@ class Store:
             webhooks=bool(settings.webhook_url),
             archive=settings.database != "none",
             counters=settings.counter + settings.public_counter,
-            max_silence=self.max_silence,
             kick_kept=self.kick_kept,
             guest_rooms=-(-settings.max_guest_rooms // SHARDS),
-            member_rooms=[lua_patterns(glob) for glob in settings.members_room] or False,
         )
         self.keeps_history = settings.database != "none"
         fallback = None if self.keeps_history else DEFAULT_RETENTION_DAYS

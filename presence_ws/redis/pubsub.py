@@ -26,8 +26,14 @@ class PubSubListener:
     """
 
     def __init__(
-        self, link: RedisLink, channel: str, on_message: Callable[[bytes], None], period: float
+        self,
+        link: RedisLink,
+        channel: str,
+        on_message: Callable[[bytes], None],
+        period: float,
+        on_back: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_back = on_back
         self.connected = False
         self._topology = link.topology
         self._channel = channel
@@ -110,3 +116,4 @@ class PubSubListener:
             self._lost = False
             metrics.PUBSUB_RECONNECTS.inc()
             log.info("Redis notifications are back")
+            self._on_back()

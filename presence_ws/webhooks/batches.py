@@ -77,7 +77,7 @@ def notice_body(kind: str, unique: str, now: int) -> bytes:
 
 
 def _public(event: Event) -> dict[str, str]:
-    fields = {"id": event.id, "type": event.type, "at": _rfc3339(event.at)}
+    fields = {"id": event.id, "type": event.type, "at": _rfc3339(event.happened_at)}
     if event.viewer is not None:
         fields["viewer"] = event.viewer
     if event.room is not None:

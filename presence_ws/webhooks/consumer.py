@@ -67,7 +67,7 @@ class EventConsumer:
         return max(0, self.head(shard) - self._cursors.get(shard, self.head(shard)))
 
     def head(self, shard: int) -> int:
-        return max(self._heads[shard], self._sync.shards[shard].events)
+        return max(self._heads[shard], self._sync.heads[shard])
 
     def waits_for(self, shard: int, number: int) -> bool:
         """Whether that event is not yet acknowledged, as far as this node knows."""

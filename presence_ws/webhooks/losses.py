@@ -6,9 +6,9 @@ import secrets
 from collections.abc import AsyncIterator
 
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.ids import SHARDS
 from presence_ws.presence.events import EventReader
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.trust import Trust
 
 
 class LossLock:
@@ -18,17 +18,17 @@ class LossLock:
 
     async def settled(self) -> bool:
         """Whether every shard within reach has noticed its loss, if any, and is whole again."""
-        shards = self._sync.shards
-        if any(shard.recovering and not shard.down for shard in shards):
+        groups = self._sync.groups
+        if any(Trust.PARTIAL in group.trust and not group.down for group in groups):
             return False
         # A shard notices a loss only when it is called.
-        await asyncio.gather(*(shard.catch_up() for shard in shards))
-        return not any(shard.recovering and not shard.down for shard in shards)
+        await asyncio.gather(*(group.catch_up() for group in groups))
+        return not any(Trust.PARTIAL in group.trust and not group.down for group in groups)
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[bool]:
         """Gives False if another node has it. It lives in the first shard within reach."""
-        shard = next((n for n in range(SHARDS) if not self._sync.shards[n].down), 0)
+        shard = next((group.shards[0] for group in self._sync.groups if not group.down), 0)
         token = secrets.token_hex(8)
         if not await self._claims.claim(shard, token):
             yield False

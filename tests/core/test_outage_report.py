@@ -1,5 +1,6 @@
-from presence_ws.core.ids import shard_of
 from presence_ws.presence.outage_report import OutageReporter, Periods
+
+from presence_ws.core.ids import shard_of
 from presence_ws.presence.registry import Registry
 
 

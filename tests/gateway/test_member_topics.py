@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 import pytest
+from presence_ws.features.members.windows import ShardWindows
 
 from presence_ws.core.ids import SHARDS
 from presence_ws.features.members.topics import MemberTopics
-from presence_ws.features.members.windows import ShardWindows
 from presence_ws.settings import Settings
 
 

@@ -8,11 +8,11 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from presence_ws.features.counts.subscriptions import Subscription
 from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
 from loadtest.rig.server import API_KEY
-from presence_ws.features.counts.subscriptions import Subscription
 from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway import claims
 from presence_ws.gateway.counts import CountGroup

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
+from presence_ws.features.members.windows import parse_page
+from presence_ws.presence.outage_report import OutageReporter, Periods
 
 from presence_ws.core.ids import shard_of
-from presence_ws.features.members.windows import parse_page
 from presence_ws.presence.group_sync import SYNC
 from presence_ws.presence.lease import Lease
-from presence_ws.presence.outage_report import OutageReporter, Periods
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.store import Store
 from presence_ws.redis.link import Script

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from itertools import count
 
 import orjson
+from presence_ws.features.members.windows import parse_page
 
 from presence_ws.core.ids import is_guest
-from presence_ws.features.members.windows import parse_page
 from tests.store.harness import MEMBER_ROOM
 
 

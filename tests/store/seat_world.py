@@ -13,10 +13,11 @@ one device, and a free seat goes to whoever asks.
 import copy
 from dataclasses import dataclass
 
+from presence_ws.features.policies.held_devices import Device
+
 from presence_ws.core.ids import is_guest
 from presence_ws.core.policies import Policy
 from presence_ws.features.policies.follower import ShardPolicies
-from presence_ws.features.policies.held_devices import Device
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
 from presence_ws.features.policies.store import set_policy
 from tests.store.harness import GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode, names

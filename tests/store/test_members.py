@@ -3,8 +3,8 @@
 import fnmatch
 
 import pytest
-
 from presence_ws.core.member_rooms import lua_patterns
+
 from presence_ws.presence.figures import ERASE_VIEWER, erase_room
 from presence_ws.presence.scripts import Script, _expand
 from tests.store.harness import (

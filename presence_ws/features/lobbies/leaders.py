@@ -1,18 +1,12 @@
 """The busiest rooms of one shard, kept right by single changes and in bounded memory."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+
+from presence_ws.presence.listings import RoomRank
 
 LONGEST_RANKING = 100
 # With this many to spare, rooms can drop out for a long time before others must be looked for.
 LEADERS_KEPT = 2 * LONGEST_RANKING
-
-
-class RoomRank(NamedTuple):
-    """Sorts busiest first, and then by name."""
-
-    minus_count: int
-    room: str
 
 
 class Leaders:

@@ -11,14 +11,15 @@ from itertools import accumulate, chain
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.ids import shard_of
-from presence_ws.core.policies import NO_POLICY
-from presence_ws.features.lobbies.leaders import LEADERS_KEPT, Leaders, RoomRank
-from presence_ws.features.policies.follower import PolicyNews
-from presence_ws.features.statuses.feed import Trust
-from presence_ws.presence.listings import busiest_in_shard
+from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.core.policies import Policy
+from presence_ws.features.counts.topics import ROOM_CHANGED
+from presence_ws.features.lobbies.leaders import LEADERS_KEPT, Leaders
+from presence_ws.features.policies.follower import Policies
+from presence_ws.presence.follower import Follower, Group
+from presence_ws.presence.listings import RoomRank, busiest_in_shard
 from presence_ws.presence.live import room_counts
-from presence_ws.presence.query import LiveQuery
+from presence_ws.presence.query import LiveQuery, by_shard
 from presence_ws.presence.sync import Sync
 
 # Rooms in one call, which then holds Redis for about a millisecond.
@@ -41,7 +42,7 @@ class ShardRanking:
     def __init__(self, sync: Sync, shard: int, matches: Matcher, wake: Callable[[], None]) -> None:
         self.leaders: Leaders | None = None  # until the first scan
         self.needs_scan = True
-        self.feed = sync.shards[shard].feed
+        self._group = sync.group_by_shard[shard]
         self._sync = sync
         self._shard = shard
         self._matches = matches
@@ -51,11 +52,11 @@ class ShardRanking:
 
     @property
     def is_stale(self) -> bool:
-        return self._is_outdated or self.feed.trust is not Trust.CURRENT
+        return self._is_outdated or self._group.trust.is_stale
 
     @property
     def has_work(self) -> bool:
-        return self.feed.trust is not Trust.NONE and (self.needs_scan or bool(self._changed))
+        return self._group.trust.is_whole and (self.needs_scan or bool(self._changed))
 
     def on_rooms(self, rooms: Sequence[str] | None) -> None:
         self._changed.update(filter(self._matches, rooms or ()))
@@ -65,8 +66,8 @@ class ShardRanking:
         if self.has_work:
             self._wake()
 
-    def on_state(self) -> None:
-        if self.feed.trust is Trust.NONE:
+    def on_trust(self) -> None:
+        if not self._group.trust.is_whole:
             self._on_failure()
 
     def _on_failure(self) -> None:
@@ -108,14 +109,18 @@ class ShardRanking:
         self.leaders, self._is_outdated = Leaders(found.values()), False
 
     def _require_whole(self, query: LiveQuery) -> None:
-        if query.incomplete or self.feed.trust is Trust.NONE:
+        if query.incomplete or not self._group.trust.is_whole:
             raise StoreUnavailable("Redis is away, or is being refilled")
 
 
-class Ranking:
+class Ranking(Follower):
     """It follows Redis while `run` runs, and calls `on_change` when its fields have changed."""
 
-    def __init__(self, sync: Sync, matches: Matcher, on_change: Callable[[], None]) -> None:
+    kind = ROOM_CHANGED
+
+    def __init__(
+        self, sync: Sync, policies: Policies, matches: Matcher, on_change: Callable[[], None]
+    ) -> None:
         # More than a ranking shows, since each reader is shown only the rooms that are theirs.
         self.ranks: list[RoomRank] = []
         self.is_cut = False  # some rooms rank below all of those, and are not known
@@ -125,36 +130,47 @@ class Ranking:
         self._sync = sync
         self._matches = matches
         self._on_change = on_change
+        self._policies = policies
         self._wanted = asyncio.Event()
         self._scans = asyncio.Semaphore(SCANS_AT_ONCE)
         self._is_slow = False
         self._shards = [
-            ShardRanking(sync, shard, self._is_ranked, self._wanted.set)
-            for shard in range(len(sync.shards))
+            ShardRanking(sync, shard, self._is_ranked, self._wanted.set) for shard in range(SHARDS)
         ]
 
     def _is_ranked(self, room: str) -> bool:
-        return self._matches(room) and not self._sync.policies.get(room, NO_POLICY).hide_count
+        return self._matches(room) and not self._policies.of(room).hide_count
 
-    def _on_policy_news(self, news: PolicyNews) -> None:
-        for room, before in news.changed.items():
-            if self._matches(room) and self._is_ranked(room) == before.hide_count:
-                self._shards[shard_of(room)].on_rooms(None)
-        # The next round may be seconds away.
-        if (shown := self._shown(self.ranks)) != self.ranks:
-            self.ranks = shown
-            self._on_change()
+    def on_changed(self, group: Group, names: Sequence[str]) -> None:
+        for shard, rooms in by_shard(names).items():
+            self._shards[shard].on_rooms(rooms)
+
+    on_hint = on_changed
+
+    def read_all(self, group: Group) -> None:
+        for shard in group.shards:
+            self._shards[shard].on_rooms(None)
+
+    def on_trust(self, group: Group) -> None:
+        for shard in group.shards:
+            self._shards[shard].on_trust()
+        self._on_state()
+
+    def _on_policy(self, room: str, before: Policy) -> None:
+        if self._matches(room) and self._is_ranked(room) == before.hide_count:
+            self._shards[shard_of(room)].on_rooms(None)
+            # The next round may be seconds away.
+            if (shown := self._shown(self.ranks)) != self.ranks:
+                self.ranks = shown
+                self._on_change()
 
     def _shown(self, ranks: Iterable[RoomRank]) -> list[RoomRank]:
         """A room may have been hidden since it was read."""
-        policy_of = self._sync.policies.get
-        return [rank for rank in ranks if not policy_of(rank.room, NO_POLICY).hide_count]
+        return [rank for rank in ranks if not self._policies.of(rank.room).hide_count]
 
     async def run(self) -> None:
-        self._sync.policy_listeners.append(self._on_policy_news)
-        for shard in self._shards:
-            shard.feed.room_listeners.append(shard.on_rooms)
-            shard.feed.state_listeners += shard.on_state, self._on_state
+        self._policies.listeners.append(self._on_policy)
+        self._sync.follow(self)
         try:
             while True:
                 began = monotonic()
@@ -163,11 +179,8 @@ class Ranking:
                 if not any(shard.has_work for shard in self._shards):
                     await self._wanted.wait()
         finally:
-            self._sync.policy_listeners.remove(self._on_policy_news)
-            for shard in self._shards:
-                shard.feed.room_listeners.remove(shard.on_rooms)
-                shard.feed.state_listeners.remove(shard.on_state)
-                shard.feed.state_listeners.remove(self._on_state)
+            self._policies.listeners.remove(self._on_policy)
+            self._sync.unfollow(self)
 
     async def _round(self) -> None:
         self._wanted.clear()

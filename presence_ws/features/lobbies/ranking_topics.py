@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
 from presence_ws.core.room_set import RoomSet
-from presence_ws.features.lobbies.leaders import LONGEST_RANKING, RoomRank
+from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 from presence_ws.features.lobbies.ranking import Ranking
+from presence_ws.features.policies.follower import Policies
+from presence_ws.presence.listings import RoomRank
 from presence_ws.presence.sync import Sync
 
 # Seconds for which a ranking outlives its last watcher. Each new start costs Redis a scan, which
@@ -28,10 +30,15 @@ class RankingKey(NamedTuple):
 
 class RankingTopic:
     def __init__(
-        self, sync: Sync, glob: str, tasks: asyncio.TaskGroup, on_end: Callable[[str], object]
+        self,
+        sync: Sync,
+        policies: Policies,
+        glob: str,
+        tasks: asyncio.TaskGroup,
+        on_end: Callable[[str], object],
     ) -> None:
         self.glob = glob
-        self.ranking = Ranking(sync, matcher((glob,)), self._on_change)
+        self.ranking = Ranking(sync, policies, matcher((glob,)), self._on_change)
         # Until the next change. One reader may ask for every length, and each would be a scan.
         self.ranks_among = lru_cache(READERS_CACHED)(self._ranks_among)
         self._watches: set[RankingWatch] = set()
@@ -95,8 +102,9 @@ class RankingWatch:
 class Rankings:
     _tasks: asyncio.TaskGroup
 
-    def __init__(self, sync: Sync) -> None:
+    def __init__(self, sync: Sync, policies: Policies) -> None:
         self._sync = sync
+        self._policies = policies
         self._topics: dict[str, RankingTopic] = {}
 
     async def run(self) -> None:
@@ -107,5 +115,7 @@ class Rankings:
     def open(self, key: RankingKey, on_change: Callable[[], None]) -> RankingWatch:
         glob = key.glob
         if glob not in self._topics:
-            self._topics[glob] = RankingTopic(self._sync, glob, self._tasks, self._topics.pop)
+            self._topics[glob] = RankingTopic(
+                self._sync, self._policies, glob, self._tasks, self._topics.pop
+            )
         return RankingWatch(self._topics[glob], key, on_change)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from presence_ws.features.counts.topics import RoomState, RoomTopic, RoomTopics
-from presence_ws.presence.sync import Sync
 
 # Seconds for which changes gather, so that a list is told once of many rooms.
 NOTICE_GAP = 0.2
@@ -52,8 +51,7 @@ class RoomList:
 class RoomLists:
     """A TopicListener of the rooms' topics, but only while some room is listed."""
 
-    def __init__(self, sync: Sync, topics: RoomTopics) -> None:
-        self._shards = sync.shards
+    def __init__(self, topics: RoomTopics) -> None:
         self._topics = topics
         self._rooms: dict[str, ListedRoom] = {}
         self._changed: set[ListedRoom] = set()
@@ -95,7 +93,7 @@ class RoomLists:
         if not topic.read_at:
             return
         # A room that looks empty during a refill may only be waiting for its viewers.
-        may_be_waiting = self._shards[topic.shard].recovering and not topic.state.figures.viewers
+        may_be_waiting = not topic.group.trust.is_whole and not topic.state.figures.viewers
         if room.state or topic.hidden or not may_be_waiting:
             room.state, room.encoded = topic.state, None
 
@@ -121,4 +119,4 @@ class RoomLists:
 
     def is_sending(self, topic: RoomTopic) -> bool:
         """Lists are slow, so a room that nothing else shows need not be read at every change."""
-        return topic.subscription_count == 1 and topic.name in self._rooms
+        return topic.subscribers == 1 and topic.name in self._rooms

@@ -4,20 +4,18 @@ A room has one topic, which is read at the largest size that anybody wants.
 """
 
 import asyncio
-import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable
-from time import monotonic
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import shard_of
-from presence_ws.core.policies import NO_POLICY
+from presence_ws.core.policies import NO_POLICY, Policy
 from presence_ws.features.members.pages import MAX_WINDOW, MemberPage
-from presence_ws.features.members.store import member_page
-from presence_ws.presence.group_sync import ShardSync
+from presence_ws.features.members.store import member_page, parse_page
+from presence_ws.presence.follower import Group
 from presence_ws.presence.query import LiveQuery
 from presence_ws.presence.sync import Sync
-from presence_ws.settings import Settings
+from presence_ws.presence.topic import Topic, Topics
 
 # Seconds for which a topic is kept current after a poll: two of a page's default intervals.
 POLLED_KEPT = 30.0
@@ -26,179 +24,119 @@ MAX_POLLED = 2000
 PAGES_AT_ONCE = 8
 
 
-class MemberTopic:
-    """A WindowListener of the store."""
-
-    def __init__(self, room: str, shard: ShardSync, read_gap: float) -> None:
-        self.room = room
-        self.size = 0
-        self.hidden = False  # Viewers may not see how many there are.
-        self.window: MemberPage | None = None
+class MemberTopic(Topic):
+    def __init__(self, name: str, group: Group, hidden: bool) -> None:
+        super().__init__(name, group)
+        self.hidden = hidden  # Viewers may not see how many there are.
+        self.page: MemberPage | None = None
         self.on_state: Callable[[], None] | None = None  # told when the window has changed
-        self._shard = shard
-        self._read_gap = read_gap
-        self._sizes: Counter[int] = Counter()
-        self._size_read = 0
-        self._read_at = -math.inf
-        self._is_behind = True
-        self._kicked: set[str] = set()  # from the window, since it became stale
-        self._timer: asyncio.TimerHandle | None = None
-        self._waiting: dict[Callable[[], None], None] = {}
-        shard.windows.follow(room, self)
+        self.sizes: Counter[int] = Counter()  # how many subscribers want each
+        self.size_read = 0
+        self.kicked: set[str] = set()  # from the window, since it became stale
 
-    def add_size(self, size: int) -> None:
-        self._sizes[size] += 1
-        self.size = max(self.size, size)
-        if size > self._size_read:
-            self._read()
-
-    def remove_size(self, size: int) -> None:
-        """With the last, the topic ends."""
-        self._sizes[size] -= 1
-        if not self._sizes[size]:
-            del self._sizes[size]
-            self.size = max(self._sizes, default=0)
-        if not self.size:
-            self._cancel_timer()
-            self._shard.windows.unfollow(self.room)
-
-    def when_current(self, ready: Callable[[], None]) -> None:
-        """Call `ready` once the window has all that this node knows to have happened.
-
-        While Redis does not answer, that is at once, and the window is stale or None.
-        """
-        if self._is_behind and not self._shard.is_unanswered:
-            self._waiting[ready] = None
-        else:
-            ready()
-
-    def stop_waiting(self, ready: Callable[[], None]) -> None:
-        self._waiting.pop(ready, None)
-
-    def on_changed(self) -> None:
-        self._is_behind = True
-        if self._timer:
-            return
-        delay = self._read_at + self._read_gap - monotonic()
-        if delay > 0:
-            self._timer = asyncio.get_running_loop().call_later(delay, self._read)
-        else:
-            self._read()
-
-    def on_window(self, window: MemberPage, size: int, *, is_incomplete: bool) -> None:
-        if size < self.size:
-            self._read()
-            return
-        if is_incomplete and self.window:
-            window = window.at_least(self.window.without(self._kicked)).first(size)
-        else:
-            self._kicked.clear()
-        self._size_read, self._read_at, self._is_behind = size, monotonic(), False
-        self._set_window(window)
-        self._release_waiting()
-
-    def on_stale(self, *, is_unanswered: bool) -> None:
-        if self.window:
-            self._set_window(self.window._replace(stale=True))
-        if is_unanswered:
-            self._release_waiting()
-
-    def on_kick(self, viewer: str) -> None:
-        """A stale window keeps those whom Redis lacks, but not somebody who was removed."""
-        window = self.window
-        if window and window.stale and any(member.viewer == viewer for member in window.items):
-            self._kicked.add(viewer)
-            self.on_changed()
-
-    def _read(self) -> None:
-        self._cancel_timer()
-        self._is_behind = True
-        self._shard.windows.read(self.room)
-
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-
-    def _set_window(self, window: MemberPage) -> None:
-        if window != self.window:
-            self.window = window
-            if self.on_state:
-                self.on_state()
-
-    def _release_waiting(self) -> None:
-        # One by one, since a callback may end another's wait.
-        for ready in list(self._waiting):
-            if ready in self._waiting:
-                del self._waiting[ready]
-                ready()
+    @property
+    def window(self) -> MemberPage | None:
+        return self.page and self.page._replace(stale=self.stale)
 
 
-class MemberTopics:
-    def __init__(self, settings: Settings, sync: Sync) -> None:
-        self._sync = sync
-        self._read_gap = settings.push_interval / 2
-        self._topics: dict[str, MemberTopic] = {}
+class MemberTopics(Topics[MemberTopic]):
+    kind = "M"  # as in members.lua
+
+    def __init__(self, sync: Sync, policies: Mapping[str, Policy]) -> None:
+        super().__init__(sync)
+        self._policies = policies
         # Each topic and size that was lately polled, oldest first, with the timer that ends it.
         self._polled: OrderedDict[tuple[MemberTopic, int], asyncio.TimerHandle] = OrderedDict()
         self._pages = asyncio.Semaphore(PAGES_AT_ONCE)
 
-    def acquire(self, room: str, size: int) -> MemberTopic:
-        topic = self._topics.get(room)
-        if topic is None:
-            shard = self._sync.shards[shard_of(room)]
-            topic = self._topics[room] = MemberTopic(room, shard, self._read_gap)
-            topic.hidden = self.is_hidden(room)
-        topic.add_size(size)
+    def make(self, name: str, group: Group) -> MemberTopic:
+        return MemberTopic(name, group, self.is_hidden(name))
+
+    def argument(self, name: str) -> tuple[object, int]:
+        """One more than is shown tells whether there are more."""
+        topic = self.find(name)
+        size = max(topic.sizes, default=0) if topic else 0
+        return size + 1, size + 1
+
+    def take(self, topic: MemberTopic, argument: Any, value: Any) -> bool:
+        size = argument - 1
+        if size < max(topic.sizes, default=0):
+            self.read(topic)
+            return False
+        page = parse_page(value, size, stale=False)
+        if topic.page and not topic.group.trust.is_whole:
+            page = page.at_least(topic.page.without(topic.kicked)).first(size)
+        else:
+            topic.kicked.clear()
+        before, topic.page, topic.size_read = topic.page, page, size
+        return page != before
+
+    def publish(self, topic: MemberTopic) -> None:
+        if topic.on_state:
+            topic.on_state()
+
+    def read_gap(self, topic: MemberTopic) -> float:
+        return self.sync.store.settings.push_interval / 2
+
+    def subscribe(self, room: str, size: int) -> MemberTopic:
+        topic = self.acquire(room)
+        topic.sizes[size] += 1
+        if size > topic.size_read:
+            self.read(topic)
         return topic
 
+    def unsubscribe(self, topic: MemberTopic, size: int) -> None:
+        topic.sizes -= Counter([size])
+        if not topic.sizes:
+            topic.waiting = None
+        self.release(topic)
+
     def is_hidden(self, room: str) -> bool:
-        return self._sync.policies.get(room, NO_POLICY).hide_count
+        return self._policies.get(room, NO_POLICY).hide_count
 
     def set_hidden(self, room: str, hidden: bool) -> None:
-        if topic := self._topics.get(room):
+        if topic := self.find(room):
             topic.hidden = hidden
-            if topic.on_state:
-                topic.on_state()
-
-    def release(self, topic: MemberTopic, size: int) -> None:
-        topic.remove_size(size)
-        if not topic.size:
-            del self._topics[topic.room]
+            self.publish(topic)
 
     def on_kick(self, viewer: str, room: str | None) -> None:
-        for topic in self._topics.values() if room is None else [self._topics.get(room)]:
-            if topic:
-                topic.on_kick(viewer)
+        """A stale window keeps those whom Redis lacks, but not somebody who was removed."""
+        partial = (group for group in self.sync.groups if not group.trust.is_whole)
+        for topic in (each for group in partial for each in self.all_in(group)):
+            items = topic.page.items if topic.page and room in (None, topic.name) else ()
+            if any(member.viewer == viewer for member in items):
+                topic.kicked.add(viewer)
+                self.on_changed(topic.group, [topic.name])
 
-    async def page(self, room: str, before: int | None, limit: int) -> MemberPage:
-        """Those whose `since` is under `before`. However many poll a window, it is read once."""
+    async def page(self, room: str, after: tuple[int, str] | None, limit: int) -> MemberPage:
+        """See `member_page`. However many poll a window, it is read once."""
         page = None
-        if before is None and limit <= MAX_WINDOW:
+        if after is None and limit <= MAX_WINDOW:
             page = await self._poll(room, limit)
-        elif not self._sync.shards[shard_of(room)].down:
-            page = await self._read_page(room, before, limit)
+        elif not self.sync.group_of(room).down:
+            page = await self._read_page(room, after, limit)
         if page is None:
             reason = "the server's store is away or behind, and this node has no earlier answer"
             raise Refusal("store_unavailable", reason, retry_after=2)
         return page
 
-    async def _read_page(self, room: str, before: int | None, limit: int) -> MemberPage | None:
+    async def _read_page(
+        self, room: str, after: tuple[int, str] | None, limit: int
+    ) -> MemberPage | None:
         try:
             async with self._pages:
-                return await member_page(LiveQuery(self._sync), room, before, limit)
+                return await member_page(LiveQuery(self.sync), room, after, limit)
         except StoreUnavailable:
             return None
 
     async def _poll(self, room: str, size: int) -> MemberPage | None:
-        topic, ready = self.acquire(room, size), asyncio.Event()
+        topic, ready = self.subscribe(room, size), asyncio.Event()
         try:
-            topic.when_current(ready.set)
+            self.when_ready(topic, ready.set)
             await ready.wait()
         finally:
-            topic.stop_waiting(ready.set)
             self._release_later(topic, size)
-        return topic.window.first(size) if topic.window else None
+        return topic.window and topic.window.first(size)
 
     def _release_later(self, topic: MemberTopic, size: int) -> None:
         if (topic, size) in self._polled:
@@ -210,4 +148,4 @@ class MemberTopics:
 
     def _end_poll(self, topic: MemberTopic, size: int) -> None:
         self._polled.pop((topic, size)).cancel()
-        self.release(topic, size)
+        self.unsubscribe(topic, size)

@@ -3,18 +3,21 @@
 import contextlib
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from enum import Enum, auto
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import NO_ROOM, shard_of
-from presence_ws.features.counts.subscriptions import SubscriptionIndex
-from presence_ws.features.members.topics import MemberTopics
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.features.moderation.bans import EVERYWHERE, Bans
 from presence_ws.features.moderation.store import may_enter
+from presence_ws.presence.follower import PagedFollower
+from presence_ws.presence.query import scored
+from presence_ws.presence.subscriptions import SubscriptionIndex
 from presence_ws.presence.sync import Sync
 
+KICK = "k"  # as in moderation.lua
 MAX_KICKS_REMEMBERED = 10_000
 _KICKED = "you were removed from the room"
 
@@ -30,10 +33,15 @@ class _KickNote(NamedTuple):
     standing: _Standing
 
 
-class Moderation:
-    def __init__(self, subscriptions: SubscriptionIndex, members: MemberTopics, sync: Sync) -> None:
+class Moderation(PagedFollower):
+    kind = "m"  # as in moderation.lua
+
+    def __init__(self, subscriptions: SubscriptionIndex, sync: Sync) -> None:
+        super().__init__()
+        sync.follow(self)
+        # Told the viewer, and the room or None for everywhere.
+        self.kick_listeners: list[Callable[[str, str | None], None]] = []
         self._subscriptions = subscriptions
-        self._members = members
         self._sync = sync
         self._registry = sync.registry
         self._now = sync.store.now  # Bans end by Redis's clock.
@@ -44,7 +52,18 @@ class Moderation:
         # Likewise: when each reason came, and its text.
         self._reasons: OrderedDict[tuple[str, str | None], tuple[float, str | None]] = OrderedDict()
 
-    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
+    def on_rows(self, shard: int, rows: list[Any]) -> None:
+        # A ban comes before its kick, and already closes the sockets that are owed the reason.
+        for kind, viewer, room, *reason in rows:
+            if kind == KICK:
+                self._on_reason(viewer, room or None, next(iter(reason), None))
+        for kind, viewer, detail, *_ in rows:
+            if kind == KICK:
+                self._on_kick(viewer, detail or None)
+            else:
+                self._on_bans(viewer, dict(scored(list(detail))))
+
+    def _on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
         """What the operator said with a kick, which is about to come."""
         self._reasons.pop((viewer, room), None)
         self._reasons[viewer, room] = (monotonic(), reason)
@@ -60,13 +79,14 @@ class Moderation:
                 latest, reason = given
         return Refusal(code, message, subject={"reason": reason} if reason else None)
 
-    def on_kick(self, viewer: str, room: str | None) -> None:
+    def _on_kick(self, viewer: str, room: str | None) -> None:
         self._note(viewer, room, _Standing.KICKED)
-        self._members.on_kick(viewer, room)
+        for listener in self.kick_listeners:
+            listener(viewer, room)
         for name in self._remove(viewer, room):
             self._note(viewer, name, _Standing.KICKED_WHILE_BEATING)
 
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
+    def _on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
         now = self._now()
         self._bans.replace(viewer, ends_by_room, now)
         for room, end in ends_by_room.items():
@@ -93,7 +113,7 @@ class Moderation:
             resume = True
             self._note(viewer, room, _Standing.KICKED)
         asked_at, allowed = monotonic(), not resume
-        if not self._sync.shards[shard_of(viewer)].down:
+        if not self._sync.group_of(viewer).down:
             with contextlib.suppress(StoreUnavailable):
                 allowed = await may_enter(self._sync.store, viewer, room, resume=resume)
         if not allowed:
@@ -122,19 +142,14 @@ class Moderation:
 
     def _remove(self, viewer: str, room: str | None) -> list[str]:
         """Returns the rooms in which the viewer was sending heartbeats to this node."""
-        beating = [name for name in self._registry.beating(viewer) if room in (None, name)]
-        for name in beating:
-            self._registry.expire_now(name, viewer)
+        beating = [name for name in self._registry.beats.rooms_of(viewer) if room in (None, name)]
+        connected = [name for name in self._registry.rooms_of(viewer) if room in (None, name)]
+        for name in {*beating, *connected}:
+            self._registry.dismiss(name, viewer)
         own = self._subscriptions.of(viewer)
-        rooms = [each.room for each in own if room in (None, each.room)]
-        for name in rooms:
-            self._registry.expire_now(name, viewer)
         banned = self._bans.end(viewer, room or EVERYWHERE) > self._now()
         code, message = ("banned", "you were banned") if banned else ("kicked", _KICKED)
         reason = self._refusal(code, message, viewer, room)
         for subscriber in {s.subscriber for s in own if room is None or s.room in (room, NO_ROOM)}:
             subscriber.on_removed(room, reason)
-        # With no grace period, no seat waits for them if Redis now goes away.
-        for name in rooms:
-            self._sync.shards[shard_of(name)].policies.seats.forget_leave((name, viewer))
         return beating

@@ -10,8 +10,8 @@ from presence_ws.presence.query import LiveQuery, score, scored
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
 
-BANS_PAGE = script("bans_page")
-BAN_LIFT_SITE = script("ban_lift_site")
+BANS_PAGE = script("features/moderation/bans_page")
+BAN_LIFT_SITE = script("features/moderation/ban_lift_site")
 
 ACTIONS_PER_CALL = 200
 

@@ -1,23 +1,20 @@
 """Kicks and bans. They are stored in the viewer's shard, which every node reads as it renews."""
 
-import asyncio
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.features.moderation.bans import EVERYWHERE
-from presence_ws.presence.outbox import BATCH
-from presence_ws.presence.query import LiveQuery, by_shard, scored
-from presence_ws.presence.registry import ROOM_SIDE, VIEWER_SIDE, hold_name
+from presence_ws.presence.entries import rooms_in
+from presence_ws.presence.query import LiveQuery, scored
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
+from presence_ws.presence.sync import Sync
 
-KICK = script("kick")
-KICK_CHECK = script("kick_check")
-EXPIRE_NOW = script("expire_now")
-BAN_LIFT = script("ban_lift")
-BAN_RESTORE = script("ban_restore")
-BANS_READ = script("bans_read")
+KICK = script("features/moderation/kick")
+KICK_CHECK = script("features/moderation/kick_check")
+BAN_LIFT = script("features/moderation/ban_lift")
+BAN_RESTORE = script("features/moderation/ban_restore")
+BANS_READ = script("features/moderation/bans_read")
 
 # Every node keeps every ban in memory.
 MAX_ROOMS_BANNED = 100
@@ -38,7 +35,7 @@ class Kicked(NamedTuple):
 
 
 async def kick(
-    store: Store,
+    sync: Sync,
     viewer: str,
     room: str | None = None,
     ban_ms: int | None = None,
@@ -50,28 +47,16 @@ async def kick(
         request["reason"] = reason
     if ban_ms:
         request |= {"ban": ban_ms, "rooms_banned": MAX_ROOMS_BANNED, "max_actions": MAX_ACTIONS}
-    reply = await store.call(KICK, shard_of(viewer), request)
+    reply = await sync.store.call(KICK, shard_of(viewer), request)
     if reply.get("full"):
         raise TooManyBans(_FULL[reply["full"]])
-    places = sorted(set(reply["rooms"]))
-    rooms = [name for name in places if name != NO_ROOM]
-    await asyncio.gather(
-        *(
-            _expire_now(store, shard, ROOM_SIDE, own, viewer)
-            for shard, own in by_shard(rooms).items()
-        )
-    )
-    # The viewer's side goes last, because that is where a repeat would find the rooms.
-    await _expire_now(store, shard_of(viewer), VIEWER_SIDE, places, viewer)
-    return Kicked(rooms, reply.get("ends"))
-
-
-async def _expire_now(
-    store: Store, shard: int, side: str, rooms: Sequence[str], viewer: str
-) -> None:
-    for start in range(0, len(rooms), BATCH):
-        holds = [hold_name(side, room, viewer) for room in rooms[start : start + BATCH]]
-        await store.call(EXPIRE_NOW, shard, {"holds": holds})
+    places = [name for name in rooms_in(reply["record"]) if room in (None, name)]
+    # Each node ends its own connections. Heartbeats are no node's, so this one ends them.
+    for name in places:
+        sync.registry.beats.dismiss(name, viewer)
+    await sync.catch_up(viewer)
+    await sync.flush()
+    return Kicked([name for name in places if name != NO_ROOM], reply.get("ends"))
 
 
 async def may_enter(store: Store, viewer: str, room: str, *, resume: bool) -> bool:

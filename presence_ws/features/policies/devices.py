@@ -1,18 +1,20 @@
-"""Tells Redis which devices users have in rooms that limit them, and closes those replaced."""
+"""Tells Redis which devices users have in rooms that limit them (devices.lua)."""
 
 import asyncio
 import itertools
 from collections.abc import Iterator
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import is_guest, shard_of
-from presence_ws.core.policies import NO_POLICY
-from presence_ws.features.counts.subscriptions import RoomSubscription, SubscriptionIndex
-from presence_ws.features.policies.held_devices import ANONYMOUS, Device, HeldDevices
+from presence_ws.core.ids import is_guest
+from presence_ws.core.policies import Policy
+from presence_ws.features.policies.follower import Policies
+from presence_ws.presence.connection import Connection, Entries
+from presence_ws.presence.subscriptions import SubscriptionIndex
 from presence_ws.presence.sync import Sync
 
-# Viewers looked at in one turn of the loop, when an occupied room gets a limit.
-VIEWERS_PER_TURN = 500
+DEVICE = "d"
+# Connections looked at in one turn of the loop, when an occupied room gets a limit.
+CONNECTIONS_PER_TURN = 500
 
 
 def replaced() -> Refusal:
@@ -24,56 +26,57 @@ def device_of(guest: str | None, tab: str) -> str:
     return guest or f"tab:{tab}"
 
 
+def _key_in(connection: Connection) -> str | None:
+    return next((key for key in connection.entries or () if key.startswith(DEVICE)), None)
+
+
 class Devices:
-    def __init__(self, subscriptions: SubscriptionIndex, sync: Sync) -> None:
+    def __init__(self, subscriptions: SubscriptionIndex, policies: Policies, sync: Sync) -> None:
         self._subscriptions = subscriptions
-        self._sync = sync
-        # A subscription stays here until it ends, even if its room's limit ends first.
-        self.by_subscription: dict[RoomSubscription, Device] = {}
+        self._policies = policies
+        self._registry = sync.registry
+        self._store = sync.store
         self._numbers = itertools.count()
+        policies.listeners.append(self._on_policy)
 
-    def _is_limited(self, room: str, viewer: str) -> bool:
-        return bool(self._sync.policies.get(room, NO_POLICY).devices) and not is_guest(viewer)
+    def entries_for(
+        self, room: str, viewer: str, device: str | None, *, is_new: bool, at: int | None = None
+    ) -> Entries:
+        """A socket with no guest id is a device of its own."""
+        if not self._policies.of(room).devices or is_guest(viewer):
+            return {}
+        device = device or f"~{self._store.node}{next(self._numbers)}"
+        at = self._store.now() if at is None else at
+        return {DEVICE + device: f"{DEVICE}{'v' if is_new else 'r'}{at} {device}"}
 
-    def _held(self, room: str) -> HeldDevices:
-        """The caller is about to change them."""
-        shard = self._sync.shards[shard_of(room)]
-        shard.wake()
-        return shard.policies.devices
+    def disconnect(self, connection: Connection) -> None:
+        """Only devices that are connected count, so this one has no grace period."""
+        if key := _key_in(connection):
+            self._registry.set_entry(connection, key, None)
 
-    def connect(self, subscription: RoomSubscription, *, is_new: bool) -> None:
-        self._connect(subscription, self._sync.store.now(), is_new=is_new)
+    def _on_policy(self, room: str, before: Policy) -> None:
+        """A new limit holds for those who are there already too."""
+        if self._policies.of(room).devices not in (None, before.devices):
+            self._add_present(self._registry.all_in(room))
 
-    def _connect(self, subscription: RoomSubscription, now: int, *, is_new: bool) -> None:
-        room, viewer = subscription.room, subscription.viewer
-        if self._is_limited(room, viewer) and subscription not in self.by_subscription:
-            name = subscription.guest or f"{ANONYMOUS}{self._sync.store.node}{next(self._numbers)}"
-            device = self.by_subscription[subscription] = Device(room, viewer, name)
-            self._held(room).connect(device, now, is_new=is_new)
-
-    def disconnect(self, subscription: RoomSubscription) -> None:
-        self._held(subscription.room).disconnect(self.by_subscription.pop(subscription))
-
-    def beat(self, device: Device, seconds: float, *, is_new: bool) -> None:
-        if self._is_limited(device.room, device.viewer):
-            now = self._sync.store.now()
-            self._held(device.room).beat(device, now, round(seconds * 1000), is_new=is_new)
-
-    def on_limit(self, room: str) -> None:
-        """The room has a new limit, which holds for those who are there already too."""
-        self._held(room).resend(room)
-        self._connect_present(room, self._sync.registry.sockets_in(room))
-
-    def _connect_present(self, room: str, viewers: Iterator[str]) -> None:
-        some = list(itertools.islice(viewers, VIEWERS_PER_TURN))
-        for viewer in some:
-            for each in self._subscriptions.of(viewer):
-                if isinstance(each, RoomSubscription) and each.status and each.room == room:
-                    self._connect(each, 0, is_new=False)  # older than any still to come
+    def _add_present(self, connections: Iterator[Connection]) -> None:
+        some = list(itertools.islice(connections, CONNECTIONS_PER_TURN))
+        for each in some:
+            if _key_in(each):
+                self._registry.restate(each.room, each.viewer)
+            elif not each.until:
+                # It is older than any that is still to come.
+                entries = self.entries_for(each.room, each.viewer, each.browser, is_new=False, at=0)
+                for key, entry in entries.items():
+                    self._registry.set_entry(each, key, entry)
         if some:
-            asyncio.get_running_loop().call_soon(self._connect_present, room, viewers)
+            asyncio.get_running_loop().call_soon(self._add_present, connections)
 
-    def remove(self, device: Device) -> None:
-        for each in self._subscriptions.of(device.viewer).copy():
-            if isinstance(each, RoomSubscription) and self.by_subscription.get(each) == device:
-                each.subscriber.on_removed(device.room, replaced())
+    def remove(self, room: str, viewer: str, device: str) -> None:
+        for each in self._subscriptions.of(viewer).copy():
+            if (
+                each.room == room
+                and each.connection
+                and _key_in(each.connection) == DEVICE + device
+            ):
+                each.subscriber.on_removed(room, replaced())

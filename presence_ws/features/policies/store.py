@@ -16,9 +16,9 @@ from presence_ws.presence.query import LiveQuery
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
 
-POLICY_READ = script("policy_read")
-POLICY_WRITE = script("policy_write")
-POLICY_UNREAD = script("policy_unread")
+POLICY_READ = script("features/policies/policy_read")
+POLICY_WRITE = script("features/policies/policy_write")
+POLICY_UNREAD = script("features/policies/policy_unread")
 
 # Every node keeps every policy in memory.
 MAX_POLICIES = 10_000  # per shard
@@ -39,23 +39,23 @@ async def policy_of(query: LiveQuery, room: str, own_copy: Policy) -> Policy:
     return own_copy if query.incomplete and not stored else Policy.of(stored)
 
 
-async def set_policy(store: Store, room: str, policy: Policy) -> str:
-    """NO_POLICY deletes it. Returns the change's place in the shard's log."""
+async def set_policy(store: Store, room: str, policy: Policy) -> int:
+    """NO_POLICY deletes it. Returns the change's place in the log of changes."""
     request = {"room": room, "record": policy.record(), "limit": MAX_POLICIES}
-    stamp = await store.call(POLICY_WRITE, shard_of(room), request)
-    if not stamp:
+    version = await store.call(POLICY_WRITE, shard_of(room), request)
+    if not version:
         raise TooManyPolicies(
             f"about {MAX_POLICIES * SHARDS:,} rooms have a policy already; delete some"
         )
-    return str(stamp)
+    return int(version)
 
 
-async def wait_for_nodes(store: Store, room: str, stamp: str) -> None:
+async def wait_for_nodes(store: Store, room: str, version: int) -> None:
     """Until every node goes by the change. One that has just died holds this up for a renewal."""
     deadline = monotonic() + RENEWALS_AWAITED * store.renewal
     with contextlib.suppress(StoreUnavailable):
         while monotonic() < deadline:
-            if not await store.call(POLICY_UNREAD, shard_of(room), {"stamp": stamp}):
+            if not await store.call(POLICY_UNREAD, shard_of(room), {"version": version}):
                 return
             await asyncio.sleep(READERS_GAP)
 

@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from presence_ws.core.ids import shard_of
 from presence_ws.core.statuses import UserStatus
+from presence_ws.presence.follower import Group
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.topic import Topic, Topics
 
-# Seconds for which shards' changes of state gather, since every watch is told of them.
-STATE_GAP = 0.05
+# Seconds for which groups' changes of trust gather, since every watch is told of them.
+TRUST_GAP = 0.05
 
 
-class WatchedUser:
-    __slots__ = ("name", "shard", "status", "watches")
+class WatchedUser(Topic):
+    __slots__ = ("status", "watches")
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.shard = shard_of(name)
+    def __init__(self, name: str, group: Group) -> None:
+        super().__init__(name, group)
         self.status: UserStatus | None = None  # until Redis has told
         self.watches: set[StatusWatch] = set()
 
@@ -24,7 +25,7 @@ class WatchedUser:
 class StatusWatch:
     """One watcher's users, and those of them who have changed since it last looked."""
 
-    __slots__ = ("_owner", "changed", "on_change", "shards", "unknown", "users")
+    __slots__ = ("_owner", "changed", "on_change", "unknown", "users")
 
     def __init__(
         self, owner: "Statuses", users: list[WatchedUser], on_change: Callable[[], None]
@@ -34,15 +35,14 @@ class StatusWatch:
         self.on_change = on_change
         self.changed: dict[WatchedUser, None] = {}
         self.unknown = sum(user.status is None for user in users)
-        self.shards = sum({1 << user.shard for user in users})  # a bit for each
 
     @property
     def is_ready(self) -> bool:
         """Whether each user is known, or is not worth waiting for."""
-        silent = self._owner.silent_shards
-        if self.is_whole or not self.shards & silent:
-            return self.is_whole
-        return all(user.status or silent >> user.shard & 1 for user in self.users)
+        return self.is_whole or not any(
+            user.status is None and user.group.trust.is_answering and user.group.trust.is_whole
+            for user in reversed(self.users)
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -50,7 +50,7 @@ class StatusWatch:
 
     @property
     def stale(self) -> bool:
-        return bool(self.unknown or self.shards & self._owner.stale_shards)
+        return bool(self.unknown) or (self._owner.may_be_stale and any(u.stale for u in self.users))
 
     def take(self, *, only_changed: bool) -> list[UserStatus]:
         users = self.changed if only_changed else self.users
@@ -61,63 +61,73 @@ class StatusWatch:
         self._owner.close(self)
 
 
-class Statuses:
-    def __init__(self, sync: Sync) -> None:
-        self.now = sync.store.now
-        # Each has a bit for a shard.
-        self.stale_shards = self.silent_shards = 0
-        self._feeds = [shard.feed for shard in sync.shards]
-        self._users: dict[str, WatchedUser] = {}
-        self._watches: set[StatusWatch] = set()
-        self._unannounced_shards = 0
-        for feed in self._feeds:
-            feed.on_status = self._on_status
-            feed.state_listeners.append(self._on_state)
+class Statuses(Topics[WatchedUser]):
+    kind = "u"  # as in changes.lua
 
-    def open(self, names: Sequence[str], on_change: Callable[[], None]) -> StatusWatch:
+    def __init__(self, sync: Sync) -> None:
+        super().__init__(sync)
+        self.now = sync.store.now
+        self._watches: set[StatusWatch] = set()
+        self._unread: set[WatchedUser] = set()  # since an outage
+        self._doubted: set[Group] = set()
+        self._is_announcing = False
+
+    @property
+    def may_be_stale(self) -> bool:
+        return bool(self._doubted or self._unread)
+
+    def make(self, name: str, group: Group) -> WatchedUser:
+        return WatchedUser(name, group)
+
+    def watch(self, names: Sequence[str], on_change: Callable[[], None]) -> StatusWatch:
         """No name may repeat. `on_change` is not called before this returns."""
-        users = [self._users.get(name) or self._open_user(name) for name in names]
-        watch = StatusWatch(self, users, on_change)
+        watch = StatusWatch(self, [self.acquire(name) for name in names], on_change)
         self._watches.add(watch)
-        for user in users:
+        for user in watch.users:
+            if not user.watches:
+                self.sync.group_of(user.name).options["watching"] = True
+                self.read(user)
             user.watches.add(watch)
         return watch
-
-    def _open_user(self, name: str) -> WatchedUser:
-        user = self._users[name] = WatchedUser(name)
-        self._feeds[user.shard].watch(name)
-        return user
 
     def close(self, watch: StatusWatch) -> None:
         self._watches.remove(watch)
         for user in watch.users:
             user.watches.remove(watch)
-            if not user.watches:
-                del self._users[user.name]
-                self._feeds[user.shard].unwatch(user.name)
+            self.release(user)
 
-    def _on_status(self, status: UserStatus) -> None:
-        user = self._users[status.viewer]
-        if status == user.status:
-            return
-        was_unknown, user.status = user.status is None, status
-        for watch in tuple(user.watches):
-            watch.changed[user] = None
-            watch.unknown -= was_unknown
+    def on_dropped(self, topic: WatchedUser) -> None:
+        self._unread.discard(topic)
+        if not self._by_group[topic.group]:
+            self.sync.group_of(topic.name).options.pop("watching", None)
+
+    def read_all(self, group: Group) -> None:
+        super().read_all(group)
+        self._unread.update(self.all_in(group))
+
+    def take(self, topic: WatchedUser, argument: Any, value: Any) -> bool:
+        # Whoever Redis lacks after a loss would seem to be offline.
+        if not topic.group.trust.is_whole:
+            return False
+        self._unread.discard(topic)
+        before, topic.status = topic.status, UserStatus(topic.name, value[0], value[1] or None)
+        for watch in topic.watches if topic.status != before else ():
+            watch.changed[topic] = None
+            watch.unknown -= before is None
+        return topic.status != before or topic.stale
+
+    def publish(self, topic: WatchedUser) -> None:
+        for watch in tuple(topic.watches):
             watch.on_change()
 
-    def _on_state(self) -> None:
-        stale = sum(feed.has_stale_statuses << n for n, feed in enumerate(self._feeds))
-        silent = sum((not feed.is_answering) << n for n, feed in enumerate(self._feeds))
-        changed = (stale ^ self.stale_shards) | (silent ^ self.silent_shards)
-        self.stale_shards, self.silent_shards = stale, silent
-        if changed and self._watches:
-            if not self._unannounced_shards:
-                asyncio.get_running_loop().call_later(STATE_GAP, self._announce_state)
-            self._unannounced_shards |= changed
+    def on_trust(self, group: Group) -> None:
+        """Each watch is told once, and not once for each of its users."""
+        (self._doubted.add if group.trust.is_stale else self._doubted.discard)(group)
+        if self._watches and not self._is_announcing:
+            self._is_announcing = True
+            asyncio.get_running_loop().call_later(TRUST_GAP, self._announce_trust)
 
-    def _announce_state(self) -> None:
-        shards, self._unannounced_shards = self._unannounced_shards, 0
+    def _announce_trust(self) -> None:
+        self._is_announcing = False
         for watch in tuple(self._watches):
-            if watch.shards & shards:
-                watch.on_change()
+            watch.on_change()

@@ -16,15 +16,15 @@ local claim = base .. 'claim:' .. request.consumer
 if call('GET', claim) ~= request.token then return 'false' end
 call('DEL', claim)
 call('HSET', base .. 'cursors', request.consumer, digits(request.through))
-if request.sent then call('HSET', KEYS[1], 'sent:' .. request.consumer, digits(request.through)) end
+if request.sent then call('HSET', base .. 'meta', 'sent:' .. request.consumer, digits(request.through)) end
 if request.missed > 0 and not stream.is_reported(stream.position(), request.through) then
   call('HINCRBY', base .. 'missed', request.consumer, digits(request.missed))
 end
 if request.reset > 0 then
-  call('HSET', KEYS[1], 'reset_due:' .. request.consumer, digits(request.reset))
+  call('HSET', base .. 'meta', 'reset_due:' .. request.consumer, digits(request.reset))
 end
 if request.failure ~= '' then
-  call('HSET', KEYS[1], 'failure:' .. request.consumer, request.failure)
+  call('HSET', base .. 'meta', 'failure:' .. request.consumer, request.failure)
 end
 
 local cursors, stored = {}, call('HGETALL', base .. 'cursors')

@@ -3,4 +3,4 @@
 -- request  viewer
 --#include erased
 
-return erased.has(request.viewer) and 'true' or 'false'
+return erased.after(request.viewer, 0) and 'true' or 'false'

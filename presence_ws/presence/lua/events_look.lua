@@ -9,6 +9,6 @@ local oldest = call('XRANGE', base .. 'events', digits(at.cursor + 1), '+', 'COU
 return {
   at.epoch, at.cursor, at.head, at.owed and 1 or 0, at.told, at.missed, at.sent,
   oldest and tonumber(oldest[2][4]) or 0,
-  call('HGET', KEYS[1], 'failure:' .. request.consumer) or '',
+  call('HGET', base .. 'meta', 'failure:' .. request.consumer) or '',
   call('EXISTS', base .. 'straggler:' .. request.consumer),
 }

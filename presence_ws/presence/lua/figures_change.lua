@@ -5,7 +5,6 @@
 -- request  action, room and the action's own fields; key and digest, if it must not be repeated
 -- result   the action's, or refused: why nothing was done
 --#include figures
---#include members
 --#include shows
 
 local ONCE_KEPT = 86400000
@@ -18,8 +17,8 @@ local function count_present(record)
     reconcile.note_count(room, count, true)
     reconcile.scan(room)
   end
-  meta.repair_version = meta.repair_version + 1
-  shard.touch(room)
+  records.outdate_repairs(record)
+  changes.note(ROOM_CHANGED, room)
   return {id = record.fields.show, total = count, peak = records.number(record, 'peak')}
 end
 
@@ -29,9 +28,9 @@ function actions.add()
 end
 
 function actions.view()
-  figures.viewed(room, 1, request.address)
+  figures.viewed(room, 1, request.address ~= '' and {request.address} or NONE)
   if config.archive then records.collect(records.open(room), 'page_viewers', request.viewer) end
-  shard.emit_for_archiver('viewed', request.viewer)
+  if config.archive then events.add(request.shard, {'figures.viewed', request.viewer, false}) end
   return {}
 end
 
@@ -52,8 +51,7 @@ end
 
 function actions.erase(record)
   records.erase(record)
-  if config.member_rooms then members.check(room) end
-  shard.emit_for_archiver('room_erased', nil, room, shard.stamp())
+  events.for_archiver('room_erased', nil, room, group.stamp())
   return count_present(record)
 end
 
@@ -76,5 +74,5 @@ else
     call('SET', once, request.digest .. '\n' .. answer, 'PX', digits(ONCE_KEPT))
   end
 end
-shard.commit()
+group.commit()
 return answer

@@ -6,5 +6,5 @@ local room = request.room
 return answer({
   call('ZCARD', base .. 'room:' .. room),
   call('ZCOUNT', base .. 'departed:' .. room, '(' .. digits(now - request.window), '+inf'),
-  tonumber(call('HGET', base .. 'connections', room)) or 0,
+  sockets_in(room),
 })

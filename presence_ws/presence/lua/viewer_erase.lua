@@ -5,32 +5,26 @@
 --          false to ask for the same cursor again
 --#include erased
 --#include figures
---#include members
---#include status_log
 
 local viewer = request.viewer
 local page = call('ZSCAN', base .. 'audiences', request.cursor, 'COUNT', '500')
 local cursor = page[1]
 
 local function is_still_in(set)
-  return request.wait and call('ZSCORE', base .. set, viewer)
+  return request.wait and call('ZSCORE', set, viewer)
 end
 
-if is_still_in('online') then cursor = false end
+if is_still_in(home .. 'online') then cursor = false end
 for i = 1, #page[2], 2 do
   local room = page[2][i]
-  if is_still_in('room:' .. room) then cursor = false end
-  if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then shard.touch(room) end
-  if config.member_rooms and member_list.has_record(room, viewer) then
-    members.recheck(room, viewer)
-  end
+  if is_still_in(base .. 'room:' .. room) then cursor = false end
+  if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then changes.note(ROOM_CHANGED, room) end
 end
 if cursor == '0' then
-  if meta.watched_until > 0 then status_log.erase(viewer) end
-  call('ZREM', base .. 'seen', viewer)
-  call('ZREM', base .. 'users', viewer)
+  call('ZREM', home .. 'seen', viewer)
+  if call('ZREM', base .. 'users', viewer) == 1 then changes.note(STATUS_CHANGED, viewer) end
   erased.note(viewer)
-  shard.emit_for_archiver('viewer_erased', viewer)
+  if config.archive then events.add(request.shard, {'figures.viewer_erased', viewer, false}) end
 end
-shard.commit()
+group.commit()
 return cjson.encode(cursor)

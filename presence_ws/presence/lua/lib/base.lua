@@ -1,18 +1,28 @@
 -- What every script starts with.
 --
--- KEYS[1]  the shard's meta hash. Every other key shares its hash tag.
+-- KEYS[1]  the group's hash (group.lua). On a Cluster every other key shares its hash tag.
 -- KEYS[2]  a key that never exists. Redis Cluster refuses a call whose declared keys are not all
 --          present while their slot is moving, so no script ever sees half a shard.
 -- ARGV[1]  the node's settings, as JSON. Times are milliseconds.
--- ARGV[2]  the request, as JSON. Tests may put `now` in it.
-local FORMAT = 1  -- of what is stored
+-- ARGV[2]  the request, as JSON. It names a shard of the group. Tests may put `now` in it.
+
+local FORMAT = 2  -- of what is stored
 local DAY = 86400000
-local call, find, format, sub = redis.call, string.find, string.format, string.sub
+local SITE = ''  -- in place of a room's name
+local NONE = {}
+local call, find, format, match, sub = redis.call, string.find, string.format, string.match, string.sub
 local config = cjson.decode(ARGV[1])
 local request = cjson.decode(ARGV[2])
 
+local FIRST_SHARD = request.shard - request.shard % config.group_size
+local LAST_SHARD = FIRST_SHARD + config.group_size - 1
+
 -- Keys are `base .. kind` or `base .. kind .. ':' .. name`. A name comes last, after the tag.
-local base = sub(KEYS[1], 1, -#'meta' - 1)
+local function base_of(shard)
+  return config.prefix .. ':{' .. sub(config.tags, 4 * shard + 1, 4 * shard + 3) .. '}:'
+end
+local base = base_of(request.shard)
+local home = base_of(FIRST_SHARD)  -- of the keys that the whole group shares
 
 local now = request.now
 if not now then
@@ -36,6 +46,10 @@ local function split(pair, from)
   return sub(pair, from or 1, cut - 1), sub(pair, cut + 1)
 end
 
+local function is_guest(viewer)
+  return sub(viewer, 1, 6) == 'guest:'
+end
+
 -- A command costs far more than one more argument to it, so work is done on lists where it can be.
 -- This is a command on one key and all of a list, which may be empty.
 local function call_on_all(command, key, list)
@@ -49,14 +63,18 @@ local function append_pair(list, first, second)
   list[length + 2] = second
 end
 
--- Call this after adding fields to a hash that may grow large. Redis keeps up to some hundreds of
--- fields as a list, which it searches for each one. A long value turns that into a hash table, and
--- it stays one when the value is gone.
-local function note_hash_growth(key, added)
-  local SHORT_LIST, LONG_VALUE = 16, 65
-  local size = added > 0 and call('HLEN', key) or 0
-  if size > SHORT_LIST and size - added <= SHORT_LIST then
-    call('HSET', key, '', string.rep('-', LONG_VALUE))
-    call('HDEL', key, '')
+-- The list under that key of a table, which is made if need be.
+local function list_in(lists, key)
+  local list = lists[key]
+  if not list then
+    list = {}
+    lists[key] = list
   end
+  return list
+end
+
+-- A sorted set's lowest score.
+local function first_score(key, from)
+  local first = call('ZRANGE', key, from or '-inf', '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
+  return tonumber(first[2]), first[1]
 end

@@ -2,10 +2,10 @@
 --#include reconcile
 --#include guest_rooms
 
-local figures = modules.define(function(figures)
+local figures = {}
+do
   -- The largest integer that Lua, and JavaScript, hold exactly.
   local LARGEST, COUNTERS = 9007199254740991, 100
-  local SIGN_IN_TAKES = 3600000  -- at most, on another page
 
   -- These viewers entered a room's set.
   function figures.entered(room, viewers)
@@ -13,9 +13,22 @@ local figures = modules.define(function(figures)
     for i = 1, #viewers do records.collect(record, 'viewers', viewers[i]) end
   end
 
-  -- A scan that is under way will no longer find these viewers, so count them now.
-  function figures.left(room, viewers)
-    if reconcile.is_scanning() then figures.entered(room, viewers) end
+  -- The viewer was in the room until then, and is not in its set now.
+  function figures.passed(room, viewer, till)
+    local record = records.open(room)
+    local is_of_show = not record.fields.known or till >= records.number(record, 'show')
+    if is_of_show and day_of(till) >= meta.day then figures.entered(room, {viewer}) end
+  end
+
+  -- A scan will no longer find these viewers. `left_at` has pairs of a time and a viewer.
+  function figures.left(room, left_at)
+    if #left_at == 0 or not reconcile.is_pending() then return end
+    for i = 1, #left_at, 2 do figures.passed(room, left_at[i + 1], left_at[i] + 0) end
+  end
+
+  -- The viewer goes on under another id, so this one is no part of `total`.
+  function figures.replaced(room, viewer)
+    records.collect(records.open(room), 'replaced', viewer)
   end
 
   -- Once for each room that somebody entered or left in this call.
@@ -24,21 +37,12 @@ local figures = modules.define(function(figures)
     guest_rooms.recounted(room, before, after)
   end
 
-  -- A user has come from the browser with this guest id. If that guest is in the room or has just
-  -- been, SQL notes whose visit it was, so that erasing the user erases it too.
-  function figures.signed_in(room, guest, user)
-    if call('ZSCORE', base .. 'room:' .. room, guest)
-      or to_number(call('ZSCORE', base .. 'departed:' .. room, guest)) > now - SIGN_IN_TAKES then
-      shard.emit_for_archiver('signed_in', user, room, guest)
-    end
-  end
-
-  -- Page views. `address` is a digest, or '' if unknown.
-  function figures.viewed(room, views, address)
+  -- Page views. `addresses` are digests of those that are known.
+  function figures.viewed(room, views, addresses)
     if not config.archive then return end
     local record = records.open(room)
     records.increment(record, 'pv', views)
-    if address ~= '' then records.collect(record, 'addresses', address) end
+    for _, address in ipairs(addresses) do records.collect(record, 'addresses', address) end
   end
 
   local function is_full(record)
@@ -60,29 +64,27 @@ local figures = modules.define(function(figures)
     if not record.fields[field] and not shown and is_full(record) then return nil, 'full' end
     records.set(records.open_in_show(room), field, value)
     records.increment(record, field, amount)
-    if shown then shard.touch(room) end
+    if shown then changes.note(ROOM_CHANGED, room) end
     return value
   end
 
-  -- The room's total, and its counters by name, as text. Called after shard.commit().
+  -- The room's total, and its counters by name, as text. Called after group.commit().
   function figures.read(room, count)
     local record, names, values = records.opened(room), {'total'}, {}
     for i, counter in ipairs(config.counters) do names[i + 1] = 'c:' .. counter end
     if record then
       for i, name in ipairs(names) do values[i] = record.fields[name] end
     else
-      values = call('HMGET', base .. 'figures:' .. room, unpack(names))
+      values = call('HMGET', base_of(shard_of(room)) .. 'figures:' .. room, unpack(names))
     end
     local counters = {}
     for i, counter in ipairs(config.counters) do counters[counter] = values[i + 1] or nil end
     return math.max(count, tonumber(values[1]) or 0), counters
   end
-end)
+end
 
-table.insert(shard.before_commit, function()
-  if modules.is_loaded(reconcile) or meta.recovering_until > meta.clock then reconcile.finish() end
-  if modules.is_loaded(records) then
-    records.save()
-    guest_rooms.update()
-  end
+table.insert(group.before_commit, function()
+  reconcile.finish()
+  records.save()
+  guest_rooms.update()
 end)

@@ -5,12 +5,15 @@
 --#include records
 --#include timers
 
-local guest_rooms = modules.define(function(guest_rooms)
-  -- How many rooms a call may forget, beyond one for each room that it has worked on.
+-- Of a room: one of its departed is no longer recent, or no longer kept. See rooms.lua.
+local DEPARTED_TIMER = 'a'
+
+local guest_rooms = {}
+do
+  -- How many rooms may be forgotten for each one that is listed.
   local TRIM = 20
   -- Milliseconds of watch time that earn half of the greatest head start.
   local WELL_WATCHED = 60000
-  local key = base .. 'guest_rooms'
   local busy = {}  -- rooms that had viewers both before this call and after it
   local counts = {}  -- of the rooms that somebody entered or left
 
@@ -41,52 +44,51 @@ local guest_rooms = modules.define(function(guest_rooms)
 
   local function belongs(record)
     return record.fields.born and not record.fields.kept
-      and (counts[record.room] or call('EXISTS', base .. 'room:' .. record.room)) == 0
+      and (counts[record.room] or call('EXISTS', record.base .. 'room:' .. record.room)) == 0
   end
 
   local function forget(record)
     local room = record.room
     records.erase(record)
-    call('ZREM', base .. 'audiences', room)
-    timers.cancel(TIMER.RECENT_AGES .. room)
-    timers.cancel(TIMER.TRIM_DEPARTED .. room)
-    shard.touch(room)
+    call('ZREM', record.base .. 'audiences', room)
+    timers.replace(NONE, {DEPARTED_TIMER .. room})
+    changes.note(ROOM_CHANGED, room)
   end
 
-  local function trim(limit)
+  local function trim(own)
+    local key = own .. 'guest_rooms'
     local expired = call('ZCOUNT', key, '-inf', digits(now - records.KEPT))
-    local excess = math.min(limit, math.max(expired, call('ZCARD', key) - config.guest_rooms))
+    local excess = math.min(TRIM, math.max(expired, call('ZCARD', key) - config.guest_rooms))
     if excess <= 0 then return end
     for _, room in ipairs(call('ZRANGE', key, '0', digits(excess - 1))) do
-      if not (config.archive and call('ZSCORE', base .. 'unarchived', room)) then
+      if not (config.archive and call('ZSCORE', own .. 'unarchived', room)) then
         call('ZREM', key, room)
-        -- Nodes of an earlier release let viewers in without updating the list.
+        -- An earlier release may have let viewers in without updating the list.
         local record = records.open(room)
         if belongs(record) then forget(record) end
       end
     end
   end
 
+  local function update(record)
+    local key = record.base .. 'guest_rooms'
+    if not belongs(record) then
+      call('ZREM', key, record.room)
+      return
+    end
+    local is_used = record.used or next(record.changed)
+    call('ZADD', key, is_used and 'CH' or 'NX', rank(record), record.room)
+    call('PEXPIRE', key, digits(records.KEPT))
+    trim(record.base)
+  end
+
   -- Runs at the end of a call, after the records are saved.
   function guest_rooms.update()
-    local used, unused, unlisted = {}, {}, {}
-    for _, record in ipairs(records.all) do
-      if busy[record.room] then
-        -- It left the list when its first viewer came.
-      elseif belongs(record) then
-        local list = (record.used or next(record.changed)) and used or unused
-        append_pair(list, rank(record), record.room)
-      else
-        unlisted[#unlisted + 1] = record.room
-      end
-    end
-    call_on_all('ZREM', key, unlisted)
-    call_on_all('ZADD', key, used)
-    if #unused > 0 then call('ZADD', key, 'NX', unpack(unused)) end
-    local listed = (#used + #unused) / 2
-    if listed > 0 then
-      call('PEXPIRE', key, digits(records.KEPT))
-      trim(TRIM + listed)
+    -- Trimming opens more records, which need no update.
+    for i = 1, #records.all do
+      local record = records.all[i]
+      -- A busy room left the list when its first viewer came.
+      if not busy[record.room] then update(record) end
     end
   end
-end)
+end

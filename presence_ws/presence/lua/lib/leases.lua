@@ -1,47 +1,77 @@
--- Leases: one for each node in each shard.
+-- Leases: one for each node in each group. A lease has a number, by which records name it, and a
+-- token, since numbers are used again.
 --
--- leases     sorted set  lease -> expiry on the shard's clock
--- sequences  hash        lease -> number of its last call. Without one, a lease cannot be renewed.
---#include holds
+-- leases     sorted set  number -> expiry on the group's clock
+-- renewals   sorted set  number -> from when, on Redis's clock, its node counts as silent
+-- sequences  hash        number -> JSON: token, called_at, version (of the log that it obeys),
+--                        sequence (of its last call; without one it cannot be renewed),
+--                        retired, and `closed` as in sync.lua
+-- lease:<number>  hash   each place where it holds anybody -> the node's sockets there; for
+--                        the site, those in all of the group's rooms
+--#include changes
 
 local leases = {}
+do
+  local MOST = 999  -- A stamp has three digits for it.
+  -- Milliseconds by which a live node's renewal may be late.
+  local SLACK = 2000
 
--- Redis names the lease, so a call that is sent twice can never revive a swept one.
-function leases.open()
-  local lease = string.sub(redis.sha1hex(meta.epoch .. shard.stamp()), 1, 10)
-  call('HSET', base .. 'sequences', lease, '0')
-  return lease
-end
-
-function leases.renew(lease)
-  call('ZADD', base .. 'leases', digits(meta.clock + config.lease), lease)
-end
-
--- The node has moved its holds to a new lease. Whoever is held only by the old one has left, so
--- let that one expire after a grace period.
-function leases.retire(lease)
-  call('HDEL', base .. 'sequences', lease)
-  call('ZADD', base .. 'leases', 'XX', 'LT', digits(meta.clock + config.grace), lease)
-end
-
-function leases.forget_if_empty(lease)
-  if call('EXISTS', base .. 'lease:' .. lease) == 0 then
-    call('HDEL', base .. 'sequences', lease)
-    call('ZREM', base .. 'leases', lease)
+  function leases.load(number)
+    local text = call('HGET', home .. 'sequences', number)
+    local lease = cjson.decode(text or '{}')
+    lease.number = number
+    return lease
   end
-end
 
--- Release up to `limit` holds of expired leases. Returns how many, and the next expiry.
-function leases.sweep(limit)
-  local swept, steps = 0, 0
-  while true do
-    local first = call('ZRANGE', base .. 'leases', '0', '0', 'WITHSCORES')
-    local lease, expiry = first[1], tonumber(first[2]) or math.huge
-    if expiry > meta.clock or steps >= limit then return swept, expiry end
-    call('HDEL', base .. 'sequences', lease)
-    local held = call('HRANDFIELD', base .. 'lease:' .. lease, digits(limit - steps))
-    holds.set(lease, held, {}, true)
-    leases.forget_if_empty(lease)
-    swept, steps = swept + #held, steps + #held + 1
+  function leases.save(lease)
+    call('HSET', home .. 'sequences', lease.number, cjson.encode(lease))
+  end
+
+  function leases.find(name)
+    local number, token = match(name, '^(%d+):(.*)')
+    local lease = number and leases.load(number)
+    return lease and lease.token == token and lease or nil
+  end
+
+  -- Redis names the lease, so a call that is sent twice can never revive a swept one.
+  function leases.open()
+    local is_taken, number = {}, 1
+    for _, taken in ipairs(call('ZRANGE', home .. 'leases', '0', '-1')) do is_taken[taken + 0] = true end
+    while is_taken[number] do number = number + 1 end
+    if number > MOST then return nil end
+    local token = sub(redis.sha1hex(meta.epoch .. group.stamp()), 1, 10)
+    return {number = digits(number), token = token, sequence = 0}
+  end
+
+  function leases.renew(lease)
+    -- The others have marked their counts, and can stop that.
+    if lease.called_at and now - lease.called_at > config.renewal + SLACK then changes.is_for_all = true end
+    lease.called_at = now
+    leases.save(lease)
+    call('ZADD', home .. 'leases', digits(meta.clock + config.lease), lease.number)
+    call('ZADD', home .. 'renewals', digits(now + config.renewal + SLACK), lease.number)
+  end
+
+  -- The node has moved its holds to a new lease. Whoever is held only by the old one has left, so
+  -- let that one expire after a grace period.
+  function leases.retire(name)
+    local lease = leases.find(name)
+    if not lease then return end
+    lease.sequence, lease.retired = nil, true
+    leases.save(lease)
+    call('ZADD', home .. 'leases', 'XX', 'LT', digits(meta.clock + config.grace), lease.number)
+  end
+
+  -- `sockets` are pairs of a place and a number, and `emptied` the places where it holds nobody now.
+  function leases.note_places(lease, sockets, emptied)
+    call_on_all('HSET', home .. 'lease:' .. lease.number, sockets or NONE)
+    call_on_all('HDEL', home .. 'lease:' .. lease.number, emptied or NONE)
+  end
+
+  function leases.forget(lease)
+    call('DEL', home .. 'lease:' .. lease.number)
+    call('HDEL', home .. 'sequences', lease.number)
+    call('ZREM', home .. 'leases', lease.number)
+    call('ZREM', home .. 'renewals', lease.number)
   end
 end

@@ -1,41 +1,43 @@
 -- Tells the archiver who is in the rooms now, where joins and leaves alone are not enough.
 --
--- A scan goes through one room's viewers, a page at a time. It counts them in the room's show and
--- day, and lists them in events. A new show needs one. A reconciliation scans every room of the
--- shard: at midnight, and whenever SQL may have missed events. The archiver then closes the open
+-- A scan goes through one place's viewers, a page at a time. It counts them in the room's show and
+-- day, and lists them in events. A new show needs one. A reconciliation scans every place of the
+-- group: at midnight, and whenever SQL may have missed events. The archiver then closes the open
 -- visits of whoever was not listed.
 --
--- After Redis loses data, counts may lack viewers or include some who have gone. Until the next
--- reconciliation begins, `counts_unreliable` is 1: counts set no peak and are not archived.
+-- After a loss of data or a silence, counts may lack viewers or include some who have gone. Until
+-- the next reconciliation begins, they set no peak and are not archived.
 --
--- walks  hash  room -> stamp of the last viewer scanned; '' -> the ZSCAN cursor in `rooms`
+-- walks  hash  room or SITE -> its cursor; '\n' -> the shard and the cursor in the list of rooms
+-- meta   reconcile: one of the three below; counts_unreliable; day: since 1970, in the time zone
+--#include entries
 --#include records
---#include silence
 --#include timers
 
--- The values of meta.reconcile.
 local IDLE, SCHEDULED, RUNNING = 0, 1, 2
 
-local reconcile = modules.define(function(reconcile)
-  local PAGE, ROOMS_PAGE = 200, 50
-  local cursors = base .. 'walks'
-  local scanning, scanned_now, first_pages = nil, false, {}
+local reconcile = {}
+do
+  local PAGE, ROOMS_PAGE, ROOM_LIST = '200', '50', '\n'
+  local BEGIN, SCAN_ROOM_LIST, SCAN_PLACE = 'r', 'R', 'w'  -- timers; the last is of a room
+  local cursors = home .. 'walks'
+  local is_scanning, has_scanned, first_pages = nil, false, {}
 
   -- While this is true, somebody who leaves may not have been counted yet.
-  function reconcile.is_scanning()
-    if scanning == nil then scanning = call('EXISTS', cursors) == 1 end
-    return scanning
+  function reconcile.is_pending()
+    if is_scanning == nil then is_scanning = call('EXISTS', cursors) == 1 end
+    return is_scanning or meta.reconcile ~= IDLE
   end
 
   function reconcile.scan(room)
     call('HSET', cursors, room, '0')
-    timers.set(TIMER.SCAN_ROOM .. room, 0)
-    scanning = true
+    timers.set(SCAN_PLACE .. room, 0)
+    is_scanning = true
   end
 
   -- Record a room's new count in its total, its peaks and its curve.
   function reconcile.note_count(room, count, rose)
-    local unreliable = meta.counts_unreliable == 1 or meta.recovering_until > meta.clock
+    local unreliable = meta.counts_unreliable == 1 or group.is_recovering()
     if rose then
       local record = records.open_in_show(room)
       local changed = records.raise(record, 'total', count)
@@ -46,100 +48,111 @@ local reconcile = modules.define(function(reconcile)
         records.part(record)
       end
     end
-    if not unreliable then shard.emit_for_archiver('count', nil, room, count) end
+    if not unreliable then events.for_archiver('count', nil, room, count) end
   end
 
-  timers.handlers[TIMER.SCAN_ROOM] = function(room)
-    local key, after = base .. 'room:' .. room, call('HGET', cursors, room) or '0'
-    local page = call('ZRANGE', key, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0', digits(PAGE),
-      'WITHSCORES')
-    if #page > 0 then
+  local function scan_room(room, cursor)
+    local page = call('ZSCAN', base_of(shard_of(room)) .. 'room:' .. room, cursor, 'COUNT', PAGE)
+    if #page[2] > 0 then
       local record, present = records.open_in_show(room), {}
-      for i = 1, #page, 2 do
-        present[#present + 1] = page[i]
-        records.collect(record, 'viewers', page[i])
+      for i = 1, #page[2], 2 do
+        present[#present + 1] = page[2][i]
+        records.collect(record, 'viewers', page[2][i])
       end
-      shard.emit_for_archiver('present', nil, room, present)
-      if after == '0' then first_pages[#first_pages + 1] = room end
+      events.for_archiver('present', nil, room, present)
     end
-    if #page == 2 * PAGE then
-      call('HSET', cursors, room, digits(tonumber(page[#page])))
-      timers.set(TIMER.SCAN_ROOM .. room, 0)
-    else
-      call('HDEL', cursors, room)
-    end
-    scanned_now = true
-    return 4 + #page / 4
+    if cursor == '0' then first_pages[#first_pages + 1] = room end
+    return page
   end
 
-  function reconcile.begin()
-    meta.reconcile, meta.counts_unreliable, scanning = RUNNING, 0, true
-    shard.emit_for_archiver('roll_began')
-    call('HSET', cursors, '', '0')
-    timers.set(TIMER.SCAN_ROOM_LIST, 0)
+  -- Only those who are in no room are news here.
+  local function scan_site(cursor)
+    local page = call('HSCAN', home .. 'holds:', cursor, 'COUNT', PAGE)
+    for i = 1, #page[2], 2 do
+      local text = page[2][i + 1]
+      if entries.status(text) and entries.is_roomless(text) then events.for_archiver('online', page[2][i]) end
+    end
+    return page
   end
-  timers.handlers[TIMER.BEGIN_RECONCILE] = reconcile.begin
 
-  timers.handlers[TIMER.SCAN_ROOM_LIST] = function()
-    if meta.reconcile ~= RUNNING then return end
-    local cursor = call('HGET', cursors, '') or '0'
-    local page = call('ZSCAN', base .. 'rooms', cursor, 'COUNT', digits(ROOMS_PAGE))
-    for i = 1, #page[2], 2 do reconcile.scan(page[2][i]) end
+  timers.handlers[SCAN_PLACE] = function(room)
+    local cursor = call('HGET', cursors, room) or '0'
+    local page = room == SITE and scan_site(cursor) or scan_room(room, cursor)
     if page[1] == '0' then
-      call('HDEL', cursors, '')
+      call('HDEL', cursors, room)
     else
-      call('HSET', cursors, '', page[1])
-      -- Due just after this page's scans, so that only one page of rooms waits at a time.
-      timers.set(TIMER.SCAN_ROOM_LIST, 1)
+      call('HSET', cursors, room, page[1])
+      timers.set(SCAN_PLACE .. room, 0)
     end
-    scanned_now = true
-    return 1 + #page[2] / 2
+    has_scanned = true
+    return 4 + #page[2] / 4
   end
 
-  -- Schedule a reconciliation. It waits for nodes to refill the shard, and for the viewers of
+  timers.handlers[SCAN_ROOM_LIST] = function()
+    if meta.reconcile ~= RUNNING then return end
+    local shard, cursor = split(call('HGET', cursors, ROOM_LIST) or FIRST_SHARD .. '\n0')
+    local found = 0
+    shard = shard + 0
+    while shard <= LAST_SHARD and found < ROOMS_PAGE + 0 do
+      local page = call('ZSCAN', base_of(shard) .. 'rooms', cursor, 'COUNT', ROOMS_PAGE)
+      for i = 1, #page[2], 2 do reconcile.scan(page[2][i]) end
+      cursor, found = page[1], found + #page[2] / 2
+      if cursor == '0' then shard = shard + 1 end
+    end
+    if shard > LAST_SHARD then
+      call('HDEL', cursors, ROOM_LIST)
+    else
+      call('HSET', cursors, ROOM_LIST, shard .. '\n' .. cursor)
+      -- Due just after this page's scans, so that only one page of rooms waits at a time.
+      timers.set(SCAN_ROOM_LIST, 1)
+    end
+    has_scanned = true
+    return 1 + found
+  end
+
+  local function begin()
+    meta.reconcile, meta.counts_unreliable = RUNNING, 0
+    if config.archive then events.in_every_shard('figures.roll_began') end
+    call('HSET', cursors, ROOM_LIST, FIRST_SHARD .. '\n0')
+    timers.set(SCAN_ROOM_LIST, 0)
+    reconcile.scan(SITE)
+  end
+  timers.handlers[BEGIN] = begin
+
+  -- Schedule a reconciliation. It waits for nodes to refill the group, and for the viewers of
   -- their former leases to be swept, plus `delay`.
   function reconcile.request(delay)
     meta.reconcile = SCHEDULED
-    timers.set(TIMER.BEGIN_RECONCILE, (delay or 0) + 3 * config.renewal + config.grace, 'GT')
+    timers.set(BEGIN, (delay or 0) + 3 * config.renewal + config.grace, 'GT')
   end
 
   -- Runs at the end of a call, before the records are saved.
   function reconcile.finish()
     for _, room in ipairs(first_pages) do
-      reconcile.note_count(room, call('ZCARD', base .. 'room:' .. room), true)
+      local count = call('ZCARD', base_of(shard_of(room)) .. 'room:' .. room)
+      if count > 0 then reconcile.note_count(room, count, true) end
     end
-    if scanned_now and meta.reconcile == RUNNING and call('EXISTS', cursors) == 0 then
+    if has_scanned and meta.reconcile == RUNNING and call('EXISTS', cursors) == 0 then
       meta.reconcile = IDLE
-      shard.emit_for_archiver('roll_ended')
+      if config.archive then events.in_every_shard('figures.roll_ended') end
     end
-    local extended = meta.recovering_until ~= stored.recovering_until
-    if meta.recovering_until > meta.clock and (meta.counts_unreliable == 0 or extended) then
+    local is_prolonged = meta.recovering_until ~= stored.recovering_until
+    if group.is_recovering() and (meta.counts_unreliable == 0 or is_prolonged) then
       meta.counts_unreliable = 1
       reconcile.request()
     end
   end
-end)
 
--- Nobody has called for a long time. Unless nodes say that they were running (silence.lua), those
--- still listed did not watch all that time.
-local last_call_at = stored.last_call_at
-if last_call_at and now - last_call_at > config.max_silence
-  and call('EXISTS', base .. 'rooms') == 1 then
-  shard.emit_for_archiver('gap', nil, nil, last_call_at)
-  call('UNLINK', base .. 'walks')
-  meta.counts_unreliable = 1
-  reconcile.request(config.lease)
-end
+  -- Nodes are about to say what happened meanwhile. The delay lets dead ones' leases run out.
+  if group.silent_since and call('EXISTS', home .. 'leases') == 1 then
+    meta.counts_unreliable = 1
+    reconcile.request(config.lease - 2 * config.renewal)
+  end
 
--- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
-local function day_of(at)
-  local offsets = config.offsets
-  return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
-end
-
-local today = day_of(now)
--- A clock that steps back over midnight does not bring yesterday back.
-if today > meta.day or today < meta.day - 1 then
-  meta.day = today
-  if meta.reconcile ~= SCHEDULED and call('EXISTS', base .. 'rooms') == 1 then reconcile.begin() end
+  -- A clock that steps back over midnight does not bring yesterday back.
+  local today = day_of(now)
+  if today > meta.day or today < meta.day - 1 then
+    meta.day = today
+    if meta.reconcile ~= SCHEDULED and call('EXISTS', home .. 'leases') == 1 then begin() end
+  end
 end

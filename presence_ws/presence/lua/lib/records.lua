@@ -25,13 +25,21 @@
 -- version). Its values only accumulate. SQL remembers the last values that it saw of each part and
 -- adds the difference, so archiving a part twice adds nothing. After a data loss a new epoch starts
 -- a new part from zero, so nothing is subtracted either.
---#include shard
+--#include changes
+--#include events
 
-local records = modules.define(function(records)
+-- offsets: the time zone's offset from UTC, when that changes, and the offset afterwards
+local function day_of(at)
+  local offsets = config.offsets
+  return math.floor((at + (at < offsets[2] and offsets[1] or offsets[3])) / DAY)
+end
+
+local records = {}
+do
   records.DIGEST, records.EXACT, records.SKETCH_DAYS = 6, 1000, 7
   local TRIM = 20
-  local today, sketch_kept = digits(meta.day), digits(records.SKETCH_DAYS * DAY)
-  local opened, order, newly_unarchived = {}, {}, false
+  local sketch_kept = digits(records.SKETCH_DAYS * DAY)
+  local opened, order = {}, {}
   records.all = order  -- those that this call has opened
   records.KEPT = config.retention + DAY + DAY / 24
 
@@ -42,11 +50,12 @@ local records = modules.define(function(records)
   function records.open(room)
     local record = opened[room]
     if not record then
-      local key, fields = base .. 'figures:' .. room, {}
+      local own = base_of(shard_of(room))
+      local key, fields = own .. 'figures:' .. room, {}
       local flat = call('HGETALL', key)
       for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
       record = {
-        room = room, key = key, fields = fields, changed = {}, part_prefix = false, renew = false,
+        room = room, base = own, key = key, fields = fields, changed = {}, part_prefix = false, renew = false,
       }
       opened[room], order[#order + 1] = record, record
     end
@@ -86,12 +95,12 @@ local records = modules.define(function(records)
   -- Mark the record as changed. Returns the prefix of the current part's fields.
   function records.part(record)
     if record.part_prefix then return record.part_prefix end
-    local fields, stamp = record.fields, shard.stamp()
+    local fields, stamp = record.fields, group.stamp()
     if not fields.born then set(record, 'born', stamp) end
     local was_archived = config.archive
-      and call('ZADD', base .. 'unarchived', 'NX', stamp, record.room) == 1
-    newly_unarchived = newly_unarchived or was_archived
-    local basis = today .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
+      and call('ZADD', record.base .. 'unarchived', 'NX', stamp, record.room) == 1
+    record.is_newly_unarchived = record.is_newly_unarchived or was_archived
+    local basis = digits(meta.day) .. '/' .. (fields.show or '0') .. '/' .. meta.epoch
     if string.sub(fields.part or '', 1, #basis) ~= basis then
       if was_archived or not config.archive then records.drop(record, is_of_part) end
       set(record, 'part', basis .. stamp)
@@ -114,7 +123,7 @@ local records = modules.define(function(records)
 
   function records.begin_show(record, id)
     records.drop(record, records.is_of_show)
-    call('DEL', base .. 'members:' .. record.room, base .. 'crowd:' .. record.room)
+    call('DEL', record.base .. 'members:' .. record.room, record.base .. 'crowd:' .. record.room)
     set(record, 'show', id)
     record.part_prefix = nil
   end
@@ -130,18 +139,24 @@ local records = modules.define(function(records)
   end
 
   -- `day` is text.
-  function records.sketch_keys(room, day)
-    local rest = day .. ':' .. room
-    return base .. 'uv:' .. rest, base .. 'ips:' .. rest
+  function records.sketch_keys(record, day)
+    local rest = day .. ':' .. record.room
+    return record.base .. 'uv:' .. rest, record.base .. 'ips:' .. rest
+  end
+
+  -- Repairs that the archiver has worked out, and not yet made, no longer hold. A shard counts
+  -- such moments in the field `turn` of its meta.
+  function records.outdate_repairs(record)
+    call('HINCRBY', record.base .. 'meta', 'turn', '1')
   end
 
   function records.erase(record)
     records.begin_show(record, 0)
     record.fields, record.changed = {}, {}
     call('DEL', record.key)
-    call('UNLINK', base .. 'departed:' .. record.room)
+    call('UNLINK', record.base .. 'departed:' .. record.room)
     for day = meta.day - records.SKETCH_DAYS, meta.day do
-      call('DEL', records.sketch_keys(record.room, digits(day)))
+      call('DEL', records.sketch_keys(record, digits(day)))
     end
   end
 
@@ -168,8 +183,8 @@ local records = modules.define(function(records)
       records.raise(record, 'total', records.EXACT + 1)
     end
     if record.fields.rough then
-      if members then call('DEL', base .. 'members:' .. record.room) end
-      records.raise(record, 'total', call('PFCOUNT', base .. 'crowd:' .. record.room))
+      if members then call('DEL', record.base .. 'members:' .. record.room) end
+      records.raise(record, 'total', call('PFCOUNT', record.base .. 'crowd:' .. record.room))
     else
       records.raise(record, 'total', #members / records.DIGEST)
     end
@@ -181,16 +196,16 @@ local records = modules.define(function(records)
 
   -- `total` itself never falls: the next newcomer takes the freed place. A sketch cannot forget.
   local function remove_from_show(record)
-    local key = base .. 'members:' .. record.room
+    local key = record.base .. 'members:' .. record.room
     local members = not record.fields.rough and call('GET', key)
     for _, viewer in ipairs(members and record.replaced or {}) do
       local first, last = string.find(members, digest_of(record.room, viewer), 1, true)
       if first and last % records.DIGEST == 0 then
         members = string.sub(members, 1, first - 1) .. string.sub(members, last + 1)
         call('SET', key, members, 'KEEPTTL')
-        shard.emit_for_archiver('replaced', viewer, record.room)
+        events.for_archiver('replaced', viewer, record.room)
         -- A repair that is under way would put the old list back.
-        meta.repair_version = meta.repair_version + 1
+        records.outdate_repairs(record)
       end
     end
   end
@@ -201,9 +216,9 @@ local records = modules.define(function(records)
       if record.fields.kept then break end
       if string.sub(viewer, 1, 6) ~= 'guest:' then set(record, 'kept', 1) end
     end
-    local grew = add_to_sketch(base .. 'crowd:' .. room, record.viewers)
+    local grew = add_to_sketch(record.base .. 'crowd:' .. room, record.viewers)
     if not record.fields.rough then
-      local known = record.fields.total and call('GET', base .. 'members:' .. room) or ''
+      local known = record.fields.total and call('GET', record.base .. 'members:' .. room) or ''
       local added, seen = {}, {}
       for _, viewer in ipairs(record.viewers) do
         local digest = digest_of(room, viewer)
@@ -213,7 +228,7 @@ local records = modules.define(function(records)
       end
       if #added == 0 then return end
       members = known .. table.concat(added)
-      call('APPEND', base .. 'members:' .. room, table.concat(added))
+      call('APPEND', record.base .. 'members:' .. room, table.concat(added))
       record.renew = record.renew or known == ''
     elseif not grew then
       return
@@ -234,19 +249,23 @@ local records = modules.define(function(records)
   local function renew(record, kept)
     call('PEXPIRE', record.key, kept)
     if record.fields.total then
-      call('PEXPIRE', base .. 'members:' .. record.room, kept)
-      call('PEXPIRE', base .. 'crowd:' .. record.room, kept)
+      call('PEXPIRE', record.base .. 'members:' .. record.room, kept)
+      call('PEXPIRE', record.base .. 'crowd:' .. record.room, kept)
     end
+    local key = record.base .. 'audiences'
+    call('ZADD', key, digits(meta.day), record.room)
+    local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))
+    if gone > 0 then call('ZREMRANGEBYRANK', key, '0', digits(math.min(gone, TRIM) - 1)) end
+    call('PEXPIRE', key, kept)
   end
 
   function records.save()
-    if #order == 0 then return end
-    local kept, renewed = digits(records.KEPT), {}
+    local kept = digits(records.KEPT)
     for _, record in ipairs(order) do
       if record.replaced then remove_from_show(record) end
       if record.viewers then count_in_show(record) end
       if config.archive and (record.viewers or record.page_viewers or record.addresses) then
-        local viewers, addresses = records.sketch_keys(record.room, today)
+        local viewers, addresses = records.sketch_keys(record, digits(meta.day))
         count_in_day(record, viewers, record.viewers)
         count_in_day(record, viewers, record.page_viewers)
         count_in_day(record, addresses, record.addresses)
@@ -254,18 +273,8 @@ local records = modules.define(function(records)
       local flat = {}
       for field in pairs(record.changed) do append_pair(flat, field, record.fields[field]) end
       call_on_all('HSET', record.key, flat)
-      if record.renew then
-        renew(record, kept)
-        append_pair(renewed, today, record.room)
-      end
-    end
-    if newly_unarchived then call('PEXPIRE', base .. 'unarchived', kept) end
-    if #renewed > 0 then
-      local key = base .. 'audiences'
-      local listed = #renewed / 2 + call_on_all('ZADD', key, renewed)
-      local gone = call('ZCOUNT', key, '-inf', digits(meta.day - config.retention / DAY - 3))
-      if gone > 0 then call('ZREMRANGEBYRANK', key, '0', digits(math.min(gone, TRIM * listed) - 1)) end
-      call('PEXPIRE', key, kept)
+      if record.renew then renew(record, kept) end
+      if record.is_newly_unarchived then call('PEXPIRE', record.base .. 'unarchived', kept) end
     end
   end
-end)
+end

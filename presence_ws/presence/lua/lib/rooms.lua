@@ -1,219 +1,144 @@
--- The room side of holds. A viewer enters a room with their first hold and leaves with the last.
+-- What follows from arrivals and departures in a room: its events, count and figures.
 --
--- room:<room>      sorted set  viewer -> stamp of arrival
--- departed:<room>  sorted set  viewer -> time of leaving, for an hour or until they return
--- extra            hash        room \n viewer -> holds beyond the first
--- connections      hash        room -> sockets
--- rooms            sorted set  room -> minus its count, so that the busiest come first
---#include timers
+-- rooms  sorted set  of each shard: room -> minus its count, so that the busiest come first
 --#include figures
+--#include places
 
-local ROOM_SIDE = 'r'  -- the first letter of these holds' names
-
-local rooms = modules.define(function(rooms)
+local rooms = {}
+do
   local RECENT, DEPARTED_KEPT, TRIM = 300000, 3600000, 1000
   local recent_since = '(' .. digits(now - RECENT)
-  local states, order = {}, {}
 
-  local function state_of(room)
-    local state = states[room]
-    if not state then
-      state = {connections = 0, before = false, count = false, departures = false}
-      states[room], order[#order + 1] = state, room
-    end
-    return state
+  -- As the set stands before what is pending.
+  function rooms.count(place)
+    place.count = place.count or call('ZCARD', place.set)
+    return place.count
   end
 
-  -- Called just after the room's set grew or shrank.
-  local function recount(room, change)
-    local state = state_of(room)
-    if not state.count then
-      state.count = call('ZCARD', base .. 'room:' .. room) - change
-      state.before = state.count
-      if state.before == 0 then shard.emit_for_webhooks('room.occupied', nil, room) end
-      shard.touch(room)
-    end
-    state.count = state.count + change
-    return state
+  local function note_use(place)
+    if place.count_before then return end
+    place.count_before = rooms.count(place)
+    changes.note(ROOM_CHANGED, place.room)
   end
 
-  -- The rooms that the holds name, and each one's viewers.
-  local function by_room(holds)
-    local names, viewers_of = {}, {}
-    for i = 1, #holds do
-      local room, viewer = split(holds[i], 2)
-      local viewers = viewers_of[room]
-      if viewers then
-        viewers[#viewers + 1] = viewer
-      else
-        viewers_of[room], names[#names + 1] = {viewer}, room
+  local function note_arrival(place)
+    note_use(place)
+    if place.count_before == 0 and not place.was_entered then
+      events.for_webhooks('room.occupied', nil, place.room)
+    end
+    place.was_entered = true
+  end
+
+  local function if_late(date)
+    return date < ON_TIME_FROM and date or nil
+  end
+
+  -- Somebody came and went before Redis heard of them.
+  local function pass_through(place, record, stay)
+    local room, viewer = place.room, record.viewer
+    note_arrival(place)
+    events.emit('viewer.joined', viewer, room, if_late(stay.since))
+    events.emit('viewer.left', viewer, room, if_late(stay.till))
+    append_pair(place.pending.left_at, digits(stay.till), viewer)
+    figures.passed(room, viewer, stay.till)
+  end
+
+  -- The set says when Redis heard of a viewer. These tell history what it heard too late.
+  local function tell_late_stays(place, record)
+    local room, viewer = place.room, record.viewer
+    local last_held
+    for _, stay in ipairs(record.stays or NONE) do
+      local is_late = stay.till < ON_TIME_FROM
+      if not (record.stamp or record.status or stay.was_held or entries.has(record.text, 'c')) then
+        pass_through(place, record, stay)
+      elseif is_late and stay.since and not record.stamp then
+        events.for_archiver('arrived', viewer, room, stay.since)
+        events.for_archiver('departed', viewer, room, stay.till)
+      elseif is_late and stay.since and (record.status or not stay.was_held) then
+        events.for_archiver('stayed', viewer, room, {stay.since, stay.till})
       end
+      if stay.was_held and (not last_held or stay.till > last_held.till) then last_held = stay end
     end
-    return names, viewers_of
-  end
+    if not (record.stamp and record.status) then return end
 
-  local function note_arrivals(room, viewers)
-    call_on_all('ZREM', base .. 'departed:' .. room, viewers)
-    recount(room, #viewers)
-    for i = 1, #viewers do shard.emit('viewer.joined', viewers[i], room) end
-    figures.entered(room, viewers)
-  end
-
-  local function note_departures(room, viewers)
-    local rows, left_at = {}, digits(now)
-    for i = 1, #viewers do
-      append_pair(rows, left_at, viewers[i])
-      shard.emit('viewer.left', viewers[i], room)
-    end
-    call_on_all('ZADD', base .. 'departed:' .. room, rows)
-    figures.left(room, viewers)
-  end
-
-  -- Appends to `repeated` each hold whose viewer was in the room already.
-  function rooms.add(holds, repeated)
-    local names, viewers_of = by_room(holds)
-    for _, room in ipairs(names) do
-      local viewers, arrived = viewers_of[room], {}
-      local was_there = shard.add_stamped(base .. 'room:' .. room, viewers)
-      for i = 1, #viewers do
-        if was_there[i] then
-          local pair = room .. '\n' .. viewers[i]
-          call('HINCRBY', base .. 'extra', pair, '1')
-          repeated[#repeated + 1] = ROOM_SIDE .. pair
-        else
-          arrived[#arrived + 1] = viewers[i]
-        end
-      end
-      if #arrived > 0 then note_arrivals(room, arrived) end
+    local since = entries.since(record.text)
+    if last_held and since > last_held.till + (last_held.slack or 0) and last_held.till < ON_TIME_FROM then
+      events.for_archiver('departed', viewer, room, last_held.till)
+      events.for_archiver('arrived', viewer, room, since)
+    elseif record.held_since and record.held_since < ON_TIME_FROM then
+      events.for_archiver('arrived', viewer, room, record.held_since)
     end
   end
 
-  -- Take away one extra hold where there is one. Returns the others, each its viewer's last.
-  local function remove_extras(holds)
-    local fields, last = {}, {}
-    for i = 1, #holds do fields[i] = sub(holds[i], 2) end
-    local extras = call_on_all('HMGET', base .. 'extra', fields)
-    for i = 1, #holds do
-      if not extras[i] then
-        last[#last + 1] = holds[i]
-      elseif extras[i] == '1' then
-        call('HDEL', base .. 'extra', fields[i])
-      else
-        call('HINCRBY', base .. 'extra', fields[i], '-1')
-      end
+  table.insert(places.on_settled, function(place, record)
+    if place.is_site then return end
+    tell_late_stays(place, record)
+    if record.is_replaced and record.stamp and not record.status then
+      figures.replaced(place.room, record.viewer)
     end
-    return last
-  end
+  end)
 
-  function rooms.remove(holds)
-    local names, viewers_of = by_room(remove_extras(holds))
-    for _, room in ipairs(names) do
-      -- Fewer than were named only if Redis has evicted the room (see eviction.lua).
-      local removed = call_on_all('ZREM', base .. 'room:' .. room, viewers_of[room])
-      if removed > 0 then
-        recount(room, -removed).departures = true
-        note_departures(room, viewers_of[room])
-      end
+  table.insert(places.on_save, function(place, pending)
+    if place.is_site then return end
+    local room, arrived, gone, dates = place.room, pending.arrived, pending.gone, pending.dates
+    place.has_departures = place.has_departures or #pending.left_at > 0
+    if #arrived + #gone == 0 then return end
+
+    local shard, add = shard_of(room), events.add
+    note_use(place)
+    if #arrived > 0 then
+      note_arrival(place)
+      figures.entered(room, arrived)
     end
+    for i = 1, #arrived do add(shard, {'viewer.joined', arrived[i], room, dates[arrived[i]]}) end
+    for i = 1, #gone do add(shard, {'viewer.left', gone[i], room, dates[gone[i]]}) end
+    figures.left(room, pending.left_at)
+    place.count = place.count + #arrived - #gone
+  end)
+
+  -- What a count message shows: {count, recent, total, counters}.
+  changes.readers[ROOM_CHANGED] = function(room)
+    local place = places.open(room)
+    local count = rooms.count(place)
+    return {count, count + call('ZCOUNT', place.departed, recent_since, '+inf'), figures.read(room, count)}
   end
 
-  function rooms.contains(room, viewer)
-    return call('ZSCORE', base .. 'room:' .. room, viewer)
-  end
-
-  -- The viewer goes on under another id, so this one is no part of `recent` or `total`.
-  function rooms.forget(room, viewer)
-    call('ZREM', base .. 'departed:' .. room, viewer)
-    records.collect(records.open(room), 'replaced', viewer)
-    shard.touch(room)
-  end
-
-  -- The viewer left at that time, and Redis never had them.
-  function rooms.note_departure(room, viewer, at)
-    if rooms.contains(room, viewer) then return end
-    call('ZADD', base .. 'departed:' .. room, 'GT', digits(at), viewer)
-    state_of(room).departures = true
-    shard.touch(room)
-  end
-
-  function rooms.connect(hold, sockets)
-    local state = state_of(sub(hold, 2, find(hold, '\n', 1, true) - 1))
-    state.connections = state.connections + sockets
-    meta.connections = meta.connections + sockets
-  end
-
-  -- What a count message shows: {room, count, recent, total, counters}.
-  function rooms.read(room)
-    local count = states[room] and states[room].count or call('ZCARD', base .. 'room:' .. room)
-    local departed = call('ZCOUNT', base .. 'departed:' .. room, recent_since, '+inf')
-    return {room, count, count + departed, figures.read(room, count)}
-  end
-
-  local function first_departure(key, after)
-    return tonumber(call('ZRANGE', key, after, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2])
-  end
-
-  function rooms.set_departure_timers(names)
-    timers.start(TIMER.RECENT_AGES, names, RECENT)
-    timers.start(TIMER.TRIM_DEPARTED, names, DEPARTED_KEPT)
+  function rooms.set_timers(names)
+    timers.set_all(DEPARTED_TIMER, names, RECENT)
   end
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
-  timers.handlers[TIMER.RECENT_AGES] = function(room)
-    local oldest = first_departure(base .. 'departed:' .. room, recent_since)
-    if oldest then
-      timers.set(TIMER.RECENT_AGES .. room, math.max(1000, oldest + RECENT - now))
-    end
-    shard.touch(room)
-    return 2
-  end
-
-  timers.handlers[TIMER.TRIM_DEPARTED] = function(room)
-    local key = base .. 'departed:' .. room
+  timers.handlers[DEPARTED_TIMER] = function(room)
+    local key = places.open(room).departed
     local old = math.min(TRIM, call('ZCOUNT', key, '-inf', digits(now - DEPARTED_KEPT)))
     if old > 0 then call('ZREMRANGEBYRANK', key, '0', digits(old - 1)) end
-    local oldest = first_departure(key, '-inf')
-    if oldest then
-      local delay = old == TRIM and 0 or math.max(60000, oldest + DEPARTED_KEPT - now)
-      timers.set(TIMER.TRIM_DEPARTED .. room, delay)
+    local oldest, oldest_recent = first_score(key), first_score(key, recent_since)
+    if old == TRIM then
+      timers.set(DEPARTED_TIMER .. room, 0)
+    elseif oldest_recent then
+      timers.set(DEPARTED_TIMER .. room, math.max(1000, oldest_recent + RECENT - now))
+    elseif oldest then
+      timers.set(DEPARTED_TIMER .. room, math.max(60000, oldest + DEPARTED_KEPT - now))
     end
-    return 1 + old / 10
+    changes.note(ROOM_CHANGED, room)
+    return 3 + old / 10
   end
 
-  local function save_connections()
-    local key, unconnected, added = base .. 'connections', {}, 0
-    for _, room in ipairs(order) do
-      local change = states[room].connections
-      if change ~= 0 then
-        local sockets = call('HINCRBY', key, room, digits(change))
-        if sockets == change then added = added + 1 end
-        if sockets <= 0 then unconnected[#unconnected + 1] = room end
+  table.insert(group.before_commit, function()
+    local with_departures = {}
+    for _, place in ipairs(places.all) do
+      local room, count = place.room, place.count
+      if place.count_before then
+        if count > 0 then
+          call('ZADD', place.base .. 'rooms', digits(-count), room)
+        else
+          call('ZREM', place.base .. 'rooms', room)
+          events.for_webhooks('room.vacated', nil, room)
+        end
+        figures.recounted(room, place.count_before, count)
       end
+      if place.has_departures then with_departures[#with_departures + 1] = room end
     end
-    note_hash_growth(key, added)
-    call_on_all('HDEL', key, unconnected)
-  end
-
-  function rooms.save()
-    save_connections()
-    local counts, vacated, with_departures = {}, {}, {}
-    for _, room in ipairs(order) do
-      local state = states[room]
-      if state.count == 0 then
-        vacated[#vacated + 1] = room
-        shard.emit_for_webhooks('room.vacated', nil, room)
-      elseif state.count then
-        append_pair(counts, digits(-state.count), room)
-      end
-      if state.departures then with_departures[#with_departures + 1] = room end
-      if state.count then figures.recounted(room, state.before, state.count) end
-    end
-    call_on_all('ZADD', base .. 'rooms', counts)
-    call_on_all('ZREM', base .. 'rooms', vacated)
-    rooms.set_departure_timers(with_departures)
-  end
-end)
-
-table.insert(shard.before_commit, function()
-  if modules.is_loaded(rooms) then rooms.save() end
-end)
+    rooms.set_timers(with_departures)
+  end)
+end

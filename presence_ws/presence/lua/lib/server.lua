@@ -1,8 +1,8 @@
 -- What a script can learn about the Redis server that it runs on.
 --#include base
---#include modules
 
-local server = modules.define(function(server)
+local server = {}
+do
   -- Shares of maxmemory. The rest is left for those present to leave, and for other clients.
   local FULL_ABOVE, FULL_UNTIL = 0.9, 0.85
 
@@ -35,4 +35,4 @@ local server = modules.define(function(server)
       evicts_only_figures = string.find(policy, '^volatile') ~= nil,
     }
   end
-end)
+end

@@ -1,7 +1,7 @@
 -- Starting and ending shows. The time from an end to the next start is a show that is off air.
 --
 -- These fields are in the room's record (records.lua). Each holds the id of the show that it is
--- about, because nodes of the first release start shows without clearing them.
+-- about, and means nothing for any other.
 --     title     the id, a newline and the title
 --     off_air   the id, if the show is off air
 --     ended     the id, a newline and the last figures of the show before it, as JSON
@@ -30,21 +30,20 @@ local function begin_next(record, title, off_air)
   local last = {number(record, 'show'), number(record, 'total'), number(record, 'peak')}
   local id = math.max(now, last[1] + 1)
   if last[1] > 0 and not shows.is_off_air(record) then
-    shard.emit('show.ended', nil, room, digits(last[1]))
+    events.emit('show.ended', nil, room, digits(last[1]))
   end
   records.drop(record, function(field) return field == 'ended' end)
   records.begin_show(record, id)
   records.set(record, 'known', 1)
   records.part(record)
   shows.label(record, title, off_air)
-  -- The first release's archiver would fail on a longer `show` event, and skips an unknown one.
-  shard.emit_for_archiver('show', nil, room, {id, unpack(last)})
-  shard.emit_for_archiver('label', nil, room, {id, title, off_air})
+  events.for_archiver('show', nil, room, {id, unpack(last)})
+  events.for_archiver('label', nil, room, {id, title, off_air})
 end
 
 function shows.start(record, title)
   begin_next(record, title, false)
-  shard.emit('show.started', nil, record.room, record.fields.show)
+  events.emit('show.started', nil, record.room, record.fields.show)
 end
 
 function shows.finish(record)

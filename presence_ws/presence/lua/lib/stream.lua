@@ -6,7 +6,7 @@
 -- claim:<consumer>  string  a token; while it exists, only its owner reads for that consumer
 -- straggler:<consumer>  string  exists while some node holds a page from before a loss
 --
--- These fields are in `meta`, since they hold event numbers and must go when the numbering does:
+-- These fields are in the shard's `meta`, since they hold event numbers and must go when the numbering does:
 -- reset_due:<consumer>   the last presence.reset event that it has met
 -- reset_told:<consumer>  the last event that there was when it last reported a loss
 -- sent:<consumer>        the last event that it delivered
@@ -40,15 +40,15 @@ do
   function stream.position()
     local consumer = request.consumer
     local marks = call('HMGET', base .. 'cursors', consumer, '')
-    local fields = call('HMGET', KEYS[1], 'events', 'epoch', 'reset_due:' .. consumer,
+    local fields = call('HMGET', base .. 'meta', 'events', 'reset_due:' .. consumer,
       'reset_told:' .. consumer, 'sent:' .. consumer, 'reset_sent:' .. consumer)
     local missed = tonumber(call('HGET', base .. 'missed', consumer)) or 0
-    local told = tonumber(fields[4]) or 0
+    local told = tonumber(fields[3]) or 0
     return {
       known = marks[1], cursor = tonumber(marks[1] or marks[2]) or 0,
-      head = tonumber(fields[1]) or 0, epoch = fields[2] or '',
-      missed = missed, told = told, owed = missed > 0 or (tonumber(fields[3]) or 0) > told,
-      sent = tonumber(fields[5]) or 0, reset_sent = tonumber(fields[6]) or 0,
+      head = tonumber(fields[1]) or 0, epoch = call('HGET', KEYS[1], 'epoch') or '',
+      missed = missed, told = told, owed = missed > 0 or (tonumber(fields[2]) or 0) > told,
+      sent = tonumber(fields[4]) or 0, reset_sent = tonumber(fields[5]) or 0,
     }
   end
 

@@ -1,0 +1,88 @@
+"""The entries that make a user a member (members.lua), and restoring them after a loss.
+
+`info` and `state` are JSON text, and stay text until they are put into a message. Each has the time
+of its writing on Redis's clock, and the latest shows.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from presence_ws.core.globs import matcher
+from presence_ws.core.ids import NO_ROOM, is_guest
+from presence_ws.presence.connection import Connection, Entries
+from presence_ws.presence.entries import values_in
+from presence_ws.presence.follower import Follower, Group
+from presence_ws.presence.query import score
+from presence_ws.presence.sync import Sync
+
+INFO, STATE = "i", "s"
+
+
+def newest(record: str, letter: str) -> str | None:
+    """The JSON of the latest such entry."""
+    return max(values_in(record, letter), default="").partition(" ")[2] or None
+
+
+class Memberships(Follower):
+    """It follows the users whom several nodes hold, each of which must be able to restore them."""
+
+    kind = INFO
+
+    def __init__(self, sync: Sync) -> None:
+        self._sync = sync
+        self._registry = sync.registry
+        self._shows = matcher(tuple(sync.store.settings.members_room))
+        self._written_at = 0
+        sync.follow(self)
+
+    def _dated(self, letter: str, text: str) -> str:
+        # Within one millisecond, the later write still wins.
+        now = self._sync.store.now() * 1000
+        self._written_at = max(self._written_at + 1, now)
+        return f"{letter}{self._written_at} {text}"
+
+    def entries_for(self, room: str, viewer: str, info: str | None) -> Entries:
+        """For a new connection."""
+        if room == NO_ROOM or is_guest(viewer) or not self._shows(room):
+            return {}
+        return {INFO: self._dated(INFO, info) if info else f"{INFO}0"}
+
+    def entries_for_beat(self, room: str, viewer: str, tab: str, info: str | None) -> Entries:
+        """`info` is not dated anew at each beat, or two devices with different tokens would take
+        turns."""
+        beater = self._registry.beats.get(room, viewer)
+        last = beater and tab in beater.tabs and (beater.tabs[tab].beat.entries or {}).get(INFO)
+        if last and last.partition(" ")[2] == (info or ""):
+            return {INFO: last}
+        return self.entries_for(room, viewer, info)
+
+    def set_info(self, connection: Connection, info: str | None) -> None:
+        """From a fresh token. One with no `info` leaves the old one."""
+        if info and INFO in (connection.entries or ()):
+            self._registry.set_entry(connection, INFO, self._dated(INFO, info))
+
+    def set_state(self, connection: Connection, state: str) -> bool:
+        """False, with nothing done, unless the connection makes its viewer a member."""
+        if INFO not in (connection.entries or ()):
+            return False
+        self._registry.set_entry(connection, STATE, self._dated(STATE, state))
+        return True
+
+    def on_changed(self, group: Group, names: Sequence[str]) -> None:
+        for name in names:
+            room, _, user = name.partition("\n")
+            if self._registry.connections(room, user) or self._registry.beats.get(room, user):
+                group.read(self, name)
+
+    on_hint = on_changed
+
+    def on_value(self, group: Group, name: str, argument: Any, value: Any) -> None:
+        if not (value and group.trust.is_whole):
+            return
+        room, _, user = name.partition("\n")
+        info = INFO + max(values_in(value[1], INFO), default="0")
+        beater = self._registry.beats.get(room, user)
+        for holder in [*self._registry.connections(room, user), *filter(None, [beater])]:
+            entries = holder.entries or {}
+            holder.place = score(value[0]) // 1000
+            holder.entries = entries | {INFO: max(info, entries.get(INFO, ""))}

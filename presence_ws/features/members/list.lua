@@ -1,0 +1,14 @@
+-- Reads the list of a room's members. members.lua writes it.
+--
+-- listed:<room>  sorted set  user -> stamp of arrival, as in the room's set
+--#include paging
+
+-- `page` is as for paging.read. Returns {the size of the list, {{user, stamp, record}, ...}}.
+local function read_members(own, room, page)
+  local key, users, items = own .. 'listed:' .. room, {}, {}
+  local flat = paging.read(key, page)
+  for i = 1, #flat, 2 do users[#users + 1] = flat[i] end
+  local texts = call_on_all('HMGET', own .. 'holds:' .. room, users)
+  for i, user in ipairs(users) do items[i] = {user, flat[2 * i], texts[i] or ''} end
+  return {call('ZCARD', key), items}
+end

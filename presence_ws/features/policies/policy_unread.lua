@@ -1,0 +1,10 @@
+-- request  version: a place in the log of changes
+-- result   how many nodes with a lease have not read that far
+--#include base
+
+local unread = 0
+for _, text in ipairs(call('HVALS', home .. 'sequences')) do
+  local lease = cjson.decode(text)
+  if lease.sequence and not lease.closed and lease.version < request.version then unread = unread + 1 end
+end
+return cjson.encode(unread)

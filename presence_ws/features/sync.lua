@@ -1,0 +1,9 @@
+-- The script of a node's regular call: the engine's, with the part of each feature.
+--#include sync
+--#include features/members/members
+--#include features/moderation/moderation
+--#include features/policies/devices
+--#include features/policies/seats
+--#include features/statuses/statuses
+
+return sync.run()

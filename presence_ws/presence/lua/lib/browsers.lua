@@ -1,0 +1,113 @@
+-- One browser is one viewer, even while it signs in, signs out or changes account.
+--
+-- A browser is known by its guest id, which it sends beside any token. So that guest's record also
+-- says who else is in the browser: the entries `c` and `w` of entries.lua.
+--
+-- Where this edits a node's block, it logs a notice, and the node then sends its share again.
+--#include beats
+--#include rooms
+--#include site
+
+local browsers = {}
+do
+  -- Notices. The names are room \n guest \n user, and room \n user.
+  local SIGNED_IN, SIGNED_OUT = 'c', 'w'
+  local successors = {}  -- {place, guest, the viewer who is in that browser now}
+
+  -- The user who has just left from the guest's browser, unless they are still there on another.
+  -- Also returns what their record is without that browser.
+  function browsers.leaver(place, guest)
+    local holder, user = match(places.record(place, guest).text, '\n([^\t]*)[^\n]-\tw([^\t\n]*)')
+    if not user then return nil end
+    local rest = {text = places.record(place, user).text}
+    if tonumber(holder) then rest.text = entries.take(rest.text, holder) else beats.dismiss(rest, nil, true) end
+    if rest.text ~= places.record(place, user).text and not entries.is_held(rest.text) then
+      return user, rest.text
+    end
+  end
+
+  -- The viewer takes the place of the browser's last user at once, where the grace period would
+  -- count both. Returns whether there was such a user.
+  function browsers.succeed(place, guest, viewer)
+    local user, rest = browsers.leaver(place, guest)
+    if not user or user == viewer then return false end
+    local record = places.record(place, user)
+    record.text, record.is_replaced = rest, true
+    changes.note(SIGNED_OUT, place.room .. '\n' .. user)
+    return true
+  end
+
+  table.insert(places.on_settled, function(place, record)
+    if record.status and not record.stamp and entries.has(record.text, 'w') then
+      table.insert(successors, {place, record.viewer, record.viewer})
+    end
+  end)
+
+  -- Call this once the batch is saved.
+  function browsers.finish()
+    for _, row in ipairs(successors) do
+      browsers.succeed(unpack(row))
+      places.save(row[1])
+    end
+  end
+
+  local function cover(place, record, user, holder, timing)
+    if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
+    if record.stamp and not place.is_site then events.for_archiver('signed_in', user, place.room, record.viewer) end
+    if not entries.is_held(record.text) then return end
+    beats.dismiss(record)
+    local text, block = entries.take(record.text, holder)
+    record.text = text .. (not timing and block or '\n' .. holder) .. '\tc' .. (timing or '')
+    changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
+  end
+
+  -- These guests may have left a while ago, and are no part of `recent` or `total` any more.
+  local function forget(place, guests, users)
+    local left_at = call('ZMSCORE', place.departed, unpack(guests))
+    for i, guest in ipairs(guests) do
+      if left_at[i] then call('ZREM', place.departed, guest) end
+      if not place.is_site then
+        figures.replaced(place.room, guest)
+        if left_at[i] then
+          events.for_archiver('signed_in', users[i], place.room, guest)
+          changes.note(ROOM_CHANGED, place.room)
+        end
+      end
+    end
+  end
+
+  -- Users with sockets have come from the browsers of these guests.
+  function browsers.sign_in(place, lease, guests, users)
+    local texts, stamps = places.look_up(place, guests)
+    for i, guest in ipairs(guests) do
+      if texts[i] or stamps[i] or place.pending.records[guest] then
+        cover(place, places.record(place, guest), users[i], lease)
+      end
+    end
+    forget(place, guests, users)
+  end
+
+  -- The same for beats (see beats.apply) that name a `browser`.
+  function browsers.note_beats(place, rows)
+    for _, row in ipairs(rows) do
+      if row.browser then
+        local record, holder = places.record(place, row.browser), '^' .. row.viewer
+        local timing = entries.timed(meta.clock + row.till - now, now, row.till)
+        if row.share then cover(place, record, row.viewer, holder, timing) end
+        if row.is_first then forget(place, {row.browser}, {row.viewer}) end
+        if row.goodbye then
+          local left = not place.is_site and '\n' .. holder .. '\tw' .. row.viewer .. timing
+          record.text = entries.take(record.text, holder) .. (left or '')
+        end
+      end
+    end
+  end
+
+  -- The site's side of a replacement that a room has made.
+  function browsers.finish_on_site(place, room, user)
+    local record = places.record(place, user)
+    beats.dismiss(record, room, true)
+    record.is_replaced = true
+    call('ZREM', place.departed, user)
+  end
+end

@@ -1,0 +1,88 @@
+-- A viewer's record in a place: who holds them there. It is text, so that a change is a few calls
+-- of Lua's string library. presence/entries.py writes and reads the same.
+--
+-- A record is a block for each holder. A block is a newline and the holder's name, and then a tab
+-- before each entry. An entry is a letter and its value. No name or JSON holds either character.
+--
+-- holder  a number   a node's lease
+--         @tab       that tab's heartbeats; on the site, a space and the room follow
+--         !tab       that tab has said goodbye
+--         ^user      what a user's heartbeats say of the guest in their browser
+--
+-- entry   o, a       online or away. In a room a lease adds since when; on the site, which room.
+--         e          a holder with no lease ends by itself: when on the group's clock, and then
+--                    since and until when on Redis's
+--         g          these heartbeats have said goodbye
+--         c          covered: a user is in this guest's browser, and counts in their place
+--         w          the user who has just left from this guest's browser
+--         Features add letters of their own.
+--#include base
+
+local entries = {}
+do
+  local statuses = {}
+
+  function entries.has(record, letter)
+    return find(record, '\t' .. letter, 1, true) ~= nil
+  end
+
+  function entries.is_held(record)
+    return entries.has(record, 'o') or entries.has(record, 'a')
+  end
+
+  -- Whether a record on the site has a hold that is in no room.
+  function entries.is_roomless(record)
+    return find(record, '\t[oa]%f[\t\n%z]') ~= nil
+  end
+
+  -- The best among the entries, or false if the viewer does not count.
+  function entries.status(record)
+    local status = statuses[record]
+    if status == nil then
+      status = not entries.has(record, 'c')
+        and (entries.has(record, 'o') and 'online' or entries.has(record, 'a') and 'away')
+      statuses[record] = status
+    end
+    return status
+  end
+
+  -- The record without the holder's block, and that block if it had one.
+  function entries.take(record, holder)
+    local first = find(record, '\n' .. holder .. '\t', 1, true)
+    if not first then return record, nil end
+    local after = find(record, '\n', first + 1, true) or #record + 1
+    return sub(record, 1, first - 1) .. sub(record, after), sub(record, first, after - 1)
+  end
+
+  -- The record without the blocks for which `is_unwanted(block)` is true.
+  function entries.without(record, is_unwanted)
+    return (string.gsub(record, '\n[^\n]*', function(block) return is_unwanted(block) and '' end))
+  end
+
+  -- The values of a block's `e` entry, if it has one.
+  function entries.timing(block)
+    local ends, since, till = match(block, '\te(%d+) (%d+) (%d+)')
+    if ends then return ends + 0, since + 0, till + 0 end
+  end
+
+  -- For a block that ends at `till` on Redis's clock, as a goodbye or a beat says.
+  function entries.timed(ends, since, till)
+    return format('\te%d %d %d', ends, since, till)
+  end
+
+  -- When the earliest of a room's present holders began to hold the viewer.
+  function entries.since(record)
+    local earliest = math.huge
+    for block in string.gmatch(record, '\n[^\n]*') do
+      local since = entries.is_held(block) and (match(block, '\t[oa](%d+)') or match(block, '\te%d+ (%d+)'))
+      if since then earliest = math.min(earliest, since + 0) end
+    end
+    return earliest
+  end
+
+  -- The usual viewer of a room, online through one node, has no stored record. Their score in the
+  -- room's set says it all: the milliseconds of their arrival, and three digits for the lease.
+  function entries.implied(stamp)
+    return format('\n%d\to%d', stamp % 1000, (stamp - stamp % 1000) / 1000)
+  end
+end

@@ -1,0 +1,75 @@
+-- Writes events to the shards' streams, for webhooks and the archiver (see stream.lua).
+--#include group
+--#include shards
+
+local events = {}
+do
+  local by_shard, has_webhook = {}, nil
+
+  function events.add(shard, row)
+    if config.backlog > 0 then
+      local rows = list_in(by_shard, shard)
+      rows[#rows + 1] = row
+    end
+  end
+
+  -- It goes to the room's shard, or else to the viewer's, or else to the group's first.
+  function events.emit(kind, viewer, room, detail)
+    local name = room or viewer
+    events.add(name and shard_of(name) or FIRST_SHARD, {kind, viewer or false, room or false, detail})
+  end
+
+  -- An event that webhooks never see.
+  function events.for_archiver(kind, viewer, room, detail)
+    if config.archive then events.emit('figures.' .. kind, viewer, room, detail) end
+  end
+
+  function events.in_every_shard(kind)
+    for shard = FIRST_SHARD, LAST_SHARD do events.add(shard, {kind, false, false}) end
+  end
+
+  -- History lacks something of that time. `cause` is as in history/gaps.py.
+  function events.note_gap(since, till, cause)
+    events.for_archiver('missing', nil, nil, {since = since, ['until'] = till, cause = cause})
+  end
+
+  function events.has_webhook()
+    if has_webhook == nil then
+      has_webhook = config.webhooks
+      -- One that is being rolled out is not in this node's settings yet, but it has a cursor.
+      for _, consumer in ipairs(has_webhook and NONE or call('HKEYS', home .. 'cursors')) do
+        has_webhook = has_webhook or find(consumer, '^webhook:') ~= nil
+      end
+    end
+    return has_webhook
+  end
+
+  -- An event that the archiver has no use for.
+  function events.for_webhooks(kind, viewer, room, detail)
+    if events.has_webhook() then events.emit(kind, viewer, room, detail) end
+  end
+
+  local function append(shard, rows)
+    local own = base_of(shard)
+    local last = call('HINCRBY', own .. 'meta', 'events', digits(#rows))
+    if last == #rows and call('HSETNX', own .. 'meta', 'format', digits(FORMAT)) == 1 then
+      -- The shard's numbering was evicted, and ids must not be used again.
+      call('UNLINK', own .. 'events', own .. 'cursors')
+      group.begin_epoch()
+    end
+    -- An entry is a whole call's events. Its id is the number of the last one.
+    call('XADD', own .. 'events', 'MINID', '~', digits(math.max(0, last - config.backlog)),
+      digits(last) .. '-0', 'epoch', meta.epoch, 'at', digits(now), 'events', cjson.encode(rows))
+  end
+
+  table.insert(group.before_commit, function()
+    if group.is_announcing_reset and config.backlog > 0 then
+      for shard = FIRST_SHARD, LAST_SHARD do
+        table.insert(list_in(by_shard, shard), 1, {'presence.reset', false, false})
+      end
+    end
+    for shard, rows in pairs(by_shard) do append(shard, rows) end
+  end)
+
+  if group.silent_since then events.for_archiver('gap', nil, nil, group.silent_since) end
+end
