@@ -88,7 +88,7 @@ async def kick_viewer(
     await node.sync.flush()
     try:
         rooms, ends = await kick(
-            node.store, viewer, body.room, ceil((body.ban_seconds or 0) * 1000), body.reason
+            node.sync, viewer, body.room, ceil((body.ban_seconds or 0) * 1000), body.reason
         )
     except TooManyBans as error:
         raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None

@@ -57,7 +57,7 @@ class RoomPolicy(Live):
 @router.get("/v1/rooms/{room}/policy", openapi_extra=scoped("read", "policy"))
 async def read_policy(node: NodeServices, query: CurrentQuery, room: RoomPath) -> RoomPolicy:
     """A room with no policy has no limits, and shows its count."""
-    policy = await policy_of(query, room, node.sync.policies.get(room, NO_POLICY))
+    policy = await policy_of(query, room, node.policies.get(room, NO_POLICY))
     return RoomPolicy(room=room, **policy._asdict(), stale=query.stale)
 
 

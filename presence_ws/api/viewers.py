@@ -91,7 +91,7 @@ async def list_viewers(
     now = format_time(query.now, node.settings.timezone)
     # Somebody who left or came back while the page was being read may have been met twice.
     items = {}
-    for present, stamp, _, viewer in rows:
+    for present, stamp, viewer in rows:
         at = format_time(stamp // 1000, node.settings.timezone)
         since, last_seen = (at, now) if present else (None, at)
         items[viewer] = Visitor(viewer=viewer, since=since, last_seen=last_seen)

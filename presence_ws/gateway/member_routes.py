@@ -30,7 +30,9 @@ async def members_page(
         reason = "this room hides its count, so only its newest members are listed"
         raise Refusal("members_forbidden", reason)
     size = min(limit, MAX_WINDOW) if hidden else limit
-    after = (int(cursor[:16]), bytes.fromhex(cursor[16:]).decode(errors="replace")) if cursor else None
+    after = (
+        (int(cursor[:16]), bytes.fromhex(cursor[16:]).decode(errors="replace")) if cursor else None
+    )
     page = await topics.page(room, after, size)
     items = [encode_member(member, timezone) for member in page.items]
     last = page.items[-1] if page.has_more and page.items and not hidden else None

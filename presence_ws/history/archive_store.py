@@ -136,7 +136,8 @@ class ArchiveStore:
             ),
             return_exceptions=True,
         )
-        statuses, unreached = {}, {}
+        statuses: dict[int, ShardStatus] = {}
+        unreached: dict[int, str] = {}
         for group, reply in zip(self.store.groups, replies, strict=True):
             if isinstance(reply, StoreUnavailable):
                 unreached |= dict.fromkeys(group, str(reply))

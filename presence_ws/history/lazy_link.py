@@ -17,6 +17,7 @@ class LazyLink(RedisLink):
 
     def __init__(self, url: str) -> None:
         self.database = parse_redis_url(url).database
+        self.is_cluster = parse_redis_url(url).mode == "cluster"
         self._url = url
         self._attempt: asyncio.Task[RedisLink] | None = None
 

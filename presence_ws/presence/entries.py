@@ -1,4 +1,4 @@
-"""Reads a viewer's record, which says who holds them in a place. lua/lib/entries.lua has the form."""
+"""Reads a viewer's record, which says who holds them in a place. See lua/lib/entries.lua."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Passes on what Redis says when it has edited a node's share of a record (lua/lib/browsers.lua)."""
+"""What Redis says when it has edited a node's share of a record, as lua/lib/browsers.lua does."""
 
 from collections.abc import Callable, Sequence
 

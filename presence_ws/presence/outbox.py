@@ -8,7 +8,7 @@ A key is a place and a viewer. The site's place is NO_ROOM. Times are millisecon
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -196,7 +196,14 @@ class Outbox:
     def waiting(self, now: int) -> int:
         """A batch takes BATCH of each kind, so the most numerous decides how many batches go."""
         ended = 0 if now < self.holds_back_until else len(self._ended)
-        others = (self.beats, self._signed_in, self._notes, self._views, self._counters, self._gaps)
+        others: tuple[Sized, ...] = (
+            self.beats,
+            self._signed_in,
+            self._notes,
+            self._views,
+            self._counters,
+            self._gaps,
+        )
         # While leaves are held back, so is the news that a place is empty.
         sockets = len(self._sockets) if ended == len(self._ended) else 0
         return max(len(self.changed) + ended, sockets, *map(len, others))
@@ -224,8 +231,8 @@ class Outbox:
         for (place, _, _), rows in self._sent_beats:
             for row in rows:
                 batch.add(place, "beats", row | {"stamp": batch.stamp(row["place"])})
-        for (place, kind, row), _ in take_oldest(self._notes, BATCH):
-            batch.add(place, kind, row)
+        for note, _ in take_oldest(self._notes, BATCH):
+            batch.add(*note)
 
         taken = {"places": batch.finish(self.is_limited)} | self._take_sockets(batch)
         taken |= self._take_increments()

@@ -253,8 +253,7 @@ class Registry:
                 outbox.count_sockets(room, load.sockets)
         for viewer, own in self._connections.items():
             for place in dict.fromkeys((*(each.room for each in own), NO_ROOM)):
-                load = self._rooms.get(place)
-                if (load.outbox if load else self.outbox_of(viewer)) is outbox:
+                if (self._rooms[place].outbox if place else self.outbox_of(viewer)) is outbox:
                     outbox.changed.setdefault((place, viewer), was_held)
         for place, guest in self._in_browser:
             if self.outbox_of(place or guest) is outbox:

@@ -31,7 +31,7 @@ class Store:
         self.settings = settings
         self.prefix = settings.prefix
         # The shards that one Redis is sure to hold together, and so that one script can reach.
-        size = 1 if link.topology.server_mode == "cluster" else SHARDS
+        size = 1 if link.is_cluster else SHARDS
         self.groups = [range(first, first + size) for first in range(0, SHARDS, size)]
         self.node = secrets.token_hex(6)
         self.grace = settings.grace

@@ -39,6 +39,7 @@ class RedisLink:
     def __init__(self, topology: Standalone) -> None:
         self.topology = topology
         self.database = topology.url.database
+        self.is_cluster = topology.url.mode == "cluster"
 
     async def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument]) -> Any:
         """Run a script on the server that holds its keys, which share one slot."""

@@ -42,7 +42,7 @@ class DeliveryWatch:
         return condition
 
     def _judge(self) -> Condition:
-        if any(shard.down for shard in self._sync.shards):
+        if any(group.down for group in self._sync.groups):
             return _failing("its events are kept in Redis, which is out of reach", "redis")
         if failures := self._events.failures():
             return _failing(failures[min(failures)], "receiver")
@@ -67,6 +67,8 @@ class DeliveryWatch:
             await asyncio.sleep(LOOK_PERIOD)
             # A shard that keeps up costs no call.
             behind = {shard for shard, head in enumerate(heads) if events.waits_for(shard, head)}
-            within_reach = (s for s in behind | events.owing if not self._sync.shards[s].down)
+            within_reach = (
+                s for s in behind | events.owing if not self._sync.group_by_shard[s].down
+            )
             positions = await events.look(within_reach)
             self._oldest_at = {each.shard: each.oldest_at for each in positions if each.oldest_at}

@@ -9,6 +9,7 @@ from typing import Any
 
 from presence_ws.core.globs import matcher
 from presence_ws.core.ids import NO_ROOM, is_guest
+from presence_ws.presence.beats import Beater
 from presence_ws.presence.connection import Connection, Entries
 from presence_ws.presence.entries import values_in
 from presence_ws.presence.follower import Follower, Group
@@ -82,7 +83,8 @@ class Memberships(Follower):
         room, _, user = name.partition("\n")
         info = INFO + max(values_in(value[1], INFO), default="0")
         beater = self._registry.beats.get(room, user)
-        for holder in [*self._registry.connections(room, user), *filter(None, [beater])]:
+        holders: list[Connection | Beater] = [beater] if beater else []
+        for holder in (*holders, *self._registry.connections(room, user)):
             entries = holder.entries or {}
             holder.place = score(value[0]) // 1000
             holder.entries = entries | {INFO: max(info, entries.get(INFO, ""))}

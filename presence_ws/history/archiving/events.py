@@ -8,7 +8,6 @@ shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who 
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from presence_ws.core.errors import StoreUnavailable
 from presence_ws.history.archive_store import ArchivePage
 from presence_ws.history.archiving import erasure
 from presence_ws.history.archiving.curve import CurveWriter
@@ -30,10 +29,6 @@ EPOCHS_KEPT = 100
 _BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
 # Each takes most of a kilobyte until it is written.
 MOST_COLLECTED = 2000
-
-
-class AwaitingNodes(StoreUnavailable):
-    """The shard is just back from a long silence, and its page must wait for a later round."""
 
 
 class EventApplier:
@@ -90,9 +85,6 @@ class EventApplier:
             shard.doubt_at, shard.calling = shard.doubt_at or shard.heard_at or at, False
         if epoch == shard.epoch:
             self.lost += max(0, number - shard.number)
-        elif shard.epoch and number != shard.number:
-            # Had no event been lost, Redis itself would tell of a gap.
-            self._close_if_no_node_ran(shard.heard_at, at)
         shard.epoch, shard.number = epoch, number
         self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
 
@@ -137,25 +129,6 @@ class EventApplier:
     def _after_outage(self, event: Event) -> None:
         self._outages.take_report(event)
         self.lost += event.detail["dropped"]
-
-    def _after_gap(self, event: Event) -> None:
-        """Redis says that nobody called for a long time.
-
-        A Redis restored from a snapshot says so wrongly. SQL knows of the later calls.
-        """
-        self._close_if_no_node_ran(max(event.detail, self._heard_before), event.at)
-
-    def _close_if_no_node_ran(self, since: int, until: int) -> None:
-        """Nothing was heard of the shard in that time, but that may have been Redis's fault."""
-        uptime = self._page.uptime
-        at = uptime.stopped_at(since, until, self._gap)
-        if at is None:
-            return
-        occupied = (rooms.c.shard == self._shard.id, rooms.c.viewers > 0)
-        if uptime.may_grow(until, self._page.now) and self._cache.where(*occupied):
-            raise AwaitingNodes("Redis is just back, and nodes have yet to report on its outage")
-        self._close_unconfirmed(at, self._shard.roll + 1)
-        self._shard.calling, self._shard.doubt_at = False, at
 
     def _close_unconfirmed(self, at: int, reconciliation: int) -> None:
         """End visits, and zero rooms, that nothing has confirmed since that reconciliation."""
@@ -234,7 +207,6 @@ class EventApplier:
         "figures.label": _label_show,
         "figures.replaced": _replace_viewer,
         "figures.signed_in": _sign_in,
-        "figures.gap": _after_gap,
         "figures.stays": _after_outage,
         "figures.roll_began": _begin_reconciliation,
         "figures.roll_ended": _end_reconciliation,
