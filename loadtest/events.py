@@ -12,8 +12,6 @@ import contextlib
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterable
-from typing import Self
 
 import orjson
 from standardwebhooks import Webhook
@@ -21,53 +19,10 @@ from standardwebhooks import Webhook
 from loadtest.errors import LoadError
 from loadtest.options import amount, count
 from loadtest.rig import RedisServer, Server
-from presence_ws.core.figures import LiveFigures
-from presence_ws.presence.registry import Registry
-from presence_ws.presence.store import Store
-from presence_ws.presence.sync import Sync
-from presence_ws.redis.link import connect
+from loadtest.socketless import SocketlessNode
 from presence_ws.settings import Settings
 
 PATIENCE = 30
-
-
-class SocketlessNode:
-    """A node's path to Redis with no sockets: change `registry`, then `await settle()`."""
-
-    def __init__(self, settings: Settings, clock: Callable[[], int] | None = None) -> None:
-        self.registry = Registry()
-        self._settings = settings
-        self._clock = clock
-
-    async def __aenter__(self) -> Self:
-        link = await connect(str(self._settings.redis), timeout=PATIENCE)
-        self.sync = Sync(Store(link, self._settings, self._clock), self.registry)
-        await self.sync.open(_NoListener(), _NoListener())
-        self._running = asyncio.create_task(self.sync.run())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.sync.stop()
-        await self._running
-        await self.sync.store.link.close()
-
-    async def settle(self) -> None:
-        while any(shard.lease.has_work() for shard in self.sync.shards):
-            await self.sync.flush()
-            await asyncio.sleep(0)
-
-
-class _NoListener:
-    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
-    def on_changed(self, room: str) -> None: ...
-    def on_outage(self, shard: int) -> None: ...
-    def on_stale(self, shard: int, stale: bool) -> None: ...
-    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None: ...
-    def on_kick(self, viewer: str, room: str | None) -> None: ...
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
-
-    def rooms_in(self, shard: int) -> Iterable[str]:
-        return ()
 
 
 class _Receiver:
@@ -135,7 +90,7 @@ async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> 
         )
         async with SocketlessNode(settings) as node:
             for viewer in range(viewers):
-                node.registry.join(f"room-{viewer % rooms}", str(10**7 + viewer), "online")
+                node.join(f"room-{viewer % rooms}", str(10**7 + viewer))
             await node.settle()
         server = Server(
             redis=redis_url,

@@ -22,6 +22,7 @@ from loadtest.meter import Meter
 from loadtest.options import count
 from loadtest.rig import RedisServer
 from loadtest.swarm import Plan, perform, room_names
+from presence_ws.presence.keys import shard_key
 
 GRACE_SECONDS = 3
 LEVEL = 1.05
@@ -142,6 +143,7 @@ def keys_without_expiry(redis: RedisServer) -> PersistentKeys:
 
 
 def _is_due_a_trim(redis: RedisServer, key: str) -> bool:
-    """A room's departed viewers expire by a deadline in their shard, not by a TTL."""
-    shard, departed, room = key.partition("departed:")
-    return bool(departed) and redis.call("ZSCORE", f"{shard}deadlines", f"d{room}") is not None
+    """A room's departed viewers expire by a deadline in their group, not by a TTL."""
+    _, departed, room = key.partition("departed:")
+    timers = shard_key("presence", 0, "deadlines")
+    return bool(departed) and redis.call("ZSCORE", timers, f"a{room}") is not None

@@ -3,38 +3,21 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Iterable
+from dataclasses import replace
 
 from sqlalchemy import func, select
 
 from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
-from presence_ws.core.figures import LiveFigures
+from loadtest.socketless import SocketlessNode
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.database import Database
 from presence_ws.history.process import tune_gc
 from presence_ws.history.schema import visits
-from presence_ws.presence.registry import Registry
-from presence_ws.presence.store import Store
-from presence_ws.presence.sync import Sync
-from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 
 ROOMS = [f"live{n}" for n in range(100)]
-
-
-class _NoSockets:
-    def rooms_in(self, shard: int) -> Iterable[str]:
-        return ()
-
-    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None: ...
-    def on_changed(self, room: str) -> None: ...
-    def on_outage(self, shard: int) -> None: ...
-    def on_stale(self, shard: int, stale: bool) -> None: ...
-    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None: ...
-    def on_kick(self, viewer: str, room: str | None) -> None: ...
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None: ...
 
 
 async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, float]]:
@@ -43,32 +26,28 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
     Each wave comes as the one before leaves, so every visit is written open and then closed.
     Half of the viewers are users, and all are new: the dearest mix for the indexes.
     """
-    link = await connect(settings.redis or "", timeout=60)
-    store, registry, database = Store(link, settings), Registry(), Database(settings)
-    sync = Sync(store, registry)
-    await sync.open(_NoSockets(), _NoSockets())
-    archiver = Archiver(database, ArchiveStore(store, [CONSUMER]))
+    database = Database(settings)
     tune_gc()
     before = _stored(database)
     present: list[tuple[str, str]] = []
     rates = []
-    for _ in range(waves + 1):
-        for room, viewer in present:
-            registry.leave(room, viewer, "online")
-        present = [
-            (room, "guest:" * (n % 2) + secrets.token_hex(8))
-            for n, room in enumerate(assign_rooms(wave, ROOMS, zipf=True))
-        ]
-        for room, viewer in present:
-            registry.join(room, viewer, "online")
-            registry.view(room, viewer)
-        for shard in sync.shards:
-            while shard.lease.has_work():
-                await shard.call()
-        started, cpu = time.perf_counter(), time.process_time()
-        await asyncio.to_thread(archiver.round)
-        rates.append((wave / (time.perf_counter() - started), (time.process_time() - cpu) / wave))
-    await link.close()
+    async with SocketlessNode(replace(settings, grace=0)) as node:
+        archiver = Archiver(database, ArchiveStore(node.sync.store, [CONSUMER]))
+        for _ in range(waves + 1):
+            for room, viewer in present:
+                node.leave(room, viewer)
+            present = [
+                (room, "guest:" * (n % 2) + secrets.token_hex(8))
+                for n, room in enumerate(assign_rooms(wave, ROOMS, zipf=True))
+            ]
+            for room, viewer in present:
+                node.join(room, viewer)
+                node.registry.view(room, viewer)
+            await node.settle()
+            started, cpu = time.perf_counter(), time.process_time()
+            await asyncio.to_thread(archiver.round)
+            seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+            rates.append((wave / seconds, cpu / wave))
     if (stored := _stored(database) - before) < wave * waves:
         raise LoadError(f"{stored} visits were archived, not {wave * waves}")
     return rates[1:]

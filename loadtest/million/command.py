@@ -27,7 +27,7 @@ from loadtest.options import amount, count
 from loadtest.rig import RedisCluster, RedisServer
 from loadtest.rig.process import HOST, PATIENCE
 from presence_ws.core.ids import SHARDS
-from presence_ws.presence.registry import Registry
+from presence_ws.features import SYNC
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
@@ -63,7 +63,7 @@ class Phase:
             f"{self.name:<12}{self.seconds:6.1f} s  {self.calls_per_second:,} calls/s, "
             f"{self.commands_per_second:,} commands/s; CPU {self.redis_cpu_seconds} s in Redis, "
             f"{self.nodes_cpu_seconds} s in nodes; slowest command {self.slowest_command_ms} ms "
-            f"({self.commands_over_50_ms} over 50); {self.outages} shards out or late, "
+            f"({self.commands_over_50_ms} over 50); {self.outages} groups out or late, "
             f"{self.low_counts} low counts, {self.departures:,} departures "
             f"of {self.true_departures:,} true ones"
         )
@@ -92,7 +92,7 @@ class MillionTrial:
         self._store = store
         self._patience = patience
         self._truth: Counter[str] = Counter()
-        self._events = EventConsumer(Sync(store, Registry()), "loadtest", ["loadtest"], PATIENCE)
+        self._events = EventConsumer(Sync(store, SYNC), "loadtest", ["loadtest"], PATIENCE)
         self._redis = Meter(server.pid for server in cluster.servers)
         self._nodes = Meter(hosts.pids)
 

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple, cast
 import uvloop
 
 from loadtest.errors import LoadError
-from presence_ws.core.figures import LiveFigures
+from presence_ws.features import SYNC
 from presence_ws.features.counts.topics import RoomTopic, RoomTopics
 from presence_ws.gateway.counts import CountPublisher, PushForm
 from presence_ws.node import redis_timeout
-from presence_ws.presence.registry import Registry
+from presence_ws.presence import connection
+from presence_ws.presence.follower import Group
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import RedisLink, connect
@@ -33,7 +34,7 @@ SHOW = "the-show"
 
 class NodeProblems(NamedTuple):
     low_counts: int  # below the truth and not marked stale
-    outages: int  # times that a node found a shard out of reach, or late
+    outages: int  # times that a node found a group of shards out of reach, or late
 
 
 class _Sink:
@@ -52,9 +53,8 @@ def _viewer(node: int, index: int, room: str) -> str:
 
 class _Node(RoomTopics):
     def __init__(self, settings: Settings, link: RedisLink) -> None:
-        self.registry = Registry()
-        self.sync = Sync(Store(link, settings), self.registry)
-        super().__init__(settings, self.registry, self.sync)
+        super().__init__(Sync(Store(link, settings), SYNC), policies={})
+        self._connections: dict[str, connection.Connection] = {}
         self._counts = CountPublisher(settings)
         self.listeners.append(self._counts)
         self._sink = _Sink()
@@ -67,8 +67,8 @@ class _Node(RoomTopics):
         """Each viewer has an address of their own, and makes a page view."""
         for index, room in enumerate(rooms):
             viewer = _viewer(number, index, room)
-            self.registry.join(room, viewer, "online")
-            self.registry.view(room, viewer[-16:])
+            self._connections[viewer] = self.sync.registry.connect(room, viewer, "online")
+            self.sync.registry.view(room, viewer[-16:])
         for room in dict.fromkeys(rooms):
             self.shown[room] = None
             topic = self.acquire(room)
@@ -80,39 +80,22 @@ class _Node(RoomTopics):
 
     def leave(self, number: int, rooms: Sequence[str]) -> None:
         for index, room in enumerate(rooms):
-            self.registry.leave(room, _viewer(number, index, room), "online")
+            self.sync.registry.disconnect(self._connections.pop(_viewer(number, index, room)))
             self.shown.pop(room, None)
 
     def is_exact(self) -> bool:
         return self.sync.monitor.current.state == "ok" and self.shown.items() <= self.truth.items()
 
-    def on_figures(self, room: str, figures: LiveFigures, stale: bool) -> None:
+    def publish(self, topic: RoomTopic) -> None:
+        room, figures, stale, _ = topic.state
         if room in self.shown:
-            self._note(room, figures, stale)
-        super().on_figures(room, figures, stale)
+            self.shown[room] = None if stale else figures.viewers
+            self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
+        super().publish(topic)
 
-    def on_outage(self, shard: int) -> None:
-        self.outages += 1
-        super().on_outage(shard)
-
-    def on_stale(self, shard: int, stale: bool) -> None:
-        super().on_stale(shard, stale)
-        for room, topic in self._topics[shard].items():
-            if room in self.shown and topic.read_at:
-                self._note(room, topic.state.figures, stale)
-
-    def _note(self, room: str, figures: LiveFigures, stale: bool) -> None:
-        self.shown[room] = None if stale else figures.viewers
-        self.low_counts += not stale and figures.viewers < self.least.get(room, 0)
-
-    def on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
-        pass
-
-    def on_kick(self, viewer: str, room: str | None) -> None:
-        pass
-
-    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
-        pass
+    def on_trust(self, group: Group) -> None:
+        self.outages += not group.trust.is_answering
+        super().on_trust(group)
 
 
 class _Host:
@@ -128,7 +111,7 @@ class _Host:
         for number in self._rooms_by_node:
             link = await connect(str(self._settings.redis), timeout=redis_timeout(self._settings))
             node = self._nodes[number] = _Node(self._settings, link)
-            await node.sync.open(node, node)
+            await node.sync.open()
             self._tasks[number] = asyncio.create_task(node.sync.run())
 
     async def fill(self) -> None:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from loadtest.events import SocketlessNode
+from loadtest.socketless import SocketlessNode
 from presence_ws.core.ids import SHARDS
 from presence_ws.settings import Settings
 from presence_ws.webhooks import health, pacing, sender

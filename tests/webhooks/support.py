@@ -8,7 +8,7 @@ MINUTE, HOUR = 60_000, 3_600_000
 
 async def enter(node, room, viewers):
     for viewer in viewers:
-        node.registry.join(room, str(viewer), "online")
+        node.join(room, str(viewer))
     await node.settle()
 
 

@@ -130,7 +130,7 @@ async def test_an_event_that_is_always_rejected_holds_up_only_its_shard(start, r
     node = await start(receiver.url, events=["room.*"])
     rooms = {room for room in map(str, range(60)) if shard_of(room) != shard_of("poison")}
     for room in ["poison", *rooms]:
-        node.registry.join(room, "ann", "online")
+        node.join(room, "ann")
     await eventually(lambda: {event["room"] for event in receiver.events()} == rooms)
     assert status(node)["state"] == "failing"
 
@@ -191,7 +191,7 @@ async def test_each_url_goes_at_its_own_pace(start, receiver):
     await enter(node, "a", range(100))
     await eventually(lambda: len(joined(receiver)) == 100 and not status(node, 1)["backlog"])
     await eventually(lambda: status(node)["state"] == "failing")
-    assert status(node)["backlog"] == sum(shard.events for shard in node.sync.shards) > 200
+    assert status(node)["backlog"] == sum(node.sync.heads) > 200
 
     async with Receiver(port) as late:
         await caught_up(node)

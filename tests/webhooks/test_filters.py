@@ -96,7 +96,7 @@ async def test_filtered_events_need_no_receiver(start, receiver):
     receiver.mode = 500
     node = await start(receiver.url, webhook_room="class-*")
     await enter(node, "hall", GUESTS)
-    await eventually(lambda: node.sync.shards[shard_of("hall")].events >= len(GUESTS))
+    await eventually(lambda: node.sync.heads[shard_of("hall")] >= len(GUESTS))
     await caught_up(node)
     assert (receiver.requests, lost(node)) == ([], 0)
 

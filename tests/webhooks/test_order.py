@@ -55,7 +55,7 @@ async def test_what_was_passed_over_is_never_sent_afterwards(start, receiver, cl
     receiver.mode = 503
     node = await start(receiver.url, events=["viewer.joined", "viewer.left"])
     await enter(node, "a", ["poison"])
-    node.registry.leave("a", "poison", "online")
+    node.leave("a", "poison")
     await eventually(lambda: any(b"viewer.left" in request.body for request in receiver.requests))
     await enter(node, "a", ["bob", "cat"])
     receiver.mode = lambda request: (
@@ -105,7 +105,7 @@ async def test_a_page_that_waited_through_a_loss_is_not_sent(
     statuses.put_nowait(200)
     await eventually(lambda: len(receiver.requests) == 2)
 
-    old_epochs = {shard.lease.epoch for shard in node.sync.shards}
+    old_epochs = {group.lease.epoch for group in node.sync.groups}
     own_redis.call("FLUSHALL")
     await eventually(lambda: len(own_redis.call("KEYS", "*:straggler:*")) == 2)
     receiver.mode = 200

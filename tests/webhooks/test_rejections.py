@@ -138,7 +138,7 @@ async def test_a_type_that_the_receiver_ignores_is_not_the_only_control(start, r
     await eventually(lambda: receiver.events(room="b"))
     assert shard_of("a") != shard_of("b")
     # No viewer.left has been accepted yet, and the newest event that was is of an ignored type.
-    node.registry.leave("a", "ann", "online")
+    node.leave("a", "ann")
     await eventually(lambda: any(b"viewer.left" in request.body for request in receiver.requests))
     clock.ahead = MINUTE
     await eventually(
@@ -156,11 +156,11 @@ async def test_an_erased_viewers_event_is_never_repeated(start, receiver, clock)
     receiver.mode = rejects_poison(400)
     node = await start(receiver.url, events=["viewer.left"])
     await enter(node, "a", ["ann", "poison", "bob"])
-    node.registry.leave("a", "ann", "online")
+    node.leave("a", "ann")
     await eventually(receiver.events)
     await erase_viewer(node.sync.store, "ann", PATIENCE)
     for viewer in "poison", "bob":
-        node.registry.leave("a", viewer, "online")
+        node.leave("a", viewer)
         await node.settle()
     await eventually(lambda: status(node)["state"] == "failing")
     clock.ahead = MINUTE

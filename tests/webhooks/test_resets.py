@@ -11,7 +11,7 @@ ROOMS = list({shard_of(room): room for room in map(str, range(300))}.values())
 async def fill(node, viewer):
     assert len(ROOMS) == SHARDS
     for room in ROOMS:
-        node.registry.join(room, viewer, "online")
+        node.join(room, viewer)
     await node.settle()
 
 
@@ -41,12 +41,12 @@ async def test_a_reset_behind_a_backlog_is_not_sent_again(start, receiver, own_r
     receiver.mode = 503
     node = await start(receiver.url, redis=own_redis, lease=1, events=["viewer.joined"])
     await enter(node, "a", range(700))
-    epochs = [shard.lease.epoch for shard in node.sync.shards]
+    epochs = [group.lease.epoch for group in node.sync.groups]
     own_redis.call("SAVE")
     await enter(node, "b", ["late"])
     own_redis.kill()
     own_redis.start()
-    await eventually(lambda: node.sync.shards[0].lease.epoch not in epochs)
+    await eventually(lambda: node.sync.groups[0].lease.epoch not in epochs)
     receiver.mode = 200
     await eventually(lambda: len(set(joined(receiver))) == 701)
     await caught_up(node)
