@@ -157,9 +157,9 @@ class Registry:
     def _sign_in(self, connection: Connection, guest: str, others: tuple[Connection, ...]) -> None:
         room, user = connection.room, connection.viewer
         is_known = any(each.browser == guest and each.room == room for each in others)
-        is_covered = any(each.browser == guest and each.covers for each in others)
+        is_here = guest in self._connections or any(o.covers and o.browser == guest for o in others)
         for place in dict.fromkeys((room, NO_ROOM)):
-            if is_covered or guest in self._connections:
+            if is_here:
                 self.on_signed_in(place, guest, user)
             if not is_known:
                 self.outbox_of(place or guest).sign_in(place, guest, user)

@@ -52,9 +52,9 @@ async def kick(
         raise TooManyBans(_FULL[reply["full"]])
     places = [name for name in rooms_in(reply["record"]) if room in (None, name)]
     # Each node ends its own connections. Heartbeats are no node's, so this one ends them.
+    await sync.catch_up(viewer)
     for name in places:
         sync.registry.beats.dismiss(name, viewer)
-    await sync.catch_up(viewer)
     await sync.flush()
     return Kicked([name for name in places if name != NO_ROOM], reply.get("ends"))
 
