@@ -11,10 +11,10 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from presence_ws import __version__
 from presence_ws.check import flags as check_flags
-from presence_ws.core import scoped_keys
 from presence_ws.core.errors import Refusal, StartupError
 from presence_ws.core.ids import room_name, user_id, viewer_id
-from presence_ws.core.scopes import ABILITIES, Ability, Scope
+from presence_ws.keys import scoped_keys
+from presence_ws.keys.scopes import ABILITIES, Ability, Scope
 from presence_ws.settings import OPTIONS, Option, checks, sources
 
 T = TypeVar("T")

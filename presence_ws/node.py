@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 import uvloop
 
-from presence_ws.api.app import create_admin_app, create_app, create_public_app
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
+from presence_ws.endpoints.apps import create_admin_app, create_app, create_public_app
+from presence_ws.endpoints.feeds import RoomFeeds
+from presence_ws.endpoints.hub import Hub
+from presence_ws.endpoints.polling import Polling
+from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
+from presence_ws.features.counts.pushes import CountPublisher
+from presence_ws.features.members.pushes import MemberPublisher
 from presence_ws.gateway.admission import Admission
-from presence_ws.gateway.counts import CountPublisher
-from presence_ws.gateway.feeds import RoomFeeds
-from presence_ws.gateway.hub import Hub
-from presence_ws.gateway.members import MemberPublisher
-from presence_ws.gateway.polling import Polling
-from presence_ws.gateway.sockets import SocketServer
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.history.client import History, archiver_names
 from presence_ws.presence.nodes import NodeDirectory, wait_for_older_nodes

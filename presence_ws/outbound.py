@@ -3,7 +3,7 @@
 import httpx
 
 from presence_ws import __version__
-from presence_ws.core.certificates import STRICT_CHECKS, FaultKind, certificate_fault
+from presence_ws.certificates import STRICT_CHECKS, FaultKind, certificate_fault
 from presence_ws.core.errors import StartupError
 
 # httpx lets a TLS alert through as it is, if it comes after the handshake.

@@ -17,8 +17,8 @@ import uvloop
 
 from loadtest.errors import LoadError
 from presence_ws.features import SYNC
+from presence_ws.features.counts.pushes import CountPublisher, PushForm
 from presence_ws.features.counts.topics import RoomTopic, RoomTopics
-from presence_ws.gateway.counts import CountPublisher, PushForm
 from presence_ws.node import redis_timeout
 from presence_ws.presence import connection
 from presence_ws.presence.follower import Group

@@ -1,1 +1,1 @@
-"""The HTTP routes, one file for each resource."""
+"""What the operator's routes have in common, and the routes of the server itself."""

@@ -16,11 +16,11 @@ from presence_ws.api.audit import logged_change
 from presence_ws.api.problems import PROBLEM_RESPONSES, Problem
 from presence_ws.api.rejected_options import refuse_other_filters
 from presence_ws.api.services import services_of
-from presence_ws.core.credentials import offered_keys
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import decode_segment, room_name
-from presence_ws.core.keyring import Caller
-from presence_ws.core.scopes import Ability
+from presence_ws.keys.credentials import offered_keys
+from presence_ws.keys.keyring import Caller
+from presence_ws.keys.scopes import Ability
 
 # As `openapi_extra`, this opens a route that is not a GET to read keys.
 ONLY_READS = {"x-access": "read"}

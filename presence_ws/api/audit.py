@@ -11,7 +11,7 @@ from fastapi import Request
 from presence_ws.api.names import decode_path_name
 from presence_ws.api.services import services_of
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.keyring import Caller
+from presence_ws.keys.keyring import Caller
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from starlette.routing import Match
 
 from presence_ws.api.schema import example
 from presence_ws.core.errors import REFUSAL_CODES, Refusal, StoreUnavailable
-from presence_ws.core.problems import MEDIA_TYPE, problem
+from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 _LONGEST_FIELD = 100
 _HIDDEN_CAUSE = "the server's operator can see the cause in its health"

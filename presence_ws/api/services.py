@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from presence_ws.core.keyring import Keyring
 from presence_ws.core.policies import Policy
 from presence_ws.history.client import History
+from presence_ws.keys.keyring import Keyring
 from presence_ws.presence.nodes import NodeDirectory
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync

@@ -5,9 +5,9 @@ import socket
 import ssl
 from typing import NamedTuple
 
+from presence_ws.certificates import STRICT_CHECKS, FaultKind, certificate_fault
 from presence_ws.check.results import Finding, fault, not_checked, ok
 from presence_ws.check.urls import BaseUrl
-from presence_ws.core.certificates import STRICT_CHECKS, FaultKind, certificate_fault
 from presence_ws.core.errors import StartupError
 
 _REMEDIES: dict[FaultKind, str] = {

@@ -1,1 +1,1 @@
-"""The rules of presence. Nothing here does I/O or reads a clock: time is an argument."""
+"""The words that every part shares: names, errors, days and policies."""

@@ -1,1 +1,1 @@
-"""The viewers' protocols, socket and HTTP: authentication, limits and messages."""
+"""A viewer's entry: who they are, what they may do, and what they may cost."""

@@ -5,11 +5,8 @@ from functools import partial
 from time import monotonic, time
 
 from presence_ws.core import ids
-from presence_ws.core.address_digests import AddressDigests
-from presence_ws.core.credentials import is_among
 from presence_ws.core.errors import Refusal
-from presence_ws.core.keyring import Keyring
-from presence_ws.core.origins import Origins
+from presence_ws.endpoints.hub import Hub, Join
 from presence_ws.features.lobbies.ranking_topics import RankingKey
 from presence_ws.features.policies.devices import device_of
 from presence_ws.features.policies.seat_queue import SeatRequest
@@ -19,9 +16,9 @@ from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
-from presence_ws.gateway.hub import Hub, Join
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.new_rooms import NewRooms
+from presence_ws.gateway.origins import Origins
 from presence_ws.gateway.request import (
     JoinRequest,
     ViewerRequest,
@@ -29,6 +26,9 @@ from presence_ws.gateway.request import (
     parse_request,
     token_in,
 )
+from presence_ws.history.address_digests import AddressDigests
+from presence_ws.keys.credentials import is_among
+from presence_ws.keys.keyring import Keyring
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.settings import Settings
 

@@ -8,14 +8,14 @@ from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
-from presence_ws.core.demo import DEMO_ROOMS
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
 from presence_ws.core.ids import digest_viewer
-from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway.claims import Claims
+from presence_ws.gateway.room_set import RoomSet
 from presence_ws.gateway.tokens import TokenVerifier
 from presence_ws.settings import Settings
+from presence_ws.settings.demo import DEMO_ROOMS
 
 IDENTITIES_CACHED = 32
 _CLAIMS_BUT_VIEWER = attrgetter(*[field.name for field in fields(Claims)[1:]])

@@ -8,8 +8,8 @@ from typing import Any
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import excess, matcher
 from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
-from presence_ws.core.room_set import RoomSet
 from presence_ws.gateway.messages import compact_object
+from presence_ws.gateway.room_set import RoomSet
 
 CLOCK_SKEW = 60
 MAX_INFO_BYTES = 512

@@ -7,7 +7,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 from presence_ws.features.members.pages import MAX_WINDOW
-from presence_ws.gateway.members import state_text
+from presence_ws.features.members.pushes import state_text
 from presence_ws.gateway.messages import Add, BadMessage, parse_add, parse_object, parse_status
 
 # Of one socket.

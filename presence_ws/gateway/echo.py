@@ -8,10 +8,10 @@ from time import time
 
 import orjson
 
-from presence_ws.core import echo_tickets
-from presence_ws.core.keyring import Keyring
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.request import ViewerRequest
+from presence_ws.keys import echo_tickets
+from presence_ws.keys.keyring import Keyring
 
 _OPTION = re.compile(rf"(?:^|&)echo=({echo_tickets.FORM.pattern})(?:&|$)".encode())
 

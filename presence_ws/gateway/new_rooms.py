@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from time import monotonic
 
-from presence_ws.gateway.hub import Hub
+from presence_ws.endpoints.hub import Hub
 from presence_ws.gateway.limits import Allowance, OnLimit
 
 MAX_KNOWN_ROOMS = 10_000

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from presence_ws.core import ids
-from presence_ws.core.credentials import bearer
 from presence_ws.core.errors import Refusal
 from presence_ws.core.options import SWITCHES, whole_number
 from presence_ws.features.members.pages import MAX_WINDOW
 from presence_ws.gateway.messages import BadMessage, parse_status
+from presence_ws.keys.credentials import bearer
 
 MAX_QUERY_FIELDS = 32
 ROOMS_CACHED = 256

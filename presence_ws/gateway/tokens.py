@@ -15,11 +15,11 @@ import orjson
 from jwt.algorithms import get_default_algorithms
 from jwt.utils import base64url_decode
 
-from presence_ws.core.demo_tokens import DemoTokens, is_demo_token
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name, user_id
 from presence_ws.gateway.claims import Claims, invalid_token, read_claims
-from presence_ws.gateway.keys import DEMAND_GAP, SECRET_BYTES, Key, KeySet, configured_key
+from presence_ws.gateway.demo_tokens import DemoTokens, is_demo_token
+from presence_ws.gateway.key_set import DEMAND_GAP, SECRET_BYTES, Key, KeySet, configured_key
 from presence_ws.settings import Settings
 
 MAX_TOKEN_BYTES = 16 * 1024

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from presence_ws.features.lobbies.pushes import ListGroup, ListPublisher
 from presence_ws.features.lobbies.ranking_topics import RankingKey, RankingWatch
 from presence_ws.features.lobbies.room_lists import RoomList
+from presence_ws.features.statuses.pushes import StatusPublisher, StatusWatcher
 from presence_ws.gateway.holdings import LISTED_USER, Client, Holdings
-from presence_ws.gateway.lists import ListGroup, ListPublisher
-from presence_ws.gateway.statuses import StatusPublisher, StatusWatcher
 from presence_ws.gateway.watch_messages import WatchEncoder, top_message
 from presence_ws.gateway.watches import Watches
 from presence_ws.settings import Settings

@@ -11,8 +11,8 @@ from time import monotonic
 from typing import Any
 
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
-from presence_ws.core.address_digests import AddressDigests, first_secret
 from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.history.address_digests import AddressDigests, first_secret
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.health import HUNG_AFTER, HistoryHealth

@@ -24,10 +24,10 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
-from presence_ws.core.address_digests import first_secret
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
 from presence_ws.history import engines, schema
+from presence_ws.history.address_digests import first_secret
 from presence_ws.history.failures import DatabaseDown, OtherDeployment, explain
 from presence_ws.history.migrating import migrate
 from presence_ws.history.rows import RoomRow, ShardRow

@@ -57,7 +57,7 @@ archive = Table(
     *_columns(String(64), "identity", "prefix", "timezone"),
     *_columns(BigInteger, "last_id"),
     Column("retention_days", Integer),  # see retention.py
-    Column("address_secret", LargeBinary),  # see core/address_digests.py
+    Column("address_secret", LargeBinary),  # see address_digests.py
     Column("wipes", BigInteger),  # see sqlite_wipe.py
 )
 

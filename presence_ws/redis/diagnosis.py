@@ -2,7 +2,7 @@
 
 from redis.exceptions import AuthenticationError, InvalidResponse, ResponseError
 
-from presence_ws.core.certificates import FaultKind, certificate_fault, tls_error
+from presence_ws.certificates import FaultKind, certificate_fault, tls_error
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.redis.url import RedisUrl
 

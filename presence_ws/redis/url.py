@@ -13,7 +13,7 @@ from redis.asyncio.connection import (
     UnixDomainSocketConnection,
 )
 
-from presence_ws.core.certificates import STRICT_CHECKS
+from presence_ws.certificates import STRICT_CHECKS
 from presence_ws.core.errors import StartupError
 from presence_ws.core.options import SWITCHES, whole_number
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from presence_ws.core.demo import DEMO_LOBBY, DEMO_ROOMS
 from presence_ws.core.errors import StartupError
 from presence_ws.settings import checks
 from presence_ws.settings.checks import integer, seconds
+from presence_ws.settings.demo import DEMO_LOBBY, DEMO_ROOMS
 
 HOUR = 3600
 MANY = 1_000_000_000

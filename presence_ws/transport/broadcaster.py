@@ -13,8 +13,8 @@ from itertools import filterfalse
 from time import monotonic
 
 from presence_ws import metrics
-from presence_ws.core.pacing import PushPace
 from presence_ws.transport.descriptor import Descriptor, write_to_all
+from presence_ws.transport.pacing import PushPace
 
 # A slice takes under a millisecond, which each step of a join may have to wait. With fewer writes
 # in it, the turn of the loop between two slices would add much to their cost.

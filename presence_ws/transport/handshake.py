@@ -14,7 +14,7 @@ from websockets.typing import Subprotocol
 from websockets.utils import accept_key
 
 from presence_ws import metrics
-from presence_ws.core.problems import MEDIA_TYPE, problem
+from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 SUBPROTOCOL = Subprotocol("presence.v1")
 BEARER = "bearer."

@@ -8,10 +8,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from loadtest.rig.server import API_KEY
-from presence_ws.core.demo import DEMO_PREFIX, DEMO_ROOMS
-from presence_ws.core.demo_tokens import KEY_ID, DemoTokens, signing_key, visitor_id
+from presence_ws.gateway.demo_tokens import KEY_ID, DemoTokens, signing_key, visitor_id
 from presence_ws.gateway.tokens import TokenVerifier, mint
 from presence_ws.settings import Settings
+from presence_ws.settings.demo import DEMO_PREFIX, DEMO_ROOMS
 from tests.api.support import JWT_KEY, assert_problem
 from tests.gateway.test_tokens import pem_of, refused
 from tests.support import Viewer, eventually

@@ -10,8 +10,8 @@ from fastapi import Request
 from fastapi.routing import APIRoute
 
 from presence_ws.api.access import OperatorRoute, operator_router, scoped
-from presence_ws.api.app import ROUTERS
-from presence_ws.core.scopes import ABILITIES
+from presence_ws.endpoints.apps import ROUTERS
+from presence_ws.keys.scopes import ABILITIES
 from tests.api.support import assert_problem, scoped_key, token
 from tests.support import eventually
 

@@ -8,8 +8,8 @@ import pytest
 from playwright.async_api import expect
 
 from loadtest.rig.server import API_KEY
-from presence_ws.core.demo import DEMO_PREFIX
-from presence_ws.core.demo_tokens import DemoTokens, visitor_id
+from presence_ws.gateway.demo_tokens import DemoTokens, visitor_id
+from presence_ws.settings.demo import DEMO_PREFIX
 from tests.browser.support import MARKUP_NAME
 from tests.support import Operator, eventually, segment
 

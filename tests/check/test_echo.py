@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from presence_ws.core import echo_tickets, scoped_keys
-from presence_ws.core.keyring import Keyring
-from presence_ws.core.scoped_keys import derive_secret
+from presence_ws.keys import echo_tickets, scoped_keys
+from presence_ws.keys.keyring import Keyring
+from presence_ws.keys.scoped_keys import derive_secret
 
 pytestmark = pytest.mark.without_history
 

@@ -7,7 +7,7 @@ import pytest
 from loadtest.rig import RedisSentinel, RedisServer, free_port
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
-from presence_ws.gateway.hub import Hub
+from presence_ws.endpoints.hub import Hub
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 import pytest
 
 from presence_ws.core.globs import MAX_PATTERN_BYTES, excess, matcher
-from presence_ws.core.scoped_keys import ScopedKey, ScopeTooLarge, sign
-from presence_ws.core.scopes import Scope
+from presence_ws.keys.scoped_keys import ScopedKey, ScopeTooLarge, sign
+from presence_ws.keys.scopes import Scope
 
 PIECES = [*"abc**?[]!-^\\/é", "[a-c]", "[!b]", "[]a]", "[c-a]", "[a-cb-é]", "[--b]"]
 # fnmatch drops an empty range, and then takes a `!` behind it for a negation.

@@ -1,6 +1,6 @@
 import pytest
 
-from presence_ws.core.origins import Origins
+from presence_ws.gateway.origins import Origins
 
 
 @pytest.mark.parametrize(

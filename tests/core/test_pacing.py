@@ -1,6 +1,6 @@
 import heapq
 
-from presence_ws.core.pacing import PushPace
+from presence_ws.transport.pacing import PushPace
 
 
 def simulate(costs, seconds=30):

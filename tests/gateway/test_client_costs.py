@@ -11,11 +11,11 @@ import pytest
 from websockets.frames import Opcode
 
 from presence_ws.core.errors import Refusal
+from presence_ws.endpoints.hub import Hub
 from presence_ws.features.members.pages import Member
+from presence_ws.features.members.pushes import encode_member
 from presence_ws.gateway import costs, holdings
 from presence_ws.gateway.holdings import MIB, MODEST, NODE_LEAST, NODE_PER_SOCKET, Holdings
-from presence_ws.gateway.hub import Hub
-from presence_ws.gateway.members import encode_member
 from presence_ws.gateway.messages import json_to_keep
 from presence_ws.gateway.tokens import mint
 from tests.api.support import JWT_KEY

@@ -20,16 +20,17 @@ from presence_ws.api.paging import PageRequest
 from presence_ws.api.problems import Problem
 from presence_ws.api.reports import parse_day
 from presence_ws.api.times import parse_time
-from presence_ws.core import credentials, echo_tickets, globs, ids, scoped_keys
+from presence_ws.core import globs, ids
 from presence_ws.core.errors import Refusal
-from presence_ws.core.origins import Origins
 from presence_ws.gateway import watch_routes
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.claims import read_claims
 from presence_ws.gateway.commands import parse_received
 from presence_ws.gateway.echo import ticket_in
+from presence_ws.gateway.origins import Origins
 from presence_ws.gateway.request import ViewerRequest, parse_request
 from presence_ws.gateway.tokens import TokenVerifier
+from presence_ws.keys import credentials, echo_tickets, scoped_keys
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import FrameReader
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from presence_ws.core.figures import LiveFigures
-from presence_ws.core.push_options import coarse_step, least_gap
+from presence_ws.features.counts import pushes as counts_module
+from presence_ws.features.counts.live_figures import LiveFigures
+from presence_ws.features.counts.push_options import coarse_step, least_gap
+from presence_ws.features.counts.pushes import CountPublisher
 from presence_ws.features.counts.topics import RoomTopic
-from presence_ws.gateway import counts as counts_module
-from presence_ws.gateway.counts import CountPublisher
 from presence_ws.settings import Settings
 from presence_ws.transport import broadcaster
 from tests.support import eventually

@@ -13,11 +13,11 @@ from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
 from loadtest.rig.server import API_KEY
+from presence_ws.endpoints.hub import Hub
+from presence_ws.endpoints.shared_socket import SharedSocket
+from presence_ws.features.counts.pushes import CountGroup
 from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway import claims
-from presence_ws.gateway.counts import CountGroup
-from presence_ws.gateway.hub import Hub
-from presence_ws.gateway.shared_socket import SharedSocket
 from presence_ws.gateway.tokens import mint
 from presence_ws.node import Node
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS

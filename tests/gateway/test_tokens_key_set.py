@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519
 from jwt.algorithms import ECAlgorithm, HMACAlgorithm, OKPAlgorithm
 from jwt.utils import base64url_encode
 
-from presence_ws.gateway import keys
+from presence_ws.gateway import key_set as keys
 from presence_ws.gateway.tokens import KeysNeeded, TokenVerifier
 from presence_ws.settings import Settings
 from tests.gateway.test_tokens import CLAIMS, SECRET, refused

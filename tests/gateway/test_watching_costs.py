@@ -9,15 +9,15 @@ from contextlib import nullcontext
 import pytest
 from websockets.protocol import Protocol, Side
 
-from presence_ws.core.room_set import RoomSet
+from presence_ws.endpoints.hub import Hub
 from presence_ws.features.lobbies import ranking_topics as rankings
 from presence_ws.features.lobbies.leaders import LEADERS_KEPT, LONGEST_RANKING
 from presence_ws.features.lobbies.ranking import PAGE
 from presence_ws.features.lobbies.ranking_topics import RankingKey
 from presence_ws.gateway import polled_watches
 from presence_ws.gateway.holdings import Holdings
-from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.polled_watches import PolledWatches
+from presence_ws.gateway.room_set import RoomSet
 from presence_ws.gateway.watching import SocketWatches, WatchPublishers
 from presence_ws.presence.group_sync import SYNC
 from presence_ws.presence.registry import Registry

@@ -8,7 +8,6 @@ import pytest
 from presence_ws.api.times import parse_time
 from presence_ws.core.days import HOUR
 from presence_ws.core.ids import shard_of
-from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.expiry import expire
@@ -17,6 +16,7 @@ from presence_ws.history.database import Database
 from presence_ws.history.process import REPORTS
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
+from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.store import Store

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import redis
 
-from presence_ws.core.address_digests import UNCOUNTED, AddressDigests, first_secret
 from presence_ws.gateway.limits import SubnetViews
+from presence_ws.history.address_digests import UNCOUNTED, AddressDigests, first_secret
 
 KEYS = ("the-first-of-two-api-keys", "the-second-of-two-api-keys")
 

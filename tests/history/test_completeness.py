@@ -8,11 +8,11 @@ import pytest
 from loadtest.rig import RedisCluster
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.ids import SHARDS
-from presence_ws.core.room_filter import RoomFilter
 from presence_ws.health import Condition
 from presence_ws.history.channel import HistoryStatus
 from presence_ws.history.health import HistoryHealth
 from presence_ws.history.watchdog import Silence
+from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.settings import Settings
 from tests.history.harness import sqlite_only
 

@@ -5,8 +5,8 @@ from datetime import date
 import pytest
 
 from presence_ws.core.days import DAY
-from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history import gaps, schema
+from presence_ws.keys.room_filter import RoomFilter
 from tests.history.harness import sqlite_only
 
 FIRST_DAY, LATER_DAY = "2026-05-01", "2026-06-20"

@@ -11,7 +11,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from loadtest.rig import free_port
-from presence_ws.api.app import create_app, create_public_app
+from presence_ws.endpoints.apps import create_app, create_public_app
 from presence_ws.settings import Settings
 from tests.launch.processes import command, only_line, workers
 from tests.support import Operator, Viewer, eventually

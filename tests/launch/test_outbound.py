@@ -6,7 +6,7 @@ import ssl
 import pytest
 
 from presence_ws.core.errors import StartupError
-from presence_ws.gateway.keys import KeySet
+from presence_ws.gateway.key_set import KeySet
 from presence_ws.webhooks.endpoint import DeliveryFailed, WebhookEndpoint
 from tests.cluster.test_tls import pem  # noqa: F401
 from tests.support import eventually

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from presence_ws.core.errors import StartupError
-from presence_ws.gateway.keys import configured_key
+from presence_ws.gateway.key_set import configured_key
 from presence_ws.launch.banner import warn_of_likely_mistakes
 from presence_ws.settings.sources import load
 

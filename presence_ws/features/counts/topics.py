@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
-from presence_ws.core.figures import LiveFigures
 from presence_ws.core.policies import NO_POLICY, Policy
+from presence_ws.features.counts.live_figures import LiveFigures
 from presence_ws.presence.follower import Group
 from presence_ws.presence.subscriptions import Subscription
 from presence_ws.presence.sync import Sync

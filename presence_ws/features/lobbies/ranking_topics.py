@@ -7,10 +7,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
-from presence_ws.core.room_set import RoomSet
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 from presence_ws.features.lobbies.ranking import Ranking
 from presence_ws.features.policies.follower import Policies
+from presence_ws.gateway.room_set import RoomSet
 from presence_ws.presence.listings import RoomRank
 from presence_ws.presence.sync import Sync
 

@@ -9,13 +9,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, case, exists, func, literal, select
 
 from presence_ws.core.days import days_between
-from presence_ws.core.room_filter import RoomFilter
 from presence_ws.history.database import chunks, select_in
 from presence_ws.history.gaps import Data, merged
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.rows import DayRow, add_counters
 from presence_ws.history.schema import SITE_ID, days, rooms, shards
 from presence_ws.history.sketch import Sketch
+from presence_ws.keys.room_filter import RoomFilter
 
 ROOMS_READ = 2000
 

@@ -8,12 +8,12 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 
 from presence_ws import __version__
-from presence_ws.api.member_models import HelloAnswer, MembersAnswer
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import PROBLEM_RESPONSES, ProblemDocument
 from presence_ws.api.schema import EXAMPLE_TEXT, Live, ShownCounts, example
-from presence_ws.api.watch_models import RoomsMessage, TopMessage, ViewersMessage
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
+from presence_ws.features.lobbies.models import RoomsMessage, TopMessage, ViewersMessage
+from presence_ws.features.members.models import HelloAnswer, MembersAnswer
 
 _DESCRIPTION = """\
 Live counts, who is online, and audience history.

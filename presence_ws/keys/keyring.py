@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from presence_ws.core import echo_tickets, scoped_keys
-from presence_ws.core.credentials import is_among
-from presence_ws.core.scopes import Scope
+from presence_ws.keys import echo_tickets, scoped_keys
+from presence_ws.keys.credentials import is_among
+from presence_ws.keys.scopes import Scope
 
 Access = Literal["read", "write", "scoped"]
 

@@ -9,23 +9,23 @@ from functools import partial
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
-from presence_ws.core.credentials import offered_keys
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, decode_segment, room_name
-from presence_ws.core.problems import MEDIA_TYPE, problem
+from presence_ws.endpoints.heartbeats import Heartbeats
+from presence_ws.endpoints.hub import Hub
+from presence_ws.features.counts.pushes import CountPublisher
+from presence_ws.features.members.routes import members_page
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.counts import CountPublisher
 from presence_ws.gateway.echo import ticket_in
-from presence_ws.gateway.heartbeats import Heartbeats
-from presence_ws.gateway.hub import Hub
-from presence_ws.gateway.member_routes import members_page
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.watch_routes import WatchRoutes
+from presence_ws.keys.credentials import offered_keys
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
+from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 Header = tuple[bytes, bytes]
 

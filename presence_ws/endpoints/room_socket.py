@@ -3,6 +3,9 @@
 import asyncio
 
 from presence_ws.core.errors import Refusal
+from presence_ws.endpoints.feeds import FeedOptions, RoomFeed
+from presence_ws.endpoints.hub import Join
+from presence_ws.endpoints.viewer_socket import SocketServices, ViewerSocket
 from presence_ws.gateway.auth import Identity, pack_identity
 from presence_ws.gateway.commands import (
     RenewToken,
@@ -11,11 +14,8 @@ from presence_ws.gateway.commands import (
     parse_fields,
     parse_room_command,
 )
-from presence_ws.gateway.feeds import FeedOptions, RoomFeed
-from presence_ws.gateway.hub import Join
 from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.tokens import MAX_TOKEN_BYTES, KeysNeeded
-from presence_ws.gateway.viewer_socket import SocketServices, ViewerSocket
 from presence_ws.transport.websocket import (
     MAX_MESSAGE,
     MESSAGE_BURST,

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from time import monotonic
 
 from presence_ws import metrics
-from presence_ws.core.pacing import PushPace
 from presence_ws.core.statuses import UserStatus
 from presence_ws.features.statuses.topics import Statuses
 from presence_ws.gateway.watch_messages import WatchEncoder, viewers_message
 from presence_ws.transport.frames import text_frame
+from presence_ws.transport.pacing import PushPace
 from presence_ws.transport.websocket import WebSocketConnection
 
 # Seconds from one round to the next: the least, and the most that saving CPU may make it.

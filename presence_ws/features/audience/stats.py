@@ -27,7 +27,7 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Bounds, Span, Time
 from presence_ws.core.days import DAY, HOUR, SECOND
-from presence_ws.core.room_filter import RoomFilter
+from presence_ws.keys.room_filter import RoomFilter
 
 router = operator_router("Figures")
 

@@ -5,10 +5,10 @@ Both kinds of socket go through here, so their viewers share frames and broadcas
 
 from typing import NamedTuple, Protocol
 
+from presence_ws.endpoints.hub import Hub, Join
+from presence_ws.features.counts.pushes import CountGroup, CountPublisher, PushForm
 from presence_ws.features.counts.topics import RoomSubscription
-from presence_ws.gateway.counts import CountGroup, CountPublisher, PushForm
-from presence_ws.gateway.hub import Hub, Join
-from presence_ws.gateway.members import MemberFeed, MemberPublisher, MemberReader
+from presence_ws.features.members.pushes import MemberFeed, MemberPublisher, MemberReader
 from presence_ws.presence.subscriptions import Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
 

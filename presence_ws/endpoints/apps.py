@@ -2,44 +2,36 @@
 
 from fastapi import FastAPI, Request, Response
 
-from presence_ws.api import (
-    bans,
-    counters,
-    echo,
-    erasure,
-    health,
-    keys,
-    pages,
-    policies,
-    rooms,
-    shows,
-    site,
-    stats,
-    viewers,
-    visits,
-)
-from presence_ws.api.demo import demo_router
+from presence_ws.api import echo_routes, health_routes, key_routes, pages
 from presence_ws.api.middleware import PrepareRequest
-from presence_ws.api.openapi import describe
 from presence_ws.api.problems import Problem, answer_errors_with_problems
 from presence_ws.api.services import Services
+from presence_ws.endpoints.openapi import describe
+from presence_ws.features.audience import stats, visits
+from presence_ws.features.counts import counter_routes
+from presence_ws.features.demo.routes import demo_router
+from presence_ws.features.directory import rooms, site, viewers
+from presence_ws.features.erasure import routes as erasure
+from presence_ws.features.moderation import routes as moderation
+from presence_ws.features.policies import routes as policies
+from presence_ws.features.shows import routes as shows
 from presence_ws.settings import Settings
 
 ROUTERS = [
     site.router,
     rooms.router,
     viewers.router,
-    bans.router,
+    moderation.router,
     policies.router,
     stats.router,
     visits.router,
     shows.router,
-    counters.router,
+    counter_routes.router,
     erasure.router,
-    keys.router,
-    echo.router,
-    health.router,
-    health.probes,
+    key_routes.router,
+    echo_routes.router,
+    health_routes.router,
+    health_routes.probes,
 ]
 
 
@@ -61,7 +53,7 @@ def create_public_app(services: Services) -> FastAPI:
     """The public port's, beside an admin port. A route that is not named here is not on it."""
     app = _empty_app(services)
     app.add_exception_handler(404, _not_public)
-    app.include_router(health.probes)
+    app.include_router(health_routes.probes)
     app.include_router(pages.client_router())
     app.include_router(pages.assets_router(only_public=True))
     _add_landing(app, services.settings, links_to_operator=False)

@@ -3,7 +3,7 @@
 import unicodedata
 from typing import NamedTuple
 
-from presence_ws.core.scopes import Scope
+from presence_ws.keys.scopes import Scope
 
 
 def _folded(text: str) -> str:

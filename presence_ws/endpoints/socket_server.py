@@ -11,23 +11,23 @@ from typing import cast
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, anonymous_viewer
-from presence_ws.gateway.admission import SLOT_MARGIN, Admission
-from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.echo import ticket_in
-from presence_ws.gateway.feeds import RoomFeeds
-from presence_ws.gateway.hub import Hub
-from presence_ws.gateway.limits import slot_name
-from presence_ws.gateway.messages import hello_message
-from presence_ws.gateway.request import JoinRequest, ViewerRequest
-from presence_ws.gateway.room_socket import RoomSocket, UserRoomSocket
-from presence_ws.gateway.shared_socket import SharedSocket
-from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.viewer_socket import (
+from presence_ws.endpoints.feeds import RoomFeeds
+from presence_ws.endpoints.hub import Hub
+from presence_ws.endpoints.room_socket import RoomSocket, UserRoomSocket
+from presence_ws.endpoints.shared_socket import SharedSocket
+from presence_ws.endpoints.viewer_socket import (
     RESTARTING,
     SocketServices,
     ViewerSocket,
     refusal_frames,
 )
+from presence_ws.gateway.admission import SLOT_MARGIN, Admission
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.echo import ticket_in
+from presence_ws.gateway.limits import slot_name
+from presence_ws.gateway.messages import hello_message
+from presence_ws.gateway.request import JoinRequest, ViewerRequest
+from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import close_frame, text_frame

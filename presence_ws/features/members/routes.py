@@ -4,8 +4,8 @@ import re
 
 from presence_ws.core.errors import Refusal
 from presence_ws.features.members.pages import MAX_WINDOW
+from presence_ws.features.members.pushes import encode_member, members_message
 from presence_ws.features.members.topics import MemberTopics
-from presence_ws.gateway.members import encode_member, members_message
 from presence_ws.gateway.request import parse_query, parse_size
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000

@@ -14,9 +14,9 @@ from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
-from presence_ws.core.keyring import Access
-from presence_ws.core.scoped_keys import LONGEST_TTL, MAX_LENGTH, ScopeTooLarge
-from presence_ws.core.scopes import ABILITIES, Ability, Scope
+from presence_ws.keys.keyring import Access
+from presence_ws.keys.scoped_keys import LONGEST_TTL, MAX_LENGTH, ScopeTooLarge
+from presence_ws.keys.scopes import ABILITIES, Ability, Scope
 from presence_ws.settings import checks
 
 router = operator_router("Keys")

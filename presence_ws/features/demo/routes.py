@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from presence_ws.core.demo_tokens import DemoTokens, visitor_id
+from presence_ws.gateway.demo_tokens import DemoTokens, visitor_id
 
 MAX_NAME_LENGTH = 24
 

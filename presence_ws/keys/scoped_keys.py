@@ -14,7 +14,7 @@ from typing import NamedTuple
 import orjson
 
 from presence_ws.core import globs
-from presence_ws.core.scopes import Scope
+from presence_ws.keys.scopes import Scope
 
 PREFIX = "psk_"
 # Proxies commonly refuse a header line of over 8 KiB.

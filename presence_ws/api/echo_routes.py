@@ -8,7 +8,7 @@ from presence_ws.api.access import operator_router
 from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
-from presence_ws.core.echo_tickets import LIFETIME
+from presence_ws.keys.echo_tickets import LIFETIME
 
 router = operator_router("Health")
 

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal
-from presence_ws.core.push_options import coarse_step, least_gap
+from presence_ws.features.counts.push_options import coarse_step, least_gap
 from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway.messages import FIGURES, count_message, figure_of
 from presence_ws.settings import Settings

@@ -12,8 +12,8 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.keyring import Access
 from presence_ws.health import Condition
+from presence_ws.keys.keyring import Access
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")

@@ -14,8 +14,8 @@ from typing import Any
 import jwt
 from jwt.utils import base64url_encode
 
-from presence_ws.core.demo import DEMO_PREFIX, DEMO_ROOMS
 from presence_ws.core.errors import Refusal
+from presence_ws.settings.demo import DEMO_PREFIX, DEMO_ROOMS
 
 KEY_ID = "presence-demo"
 LIFETIME = 600

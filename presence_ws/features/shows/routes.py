@@ -7,14 +7,16 @@ from fastapi import Query, Request, Response
 
 from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.audit import add_to_log_line
-from presence_ws.api.counters import IdempotencyKey, refusals
 from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
 from presence_ws.api.names import RoomPath, Viewer
 from presence_ws.api.paging import Paging
 from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
 from presence_ws.api.services import NodeServices, Services
-from presence_ws.api.show_models import (
+from presence_ws.core.days import DAY, SECOND
+from presence_ws.core.errors import StoreUnavailable
+from presence_ws.features.counts.counter_routes import IdempotencyKey, refusals
+from presence_ws.features.shows.models import (
     AttendeePage,
     NewShow,
     NewTitle,
@@ -23,8 +25,6 @@ from presence_ws.api.show_models import (
     ShowPage,
     ShowReport,
 )
-from presence_ws.core.days import DAY, SECOND
-from presence_ws.core.errors import StoreUnavailable
 from presence_ws.presence import figures
 
 router = operator_router("Shows")

@@ -10,9 +10,9 @@ import orjson
 
 from presence_ws.core.days import format_time
 from presence_ws.core.errors import Refusal
+from presence_ws.features.counts.pushes import CountGroup
 from presence_ws.features.members.pages import Member, MemberPage
 from presence_ws.features.members.topics import MemberTopic, MemberTopics
-from presence_ws.gateway.counts import CountGroup
 from presence_ws.gateway.holdings import window_size
 from presence_ws.gateway.messages import BadMessage, compact_object, json_to_keep
 from presence_ws.gateway.shared_cost import SharedCost

@@ -16,8 +16,8 @@ from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
 from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
-from presence_ws.core.room_filter import RoomFilter
 from presence_ws.features.members.store import infos
+from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
 from presence_ws.presence.listings import (
     RoomRank,

@@ -9,13 +9,13 @@ from prometheus_client import Counter
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
+from presence_ws.endpoints.feeds import FeedOptions, RoomFeed, RoomFeeds
+from presence_ws.endpoints.hub import Hub
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.commands import Fields, SetState
-from presence_ws.gateway.feeds import FeedOptions, RoomFeed, RoomFeeds
 from presence_ws.gateway.holdings import WITH_MESSAGES
-from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.messages import (
     Add,
     BadMessage,

@@ -13,8 +13,16 @@ from time import monotonic, thread_time
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import is_guest, room_name
+from presence_ws.endpoints.backlog import Backlog
+from presence_ws.endpoints.feeds import FeedOptions, RoomFeed
+from presence_ws.endpoints.viewer_socket import (
+    RESTARTING,
+    SocketServices,
+    ViewerSocket,
+    error_frame,
+)
+from presence_ws.features.counts.pushes import CountGroup, SlowCountGroup
 from presence_ws.gateway.auth import Identity, pack_identity
-from presence_ws.gateway.backlog import Backlog
 from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.commands import (
     MAX_ROOMS,
@@ -31,13 +39,10 @@ from presence_ws.gateway.commands import (
     WatchViewers,
     parse_received,
 )
-from presence_ws.gateway.counts import CountGroup, SlowCountGroup
-from presence_ws.gateway.feeds import FeedOptions, RoomFeed
 from presence_ws.gateway.holdings import JOINED_AS_MEMBER, JOINED_ROOM, Holdings, size_of
 from presence_ws.gateway.messages import Add, BadMessage
 from presence_ws.gateway.request import ROOMS_CACHED, JoinRequest, quotable
 from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.viewer_socket import RESTARTING, SocketServices, ViewerSocket, error_frame
 from presence_ws.gateway.watch_commands import WatchChange
 from presence_ws.gateway.watching import SocketWatches
 from presence_ws.presence.subscriptions import Subscription

@@ -8,9 +8,9 @@ from starlette.types import Receive
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, tab_id
+from presence_ws.endpoints.hub import Hub
 from presence_ws.gateway.admission import SLOT_MARGIN, Admission
 from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.hub import Hub
 from presence_ws.gateway.limits import Allowance, slot_name
 from presence_ws.gateway.messages import Add, BadMessage, parse_add, parse_object, parse_status
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_query

@@ -1,0 +1,1 @@
+"""The audience over time, for the operator: figures by day, and visits."""

@@ -1,0 +1,1 @@
+"""Erasing a viewer, or a room's history."""

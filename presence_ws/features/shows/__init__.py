@@ -1,0 +1,1 @@
+"""Shows: starting and ending them, and who watched each."""

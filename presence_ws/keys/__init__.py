@@ -1,0 +1,1 @@
+"""The operator's keys: reading and verifying them, and what each may do."""
