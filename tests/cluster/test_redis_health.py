@@ -125,7 +125,7 @@ async def test_a_redis_that_cannot_save_is_one_warning(serve, own_redis, join, o
     own_redis.call("BGSAVE")
     assert "MISCONF" in (await redis_state(server, api, "down"))["detail"]
     # Long enough for the pub/sub connection to be checked several times.
-    await eventually(lambda: server.metric("presence_redis_errors_total") > 500)
+    await eventually(lambda: server.metric("presence_redis_errors_total") > 25)
     own_redis.call("CONFIG", "SET", "save", "")
     await viewer.sees(1)
     [warning] = [line for line in server.log.splitlines() if "WARNING" in line]
@@ -145,9 +145,10 @@ async def test_counts_stay_stale_until_a_node_with_a_longer_lease_has_refilled(
     slow.freeze()
     own_redis.call("FLUSHALL")
     await viewer.sees(stale=True)
-    # Five of the quick node's renewals in each shard, where two would end its own wait.
+    # Five of the quick node's renewals, where two would end its own wait. Each is two calls:
+    # one for its lease, and one for the list of nodes.
     calls = quick.metric("presence_redis_calls_total")
-    await eventually(lambda: quick.metric("presence_redis_calls_total") > calls + 6 * 32)
+    await eventually(lambda: quick.metric("presence_redis_calls_total") > calls + 2 * 7)
     slow.resume()
     await viewer.sees(2)
     assert {state["count"] for state in viewer.states if not state.get("stale")} == {2}

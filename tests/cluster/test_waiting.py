@@ -6,9 +6,8 @@ import pytest
 
 from loadtest.rig import RedisSentinel, RedisServer, free_port
 from presence_ws.core.errors import StartupError
-from presence_ws.core.ids import SHARDS
 from presence_ws.endpoints.hub import Hub
-from presence_ws.presence.registry import Registry
+from presence_ws.features import SYNC
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
@@ -22,7 +21,7 @@ FOR_EVER = 3600
 
 async def open_hub(link):
     settings = Settings(redis_wait=FOR_EVER)
-    await Hub(settings, Sync(Store(link, settings), Registry())).open()
+    await Hub(settings, Sync(Store(link, settings), SYNC)).open()
 
 
 async def start_up(url):
@@ -101,7 +100,7 @@ async def test_a_redis_that_goes_before_the_leases_are_taken(own_redis, caplog):
         await asyncio.wait_for(opening, PATIENCE)
     finally:
         await link.close()
-    assert len(own_redis.call("KEYS", "*:leases")) == SHARDS
+    assert len(own_redis.call("KEYS", "*:leases")) == 1
     [warning] = caplog.messages
     assert "--redis-wait" in warning
 

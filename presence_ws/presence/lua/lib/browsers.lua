@@ -54,6 +54,7 @@ do
   local function cover(place, record, user, holder, timing)
     if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
     if record.stamp and not place.is_site then events.for_archiver('signed_in', user, place.room, record.viewer) end
+    record.is_replaced = true
     if not entries.is_held(record.text) then return end
     beats.dismiss(record)
     local text, block = entries.take(record.text, holder)
@@ -74,6 +75,14 @@ do
         end
       end
     end
+  end
+
+  -- The guests whose records a part of a batch may edit, as a set.
+  function browsers.named_in(part)
+    local guests = {}
+    for _, guest in ipairs(part.guests or NONE) do guests[guest] = true end
+    for _, row in ipairs(part.beats or NONE) do guests[row.browser or SITE] = true end
+    return guests
   end
 
   -- Users with sockets have come from the browsers of these guests.

@@ -35,8 +35,6 @@ do
       local record, share, stamp = records[part.viewers[i]], part.shares[i], part.stamps[i] + 0
       local text, earlier = entries.take(record.text, lease)
       local block = share == '' and entries.implied(stamp) or '\n' .. lease .. share
-      -- A sign-in in this very call has added that.
-      if earlier and entries.has(earlier, 'c') and not entries.has(record.before, 'c') then block = block .. '\tc' end
       record.text, record.wanted_stamp = text .. block, stamp
       if not earlier and not place.is_site then record.held_since = entries.since(block) end
     end
@@ -54,7 +52,7 @@ do
       local status = share == '' and 'online' or entries.status(share)
       local is_plain = not status or (status == 'online' and not part.is_limited
         and (share == '' or (is_site and not entries.is_roomless(share))))
-      if texts[i] or present[i] or records[viewer] or not is_plain then
+      if texts[i] or present[i] or records[viewer] or place.browsers[viewer] or not is_plain then
         others[#others + 1] = i
       else
         if share ~= '' then append_pair(writes, viewer, prefix .. share) end
@@ -99,7 +97,7 @@ do
       else
         is_alone = stamps[i] and stamps[i] % 1000 == number
       end
-      if records[viewer] or not is_alone then
+      if records[viewer] or place.browsers[viewer] or not is_alone then
         others[#others + 1] = i
       else
         if text then deletes[#deletes + 1] = viewer end
@@ -133,13 +131,12 @@ do
     end
     for _, row in ipairs(part.replaced or NONE) do browsers.finish_on_site(place, unpack(row)) end
     if part.stays then end_stays(place, lease, part.stays) end
-    if part.beats then
-      beats.apply(place, part.beats)
-      browsers.note_beats(place, part.beats)
-    end
-    if part.guests then browsers.sign_in(place, lease, part.guests, part.users) end
+    if part.beats then beats.apply(place, part.beats) end
+    place.browsers = browsers.named_in(part)
     if part.viewers then hold(place, lease, part) end
     if part.leavers then release(place, lease, part, heard_at) end
+    if part.beats then browsers.note_beats(place, part.beats) end
+    if part.guests then browsers.sign_in(place, lease, part.guests, part.users) end
     places.save(place)
   end
 end
