@@ -6,6 +6,8 @@ import os
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,11 +17,14 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+from presence_ws.redis.diagnosis import is_refused_command
+from presence_ws.redis.link import wait_for_redis
 from presence_ws.settings import Settings
 
 NODES = script("nodes")
 OLDER_NODES = script("nodes_read")
-OLDER_NODES_GAP = 0.5
+# Seconds between two looks for older nodes, and for which one calls on after it has left the list.
+OLDER_NODES_GAP, LAST_CALLS_TAKE = 0.25, 1.0
 _SHARD = 0
 
 log = logging.getLogger(__name__)
@@ -42,32 +47,64 @@ def _is_older(version: str) -> bool:
     return version.startswith(("0.1.", "0.2."))
 
 
-async def _older_nodes(store: Store) -> list[str]:
-    """The live nodes of releases that keep presence in format 1."""
-    try:
-        found = await store.call(OLDER_NODES, _SHARD, {})
-    except StoreUnavailable:
-        # The list is out of reach on a part of a Cluster. Older nodes would call the other shards.
-        return [] if not await _has_format_1(store) else ["unknown, as part of Redis is away"]
-    entries = map(orjson.loads, found)
-    return [f"{e[3]} on {e[1]} (pid {e[2]})" for e in entries if _is_older(e[3])]
+class _Sighting(NamedTuple):
+    """What Redis shows of the releases that keep presence in format 1."""
+
+    nodes: list[str] | None  # those alive; None if their list is on a part that is away
+    last_calls: dict[int, bytes]  # by shard, of those in that format and within reach
 
 
-async def _has_format_1(store: Store) -> bool:
-    calls = (store.link.command("HGET", store.key(s, "meta"), "format") for s in range(SHARDS))
-    return b"1" in await asyncio.gather(*calls, return_exceptions=True)
+async def _look_for_older_nodes(store: Store) -> _Sighting:
+    outcomes = await asyncio.gather(
+        store.call(OLDER_NODES, _SHARD, {}),
+        *(
+            store.link.command("HMGET", store.key(shard, "meta"), "format", "wall")
+            for shard in range(SHARDS)
+        ),
+        return_exceptions=True,
+    )
+    errors = []
+    for outcome in outcomes:
+        if isinstance(outcome, StoreUnavailable):
+            errors.append(outcome)
+        elif isinstance(outcome, BaseException):
+            raise outcome
+    # An account that may not read is told what it lacks when the sync opens.
+    if len(errors) == len(outcomes) and not is_refused_command(errors[0]):
+        raise errors[0]
+
+    listed, *metas = outcomes
+    last_calls = {s: m[1] for s, m in enumerate(metas) if isinstance(m, list) and m[0] == b"1"}
+    if isinstance(listed, BaseException):
+        return _Sighting(None, last_calls)
+    entries = map(orjson.loads, listed)
+    nodes = [f"{e[3]} on {e[1]} (pid {e[2]})" for e in entries if _is_older(e[3])]
+    return _Sighting(nodes, last_calls)
 
 
 async def wait_for_older_nodes(store: Store) -> None:
-    """Call this before anything is changed, in Redis or in SQL."""
-    has_said = False
-    while older := await _older_nodes(store):
-        if not has_said:
+    """Call this before anything is changed, in Redis or in SQL.
+
+    A node leaves the list before its last calls, so the shards must have gone quiet too. Where
+    the list is out of reach, only a whole lease of quiet shows that no node is left.
+    """
+    settings, url = store.settings, store.link.topology.url
+    look = partial(_look_for_older_nodes, store)
+    last_calls: dict[int, bytes] = {}
+    has_said, quiet_since = False, monotonic()
+    while True:
+        seen = await wait_for_redis(look, url, settings.redis_wait)
+        if seen.last_calls != last_calls:
+            last_calls, quiet_since = seen.last_calls, monotonic()
+        enough = settings.lease if seen.nodes is None else LAST_CALLS_TAKE
+        if not seen.nodes and (not last_calls or monotonic() - quiet_since >= enough):
+            return
+        if seen.nodes != [] and not has_said:
             has_said = True
             log.warning(
                 "Waiting for the nodes of an older release to stop, since they cannot share a "
                 "Redis with this one: %s. Back up, stop them all, and this node will start",
-                ", ".join(older),
+                ", ".join(seen.nodes or ["any that still call, as their list is out of reach"]),
             )
         await asyncio.sleep(OLDER_NODES_GAP)
 

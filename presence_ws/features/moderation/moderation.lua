@@ -79,8 +79,11 @@ do
   end
 
   -- The timers are gone.
-  function rebuild.handlers.orders(key, _, shard)
-    for _, action in ipairs(call('ZRANGE', key, '0', '-1')) do
+  function rebuild.handlers.orders(key, _, shard, after)
+    local page = call('ZRANGE', key, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0', digits(rebuild.PAGE),
+      'WITHSCORES')
+    for i = 1, #page, 2 do
+      local action = page[i]
       local kept = config.kick_kept
       if sub(action, 1, 1) == BANS then
         for _, ends in ipairs(call('HVALS', base_of(shard) .. 'bans:' .. sub(action, 2, -2))) do
@@ -89,6 +92,7 @@ do
       end
       timers.set(DROP_ACTION .. action, kept, 'GT')
     end
+    return 1 + #page, #page == 2 * rebuild.PAGE and digits(page[#page] + 0)
   end
 
   timers.handlers[RETURNED] = function() end

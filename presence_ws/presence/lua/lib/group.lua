@@ -47,10 +47,20 @@ function group.is_recovering()
   return meta.recovering_until > meta.clock
 end
 
--- Data may be missing. Until nodes have had time to refill, nothing expires and counts are stale.
-function group.begin_recovery()
-  meta.recovering_until = math.max(meta.recovering_until, meta.clock + 2 * config.slowest_renewal)
+-- For so many milliseconds at least, nothing expires and counts are stale.
+function group.recover_for(delay)
+  meta.recovering_until = math.max(meta.recovering_until, meta.clock + delay)
+end
+
+-- Webhooks may have missed events.
+function group.announce_reset()
   if meta.reset_announced == 0 then meta.reset_announced, group.is_announcing_reset = 1, true end
+end
+
+-- Data may be missing. Nodes get time to refill.
+function group.begin_recovery()
+  group.recover_for(2 * config.slowest_renewal)
+  group.announce_reset()
 end
 
 function group.begin_epoch()
@@ -121,32 +131,49 @@ do
     end
   end
 
+  -- Format 1 kept in each shard what is now the group's.
+  local function take_over_from_format_1(own)
+    local last_call_at, stamp, replid, run_id, evicted_at =
+      unpack(call('HMGET', own .. 'meta', 'wall', 'stamp', 'replid', 'run_id', 'evicted_at'))
+    meta.last_call_at = math.max(meta.last_call_at, to_number(last_call_at))
+    meta.converting_from, meta.stamp = meta.last_call_at, math.max(meta.stamp, to_number(stamp))
+    if to_number(evicted_at) > 0 then call('HSET', own .. 'meta', 'archived', '0') end
+    local has_moved = replid ~= meta.replid and run_id ~= meta.run_id
+    if to_number(evicted_at) > 0 or has_moved and call('EXISTS', own .. 'leases') == 1 then
+      group.announce_reset()
+    end
+  end
+
   -- Redis is new or was emptied. Or its shards are of format 1, or were in other groups, and then
   -- they hold presence that no lease accounts for. Returns their newest format.
   local function create()
     local formats, newest = {}, 0
     for shard = FIRST_SHARD, LAST_SHARD do
-      local fields = call('HMGET', base_of(shard) .. 'meta', 'format', 'wall', 'stamp')
-      formats[shard] = to_number(fields[1])
+      formats[shard] = to_number(call('HGET', base_of(shard) .. 'meta', 'format'))
       newest = math.max(newest, formats[shard])
-      -- Only format 1 has these two.
-      meta.last_call_at = math.max(meta.last_call_at, to_number(fields[2]))
-      meta.stamp = math.max(meta.stamp, to_number(fields[3]))
     end
     if newest > FORMAT then return newest end
 
+    -- It has the viewers of shards that are now out of reach, where nobody could take them out.
+    if meta.size > config.group_size then call('UNLINK', home .. 'seen') end
     meta.format, meta.size, meta.clock = FORMAT, config.group_size, now
     check_server()
     group.begin_epoch()
     for shard = FIRST_SHARD, LAST_SHARD do
       local own = base_of(shard)
-      call('UNLINK', own .. 'leases', own .. 'sequences', own .. 'deadlines')
+      if formats[shard] == 1 then take_over_from_format_1(own) end
+      -- What Redis evicted may be this group's hash, and more. The archiver then sends all back.
+      if formats[shard] == FORMAT and meta.evicted_at > 0 then call('HSET', own .. 'meta', 'archived', '0') end
+      if own ~= home then call('UNLINK', own .. 'group') end
+      call('UNLINK', own .. 'leases', own .. 'sequences', own .. 'deadlines', own .. 'walks', own .. 'rebuilding')
       -- Events are numbered from one again, and XADD would refuse those ids in a leftover stream.
       if formats[shard] == 0 then call('UNLINK', own .. 'events', own .. 'cursors') end
       call('HSET', own .. 'meta', 'format', digits(FORMAT))
     end
-    if newest > 0 then meta.rebuild_cursor, meta.evicted_at = '0', 0 end
-    if newest == 1 then meta.converting_from = meta.last_call_at end
+    if newest > 0 then
+      meta.rebuild_cursor, meta.evicted_at = '0', 0
+      group.recover_for(1)
+    end
     -- Nodes that listen already have viewers whom Redis lacks.
     if group.notify() > 0 then group.begin_recovery() end
     return newest

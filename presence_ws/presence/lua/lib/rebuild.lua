@@ -1,25 +1,31 @@
--- Deletes all presence in a group, so that nodes refill it as after any loss. Figures, bans,
--- policies and events stay. That is needed in two cases:
+-- Deletes all presence in a group, so that nodes fill it anew. Figures, bans, policies and events
+-- stay. That is needed in three cases:
 --
 -- - Redis has evicted keys. It does not say which, and sets that disagree with their records would
 --   keep ghosts for ever. This waits until the evictions have stopped.
--- - The shards were written in format 1, or in other groups (see group.lua).
+-- - The shards were in other groups (see group.lua).
+-- - The shards were written in format 1. Only then is nothing missing, so whoever was present is
+--   not just deleted: they leave, at the time when the last older node called.
 --
--- Each step is atomic and may be repeated, so a node can die at any point.
+-- Each step is atomic and small, so a node can die at any point and any other goes on.
 --
--- meta  rebuild_cursor: '' if presence is intact, and otherwise the place of a SCAN
+-- rebuilding  hash  each key that the SCAN has found and that needs work -> how far that has come
+-- meta  rebuild_cursor: '' if presence is intact, and otherwise the place of the SCAN, or SCANNED
 --       converting_from: while format 1 is being converted, when its last node called
 --#include rooms
 --#include site
+--#include sweep
 
 local rebuild = {
-  -- kind of key -> function(key, name, shard), for a key that is not simply kept. It returns true
-  -- if it has more to do.
+  -- kind of key -> function(key, name, shard, progress), for a key that is not simply kept. It may
+  -- return its cost, counted in viewers, and then its progress (at first '0') if it has more to do.
   handlers = {},
+  PAGE = 250,  -- entries of one key that a handler takes at a time
 }
 do
-  local PAGE = 1000
-  local budget = 2 * PAGE  -- viewers that are moved in one call
+  local WORK, ROOM_COST = 1000, 20  -- viewers' worth
+  local SCANNED = 'done'
+  local queue = home .. 'rebuilding'
 
   local function delete(key)
     call('UNLINK', key)
@@ -30,38 +36,40 @@ do
     .. 'policy_readers removals browsers kept'
   for kind in string.gmatch(PRESENCE .. ' ' .. FORMAT_1, '%S+') do rebuild.handlers[kind] = delete end
 
-  -- Move a page of a set into others. `score_of` is given each old score.
-  local function move(key, score_of, into, users)
-    local page = budget > 0 and call('ZPOPMIN', key, digits(math.min(PAGE, budget))) or NONE
-    local rows, user_rows = {}, {}
-    for i = 1, #page, 2 do
-      append_pair(rows, score_of(page[i + 1]), page[i])
-      if users and not is_guest(page[i]) then append_pair(user_rows, rows[i], page[i]) end
+  -- A page of a set of format 1 leaves that place.
+  local function see_off(key, place, shard)
+    local viewers, till = call('ZRANGE', key, '0', digits(rebuild.PAGE - 1)), meta.converting_from
+    local pending = place.pending
+    for i, viewer in ipairs(viewers) do
+      if place.is_site then known_shards[viewer] = shard end
+      pending.gone[i], pending.dates[viewer] = viewer, till
+      append_pair(pending.left_at, digits(till * place.unit), viewer)
     end
-    if #rows > 0 then call('ZADD', into, 'GT', unpack(rows)) end
-    call_on_all('ZADD', users, user_rows)
-    budget = budget - #page / 2
-    return call('EXISTS', key) == 1
+    places.save(place)
+    if key ~= place.set then call_on_all('ZREM', key, viewers) end
+    sweep.expect_returns(#viewers, till, config.lease)
+    return ROOM_COST + #viewers, #viewers == rebuild.PAGE and '0'
   end
 
-  -- Those who were present when the old nodes stopped have left then.
   function rebuild.handlers.room(key, room, shard)
     if meta.converting_from == 0 then return delete(key) end
-    rooms.set_timers({room})
-    return move(key, function() return digits(meta.converting_from) end, base_of(shard) .. 'departed:' .. room)
+    known_shards[room] = shard
+    return see_off(key, places.open(room), shard)
   end
 
   function rebuild.handlers.online(key, _, shard)
     if meta.converting_from == 0 then return delete(key) end
-    local stamp = digits(meta.converting_from * 1000)
-    site.set_timers({shard})
-    return move(key, function() return stamp end, home .. 'seen', base_of(shard) .. 'users')
+    return see_off(key, places.open(SITE), shard)
   end
 
   -- The timers are gone, so those that trim other keys are set again.
   function rebuild.handlers.seen(key, _, shard)
     site.set_timers(NONE)
-    return shard ~= FIRST_SHARD and move(key, function(score) return score end, home .. 'seen')
+    if shard == FIRST_SHARD then return end
+    local page, rows = call('ZPOPMIN', key, digits(rebuild.PAGE)), {}
+    for i = 1, #page, 2 do append_pair(rows, page[i + 1], page[i]) end
+    if #rows > 0 then call('ZADD', home .. 'seen', 'GT', unpack(rows)) end
+    return 1 + #page / 2, #page == 2 * rebuild.PAGE and '0'
   end
 
   function rebuild.handlers.users(_, _, shard)
@@ -73,38 +81,71 @@ do
   end
 
   function rebuild.handlers.meta(key)
+    local unused = {}
     for _, field in ipairs(call('HKEYS', key)) do
       local is_kept = field == 'format' or field == 'events' or field == 'archived' or field == 'turn'
       -- Consumers' fields have a colon (see stream.lua).
-      if not (is_kept or find(field, ':')) then call('HDEL', key, field) end
+      if not (is_kept or find(field, ':')) then unused[#unused + 1] = field end
     end
+    call_on_all('HDEL', key, unused)
+  end
+
+  -- The key's handler if it has one, its name and its shard.
+  local function parse(key)
+    local tag, kind, name = match(key, '^{(...)}:([%l_]+):?(.*)', #config.prefix + 2)
+    local at = tag and find(config.tags, tag .. ' ', 1, true)
+    return at and rebuild.handlers[kind], name, at and (at - 1) / 4
   end
 
   local function scan()
     local pattern = FIRST_SHARD == LAST_SHARD and home .. '*' or config.prefix .. ':{???}:*'
-    local page = call('SCAN', meta.rebuild_cursor, 'MATCH', pattern, 'COUNT', digits(PAGE))
-    local has_more = false
+    local page, rows = call('SCAN', meta.rebuild_cursor, 'MATCH', pattern, 'COUNT', digits(WORK)), {}
     for _, key in ipairs(page[2]) do
-      local tag, kind, name = match(key, '^{(...)}:([%l_]+):?(.*)', #config.prefix + 2)
-      local at = tag and find(config.tags, tag .. ' ', 1, true)
-      local handle = at and rebuild.handlers[kind]
-      has_more = handle and handle(key, name, (at - 1) / 4) or has_more
+      local handle = parse(key)
+      if handle == delete then delete(key) elseif handle then append_pair(rows, key, '0') end
     end
-    if not has_more then meta.rebuild_cursor = page[1] == '0' and '' or page[1] end
+    call_on_all('HSET', queue, rows)
+    meta.rebuild_cursor = page[1] == '0' and SCANNED or page[1]
+  end
+
+  -- Returns whether the queue is empty now.
+  local function work_off_queue()
+    local rows, budget, done = call('HGETALL', queue), WORK, {}
+    for i = 1, #rows, 2 do
+      local key, progress = rows[i], rows[i + 1]
+      local handle, name, shard = parse(key)
+      while progress and budget > 0 do
+        local cost
+        cost, progress = handle(key, name, shard, progress)
+        budget = budget - (cost or 1)
+      end
+      if progress then call('HSET', queue, key, progress) else done[#done + 1] = key end
+      if budget <= 0 then break end
+    end
+    call_on_all('HDEL', queue, done)
+    return #done == #rows / 2
+  end
+
+  local function delete_some()
+    if meta.rebuild_cursor == '0' then
+      if meta.evicted_at > 0 then group.begin_epoch() end
+      -- A walk whose timer is gone would never end. The recovery brings a reconciliation.
+      call('UNLINK', queue, home .. 'walks')
+    end
+    local has_lost_nothing = meta.converting_from > 0 and meta.evicted_at == 0
+    if has_lost_nothing then group.recover_for(1) else group.begin_recovery() end
+    if meta.rebuild_cursor ~= SCANNED and call('EXISTS', queue) == 0 then scan() end
+    if work_off_queue() and meta.rebuild_cursor == SCANNED then meta.rebuild_cursor = '' end
   end
 
   -- True while presence is being deleted: no lease may be opened or used meanwhile.
   function rebuild.step()
-    local has_begun = meta.rebuild_cursor ~= '' and meta.rebuild_cursor ~= '0'
+    local has_begun = meta.converting_from > 0 or (meta.rebuild_cursor ~= '' and meta.rebuild_cursor ~= '0')
     if meta.evicted_at > 0 and not has_begun and meta.clock - meta.evicted_at < 2 * config.renewal then
       return false
     end
     local is_deleting = meta.rebuild_cursor ~= ''
-    if is_deleting then
-      if not has_begun and meta.evicted_at > 0 then group.begin_epoch() end
-      group.begin_recovery()
-      scan()
-    end
+    if is_deleting then delete_some() end
     if meta.rebuild_cursor ~= '' then return true end
 
     -- With no transaction on record, the archiver sends back every room's figures and every ban.

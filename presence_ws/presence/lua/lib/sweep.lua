@@ -38,20 +38,23 @@ do
     return found, #flat / 2
   end
 
-  local function expect_returns(lease, lost, till)
+  -- So many were made to leave at `till`. Counts are stale for `wait`, or until they are all back.
+  function sweep.expect_returns(missing, till, wait)
+    if missing == 0 then return end
     if meta.returning_until <= meta.clock then meta.missing, meta.lost_from = 0, till end
+    meta.missing = meta.missing + missing
+    meta.lost_from, meta.lost_until = math.min(meta.lost_from, till), math.max(meta.lost_until, till)
+    meta.returning_until = math.max(meta.returning_until, meta.clock + wait)
+  end
+
+  local function note_lost(lease, lost, till)
     local closed = lease.closed or {sent_away = 0, leaving = 0}
     local missing_before = math.max(0, lease.lost - closed.leaving)
     lease.lost = lease.lost + lost
     local missing = math.max(0, lease.lost - closed.leaving)
-    if missing == missing_before then return end
-
-    meta.missing = meta.missing + missing - missing_before
-    meta.lost_from, meta.lost_until = math.min(meta.lost_from, till), math.max(meta.lost_until, till)
     -- If most of those whom a node told to reconnect have not, something keeps them out.
     local are_kept_out = closed.sent_away > 0 and missing > closed.sent_away / 2
-    local wait = are_kept_out and 2 * config.lease or 2 * config.renewal
-    meta.returning_until = math.max(meta.returning_until, meta.clock + wait)
+    sweep.expect_returns(missing - missing_before, till, 2 * (are_kept_out and config.lease or config.renewal))
   end
 
   table.insert(places.on_save, function(place, pending)
@@ -83,7 +86,7 @@ do
       end
     end
     places.save(place)
-    if not lease.retired then expect_returns(lease, lost, till) end
+    if not lease.retired then note_lost(lease, lost, till) end
     return released
   end
 
