@@ -125,6 +125,7 @@ class Node:
                 tasks.create_task(self._admission.tokens.run()),
                 tasks.create_task(self._admission.expiry.run()),
             ]
+            self._hub.adopt_rules(*await self._history.safekeeping.open())
             serving = tasks.create_task(self._listener.serve_on(*listeners))
 
             await self._stop.wait()

@@ -16,7 +16,7 @@ from presence_ws.history import schema
 from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.database import Database
-from presence_ws.history.rows import RoomRow, ShowRow
+from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
 from presence_ws.settings import Settings
 
 ROOM = "webinar"
@@ -69,7 +69,7 @@ def _fill(connection: Connection, visits: int, now: int) -> int:
         connection.execute(schema.shows.insert(), vars(ShowRow(1, show, total=visits)))
     connection.execute(schema.shows.insert(), vars(ShowRow(1, earlier + 2 * HOUR, off_air=True)))
     cache = RoomCache(connection, Calendar("UTC"))
-    redraw(cache, room.shard, earlier, now)
+    redraw(cache, ShardRow(room.shard, redraw_from=earlier), now)
     cache.save()
     return start
 

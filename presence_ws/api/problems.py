@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from presence_ws.api.schema import example
-from presence_ws.core.errors import REFUSAL_CODES, Refusal, StoreUnavailable
+from presence_ws.core.errors import REFUSAL_CODES, NotStored, Refusal, StoreUnavailable
 from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 _LONGEST_FIELD = 100
@@ -113,6 +113,8 @@ def _as_problem(request: Request, error: Exception) -> Problem:
         case Refusal():
             wait = {"Retry-After": str(error.retry_after)} if error.retry_after else None
             return Problem(error.http_status, error.code, error.message, headers=wait)
+        case NotStored():
+            return Problem(503, "store_unavailable", str(error), headers={"Retry-After": "1"})
         case StoreUnavailable():
             # The cause names the stores' addresses, which are no business of a scoped key's holder.
             caller = getattr(request.state, "caller", None)

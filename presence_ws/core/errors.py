@@ -18,6 +18,10 @@ class StoreUnavailable(Exception):
     """Redis or SQL did not answer. Worth retrying; a write may or may not have happened."""
 
 
+class NotStored(StoreUnavailable):
+    """Redis has taken a change and SQL has not. The message names no store's address."""
+
+
 class RefusalCodes(NamedTuple):
     close_code: int
     http_status: int

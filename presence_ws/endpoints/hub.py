@@ -8,10 +8,10 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
-from presence_ws.core.ids import NO_ROOM
+from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.core.policies import Policy
 from presence_ws.features.counts.topics import (
     RoomSubscription,
@@ -77,6 +77,15 @@ class Hub:
     async def open(self) -> None:
         """Take this node's leases and learn bans and policies, before any viewer is let in."""
         await self._sync.open(self._redis_wait)
+
+    def adopt_rules(
+        self, bans: dict[str, dict[str, int]], policies: list[tuple[str, dict[str, Any]]]
+    ) -> None:
+        """Obey these until Redis says otherwise: bans' ends by viewer and room, and policies."""
+        for viewer, ends_by_room in bans.items():
+            self._moderation.on_bans(viewer, ends_by_room)
+        for room, record in policies:
+            self._policies.on_rows(shard_of(room), [(room, record)])
 
     def add_listener(self, listener: TopicListener) -> None:
         self._topics.listeners.append(listener)

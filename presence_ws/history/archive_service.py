@@ -20,10 +20,11 @@ from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver, read_shards
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.archiving.guest_bounds import GuestBounds
-from presence_ws.history.channel import HistoryStatus
+from presence_ws.history.channel import HistoryStatus, Outage
 from presence_ws.history.database import Database
 from presence_ws.history.failures import DatabaseDown, OtherDeployment, RowsRefused
 from presence_ws.history.health import HUNG_AFTER, overdue_after
+from presence_ws.history.outages import give_up_on_nodes, owed_shards, save_outage
 from presence_ws.history.retention import StoredRetention
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.sampler import SiteSampler
@@ -67,6 +68,9 @@ class ArchiveService:
         self._shards: dict[int, ShardRow] = {}  # as last read
         self._serials: dict[int, int] = {}  # as they were a round ago
         self._missed: dict[int, str] = {}  # the shards that the last round left, and why
+        self._owed: frozenset[int] = frozenset()  # shards that lack some node's news, as last read
+        self._outage: Outage | None = None  # of this node, until SQL has it
+        self._saving_outage = asyncio.Lock()
         self._sampler = SiteSampler(redis, self.archiver)
         self._expiry: Iterator[None] | None = None
         self._expiry_due = 0.0
@@ -93,7 +97,8 @@ class ArchiveService:
             return None
         complete_at = min((shard.complete_at for shard in self._shards.values()), default=None)
         state = "down" if detail else "ok"
-        return HistoryStatus(state, detail, complete_at, self._obstacle(), lost)
+        cut_off = tuple((shard, self._shards[shard].tried_at) for shard in self._owed)
+        return HistoryStatus(state, detail, complete_at, self._obstacle(), lost, cut_off=cut_off)
 
     def _obstacle(self) -> str | None:
         if (duration := self._database.write_duration()) > LONGEST_RETRY:
@@ -105,6 +110,8 @@ class ArchiveService:
             shard, reason = min(self._missed.items())
             some = f"{len(self._missed)} of {SHARDS} shards cannot be archived; shard {shard}: "
             return reason if len(self._missed) == SHARDS else some + reason
+        if self._owed:
+            return "a node that has viewers cannot reach Redis"
         if any(shard.doubt_at for shard in self._shards.values()):
             return "Redis has yet to list who is present, after a break in its data or in the nodes"
         return None
@@ -142,9 +149,32 @@ class ArchiveService:
             self._sample(),
         )
 
-    async def finish(self) -> None:
-        self._finishing = True
+    async def note_outage(self, outage: Outage) -> None:
+        if self._outage:
+            outage = outage._replace(unreached=outage.unreached | self._outage.unreached)
+        self._outage = outage
         with contextlib.suppress(StoreUnavailable):
+            await self._save_outage()
+
+    async def _save_outage(self) -> None:
+        def write(outage: Outage) -> None:
+            with self._database.writing() as connection:
+                save_outage(connection, outage)
+                if self._finishing:
+                    give_up_on_nodes(connection, outage.until, ending=outage.node)
+
+        async with self._saving_outage:
+            if (outage := self._outage) and self._identity and self._role != "mismatch":
+                await asyncio.to_thread(write, outage)
+                if self._outage is outage:
+                    self._outage = None
+
+    async def finish(self, outage: Outage | None) -> None:
+        """`outage` tells what the node could not send before it stopped."""
+        self._finishing = True
+        self._outage = outage or self._outage
+        with contextlib.suppress(StoreUnavailable):
+            await self._save_outage()
             if self._identity and self._role == "leader":
                 self._role = "follower"
                 await self._redis.elect(self._identity, resign=True)
@@ -177,12 +207,13 @@ class ArchiveService:
     async def _read_progress(self) -> str | None:
         """Learn how far each shard is archived, by any node. Returns the database's id."""
 
-        def read() -> tuple[str | None, int | None, dict[int, ShardRow]]:
+        def read() -> tuple[str | None, int | None, dict[int, ShardRow], frozenset[int]]:
             with self._database.reading() as connection:
                 identity, days = connection.execute(_ARCHIVE).first() or (None, None)
-                return identity, days, read_shards(connection)
+                owed = owed_shards(connection, self._redis.store.now())
+                return identity, days, read_shards(connection), owed
 
-        identity, days, self._shards = await asyncio.to_thread(read)
+        identity, days, self._shards, self._owed = await asyncio.to_thread(read)
         if identity == self._identity:
             self._retention.follow(days)
         return identity
@@ -242,6 +273,8 @@ class ArchiveService:
         if self._role is None:
             self._missed = dict.fromkeys(range(SHARDS), self._election_error)
         elif self._role != "mismatch" and not self._finishing:
+            # If SQL was away too, it must learn that this node ran before it reads of a silence.
+            await self._save_outage()
             # A database that can be read may still refuse writes. Only the work shows it is back.
             if self._role == "leader" or failure:
                 await self._do_leaders_work()
@@ -263,7 +296,7 @@ class ArchiveService:
 
     async def _do_leaders_work(self) -> None:
         # The site's curve is then as complete as the rest, from the first round on.
-        await self._sampler.take()
+        await self._take_sample()
         await self._archive(range(SHARDS))
         await self._sampler.save()
         if not self._retention.is_stored:
@@ -316,4 +349,9 @@ class ArchiveService:
         while True:
             await asyncio.sleep(SAMPLE_PERIOD - monotonic() % SAMPLE_PERIOD)
             if self._role == "leader":
-                await self._sampler.take()
+                await self._take_sample()
+
+    async def _take_sample(self) -> None:
+        # Redis's count lacks the viewers of a node that is cut off. Their visits tell later.
+        if not self._owed:
+            await self._sampler.take()

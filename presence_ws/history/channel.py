@@ -13,6 +13,8 @@ class HistoryStatus(NamedTuple):
     obstacle: str | None = None  # what else keeps that from advancing
     lost_events: int = 0
     address_secret: bytes | None = None  # once the database has been opened
+    # The shards that lack some node's viewers, each with when a node last failed to reach it.
+    cut_off: tuple[tuple[int, int], ...] = ()
 
 
 class Coverage(NamedTuple):
@@ -31,6 +33,38 @@ class ReportReply(NamedTuple):
     body: Any  # the fields of an answer, or CSV
     after: tuple[int | str, ...] | None  # where the next page starts
     coverage: Coverage
+
+
+class StoredBan(NamedTuple):
+    viewer: str
+    room: str  # empty for everywhere
+    ends_at: int
+    lifted: bool
+
+
+class Rules(NamedTuple):
+    """Some of a shard's bans and policies, as SQL has them."""
+
+    bans: list[StoredBan]
+    policies: list[tuple[str, dict[str, Any]]]  # each room with its record for Redis
+
+
+class Restored(NamedTuple):
+    """What a comparison of Redis with SQL has found."""
+
+    was_behind: bool  # Redis had lost data, and now has its bans and policies back
+    lost_at: int  # when it last lost any, or 0
+    unreached: dict[int, Rules]  # all the rules of each shard that did not answer
+
+
+class Outage(NamedTuple):
+    """A node runs, and some shards lack its news."""
+
+    node: str
+    since: int  # when it last had an answer from them
+    until: int  # now
+    unreached: frozenset[int]
+    owed: frozenset[int]  # those for which it has viewers or changes
 
 
 class Channel:

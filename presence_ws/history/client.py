@@ -16,6 +16,8 @@ from presence_ws.history.address_digests import AddressDigests, first_secret
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.health import HUNG_AFTER, HistoryHealth
+from presence_ws.history.outage_watch import OutageWatch
+from presence_ws.history.safekeeping import Safekeeping
 from presence_ws.history.watchdog import Silence, usage_of
 from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
@@ -44,6 +46,9 @@ class History:
         self._consumers = list(consumers)
         self.health = HistoryHealth(settings, sync.store.now, lambda: sync.monitor.current.state)
         self.addresses = AddressDigests()
+        self.safekeeping = Safekeeping(sync, self._ask, enabled=self.enabled)
+        self._outages = OutageWatch(sync)
+        self._cut_off: dict[int, int] = {}  # see HistoryStatus
         self._group = ProcessGroup("KILL")
         self._process = ChildProcess("the history process", self._group)
         self._silence: Silence | None = None  # while a ping is unanswered
@@ -78,6 +83,8 @@ class History:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._replace_when_ended())
             tasks.create_task(self._watch())
+            tasks.create_task(self._watch_outages())
+            tasks.create_task(self.safekeeping.run())
 
     async def _replace_when_ended(self) -> None:
         while self._listening:
@@ -105,6 +112,14 @@ class History:
                 self._channel.send((-1, "ping", clocks))
             self.health.publish()
             await asyncio.sleep(PING_PERIOD)
+
+    async def _watch_outages(self) -> None:
+        while True:
+            if (outage := self._outages.check()) and self._channel:
+                self._channel.send((-1, "note_outage", {"outage": outage}))
+            with contextlib.suppress(StoreUnavailable):
+                await self._sync.doubt(self._outages.newly_cut_off(self._cut_off))
+            await asyncio.sleep(min(PING_PERIOD, self._sync.store.renewal))
 
     async def _judge(self, silence: Silence) -> None:
         cpu, held_up = await asyncio.to_thread(usage_of, self._process.pid)
@@ -139,7 +154,7 @@ class History:
     async def finish(self) -> None:
         """Archive what is left, if that is quick. Otherwise it waits in Redis."""
         with contextlib.suppress(StoreUnavailable):
-            await self._ask("finish", FINISH_TIMEOUT)
+            await self._ask("finish", FINISH_TIMEOUT, outage=self._outages.check())
 
     def close(self) -> None:
         self._end_process()
@@ -217,6 +232,7 @@ class History:
             self.health.on_answer()
             if number is None and outcome:
                 self.addresses.secret = outcome.address_secret or self.addresses.secret
+                self._cut_off = dict(outcome.cut_off)
                 self.health.on_status(outcome)
             elif (answer := self._waiting.pop(number, None)) and not answer.done():
                 answer.set_result(outcome)

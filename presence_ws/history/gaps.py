@@ -21,7 +21,7 @@ EVERYWHERE = ""
 SOME_ROOM = "rooms"  # for answers that list what all rooms have
 ANY_NAME = "names"  # rooms were forgotten, and nothing says which
 NAME_BUCKETS = 2**18
-# For each scope, cause and kind. Beyond that, the two that are nearest become one.
+# For each scope, cause and kind. Beyond that, the two nearest losses become one.
 MOST_KEPT = 100
 
 
@@ -43,6 +43,11 @@ class Gap(NamedTuple):
     since: int
     until: int
     cause: Cause
+
+    @property
+    def is_loss(self) -> bool:
+        """While no node ran there was nothing to record, so figures are still whole."""
+        return self.cause != "server_down"
 
 
 def room_scope(room_id: int) -> str:
@@ -78,6 +83,9 @@ def record_gap(
     stored = select(gaps.c.since, gaps.c.until).filter_by(**key).order_by(gaps.c.since)
     before = [Gap(row.since, row.until, cause) for row in connection.execute(stored)]
     after = merged([*before, Gap(since, until, cause)])
+    while len(after) > most and cause == "server_down":
+        # To join two would say that no node ran between them.
+        after.remove(min(after, key=lambda gap: gap.until - gap.since))
     while len(after) > most:
         earlier, later = min(pairwise(after), key=lambda pair: pair[1].since - pair[0].until)
         after = merged([*after, Gap(earlier.since, later.until, cause)])

@@ -11,13 +11,14 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
+from sqlalchemy import Connection, select
 
 from presence_ws import logs
 from presence_ws.core.errors import StartupError, StoreUnavailable
@@ -25,16 +26,19 @@ from presence_ws.core.ids import shard_of
 from presence_ws.history.archive_service import ArchiveService
 from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.shows import set_title
-from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
+from presence_ws.history.channel import Channel, HistoryStatus, Outage, ReportReply, Restored
 from presence_ws.history.database import Database
 from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.reports import attendance, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.spreadsheet import to_csv
+from presence_ws.history.schema import idempotency_keys
+from presence_ws.presence.figures import restore_key
 from presence_ws.presence.store import Store
 from presence_ws.settings import Settings
 
 log = logging.getLogger("presence_ws.history")
+T = TypeVar("T")
 
 READERS = 4
 # Viewers come first when they share a core with history.
@@ -143,8 +147,37 @@ class HistoryProcess:
         self._started.set()
         self._service.wake()
 
-    async def finish(self) -> None:
-        await self._service.finish()
+    async def note_outage(self, outage: Outage) -> None:
+        await self._service.note_outage(outage)
+
+    async def finish(self, outage: Outage | None) -> None:
+        await self._service.finish(outage)
+
+    async def drain(self, shards: Collection[int]) -> None:
+        self._service.check()
+        await asyncio.to_thread(self._service.archiver.drain, shards)
+
+    async def restore(self) -> Restored:
+        self._service.check()
+        return await asyncio.to_thread(self._service.archiver.restore_rules)
+
+    async def recall_key(self, shard: int, digest: str) -> None:
+        query = select(idempotency_keys).filter_by(digest=digest)
+        if row := await self._look_up(lambda connection: connection.execute(query).first()):
+            await restore_key(self._store, shard, digest, row.answer, row.ends_at)
+
+    async def last_visits(self, viewers: Collection[str]) -> dict[str, int]:
+        return await self._look_up(lambda connection: users.last_visits(connection, viewers))
+
+    async def _look_up(self, read: Callable[[Connection], T]) -> T:
+        """For a short query, which must not wait for the readers of long reports."""
+
+        def run() -> T:
+            with self._database.reading() as connection:
+                return read(connection)
+
+        self._service.check()
+        return await asyncio.to_thread(run)
 
     async def archive(self, room: str | None) -> None:
         """Bring SQL up to date now: with one room's shard, or with all."""

@@ -20,6 +20,12 @@ class ShardRow:
     doubt_at: int = 0  # if set, events after this may be missing, until a reconciliation ends
     roll: int = 0  # counts reconciliations
     calling: bool = False  # a reconciliation is under way, and none of its events is missing
+    redraw_from: int = 0  # if set, curves after this must be drawn again from the visits
+    tried_at: int = 0  # when a node last ran while it could not reach the shard
+
+    def note_change(self, at: int) -> None:
+        """From that moment on, the visits differ from what the curves show."""
+        self.redraw_from = min(self.redraw_from or at, at)
 
 
 @dataclass
@@ -38,7 +44,7 @@ class RoomRow:
     kept: bool = False  # a user or the operator has been here
     erased: int = 0  # a stamp. Figures in Redis that were born before it do not count.
     serial: int = 0  # the shard's transaction that last changed its show
-    roll: int = 0  # the last reconciliation that confirmed its count
+    roll: int = 0  # no longer used
 
 
 @dataclass

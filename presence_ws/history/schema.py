@@ -26,8 +26,7 @@ from presence_ws.history.columns import Id, Name
 REVISION = "0004"
 # Alembic's table: the last migration that was applied.
 REVISION_TABLE = "presence_revision"
-# The oldest revision whose code can still use the database. A migration that only adds tables, or
-# columns with defaults, leaves it as it is, so that older nodes run on during an upgrade.
+# The oldest revision whose code can read the database. A release refuses one that is beyond it.
 VERSION_TABLE = "presence_version"
 # The whole site has a row in `rooms`, `days` and `minutes`, as if it were a room with no name.
 SITE_ID = 0
@@ -81,6 +80,26 @@ shards = Table(
     *_columns(JSON, "cursors"),
     *_columns(BigInteger, "number", "serial", "heard_at", "complete_at", "doubt_at", "roll"),
     *_columns(Boolean, "calling"),
+    Column("redraw_from", BigInteger, nullable=False, server_default="0"),
+    Column("tried_at", BigInteger, nullable=False, server_default="0"),
+)
+
+# See outages.py.
+outages = Table(
+    "presence_outages",
+    metadata,
+    _key("node", String(32)),
+    *_columns(BigInteger, "shards", "since", "until"),  # `shards` has a bit for each
+)
+
+# A copy of Redis's `once:` keys. See figures_change.lua.
+idempotency_keys = Table(
+    "presence_idempotency_keys",
+    metadata,
+    _key("digest", String(32)),
+    *_columns(String(255), "answer"),
+    *_columns(BigInteger, "ends_at"),
+    sqlite_with_rowid=False,
 )
 
 rooms = Table(

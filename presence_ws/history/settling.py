@@ -1,8 +1,8 @@
 """Stores the figures of shows, so that they are quick to read and outlive visits and curves.
 
 A show is `settled` once two things about its start are stored: its day's watch time before it, and
-the summary of the show that it ended. Until then, reports work both out for themselves. When an
-outage's corrections change the past, the archiver takes the mark off again.
+the summary of the show that it ended. Until then, reports work both out for themselves. When late
+events change the past, the archiver takes the mark off again.
 
 A summary may take seconds, so it is made without the write lock. Each step stores one show.
 """

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from presence_ws.core.days import DAY
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.presence.health import FULL
@@ -19,6 +20,7 @@ ERASE_VIEWER = script("viewer_erase")
 
 LARGEST_COUNTER = 2**53 - 1
 MAX_COUNTERS = 100
+KEY_KEPT = DAY  # an idempotency key; also in figures_change.lua
 # Marks the digest of a request whose address has a keyed digest. See figures_change.lua.
 KEYED = "k"
 
@@ -110,10 +112,9 @@ async def erase_room(store: Store, room: str) -> None:
 async def _change(
     store: Store, action: str, room: str, key: str | None, *scope: str, **fields: Any
 ) -> Any:
-    """An idempotency key counts for one action, room and `scope`: that is, for one URL."""
     request = {"action": action, "room": room, **fields}
     if key is not None:
-        request |= {"key": _digest(action, room, scope, key), "digest": _digest(fields)}
+        request |= {"key": key_digest(action, room, key, *scope), "digest": _digest(fields)}
         if "address" in fields:
             request["digest"] = KEYED + request["digest"]
     result = await store.call(CHANGE, shard_of(room), request)
@@ -122,6 +123,17 @@ async def _change(
     if "refused" in result:
         raise ChangeRefused(result["refused"])
     return result
+
+
+def key_digest(action: str, room: str, key: str, *scope: str) -> str:
+    """An idempotency key counts for one action, room and `scope`: that is, for one URL."""
+    return _digest(action, room, scope, key)
+
+
+async def restore_key(store: Store, shard: int, digest: str, answer: str, ends_at: int) -> None:
+    if (left := ends_at - store.now()) > 0:
+        key = store.key(shard, f"once:{digest}")
+        await store.link.command("SET", key, answer, "NX", "PX", left)
 
 
 def _digest(*values: object) -> str:

@@ -68,6 +68,9 @@ class Registry:
     def rooms_of(self, viewer: str) -> set[str]:
         return {each.room for each in self._connections.get(viewer, ())}
 
+    def has_connections(self) -> bool:
+        return bool(self._connections)
+
     def viewers_in(self, room: str) -> int:
         return self._rooms[room].viewers if room in self._rooms else 0
 

@@ -47,8 +47,6 @@ class Store:
         self._config: dict[str, Any] = {}
         self.calendar = Calendar(settings.timezone)
         self._offsets_at = -DAY
-        # If no node calls for this many milliseconds, that time is not counted as watch time.
-        self.max_silence = max(2 * MINUTE, round(2000 * settings.lease))
         # For this many milliseconds a kick bars a visit from resuming. A next beat is due by then.
         self.kick_kept = max(MINUTE, round(1000 * settings.timeout))
         has_consumers = settings.webhook_url or settings.database != "none"

@@ -26,7 +26,7 @@ FIRST, LOST, LAST = (CALENDAR.day_of(START + days * DAY) for days in range(3))
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    """Of three days with viewers all along, the second is lost."""
+    """Of three days with viewers all along, the second is lost. Before them no node ran."""
     server = serve_for_module(jwt_key=JWT_KEY, guest_room="*")
     database = Database(Settings(database=server.flags["database"], prefix=server.flags["prefix"]))
     room = RoomRow(10**9, "lobby", shard_of("lobby"), kept=True)
@@ -40,6 +40,7 @@ def server(serve_for_module):
                 row = {"viewer_ms": count * MINUTE, "peak": count, "closing": count}
                 connection.execute(schema.minutes.insert(), {"room_id": room.id, "at": at, **row})
         record_gap(connection, START + DAY, START + 2 * DAY, "database_lost")
+        record_gap(connection, START - DAY, START, "server_down")
     database.engine.dispose()
     return server
 
@@ -72,6 +73,15 @@ async def test_a_lost_day_is_a_band_with_no_line_and_no_zero(server, profile):
     await go(page, days(LAST, LAST))
     await expect(figure(audience, "Page views")).to_have_text("50")
     await expect(audience.locator(".partial, .gap:visible")).to_have_count(0)
+
+
+async def test_a_time_with_no_server_is_a_band_and_leaves_the_figures_whole(server, profile):
+    page = await sign_in(profile, server, days(CALENDAR.day_of(START - DAY), FIRST))
+    audience = card(page, "Audience")
+    await expect(figure(audience, "Page views")).to_have_text("50")
+    await audience.locator(".drawing .gap").hover(force=True)
+    await expect(audience.locator(".tooltip p")).to_have_text(["No server was running"])
+    await expect(audience.locator(".partial")).to_have_count(0)
 
 
 async def test_a_calendar_marks_the_lost_day(server, profile, enter, room):

@@ -1,54 +1,54 @@
-"""Several nodes on a history harness, each with a connection to Redis that the test can cut.
-
-The nodes call only the shard of ROOMS, which keeps a long outage quick.
-"""
+"""Several nodes on a history harness, each with a connection to Redis that the test can cut."""
 
 import shutil
 from contextlib import suppress
-from time import monotonic
+from itertools import count
 
 from loadtest.rig import Proxy
 from loadtest.rig.process import free_port, release_port
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.presence.registry import Registry
+from presence_ws.core.ids import shard_of
+from presence_ws.history.outage_watch import OutageWatch
+from presence_ws.history.outages import save_outage
+from presence_ws.presence.beats import Beat
 from presence_ws.presence.store import Store
-from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
-from tests.history.harness import IgnoringListener
-from tests.store.harness import SHARD, TIMEOUT, names
+from tests.history.harness import SocketlessNode
 from tests.support import PATIENCE
 
-ROOMS = names("show", 2)
-SHOW = ROOMS[0]
+SHOW = "show"
+# Two of one shard, whose curves are drawn again together.
+ROOMS = (SHOW, next(f"chat{n}" for n in count() if shard_of(f"chat{n}") == shard_of(SHOW)))
 
 
 class FleetNode:
     def __init__(self, harness, line, link):
         self.line = line
-        self.registry = Registry()
-        sync = Sync(Store(link, harness.settings, clock=lambda: harness.now), self.registry)
-        sync.rooms = sync.moderation = IgnoringListener()
-        self._shard = sync.shards[SHARD]
+        self._database = harness.database
+        self._node = SocketlessNode(Store(link, harness.settings, clock=lambda: harness.now))
+        self._outages = OutageWatch(self._node.sync)
+        self.sync, self.registry, self.stop = self._node.sync, self._node.registry, self._node.stop
 
     def join(self, *viewers, room=SHOW):
         for viewer in viewers:
-            self.registry.join(room, viewer, "online")
+            self._node.join(room, viewer)
 
     def leave(self, *viewers, room=SHOW):
         for viewer in viewers:
-            self.registry.leave(room, viewer, "online")
+            self._node.leave(room, viewer)
 
     def beat(self, viewer, status="online", room=SHOW):
-        self.registry.beat(room, viewer, status, monotonic() + TIMEOUT / 1000, None)
+        self.registry.beats.add(Beat(room, viewer, "tab", status))
 
     async def call(self):
-        """As the shard's loop would: a failure is tried again at once."""
+        """As a running node would: a failure is tried again at once, and then told to SQL."""
         for _ in range(2):
             with suppress(StoreUnavailable):
-                await self._shard.call()
-                while self._shard.lease.has_work():
-                    await self._shard.call()
-                return
+                await self._node.call()
+                break
+        if outage := self._outages.check():
+            with self._database.writing() as connection:
+                save_outage(connection, outage)
 
 
 class Fleet:
@@ -115,4 +115,11 @@ class Fleet:
         return [
             tuple(at and (moment(at) - self.began) / 1000 for at in (v["joined_at"], v["left_at"]))
             for v in self.harness.visits(room, viewer=viewer)
+        ]
+
+    def gaps(self):
+        """Each one's cause, start and end, in those seconds."""
+        return [
+            (cause, (since - self.began) / 1000, (until - self.began) / 1000)
+            for since, until, cause in self.harness.gaps()
         ]

@@ -1,6 +1,7 @@
 """A deployment with a clock that the test turns: real scripts, archiver and SQL, and no sockets."""
 
 import asyncio
+from collections import defaultdict
 from datetime import date
 
 import pytest
@@ -8,31 +9,54 @@ import pytest
 from presence_ws.api.times import parse_time
 from presence_ws.core.days import HOUR
 from presence_ws.core.ids import shard_of
+from presence_ws.features import SYNC
+from presence_ws.features.moderation.store import kick
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.archiving.guest_bounds import GuestBounds
 from presence_ws.history.database import Database
+from presence_ws.history.gaps import EVERYWHERE, Data, merged, read_gaps
 from presence_ws.history.process import REPORTS
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
 from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
-from presence_ws.presence.registry import Registry
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
-class IgnoringListener:
-    """Stands where the gateway would, which these tests do not need."""
+class SocketlessNode:
+    """A node's registry and its calls to Redis. Viewers come and go when the test says so."""
 
-    def rooms_in(self, shard):
-        return ()
+    def __init__(self, store):
+        self.sync = Sync(store, SYNC)
+        self.registry = self.sync.registry
+        self.view, self.add_to_counter = self.registry.view, self.registry.add_to_counter
+        self._sockets = defaultdict(list)
 
-    def __getattr__(self, name):
-        return lambda *arguments: None
+    def join(self, room, viewer, browser=None):
+        self._sockets[room, viewer].append(self.registry.connect(room, viewer, "online", browser))
+
+    def leave(self, room, viewer):
+        self.registry.disconnect(self._sockets[room, viewer].pop())
+
+    async def call(self):
+        """Call every group until nothing is left to send."""
+        groups = self.sync.groups
+        while groups:
+            await asyncio.gather(*(group.call() for group in groups))
+            groups = [group for group in groups if group.waiting() or group.lease.has_work()]
+
+    async def stop(self):
+        """As at a clean shutdown."""
+        self.registry.stop_releasing()
+        for sockets in self._sockets.values():
+            for socket in sockets:
+                self.registry.disconnect(socket)
+        await asyncio.gather(*(group.close() for group in self.sync.groups))
 
 
 class HistoryHarness:
@@ -57,37 +81,39 @@ class HistoryHarness:
 
     async def start_node(self):
         """Any earlier node is never heard of again."""
-        self.node = Registry()
-        self._sync = Sync(self.store, self.node)
-        await self._sync.open(IgnoringListener(), IgnoringListener())
+        self.node = SocketlessNode(self.store)
+        await self.node.sync.open()
 
     async def sync(self):
-        """Let the node call every shard until it has nothing left to send."""
-        shards = self._sync.shards
-        while shards:
-            await asyncio.gather(*(shard.call() for shard in shards))
-            shards = [shard for shard in shards if shard.lease.has_work()]
+        await self.node.call()
 
-    async def join(self, room, *viewers, address="here", resume=False):
+    async def join(self, room, *viewers, address="here", resume=False, browser=None):
         for viewer in viewers:
-            self.node.join(room, viewer, "online")
+            self.node.join(room, viewer, browser)
             if not resume:
                 self.node.view(room, address)
         await self.sync()
 
     async def leave(self, room, *viewers):
         for viewer in viewers:
-            self.node.leave(room, viewer, "online")
+            self.node.leave(room, viewer)
         await self.sync()
+
+    async def kick(self, viewer, room=None, ban_ms=None):
+        """A kick waits for the node's next call, and here nothing but the test makes one."""
+        kicking = asyncio.create_task(kick(self.node.sync, viewer, room, ban_ms))
+        while not kicking.done():
+            await self.sync()
+        await kicking
 
     async def wait(self, seconds):
         await self.until(self.now + round(seconds * 1000))
 
     async def until(self, time):
-        """The node keeps calling, at least each hour on the hour and within each lease."""
+        """The node keeps calling, at least each hour on the hour and at each renewal."""
         end = self.moment(time) if isinstance(time, str) else time
         while self.now < end:
-            stride = min(HOUR - self.now % HOUR, round(self.settings.lease * 1000))
+            stride = min(HOUR - self.now % HOUR, round(self.store.renewal * 1000))
             self.now = min(end, self.now + stride)
             await self.sync()
 
@@ -122,6 +148,10 @@ class HistoryHarness:
         with self.database.reading() as connection:
             context = ReportContext(connection, self.store.calendar, self.now, self.retention)
             return REPORTS[kind](context, **options)
+
+    def gaps(self):
+        with self.database.reading() as connection:
+            return merged(read_gaps(connection, [EVERYWHERE], Data.ALL))
 
     def items(self, kind, limit=1000, **options):
         found, after = [], None

@@ -5,7 +5,6 @@ from datetime import date
 
 import pytest
 
-from presence_ws.core.ids import shard_of
 from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 
@@ -211,11 +210,11 @@ async def test_names_stay_themselves(open_harness):
 @sqlite_only
 async def test_a_hundred_thousand_viewers_are_counted_within_two_percent(open_harness, own_redis):
     harness = await open_harness(redis=own_redis)
-    # Only the figures are under test, so the visits are left out, and the viewer side of holds.
+    # Only the figures are under test, so the visits are left out.
     harness.store.configure(backlog=0)
     for room, viewers in (("show", range(70_000)), ("chat", range(65_000, 100_000))):
         for n in viewers:
-            harness.node.outboxes[shard_of(room)].adjust(f"r{room}\nguest:{n}", 1)
+            harness.node.join(room, f"guest:{n}")
     await harness.sync()
     await harness.archive()
     assert harness.stats()["uv"] == pytest.approx(100_000, rel=0.02)

@@ -90,12 +90,16 @@ async def test_an_erased_id_is_gone_from_redis_after_a_minute(open_harness, own_
 @sqlite_only
 async def test_erasing_waits_for_a_room_that_hears_of_the_leave_last(open_harness):
     harness = await open_harness()
-    room_side = harness.node.outboxes[shard_of("show")]
-    room_side.adjust("rshow\nforget-me", 1)
+    await harness.join("show", "forget-me")
+    # As may happen on a Cluster, the site's half of the leave gets through first.
+    harness.node.leave("show", "forget-me")
+    [outbox] = harness.node.registry.outboxes
+    [stay] = outbox._ended.pop(("show", "forget-me"))
     await harness.sync()
     erasing = asyncio.create_task(figures.erase_viewer(harness.store, "forget-me", timeout=60))
     await asyncio.wait([erasing], timeout=0.3)
-    room_side.adjust("rshow\nforget-me", -1)
+    assert not erasing.done()
+    outbox.end(("show", "forget-me"), stay.since, stay.until, False, False)
     await harness.settle()
     await erasing
     departed = harness.store.key(shard_of("show"), "departed:show")

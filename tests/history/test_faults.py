@@ -126,7 +126,7 @@ async def test_an_sqlite_with_999_parameters_is_enough(open_harness):
     assert await harness.archive() == {}
     await harness.leave("show", *crowd)
     for n in range(1000):
-        harness.node.join(f"room{n}", "ann", "online")
+        harness.node.join(f"room{n}", "ann")
     await harness.wait(1)
     assert await harness.archive() == {}
     assert (harness.distinct("show"), harness.present("show")) == (2500, [])

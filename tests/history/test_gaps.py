@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from presence_ws.core.days import DAY
+from presence_ws.core.days import DAY, SECOND
 from presence_ws.history import gaps, schema
 from presence_ws.keys.room_filter import RoomFilter
 from tests.history.harness import sqlite_only
@@ -26,8 +26,12 @@ async def skip_to(harness, time):
     await harness.settle()
 
 
+def is_partial(report):
+    return any(cause != "server_down" for _, _, cause in report.coverage.gaps)
+
+
 def marked(harness, text, room="show"):
-    """Which questions about that day get an answer with gaps."""
+    """Which questions about that day get a partial answer."""
     day, calendar = date.fromisoformat(text), harness.store.calendar
     page, days = {"after": None, "limit": 5}, {"first": day, "last": day}
     span = {"since": calendar.start_of(day), "until": calendar.end_of(day), **page}
@@ -46,7 +50,7 @@ def marked(harness, text, room="show"):
     return {
         name
         for name, (kind, options) in questions.items()
-        if harness.report(kind, **options).coverage.gaps
+        if is_partial(harness.report(kind, **options))
     }
 
 
@@ -61,7 +65,7 @@ def marked_of_show(harness, room="show", show="current"):
     return {
         kind
         for kind, options in questions.items()
-        if harness.report(kind, name=room, **options).coverage.gaps
+        if is_partial(harness.report(kind, name=room, **options))
     }
 
 
@@ -87,7 +91,9 @@ async def test_retention_marks_what_it_deleted_and_nothing_else(open_harness):
 
     span = {"since": 0, "until": harness.now, "step": 400 * DAY, "after": None, "limit": 1}
     edges = harness.moment(f"{FIRST_DAY}T12:00"), harness.moment("2026-06-10T00:00")
-    assert harness.report("series", name="show", **span).coverage.gaps == ((*edges, "retention"),)
+    stopped = edges[0] + 10 * SECOND, harness.moment(f"{LATER_DAY}T12:00:02")
+    found = harness.report("series", name="show", **span).coverage.gaps
+    assert found == ((*edges, "retention"), (*stopped, "server_down"))
 
 
 @pytest.mark.parametrize("copied_by", ["round", "room"])
@@ -112,9 +118,7 @@ async def test_an_emptied_database_marks_all_that_came_before(open_harness, copi
     await skip_to(harness, f"{LATER_DAY}T12:00")
     await watch(harness, "show", "ann")
     assert marked(harness, LATER_DAY) == set()
-    with harness.database.reading() as connection:
-        found = gaps.read_gaps(connection, [gaps.EVERYWHERE], gaps.Data.ALL)
-    assert found == [(0, noticed_at, "database_lost")]
+    assert [gap for gap in harness.gaps() if gap.is_loss] == [(0, noticed_at, "database_lost")]
 
 
 @sqlite_only
@@ -150,10 +154,16 @@ async def test_what_went_to_another_database_by_mistake_is_a_gap(open_harness, t
 async def test_a_redis_that_lost_its_data_is_no_lost_database(open_harness, own_redis):
     harness = await open_harness(redis=own_redis)
     await watch(harness, "show", "ann")
+    archived_at = harness.now
+    await harness.wait(4)
     own_redis.call("FLUSHALL")
     await watch(harness, "show", *(f"user{n}" for n in range(50)))
     await harness.settle()
-    assert marked(harness, FIRST_DAY) == set()
+    [(since, until, cause)] = harness.gaps()
+    assert (since, cause) == (archived_at, "store_lost")
+    assert archived_at + 4 * SECOND <= until <= archived_at + 14 * SECOND
+    assert marked(harness, FIRST_DAY) == OF_NAMES | OF_FIGURES
+    assert marked(harness, "2026-04-30") == set()
 
 
 @sqlite_only
@@ -164,3 +174,12 @@ async def test_too_many_gaps_grow_together_and_lose_no_time(open_harness):
             gaps.record_gap(connection, since, since + 10, "backlog", most=3)
         found = gaps.merged(gaps.read_gaps(connection, [gaps.EVERYWHERE], gaps.Data.CURVE))
     assert [gap[:2] for gap in found] == [(0, 10), (100, 130), (300, 315)]
+
+
+@sqlite_only
+async def test_times_with_no_node_never_grow_together(open_harness):
+    harness = await open_harness()
+    with harness.database.writing() as connection:
+        for since, until in ((0, 30), (40, 50), (60, 80)):
+            gaps.record_gap(connection, since, until, "server_down", most=2)
+    assert [gap[:2] for gap in harness.gaps()] == [(0, 30), (60, 80)]

@@ -10,9 +10,8 @@ async def test_a_guest_who_signs_in_counts_once_in_the_show(open_harness):
     harness = await open_harness()
     await harness.join("show", "guest:g")
     await harness.archive()
-    harness.node.leave("show", "guest:g", "online")
-    harness.node.sign_in("show", "guest:g", "ann")
-    await harness.join("show", "ann", resume=True)
+    harness.node.leave("show", "guest:g")
+    await sign_in(harness, "guest:g", "ann")
     for _ in range(2):
         await harness.archive()
         assert (await harness.live("show")).total == harness.shows("show")[0]["total"] == 1
@@ -33,8 +32,7 @@ async def test_an_erased_room_forgets_those_who_have_just_left(open_harness):
 
 
 async def sign_in(harness, guest, user, room="show"):
-    harness.node.sign_in(room, guest, user)
-    await harness.join(room, user, resume=True)
+    await harness.join(room, user, resume=True, browser=guest)
 
 
 async def watch(harness, viewer, seconds, room="show"):

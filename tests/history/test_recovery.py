@@ -8,7 +8,7 @@ import pytest
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
-from presence_ws.features.moderation.store import kick, lift_bans
+from presence_ws.features.moderation.store import lift_bans
 from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 
@@ -50,7 +50,7 @@ async def test_a_flush_at_midday(open_harness, own_redis):
     await harness.leave("big", *crowd)
     await figures.add_to_counter(harness.store, "show", "sales", -40, None)
     harness.node.add_to_counter("show", "likes", 9)
-    await kick(harness.store, "troll", "show", 600_000)
+    await harness.kick("troll", "show", 600_000)
     await harness.wait(10)
     await harness.leave("show", "cat")
     await harness.archive()
@@ -58,7 +58,7 @@ async def test_a_flush_at_midday(open_harness, own_redis):
 
     own_redis.call("FLUSHALL")
     # Bob's leaving is lost with the data, and a like comes before the figures are back.
-    harness.node.leave("show", "bob", "online")
+    harness.node.leave("show", "bob")
     harness.node.add_to_counter("show", "likes", 1)
     await harness.sync()
     await harness.archive()
@@ -98,6 +98,7 @@ async def test_a_restart_that_keeps_the_data_changes_nothing(open_harness, own_r
     await harness.settle()
     assert await harness.live("show") == (3, 3, {"likes": 5})
     assert pick(harness.stats("show"), *FIGURES, "watch_seconds") == (3, 3, 3, {"likes": 5}, 3 * 32)
+    assert harness.gaps() == []
     assert (len(harness.visits()), harness.present("show")) == (3, ["ann", "bob", "cat"])
 
 
@@ -106,7 +107,7 @@ async def test_a_rollback_to_an_old_snapshot(open_harness, own_redis):
     for room in ("show", "next", "erased"):
         harness.node.add_to_counter(room, "likes", 2)
         await harness.join(room, "ann", "bob")
-    await kick(harness.store, "troll", None, 600_000)
+    await harness.kick("troll", None, 600_000)
     roll_back = snapshot(own_redis)
     await harness.wait(1)
     for room in ("show", "next", "erased"):
@@ -115,7 +116,7 @@ async def test_a_rollback_to_an_old_snapshot(open_harness, own_redis):
     await figures.start_show(harness.store, "next", None)
     await figures.erase_room(harness.store, "erased")
     await lift_bans(harness.store, "troll", None)
-    await kick(harness.store, "troll", "show", 600_000)
+    await harness.kick("troll", "show", 600_000)
     for room in ("show", "next"):
         harness.node.add_to_counter(room, "likes", 3)
         await harness.join(room, "cat")
@@ -197,13 +198,14 @@ async def test_events_lost_to_the_cap_cost_visits_but_no_day_figures(open_harnes
     await harness.join("show", "cat")
     harness.store.configure(backlog=1)
     for n in range(120):
-        harness.node.join("show", f"guest:{n}", "online")
+        harness.node.join("show", f"guest:{n}")
         harness.node.view("show", "here")
         await harness.leave("show", *[f"guest:{n - 1}"][:n])
     harness.store.configure(backlog=1000)
     await harness.archive()
     await harness.settle()
     assert harness.archiver.lost_events > 0
+    assert [gap.cause for gap in harness.gaps()] == ["backlog"]
     assert harness.stats("show")["pv"] == 123
     assert harness.stats("show")["uv"] == pytest.approx(123, abs=2)
     assert harness.present("show") == ["bob", "cat", "guest:119"]
@@ -215,6 +217,7 @@ async def test_a_night_with_every_node_off_is_not_watch_time(open_harness, own_r
     harness = await open_harness("2026-05-01T22:00", redis=own_redis)
     await harness.join("show", "ann", "bob")
     await harness.wait(60)
+    await harness.node.stop()
     await harness.archive()
     if flushed:
         own_redis.call("FLUSHALL")

@@ -2,10 +2,9 @@
 
 import pytest
 
-from presence_ws.features.moderation.store import kick
+from presence_ws.presence.figures import add_to_counter
 from tests.history.fleet import SHOW
 from tests.history.harness import pick, sqlite_only
-from tests.store.harness import names
 
 pytestmark = sqlite_only
 CROWD = [f"guest:{n}" for n in range(15)]
@@ -15,7 +14,7 @@ async def call_first(fleet, caller):
     if caller == "the archiver":
         await fleet.harness.archive()
     elif caller == "the API":
-        await kick(fleet.harness.store, names("troll", 1)[0], None, 600_000)
+        await add_to_counter(fleet.harness.store, "shop", "sales", 1, None)
     elif caller == "a new node":
         await fleet.start_node()
         await fleet.harness.archive()

@@ -7,7 +7,7 @@ import pytest
 
 from presence_ws.core.ids import shard_of
 from presence_ws.history.sketch import Sketch
-from presence_ws.presence import outage_report
+from presence_ws.presence import outbox
 from presence_ws.presence.figures import erase_viewer
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
@@ -25,7 +25,7 @@ async def test_comings_and_goings_over_midnight(open_fleet):
     fleet.stop_redis()
     await fleet.wait(20)
     one.leave("leaves", "reloads", "moves", "returns", "two tabs", "kicked")
-    one.registry.expire_now(SHOW, "kicked")
+    one.registry.dismiss(SHOW, "kicked")
     one.join("yesterday")
     await fleet.wait(2)
     one.join("reloads")
@@ -124,14 +124,8 @@ async def test_those_who_came_and_went_are_recent(open_fleet):
 
 
 @sqlite_only
-async def test_heartbeats_during_an_outage(open_fleet, monkeypatch):
+async def test_heartbeats_during_an_outage(open_fleet):
     fleet = await open_fleet(grace=GRACE)
-    for module in (
-        "presence_ws.presence.uptime",
-        "presence_ws.presence.group_sync",
-        "tests.history.fleet",
-    ):
-        monkeypatch.setattr(f"{module}.monotonic", lambda: fleet.harness.now / 1000)
     node = await fleet.start_node()
     beats = {"stays": range(99), "fades": range(3), "bye": range(3, 6), "comes": range(8, 99)}
     for turn in range(20):
@@ -275,12 +269,14 @@ async def test_viewers_of_a_node_that_dies_in_the_outage_do_not_watch_all_of_it(
     await fleet.wait(60, stride=10)
     await fleet.start_redis()
     await fleet.settle()
-    assert (fleet.spans("ann"), fleet.spans("bob")) == ([(0, 10)], [(0, None)])
+    # It may have run until its next call was due.
+    assert (fleet.spans("ann"), fleet.spans("bob")) == ([(0, 10 + 2)], [(0, None)])
 
 
 @sqlite_only
-async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypatch):
-    monkeypatch.setattr(outage_report, "MAX_STAYS", 300)
+async def test_a_full_outbox_loses_only_finished_visits_and_says_so(open_fleet, monkeypatch):
+    # Each viewer has a stay in the room, and one on the site.
+    monkeypatch.setattr(outbox, "MAX_WAITING", 2 * 301)
     fleet = await open_fleet()
     node, crowd = await fleet.start_node(), [f"guest:{n}" for n in range(310)]
     node.join("ann")
@@ -293,9 +289,9 @@ async def test_a_full_log_loses_only_newcomers_and_says_so(open_fleet, monkeypat
     await fleet.wait(10)
     await fleet.start_redis()
     await fleet.settle()
-    assert fleet.spans() == [(0, 30), *[(20, 30)] * 300, (40, None)]
-    assert fleet.harness.archiver.lost_events == 10
-    assert not any(outbox.stays for outbox in node.registry.outboxes)
+    assert fleet.spans() == [(0, 30), (20, None), *[(20, 30)] * 300]
+    assert fleet.gaps() == [("backlog", 20, 30)]
+    assert [each.unsent_since() for each in node.registry.outboxes] == [None]
 
 
 async def test_sketches_count_items_as_redis_does(link, prefix):

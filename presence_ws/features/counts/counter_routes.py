@@ -82,6 +82,7 @@ async def add_to_counter(
         reason = "a counter's name matches [a-z][a-z0-9_]{0,31} and is not count, recent or total"
         raise Problem(400, "bad_counter", reason, field="name")
     await node.sync.flush()
+    await node.history.safekeeping.recall_key("add", room, key, name)
     with refusals():
         value = await figures.add_to_counter(
             node.store, room, name, (addition or Addition()).by, key
@@ -97,6 +98,7 @@ async def record_view(
     digest = "" if view.ip is None else node.history.addresses.of(_address(view.ip))
     if not node.history.enabled:
         raise StoreUnavailable(node.history.OFF)
+    await node.history.safekeeping.recall_key("view", room, key)
     with refusals():
         await figures.record_view(node.store, room, view.viewer, digest, key)
 

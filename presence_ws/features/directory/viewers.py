@@ -11,8 +11,9 @@ from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, viewer_pag
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
 from presence_ws.api.schema import Live, example
-from presence_ws.api.services import NodeServices
+from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Span, Time, format_time
+from presence_ws.core.ids import is_guest
 from presence_ws.presence.listings import Selection, ViewerEntry, site_viewers
 from presence_ws.presence.live import ViewerStatus, viewer_presence
 from presence_ws.presence.query import LiveQuery
@@ -56,12 +57,15 @@ class Lookup(BaseModel):
     ids: list[JsonViewer] = Field(max_length=MAX_LIMIT, fail_fast=True)
 
 
-async def _states(query: LiveQuery, viewers: list[str], timezone: str) -> list[ViewerState]:
+async def _states(node: Services, query: LiveQuery, viewers: list[str]) -> list[ViewerState]:
     found = await viewer_presence(query, viewers)
+    unknown = [viewer for viewer in found if not (found[viewer].last_seen or is_guest(viewer))]
+    last_visits = await node.history.safekeeping.last_visits(unknown)
     states = []
     for viewer in viewers:
         status, rooms, seen = found[viewer]
-        last_seen = None if seen is None else format_time(seen, timezone)
+        seen = seen or last_visits.get(viewer)
+        last_seen = None if seen is None else format_time(seen, node.settings.timezone)
         states.append(ViewerState(viewer=viewer, status=status, rooms=rooms, last_seen=last_seen))
     return states
 
@@ -101,12 +105,12 @@ async def list_viewers(
 @router.post("/v1/viewers/lookup", openapi_extra=ONLY_READS)
 async def look_up_viewers(node: NodeServices, query: CurrentQuery, lookup: Lookup) -> ViewerStates:
     """The status of up to 1,000 viewers, in the order asked. A read key will do."""
-    items = await _states(query, lookup.ids, node.settings.timezone)
+    items = await _states(node, query, lookup.ids)
     return ViewerStates(items=items, next=None, stale=query.stale)
 
 
 @router.get("/v1/viewers/{viewer}")
 async def read_viewer(node: NodeServices, query: CurrentQuery, viewer: ViewerPath) -> OneViewer:
     """A viewer's status and rooms. One who was never seen is offline."""
-    [state] = await _states(query, [viewer], node.settings.timezone)
+    [state] = await _states(node, query, [viewer])
     return OneViewer(**dict(state), stale=query.stale)

@@ -61,7 +61,7 @@ class Moderation(PagedFollower):
             if kind == KICK:
                 self._on_kick(viewer, detail or None)
             else:
-                self._on_bans(viewer, dict(scored(list(detail))))
+                self.on_bans(viewer, dict(scored(list(detail))))
 
     def _on_reason(self, viewer: str, room: str | None, reason: str | None) -> None:
         """What the operator said with a kick, which is about to come."""
@@ -86,7 +86,7 @@ class Moderation(PagedFollower):
         for name in self._remove(viewer, room):
             self._note(viewer, name, _Standing.KICKED_WHILE_BEATING)
 
-    def _on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
+    def on_bans(self, viewer: str, ends_by_room: dict[str, int]) -> None:
         now = self._now()
         self._bans.replace(viewer, ends_by_room, now)
         for room, end in ends_by_room.items():

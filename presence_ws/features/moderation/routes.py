@@ -1,5 +1,6 @@
 """Kicks and bans."""
 
+from contextlib import nullcontext
 from math import ceil
 from typing import Annotated
 from unicodedata import normalize
@@ -81,18 +82,21 @@ async def kick_viewer(
     viewer: ViewerPath,
     body: Kick | None = None,
 ) -> KickResult:
-    """Remove a viewer, with no grace period, on every node within one lease renewal."""
+    """Remove a viewer, with no grace period, on every node within one lease renewal.
+
+    A ban is acknowledged once the database has it. After a 503 it is safe to repeat.
+    """
     refuse_options(request, *request.query_params, reason="options belong in the JSON body")
     body = body or Kick()
     require_room(caller, body.room)
     await node.sync.flush()
-    try:
-        rooms, ends = await kick(
-            node.sync, viewer, body.room, ceil((body.ban_seconds or 0) * 1000), body.reason
-        )
-    except TooManyBans as error:
-        raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None
-    await node.sync.catch_up(viewer)
+    ban_ms = ceil((body.ban_seconds or 0) * 1000)
+    async with node.history.safekeeping.changing_rule(viewer) if ban_ms else nullcontext():
+        try:
+            rooms, ends = await kick(node.sync, viewer, body.room, ban_ms, body.reason)
+        except TooManyBans as error:
+            raise Problem(409, "too_many_bans", str(error), field="ban_seconds") from None
+        await node.sync.catch_up(viewer)
     until = None if ends is None else format_time(ends, node.settings.timezone)
     return KickResult(viewer=viewer, rooms=rooms, banned_until=until)
 
@@ -176,8 +180,9 @@ async def lift_viewer_bans(
         raise Problem(400, "bad_body", "this route takes none; write ?room=", field="body")
     require_room(caller, room)
     add_to_log_line(request, **{"everywhere": True} if everywhere else {"room": room})
-    if everywhere:
-        await lift_site_ban(node.store, viewer)
-    else:
-        await lift_bans(node.store, viewer, room)
-    await node.sync.catch_up(viewer)
+    async with node.history.safekeeping.changing_rule(viewer):
+        if everywhere:
+            await lift_site_ban(node.store, viewer)
+        else:
+            await lift_bans(node.store, viewer, room)
+        await node.sync.catch_up(viewer)

@@ -65,7 +65,7 @@ async def read_policy(node: NodeServices, query: CurrentQuery, room: RoomPath) -
 async def replace_policy(
     node: NodeServices, request: Request, room: RoomPath, body: PolicyBody
 ) -> RoomPolicy:
-    """Replace the whole policy. It is in force on every node when this answers."""
+    """Replace the whole policy. When this answers, every node obeys it and the database has it."""
     refuse_options(request, *request.query_params, reason="options belong in the JSON body")
     await _change(node, room, Policy(**body.model_dump()))
     return RoomPolicy(room=room, **body.model_dump())
@@ -85,9 +85,10 @@ async def delete_policy(node: NodeServices, request: Request, room: RoomPath) ->
 
 
 async def _change(node: Services, room: str, policy: Policy) -> None:
-    try:
-        stamp = await set_policy(node.store, room, policy)
-    except TooManyPolicies as error:
-        raise Problem(409, "too_many_policies", str(error)) from None
-    await node.sync.catch_up(room)
-    await wait_for_nodes(node.store, room, stamp)
+    async with node.history.safekeeping.changing_rule(room):
+        try:
+            stamp = await set_policy(node.store, room, policy)
+        except TooManyPolicies as error:
+            raise Problem(409, "too_many_policies", str(error)) from None
+        await node.sync.catch_up(room)
+        await wait_for_nodes(node.store, room, stamp)

@@ -94,6 +94,7 @@ async def start_show(
     await node.sync.flush()
     # Redis may have lost the show that is about to end.
     await _try_to_archive(node, room)
+    await node.history.safekeeping.recall_key("start_show", room, key)
     with refusals():
         show, at_start = await figures.start_show(node.store, room, key, new.title)
     add_to_log_line(request, id=str(show))

@@ -12,23 +12,25 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
+from presence_ws.core.days import SECOND
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.features.moderation.store import ban_end, lift_bans, restore_ban
-from presence_ws.features.policies.store import restore_policies
 from presence_ws.history.archive_store import ArchivePage, ArchiveStore, Repair, ShardStatus
 from presence_ws.history.archiving.events import EventApplier
-from presence_ws.history.archiving.policies import policies_since
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.rules import put_back, rules_since
 from presence_ws.history.archiving.site_curve import record_samples
+from presence_ws.history.channel import Restored
 from presence_ws.history.database import Database, chunks, upsert
 from presence_ws.history.failures import DatabaseDown
-from presence_ws.history.gaps import record_gap
+from presence_ws.history.gaps import Cause
+from presence_ws.history.outages import give_up_on_nodes, owed_shards
 from presence_ws.history.rows import ShardRow
-from presence_ws.history.schema import bans, rooms, shards
+from presence_ws.history.schema import gaps, rooms, shards
+from presence_ws.presence.store import RENEWALS_PER_LEASE
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -44,7 +46,7 @@ _LAST_CALL_AT = bindparam("last_call_at", type_=shards.c.heard_at.type)
 _ADVANCES = [
     shards.update()
     .where(shards.c.id == bindparam("shard"), shards.c.epoch == bindparam("redis_epoch"))
-    .where(shards.c.doubt_at == 0, column < _LAST_CALL_AT)
+    .where(shards.c.doubt_at == 0, shards.c.redraw_from == 0, column < _LAST_CALL_AT)
     .values({column: _LAST_CALL_AT})
     for column in (shards.c.complete_at, shards.c.heard_at)
 ]
@@ -96,6 +98,9 @@ class Archiver:
 
         Returns those that had to be left for the next round, each with the reason.
         """
+        # Before Redis is read: a node clears its debt only after Redis has its events.
+        with self._database.reading() as connection:
+            owed = owed_shards(connection, self._store.now())
         statuses, unreached = self._wait(self._redis.statuses())
         with self._database.reading() as connection:
             known = read_shards(connection)
@@ -118,8 +123,7 @@ class Archiver:
                 with self._isolated(shard, missed):
                     page, is_behind, _ = self.copy(shard)
                     if is_behind and page.complete and shard not in behind:
-                        self._restore_policies(page)
-                        self._restore_bans(page)
+                        self._restore_rules(shard, page.archived_serial)
                         behind[shard] = page
                     rooms_left[shard] -= len(page.records)
                     if page.complete and (rooms_left[shard] <= 0 or not page.records):
@@ -129,10 +133,35 @@ class Archiver:
         for shard, page in behind.items():
             with self._isolated(shard, missed):
                 self._restore_rooms(page)
-        self._advance_complete_at(
-            {shard: status for shard, status in reached.items() if shard not in missed}
-        )
+        drained = reached.keys() - missed.keys() - owed
+        self._advance_complete_at({shard: reached[shard] for shard in drained})
         return missed
+
+    def drain(self, shard_ids: Collection[int]) -> None:
+        """Copy the events that these shards have now."""
+        left = list(shard_ids)
+        while left:
+            left = [page.shard for page, _, _ in self._copy(left) if not page.complete]
+
+    def restore_rules(self) -> Restored:
+        """Give Redis the bans and policies that it lacks, ahead of any backlog of events."""
+        with self._database.reading() as connection:
+            known = read_shards(connection)
+            losses = select(func.max(gaps.c.until)).filter_by(cause="store_lost")
+            lost_at = connection.scalar(losses) or 0
+        statuses, unreached = self._wait(self._redis.statuses())
+        was_behind = False
+        for shard, status in statuses.items():
+            row = known[shard]
+            # Within one epoch, Redis has at worst missed the news of a commit.
+            may_have_lost = status.epoch != row.epoch or row.doubt_at
+            if may_have_lost and status.archived_serial < row.serial:
+                self._restore_rules(shard, status.archived_serial)
+                was_behind, lost_at = True, status.now
+        with self._database.reading() as connection:
+            now = self._store.now()
+            rules = {shard: rules_since(connection, shard, 0, now) for shard in unreached}
+        return Restored(was_behind, lost_at, rules)
 
     def _copy_quiet(self, shard_ids: list[int]) -> list[int]:
         """Returns the shards that need nothing more.
@@ -226,12 +255,14 @@ class Archiver:
             page.archived_serial,
         ):
             behind = False
+        loss: Cause | None = "store_lost" if behind else None
         if _was_archived_elsewhere(page, shard):
-            record_gap(connection, shard.complete_at, page.now, "database_lost")
+            loss = "database_lost"
         shard.serial += 1
         cache = RoomCache(connection, self._store.calendar)
-        applier = EventApplier(cache, shard, self._store.max_silence, self._store.retention)
-        applier.apply(page)
+        lease = round(self._store.renewal * RENEWALS_PER_LEASE * SECOND)
+        applier = EventApplier(cache, shard, lease, self._store.retention)
+        applier.apply(page, loss)
         repairs = RecordMerger(cache, shard).merge(page.records)
         cache.save()
         return _Applied(shard, page, behind, repairs, applier.lost)
@@ -246,29 +277,10 @@ class Archiver:
         )
         return CopyResult(page, behind, confirmed and page.complete)
 
-    def _restore_policies(self, loss: ArchivePage) -> None:
+    def _restore_rules(self, shard: int, archived_serial: int) -> None:
         with self._database.reading() as connection:
-            records = policies_since(connection, loss.shard, loss.archived_serial)
-        self._wait(restore_policies(self._store, loss.shard, records))
-
-    def _restore_bans(self, loss: ArchivePage) -> None:
-        missed = select(bans).where(
-            bans.c.shard == loss.shard,
-            bans.c.serial > loss.archived_serial,
-            bans.c.ends_at > loss.now,
-        )
-        with self._database.reading() as connection:
-            rows = list(connection.execute(missed))
-        for ban in [row for row in rows if row.lifted]:
-            if self._wait(ban_end(self._store, ban.viewer, ban.room)) == ban.ends_at:
-                # An old snapshot has brought a lifted ban back. Lifting a ban from everywhere
-                # lifts all the viewer's others too, so those are restored below.
-                with self._database.reading() as connection:
-                    rows += connection.execute(select(bans).where(bans.c.viewer == ban.viewer))
-                self._wait(lift_bans(self._store, ban.viewer, ban.room))
-        for ban in rows:
-            if not ban.lifted:
-                self._wait(restore_ban(self._store, ban.viewer, ban.room, ban.ends_at))
+            rules = rules_since(connection, shard, archived_serial, self._store.now())
+        self._wait(put_back(self._store, shard, rules))
 
     def _restore_rooms(self, loss: ArchivePage) -> None:
         missed = select(rooms.c.name).where(
@@ -294,6 +306,7 @@ class Archiver:
             if not status.reconciling
         ]
         with self._database.writing() as connection:
+            give_up_on_nodes(connection, self._store.now())
             if marks:
                 for advance in _ADVANCES:
                     connection.execute(advance, marks)
@@ -334,8 +347,8 @@ def _has_news(status: ShardStatus, shard: ShardRow) -> bool:
         status.archived_serial,
         status.unarchived_rooms,
     )
-    wants_reconciliation = bool(shard.doubt_at) and not status.reconciling
-    return wants_reconciliation or in_redis != (
+    has_mending_to_do = bool(shard.doubt_at or shard.redraw_from) and not status.reconciling
+    return has_mending_to_do or in_redis != (
         shard.epoch,
         shard.number,
         shard.number,

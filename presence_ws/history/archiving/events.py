@@ -3,60 +3,78 @@
 The cursor is saved in the transaction that applies the events, so a page that comes again, or a
 Redis that has gone back to an older snapshot, changes nothing. Where events may be missing, the
 shard's `doubt_at` is set until a reconciliation (reconcile.lua) has listed who is really there.
+
+A join or a leave that reached Redis late carries its own date. It changes the visits at once, and
+sets the shard's `redraw_from`. Once nothing is in doubt, its curves are drawn again from them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
+from datetime import date
 from typing import Any, ClassVar
 
+from presence_ws.core.days import SECOND
 from presence_ws.history.archive_store import ArchivePage
-from presence_ws.history.archiving import erasure
+from presence_ws.history.archiving import erasure, rules
 from presence_ws.history.archiving.curve import CurveWriter
-from presence_ws.history.archiving.outages import OutageCorrector
-from presence_ws.history.archiving.policies import save_policy
 from presence_ws.history.archiving.records import remove_from_show, show_at
+from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.archiving.shows import label, unsettle
+from presence_ws.history.archiving.shows import label
+from presence_ws.history.archiving.unique_viewers import count_in_days
 from presence_ws.history.archiving.visits import VisitWriter, begin_show, claim_visit, end_visits
 from presence_ws.history.database import upsert
+from presence_ws.history.gaps import Cause, record_gap
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShardRow
-from presence_ws.history.schema import bans, open_visits, rooms, shows
+from presence_ws.history.schema import SITE_ID, idempotency_keys, open_visits, shows
 from presence_ws.history.settling import settle_before_erasure
 from presence_ws.presence.events import Event, StreamEntry
+from presence_ws.presence.figures import KEY_KEPT
 
 EPOCHS_KEPT = 100
+_ARRIVALS = {"viewer.joined", "figures.arrived"}
+_DEPARTURES = {"viewer.left", "figures.departed"}
+_OTHERS_IN_BULK = ("stayed", "present", "count", "viewed", "online", "once")
 # These are collected and written in bulk. Before any other event, those collected are written.
-_BULK = {"viewer.joined", "viewer.left", "figures.present", "figures.count", "figures.viewed"}
+_BULK = _ARRIVALS | _DEPARTURES | {f"figures.{name}" for name in _OTHERS_IN_BULK}
 # Each takes most of a kilobyte until it is written.
 MOST_COLLECTED = 2000
+# A node that runs says so, to Redis or else to SQL, more often than this.
+SHORTEST_DOWNTIME = 4 * SECOND
 
 
 class EventApplier:
     _page: ArchivePage
+    _loss: Cause | None
 
-    def __init__(self, cache: RoomCache, shard: ShardRow, gap: int, retention: int) -> None:
+    def __init__(self, cache: RoomCache, shard: ShardRow, lease: int, retention: int) -> None:
         self._cache = cache
         self._shard = shard
-        self._gap = gap
+        self._lease = lease
         self._retention = retention
         self._cursors = dict(shard.cursors)
-        self._outages = OutageCorrector(cache, shard, self._cursors)
         self._collected: list[tuple[int, list[Any]]] = []  # times and rows
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
 
-    def apply(self, page: ArchivePage) -> None:
-        shard, self._page = self._shard, page
+    def apply(self, page: ArchivePage, loss: Cause | None) -> None:
+        """`loss` says which store lacks what the other has, if either does."""
+        shard, self._page, self._loss = self._shard, page, loss
+        if loss == "database_lost":
+            record_gap(self._cache.connection, shard.complete_at, page.now, loss)
         for entry in page.entries:
             self._apply_entry(entry)
             if len(self._collected) >= MOST_COLLECTED:
                 self._write_collected()
+        self._write_collected()
         if page.complete:
             if (page.epoch, page.head) != (shard.epoch, shard.number):
                 self._jump_to(page.epoch, page.head, page.now)
             shard.heard_at = page.now
-        self._write_collected()
-        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:] + self._outages.notes()
+            if shard.redraw_from and not (page.reconciling or shard.doubt_at):
+                redraw(self._cache, shard, page.now)
+        shard.cursors = list(self._cursors.items())[-EPOCHS_KEPT:]
 
     def _apply_entry(self, entry: StreamEntry) -> None:
         shard, (epoch, last, at, _) = self._shard, entry
@@ -65,8 +83,7 @@ class EventApplier:
             return
         first = last - len(rows) + 1
         if epoch != shard.epoch or first != shard.number + 1:
-            event = entry.event(shard.id, first, rows[0])
-            self._jump_to(epoch, first - 1, event.detail if event.type == "figures.gap" else at)
+            self._jump_to(epoch, first - 1, at)
         shard.number = self._cursors[epoch] = last
         if at != shard.heard_at:
             self._heard_before, shard.heard_at = shard.heard_at, at
@@ -80,11 +97,17 @@ class EventApplier:
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
         self._write_collected()
-        shard = self._shard
+        shard, connection = self._shard, self._cache.connection
         if shard.epoch or number:
-            shard.doubt_at, shard.calling = shard.doubt_at or shard.heard_at or at, False
-        if epoch == shard.epoch:
-            self.lost += max(0, number - shard.number)
+            shard.doubt_at = shard.doubt_at or shard.heard_at or at
+            shard.calling = False
+        if self._loss == "store_lost" and epoch != shard.epoch:
+            # Rooms' records may have been behind the events.
+            since = shard.complete_at or shard.heard_at
+            record_gap(connection, since, max(at, since + 1), "store_lost")
+        elif self._loss != "database_lost" and shard.epoch and number > shard.number:
+            record_gap(connection, shard.heard_at, max(at, shard.heard_at + 1), "backlog")
+            self.lost += number - shard.number
         shard.epoch, shard.number = epoch, number
         self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
 
@@ -92,52 +115,89 @@ class EventApplier:
         events, self._collected = self._collected, []
         if not events:
             return
-        named = self._cache.rooms(row[2] for _, row in events if row[2])
+        cache, shard = self._cache, self._shard
+        named = cache.rooms(row[2] for _, row in events if row[2])
         viewers = {row[1] for _, row in events if row[1] and row[2]}
         viewers.update(*(row[3] for _, row in events if row[0] == "figures.present"))
-        writer, curve = VisitWriter(self._cache, self._shard, viewers), CurveWriter(self._cache)
+        writer, curve = VisitWriter(cache, shard, viewers, _late_dates(events)), CurveWriter(cache)
+        online = defaultdict[tuple[int, date], list[str]](list)
+        keys = {}
         for at, row in events:
             kind, viewer, name = row[:3]
-            if not name:
-                writer.mark_day(viewer or "", at)
+            if viewer and name:
+                self._move(writer, named[name], at, row)
             elif viewer:
-                move = writer.arrive if kind == "viewer.joined" else writer.leave
-                move(named[name], viewer, at)
+                writer.mark_day(viewer, at)
+                if kind == "figures.online":
+                    online[SITE_ID, cache.calendar.day_of(at)].append(viewer)
             elif kind == "figures.count":
-                if not self._outages.redraw_from:
+                if not shard.redraw_from:
                     curve.step(named[name], at, row[3])
-                named[name].roll = self._shard.roll
-            else:
+            elif kind == "figures.present":
                 for present in row[3]:
                     writer.arrive(named[name], present, at)
+            elif kind == "figures.once":
+                digest, answer = row[3]
+                keys[digest] = {"digest": digest, "answer": answer, "ends_at": at + KEY_KEPT}
         writer.save()
         curve.save()
+        count_in_days(cache.connection, online)
+        upsert(cache.connection, idempotency_keys, list(keys.values()))
+
+    def _move(self, writer: VisitWriter, room: RoomRow, at: int, row: list[Any]) -> None:
+        kind, viewer, doubt_at = row[0], row[1], self._shard.doubt_at
+        is_late = len(row) > 3
+        if doubt_at and kind == "viewer.joined":
+            # The open visit may have lost its leave. Whoever is back within a lease never left.
+            joined_at = writer.open_since(room, viewer)
+            if joined_at and (row[3] if is_late else at) > max(joined_at, doubt_at) + self._lease:
+                writer.leave_late(room, viewer, doubt_at)
+        if not is_late:
+            (writer.arrive if kind in _ARRIVALS else writer.leave)(room, viewer, at)
+        elif kind in _ARRIVALS:
+            writer.arrive_late(room, viewer, row[3])
+        elif kind in _DEPARTURES:
+            # A Redis from an old snapshot knows less of a visit than SQL does.
+            writer.leave_late(room, viewer, row[3], known_until=doubt_at)
+        else:
+            writer.stay(room, viewer, *row[3])
 
     def _begin_reconciliation(self, event: Event) -> None:
-        self._shard.roll += 1
-        self._shard.calling = True
+        shard = self._shard
+        shard.roll += 1
+        shard.calling = True
+        if shard.doubt_at:
+            shard.note_change(shard.doubt_at)
+        if event.detail:
+            # Counts have been withheld, and `complete_at` has stood still since that began.
+            shard.note_change(shard.complete_at or self._heard_before or event.at)
 
     def _end_reconciliation(self, event: Event) -> None:
-        if self._shard.calling:
-            self._close_unconfirmed(self._shard.doubt_at or event.at, self._shard.roll)
-            if doubt_at := self._shard.doubt_at:
-                since = min(doubt_at, self._outages.redraw_from or doubt_at)
-                unsettle(self._cache.connection, self._shard.id, since)
-            self._outages.finish(event.at)
-            self._shard.calling, self._shard.doubt_at = False, 0
+        shard = self._shard
+        if not shard.calling:
+            return
+        ended_at = shard.doubt_at or event.at
+        if end_visits(self._cache, shard, ended_at, open_visits.c.roll < shard.roll):
+            shard.note_change(ended_at)
+        shard.calling, shard.doubt_at = False, 0
 
-    def _after_outage(self, event: Event) -> None:
-        self._outages.take_report(event)
-        self.lost += event.detail["dropped"]
+    def _after_silence(self, event: Event) -> None:
+        """Nobody called Redis. SQL knows of calls that a snapshot lacks, and of failed ones."""
+        since = max(event.detail, self._heard_before, self._shard.tried_at)
+        if event.at - since >= SHORTEST_DOWNTIME:
+            record_gap(self._cache.connection, since, event.at, "server_down")
 
-    def _close_unconfirmed(self, at: int, reconciliation: int) -> None:
-        """End visits, and zero rooms, that nothing has confirmed since that reconciliation."""
-        cache, in_shard = self._cache, rooms.c.shard == self._shard.id
-        curve = CurveWriter(cache)
-        for room in cache.where(in_shard, rooms.c.viewers > 0, rooms.c.roll < reconciliation):
-            curve.step(room, at, 0)
-        curve.save()
-        end_visits(cache, self._shard, at, open_visits.c.roll < reconciliation)
+    def _note_missing(self, event: Event) -> None:
+        gap = event.detail
+        record_gap(self._cache.connection, gap["since"], gap["until"], gap["cause"])
+
+    def _take_outage_report(self, event: Event) -> None:
+        """Of a node of 0.2, whose Redis dated the outage's leaves at its end: hence the gap."""
+        report = event.detail
+        record_gap(self._cache.connection, report["since"], event.at, "store_lost")
+        for room, viewer, start, end, _ in report["stays"]:
+            stay = ["figures.stayed", viewer, room, (start, end or event.at)]
+            self._collected.append((event.at, stay))
 
     def _begin_show(self, event: Event) -> None:
         cache, room = self._cache, self._cache.room(event.room or "")
@@ -187,19 +247,14 @@ class EventApplier:
         erasure.erase_viewer(cache.connection, viewer, self._shard.id)
 
     def _set_ban(self, event: Event) -> None:
-        ban = {"viewer": event.viewer, "room": event.room or "", "ends_at": event.detail}
-        mark = {"shard": self._shard.id, "serial": self._shard.serial, "lifted": False}
-        upsert(self._cache.connection, bans, [ban | mark])
+        viewer, room = event.viewer or "", event.room or ""
+        rules.save_ban(self._cache.connection, self._shard, viewer, room, event.detail)
 
     def _lift_ban(self, event: Event) -> None:
-        """The row stays until the ban would have ended: an old snapshot may bring it back."""
-        lift = bans.update().where(bans.c.viewer == event.viewer)
-        if event.room:
-            lift = lift.where(bans.c.room == event.room)
-        self._cache.connection.execute(lift.values(lifted=True, serial=self._shard.serial))
+        rules.save_lift(self._cache.connection, self._shard, event.viewer or "", event.room)
 
     def _save_policy(self, event: Event) -> None:
-        save_policy(self._cache.connection, self._shard, event.room or "", event.detail)
+        rules.save_policy(self._cache.connection, self._shard, event.room or "", event.detail)
 
     # Not bound methods: with that cycle, each page would stay until the next garbage collection.
     _HANDLERS: ClassVar[dict[str, Callable[["EventApplier", Event], None]]] = {
@@ -207,7 +262,9 @@ class EventApplier:
         "figures.label": _label_show,
         "figures.replaced": _replace_viewer,
         "figures.signed_in": _sign_in,
-        "figures.stays": _after_outage,
+        "figures.gap": _after_silence,
+        "figures.missing": _note_missing,
+        "figures.stays": _take_outage_report,
         "figures.roll_began": _begin_reconciliation,
         "figures.roll_ended": _end_reconciliation,
         "figures.room_erased": _erase_room,
@@ -216,3 +273,13 @@ class EventApplier:
         "ban.set": _set_ban,
         "ban.lifted": _lift_ban,
     }
+
+
+def _late_dates(events: list[tuple[int, list[Any]]]) -> dict[str, int]:
+    """Each viewer who arrives or stays late, with their earliest date."""
+    dates: dict[str, int] = {}
+    for _, row in events:
+        if len(row) > 3 and row[1] and row[0] not in _DEPARTURES:
+            since = row[3] if row[0] in _ARRIVALS else row[3][0]
+            dates[row[1]] = min(since, dates.get(row[1], since))
+    return dates

@@ -14,6 +14,7 @@ from presence_ws.history.gaps import Data, record_gap
 from presence_ws.history.schema import (
     bans,
     firsts,
+    idempotency_keys,
     minutes,
     policies,
     rooms,
@@ -55,6 +56,7 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
     for table, condition in (
         (sign_ins, IS_ORPHAN),
         (bans, bans.c.ends_at < now),
+        (idempotency_keys, idempotency_keys.c.ends_at < now),
         (policies, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),
         (rooms, erased_room & (rooms.c.viewers == 0) & (rooms.c.active_at < cutoff)),
     ):

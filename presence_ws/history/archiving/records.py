@@ -134,7 +134,7 @@ class RecordMerger:
                 _merge_sketches(self._day(room.id, day), viewers, addresses)
         room.kept |= record.kept
         if show and show.id == record.show:
-            # An archiver of the first release may have skipped the event that says this.
+            # The event that says this may have been dropped.
             label(show, record.title, record.off_air)
         if show and show.id == room.show_id:
             # The show may be older than this database, and Redis then has more than its parts.

@@ -1,11 +1,14 @@
 """Who came and went: visits, the first users of each show, and each user's days."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, select
 
+from presence_ws.core.days import SECOND
 from presence_ws.core.ids import is_guest
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.database import (
@@ -30,15 +33,29 @@ from presence_ws.history.schema import (
 
 FIRST = 1000
 VISITS_PER_STEP = 5000
+# An event that is on time is dated when Redis heard of it, which is at most this much later.
+ON_TIME = SECOND
 
 _ADD_FIRST = firsts.insert()
 
 
 class VisitWriter:
-    """An arrival of somebody present, or a departure of somebody absent, is ignored."""
+    """An arrival of somebody present, or a departure of somebody absent, is ignored.
 
-    def __init__(self, cache: RoomCache, shard: ShardRow, viewers: Collection[str]) -> None:
-        """`viewers` are all who may arrive or leave before save()."""
+    Late news may leave a viewer with visits that overlap. redraw.py unites those.
+    """
+
+    def __init__(
+        self,
+        cache: RoomCache,
+        shard: ShardRow,
+        viewers: Collection[str],
+        late: Mapping[str, int] = {},
+    ) -> None:
+        """`viewers` are all who may arrive or leave before save().
+
+        `late` has those who may arrive or stay late, each with the earliest such date.
+        """
         self._cache = cache
         self._shard = shard
         query = (
@@ -50,14 +67,21 @@ class VisitWriter:
         self._stored = {
             (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at in found
         }
+        self._late = late
+        self._ended = _visits_since(cache.connection, late)
         self._opened: dict[tuple[int, str], tuple[int, int]] = {}
         self._confirmed: list[int] = []
         self._finished: list[int] = []
         self._closed: list[tuple[int, str, int, int, int]] = []
         self._longest = 0
-        self._candidates: list[tuple[RoomRow, str, int]] = []
-        self._new_shows: list[ShowRow] = []
+        self._begun: dict[int, tuple[RoomRow, str, int]] = {}  # by the visit's id
+        self._before_show: set[int] = set()  # visits that ended before the current show
         self._days: dict[tuple[date, str], int] = {}
+
+    def open_since(self, room: RoomRow, viewer: str) -> int | None:
+        key = (room.id, viewer)
+        found = self._stored.get(key) or self._opened.get(key)
+        return found[1] if found else None
 
     def arrive(self, room: RoomRow, viewer: str, at: int) -> None:
         key = (room.id, viewer)
@@ -65,20 +89,8 @@ class VisitWriter:
         if key in self._stored:
             self._confirmed.append(self._stored[key][0])
         elif key not in self._opened:
-            self._opened[key] = (self._cache.new_id(), at)
-            self.welcome(room, viewer, at)
-
-    def welcome(self, room: RoomRow, viewer: str, at: int, *, ranked: bool = True) -> None:
-        """What the start of a visit means for the room and its show."""
-        if at > room.active_at:
-            room.active_at = at
-        if not room.show_id:
-            room.show_id = at
-            self._new_shows.append(ShowRow(room.id, at, settled=True))
-        if not is_guest(viewer):
-            room.kept = True
-            if ranked and room.ranked < FIRST:
-                self._candidates.append((room, viewer, at))
+            visit = self._cache.new_id()
+            self._opened[key], self._begun[visit] = (visit, at), (room, viewer, at)
 
     def leave(self, room: RoomRow, viewer: str, at: int) -> None:
         key = (room.id, viewer)
@@ -88,10 +100,64 @@ class VisitWriter:
                 return
             self._finished.append(found[0])
         visit, joined_at = found
-        at = max(at, joined_at)
+        self._close(visit, room, viewer, joined_at, max(at, joined_at))
+
+    def arrive_late(self, room: RoomRow, viewer: str, at: int) -> None:
+        """The viewer has been here since then. History may have some of that time already."""
+        joined_at = self.open_since(room, viewer)
+        if joined_at is None:
+            joined_at = self._first_unknown(room, viewer, at)
+            self._shard.note_change(joined_at)
+        elif at < joined_at - ON_TIME:
+            self.stay(room, viewer, at, joined_at)
+        self.arrive(room, viewer, joined_at)
+
+    def leave_late(self, room: RoomRow, viewer: str, at: int, known_until: int = 0) -> None:
+        """A visit that was stored as open does not end before `known_until`."""
+        joined_at, key = self.open_since(room, viewer), (room.id, viewer)
+        if joined_at is None:
+            return
+        if at <= joined_at and key in self._opened:
+            # History had all of this visit already, or the room was erased since.
+            del self._begun[self._opened.pop(key)[0]]
+            return
+        if key in self._stored:
+            at = max(at, known_until)
+        self.leave(room, viewer, at)
+        room.active_at = max(room.active_at, at)
+        self._shard.note_change(max(at, joined_at))
+
+    def stay(self, room: RoomRow, viewer: str, since: int, until: int) -> None:
+        """The viewer was here for that time, whether or not they are now."""
+        since, joined_at = self._first_unknown(room, viewer, since), self.open_since(room, viewer)
+        # It is kept even within an open visit, which may yet turn out to have ended earlier.
+        changed_from = since
+        if joined_at is not None and joined_at <= since + ON_TIME:
+            since, changed_from = max(since, joined_at), until
+        if since >= until:
+            return
+        visit = self._cache.new_id()
+        self._begun[visit] = (room, viewer, since)
+        self.mark_day(viewer, since)
+        self._close(visit, room, viewer, since, until)
+        self._shard.note_change(changed_from)
+
+    def _first_unknown(self, room: RoomRow, viewer: str, at: int) -> int:
+        """The first moment from then on that neither an ended visit nor an erasure covers."""
+        at = max(at, room.erased // 1000)
+        for joined_at, left_at in sorted(self._ended[room.id, viewer]):
+            if joined_at <= at + ON_TIME:
+                at = max(at, left_at)
+        return at
+
+    def _close(self, visit: int, room: RoomRow, viewer: str, joined_at: int, at: int) -> None:
         self._closed.append((visit, viewer, room.id, joined_at, at))
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
+        if viewer in self._late:
+            self._ended[room.id, viewer].append((joined_at, at))
+        if at < room.show_id:
+            self._before_show.add(visit)
         day_of = self._cache.calendar.day_of
         if not is_guest(viewer) and day_of(at) != day_of(joined_at):
             self.mark_day(viewer, at)
@@ -118,31 +184,62 @@ class VisitWriter:
         if self._longest:
             site = self._cache.room("")
             site.longest_visit = max(site.longest_visit, self._longest)
-        if self._new_shows:
-            connection.execute(shows.insert(), [vars(show) for show in self._new_shows])
-        rank(self._cache, self._candidates)
+        self._welcome()
         seen = [{"month": str(m), "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
         insert(connection, upserting(connection.dialect.name, user_days, _with_more_days), seen)
+
+    def _welcome(self) -> None:
+        """What the start of a visit means for the room and its show."""
+        new_shows, candidates = [], []
+        for visit, (room, viewer, at) in self._begun.items():
+            if at > room.active_at:
+                room.active_at = at
+            if not room.show_id:
+                room.show_id = at
+                new_shows.append(vars(ShowRow(room.id, at, settled=True)))
+            if not is_guest(viewer):
+                room.kept = True
+                if room.ranked < FIRST and visit not in self._before_show:
+                    candidates.append((room, viewer, at))
+        if new_shows:
+            self._cache.connection.execute(shows.insert(), new_shows)
+        rank(self._cache, sorted(candidates, key=itemgetter(2)))
+
+
+def _visits_since(
+    connection: Connection, dates: Mapping[str, int]
+) -> defaultdict[tuple[int, str], list[tuple[int, int]]]:
+    """The times of these viewers' ended visits, from the earliest date on, by room and viewer."""
+    found = defaultdict[tuple[int, str], list[tuple[int, int]]](list)
+    if dates:
+        query = select(*visits.c["room_id", "viewer", "joined_at", "left_at"])
+        query = query.where(visits.c.left_at >= min(dates.values()))
+        for room_id, viewer, start, end in select_in(connection, query, visits.c.viewer, dates):
+            found[room_id, viewer].append((start, end))
+    return found
 
 
 def _with_more_days(new: Any) -> dict[str, Any]:
     return {"days": user_days.c.days.bitwise_or(new.days)}
 
 
-def end_visits(cache: RoomCache, shard: ShardRow, at: int, condition: Any) -> None:
-    """End those of the shard's open visits that meet the condition."""
+def end_visits(cache: RoomCache, shard: ShardRow, at: int, condition: Any) -> bool:
+    """End those of the shard's open visits that meet the condition. Returns whether any did."""
     chosen = (
         select(rooms.c.name, open_visits.c.viewer)
         .join(rooms, rooms.c.id == open_visits.c.room_id)
         .where(open_visits.c.shard == shard.id, condition)
         .limit(VISITS_PER_STEP)
     )
+    has_ended_some = False
     while rows := cache.connection.execute(chosen).all():
         named = cache.rooms(name for name, _ in rows)
         writer = VisitWriter(cache, shard, {viewer for _, viewer in rows})
         for name, viewer in rows:
             writer.leave(named[name], viewer, at)
         writer.save()
+        has_ended_some = True
+    return has_ended_some
 
 
 def claim_visit(connection: Connection, room: RoomRow, guest: str, user: str) -> None:

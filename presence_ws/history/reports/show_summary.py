@@ -38,7 +38,7 @@ def summary_of(context: ReportContext, span: ShowSpan) -> ShowSummary:
     if final := final_summary(span):
         return final
     is_recent = span.since >= context.now - context.retention
-    if is_recent and not span.gaps(context, Data.VISITS | Data.CURVE):
+    if is_recent and not any(gap.is_loss for gap in span.gaps(context, Data.VISITS | Data.CURVE)):
         return _count(context, span)
     # Watch time outlives visits, so it tells whether a summary has seen them all.
     [watched] = watch_times(context, [span])

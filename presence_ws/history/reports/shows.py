@@ -106,7 +106,7 @@ def _item(
         "watch_seconds": watched.ms // 1000,
         "counters": show.counters,
     }
-    has_gap = any(gap.since < span.until and gap.until > span.since for gap in gaps)
+    has_gap = any(gap.is_loss and gap.since < span.until and gap.until > span.since for gap in gaps)
     return item | ({"partial": True} if watched.partial or has_gap else {})
 
 

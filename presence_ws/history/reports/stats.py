@@ -63,6 +63,7 @@ def stats(context: ReportContext, names: Sequence[str], first: date, last: date)
     ids = [room.id for room in asked]
     since, until = context.calendar.start_of(first), context.calendar.end_of(last)
     gaps = merged(gap for room in asked for gap in context.gaps(Data.FIGURES, room, since, until))
+    losses = [gap for gap in gaps if gap.is_loss]
     whole, by_day = Sum(), {day: Sum() for day in days_between(first, last)}
     for row in _rows(context, ids, first, last):
         whole.add(row)
@@ -70,7 +71,7 @@ def stats(context: ReportContext, names: Sequence[str], first: date, last: date)
     complete_at = context.coverage().complete_at
     listed = [
         {"day": str(day), **each.figures(), "final": context.calendar.end_of(day) <= complete_at}
-        | ({"partial": True} if any(context.touches(gap, day) for gap in gaps) else {})
+        | ({"partial": True} if any(context.touches(gap, day) for gap in losses) else {})
         for day, each in by_day.items()
     ]
     fields = {"from": str(first), "to": str(last), **whole.figures(), "days": listed}

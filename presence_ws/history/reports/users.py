@@ -1,15 +1,16 @@
 """On which days users were seen: a bit for each day, in a row for each user and month."""
 
 from calendar import monthrange
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 
-from sqlalchemy import and_, func, literal, or_, select
+from sqlalchemy import Connection, and_, func, literal, or_, select
 
 from presence_ws.core.ids import is_guest
+from presence_ws.history.database import select_in
 from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
-from presence_ws.history.schema import user_days
+from presence_ws.history.schema import user_days, visits
 
 
 def days_of(context: ReportContext, viewer: str, month: date) -> Report:
@@ -20,6 +21,12 @@ def days_of(context: ReportContext, viewer: str, month: date) -> Report:
     fields = {"viewer": viewer, "month": str(month)[:7], "days": days}
     gaps = context.gaps(Data.USER_DAYS, None, context.calendar.start_of(month), end)
     return Report(fields, context.coverage(until=end)).lacking([] if is_guest(viewer) else gaps)
+
+
+def last_visits(connection: Connection, users: Collection[str]) -> dict[str, int]:
+    """When each of them last left a room, if they ever did."""
+    latest = select(visits.c.viewer, func.max(visits.c.left_at)).group_by(visits.c.viewer)
+    return {row[0]: row[1] for row in select_in(connection, latest, visits.c.viewer, users)}
 
 
 def returning(

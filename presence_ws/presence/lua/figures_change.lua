@@ -71,7 +71,10 @@ else
   if record.part_prefix and request.action ~= 'erase' then records.set(record, 'kept', 1) end
   answer = cjson.encode(result)
   if once and not result.refused then
-    call('SET', once, request.digest .. '\n' .. answer, 'PX', digits(ONCE_KEPT))
+    local note = request.digest .. '\n' .. answer
+    call('SET', once, note, 'PX', digits(ONCE_KEPT))
+    -- In the room's shard, so that SQL gets it together with what the request did.
+    events.for_archiver('once', nil, room, {request.key, note})
   end
 end
 group.commit()

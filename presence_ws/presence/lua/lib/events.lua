@@ -24,8 +24,8 @@ do
     if config.archive then events.emit('figures.' .. kind, viewer, room, detail) end
   end
 
-  function events.in_every_shard(kind)
-    for shard = FIRST_SHARD, LAST_SHARD do events.add(shard, {kind, false, false}) end
+  function events.in_every_shard(kind, detail)
+    for shard = FIRST_SHARD, LAST_SHARD do events.add(shard, {kind, false, false, detail}) end
   end
 
   -- History lacks something of that time. `cause` is as in history/gaps.py.

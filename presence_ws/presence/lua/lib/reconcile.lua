@@ -111,8 +111,9 @@ do
   end
 
   local function begin()
+    -- The archiver is told whether counts have been withheld.
+    if config.archive then events.in_every_shard('figures.roll_began', meta.counts_unreliable == 1) end
     meta.reconcile, meta.counts_unreliable = RUNNING, 0
-    if config.archive then events.in_every_shard('figures.roll_began') end
     call('HSET', cursors, ROOM_LIST, FIRST_SHARD .. '\n0')
     timers.set(SCAN_ROOM_LIST, 0)
     reconcile.scan(SITE)

@@ -115,9 +115,6 @@ do
       if not expiry or expiry > meta.clock or budget <= 0 then return swept, budget, expiry or math.huge end
       local lease = leases.load(number)
       lease.called_at = lease.called_at or now  -- Redis may have evicted it.
-      if not lease.lost and not (lease.retired or lease.closed) and is_after_silence(lease) then
-        events.for_archiver('lapsed', nil, nil, lease.called_at)
-      end
       lease.sequence, lease.lost, budget = nil, lease.lost or 0, budget - 1
       while budget > 0 and call('EXISTS', home .. 'lease:' .. number) == 1 do
         local released, cost = step(lease)

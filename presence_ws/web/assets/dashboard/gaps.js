@@ -17,9 +17,14 @@ export function causeText(cause) {
   );
 }
 
-/** The first of the gaps that touches this time. `since` and `until` are instants. */
-const gapWithin = (gaps, since, until) =>
-  gaps?.find((gap) => Date.parse(gap.since) < until && Date.parse(gap.until) > since);
+/** While no server ran there was nothing to record, so figures are still whole. */
+export const isLoss = (gap) => gap.cause !== "server_down";
+
+/** A gap that touches this time, and a loss if there is one. `since` and `until` are instants. */
+function gapWithin(gaps = [], since, until) {
+  const found = gaps.filter((gap) => Date.parse(gap.since) < until && Date.parse(gap.until) > since);
+  return found.find(isLoss) ?? found[0];
+}
 
 /** The points of a series, each with the `gap` that its step touches, if any. */
 export function pointsOf({ items, gaps }, step) {
@@ -52,10 +57,10 @@ function spanText({ since, until }) {
 /** That an answer is partial, and why. */
 export function whyPartial({ partial, gaps = [] }) {
   if (!partial) return null;
-  const newest = [...gaps].sort((a, b) => Date.parse(b.until) - Date.parse(a.until));
+  const newest = gaps.filter(isLoss).sort((a, b) => Date.parse(b.until) - Date.parse(a.until));
   const line = (gap) =>
     h("div", {}, t("{cause}: {span}", { cause: causeText(gap.cause), span: spanText(gap) }));
-  const more = gaps.length - MOST_NAMED;
+  const more = newest.length - MOST_NAMED;
   return h(
     "div",
     { class: "partial" },

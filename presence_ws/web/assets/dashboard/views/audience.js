@@ -7,7 +7,7 @@ import { addDays, firstKeptDay, today } from "../days.js";
 import { feedNotice, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { clock, dayRange, duration, number } from "../format.js";
-import { figureWriter, marksOf, pointsOf } from "../gaps.js";
+import { figureWriter, isLoss, marksOf, pointsOf } from "../gaps.js";
 import { rangePicker, startOf, stepFor } from "../range-picker.js";
 import { session } from "../session.js";
 import { card, figure } from "../widgets.js";
@@ -42,7 +42,8 @@ function figures({ range, stats }) {
  */
 function firstDayWithCurve(points, stats) {
   // A loss is no matter of retention.
-  const first = points.find((it) => hasViewers(it) || (it.gap && it.gap.cause !== "retention"));
+  const isLost = (gap) => gap && isLoss(gap) && gap.cause !== "retention";
+  const first = points.find((it) => hasViewers(it) || isLost(it.gap));
   const start = first ? dayOf(first) : today();
   const lost = stats.days.filter(({ day, peak }) => peak > 0 && day < start);
   return [firstKeptDay(), ...lost.map(({ day }) => addDays(day, 1))].sort().at(-1);

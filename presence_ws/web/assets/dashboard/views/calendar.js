@@ -6,7 +6,7 @@ import { addDays, addMonths, countDays, today } from "../days.js";
 import { feedBody } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { day } from "../format.js";
-import { causeText } from "../gaps.js";
+import { causeText, isLoss } from "../gaps.js";
 import { isGuest } from "../names.js";
 import { remember, remembered } from "../routes.js";
 import { card, emptyState, iconButton } from "../widgets.js";
@@ -29,7 +29,7 @@ function monthGrid({ month, days, gaps }) {
   function cell(_, index) {
     const date = addDays(first, index);
     const seen = days.includes(date);
-    const gap = !seen && gaps?.find((it) => touches(it, date));
+    const gap = !seen && gaps?.find((it) => isLoss(it) && touches(it, date));
     return h(
       "time",
       {
