@@ -2,23 +2,21 @@
 
 import shutil
 from contextlib import suppress
-from itertools import count
 
 from loadtest.rig import Proxy
 from loadtest.rig.process import free_port, release_port
 from presence_ws.core.errors import StoreUnavailable
-from presence_ws.core.ids import shard_of
 from presence_ws.history.outage_watch import OutageWatch
 from presence_ws.history.outages import save_outage
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.store import Store
 from presence_ws.redis.link import connect
-from tests.history.harness import SocketlessNode
+from tests.history.harness import SocketlessNode, names
 from tests.support import PATIENCE
 
 SHOW = "show"
 # Two of one shard, whose curves are drawn again together.
-ROOMS = (SHOW, next(f"chat{n}" for n in count() if shard_of(f"chat{n}") == shard_of(SHOW)))
+ROOMS = (SHOW, *names("chat", 1))
 
 
 class FleetNode:

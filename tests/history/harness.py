@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from datetime import date
+from itertools import count, islice
 
 import pytest
 
@@ -26,6 +27,14 @@ from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+SHARD = shard_of("show")
+
+
+def names(stem, number):
+    """Names that all fall in SHARD."""
+    candidates = (f"{stem}{suffix}" for suffix in count())
+    return list(islice((name for name in candidates if shard_of(name) == SHARD), number))
 
 
 class SocketlessNode:

@@ -103,20 +103,20 @@ async def test_the_sites_curve_is_level_without_samples_only_if_nodes_ran(open_h
 
 
 @sqlite_only
-async def test_the_site_is_not_sampled_until_every_shard_is_right(open_harness, own_redis):
-    harness = await open_harness(redis=own_redis)
-    await harness.join("show", *(f"user{n}" for n in range(200)))
-    assert await harness.archive_store.site_count() == 200
-    for shard in range(SHARDS // 2, SHARDS):
-        own_redis.call("DEL", *own_redis.call("KEYS", harness.store.key(shard, "*")))
-    assert await harness.archive_store.site_count() is None
-    # The archiver is the first to call, so the shards exist again before any node has noticed.
-    await harness.archive()
-    assert await harness.archive_store.site_count() is None
-    await harness.sync()
-    assert await harness.archive_store.site_count() is None
-    await harness.settle()
-    assert await harness.archive_store.site_count() == 200
+async def test_the_site_is_not_sampled_until_every_shard_is_right(open_harness):
+    with RedisCluster(2) as cluster:
+        harness = await open_harness(redis=cluster)
+        await harness.join("show", *(f"user{n}" for n in range(200)))
+        assert await harness.archive_store.site_count() == 200
+        cluster.primaries[1].call("FLUSHALL")
+        assert await harness.archive_store.site_count() is None
+        # The archiver is the first to call, so the shards exist again before any node has noticed.
+        await harness.archive()
+        assert await harness.archive_store.site_count() is None
+        await harness.sync()
+        assert await harness.archive_store.site_count() is None
+        await harness.settle()
+        assert await harness.archive_store.site_count() == 200
 
 
 @sqlite_only

@@ -10,9 +10,11 @@ from alembic.migration import MigrationContext
 
 from presence_ws.core.errors import StartupError
 from presence_ws.history import schema
+from presence_ws.history.archiving.archiver import read_shards
 from presence_ws.history.database import Database
 from presence_ws.history.failures import OtherDeployment
-from presence_ws.history.rows import DayRow
+from presence_ws.history.migrating import upgrade
+from presence_ws.history.rows import DayRow, ShardRow
 from presence_ws.settings import Settings
 from tests.history.harness import sqlite_only
 
@@ -40,6 +42,23 @@ def test_nodes_that_start_together_migrate_once_and_to_the_schema(connect):
         )
         assert context.get_current_revision() == schema.REVISION
         assert compare_metadata(context, schema.metadata) == []
+
+
+def test_notes_that_were_kept_among_the_cursors_are_moved(connect):
+    database = connect()
+    cursors = [["epoch", 7], ["silent_until", 900], ["redraw_from", 500], ["cut:900", 400]]
+    with database.engine.begin() as connection:
+        upgrade(connection, "0003")
+        for shard, doubt_at in enumerate((600, 0)):
+            row = vars(ShardRow(shard, cursors=cursors, doubt_at=doubt_at))
+            del row["redraw_from"], row["tried_at"]
+            connection.execute(schema.shards.insert().values(row))
+        upgrade(connection)
+        found = read_shards(connection).values()
+    assert [(row.cursors, row.redraw_from) for row in found] == [
+        ([["epoch", 7]], 500),
+        ([["epoch", 7]], 0),
+    ]
 
 
 def test_what_would_spoil_the_history_is_refused(connect):

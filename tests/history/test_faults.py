@@ -153,12 +153,18 @@ async def test_a_full_disk_is_named_and_loses_nothing(open_harness):
 async def test_a_newer_format_is_named_and_waited_out(open_harness):
     harness = await open_harness()
     await harness.join("show", "ann")
-    meta, shard = harness.store.key(shard_of("show"), "meta"), shard_of("show")
-    await harness.store.link.command("HSET", meta, "format", 2)
-    assert "format 2" in (await harness.archive())[shard]
+    shard = shard_of("show")
+
+    async def set_format(number):
+        for key in (harness.store.key(0, "group"), harness.store.key(shard, "meta")):
+            await harness.store.link.command("HSET", key, "format", number)
+
+    await set_format(3)
+    with pytest.raises(NewerFormat, match="format 3"):
+        await harness.archive()
     with pytest.raises(NewerFormat):
         await asyncio.to_thread(harness.archiver.copy, shard)
-    await harness.store.link.command("HSET", meta, "format", 1)
+    await set_format(2)
     assert await harness.archive() == {}
     assert harness.present("show") == ["ann"]
 

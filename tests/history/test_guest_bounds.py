@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from presence_ws.history import schema
 from presence_ws.history.archiving import guest_bounds
 from tests.history.harness import pick, sqlite_only
-from tests.history.test_gaps import FIRST_DAY, marked, marked_of_show, skip_to, watch
+from tests.history.test_gaps import FIRST_DAY, is_partial, marked, marked_of_show, skip_to, watch
 from tests.history.test_shows import start
 
 
@@ -62,7 +62,7 @@ async def test_a_flood_of_guests_costs_the_briefest_visits_of_its_own_day(open_h
     assert marked_of_show(harness, show=ended) == {"attendance"}
     search = {"since": None, "until": None, "newest": False, "distinct": False, "viewer": None}
     of_users = harness.report("visits", name="show", users=True, after=None, limit=9, **search)
-    assert not of_users.coverage.gaps
+    assert not is_partial(of_users)
 
     # The show goes on, and what is counted from its visits is now only a minimum.
     await watch(harness, "show", "guest:next", seconds=65)

@@ -7,10 +7,9 @@ from presence_ws.core.ids import SHARDS
 from presence_ws.history import schema
 from presence_ws.history.archiving import guest_bounds
 from presence_ws.presence import figures
-from tests.history.harness import pick, sqlite_only
+from tests.history.harness import names, pick, sqlite_only
 from tests.history.test_erasure import everything_in
 from tests.history.test_gaps import marked
-from tests.store.harness import names
 
 MADE_UP = [names(f"made-up-{n}-", 1)[0] for n in range(6)]
 SIGNED, FEATURED, OCCUPIED = names("real", 3)
@@ -87,7 +86,7 @@ async def test_a_forgotten_room_leaves_no_key_or_member_behind(open_harness, own
     await visit(harness, *MADE_UP)
     await harness.archive()
     # This lists the last few hundred rooms that changed, whatever became of them.
-    own_redis.call("DEL", *own_redis.call("KEYS", "*}:changed"))
+    own_redis.call("DEL", *own_redis.call("KEYS", "*}:changes"))
     stored = everything_in(own_redis)
     assert [room for room in MADE_UP if room.encode() in stored] == MADE_UP[-1:]
 

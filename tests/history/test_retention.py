@@ -137,12 +137,13 @@ async def test_what_was_erased_from_a_young_history_is_no_gap(open_harness):
 
 @sqlite_only
 async def test_redis_keeps_users_until_the_retention_is_known(open_harness):
-    harness = await open_harness()
+    harness = await open_harness(lease=600)
     await watch(harness, "show", "ann")
     harness.now += 200 * DAY
     for days, is_kept in ((None, True), (365, True), (100, False)):
         harness.store.set_retention(days)
-        await harness.wait(400)
+        # Redis looks each hour.
+        await harness.wait(3700)
         assert await was_seen(harness, "ann") == is_kept
 
 

@@ -10,10 +10,9 @@ from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.schema import visits
 from presence_ws.presence import figures
 from tests.history.fleet import ROOMS, SHOW
-from tests.history.harness import pick, sqlite_only
+from tests.history.harness import SHARD, pick, sqlite_only
 from tests.history.test_erasure import everything
 from tests.history.test_stays import GRACE, RandomViewers, overlap
-from tests.store.harness import SHARD
 
 MINUTES = 60
 

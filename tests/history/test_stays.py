@@ -125,7 +125,7 @@ async def test_those_who_came_and_went_are_recent(open_fleet):
 
 @sqlite_only
 async def test_heartbeats_during_an_outage(open_fleet):
-    fleet = await open_fleet(grace=GRACE)
+    fleet = await open_fleet(grace=GRACE, timeout=14, ping_interval=7)
     node = await fleet.start_node()
     beats = {"stays": range(99), "fades": range(3), "bye": range(3, 6), "comes": range(8, 99)}
     for turn in range(20):

@@ -38,7 +38,9 @@ def summary_of(context: ReportContext, span: ShowSpan) -> ShowSummary:
     if final := final_summary(span):
         return final
     is_recent = span.since >= context.now - context.retention
-    if is_recent and not any(gap.is_loss for gap in span.gaps(context, Data.VISITS | Data.CURVE)):
+    # Only these take away visits that a stored summary may have counted.
+    causes = {gap.cause for gap in span.gaps(context, Data.VISITS | Data.CURVE)}
+    if is_recent and not causes & {"retention", "database_lost"}:
         return _count(context, span)
     # Watch time outlives visits, so it tells whether a summary has seen them all.
     [watched] = watch_times(context, [span])
