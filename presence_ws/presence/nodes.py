@@ -98,7 +98,7 @@ async def wait_for_older_nodes(store: Store) -> None:
             last_calls, quiet_since = seen.last_calls, monotonic()
         enough = settings.lease if seen.nodes is None else LAST_CALLS_TAKE
         if not seen.nodes and (not last_calls or monotonic() - quiet_since >= enough):
-            return
+            break
         if seen.nodes != [] and not has_said:
             has_said = True
             log.warning(
@@ -107,6 +107,8 @@ async def wait_for_older_nodes(store: Store) -> None:
                 ", ".join(seen.nodes or ["any that still call, as their list is out of reach"]),
             )
         await asyncio.sleep(OLDER_NODES_GAP)
+    if last_calls:
+        log.info("Converting what an older release stored in Redis")
 
 
 class NodeDirectory:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from loadtest.rig import RELEASES, ReleaseNotInHistory, install_release
+from loadtest.rig import RELEASES, RedisCluster, RedisServer, ReleaseNotInHistory, install_release
 from loadtest.rig.databases import Postgres
 from tests.release.support import Installation
 from tests.support import sql_server
@@ -26,14 +26,14 @@ def postgresql():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", "postgresql-cluster"])
 def installation(request, release, tmp_path):
-    """The test runs on each kind of database."""
+    """The test runs on each kind of database, and on each kind of Redis."""
     if request.param == "sqlite":
-        database = f"sqlite:///{tmp_path}/history.db"
+        database, redis = f"sqlite:///{tmp_path}/history.db", RedisServer
     else:
-        database = request.getfixturevalue("postgresql").new_database()
-    with Installation(release, database) as installation:
+        database, redis = request.getfixturevalue("postgresql").new_database(), RedisCluster
+    with Installation(release, database, redis) as installation:
         yield installation
 
 

@@ -26,11 +26,11 @@ def token(user, ttl=600, **claims):
 class Installation(ExitStack):
     """One Redis, one database and one webhook URL, and the nodes that use them."""
 
-    def __init__(self, release, database=None):
+    def __init__(self, release, database=None, redis=RedisServer):
         super().__init__()
         self.release = release
         self.database = database
-        self.redis = self.enter_context(RedisServer())
+        self.redis = self.enter_context(redis())
         self._webhook_port = free_port()
 
     def receiver(self):

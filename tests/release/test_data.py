@@ -95,7 +95,8 @@ async def test_the_data_of_a_killed_release_opens_whole(installation, join, oper
             lambda: "latecomer" in installation.sql("SELECT viewer FROM presence_bans")
         )
 
-        installation.redis.call("FLUSHALL")
+        for primary in installation.redis.primaries:
+            primary.call("FLUSHALL")
         await answers(api, everything)
         await check_bans(new, join)
         await check_the_show_goes_on(api, lambda *who: enter(new, *who))

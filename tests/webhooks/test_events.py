@@ -1,12 +1,15 @@
 """What a backend is told by real servers, as viewers come and go and processes die."""
 
 import asyncio
+import time
 from collections import Counter, defaultdict
+from datetime import datetime
 
 import pytest
 
 from loadtest.crowd.crowd import Crowd
 from loadtest.crowd.options import CrowdOptions
+from loadtest.rig import SHORT_TIMERS, Proxy
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
 
@@ -224,3 +227,32 @@ async def test_redis_losing_its_data_is_announced_whatever_the_filter(
     await bob.close()
     await eventually(lambda: receiver.events(type="viewer.left", viewer="guest:bob"))
     assert not receiver.events(viewer="guest:ann")
+
+
+async def test_a_visit_inside_an_outage_comes_afterwards_with_its_own_times(
+    shared_redis, nodes, receiver, join
+):
+    with Proxy(shared_redis.port) as proxy:
+        (server,) = await nodes(1, redis=f"redis://{proxy.address}")
+        proxy.partition()
+        began = time.time()
+        ann = await join(server, "lobby", guest="ann")
+        entered = time.time()
+        await ann.sees(stale=True)
+        leaving = time.time()
+        await ann.close()
+        ended = time.time() + SHORT_TIMERS["grace"]
+        # Within a second, a date is taken to be now.
+        await asyncio.sleep(2)
+        healed = time.time()
+        proxy.heal()
+        await eventually(lambda: len(receiver.events()) == 6)
+
+    assert replay(receiver.events()) == ({}, set())
+    at = {e["type"]: datetime.fromisoformat(e["at"]).timestamp() for e in receiver.events()}
+    slack = 0.2  # The node only estimates Redis's clock.
+    for kind in ("viewer.joined", "viewer.online"):
+        assert began - slack <= at[kind] <= entered + slack
+    for kind in ("viewer.left", "viewer.offline"):
+        assert leaving - slack <= at[kind] <= ended + slack
+    assert min(at["room.occupied"], at["room.vacated"]) >= healed - slack
