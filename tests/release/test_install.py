@@ -39,6 +39,7 @@ def test_every_process_of_a_release_runs_the_released_files(
     files = sorted(
         {name for pid in pids for name in (tmp_path / str(pid)).read_text().splitlines()}
     )
-    assert [name for name in files if not Path(name).is_relative_to(server.home)] == []
+    home = server.home.resolve()
+    assert [name for name in files if not Path(name).resolve().is_relative_to(home)] == []
     released = [f"{release}:{name[name.rindex('presence_ws/') :]}" for name in files]
     assert git("hash-object", "--no-filters", *files) == git("rev-parse", *released)
