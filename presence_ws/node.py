@@ -11,15 +11,10 @@ import uvloop
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.endpoints.apps import create_admin_app, create_app, create_public_app
-from presence_ws.endpoints.feeds import RoomFeeds
 from presence_ws.endpoints.hub import Hub
 from presence_ws.endpoints.polling import Polling
 from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
-from presence_ws.features.counts.pushes import CountPublisher
-from presence_ws.features.members.pushes import MemberPublisher
-from presence_ws.gateway.admission import Admission
-from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.history.client import History, archiver_names
 from presence_ws.presence.nodes import NodeDirectory, wait_for_older_nodes
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
@@ -49,18 +44,11 @@ class Node:
 
         self._sync = Sync(store, SYNC)
         self._hub = Hub(settings, self._sync)
-        counts = CountPublisher(settings)
-        self._hub.add_listener(counts)
-        self._admission = Admission(settings, self._hub)
+        self._admission = self._hub.admission
         self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
         websockets = WebSocketContext(self._wheel)
         self._sync.lateness.input_delay = websockets.poller.delay
-        members = MemberPublisher(settings, self._hub.members, counts.broadcaster)
-        watching = WatchPublishers(settings, self._hub.watches, counts.broadcaster)
-        feeds = RoomFeeds(self._hub, counts, members)
-        self._sockets = SocketServer(
-            settings, websockets, self._hub, self._admission, feeds, watching
-        )
+        self._sockets = SocketServer(settings, websockets, self._hub)
 
         consumers = consumer_names(settings) + archiver_names(settings)
         self._history = History(settings, self._sync, consumers)
@@ -78,7 +66,7 @@ class Node:
             policies=self._hub.policies,
             webhook_health=self._webhooks.status,
         )
-        polling = Polling(settings, self._hub, self._admission, counts)
+        polling = Polling(settings, self._hub)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         pending = PendingConnections(self._sockets, websockets, descriptors - OWN_DESCRIPTORS)
         if settings.admin_port is None:
@@ -111,7 +99,7 @@ class Node:
             self._history.close()
 
     async def _serve(self, listeners: Sequence[socket.socket]) -> None:
-        await self._hub.open()
+        await self._sync.open(self._settings.redis_wait)
         for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         async with asyncio.TaskGroup() as tasks:
@@ -121,7 +109,7 @@ class Node:
             endless = [
                 tasks.create_task(self._history.run()),
                 tasks.create_task(self._wheel.run()),
-                tasks.create_task(self._hub.watches.run()),
+                tasks.create_task(self._hub.rankings.run()),
                 tasks.create_task(self._admission.tokens.run()),
                 tasks.create_task(self._admission.expiry.run()),
             ]

@@ -1,11 +1,5 @@
 """A viewer's status on the site."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 ViewerStatus = Literal["offline", "away", "online"]
-
-
-class UserStatus(NamedTuple):
-    viewer: str
-    status: ViewerStatus
-    left_at: int | None  # milliseconds; None if present, never seen or erased

@@ -1,4 +1,4 @@
-"""A shared socket's messages take effect in the order in which they were sent.
+"""A socket's messages take effect in the order in which they were sent.
 
 Nearly all are done at once. While one waits for Redis or for a key set, later ones wait here.
 """
@@ -6,14 +6,7 @@ Nearly all are done at once. While one waits for Redis or for a key set, later o
 import asyncio
 from collections import deque
 
-from presence_ws.gateway.commands import (
-    InRoom,
-    JoinRoom,
-    LeaveRoom,
-    Received,
-    WatchRooms,
-    WatchViewers,
-)
+from presence_ws.gateway.message_types import Received
 
 # Of all that waits, in characters and in messages. A page sends far less as it loads.
 MAX_WAITING_SIZE = 256 * 1024
@@ -24,7 +17,7 @@ _PER_MESSAGE, _PER_CHARACTER, _PER_NAME = 400, 4, 80
 
 def _memory_of(received: Received) -> int:
     command = received.command
-    names = len(command.names) if isinstance(command, WatchRooms | WatchViewers) else 0
+    names = len(command) if isinstance(command, list) else 0
     return _PER_MESSAGE + _PER_CHARACTER * received.size + _PER_NAME * names
 
 
@@ -54,7 +47,7 @@ class Backlog:
 
     def leaves_next(self, room: str) -> bool:
         """Whether the next message about the room is a leave."""
-        for command, _, _ in self._waiting:
-            if isinstance(command, JoinRoom | LeaveRoom | InRoom) and command.room == room:
-                return isinstance(command, LeaveRoom)
+        for received in self._waiting:
+            if getattr(received.command, "room", None) == room:
+                return received.subject["request"] == "leave"
         return False

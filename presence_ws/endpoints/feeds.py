@@ -5,10 +5,10 @@ Both kinds of socket go through here, so their viewers share frames and broadcas
 
 from typing import NamedTuple, Protocol
 
-from presence_ws.endpoints.hub import Hub, Join
 from presence_ws.features.counts.pushes import CountGroup, CountPublisher, PushForm
 from presence_ws.features.counts.topics import RoomSubscription
 from presence_ws.features.members.pushes import MemberFeed, MemberPublisher, MemberReader
+from presence_ws.gateway.request import Join
 from presence_ws.presence.subscriptions import Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
 
@@ -41,8 +41,7 @@ class RoomFeed(RoomSubscription):
 
 
 class RoomFeeds:
-    def __init__(self, hub: Hub, counts: CountPublisher, members: MemberPublisher) -> None:
-        self._hub = hub
+    def __init__(self, counts: CountPublisher, members: MemberPublisher) -> None:
         self._counts = counts
         self._members = members
         # Kept here, so that a feed with no members pays no memory for them.
@@ -85,7 +84,6 @@ class RoomFeeds:
         feed.pushes = None
         if feed in self._windows:
             self._windows.pop(feed).close()
-        self._hub.unsubscribe(feed)
 
     def has_members(self, feed: RoomFeed) -> bool:
         if isinstance(feed.pushes, FeedOptions):

@@ -9,10 +9,11 @@ from starlette.types import Receive
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, tab_id
 from presence_ws.endpoints.hub import Hub
-from presence_ws.gateway.admission import SLOT_MARGIN, Admission
+from presence_ws.features.counts.messages import Add, parse_add
+from presence_ws.gateway.admission import SLOT_MARGIN
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.limits import Allowance, slot_name
-from presence_ws.gateway.messages import Add, BadMessage, parse_add, parse_object, parse_status
+from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_query
 from presence_ws.settings import Settings
 from presence_ws.transport.websocket import MAX_MESSAGE, MESSAGE_BURST, MESSAGES_PER_SECOND
@@ -26,9 +27,10 @@ class BeatBody(NamedTuple):
 
 
 class Heartbeats:
-    def __init__(self, settings: Settings, hub: Hub, admission: Admission) -> None:
+    def __init__(self, settings: Settings, hub: Hub) -> None:
         self._hub = hub
-        self._admission = admission
+        self._admission = hub.admission
+        self._beats = hub.registry.beats
         self._counters = settings.counter
         self._timeout = settings.timeout
         self._grace = settings.grace
@@ -53,8 +55,8 @@ class Heartbeats:
         if adds:
             await self._admit_adds(identity, request, len(adds))
         is_newcomer = not request.observe and await self._beat(raw, identity, request, tab)
-        for counter, by in adds:
-            self._hub.add_to_counter(request.room, counter, by)
+        for add in adds:
+            self._hub.registry.add_to_counter(*add)
         return identity.viewer if is_newcomer or adds else None
 
     def _parse(self, body: bytes, request: JoinRequest) -> BeatBody:
@@ -65,7 +67,7 @@ class Heartbeats:
             status = parse_status(
                 fields.get("status", request.status), ("online", "away", "offline")
             )
-            adds = _parse_adds(fields.get("add", {}), self._counters)
+            adds = _parse_adds(request.room, fields.get("add", {}), self._counters)
             if adds and request.room == NO_ROOM:
                 raise BadMessage("add needs a room; send it with that room's heartbeat")
         except BadMessage as error:
@@ -90,7 +92,7 @@ class Heartbeats:
         room, viewer, leaving = request.room, identity.viewer, request.status == "offline"
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
-        if not leaving and not self._hub.is_beating(room, viewer):
+        if not leaving and not self._beats.get(room, viewer):
             self._admission.shed_first_beat(raw)
         while lookup := self._admission.next_lookup(identity, request, tab=tab):
             await lookup()
@@ -101,7 +103,7 @@ class Heartbeats:
             limits.take_http(owner, slot, now, now + self._timeout + SLOT_MARGIN)
         is_first = self._hub.heartbeat(join, tab)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.
-        if not self._hub.is_beating(room, viewer):
+        if not self._beats.get(room, viewer):
             limits.leave_http(owner, slot, now, now + self._grace + SLOT_MARGIN)
         if join.replaces and is_first:
             self._admission.limits.leave_http(
@@ -110,10 +112,10 @@ class Heartbeats:
         return is_first and not leaving
 
 
-def _parse_adds(value: object, counters: Collection[str]) -> list[Add]:
+def _parse_adds(room: str, value: object, counters: Collection[str]) -> list[Add]:
     if not isinstance(value, dict):
         raise BadMessage('add must be an object of counters and amounts, such as {"likes":3}')
-    return [parse_add(counter, by, counters) for counter, by in value.items()]
+    return [parse_add(room, counter, by, counters) for counter, by in value.items()]
 
 
 async def _read_body(receive: Receive) -> bytes:

@@ -10,18 +10,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import NO_ROOM, decode_segment, room_name
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.endpoints.heartbeats import Heartbeats
 from presence_ws.endpoints.hub import Hub
-from presence_ws.features.counts.pushes import CountPublisher
-from presence_ws.features.members.routes import members_page
-from presence_ws.gateway.admission import Admission
-from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.messages import hello_message
-from presence_ws.gateway.request import JoinRequest, ViewerRequest
-from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.watch_routes import WatchRoutes
+from presence_ws.gateway.request import ViewerRequest
 from presence_ws.keys.credentials import offered_keys
 from presence_ws.settings import Settings
 from presence_ws.transport.handshake import NEEDS_WEBSOCKET, kept_headers
@@ -29,9 +23,6 @@ from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 Header = tuple[bytes, bytes]
 
-_ROUTE = re.compile(
-    rb"/v1/(?:rooms/([^/]*)/(count|heartbeat|members|ws)|(counts|heartbeat|statuses|top|ws))"
-)
 _READING, _BEATING = ("GET", "HEAD", "OPTIONS"), ("POST", "OPTIONS")
 _JSON = (b"content-type", b"application/json")
 _PROBLEM = (b"content-type", MEDIA_TYPE.encode())
@@ -44,16 +35,13 @@ _PREFLIGHT = [
 
 
 class Polling:
-    def __init__(
-        self, settings: Settings, hub: Hub, admission: Admission, counts: CountPublisher
-    ) -> None:
-        self._hub = hub
-        self._admission = admission
-        self._counts = counts
-        self._heartbeats = Heartbeats(settings, hub, admission)
-        self._watch_routes = WatchRoutes(settings, hub.watches, admission, self._admit)
+    def __init__(self, settings: Settings, hub: Hub) -> None:
+        self._hub, self._admission = hub, hub.admission
+        self._heartbeats = Heartbeats(settings, hub)
         self._interval = settings.ping_interval
-        self._timezone = settings.timezone
+        in_room = b"|".join((*hub.room_routes, b"heartbeat", b"ws"))
+        on_site = b"|".join((*hub.site_routes, b"heartbeat", b"ws"))
+        self._route = re.compile(rb"/v1/(?:rooms/([^/]*)/(%b)|(%b))" % (in_room, on_site))
 
     def before(self, app: ASGIApp, *, takes_keys: bool) -> ASGIApp:
         """These routes, with `app` for every other one, within the address's rate.
@@ -67,7 +55,7 @@ class Polling:
         self, app: ASGIApp, takes_keys: bool, scope: Scope, receive: Receive, send: Send
     ) -> None:
         received = kept_headers(scope["headers"])
-        route = _ROUTE.fullmatch(scope["raw_path"])
+        route = self._route.fullmatch(scope["raw_path"])
         peer = scope["client"][0] if scope["client"] else ""
         room = route[1] if route else None
         keys = tuple(offered_keys(received).values()) if takes_keys else ()
@@ -130,53 +118,17 @@ class Polling:
             body, is_public = echo, False
         elif action == b"heartbeat":
             body, is_public = await self._beat(raw, receive), False
-        elif raw.room is None:
-            body, is_public = await self._watch_routes.answer(action, raw)
         else:
-            body, is_public = await self._read_room(action, raw)
+            routes = self._hub.site_routes if raw.room is None else self._hub.room_routes
+            body, is_public = await routes[action](raw)
         headers += _JSON, _CACHEABLE if is_public else _PRIVATE
         return 200, body
 
-    async def _admit(self, raw: ViewerRequest) -> tuple[Identity, JoinRequest]:
-        try:
-            return self._admission.admit(raw, keys_are_fresh=False)
-        except KeysNeeded:
-            await self._admission.tokens.refresh()
-            return self._admission.admit(raw, keys_are_fresh=True)
-
-    async def _read_room(self, action: bytes, raw: ViewerRequest) -> tuple[bytes, bool]:
-        """The count or the members, and whether everybody gets the same."""
-        room, is_public = await self._operators_room(raw), False
-        is_operator = room is not None
-        if room is None:
-            identity, request = await self._admit(raw)
-            room, is_public = request.room, not identity.is_user
-        if action == b"count":
-            return self._counts.message(
-                await self._hub.poll(room), is_operator=is_operator
-            ), is_public
-        self._admission.authorizer.authorize_members(room)
-        page = await members_page(
-            self._hub.members, room, raw.query, self._timezone, is_operator=is_operator
-        )
-        return page, is_public
-
-    async def _operators_room(self, raw: ViewerRequest) -> str | None:
-        """The room in the path, if the request has a key that may read it."""
-        if not raw.keys:
-            return None
-        try:
-            room = room_name(decode_segment(raw.room or b""))
-        except Refusal:
-            self._admission.spend_keyless(raw)
-            raise
-        return room if await self._admission.reads_as_operator(raw, room) else None
-
     async def _beat(self, raw: ViewerRequest, receive: Receive) -> bytes:
-        identity, request = await self._admit(raw)
+        identity, request = await self._admission.admit_http(raw)
         if request.room != NO_ROOM:
             newcomer = await self._heartbeats.take(raw, identity, request, receive)
-            return self._counts.message(await self._hub.poll(request.room, newcomer))
+            return self._hub.counts.message(await self._hub.topics.poll(request.room, newcomer))
         self._admission.authorizer.authorize_online(identity)
         await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
         return hello_message(identity.viewer or "", self._interval)

@@ -11,24 +11,23 @@ from typing import cast
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, anonymous_viewer
-from presence_ws.endpoints.feeds import RoomFeeds
 from presence_ws.endpoints.hub import Hub
 from presence_ws.endpoints.room_socket import RoomSocket, UserRoomSocket
-from presence_ws.endpoints.shared_socket import SharedSocket
+from presence_ws.endpoints.shared_socket import JOIN, LEAVE, SharedSocket
 from presence_ws.endpoints.viewer_socket import (
     RESTARTING,
-    SocketServices,
+    STATUS,
+    TOKEN,
     ViewerSocket,
     refusal_frames,
 )
-from presence_ws.gateway.admission import SLOT_MARGIN, Admission
+from presence_ws.gateway.admission import SLOT_MARGIN
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.echo import ticket_in
 from presence_ws.gateway.limits import slot_name
 from presence_ws.gateway.messages import hello_message
 from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
-from presence_ws.gateway.watching import WatchPublishers
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import close_frame, text_frame
 from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response
@@ -47,27 +46,12 @@ _MakeSocket = Callable[[WebSocketConnection], ViewerSocket]
 class SocketServer:
     """The transport's WebSocketApp."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        websockets: WebSocketContext,
-        hub: Hub,
-        admission: Admission,
-        feeds: RoomFeeds,
-        watching: WatchPublishers,
-    ) -> None:
+    def __init__(self, settings: Settings, websockets: WebSocketContext, hub: Hub) -> None:
         self._websockets = websockets
-        self._admission = admission
-        admission.costs.holdings.open_sockets = lambda: websockets.open_count
-        self._services = SocketServices(
-            hub,
-            admission,
-            feeds,
-            watching,
-            settings.counter,
-            settings.ping_interval,
-            self._on_close,
-        )
+        self._hub, self._admission = hub, hub.admission
+        hub.admission.costs.holdings.open_sockets = lambda: websockets.open_count
+        hub.on_socket_closed = self._on_close
+        hub.messages.add(JOIN, LEAVE, STATUS, TOKEN)
         self._handshaker = Handshaker()
         self._max_connections = settings.max_connections or math.inf
         self._grace = settings.grace
@@ -137,7 +121,7 @@ class SocketServer:
     ) -> None:
         try:
             self._check_capacity()
-            if request.room in self._services.hub.policies:
+            if request.room in self._hub.policies:
                 identity, _ = _with_viewer(identity)  # A seat is somebody's.
             # A shared socket's `observe` is about its first room, which it enters once it is open.
             entry = request._replace(observe=False) if request.online else request
@@ -160,13 +144,13 @@ class SocketServer:
             self._update_metrics_soon()
 
     def _room_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
-        options = self._services.feeds.options_for(request.every, request.coarse, request.members)
+        options = self._hub.feeds.options_for(request.every, request.coarse, request.members)
         join = self._admission.join_of(identity, request)
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(join.room, join.viewer) if join.status else None
         limit_key = limits.take(owner, monotonic(), hold)
         kind = UserRoomSocket if identity.is_user else RoomSocket
-        return partial(kind, self._services, identity, join, options, limit_key)
+        return partial(kind, self._hub, identity, join, options, limit_key)
 
     def _shared_socket(self, identity: Identity, request: JoinRequest) -> tuple[_MakeSocket, bytes]:
         """Also returns its `hello`, which shares a packet with the handshake's answer.
@@ -177,8 +161,8 @@ class SocketServer:
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(request.first_room or NO_ROOM, viewer)
         limit_key = limits.take(owner, monotonic(), hold)
-        make_socket = partial(SharedSocket, self._services, identity, request, limit_key)
-        return make_socket, text_frame(hello_message(viewer, self._services.interval))
+        make_socket = partial(SharedSocket, self._hub, identity, request, limit_key)
+        return make_socket, text_frame(hello_message(viewer, self._hub.settings.ping_interval))
 
     def _update_metrics_soon(self) -> None:
         """Once for all the joins and leaves of a turn of the loop."""
@@ -192,7 +176,7 @@ class SocketServer:
         self._joins, self._metrics_are_current = 0, True
 
     def _check_capacity(self) -> None:
-        if self._services.hub.is_shutting_down:
+        if self._hub.is_shutting_down:
             raise RESTARTING.with_traceback(None)
         if self._websockets.open_count >= self._max_connections:
             raise Refusal("node_full", "this node has all the sockets that it can hold")
@@ -209,7 +193,7 @@ class SocketServer:
 
     async def drain(self, seconds: float) -> None:
         """Close every socket, a few at a time, so that they do not all come back together."""
-        self._services.hub.begin_shutdown()
+        self._hub.begin_shutdown()
         deadline = monotonic() + seconds
         sockets = [cast(ViewerSocket, each.handler) for each in self._websockets.open_connections()]
         while (sockets or self._websockets.lingering) and (left := deadline - monotonic()) > 0:

@@ -1,31 +1,39 @@
 """What a room's own socket and a shared one have in common."""
 
+import asyncio
+import logging
 import time
-from collections.abc import Callable, Collection
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from time import monotonic, thread_time
 
 from prometheus_client import Counter
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.endpoints.feeds import FeedOptions, RoomFeed, RoomFeeds
+from presence_ws.endpoints.backlog import Backlog
+from presence_ws.endpoints.feeds import FeedOptions, RoomFeed
 from presence_ws.endpoints.hub import Hub
-from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import expired_token
-from presence_ws.gateway.commands import Fields, SetState
 from presence_ws.gateway.holdings import WITH_MESSAGES
+from presence_ws.gateway.message_types import MessageType, Rest
 from presence_ws.gateway.messages import (
-    Add,
     BadMessage,
+    Fields,
+    error_frame,
     error_message,
     expiring_message,
     hello_message,
+    parse_status,
+    text_in,
 )
-from presence_ws.gateway.watching import WatchPublishers
+from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.transport.frames import close_frame, text_frame
+from presence_ws.transport.poller import SLICE
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketHandler
+
+log = logging.getLogger(__name__)
 
 REFUSALS_CACHED = 32
 RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retry_after=1)
@@ -49,113 +57,159 @@ def _encode_refusal(
     return metrics.REFUSALS.labels(code), frames
 
 
-def error_frame(error: Refusal | BadMessage, subject: Fields) -> bytes:
-    """An error after which the socket stays open. This counts a refusal."""
-    if isinstance(error, BadMessage):
-        return text_frame(error_message("bad_message", str(error), subject))
-    metrics.REFUSALS.labels(error.code).inc()
-    details = error.subject | subject
-    if error.retry_after:
-        details["retry_after"] = error.retry_after
-    return text_frame(error_message(error.code, error.message, details))
-
-
-class SocketServices(NamedTuple):
-    """What all viewers' sockets share."""
-
-    hub: Hub
-    admission: Admission
-    feeds: RoomFeeds
-    watching: WatchPublishers
-    counters: Collection[str]  # those that viewers may add to
-    interval: float
-    # Told the socket's limit key and viewer, and whether they may still be counted.
-    on_close: Callable[[str | None, str, bool], None]
-
-
 class ViewerSocket(WebSocketHandler):
-    """A Subscriber of the hub, a MemberReader and a TokenHolder."""
+    """An OpenPage, a Subscriber, a MemberReader and a TokenHolder."""
 
-    __slots__ = ("_identity", "_limit_key", "_services", "_socket", "_viewer")
+    __slots__ = ("_backlog", "_hub", "_identity", "_viewer", "client", "socket")
+    _backlog: Backlog | None
     _identity: bytes | str  # packed
-    _limit_key: str | None  # the user or address whose slot it has; None if exempt
-    _services: SocketServices
-    _socket: WebSocketConnection
+    client: str | None  # the user or address whose slot it has; None if exempt
+    _hub: Hub
+    socket: WebSocketConnection
     _viewer: str
 
     @property
     def _feeds(self) -> tuple[RoomFeed, ...]:
         raise NotImplementedError
 
+    @property
+    def _own_room(self) -> str | None:
+        return None
+
+    def _feed_in(self, room: str) -> RoomFeed | None:
+        for feed in self._feeds:
+            if feed.topic.name == room:
+                return feed
+        return None
+
+    def joined(self, room: str) -> RoomFeed:
+        if feed := self._feed_in(room):
+            return feed
+        raise BadMessage("join this room first")
+
+    def set_status(self, status: str) -> None:
+        for feed in self._feeds:
+            self._hub.set_status(feed, status)
+
     def on_removed(self, room: str | None, reason: Refusal) -> None:
         raise NotImplementedError
 
-    def _who(self) -> Identity:
+    def who(self) -> Identity:
         return unpack_identity(self._viewer, self._identity)
 
     def _hello(self) -> bytes:
-        return text_frame(hello_message(self._viewer, self._services.interval))
+        return text_frame(hello_message(self._viewer, self._hub.settings.ping_interval))
 
     def refuse(self, refusal: Refusal) -> None:
-        if self._socket.is_open:
-            self._socket.close_with(refusal_frames(refusal))
+        if self.socket.is_open:
+            self.socket.close_with(refusal_frames(refusal))
 
     def on_ready(self, feed: RoomFeed) -> None:
-        self._services.feeds.start(self._socket, feed)
+        self._hub.feeds.start(self.socket, feed)
 
     def on_flood(self) -> None:
-        limits = self._socket.limits
+        limits = self.socket.limits
         limit = f"{limits.rate:g} messages a second, in bursts of {limits.burst}"
         self.refuse(Refusal("rate_limited", f"a socket may send {limit}"))
 
     def wait_for_turn(self) -> float:
-        return self._services.admission.costs.wait_for_turn(self._limit_key)
+        return self._hub.admission.costs.wait_for_turn(self.client)
 
     def on_work(self, seconds: float) -> None:
-        self._services.admission.costs.on_work(self._limit_key, seconds)
+        self._hub.admission.costs.on_work(self.client, seconds)
 
     def hold(self, size: int) -> None:
         self.pay(size, WITH_MESSAGES)
 
     def pay(self, size: int, stretch: float = 1) -> None:
-        holdings = self._services.admission.costs.holdings
-        holdings.check(self._limit_key, size, stretch)
-        holdings.add_bytes(self._limit_key, size)
+        holdings = self._hub.admission.costs.holdings
+        holdings.check(self.client, size, stretch)
+        holdings.add_bytes(self.client, size)
 
     def refuse_members(self, room: str, refusal: Refusal) -> None:
         """End a room's members. Its count goes on."""
         for feed in self._feeds:
             if feed.room == room:
-                self._services.feeds.end_members(self._socket, feed)
+                self._hub.feeds.end_members(self.socket, feed)
                 self._report(refusal, {"request": "members", "room": room})
 
     def _report(self, error: Refusal | BadMessage, subject: Fields) -> None:
-        self._socket.send(error_frame(error, subject))
+        self.socket.send(error_frame(error, subject))
 
     def _without_members(self, options: FeedOptions, refusal: Refusal, room: str) -> FeedOptions:
         """A refusal of the members leaves the count coming."""
         self._report(refusal, {"request": "members", "room": room})
         return options._replace(members=0)
 
-    def _add(self, feed: RoomFeed, add: Add) -> None:
-        address = None if self._limit_key == feed.viewer else self._limit_key
-        # An observer creates no room by entering, but does by adding to its counter.
-        if address and not feed.status and feed.topic.is_blank:
-            self._services.admission.new_rooms.create(address, feed.room)
-        self._services.hub.add_to_counter(feed.room, add.counter, add.by)
+    # Commands, in order.
 
-    def _set_state(self, feed: RoomFeed, command: SetState) -> None:
-        self._services.admission.authorizer.authorize_members(feed.room)
-        if not self._services.hub.set_state(feed, command.state):
-            reason = "only a member has a state, and guests and observers are not members"
-            raise Refusal("members_forbidden", reason)
+    def on_message(self, message: str | bytes) -> None:
+        received = self._hub.messages.parse(message, self._own_room)
+        if self._backlog is None:
+            self._begin(partial(received.handle, self, received.command), received.subject)
+        elif not self._backlog.add(received):
+            self.refuse(Refusal("rate_limited", "too many messages wait for an earlier one"))
+
+    def _begin(self, action: Callable[[], Rest], subject: Fields) -> None:
+        try:
+            rest = action()
+        except (BadMessage, Refusal) as error:
+            # Its traceback would keep the message alive until the next collection.
+            self._on_error(error.with_traceback(None), subject)
+            return
+        if rest:
+            backlog = self._backlog = self._backlog or Backlog()
+            backlog.task = asyncio.create_task(self._finish(rest, subject, backlog))
+
+    async def _finish(self, rest: Awaitable[None], subject: Fields, backlog: Backlog) -> None:
+        try:
+            try:
+                await rest
+            except Refusal as refusal:
+                self._on_error(refusal, subject)
+            backlog.task = None
+            self._take_waiting(backlog)
+        except Exception:
+            log.exception("a connection failed")
+            self.socket.abort()
+        if backlog.task is None:
+            self._backlog = None
+
+    def _take_waiting(self, backlog: Backlog) -> None:
+        """For a slice of time. The rest then waits for the client's next turn."""
+        ends, began = monotonic() + SLICE, thread_time()
+        while self.socket.is_open and (received := backlog.take()):
+            self._begin(partial(received.handle, self, received.command), received.subject)
+            if monotonic() > ends and not backlog.task:
+                self._begin(lambda: asyncio.sleep(self.wait_for_turn()), {})
+        self.on_work(thread_time() - began)
+        self.socket.count_input()
+
+    def waiting_size(self) -> int:
+        return self._backlog.memory if self._backlog else 0
+
+    def _on_error(self, error: Refusal | BadMessage, subject: Fields) -> None:
+        self._report(error, subject)
+
+    async def _after(self, wait: Callable[[], Awaitable[None]], then: Callable[[], Rest]) -> None:
+        await wait()
+        if self.socket.is_open and (rest := then()):
+            await rest
 
     # The token's life.
 
+    def renew_token(self, token: str, keys_are_fresh: bool = False) -> Rest:
+        try:
+            self._take_token(token, keys_are_fresh)
+        except KeysNeeded:
+            refresh = self._hub.admission.tokens.refresh
+            return self._after(refresh, partial(self.renew_token, token, True))
+        return None
+
     def _take_token(self, token: str, keys_are_fresh: bool) -> None:
         """From now on it alone counts. After a Refusal or KeysNeeded, the old one still does."""
-        admission = self._services.admission
-        identity = admission.renew(self._who(), token, keys_are_fresh=keys_are_fresh)
+        admission = self._hub.admission
+        identity = admission.renew(self.who(), token, keys_are_fresh=keys_are_fresh)
         infos, refusals = {}, {}
         for feed in self._feeds:
             try:
@@ -166,10 +220,10 @@ class ViewerSocket(WebSocketHandler):
                 infos[feed] = admission.info_of(identity, feed.room)
         self._identity = pack_identity(identity)
         for feed, info in infos.items():
-            self._services.hub.set_info(feed, info)
+            self._hub.set_info(feed, info)
         self._on_rights_changed(refusals)
-        self._watch_expiry()
-        self._socket.send(self._hello())
+        self.watch_expiry()
+        self.socket.send(self._hello())
 
     def _on_rights_changed(self, refusals: dict[str, Refusal]) -> None:
         """End the rooms that are refused, and whatever else is no longer allowed."""
@@ -177,7 +231,7 @@ class ViewerSocket(WebSocketHandler):
 
     def _private_members(self) -> list[RoomFeed]:
         """The rooms whose members it follows, and could not without a token."""
-        feeds, authorizer = self._services.feeds, self._services.admission.authorizer
+        feeds, authorizer = self._hub.feeds, self._hub.admission.authorizer
         return [
             feed
             for feed in self._feeds
@@ -187,18 +241,26 @@ class ViewerSocket(WebSocketHandler):
     def _needs_token(self) -> bool:
         return bool(self._private_members())
 
-    def _watch_expiry(self) -> None:
+    def watch_expiry(self) -> None:
         """Call this when the socket has a new token, or may have begun to show other people."""
-        expiry, claims = self._services.admission.expiry, self._who().claims
-        if claims and self._socket.is_open and self._needs_token():
+        expiry, claims = self._hub.admission.expiry, self.who().claims
+        if claims and self.socket.is_open and self._needs_token():
             expiry.watch(self, claims.expires, time.time())
         else:
             expiry.forget(self)
 
     def on_token_expiring(self, seconds: int) -> None:
         if self._needs_token():
-            self._socket.send(text_frame(expiring_message(seconds)))
+            self.socket.send(text_frame(expiring_message(seconds)))
 
     def on_token_expired(self) -> None:
         for feed in self._private_members():
             self.refuse_members(feed.room, expired_token())
+
+
+STATUS = MessageType[ViewerSocket, str](
+    "status",
+    lambda fields: parse_status(fields.get("status")),
+    lambda socket, status: socket.set_status(status),
+)
+TOKEN = MessageType("token", lambda fields: text_in(fields, "token"), ViewerSocket.renew_token)

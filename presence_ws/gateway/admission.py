@@ -1,15 +1,12 @@
 """The checks that every socket, poll and heartbeat passes, in their order."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Container
 from functools import partial
 from time import monotonic, time
+from typing import Protocol
 
 from presence_ws.core import ids
 from presence_ws.core.errors import Refusal
-from presence_ws.endpoints.hub import Hub, Join
-from presence_ws.features.lobbies.ranking_topics import RankingKey
-from presence_ws.features.policies.devices import device_of
-from presence_ws.features.policies.seat_queue import SeatRequest
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
@@ -17,19 +14,24 @@ from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
+from presence_ws.gateway.lookups import Lookup, Lookups
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.origins import Origins
 from presence_ws.gateway.request import (
+    Join,
     JoinRequest,
     ViewerRequest,
     is_costly,
     parse_request,
     token_in,
 )
+from presence_ws.gateway.room_set import RoomSet
+from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.history.address_digests import AddressDigests
 from presence_ws.keys.credentials import is_among
 from presence_ws.keys.keyring import Keyring
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
+from presence_ws.presence.sync import Sync
 from presence_ws.settings import Settings
 
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
@@ -43,17 +45,34 @@ NEWCOMERS_WAIT, RECONNECTS_WAIT = 4.0, 7.0
 FIRST_BEATS_WAIT = 0.25
 
 
-def _seat_request(identity: Identity, request: JoinRequest, tab: str | None) -> SeatRequest:
-    viewer, guest, by_beat = identity.viewer, identity.guest, tab is not None
-    assert viewer is not None, "a guest with no id has been given one"
-    device = guest if tab is None else device_of(guest, tab)
-    return SeatRequest(
-        request.room, viewer, guest, device if identity.is_user else None, request.resume, by_beat
-    )
+class Kicks(Protocol):
+    """What admission asks of features/moderation."""
+
+    def check_ban(self, room: str, viewer: str) -> None: ...
+
+    def banned_rooms(self, viewer: str) -> frozenset[str]: ...
+
+    def is_kicked(self, room: str, viewer: str) -> bool:
+        """If so, the viewer may enter only after `readmit`."""
+
+    async def readmit(self, room: str, viewer: str, *, resume: bool, by_beat: bool) -> None: ...
+
+
+class Seating(Protocol):
+    """What admission asks of features/policies."""
+
+    rooms: Container[str]  # those that have a policy
+
+    def lookup_for(
+        self, identity: Identity, request: JoinRequest, tab: str | None
+    ) -> Lookup | None:
+        """With None the viewer may enter, and should do so at once."""
 
 
 class Admission:
-    def __init__(self, settings: Settings, hub: Hub) -> None:
+    def __init__(self, settings: Settings, sync: Sync, kicks: Kicks, seats: Seating) -> None:
+        self._sync, self._kicks, self._seats = sync, kicks, seats
+        self._lookups = Lookups(sync)
         self._authenticator = Authenticator(settings)
         self.authorizer = Authorizer(settings)
         self.tokens = self._authenticator.tokens
@@ -62,11 +81,10 @@ class Admission:
         on_limit = self._addresses.on_limit
         self.limits = AddressLimits(settings.max_per_address, settings.address_rate, on_limit)
         self.user_limits = UserLimits(settings.max_per_user, settings.address_rate)
-        self.new_rooms = NewRooms(settings.address_new_rooms, hub, on_limit)
-        self.costs = ClientCosts(settings, hub.delay)
+        self.new_rooms = NewRooms(settings.address_new_rooms, self._lookups, on_limit)
+        self.costs = ClientCosts(settings, sync.backlog_delay)
         # Seconds that new connections now wait to be accepted.
         self.queue_delay: Callable[[], float] = float
-        self._hub = hub
         self._operator_keys = (*settings.api_key, *settings.read_key)
         self._keyring = Keyring(settings.api_key, settings.read_key)
         self.expiry = TokenExpiry()
@@ -85,7 +103,7 @@ class Admission:
 
         `waited` is its time in the queue. This comes first, so that a refusal costs little.
         """
-        delay = self._hub.delay()
+        delay = self._sync.backlog_delay()
         if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
             return
         if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT:
@@ -139,8 +157,28 @@ class Admission:
             raise
         self._spend(identity)
         if viewer := identity.viewer:
-            self._hub.check_ban(request.room, viewer)
+            self._kicks.check_ban(request.room, viewer)
         return identity, request
+
+    async def admit_http(self, raw: ViewerRequest) -> tuple[Identity, JoinRequest]:
+        try:
+            return self.admit(raw, keys_are_fresh=False)
+        except KeysNeeded:
+            await self.tokens.refresh()
+            return self.admit(raw, keys_are_fresh=True)
+
+    async def admit_reader(self, raw: ViewerRequest) -> tuple[str, bool, bool]:
+        """The path's room, whether a key reads it, and whether everybody gets the same answer."""
+        if raw.keys:
+            try:
+                room = ids.room_name(ids.decode_segment(raw.room or b""))
+            except Refusal:
+                self.spend_keyless(raw)
+                raise
+            if await self._reads_as_operator(raw, room):
+                return room, True, False
+        identity, request = await self.admit_http(raw)
+        return request.room, False, not identity.is_user
 
     def _spend(self, identity: Identity) -> None:
         limits, owner = self.limits_of(identity)
@@ -176,16 +214,14 @@ class Admission:
         try:
             self.authorizer.authorize_room(identity, room)
             if viewer := identity.viewer:
-                self._hub.check_ban(room, viewer)
+                self._kicks.check_ban(room, viewer)
         except Refusal as refusal:
             refusal.subject = refusal.subject | {"room": room}
             raise
 
-    def ranking_for(self, identity: Identity, glob: str, limit: int) -> RankingKey:
-        """A ranking names only rooms that its reader may enter."""
-        banned = self._hub.banned_rooms(identity.viewer) if identity.viewer else frozenset()
-        rooms = self.authorizer.rooms_of(identity)._replace(barred=banned)
-        return RankingKey(glob, limit, rooms.within(glob))
+    def rooms_open_to(self, identity: Identity) -> RoomSet:
+        banned = self._kicks.banned_rooms(identity.viewer) if identity.viewer else frozenset()
+        return self.authorizer.rooms_of(identity)._replace(barred=banned)
 
     def limits_of(self, identity: Identity) -> tuple[Limits, str]:
         """The limits that apply, and their owner: the user, or else the address."""
@@ -195,7 +231,7 @@ class Admission:
 
     def next_lookup(
         self, identity: Identity, request: JoinRequest, *, tab: str | None = None
-    ) -> Callable[[], Awaitable[None]] | None:
+    ) -> Lookup | None:
         """What Redis must be asked before an admitted viewer is counted. Usually nothing.
 
         Await it and ask again, until there is none. Both steps may raise Refusal.
@@ -204,23 +240,27 @@ class Admission:
         room, leaving = request.room, request.status == "offline"
         if viewer := identity.viewer:
             # Again, because the request may have waited since it was admitted.
-            self._hub.check_ban(room, viewer)
+            self._kicks.check_ban(room, viewer)
         if request.observe:
             return None
-        if viewer and self._hub.is_kicked(room, viewer):
+        if viewer and self._kicks.is_kicked(room, viewer):
             resume = request.resume or leaving
-            return partial(self._hub.readmit, room, viewer, resume=resume, by_beat=tab is not None)
-        if not leaving and self._hub.may_be_too_many(room, viewer):
-            return partial(self._hub.require_present, room, viewer)
+            return partial(self._readmit, room, viewer, resume, tab is not None)
+        if not leaving and self._lookups.may_be_too_many(room, viewer):
+            return partial(self._lookups.require_present, room, viewer)
         if leaving or not room:
             return None
         key = None if identity.is_vouched_for else self.limits.key_of(identity.address)
         if key and not self.new_rooms.is_known(room):
             return partial(self.new_rooms.look_up, key, room)
         # Last, since a seat is taken as soon as it is granted.
-        if room in self._hub.policies:
-            return self._hub.next_seat_lookup(_seat_request(identity, request, tab))
+        if room in self._seats.rooms:
+            return self._seats.lookup_for(identity, request, tab)
         return None
+
+    async def _readmit(self, room: str, viewer: str, resume: bool, by_beat: bool) -> None:
+        async with self._lookups.turn:
+            await self._kicks.readmit(room, viewer, resume=resume, by_beat=by_beat)
 
     def join_of(self, identity: Identity, request: JoinRequest) -> Join:
         """An admitted request, as the hub takes it. May refuse."""
@@ -248,7 +288,7 @@ class Admission:
     def is_operator(self, request: ViewerRequest) -> bool:
         return any(is_among(key, self._operator_keys) for key in request.keys)
 
-    async def reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
+    async def _reads_as_operator(self, raw: ViewerRequest, room: str) -> bool:
         """Whether the request has a valid key. Refuses one that may not read this room."""
         caller = await self._keyring.identify(raw.keys)
         if caller is None or caller.has_expired(round(time() * 1000)):

@@ -1,17 +1,17 @@
 """What one client may cost a node once it is in: memory, reads of Redis, and CPU time."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from presence_ws.core.errors import Refusal
-from presence_ws.features.lobbies.ranking_topics import RankingKey
-from presence_ws.gateway.commands import MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS
-from presence_ws.gateway.holdings import Client, Holdings, Listed
+from presence_ws.gateway.holdings import Client, Holdings
 from presence_ws.gateway.limits import Allowance
 from presence_ws.presence.scheduler import SHED_NEWCOMERS
 from presence_ws.settings import Settings
+
+# Of one socket or poll.
+MAX_WATCHED_ROOMS, MAX_WATCHED_VIEWERS = 200, 1000
 
 # A name that the node does not follow yet costs Redis a read. For each request of --address-rate a
 # client may ask for this many, and always for as many as so many full pages have.
@@ -50,17 +50,6 @@ class ClientCosts:
                 raise overloaded()
             if client:
                 self._new_names.spend(client, monotonic(), unknown)
-
-    @contextmanager
-    def polling(self, client: Client, listed: Listed) -> Iterator[None]:
-        """While a watch is kept open between polls, its first poller pays. Entering may refuse."""
-        names = () if isinstance(listed, RankingKey) else listed
-        self.admit_names(client, names, self.holdings.growth(client, listed))
-        self.holdings.add_list(client, listed)
-        try:
-            yield
-        finally:
-            self.holdings.remove_list(client, listed)
 
     def on_work(self, client: Client, seconds: float) -> None:
         if client:

@@ -9,12 +9,19 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from presence_ws.core.errors import Refusal
-from presence_ws.features.lobbies.ranking_topics import RankingKey
+
+
+class ListRule:
+    """A list that is asked for by a rule and not by names, such as a ranking. It is hashable."""
+
+    def size(self) -> int:
+        raise NotImplementedError
+
 
 K = TypeVar("K")
 Client = str | None
 Names = tuple[str, ...]
-Listed = Names | RankingKey
+Listed = Names | ListRule
 
 KIB, MIB = 1024, 1024 * 1024
 # A room or a user that the node follows, however many ask for it.
@@ -23,10 +30,6 @@ NAME_SIZE = KIB
 LISTED_ROOM, LISTED_USER = 256, 96
 # Each joined room. A member also has an `info` and a `state` there.
 JOINED_ROOM, JOINED_AS_MEMBER = 512, 1536
-# A window of members, apart from who is in it.
-EMPTY_WINDOW = 2560
-# Each of a reader's own rooms and globs in a ranking, and each member in a window, beside its text.
-READERS_ROOM, SHOWN_MEMBER = 128, 400
 
 # A client may hold this much for each viewer that --max-per-address allows it, and never less
 # than a few sockets take at their own limits.
@@ -122,7 +125,7 @@ class Holdings:
             self._count_list(listed, -1)
 
     def _count_list(self, listed: Listed, change: int) -> None:
-        if isinstance(listed, RankingKey):
+        if isinstance(listed, ListRule):
             self._rest += change * _list_size(listed)
         else:
             self._count(listed, LISTED_ROOM, change)
@@ -139,17 +142,7 @@ def size_of(names: Sequence[str], each: int) -> int:
 
 
 def _list_size(listed: Listed) -> int:
-    if not isinstance(listed, RankingKey):
-        return size_of(listed, LISTED_ROOM)
-    rooms = listed.rooms
-    places = listed.limit if rooms.globs else min(listed.limit, len(rooms.names))
-    own = [*rooms.names, *rooms.globs, *rooms.barred]
-    return NAME_SIZE + places * LISTED_ROOM + len(own) * READERS_ROOM + sum(map(len, own))
-
-
-def window_size(frame: bytes, members: int) -> int:
-    """A member's text is kept three times: as read, as encoded, and in the frame."""
-    return EMPTY_WINDOW + 3 * len(frame) + members * SHOWN_MEMBER
+    return listed.size() if isinstance(listed, ListRule) else size_of(listed, LISTED_ROOM)
 
 
 def _add(table: dict[K, int], key: K, change: int) -> None:

@@ -1,19 +1,15 @@
-"""The JSON that viewers receive and send."""
+"""The JSON that viewers receive and send, as far as it is no one feature's."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import orjson
 
-from presence_ws.features.counts.topics import RoomState
+from presence_ws import metrics
+from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import room_name
+from presence_ws.transport.frames import text_frame
 
-MAX_ADD = 100
-FIGURES = ("count", "recent", "total")
-
-
-class Add(NamedTuple):
-    counter: str
-    by: int
+Fields = dict[str, object]
 
 
 class BadMessage(Exception):
@@ -25,55 +21,36 @@ def json_to_keep(value: object) -> bytes:
     return memoryview(orjson.dumps(value)).tobytes()
 
 
-def figure_of(state: RoomState, name: str) -> int:
-    """One of FIGURES, or a counter."""
-    figures = state.figures
-    match name:
-        case "count":
-            return figures.viewers
-        case "recent":
-            return figures.recent
-        case "total":
-            return max(figures.total, figures.viewers)
-    return figures.counters.get(name, 0)
-
-
-def shown_figures(state: RoomState) -> dict[str, int]:
-    """FIGURES, or what stands in their place."""
-    if state.hidden:
-        return {"hidden": True}
-    figures = state.figures
-    return {"count": figures.viewers, "recent": figures.recent, "total": figure_of(state, "total")}
-
-
-def count_message(state: RoomState, counters: Sequence[str], interval: float) -> bytes:
-    room, figures, stale, _ = state
-    message = {
-        "type": "count",
-        "room": room,
-        **shown_figures(state),
-        "counters": {name: figures.counters.get(name, 0) for name in counters},
-        "interval": _shortest(interval),
-    }
-    if stale:
-        message["stale"] = True
-    return orjson.dumps(message)
-
-
 def hello_message(viewer: str, interval: float) -> bytes:
-    return orjson.dumps({"type": "hello", "viewer": viewer, "interval": _shortest(interval)})
+    return orjson.dumps({"type": "hello", "viewer": viewer, "interval": shortest(interval)})
 
 
 def expiring_message(seconds: int) -> bytes:
     return orjson.dumps({"type": "token_expiring", "expires_in": seconds})
 
 
-def _shortest(number: float) -> float:
+def shortest(number: float) -> float:
     return int(number) if number == int(number) else number
 
 
 def error_message(code: str, message: str, details: dict[str, object] | None = None) -> bytes:
     return orjson.dumps({"type": "error", "code": code, "message": message, **(details or {})})
+
+
+def error_frame(error: Refusal | BadMessage, subject: Fields) -> bytes:
+    """An error after which the socket stays open. This counts a refusal."""
+    if isinstance(error, BadMessage):
+        return text_frame(error_message("bad_message", str(error), subject))
+    metrics.REFUSALS.labels(error.code).inc()
+    details = error.subject | subject
+    if error.retry_after:
+        details["retry_after"] = error.retry_after
+    return text_frame(error_message(error.code, error.message, details))
+
+
+def items_message(head: bytes, items: Iterable[bytes], stale: bool) -> bytes:
+    """Items come encoded, since many messages share each one."""
+    return b'{%b,"items":[%b]%b}' % (head, b",".join(items), b',"stale":true' if stale else b"")
 
 
 def compact_object(value: object, max_bytes: int) -> str | None:
@@ -85,7 +62,7 @@ def compact_object(value: object, max_bytes: int) -> str | None:
     return encoded.decode() if isinstance(value, dict) and len(encoded) <= max_bytes else None
 
 
-def parse_object(data: bytes | str) -> dict[str, object]:
+def parse_object(data: bytes | str) -> Fields:
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -102,10 +79,29 @@ def parse_status(value: object, allowed: Sequence[str] = ("online", "away")) -> 
     raise BadMessage(f"status must be one of: {', '.join(allowed)}")
 
 
-def parse_add(counter: object, by: object, counters: Collection[str]) -> Add:
-    if not isinstance(counter, str) or counter not in counters:
-        allowed = ", ".join(counters) or "there are none"
-        raise BadMessage(f"counter must be one that viewers may add to ({allowed})")
-    if type(by) is not int or not 1 <= by <= MAX_ADD:
-        raise BadMessage(f"by must be an integer from 1 to {MAX_ADD}")
-    return Add(counter, by)
+def room_in(fields: Fields) -> str:
+    return room_name(text_in(fields, "room"))
+
+
+def text_in(fields: Fields, name: str) -> str:
+    value = fields.get(name)
+    if not isinstance(value, str):
+        raise BadMessage(f"{name} must be a string")
+    return value
+
+
+def switch_in(fields: Fields, name: str) -> bool:
+    value = fields.get(name)
+    # 1 and 0 pass too, as in a query.
+    if value not in (None, True, False):
+        raise BadMessage(f"{name} must be true or false")
+    return bool(value)
+
+
+def number_in(fields: Fields, name: str, most: int, default: int) -> int:
+    value = fields.get(name)
+    if value is None:
+        return default
+    if type(value) is not int or not 0 <= value <= most:
+        raise BadMessage(f"{name} must be an integer from 1 to {most}, or 0 for none")
+    return value

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from time import monotonic
 
-from presence_ws.endpoints.hub import Hub
 from presence_ws.gateway.limits import Allowance, OnLimit
+from presence_ws.gateway.lookups import Lookups
 
 MAX_KNOWN_ROOMS = 10_000
 _DAY = 86_400
@@ -13,8 +13,8 @@ _DAY = 86_400
 class NewRooms:
     """A `key` is what the limits count an address under."""
 
-    def __init__(self, per_day: int, hub: Hub, on_limit: OnLimit) -> None:
-        self._hub = hub
+    def __init__(self, per_day: int, lookups: Lookups, on_limit: OnLimit) -> None:
+        self._lookups = lookups
         rule = f"one address may open {per_day} new rooms a day without a token"
         self._allowance = Allowance(per_day, _DAY, rule, on_limit)
         # Rooms that exist or are paid for, least recently entered first. They need no lookup.
@@ -28,7 +28,7 @@ class NewRooms:
 
     async def look_up(self, key: str, room: str) -> None:
         """Make the room known, at the address's cost if Redis does not have it. May refuse."""
-        if await self._hub.is_new_room(room):
+        if await self._lookups.is_new_room(room):
             self.create(key, room)
         else:
             self._note(room)

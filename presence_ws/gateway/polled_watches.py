@@ -1,36 +1,32 @@
-"""Watches that are kept open between HTTP requests, so that polls share reads and encoding."""
+"""Lists for viewers without a socket. A watch stays open between polls, at its first one's cost."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, ExitStack
-from time import monotonic
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from presence_ws.core.errors import Refusal
-from presence_ws.gateway.watches import Watch
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.holdings import Client, Listed
+from presence_ws.presence.polls import Polls, no_answer
+from presence_ws.presence.topic import Watch
 
-# Seconds for which a watch outlives its last poll: two of the browser client's default intervals.
-POLLED_KEPT = 30.0
 # Rooms and users in all watches together.
 MAX_POLLED_NAMES = 50_000
 
+L = TypeVar("L", bound=Listed)
 W = TypeVar("W", bound=Watch)
-OpenWatch = Callable[[Callable[[], None]], W]
-# Entered when a watch opens, which it may refuse, and left when the watch closes.
-Charge = AbstractContextManager[None]
+OpenWatch = Callable[[L, Callable[[], None]], W]
 
 
 class PolledWatch(Generic[W]):
-    def __init__(self, open_watch: OpenWatch[W], names: int, charge: Charge) -> None:
-        self._charged = ExitStack()
-        self._charged.enter_context(charge)
-        self.names = names
-        self.polled_at = 0.0
+    def __init__(self, client: Client, listed: L, open_watch: OpenWatch[L, W]) -> None:
+        self.client = client
+        self.listed: Listed = listed
         self.body: bytes | None = None  # for whoever sends it; cleared when the watch changes
         self.ready = asyncio.Event()  # also set when it is closed
         self.is_open = True
-        self.watch = open_watch(self._on_change)
+        self.watch = open_watch(listed, self._on_change)
         self._on_change()
 
     def _on_change(self) -> None:
@@ -38,52 +34,34 @@ class PolledWatch(Generic[W]):
         if self.watch.is_ready:
             self.ready.set()
 
-    def close(self) -> None:
-        self.is_open = False
-        self.watch.close()
-        self._charged.close()
-        self.ready.set()
-
 
 class PolledWatches:
-    def __init__(self) -> None:
-        self._watches: OrderedDict[Hashable, PolledWatch[Any]] = OrderedDict()  # oldest poll first
-        self._names = 0
-        self._is_timer_set = False
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._costs = admission.costs
+        self._polls: Polls[Hashable, PolledWatch[Any]] = Polls(self._end, MAX_POLLED_NAMES)
 
-    async def poll(
-        self, key: Hashable, names: int, open_watch: OpenWatch[W], charge: Charge
-    ) -> PolledWatch[W]:
-        """The watch of that key, which is opened if need be. Refuses if it is not whole."""
-        polled = self._watches.get(key)
-        if polled is None:
-            polled = self._watches[key] = PolledWatch(open_watch, names, charge)
-            self._names += names
-        polled.polled_at = monotonic()
-        self._watches.move_to_end(key)
-        self._trim()
+    async def poll(self, who: Identity, listed: L, open_watch: OpenWatch[L, W]) -> PolledWatch[W]:
+        """Refuses if the poller cannot afford it, or if it is not whole."""
+        names = listed if isinstance(listed, tuple) else ()
+        begin = partial(self._begin, who, listed, names, open_watch)
+        polled = self._polls.keep((open_watch, listed), begin, size=len(names) or 1)
         await polled.ready.wait()
-        if polled.watch.is_whole and polled.is_open:
-            return polled
-        reason = "the server's store is away or behind, and this node has no earlier answer"
-        raise Refusal("store_unavailable", reason, retry_after=2)
+        if not (polled.watch.is_whole and polled.is_open):
+            raise no_answer()
+        return polled
 
-    def _trim(self) -> None:
-        while self._watches:
-            key, oldest = next(iter(self._watches.items()))
-            left = oldest.polled_at + POLLED_KEPT - monotonic()
-            if left > 0 and self._names <= MAX_POLLED_NAMES:
-                self._trim_after(left)
-                return
-            del self._watches[key]
-            self._names -= oldest.names
-            oldest.close()
+    def _begin(
+        self, who: Identity, listed: L, names: tuple[str, ...], open_watch: OpenWatch[L, W]
+    ) -> PolledWatch[W]:
+        limits, owner = self._admission.limits_of(who)
+        client = limits.key_of(owner)
+        self._costs.admit_names(client, names, self._costs.holdings.growth(client, listed))
+        self._costs.holdings.add_list(client, listed)
+        return PolledWatch(client, listed, open_watch)
 
-    def _trim_after(self, delay: float) -> None:
-        if not self._is_timer_set:
-            self._is_timer_set = True
-            asyncio.get_running_loop().call_later(delay, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._is_timer_set = False
-        self._trim()
+    def _end(self, polled: PolledWatch[Any]) -> None:
+        polled.is_open = False
+        polled.watch.close()
+        self._costs.holdings.remove_list(polled.client, polled.listed)
+        polled.ready.set()

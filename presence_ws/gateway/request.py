@@ -8,11 +8,11 @@ from urllib.parse import unquote_plus
 from presence_ws.core import ids
 from presence_ws.core.errors import Refusal
 from presence_ws.core.options import SWITCHES, whole_number
-from presence_ws.features.members.pages import MAX_WINDOW
 from presence_ws.gateway.messages import BadMessage, parse_status
 from presence_ws.keys.credentials import bearer
 
 MAX_QUERY_FIELDS = 32
+MAX_WINDOW = 100  # members
 ROOMS_CACHED = 256
 # Bytes of a room's name and a query together, apart from a token.
 CHEAP_TARGET = 512
@@ -49,6 +49,21 @@ class JoinRequest(NamedTuple):
     # Only where the path names no room.
     online: bool = False
     first_room: str | None = None  # as given: a bad name does not refuse the whole request
+
+
+class Join(NamedTuple):
+    """A viewer entering a room, already authenticated and authorised."""
+
+    room: str
+    viewer: str
+    status: str | None  # None for an observer, who is not counted
+    replaces: str | None  # the guest that this user was before signing in
+    page_view_address: str | None  # as a digest; None for a reconnect, which is no page view
+    info: str | None = None  # as JSON; only of a user, in a room that shows its members
+
+
+# The body for a viewer without a socket, and whether everybody gets the same.
+Answer = tuple[bytes, bool]
 
 
 @lru_cache(ROOMS_CACHED)

@@ -29,6 +29,9 @@ class BroadcastGroup:
     Nearly all have the version of the last pass, so only the exceptions are noted one by one.
     """
 
+    longest_gap = LONGEST_GAP
+    writes_per_slice = WRITES_PER_SLICE
+
     __slots__ = (
         "_exceptions",
         "_left",
@@ -231,8 +234,9 @@ class Broadcaster:
             current = self._passes.popleft()
             if isinstance(current, BroadcastGroup):
                 current = _Pass(current, now)
-            sockets = current.remaining[-WRITES_PER_SLICE:]
-            del current.remaining[-WRITES_PER_SLICE:]
+            size = current.group.writes_per_slice
+            sockets = current.remaining[-size:]
+            del current.remaining[-size:]
             current.written += current.writer.write(sockets)
             # By the wall clock, so that a node which has to share its core pushes less often.
             started, now = now, monotonic()
@@ -252,7 +256,7 @@ class Broadcaster:
         group = done.group
         metrics.PUSH_DELAY.observe(now - done.changed_at)
         metrics.PUSHES.inc(done.written)
-        affordable = self._pacer.gap_after(done.cost, now)
+        affordable = min(group.longest_gap, self._pacer.gap_after(done.cost, now))
         group.next_push = done.began + max(group.least_gap, affordable)
         done.writer.end_pass()
         if group.changed_at is not None:

@@ -141,6 +141,8 @@ async def test_each_change_is_one_line_with_no_secret_in_it(node, api, operator,
     await api.post("/v1/viewers/lookup", json={"ids": [user]})
     await api.post(f"/v1/rooms/{room}/views", json={"viewer": user, "ip": "203.0.113.7"})
 
+    # A thread writes the log, so the last line may follow its answer.
+    await eventually(lambda: f'record_view viewer="{user}"' in node.log)
     lines = [line for line in node.log.splitlines() if room in line or user in line]
     assert [re.sub(".*change: ", "", line) for line in lines] == [
         f'create_key rooms=["{room}"] room_globs=[] can=["moderate"] '

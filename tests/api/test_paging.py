@@ -10,7 +10,9 @@ from loadtest.rig import Server
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.presence.keys import shard_key
 from presence_ws.presence.listings import ROOMS_PER_SCAN
+from presence_ws.presence.store import Store
 from presence_ws.redis.link import connect
+from presence_ws.settings import Settings
 from tests.api.support import listed, pages
 from tests.conftest import unique_name
 
@@ -25,8 +27,14 @@ def node(request):
 class Sets:
     def __init__(self, link, prefix):
         self._link, self._prefix, self._keys = link, prefix, set()
+        self._groups = Store(link, Settings(prefix=prefix)).groups
+
+    def group_of(self, shard):
+        return next(group[0] for group in self._groups if shard in group)
 
     async def _send(self, command, name, shard, *arguments):
+        if name in ("online", "seen"):
+            shard = self.group_of(shard)
         key = shard_key(self._prefix, shard, name)
         self._keys.add(key)
         await self._link.command(command, key, *arguments)
@@ -57,7 +65,7 @@ async def sets(node):
 
 
 def stamps_from(start, viewers):
-    """As if all arrived in one instant: each shard counts up from the same stamp."""
+    """As if all arrived in one instant, so that many share each stamp."""
     taken, stamps = [0] * SHARDS, {}
     for viewer in viewers:
         stamps[viewer] = start + taken[shard_of(viewer)]
@@ -66,7 +74,7 @@ def stamps_from(start, viewers):
 
 
 def oldest_first(stamps):
-    return sorted(stamps, key=lambda viewer: (stamps[viewer], shard_of(viewer)))
+    return sorted(stamps, key=lambda viewer: (stamps[viewer], viewer))
 
 
 @pytest.fixture

@@ -21,7 +21,9 @@ FOR_EVER = 3600
 
 async def open_hub(link):
     settings = Settings(redis_wait=FOR_EVER)
-    await Hub(settings, Sync(Store(link, settings), SYNC)).open()
+    sync = Sync(Store(link, settings), SYNC)
+    Hub(settings, sync)
+    await sync.open(settings.redis_wait)
 
 
 async def start_up(url):

@@ -11,13 +11,13 @@ import pytest
 from websockets.frames import Opcode
 
 from presence_ws.core.errors import Refusal
-from presence_ws.endpoints.hub import Hub
+from presence_ws.features.members.messages import encode_member
 from presence_ws.features.members.pages import Member
-from presence_ws.features.members.pushes import encode_member
 from presence_ws.gateway import costs, holdings
 from presence_ws.gateway.holdings import MIB, MODEST, NODE_LEAST, NODE_PER_SOCKET, Holdings
 from presence_ws.gateway.messages import json_to_keep
 from presence_ws.gateway.tokens import mint
+from presence_ws.presence.sync import Sync
 from tests.api.support import JWT_KEY
 from tests.gateway import test_shared_inside
 from tests.gateway.raw import frame, handshake, raw
@@ -182,7 +182,7 @@ async def test_lists_that_keep_changing_run_out_of_new_names(server, page_of):
         assert len(answers) < 40, "6,000 new names a minute were no limit"
         rooms = made_up()
         answers.append(await pages[len(answers) % 4].ask("watch_rooms", rooms=rooms))
-        await eventually(lambda: not server.node._hub.delay())
+        await eventually(lambda: not server.node._sync.backlog_delay())
     assert len(answers) > 30 and "--address-rate" in answers[-1][0]["message"]
     # Neither entering, nor what the node follows anyway, is affected.
     assert not await (await page_of(ORDINARY)).ask("watch_rooms", rooms=rooms)
@@ -194,7 +194,7 @@ async def test_new_names_are_shed_before_newcomers_are(server, shared, monkeypat
     page = await shared(server)
     assert not await page.ask("watch_rooms", rooms=["old"])
     monkeypatch.setattr(server.node._admission.costs, "_delay", lambda: 2 * costs.SHED_NEW_NAMES)
-    monkeypatch.setattr(Hub, "delay", lambda hub: 2 * costs.SHED_NEW_NAMES)
+    monkeypatch.setattr(Sync, "backlog_delay", lambda sync: 2 * costs.SHED_NEW_NAMES)
     [error] = await page.ask("watch_rooms", rooms=["old", "new"])
     assert (error["code"], error["room"]) == ("overloaded", "new")
     assert not await page.ask("join", room="lobby")

@@ -22,6 +22,10 @@ from tests.support import eventually
 pytestmark = pytest.mark.without_history
 
 
+def admission_behind_by(seconds):
+    return Admission(Settings(), SimpleNamespace(backlog_delay=lambda: seconds), None, None)
+
+
 @pytest.mark.parametrize(
     ("backlog", "waited", "refused"),
     [
@@ -33,7 +37,7 @@ pytestmark = pytest.mark.without_history
     ],
 )
 def test_newcomers_are_shed_first_and_reconnects_last(backlog, waited, refused):
-    admission, found = Admission(Settings(), SimpleNamespace(delay=lambda: backlog)), []
+    admission, found = admission_behind_by(backlog), []
     for name, query in (("newcomer", b"guest=a"), ("reconnect", b"guest=a&resume=1")):
         try:
             admission.shed(ViewerRequest(b"lobby", query, {}, "203.0.113.1"), waited)
@@ -49,7 +53,7 @@ def test_newcomers_are_shed_first_and_reconnects_last(backlog, waited, refused):
 
 
 def test_a_first_heartbeat_is_shed_as_soon_as_connections_queue():
-    admission = Admission(Settings(), SimpleNamespace(delay=float))
+    admission = admission_behind_by(0)
     request = ViewerRequest(b"lobby", b"guest=a", {}, "203.0.113.1")
     admission.shed_first_beat(request)
     admission.queue_delay = lambda: 2 * FIRST_BEATS_WAIT

@@ -22,14 +22,17 @@ from presence_ws.api.reports import parse_day
 from presence_ws.api.times import parse_time
 from presence_ws.core import globs, ids
 from presence_ws.core.errors import Refusal
-from presence_ws.gateway import watch_routes
+from presence_ws.endpoints.shared_socket import JOIN
+from presence_ws.features.members.messages import state_type
+from presence_ws.gateway import list_query
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.claims import read_claims
-from presence_ws.gateway.commands import parse_received
 from presence_ws.gateway.echo import ticket_in
+from presence_ws.gateway.message_types import MessageTypes
 from presence_ws.gateway.origins import Origins
 from presence_ws.gateway.request import ViewerRequest, parse_request
 from presence_ws.gateway.tokens import TokenVerifier
+from presence_ws.gateway.watchers import name_list_type
 from presence_ws.keys import credentials, echo_tickets, scoped_keys
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import FrameReader
@@ -46,6 +49,8 @@ RANDOM_SHAPES, TRIES = 6, 5
 MARKS = "\u0301\u0316"
 
 TOKENS = TokenVerifier(Settings(jwt_key=JWT_KEY))
+MESSAGES = MessageTypes()
+MESSAGES.add(JOIN, state_type(None, None), name_list_type("watch_rooms", "rooms", None))
 ORIGINS = Origins(["https://*.example.com"])
 
 
@@ -61,7 +66,7 @@ def header(name):
 
 
 def message(template):
-    return lambda text: parse_received(template % text, ["likes"])
+    return lambda text: MESSAGES.parse(template % text, None)
 
 
 def glob_list(text):
@@ -96,7 +101,7 @@ PARSERS = {
         for name in ("every", "guest", "status", "coarse", "members", "observe", "room")
     },
     "list query": Parser(
-        lambda text: watch_routes._split_query(text.encode()), ["room=", "&", "%41", "a"]
+        lambda text: list_query._split_query(text.encode()), ["room=", "&", "%41", "a"]
     ),
     "operator's query": Parser(middleware._check_query, ["a=", "&", "%41", "%C3%A9"]),
     "operator's body": Parser(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from presence_ws.features.counts.live_figures import LiveFigures
 from presence_ws.features.counts.push_options import coarse_step, least_gap
 from presence_ws.features.counts.pushes import CountPublisher
 from presence_ws.features.counts.topics import RoomTopic
+from presence_ws.presence.trust import Trust
 from presence_ws.settings import Settings
 from presence_ws.transport import broadcaster
 from tests.support import eventually
@@ -37,8 +39,9 @@ class PublishedRoom:
 
     def __init__(self):
         self.now = 0.0
-        self.counts, self.topic = CountPublisher(Settings(counter=("likes",))), RoomTopic("r", 0)
-        self.topic.figures = LiveFigures(0, 0, 0, {})
+        self.counts = CountPublisher(Settings(counter=("likes",)))
+        self.topic = RoomTopic("r", SimpleNamespace(trust=Trust.CURRENT, whole_since=0))
+        self.topic.figures, self.topic.read_at = LiveFigures(0, 0, 0, {}), 1
 
     def add(self, every=0, coarse=None):
         socket = RecordingSocket()
@@ -48,7 +51,7 @@ class PublishedRoom:
     async def show(self, count, likes=0, stale=False):
         self.now += 5
         self.topic.figures = LiveFigures(count, count, count, {"likes": likes})
-        self.topic.stale = stale
+        self.topic.group.trust = Trust.LATE if stale else Trust.CURRENT
         self.counts.on_state(self.topic)
         # A turn of the loop for each group.
         for _ in range(2):

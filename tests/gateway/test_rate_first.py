@@ -4,7 +4,7 @@ from time import monotonic
 
 import pytest
 
-from presence_ws.gateway import request, watch_routes
+from presence_ws.gateway import list_query, request
 from presence_ws.gateway.limits import Allowance
 from presence_ws.gateway.tokens import mint
 from presence_ws.transport.http import HttpProtocol
@@ -37,7 +37,7 @@ def decoded(monkeypatch):
     for module, name in (
         (request, "unquote_plus"),
         (request, "_room_in"),
-        (watch_routes, "unquote_plus"),
+        (list_query, "unquote_plus"),
     ):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, noting(real, calls))

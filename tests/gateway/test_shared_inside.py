@@ -8,20 +8,21 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from presence_ws.features.counts.subscriptions import Subscription
 from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
 from loadtest.rig.server import API_KEY
-from presence_ws.endpoints.hub import Hub
 from presence_ws.endpoints.shared_socket import SharedSocket
 from presence_ws.features.counts.pushes import CountGroup
 from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway import claims
+from presence_ws.gateway.lookups import Lookups
 from presence_ws.gateway.tokens import mint
 from presence_ws.node import Node
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.presence.store import Store
+from presence_ws.presence.subscriptions import Subscription
+from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import BroadcastGroup
@@ -65,14 +66,14 @@ async def server(shared_redis, prefix, monkeypatch):
 def lookups(monkeypatch):
     """Holds up the question whether a room is new, until `answer` is set."""
     held = SimpleNamespace(asked=asyncio.Event(), answer=asyncio.Event())
-    is_new_room = Hub.is_new_room
+    is_new_room = Lookups.is_new_room
 
-    async def slowly(hub, room):
+    async def slowly(self, room):
         held.asked.set()
         await held.answer.wait()
-        return await is_new_room(hub, room)
+        return await is_new_room(self, room)
 
-    monkeypatch.setattr(Hub, "is_new_room", slowly)
+    monkeypatch.setattr(Lookups, "is_new_room", slowly)
     return held
 
 
@@ -122,13 +123,13 @@ async def test_a_join_does_not_land_after_its_socket_is_gone(
 async def test_new_joins_are_shed_and_reconnects_last(server, shared, monkeypatch):
     page = await shared(server, room="old")
     await page.sees(1)
-    monkeypatch.setattr(Hub, "delay", lambda hub: (SHED_NEWCOMERS + SHED_RECONNECTS) / 2)
+    monkeypatch.setattr(Sync, "backlog_delay", lambda sync: (SHED_NEWCOMERS + SHED_RECONNECTS) / 2)
     errors = await page.ask("join", room="new")
     assert named(errors, "room", "retry_after") == [("overloaded", "new", 2)]
     assert await (await shared(server)).closed() == (1013, "overloaded")
     assert await page.ask("join", room="new", resume=True) == []
 
-    monkeypatch.setattr(Hub, "delay", lambda hub: SHED_RECONNECTS + 1)
+    monkeypatch.setattr(Sync, "backlog_delay", lambda sync: SHED_RECONNECTS + 1)
     assert named(await page.ask("join", room="newer", resume=True)) == [("overloaded",)]
     assert await page.ask("join", room="old", every=5) == []
     assert await page.ask("join", room="old", observe=True) == []

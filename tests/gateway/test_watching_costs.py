@@ -4,23 +4,29 @@ import asyncio
 import json
 import socket
 from collections import Counter
-from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from websockets.protocol import Protocol, Side
 
-from presence_ws.endpoints.hub import Hub
+from presence_ws.core.ids import SHARDS
+from presence_ws.features import SYNC
+from presence_ws.features.counts.topics import RoomTopics
 from presence_ws.features.lobbies import ranking_topics as rankings
 from presence_ws.features.lobbies.leaders import LEADERS_KEPT, LONGEST_RANKING
 from presence_ws.features.lobbies.ranking import PAGE
 from presence_ws.features.lobbies.ranking_topics import RankingKey
+from presence_ws.features.lobbies.watch_rooms import RoomsWatcher, WatchRooms
+from presence_ws.features.lobbies.watch_top import TopWatcher, WatchTop
+from presence_ws.features.policies.follower import Policies
+from presence_ws.features.statuses.topics import Statuses
+from presence_ws.features.statuses.watch_viewers import ViewersWatcher, WatchViewers
 from presence_ws.gateway import polled_watches
-from presence_ws.gateway.holdings import Holdings
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.room_set import RoomSet
-from presence_ws.gateway.watching import SocketWatches, WatchPublishers
-from presence_ws.presence.group_sync import SYNC
-from presence_ws.presence.registry import Registry
+from presence_ws.presence.polls import Polls
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
@@ -44,7 +50,7 @@ class CountingStore(Store):
 
     async def call(self, script, shard, request):
         self.renewals += script is SYNC
-        self.reads.update([*request.get("read", ()), *request.get("statuses", {}).get("read", ())])
+        self.reads.update(name for _, name, *_ in request.get("reads", ()))
         self.reads.update([] if script is SYNC else ["other calls"])
         return await super().call(script, shard, request)
 
@@ -60,15 +66,19 @@ class WatchingPage(WebSocketHandler):
         descriptor = Descriptor(ours.detach(), node.context.poller, asyncio.Protocol())
         self.socket = WebSocketConnection(node.context, descriptor)
         self.socket.handler = self
-        self.watches = SocketWatches(node.publishers, self.socket, node.holdings, "client")
+        self.client = "client"
+        self.rooms, self.top = RoomsWatcher(node.rooms, self), TopWatcher(node.top, self)
+        self.viewers = ViewersWatcher(node.viewers, self)
         self._parser = Protocol(Side.CLIENT)
         self._messages = []
 
     def on_writable(self):
-        self.watches.on_writable()
+        for watcher in (self.rooms, self.top, self.viewers):
+            watcher.on_writable()
 
     def on_close(self):
-        self.watches.close()
+        for watcher in (self.rooms, self.top, self.viewers):
+            watcher.close()
         self._theirs.close()
 
     def read(self, kind):
@@ -86,35 +96,44 @@ class WatchingPage(WebSocketHandler):
 class Parts:
     def __init__(self, link, prefix):
         settings = Settings(prefix=prefix, lease=2, grace=0.05, database="none")
-        self.store, self.registry = CountingStore(link, settings), Registry()
-        self.sync = Sync(self.store, self.registry)
-        self.hub = Hub(settings, self.sync)
-        self.publishers = WatchPublishers(settings, self.hub.watches, Broadcaster())
-        self.holdings = Holdings(settings.max_per_address)
+        self.store = CountingStore(link, settings)
+        self.sync = Sync(self.store, SYNC)
+        self.admission = Admission(settings, self.sync, None, None)
+        self.topics, self.statuses = RoomTopics(self.sync, {}), Statuses(self.sync)
+        self.rankings = rankings.Rankings(self.sync, Policies(self.sync))
+        shared = (self.admission, Broadcaster(), None)
+        self.rooms, self.top = WatchRooms(self.topics, *shared), WatchTop(self.rankings, *shared)
+        self.viewers = WatchViewers(self.statuses, *shared)
         self.context = WebSocketContext(TimerWheel(15, 30))
+
+    def join(self, room, viewer, status):
+        self.sync.registry.connect(room, viewer, status)
+
+    def leave(self, room, viewer):
+        self.sync.registry.disconnect(*self.sync.registry.connections(room, viewer))
 
     def close_pages(self):
         for connection in self.context.open_connections():
             connection.abort()
 
     async def renewals(self, number):
-        """Wait for about that many of each shard."""
-        enough = self.store.renewals + number * len(self.sync.shards)
+        """Wait for about that many of each group."""
+        enough = self.store.renewals + number * len(self.sync.groups)
         await eventually(lambda: self.store.renewals >= enough)
 
     def keeps_nothing(self):
-        watches, shards = self.hub.watches, self.sync.shards
+        groups = self.sync.groups
         return not any(
             (
-                self.holdings.total,
-                self.publishers.rooms.groups,
-                self.publishers.top.groups,
-                watches.room_lists._rooms,
-                watches.rankings._topics,
-                watches.statuses._users,
-                watches.statuses._watches,
-                *(list(self.sync.rooms.rooms_in(shard.shard)) for shard in shards),
-                *(shard.feed._users or shard.feed.room_listeners for shard in shards),
+                self.admission.costs.holdings.total,
+                self.rooms.publisher.groups,
+                self.top.publisher.groups,
+                self.rooms.lists._rooms,
+                self.rankings._topics,
+                self.statuses._watches,
+                self.sync.followers[self.topics.kind] != [self.topics],
+                *(self.topics.all_in(group) or self.statuses.all_in(group) for group in groups),
+                *("watching" in group.options for group in groups),
             )
         )
 
@@ -124,10 +143,10 @@ async def node(shared_redis, prefix, monkeypatch):
     monkeypatch.setattr(rankings, "UNWATCHED_KEPT", 0)
     link = await connect(shared_redis.url, timeout=PATIENCE)
     node = Parts(link, prefix)
-    await node.hub.open()
+    await node.sync.open()
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(node.sync.run())
-        watching = tasks.create_task(node.hub.watches.run())
+        watching = tasks.create_task(node.rankings.run())
         await asyncio.sleep(0)
         yield node
         node.close_pages()
@@ -138,20 +157,20 @@ async def node(shared_redis, prefix, monkeypatch):
 
 
 async def test_pages_share_reads_cost_nothing_when_idle_and_leave_nothing(node):
-    node.registry.join("live-a", "ann", "online")
+    node.join("live-a", "ann", "online")
     await node.sync.flush()
     pages = [WatchingPage(node) for _ in range(40)]
     for number, page in enumerate(pages):
-        page.watches.watch_rooms(["live-a", f"live-{number % 2}"])
-        page.watches.watch_top(RankingKey("live-*", 1 + number % 2, EVERY_ROOM))
-        page.watches.watch_viewers(["ann"])
+        page.rooms.watch(["live-a", f"live-{number % 2}"])
+        page.top.watch("live-*", RankingKey("live-*", 1 + number % 2, EVERY_ROOM))
+        page.viewers.watch(["ann"])
     for page in pages:
         await page.shows("top", [("live-a", 1)])
         await eventually(lambda page=page: page.read("rooms") and page.read("viewers"))
     await node.renewals(3)
     assert max(node.store.reads["live-a"], node.store.reads["ann"]) <= 3
-    assert node.store.reads["other calls"] < 2 * len(node.sync.shards)
-    assert len(node.publishers.rooms.groups) == 2
+    assert node.store.reads["other calls"] < 2 * SHARDS
+    assert len(node.rooms.publisher.groups) == 2
 
     node.store.reads.clear()
     await node.renewals(3)
@@ -166,31 +185,31 @@ async def test_a_ranking_looks_past_busier_rooms_and_finds_those_that_it_left_ou
     matching = names("live-", LEADERS_KEPT + 20)
     for room in names("other-", PAGE + 20):
         for viewer in ("guest:a", "guest:b"):
-            node.registry.join(room, viewer, "online")
+            node.join(room, viewer, "online")
     for room in matching:
-        node.registry.join(room, "guest:a", "online")
+        node.join(room, "guest:a", "online")
     await node.sync.flush()
     page, ranked = WatchingPage(node), [(room, 1) for room in sorted(matching)]
-    page.watches.watch_top(RankingKey("live-*", LONGEST_RANKING, EVERY_ROOM))
+    page.top.watch("live-*", RankingKey("live-*", LONGEST_RANKING, EVERY_ROOM))
     await page.shows("top", ranked[:LONGEST_RANKING])
 
     for room, _ in ranked[:-50]:
-        node.registry.leave(room, "guest:a", "online")
+        node.leave(room, "guest:a")
     await page.shows("top", ranked[-50:])
 
 
 async def test_a_reader_whose_rooms_are_out_of_sight_is_told_that_some_may_be_missing(node):
     *others, quietest = sorted(names("live-", LEADERS_KEPT + 20))
     for room in (*others, quietest):
-        node.registry.join(room, "guest:a", "online")
+        node.join(room, "guest:a", "online")
     await node.sync.flush()
     page, far_down = WatchingPage(node), others[LONGEST_RANKING + 50]
-    page.watches.watch_top(RankingKey("live-*", 5, RoomSet(frozenset((far_down, quietest)))))
+    page.top.watch("live-*", RankingKey("live-*", 5, RoomSet(frozenset((far_down, quietest)))))
     await page.shows("top", [(far_down, 1)])
     assert page.read("top")[-1]["stale"]
 
     for room in others:
-        node.registry.leave(room, "guest:a", "online")
+        node.leave(room, "guest:a")
     await page.shows("top", [(quietest, 1)])
     assert "stale" not in page.read("top")[-1]
 
@@ -198,16 +217,16 @@ async def test_a_reader_whose_rooms_are_out_of_sight_is_told_that_some_may_be_mi
 async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
     rooms = [f"live-{number:0190}" for number in range(200)]
     slow, quick = WatchingPage(node), WatchingPage(node)
-    slow.watches.watch_rooms(rooms)
+    slow.rooms.watch(rooms)
     await eventually(lambda: not slow.socket.writable)
     unsent = slow.socket.transport.get_write_buffer_size()
     for page in (slow, quick):
-        page.watches.watch_top(RankingKey("live-*", 1, EVERY_ROOM))
-        page.watches.watch_viewers(["ann"])
-    quick.watches.watch_rooms(rooms)
+        page.top.watch("live-*", RankingKey("live-*", 1, EVERY_ROOM))
+        page.viewers.watch(["ann"])
+    quick.rooms.watch(rooms)
 
     for count, (viewer, status) in enumerate((("ann", "away"), ("bob", "online")), 1):
-        node.registry.join(rooms[0], viewer, status)
+        node.join(rooms[0], viewer, status)
         newest = [(rooms[0], count), *((room, 0) for room in rooms[1:])]
         await quick.shows("rooms", newest)
     await quick.shows("top", newest[:1])
@@ -223,11 +242,23 @@ async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
 
 async def test_polled_watches_are_bounded_and_end_by_themselves(node, monkeypatch):
     monkeypatch.setattr(polled_watches, "MAX_POLLED_NAMES", 2)
-    monkeypatch.setattr(polled_watches, "POLLED_KEPT", 1)
-    polls, lists = PolledWatches(), node.hub.watches.room_lists
+    monkeypatch.setattr(polled_watches, "Polls", partial(Polls, seconds=1))
+    polls, lists = PolledWatches(node.admission), node.rooms.lists
     for room in "abcd":
-        await polls.poll(
-            room, 1, lambda on_change, room=room: lists.open([room], on_change), nullcontext()
-        )
+        await polls.poll(Identity("203.0.113.1", None, None), (room,), lists.open)
         assert room in lists._rooms and len(lists._rooms) <= 2
     await eventually(node.keeps_nothing)
+
+
+async def test_a_polled_count_is_read_once_a_second_however_often_it_changes(node):
+    assert (await node.topics.poll("busy")).figures.viewers == 0
+    for number in range(5):
+        node.join("busy", f"guest:{number}", "online")
+        await node.sync.flush()
+    await node.renewals(2)
+    assert node.store.reads["busy"] == 1
+
+    node.topics.find("busy").read_at -= 1
+    polls = await asyncio.gather(*(node.topics.poll("busy") for _ in range(10)))
+    assert [topic.figures.viewers for topic in polls] == [5] * 10
+    assert node.store.reads["busy"] == 2

@@ -10,9 +10,9 @@ from time import monotonic
 from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal
+from presence_ws.features.counts.messages import FIGURES, count_message, figure_of, shown_counters
 from presence_ws.features.counts.push_options import coarse_step, least_gap
-from presence_ws.features.counts.topics import RoomTopic
-from presence_ws.gateway.messages import FIGURES, count_message, figure_of
+from presence_ws.features.counts.topics import RoomTopic, TopicListener
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.descriptor import Descriptor
@@ -61,13 +61,11 @@ class SlowCountGroup(CountGroup):
         return super().begin_pass(now)
 
 
-class CountPublisher:
-    """A TopicListener of the hub."""
-
+class CountPublisher(TopicListener):
     def __init__(self, settings: Settings) -> None:
         self._groups: dict[RoomTopic, list[CountGroup]] = {}
         self.broadcaster = Broadcaster(cores=(os.cpu_count() or 1) / settings.workers)
-        self._counters = tuple(dict.fromkeys((*settings.counter, *settings.public_counter)))
+        self._counters = shown_counters(settings)
         self._interval = settings.ping_interval
         self._recent = min(RECENT_PUSH, self._interval / 2)
         self._usual_form = PushForm(settings.push_interval, None)
@@ -86,10 +84,8 @@ class CountPublisher:
             for group in groups:
                 self._publish(group, topic, frame)
 
-    def on_dropped(self, topic: RoomTopic) -> None:
-        self._groups.pop(topic, None)
-
     def is_sending(self, topic: RoomTopic) -> bool:
+        """A room with no group is only in lists, which are slow."""
         return all(group.pushing or group.form.coarse for group in self._groups.get(topic, ()))
 
     def message(self, topic: RoomTopic, *, is_operator: bool = False) -> bytes:
@@ -125,6 +121,8 @@ class CountPublisher:
         group.remove(socket.transport)
         if not group.sockets:
             self._groups[topic].remove(group)
+            if not self._groups[topic]:
+                del self._groups[topic]
             if isinstance(group, SlowCountGroup):
                 group.timer.cancel()
 

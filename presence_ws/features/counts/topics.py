@@ -1,14 +1,14 @@
 """The latest figures of each room that this node's viewers watch or poll."""
 
-import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from presence_ws.core.policies import NO_POLICY, Policy
 from presence_ws.features.counts.live_figures import LiveFigures
 from presence_ws.presence.follower import Group
+from presence_ws.presence.polls import Polls
 from presence_ws.presence.subscriptions import Subscription
 from presence_ws.presence.sync import Sync
 from presence_ws.presence.topic import Topic, Topics
@@ -60,17 +60,15 @@ class RoomSubscription(Subscription):
         """The topic's state now includes this viewer, or is stale. It is time to send it."""
 
 
-class TopicListener(Protocol):
+class TopicListener:
     """Whoever sends topics' states to viewers."""
 
     def on_state(self, topic: RoomTopic) -> None:
         """The topic's state has changed."""
 
-    def on_dropped(self, topic: RoomTopic) -> None:
-        """Nobody uses the topic any more."""
-
     def is_sending(self, topic: RoomTopic) -> bool:
         """Whether an earlier state is still on its way, so that a newer one would have to wait."""
+        return False
 
 
 class RoomTopics(Topics[RoomTopic]):
@@ -81,7 +79,7 @@ class RoomTopics(Topics[RoomTopic]):
         self.listeners: list[TopicListener] = []
         self._policies = policies
         self._read_gap = sync.store.settings.push_interval / 2
-        self._polled: OrderedDict[RoomTopic, float] = OrderedDict()
+        self._polls: Polls[str, RoomTopic] = Polls(self.drop_if_unused, MAX_POLLED, POLLED_KEPT)
 
     def make(self, name: str, group: Group) -> RoomTopic:
         return RoomTopic(name, group, self._policies.get(name, NO_POLICY).hide_count)
@@ -114,11 +112,7 @@ class RoomTopics(Topics[RoomTopic]):
         return self._read_gap * any(listener.is_sending(topic) for listener in self.listeners)
 
     def is_used(self, topic: RoomTopic) -> bool:
-        return super().is_used(topic) or topic in self._polled
-
-    def on_dropped(self, topic: RoomTopic) -> None:
-        for listener in self.listeners:
-            listener.on_dropped(topic)
+        return super().is_used(topic) or topic.name in self._polls
 
     def when_counted(self, topic: RoomTopic, viewer: str | None, ready: Callable[[], None]) -> None:
         """Call `ready` once the topic has been read anew, with the viewer, or is marked stale."""
@@ -126,21 +120,17 @@ class RoomTopics(Topics[RoomTopic]):
         self.when_ready(topic, ready, viewer)
 
     async def poll(self, room: str, newcomer: str | None = None) -> RoomTopic:
-        """The topic, with a state under a second old or stale. Many polls share one read."""
-        topic, now = self.open(room), monotonic()
-        self._polled[topic] = now
-        self._polled.move_to_end(topic)
-        # Each poll evicts up to two old entries, so the table shrinks with no long sweep.
-        for _ in range(2):
-            oldest, polled_at = next(iter(self._polled.items()))
-            if len(self._polled) > MAX_POLLED or now - polled_at > POLLED_KEPT:
-                del self._polled[oldest]
-                self.drop_if_unused(oldest)
-        is_fresh = topic.read_at > max(now - POLL_FRESH, topic.group.whole_since)
-        if newcomer or not is_fresh:
-            ready = asyncio.Event()
-            self.when_counted(topic, newcomer, ready.set)
-            await ready.wait()
+        """The topic, with a state that includes `newcomer` or is under a second old, or is stale.
+
+        It is read only when a poll asks, since a busy room changes more often than that.
+        """
+        topic = self._polls.keep(room, partial(self.open, room))
+        if newcomer:
+            # Unlike a socket, a request holds one of a proxy's few connections while it waits.
+            self.sync.group_of(room).hurry()
+        if newcomer or topic.read_at <= max(monotonic() - POLL_FRESH, topic.group.whole_since):
+            self.read(topic)
+            await self.until_ready(topic, newcomer)
         return topic
 
     def set_hidden(self, room: str, hidden: bool) -> None:

@@ -1,10 +1,12 @@
 """Sends lists of rooms and rankings. All sockets that asked for the same one share each frame."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from time import monotonic
 from typing import Generic, TypeVar
 
-from presence_ws.gateway.watches import Watch
+from presence_ws.gateway.holdings import Holdings, Listed
+from presence_ws.gateway.message_types import OpenPage
+from presence_ws.presence.topic import Watch
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
@@ -12,7 +14,7 @@ from presence_ws.transport.websocket import WebSocketConnection
 
 LIST_GAP = 1.0
 
-K = TypeVar("K", bound=Hashable)
+K = TypeVar("K", bound=Listed)
 W = TypeVar("W", bound=Watch)
 
 
@@ -30,11 +32,20 @@ class ListPublisher(Generic[K, W]):
         self.encode = encode
         self.groups: dict[K, ListGroup[K, W]] = {}
 
-    def group_for(self, key: K) -> "ListGroup[K, W]":
-        """The caller must add a socket to it."""
-        if key not in self.groups:
-            self.groups[key] = ListGroup(self, key)
-        return self.groups[key]
+    def switch(
+        self, page: OpenPage, holdings: Holdings, before: "ListGroup[K, W] | None", key: K | None
+    ) -> "ListGroup[K, W] | None":
+        """Move a socket, and what it pays for, from one list to another. Either may be none."""
+        group = None
+        if key:
+            group = self.groups[key] = self.groups.get(key) or ListGroup(self, key)
+            holdings.add_list(page.client, group.key)
+            group.add(page.socket)
+        if before:
+            holdings.remove_list(page.client, before.key)
+            if before is not group:
+                before.discard(page.socket)
+        return group
 
 
 class ListGroup(BroadcastGroup, Generic[K, W]):

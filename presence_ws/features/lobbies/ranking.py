@@ -21,6 +21,7 @@ from presence_ws.presence.listings import RoomRank, busiest_in_shard
 from presence_ws.presence.live import room_counts
 from presence_ws.presence.query import LiveQuery, by_shard
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.topic import Topic
 
 # Rooms in one call, which then holds Redis for about a millisecond.
 PAGE = 500
@@ -36,53 +37,40 @@ CHARACTERS_KEPT = 150_000
 Matcher = Callable[[str], bool]
 
 
-class ShardRanking:
-    """One shard's part of a ranking."""
+class ShardRanking(Topic):
+    """One shard's part of a ranking. It is read by a scan, and is behind while it needs one."""
 
     def __init__(self, sync: Sync, shard: int, matches: Matcher, wake: Callable[[], None]) -> None:
+        super().__init__(str(shard), sync.group_by_shard[shard])
         self.leaders: Leaders | None = None  # until the first scan
-        self.needs_scan = True
-        self._group = sync.group_by_shard[shard]
         self._sync = sync
         self._shard = shard
         self._matches = matches
         self._wake = wake
         self._changed: set[str] = set()
-        self._is_outdated = True  # not scanned since the last failure
-
-    @property
-    def is_stale(self) -> bool:
-        return self._is_outdated or self._group.trust.is_stale
 
     @property
     def has_work(self) -> bool:
-        return self._group.trust.is_whole and (self.needs_scan or bool(self._changed))
+        return self.group.trust.is_whole and (self.is_behind or bool(self._changed))
 
     def on_rooms(self, rooms: Sequence[str] | None) -> None:
         self._changed.update(filter(self._matches, rooms or ()))
         if rooms is None or len(self._changed) > PAGE:
-            self.needs_scan = True
+            self.is_behind = True
             self._changed.clear()
         if self.has_work:
             self._wake()
 
-    def on_trust(self) -> None:
-        if not self._group.trust.is_whole:
-            self._on_failure()
-
-    def _on_failure(self) -> None:
-        self.needs_scan = self._is_outdated = True
-
     async def refresh(self, scans: asyncio.Semaphore) -> None:
         """After a failure the last known rooms stay."""
         try:
-            if not self.needs_scan:
+            if not self.is_behind:
                 await self._read_changed()
-            if self.needs_scan:
+            if self.is_behind:
                 async with scans:
                     await self._scan()
         except StoreUnavailable:
-            self._on_failure()
+            self.is_behind, self.read_at = True, 0
 
     async def _read_changed(self) -> None:
         assert self.leaders, "the first round scans"
@@ -91,12 +79,12 @@ class ShardRanking:
         counts = await room_counts(query, rooms)
         self._require_whole(query)
         self.leaders.update(counts)
-        self.needs_scan |= self.leaders.is_short
+        self.is_behind |= self.leaders.is_short
 
     async def _scan(self) -> None:
         # A room that moves between two pages is reported as changed, and read in the next round.
-        self.needs_scan, self._changed = False, set()
-        query, after = LiveQuery(self._sync), None
+        self.is_behind, self._changed = False, set()
+        query, after, began = LiveQuery(self._sync), None, monotonic()
         found: dict[str, RoomRank] = {}
         self._require_whole(query)
         while len(found) <= LEADERS_KEPT:
@@ -106,10 +94,10 @@ class ShardRanking:
             if len(page) < PAGE:
                 break
             after = page[-1]
-        self.leaders, self._is_outdated = Leaders(found.values()), False
+        self.leaders, self.read_at = Leaders(found.values()), began
 
     def _require_whole(self, query: LiveQuery) -> None:
-        if query.incomplete or not self._group.trust.is_whole:
+        if query.incomplete or not self.group.trust.is_whole:
             raise StoreUnavailable("Redis is away, or is being refilled")
 
 
@@ -152,8 +140,6 @@ class Ranking(Follower):
             self._shards[shard].on_rooms(None)
 
     def on_trust(self, group: Group) -> None:
-        for shard in group.shards:
-            self._shards[shard].on_trust()
         self._on_state()
 
     def _on_policy(self, room: str, before: Policy) -> None:
@@ -207,7 +193,7 @@ class Ranking(Follower):
             self._on_change()
 
     def _is_stale(self) -> bool:
-        return self._is_slow or any(shard.is_stale for shard in self._shards)
+        return self._is_slow or any(shard.stale for shard in self._shards)
 
     def _on_slow(self) -> None:
         self._is_slow = True

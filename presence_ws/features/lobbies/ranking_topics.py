@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
 
 from presence_ws.core.globs import matcher
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 from presence_ws.features.lobbies.ranking import Ranking
 from presence_ws.features.policies.follower import Policies
+from presence_ws.gateway.holdings import LISTED_ROOM, NAME_SIZE, ListRule
 from presence_ws.gateway.room_set import RoomSet
 from presence_ws.presence.listings import RoomRank
 from presence_ws.presence.sync import Sync
@@ -18,14 +19,23 @@ from presence_ws.presence.sync import Sync
 # a page that reloads, or asks on and off, must not cause.
 UNWATCHED_KEPT = 3.0
 READERS_CACHED = 64
+# Bytes for each of a reader's own rooms and globs, beside its text.
+READERS_ROOM = 128
 
 
-class RankingKey(NamedTuple):
+@dataclass(frozen=True)
+class RankingKey(ListRule):
     """What a reader is shown: the first `limit` rooms that match, of those that they may enter."""
 
     glob: str
     limit: int
     rooms: RoomSet
+
+    def size(self) -> int:
+        rooms = self.rooms
+        places = self.limit if rooms.globs else min(self.limit, len(rooms.names))
+        own = [*rooms.names, *rooms.globs, *rooms.barred]
+        return NAME_SIZE + places * LISTED_ROOM + len(own) * READERS_ROOM + sum(map(len, own))
 
 
 class RankingTopic:
@@ -81,8 +91,8 @@ class RankingWatch:
 
     def read(self) -> tuple[list[RoomRank], bool]:
         """The reader's rooms, and whether that list is stale."""
-        ranking, (_, limit, rooms) = self._topic.ranking, self._key
-        ranks = self._topic.ranks_among(rooms)[:limit]
+        ranking, limit = self._topic.ranking, self._key.limit
+        ranks = self._topic.ranks_among(self._key.rooms)[:limit]
         # Thousands of other people's rooms may have pushed the reader's out of sight.
         may_lack_some = ranking.is_cut and len(ranks) < limit
         return ranks, ranking.stale or may_lack_some

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from presence_ws.features.counts.topics import RoomState, RoomTopic, RoomTopics
+from presence_ws.features.counts.topics import RoomState, RoomTopic, RoomTopics, TopicListener
 
 # Seconds for which changes gather, so that a list is told once of many rooms.
 NOTICE_GAP = 0.2
@@ -48,18 +48,15 @@ class RoomList:
         self._owner.close(self)
 
 
-class RoomLists:
-    """A TopicListener of the rooms' topics, but only while some room is listed."""
-
+class RoomLists(TopicListener):
     def __init__(self, topics: RoomTopics) -> None:
+        topics.listeners.append(self)
         self._topics = topics
         self._rooms: dict[str, ListedRoom] = {}
         self._changed: set[ListedRoom] = set()
 
     def open(self, names: Sequence[str], on_change: Callable[[], None]) -> RoomList:
         """No name may repeat. `on_change` is not called before this returns."""
-        if not self._rooms:
-            self._topics.listeners.append(self)
         rooms = [self._rooms.get(name) or self._open_room(name) for name in names]
         room_list = RoomList(self, rooms, on_change)
         for room in rooms:
@@ -77,8 +74,6 @@ class RoomLists:
             if not room.lists:
                 del self._rooms[room.topic.name]
                 self._topics.release(room.topic)
-        if not self._rooms:
-            self._topics.listeners.remove(self)
 
     def _on_ready(self, room: ListedRoom) -> None:
         room.is_ready = True
@@ -113,10 +108,3 @@ class RoomLists:
         rooms, self._changed = self._changed, set()
         for room_list in set().union(*(room.lists for room in rooms)):
             room_list.on_change()
-
-    def on_dropped(self, topic: RoomTopic) -> None:
-        """A listed room's topic is in use, so this is never one."""
-
-    def is_sending(self, topic: RoomTopic) -> bool:
-        """Lists are slow, so a room that nothing else shows need not be read at every change."""
-        return topic.subscribers == 1 and topic.name in self._rooms

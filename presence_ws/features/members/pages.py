@@ -4,8 +4,6 @@ from collections.abc import Container
 from operator import attrgetter
 from typing import NamedTuple
 
-MAX_WINDOW = 100
-
 
 class Member(NamedTuple):
     viewer: str

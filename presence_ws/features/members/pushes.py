@@ -3,18 +3,16 @@
 A window goes in the passes of its sockets' count group, so in a busy room the two share a write.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Protocol
 
 import orjson
 
-from presence_ws.core.days import format_time
 from presence_ws.core.errors import Refusal
 from presence_ws.features.counts.pushes import CountGroup
-from presence_ws.features.members.pages import Member, MemberPage
+from presence_ws.features.members.messages import encode_member, members_message
+from presence_ws.features.members.pages import Member
 from presence_ws.features.members.topics import MemberTopic, MemberTopics
-from presence_ws.gateway.holdings import window_size
-from presence_ws.gateway.messages import BadMessage, compact_object, json_to_keep
 from presence_ws.gateway.shared_cost import SharedCost
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
@@ -22,36 +20,13 @@ from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
 from presence_ws.transport.websocket import WebSocketConnection
 
-MAX_STATE = 256
+# Bytes of a window apart from who is in it, and of each member there beside their text.
+EMPTY_WINDOW, SHOWN_MEMBER = 2560, 400
 
 
-def state_text(value: object) -> str:
-    text = "null" if value is None else compact_object(value, MAX_STATE)
-    if text is None:
-        raise BadMessage(f"state must be a JSON object of up to {MAX_STATE} bytes, or null")
-    return text
-
-
-def encode_member(member: Member, timezone: str) -> orjson.Fragment:
-    item = {
-        "viewer": member.viewer,
-        "info": orjson.Fragment(member.info or "null"),
-        "state": orjson.Fragment(member.state or "null"),
-        "status": member.status,
-        "since": format_time(member.since // 1000, timezone),
-    }
-    return orjson.Fragment(json_to_keep(item))
-
-
-def members_message(
-    room: str, page: MemberPage, items: Sequence[orjson.Fragment], hidden: bool, **extra: object
-) -> bytes:
-    # A page must know whether the window is whole, to tell who left from who slid out of it.
-    size = {"hidden": True, "more": page.has_more} if hidden else {"users": page.users}
-    message = {"type": "members", "room": room, **size, "items": items, **extra}
-    if page.stale:
-        message["stale"] = True
-    return orjson.dumps(message)
+def window_size(frame: bytes, members: int) -> int:
+    """A member's text is kept three times: as read, as encoded, and in the frame."""
+    return EMPTY_WINDOW + 3 * len(frame) + members * SHOWN_MEMBER
 
 
 class MemberGroup(BroadcastGroup):

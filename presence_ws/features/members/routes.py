@@ -3,10 +3,10 @@
 import re
 
 from presence_ws.core.errors import Refusal
-from presence_ws.features.members.pages import MAX_WINDOW
-from presence_ws.features.members.pushes import encode_member, members_message
+from presence_ws.features.members.messages import encode_member, members_message
 from presence_ws.features.members.topics import MemberTopics
-from presence_ws.gateway.request import parse_query, parse_size
+from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.request import MAX_WINDOW, Answer, ViewerRequest, parse_query, parse_size
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 _PARAMETERS = frozenset(("limit", "cursor"))
@@ -15,11 +15,10 @@ _PARAMETERS = frozenset(("limit", "cursor"))
 _CURSOR = re.compile(r"[0-9]{16}(?:[0-9a-f]{2}){1,200}")
 
 
-async def members_page(
-    topics: MemberTopics, room: str, query: bytes, timezone: str, *, is_operator: bool
-) -> bytes:
-    """For somebody who may see the room's members. Raises Refusal."""
-    fields = parse_query(query, _PARAMETERS)
+async def list_members(topics: MemberTopics, admission: Admission, raw: ViewerRequest) -> Answer:
+    room, is_operator, is_public = await admission.admit_reader(raw)
+    admission.authorizer.authorize_members(room)
+    fields = parse_query(raw.query, _PARAMETERS)
     limit = parse_size("limit", fields.get("limit", str(DEFAULT_LIMIT)), MAX_LIMIT)
     cursor = fields.get("cursor")
     if cursor and not _CURSOR.fullmatch(cursor):
@@ -34,7 +33,8 @@ async def members_page(
         (int(cursor[:16]), bytes.fromhex(cursor[16:]).decode(errors="replace")) if cursor else None
     )
     page = await topics.page(room, after, size)
+    timezone = topics.sync.store.settings.timezone
     items = [encode_member(member, timezone) for member in page.items]
     last = page.items[-1] if page.has_more and page.items and not hidden else None
     following = last and f"{last.since}{last.viewer.encode().hex()}"
-    return members_message(room, page, items, hidden, next=following)
+    return members_message(room, page, items, hidden, next=following), is_public

@@ -4,21 +4,21 @@ A room has one topic, which is read at the largest size that anybody wants.
 """
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from presence_ws.core.errors import Refusal, StoreUnavailable
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.policies import NO_POLICY, Policy
-from presence_ws.features.members.pages import MAX_WINDOW, MemberPage
+from presence_ws.features.members.pages import MemberPage
 from presence_ws.features.members.store import member_page, parse_page
+from presence_ws.gateway.request import MAX_WINDOW
 from presence_ws.presence.follower import Group
+from presence_ws.presence.polls import Polls, no_answer
 from presence_ws.presence.query import LiveQuery
 from presence_ws.presence.sync import Sync
 from presence_ws.presence.topic import Topic, Topics
 
-# Seconds for which a topic is kept current after a poll: two of a page's default intervals.
-POLLED_KEPT = 30.0
 MAX_POLLED = 2000
 # Pages share a connection with lease renewals, which must not queue behind a storm of them.
 PAGES_AT_ONCE = 8
@@ -45,8 +45,9 @@ class MemberTopics(Topics[MemberTopic]):
     def __init__(self, sync: Sync, policies: Mapping[str, Policy]) -> None:
         super().__init__(sync)
         self._policies = policies
-        # Each topic and size that was lately polled, oldest first, with the timer that ends it.
-        self._polled: OrderedDict[tuple[MemberTopic, int], asyncio.TimerHandle] = OrderedDict()
+        self._polls: Polls[tuple[str, int], tuple[MemberTopic, int]] = Polls(
+            lambda polled: self.unsubscribe(*polled), MAX_POLLED
+        )
         self._pages = asyncio.Semaphore(PAGES_AT_ONCE)
 
     def make(self, name: str, group: Group) -> MemberTopic:
@@ -116,8 +117,7 @@ class MemberTopics(Topics[MemberTopic]):
         elif not self.sync.group_of(room).down:
             page = await self._read_page(room, after, limit)
         if page is None:
-            reason = "the server's store is away or behind, and this node has no earlier answer"
-            raise Refusal("store_unavailable", reason, retry_after=2)
+            raise no_answer()
         return page
 
     async def _read_page(
@@ -130,22 +130,11 @@ class MemberTopics(Topics[MemberTopic]):
             return None
 
     async def _poll(self, room: str, size: int) -> MemberPage | None:
-        topic, ready = self.subscribe(room, size), asyncio.Event()
+        self._polls.keep((room, size), lambda: (self.subscribe(room, size), size))
+        # The request subscribes too, since a flood of others may push that one out while it waits.
+        topic = self.subscribe(room, size)
         try:
-            self.when_ready(topic, ready.set)
-            await ready.wait()
+            await self.until_ready(topic)
         finally:
-            self._release_later(topic, size)
+            self.unsubscribe(topic, size)
         return topic.window and topic.window.first(size)
-
-    def _release_later(self, topic: MemberTopic, size: int) -> None:
-        if (topic, size) in self._polled:
-            self._end_poll(topic, size)
-        elif len(self._polled) >= MAX_POLLED:
-            self._end_poll(*next(iter(self._polled)))
-        loop = asyncio.get_running_loop()
-        self._polled[topic, size] = loop.call_later(POLLED_KEPT, self._end_poll, topic, size)
-
-    def _end_poll(self, topic: MemberTopic, size: int) -> None:
-        self._polled.pop((topic, size)).cancel()
-        self.unsubscribe(topic, size)

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Container
 from functools import partial
 from time import monotonic
 
 from presence_ws.core.errors import Refusal
-from presence_ws.features.policies.devices import Devices, replaced
+from presence_ws.features.policies.devices import Devices, device_of, replaced
 from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.seat_queue import SeatQueue, SeatRequest, Verdict
+from presence_ws.gateway.auth import Identity
+from presence_ws.gateway.lookups import Lookup
+from presence_ws.gateway.request import JoinRequest
 from presence_ws.presence.notices import Notices
 from presence_ws.presence.subscriptions import SubscriptionIndex
 from presence_ws.presence.sync import Sync
@@ -27,6 +30,7 @@ class Seats:
     def __init__(
         self, subscriptions: SubscriptionIndex, policies: Policies, devices: Devices, sync: Sync
     ) -> None:
+        self.rooms: Container[str] = policies.by_room
         self._subscriptions = subscriptions
         self._policies = policies
         self._devices = devices
@@ -50,7 +54,18 @@ class Seats:
         group, lease = self._sync.group_of(room), self._sync.store.settings.lease
         return not group.trust.is_whole or (0 < group.whole_since > monotonic() - lease)
 
-    def next_lookup(self, request: SeatRequest) -> Callable[[], Awaitable[None]] | None:
+    def lookup_for(
+        self, identity: Identity, request: JoinRequest, tab: str | None
+    ) -> Lookup | None:
+        viewer, guest, by_beat = identity.viewer, identity.guest, tab is not None
+        assert viewer is not None, "a guest with no id has been given one"
+        device = guest if tab is None else device_of(guest, tab)
+        device = device if identity.is_user else None
+        return self.next_lookup(
+            SeatRequest(request.room, viewer, guest, device, request.resume, by_beat)
+        )
+
+    def next_lookup(self, request: SeatRequest) -> Lookup | None:
         """None if the viewer may enter now. Otherwise await it, which may refuse, and ask again."""
         has_devices = request.device and self._policies.of(request.room).devices
         if not (has_devices or self._has_capacity(request.room)) or self._use_grant(request):

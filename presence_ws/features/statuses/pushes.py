@@ -1,75 +1,64 @@
-"""Sends each watcher the statuses that changed. No two watch the same users, so frames differ.
+"""Sends each watcher the statuses that changed. No two watch the same users, so frames differ."""
 
-Watchers with news wait for a round, in which each gets one message and each status is encoded once.
-"""
+from collections.abc import Iterable, Sequence
 
-import asyncio
-from collections.abc import Sequence
-from time import monotonic
-
-from presence_ws import metrics
-from presence_ws.core.statuses import UserStatus
-from presence_ws.features.statuses.topics import Statuses
-from presence_ws.gateway.watch_messages import WatchEncoder, viewers_message
+from presence_ws.core.days import format_time
+from presence_ws.features.statuses.topics import Statuses, UserStatus
+from presence_ws.gateway.messages import items_message, json_to_keep
+from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
+from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
-from presence_ws.transport.pacing import PushPace
 from presence_ws.transport.websocket import WebSocketConnection
 
-# Seconds from one round to the next: the least, and the most that saving CPU may make it.
-ROUND_GAP, LONGEST_ROUND_GAP = 0.1, 2.0
-# Seconds of writing in one turn of an otherwise idle loop.
-LEAST_SLICE = 0.001
+PASS_GAP = 0.1
 
 
-class StatusPublisher:
-    def __init__(self, statuses: Statuses, encoder: WatchEncoder) -> None:
+def viewers_message(items: Iterable[bytes], stale: bool) -> bytes:
+    return items_message(b'"type":"viewers"', items, stale)
+
+
+class StatusPublisher(BroadcastGroup):
+    """A pass gives one message to each feed that has news, and encodes each status once."""
+
+    longest_gap = 2.0
+    writes_per_slice = 4  # Each may have a thousand users.
+
+    def __init__(self, statuses: Statuses, broadcaster: Broadcaster) -> None:
+        super().__init__(PASS_GAP)
         self.statuses = statuses
-        self._encoder = encoder
-        self._pace = PushPace(LONGEST_ROUND_GAP)
-        self._waiting: dict[StatusWatcher, None] = {}
-        self._round: list[StatusWatcher] = []
-        self._items: dict[UserStatus, bytes] = {}  # encoded in this round
-        self._is_scheduled = False
-        self._began = self._cost = self._next_round = 0.0
+        self._broadcaster = broadcaster
+        self._store = statuses.sync.store
+        self._waiting: dict[Descriptor, StatusFeed] = {}
+        self._in_pass: dict[Descriptor, StatusFeed] = {}
+        self._items: dict[UserStatus, bytes] = {}  # encoded in this pass
 
-    def enqueue(self, watcher: "StatusWatcher") -> None:
-        self._waiting[watcher] = None
-        if not self._is_scheduled:
-            self._schedule()
+    def encode(self, user: UserStatus) -> bytes:
+        seen = user.left_at if user.status == "offline" else self._store.now()
+        last_seen = None if seen is None else format_time(seen, self._store.settings.timezone)
+        return json_to_keep({"viewer": user.viewer, "status": user.status, "last_seen": last_seen})
 
-    def item(self, status: UserStatus) -> bytes:
-        if status not in self._items:
-            self._items[status] = self._encoder.viewer_item(status)
-        return self._items[status]
+    def item(self, user: UserStatus) -> bytes:
+        if user not in self._items:
+            self._items[user] = self.encode(user)
+        return self._items[user]
 
-    def _schedule(self) -> None:
-        self._is_scheduled = True
-        delay = max(0.0, self._next_round - monotonic())
-        asyncio.get_running_loop().call_later(delay, self._begin_round)
+    def enqueue(self, socket: Descriptor, feed: "StatusFeed") -> None:
+        self._waiting[socket] = feed
+        self._broadcaster.push(self)
 
-    def _begin_round(self) -> None:
-        self._round, self._waiting = list(reversed(self._waiting)), {}
-        self._began, self._cost = monotonic(), 0.0
-        self._turn(self._began)
+    def begin_pass(self, now: float) -> list[Descriptor]:
+        self._in_pass, self._waiting, self.changed_at = self._waiting, {}, None
+        return list(reversed(self._in_pass))
 
-    def _turn(self, yielded_at: float) -> None:
-        """Like the broadcaster, write for as long as all other work has just taken."""
-        started = now = monotonic()
-        ends = now + max(LEAST_SLICE, now - yielded_at)
-        while self._round and now < ends:
-            self._round.pop().send_news()
-            now = monotonic()
-        self._cost += now - started
-        if self._round:
-            asyncio.get_running_loop().call_soon(self._turn, now)
-            return
-        self._items, self._is_scheduled = {}, False
-        self._next_round = self._began + max(ROUND_GAP, self._pace.gap_after(self._cost, now))
-        if self._waiting:
-            self._schedule()
+    def write(self, sockets: list[Descriptor]) -> int:
+        return sum(self._in_pass.pop(socket).send_news() for socket in sockets)
+
+    def end_pass(self) -> None:
+        super().end_pass()
+        self._items = {}
 
 
-class StatusWatcher:
+class StatusFeed:
     """One socket's `watch_viewers`. While it cannot be written to, changes merge in its watch."""
 
     __slots__ = ("_publisher", "_sent_stale", "_socket", "_watch")
@@ -88,18 +77,20 @@ class StatusWatcher:
         return tuple(user.name for user in self._watch.users)
 
     def wake(self) -> None:
-        self._publisher.enqueue(self)
+        if self._socket:
+            self._publisher.enqueue(self._socket.transport, self)
 
-    def send_news(self) -> None:
+    def send_news(self) -> bool:
         socket, watch, is_first = self._socket, self._watch, self._sent_stale is None
         if socket is None or not socket.writable or (is_first and not watch.is_ready):
-            return
+            return False
         stale = watch.stale
-        if watch.changed or stale != self._sent_stale:
-            self._sent_stale = stale
-            items = map(self._publisher.item, watch.take(only_changed=not is_first))
-            socket.transport.write(text_frame(viewers_message(items, stale)))
-            metrics.SINGLE_PUSHES.inc()
+        if not watch.changed and stale == self._sent_stale:
+            return False
+        self._sent_stale = stale
+        items = map(self._publisher.item, watch.take(only_changed=not is_first))
+        socket.transport.write(text_frame(viewers_message(items, stale)))
+        return True
 
     def close(self) -> None:
         self._socket = None

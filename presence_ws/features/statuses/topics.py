@@ -2,15 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from presence_ws.core.statuses import UserStatus
+from presence_ws.core.statuses import ViewerStatus
 from presence_ws.presence.follower import Group
 from presence_ws.presence.sync import Sync
 from presence_ws.presence.topic import Topic, Topics
 
 # Seconds for which groups' changes of trust gather, since every watch is told of them.
 TRUST_GAP = 0.05
+
+
+class UserStatus(NamedTuple):
+    viewer: str
+    status: ViewerStatus
+    left_at: int | None  # milliseconds; None if present, never seen or erased
 
 
 class WatchedUser(Topic):
@@ -66,7 +72,6 @@ class Statuses(Topics[WatchedUser]):
 
     def __init__(self, sync: Sync) -> None:
         super().__init__(sync)
-        self.now = sync.store.now
         self._watches: set[StatusWatch] = set()
         self._unread: set[WatchedUser] = set()  # since an outage
         self._doubted: set[Group] = set()
