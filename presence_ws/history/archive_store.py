@@ -154,7 +154,12 @@ class ArchiveStore:
 
     async def take(self, shard: int, rooms: Sequence[str] | None = None) -> ArchivePage:
         """The next page. With `rooms`, it has their records in place of the changed ones."""
-        options: dict[str, Any] = {"force": True, "bytes": self._page, "limit": PAGE_ROOMS}
+        options: dict[str, Any] = {
+            "force": True,
+            "is_regular": True,
+            "bytes": self._page,
+            "limit": PAGE_ROOMS,
+        }
         if rooms:
             options["rooms"] = rooms
         read, (status, rows) = await self._reader.take(shard, TAKE, **options)
@@ -189,6 +194,7 @@ class ArchiveStore:
             "repair_version": page.repair_version,
             "rooms": rooms,
             "reconcile": reconcile,
+            "is_regular": True,
         }
         if archived_serial is not None:
             request["archived"] = (page.archived_serial, archived_serial)

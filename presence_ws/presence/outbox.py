@@ -52,13 +52,14 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
 class _Batch:
     """A batch as it is put together, in the form of lua/lib/holds.lua."""
 
-    def __init__(self, lease: int) -> None:
+    def __init__(self, lease: int, now: int) -> None:
+        self.now = now
         self.parts: dict[str, Row] = {}
         self.lease = lease
 
     def part(self, room: str) -> Row:
         if room not in self.parts:
-            self.parts[room] = {"room": room, "shard": shard_of(room)}
+            self.parts[room] = {"room": room, "shard": shard_of(room), "oldest": self.now}
         return self.parts[room]
 
     def add(self, room: str, name: str, row: object) -> None:
@@ -74,6 +75,7 @@ class _Batch:
         part["viewers"].append(viewer)
         part["shares"].append(share.text)
         part["stamps"].append(self.stamp(share.since or now))
+        part["oldest"] = min(part["oldest"], share.since or now)
 
     def release(self, room: str, viewer: str, until: int) -> None:
         part = self.part(room)
@@ -81,6 +83,7 @@ class _Batch:
             part |= {"leavers": [], "left_at": []}
         part["leavers"].append(viewer)
         part["left_at"].append(str(until * 1000 if room == NO_ROOM else until))
+        part["oldest"] = min(part["oldest"], until)
 
     def finish(self, is_limited: Callable[[str], bool]) -> list[Row]:
         for room, part in self.parts.items():
@@ -214,7 +217,7 @@ class Outbox:
 
     def take(self, now: int, lease: int) -> Row:
         """Remove and return the next batch, in the form that sync.lua reads."""
-        batch, may_release = _Batch(lease), now >= self.holds_back_until
+        batch, may_release = _Batch(lease, now), now >= self.holds_back_until
         self._sent_stays = []
         changed = take_oldest(self.changed, BATCH)
         for key, _ in changed:

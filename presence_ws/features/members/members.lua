@@ -7,7 +7,7 @@
 --#include features/members/list
 --#include rebuild
 
-do
+on_demand(function()
   -- The name of the first is a room, and of the second room \n user.
   local WINDOW_CHANGED, MEMBER_SHARED = 'M', 'i'
 
@@ -42,23 +42,22 @@ do
     local pending, user = place.pending, record.viewer
     local stamp = record.stamp or record.wanted_stamp or now * 1000
     if not (record.status and entries.has(record.text, 'i')) then
-      table.insert(list_in(pending, 'unlisted'), user)
+      table.insert(pending.unlisted, user)
     elseif record.stamp and group.is_recovering() and (record.wanted_stamp or stamp) < stamp then
       -- The node that refills later knew them for longer.
       append_pair(pending.scores, digits(record.wanted_stamp), user)
-      append_pair(list_in(pending, 'listed'), digits(record.wanted_stamp), user)
+      append_pair(pending.listed, digits(record.wanted_stamp), user)
     elseif not (record.stamp and entries.has(record.before, 'i')) then
-      append_pair(list_in(pending, 'listed'), digits(stamp), user)
+      append_pair(pending.listed, digits(stamp), user)
     end
     if record.status and is_news_to_a_holder(record) then changes.note(MEMBER_SHARED, place.room .. '\n' .. user) end
     if record.text ~= record.before then changes.note(WINDOW_CHANGED, place.room) end
   end)
 
   table.insert(places.on_save, function(place, pending)
-    if not (pending.listed or pending.unlisted) then return end
     local key = place.base .. 'listed:' .. place.room
-    call_on_all('ZADD', key, pending.listed or NONE)
-    call_on_all('ZREM', key, pending.unlisted or NONE)
+    call_on_all('ZADD', key, places.peek(pending, 'listed'))
+    call_on_all('ZREM', key, places.peek(pending, 'unlisted'))
   end)
 
   changes.readers[WINDOW_CHANGED] = function(room, size)
@@ -74,4 +73,4 @@ do
   end
 
   rebuild.handlers.listed = rebuild.handlers.holds
-end
+end)

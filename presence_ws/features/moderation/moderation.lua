@@ -10,7 +10,7 @@
 --#include rebuild
 
 local moderation = {}
-do
+on_demand(function()
   local ACTIONS_CHANGED = 'm'  -- of a shard
   local DROP_ACTION, RETURNED = 'o', 'n'  -- timers: of an action, and of viewer \n room
   local KICK, BANS = 'k', 'b'
@@ -103,4 +103,4 @@ do
     call('ZREM', own .. 'orders', action)
     if sub(action, 1, 1) == BANS then call('DEL', own .. 'bans:' .. viewer) end
   end
-end
+end)

@@ -10,10 +10,10 @@
 --     since: it keeps that place if it reconnects; replaced_at: only a new visit brings it back
 --     untold: it was replaced while beating, and has not beaten since
 --#include features/policies/policies
---#include places
+--#include editing
 
 local devices = {}
-do
+on_demand(function()
   local DEPARTED_KEPT = 16
 
   local function load(place, viewer)
@@ -100,4 +100,4 @@ do
     end
     return ask.resume
   end
-end
+end)

@@ -10,7 +10,7 @@
 --#include events
 
 local policies = {}
-do
+on_demand(function()
   local DELETED_KEPT = 1000  -- also in follower.py
   local PAGE = 200
   -- The name of the first is a shard. The second is a notice, see policies.remove.
@@ -92,4 +92,4 @@ do
   function policies.withdraw_removal(room, viewer, device)
     changes.withdraw(REMOVED, notice(room, viewer, device))
   end
-end
+end)

@@ -8,7 +8,7 @@
 --#include features/policies/devices
 --#include sync
 
-do
+on_demand(function()
   local GRANTED, FULL, REPLACED, UNKNOWN = 'granted', 'full', 'replaced', 'unknown'
 
   local function reserved(place)
@@ -103,7 +103,7 @@ do
     if not (place.is_limited and entries.status(record.text)) then return end
     -- A guest who was covered has the seat of the user who has left their browser.
     if record.stamp or entries.has(record.before, 'c') or may_enter(place, record.viewer) then
-      table.insert(list_in(place.pending, 'seated'), record.viewer)
+      table.insert(place.pending.seated, record.viewer)
     else
       record.text, record.stays = '', nil
       policies.remove(place.room, record.viewer)
@@ -112,7 +112,7 @@ do
 
   -- Only now, so that these reservations still count while the others are checked.
   table.insert(places.on_save, function(place, pending)
-    if pending.seated then call_on_all('ZREM', reserved(place), pending.seated) end
+    call_on_all('ZREM', reserved(place), places.peek(pending, 'seated'))
     place.seats_taken = nil
   end)
 
@@ -125,7 +125,8 @@ do
   end)
 
   rebuild.handlers.reserved = rebuild.handlers.holds
+end)
 
-  -- Before the batch, whose refill they limit.
-  for _, row in ipairs(request.restore_policies or NONE) do policies.write(row[1], row[2]) end
-end
+if request.seats or request.restore_policies then define_the_rest() end
+-- Before the batch, whose refill they limit.
+for _, row in ipairs(request.restore_policies or NONE) do policies.write(row[1], row[2]) end

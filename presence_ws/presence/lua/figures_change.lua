@@ -29,7 +29,7 @@ end
 
 function actions.view()
   figures.viewed(room, 1, request.address ~= '' and {request.address} or NONE)
-  if config.archive then records.collect(records.open(room), 'page_viewers', request.viewer) end
+  if config.archive then records.collect(records.open(room), 'page_viewers', {request.viewer}) end
   if config.archive then events.add(request.shard, {'figures.viewed', request.viewer, false}) end
   return {}
 end

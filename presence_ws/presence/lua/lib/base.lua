@@ -30,6 +30,21 @@ if not now then
   now = time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- Redis runs a script from its first line at every call, and to define all of its functions costs
+-- as much as ten visits do. So a node's regular call defines only what the usual viewer needs, until
+-- it calls define_the_rest(). `body` must do nothing but define.
+local undefined = {}
+
+local function on_demand(body)
+  if request.lease then undefined[#undefined + 1] = body else body() end
+end
+
+local function define_the_rest()
+  local bodies = undefined
+  undefined = NONE
+  for _, body in ipairs(bodies) do body() end
+end
+
 -- Lua and cjson keep 14 digits when they turn a number into text. This keeps them all.
 local function digits(number)
   return format('%d', number)
@@ -47,7 +62,7 @@ local function split(pair, from)
 end
 
 local function is_guest(viewer)
-  return sub(viewer, 1, 6) == 'guest:'
+  return find(viewer, '^guest:') ~= nil
 end
 
 -- A command costs far more than one more argument to it, so work is done on lists where it can be.

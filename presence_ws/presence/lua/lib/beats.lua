@@ -1,10 +1,10 @@
 -- Viewers with no socket. Their beats may reach any node, so each tab is a holder of its own, which
 -- ends by itself.
 --#include figures
---#include places
+--#include editing
 
 local beats = {}
-do
+on_demand(function()
   -- Milliseconds after a tab's goodbye in which its beats are taken to have been sent before it.
   local GOODBYE_WINS = 10000
   -- Of one record. On the site a tab has a block for each of its rooms.
@@ -95,4 +95,4 @@ do
       return own_room and (not room or own_room == room) and (not only_goodbyes or entries.has(block, 'g'))
     end)
   end
-end
+end)

@@ -9,10 +9,56 @@
 --#include site
 
 local browsers = {}
+local successors = {}  -- {place, guest, the viewer who is in that browser now}
 do
+  -- Call this once the batch is saved.
+  function browsers.finish()
+    for _, row in ipairs(successors) do
+      browsers.succeed(unpack(row))
+      places.save(row[1])
+    end
+  end
+
+  -- These guests may have left a while ago, and are no part of `recent` or `total` any more.
+  function browsers.forget(place, guests, users)
+    if place.is_site then return call('ZREM', place.departed, unpack(guests)) end
+    figures.replaced(place.room, guests)
+    for i, left_at in ipairs(call('ZMSCORE', place.departed, unpack(guests))) do
+      if left_at then
+        call('ZREM', place.departed, guests[i])
+        events.for_archiver('signed_in', users[i], place.room, guests[i])
+        changes.note(ROOM_CHANGED, place.room)
+      end
+    end
+  end
+
+  -- The guests whose records a part of a batch may edit, as a set.
+  function browsers.named_in(part)
+    if not (part.guests or part.beats) then return NONE end
+    local guests = {}
+    for _, guest in ipairs(part.guests or NONE) do guests[guest] = true end
+    for _, row in ipairs(part.beats or NONE) do guests[row.browser or SITE] = true end
+    return guests
+  end
+
+  -- Users with sockets have come from the browsers of these guests.
+  function browsers.sign_in(place, lease, guests, users)
+    local texts, stamps = places.look_up(place, guests)
+    local loaded = places.peek(place.pending, 'records')
+    for i = 1, #guests do
+      local guest = guests[i]
+      if texts[i] or stamps[i] or loaded[guest] then
+        define_the_rest()
+        browsers.cover(place, places.record(place, guest), users[i], lease)
+      end
+    end
+    browsers.forget(place, guests, users)
+  end
+end
+
+on_demand(function()
   -- Notices. The names are room \n guest \n user, and room \n user.
   local SIGNED_IN, SIGNED_OUT = 'c', 'w'
-  local successors = {}  -- {place, guest, the viewer who is in that browser now}
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
   -- Also returns what their record is without that browser.
@@ -43,15 +89,7 @@ do
     end
   end)
 
-  -- Call this once the batch is saved.
-  function browsers.finish()
-    for _, row in ipairs(successors) do
-      browsers.succeed(unpack(row))
-      places.save(row[1])
-    end
-  end
-
-  local function cover(place, record, user, holder, timing)
+  function browsers.cover(place, record, user, holder, timing)
     if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
     if record.stamp and not place.is_site then events.for_archiver('signed_in', user, place.room, record.viewer) end
     record.is_replaced = true
@@ -62,48 +100,14 @@ do
     changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
   end
 
-  -- These guests may have left a while ago, and are no part of `recent` or `total` any more.
-  local function forget(place, guests, users)
-    local left_at = call('ZMSCORE', place.departed, unpack(guests))
-    for i, guest in ipairs(guests) do
-      if left_at[i] then call('ZREM', place.departed, guest) end
-      if not place.is_site then
-        figures.replaced(place.room, guest)
-        if left_at[i] then
-          events.for_archiver('signed_in', users[i], place.room, guest)
-          changes.note(ROOM_CHANGED, place.room)
-        end
-      end
-    end
-  end
-
-  -- The guests whose records a part of a batch may edit, as a set.
-  function browsers.named_in(part)
-    local guests = {}
-    for _, guest in ipairs(part.guests or NONE) do guests[guest] = true end
-    for _, row in ipairs(part.beats or NONE) do guests[row.browser or SITE] = true end
-    return guests
-  end
-
-  -- Users with sockets have come from the browsers of these guests.
-  function browsers.sign_in(place, lease, guests, users)
-    local texts, stamps = places.look_up(place, guests)
-    for i, guest in ipairs(guests) do
-      if texts[i] or stamps[i] or place.pending.records[guest] then
-        cover(place, places.record(place, guest), users[i], lease)
-      end
-    end
-    forget(place, guests, users)
-  end
-
   -- The same for beats (see beats.apply) that name a `browser`.
   function browsers.note_beats(place, rows)
     for _, row in ipairs(rows) do
       if row.browser then
         local record, holder = places.record(place, row.browser), '^' .. row.viewer
         local timing = entries.timed(meta.clock + row.till - now, now, row.till)
-        if row.share then cover(place, record, row.viewer, holder, timing) end
-        if row.is_first then forget(place, {row.browser}, {row.viewer}) end
+        if row.share then browsers.cover(place, record, row.viewer, holder, timing) end
+        if row.is_first then browsers.forget(place, {row.browser}, {row.viewer}) end
         if row.goodbye then
           local left = not place.is_site and '\n' .. holder .. '\tw' .. row.viewer .. timing
           record.text = entries.take(record.text, holder) .. (left or '')
@@ -119,4 +123,4 @@ do
     record.is_replaced = true
     call('ZREM', place.departed, user)
   end
-end
+end)

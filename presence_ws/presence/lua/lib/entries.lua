@@ -20,8 +20,6 @@
 
 local entries = {}
 do
-  local statuses = {}
-
   function entries.has(record, letter)
     return find(record, '\t' .. letter, 1, true) ~= nil
   end
@@ -37,13 +35,8 @@ do
 
   -- The best among the entries, or false if the viewer does not count.
   function entries.status(record)
-    local status = statuses[record]
-    if status == nil then
-      status = not entries.has(record, 'c')
-        and (entries.has(record, 'o') and 'online' or entries.has(record, 'a') and 'away')
-      statuses[record] = status
-    end
-    return status
+    local status = find(record, '\to', 1, true) and 'online' or find(record, '\ta', 1, true) and 'away'
+    return status and not find(record, '\tc', 1, true) and status or false
   end
 
   -- The record without the holder's block, and that block if it had one.

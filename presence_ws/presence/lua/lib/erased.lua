@@ -5,7 +5,7 @@
 --#include base
 
 local erased = {}
-do
+on_demand(function()
   local KEPT, MOST = 86400000, 1000
 
   local function digest_of(own, viewer)
@@ -24,4 +24,4 @@ do
   function erased.after(viewer, moment)
     return to_number(call('ZSCORE', base .. 'erased', digest_of(base, viewer))) > moment
   end
-end
+end)

@@ -19,6 +19,17 @@ do
     events.add(name and shard_of(name) or FIRST_SHARD, {kind, viewer or false, room or false, detail})
   end
 
+  -- One for each viewer of a room. `dates` are by viewer.
+  function events.of_viewers(kind, viewers, room, dates)
+    if config.backlog == 0 or #viewers == 0 then return end
+    local rows = list_in(by_shard, shard_of(room))
+    local length, has_dates = #rows, next(dates)
+    for i = 1, #viewers do
+      local viewer = viewers[i]
+      rows[length + i] = has_dates and {kind, viewer, room, dates[viewer]} or {kind, viewer, room}
+    end
+  end
+
   -- An event that webhooks never see.
   function events.for_archiver(kind, viewer, room, detail)
     if config.archive then events.emit('figures.' .. kind, viewer, room, detail) end

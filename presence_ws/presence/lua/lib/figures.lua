@@ -9,8 +9,7 @@ do
 
   -- These viewers entered a room's set.
   function figures.entered(room, viewers)
-    local record = records.open_in_show(room)
-    for i = 1, #viewers do records.collect(record, 'viewers', viewers[i]) end
+    records.collect(records.open_in_show(room), 'viewers', viewers)
   end
 
   -- The viewer was in the room until then, and is not in its set now.
@@ -26,9 +25,9 @@ do
     for i = 1, #left_at, 2 do figures.passed(room, left_at[i + 1], left_at[i] + 0) end
   end
 
-  -- The viewer goes on under another id, so this one is no part of `total`.
-  function figures.replaced(room, viewer)
-    records.collect(records.open(room), 'replaced', viewer)
+  -- These viewers go on under other ids, so these are no part of `total`.
+  function figures.replaced(room, viewers)
+    records.collect(records.open(room), 'replaced', viewers)
   end
 
   -- Once for each room that somebody entered or left in this call.
@@ -42,7 +41,7 @@ do
     if not config.archive then return end
     local record = records.open(room)
     records.increment(record, 'pv', views)
-    for _, address in ipairs(addresses) do records.collect(record, 'addresses', address) end
+    if #addresses > 0 then records.collect(record, 'addresses', addresses) end
   end
 
   local function is_full(record)

@@ -185,7 +185,8 @@ do
   elseif newest == FORMAT then
     -- Time in which nobody could call does not count against leases and deadlines.
     meta.clock = meta.clock + math.max(0, math.min(now - meta.last_call_at, config.renewal))
-    if math.abs(now - meta.server_checked_at) >= SERVER_CHECK_GAP or not request.lease then
+    local is_regular = request.lease or request.is_regular  -- a node's, or the archiver's
+    if math.abs(now - meta.server_checked_at) >= SERVER_CHECK_GAP or not is_regular then
       check_server()
     end
   end

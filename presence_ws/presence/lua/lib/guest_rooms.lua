@@ -10,7 +10,7 @@ local DEPARTED_TIMER = 'a'
 
 local guest_rooms = {}
 do
-  -- How many rooms may be forgotten for each one that is listed.
+  -- How many rooms a call may forget in a shard, beyond one for each that it has worked on.
   local TRIM = 20
   -- Milliseconds of watch time that earn half of the greatest head start.
   local WELL_WATCHED = 60000
@@ -55,10 +55,11 @@ do
     changes.note(ROOM_CHANGED, room)
   end
 
-  local function trim(own)
+  local function trim(own, limit)
     local key = own .. 'guest_rooms'
+    call('PEXPIRE', key, digits(records.KEPT))
     local expired = call('ZCOUNT', key, '-inf', digits(now - records.KEPT))
-    local excess = math.min(TRIM, math.max(expired, call('ZCARD', key) - config.guest_rooms))
+    local excess = math.min(limit, math.max(expired, call('ZCARD', key) - config.guest_rooms))
     if excess <= 0 then return end
     for _, room in ipairs(call('ZRANGE', key, '0', digits(excess - 1))) do
       if not (config.archive and call('ZSCORE', own .. 'unarchived', room)) then
@@ -70,25 +71,28 @@ do
     end
   end
 
+  -- Returns whether the room is listed.
   local function update(record)
     local key = record.base .. 'guest_rooms'
     if not belongs(record) then
       call('ZREM', key, record.room)
-      return
+      return false
     end
-    local is_used = record.used or next(record.changed)
-    call('ZADD', key, is_used and 'CH' or 'NX', rank(record), record.room)
-    call('PEXPIRE', key, digits(records.KEPT))
-    trim(record.base)
+    call('ZADD', key, rank(record), record.room)
+    return true
   end
 
   -- Runs at the end of a call, after the records are saved.
   function guest_rooms.update()
-    -- Trimming opens more records, which need no update.
-    for i = 1, #records.all do
-      local record = records.all[i]
+    local to_trim = {}  -- a shard's base -> how many of its rooms this call has opened
+    for _, record in ipairs(records.all) do
       -- A busy room left the list when its first viewer came.
-      if not busy[record.room] then update(record) end
+      local has_changed = not busy[record.room] and (record.used or next(record.changed))
+      -- The archiver's call makes rooms fit to be forgotten.
+      if has_changed and update(record) or not request.lease then
+        to_trim[record.base] = (to_trim[record.base] or 0) + 1
+      end
     end
+    for own, opened in pairs(to_trim) do trim(own, TRIM + opened) end
   end
 end

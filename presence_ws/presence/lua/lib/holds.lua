@@ -1,7 +1,7 @@
 -- Applies what a node says of one place. A node always sends its whole share of a record, so
 -- nothing here does harm if it comes twice.
 --
--- part  room, shard
+-- part  room, shard; oldest: the earliest date of its viewers and leavers
 --       viewers, stamps, shares: those whom the node holds. The usual share of a room is ''.
 --       leavers, left_at: those whom it holds no longer, and since when, as the departed are scored
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
@@ -13,103 +13,75 @@
 
 local holds = {}
 do
-  local function end_stays(place, lease, rows)
-    local viewers = {}
-    for i, row in ipairs(rows) do viewers[i] = row[1] end
-    local records = places.load(place, viewers)
-    for _, row in ipairs(rows) do
-      local viewer, since, till, was_held, is_roomless = unpack(row)
-      local record, block = records[viewer], nil
-      if was_held then record.text, block = entries.take(record.text, lease) end
-      if block or (not was_held and not erased.after(viewer, since)) then
-        places.end_stay(record, since, till, was_held).is_roomless = is_roomless
-      end
-    end
-  end
-
-  local function hold_again(place, lease, part, indexes)
-    local viewers = {}
-    for n, i in ipairs(indexes) do viewers[n] = part.viewers[i] end
-    local records = places.load(place, viewers)
-    for _, i in ipairs(indexes) do
-      local record, share, stamp = records[part.viewers[i]], part.shares[i], part.stamps[i] + 0
-      local text, earlier = entries.take(record.text, lease)
-      local block = share == '' and entries.implied(stamp) or '\n' .. lease .. share
-      record.text, record.wanted_stamp = text .. block, stamp
-      if not earlier and not place.is_site then record.held_since = entries.since(block) end
-    end
+  local function note_if_late(pending, viewer, date)
+    if date < ON_TIME_FROM then pending.dates[viewer] = math.floor(date) end
   end
 
   local function hold(place, lease, part)
     local viewers, stamps, shares, pending = part.viewers, part.stamps, part.shares, place.pending
-    local records, arrived, scores, writes = pending.records, pending.arrived, pending.scores, pending.writes
     local texts, present = places.look_up(place, viewers)
-    local is_site, others, prefix = place.is_site, {}, '\n' .. lease
-    -- Stamps have the same length, so they compare as text.
-    local on_time = digits(ON_TIME_FROM * 1000)
+    local loaded, named = places.peek(pending, 'records'), place.browsers
+    local arrived, scores, writes, others = {}, {}, {}, {}
+    local arrivals, written = 0, 0
+    -- Most viewers of a batch have the same share, so what follows from it is worked out once.
+    local share, counts, is_usual, text
     for i = 1, #viewers do
-      local viewer, share = viewers[i], shares[i]
-      local status = share == '' and 'online' or entries.status(share)
-      local is_plain = not status or (status == 'online' and not part.is_limited
-        and (share == '' or (is_site and not entries.is_roomless(share))))
-      if texts[i] or present[i] or records[viewer] or place.browsers[viewer] or not is_plain then
+      local viewer = viewers[i]
+      if shares[i] ~= share then
+        share = shares[i]
+        counts, text = share == '' or entries.status(share), share ~= '' and '\n' .. lease .. share
+        is_usual = not counts or not part.is_limited
+          and (share == '' or (place.is_site and counts == 'online' and not entries.is_roomless(share)))
+      end
+      if texts[i] or present[i] or loaded[viewer] or named[viewer] or not is_usual then
         others[#others + 1] = i
       else
-        if share ~= '' then append_pair(writes, viewer, prefix .. share) end
-        if status then
-          arrived[#arrived + 1] = viewer
-          append_pair(scores, stamps[i], viewer)
-          if stamps[i] < on_time then pending.dates[viewer] = math.floor(stamps[i] / 1000) end
+        if text then writes[written + 1], writes[written + 2], written = viewer, text, written + 2 end
+        if counts then
+          arrivals = arrivals + 1
+          arrived[arrivals], scores[2 * arrivals - 1], scores[2 * arrivals] = viewer, stamps[i], viewer
+          if part.oldest < ON_TIME_FROM then note_if_late(pending, viewer, stamps[i] / 1000) end
         end
       end
     end
-    hold_again(place, lease, part, others)
-  end
-
-  local function release_shared(place, lease, part, indexes, heard_at)
-    local viewers = {}
-    for n, i in ipairs(indexes) do viewers[n] = part.leavers[i] end
-    local records = places.load(place, viewers)
-    for _, i in ipairs(indexes) do
-      local record, block = records[part.leavers[i]], nil
-      record.text, block = entries.take(record.text, lease)
-      if block and entries.is_held(block) then
-        local till = math.floor(part.left_at[i] / place.unit)
-        local since = math.max(heard_at, place.is_site and 0 or entries.since(block))
-        places.end_stay(record, math.min(since, till), till, true)
-      end
+    pending.arrived, pending.scores, pending.writes = arrived, scores, writes
+    if #others > 0 then
+      define_the_rest()
+      holds.hold_again(place, lease, part, others)
     end
   end
 
   local function release(place, lease, part, heard_at)
-    local leavers, pending = part.leavers, place.pending
-    local records, gone, left_at, deletes = pending.records, pending.gone, pending.left_at, pending.deletes
+    local leavers, times, pending = part.leavers, part.left_at, place.pending
     local texts, stamps = places.look_up(place, leavers)
-    local others, prefix, number = {}, '\n' .. lease .. '\t', lease + 0
-    local on_time = digits(ON_TIME_FROM * place.unit)
+    local loaded, named = places.peek(pending, 'records'), place.browsers
+    local gone, left_at, deletes, others = {}, {}, {}, {}
+    local departures, deleted, number = 0, 0, lease + 0
+    local text, counts, is_alone = nil, true, false
     for i = 1, #leavers do
-      local viewer, text = leavers[i], texts[i]
-      local is_alone, counts = false, true
-      if text then
-        counts = entries.status(text)
-        is_alone = sub(text, 1, #prefix) == prefix and not find(text, '\n', 2, true)
-          and (place.is_site or not entries.is_held(text))
-      else
-        is_alone = stamps[i] and stamps[i] % 1000 == number
+      local viewer = leavers[i]
+      if not texts[i] then
+        text, counts, is_alone = nil, true, stamps[i] and stamps[i] % 1000 == number
+      elseif texts[i] ~= text then
+        text, counts = texts[i], entries.status(texts[i])
+        is_alone = entries.take(text, lease) == '' and (place.is_site or not entries.is_held(text))
       end
-      if records[viewer] or place.browsers[viewer] or not is_alone then
+      if loaded[viewer] or named[viewer] or not is_alone then
         others[#others + 1] = i
       else
-        if text then deletes[#deletes + 1] = viewer end
+        if text then deletes[deleted + 1], deleted = viewer, deleted + 1 end
         if counts then
-          local at = part.left_at[i]
-          gone[#gone + 1] = viewer
-          append_pair(left_at, at, viewer)
-          if at < on_time then pending.dates[viewer] = math.floor(at / place.unit) end
+          departures = departures + 1
+          gone[departures], left_at[2 * departures - 1], left_at[2 * departures] = viewer, times[i], viewer
+          if part.oldest < ON_TIME_FROM then note_if_late(pending, viewer, times[i] / place.unit) end
         end
       end
     end
-    release_shared(place, lease, part, others, heard_at)
+    pending.gone, pending.left_at, pending.deletes = gone, left_at, deletes
+    if #others > 0 then
+      define_the_rest()
+      holds.release_shared(place, lease, part, others, heard_at)
+    end
   end
 
   local function note_shards(part)
@@ -125,12 +97,13 @@ do
     if part.shards then note_shards(part) else known_shards[part.room] = part.shard end
     local place = places.open(part.room)
     place.is_limited = part.is_limited
+    if part.dismissed or part.replaced or part.stays or part.beats then define_the_rest() end
     -- First: when a node dismisses a viewer it drops their unsent beats, so any here are newer.
     for _, row in ipairs(part.dismissed or NONE) do
       beats.dismiss(places.record(place, row[2]), place.is_site and row[1] or nil)
     end
     for _, row in ipairs(part.replaced or NONE) do browsers.finish_on_site(place, unpack(row)) end
-    if part.stays then end_stays(place, lease, part.stays) end
+    if part.stays then holds.end_stays(place, lease, part.stays) end
     if part.beats then beats.apply(place, part.beats) end
     place.browsers = browsers.named_in(part)
     if part.viewers then hold(place, lease, part) end
@@ -140,3 +113,47 @@ do
     places.save(place)
   end
 end
+
+on_demand(function()
+  function holds.end_stays(place, lease, rows)
+    local viewers = {}
+    for i, row in ipairs(rows) do viewers[i] = row[1] end
+    local records = places.load(place, viewers)
+    for _, row in ipairs(rows) do
+      local viewer, since, till, was_held, is_roomless = unpack(row)
+      local record, block = records[viewer], nil
+      if was_held then record.text, block = entries.take(record.text, lease) end
+      if block or (not was_held and not erased.after(viewer, since)) then
+        places.end_stay(record, since, till, was_held).is_roomless = is_roomless
+      end
+    end
+  end
+
+  function holds.hold_again(place, lease, part, indexes)
+    local viewers = {}
+    for n, i in ipairs(indexes) do viewers[n] = part.viewers[i] end
+    local records = places.load(place, viewers)
+    for _, i in ipairs(indexes) do
+      local record, share, stamp = records[part.viewers[i]], part.shares[i], part.stamps[i] + 0
+      local text, earlier = entries.take(record.text, lease)
+      local block = share == '' and entries.implied(stamp) or '\n' .. lease .. share
+      record.text, record.wanted_stamp = text .. block, stamp
+      if not earlier and not place.is_site then record.held_since = entries.since(block) end
+    end
+  end
+
+  function holds.release_shared(place, lease, part, indexes, heard_at)
+    local viewers = {}
+    for n, i in ipairs(indexes) do viewers[n] = part.leavers[i] end
+    local records = places.load(place, viewers)
+    for _, i in ipairs(indexes) do
+      local record, block = records[part.leavers[i]], nil
+      record.text, block = entries.take(record.text, lease)
+      if block and entries.is_held(block) then
+        local till = math.floor(part.left_at[i] / place.unit)
+        local since = math.max(heard_at, place.is_site and 0 or entries.since(block))
+        places.end_stay(record, math.min(since, till), till, true)
+      end
+    end
+  end
+end)

@@ -2,7 +2,7 @@
 --#include base
 
 local paging = {}
-do
+on_demand(function()
   -- Redis orders names by their bytes, but Lua's < follows the server's locale.
   local function is_before(name, other)
     for i = 1, math.min(#name, #other) do
@@ -41,4 +41,4 @@ do
     -- Ranks from the top are counted from the end of that order.
     return first < stop and call('ZRANGE', key, digits(-stop), digits(-first - 1), 'REV', 'WITHSCORES') or NONE
   end
-end
+end)

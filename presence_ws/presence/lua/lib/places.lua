@@ -7,11 +7,10 @@
 -- departed:<room>  seen    sorted set  viewer -> when they left, for an hour or until they return.
 --                                      That is in milliseconds for a room, and a stamp on the site.
 --
--- To change a record: places.load(), edit its `text`, and places.save(). holds.lua puts the usual
--- arrival or leave straight into the place's `pending` instead, which spares it all of that.
+-- Changes gather in a place's `pending` until places.save(). holds.lua puts the usual arrival or
+-- leave straight there, and editing.lua any other.
 --#include changes
 --#include entries
---#include erased
 --#include events
 --#include timers
 
@@ -23,19 +22,24 @@ local places = {
   on_record = {},   -- functions(place, record) that run first as a record is saved, and may edit it
   on_settled = {},  -- functions(place, record) that run once its `status` is known
   on_save = {},     -- functions(place, pending) that run just before the set is changed
-  TIMER = 'h',      -- room \n viewer: a block of their record ends
 }
 do
+  local LONG_LIST = 10
   local by_name = {}
 
+  -- What is about to be written. Each of these is made when it is first used:
+  --   arrived, scores   viewers, and pairs of a score and a viewer
+  --   gone, left_at     viewers, and pairs for the set of the departed
+  --   writes, deletes   of stored records
+  --   dates             viewer -> when they arrived or went, if that is late
+  --   records, order    those that are loaded, by viewer and as a list
+  local PENDING = {__index = function(pending, name)
+    pending[name] = {}
+    return pending[name]
+  end}
+
   local function nothing_pending()
-    return {
-      arrived = {}, scores = {},  -- viewers, and pairs of a score and a viewer
-      gone = {}, left_at = {},    -- viewers, and pairs for the set of the departed
-      writes = {}, deletes = {},  -- of records
-      dates = {},                 -- viewer -> when they arrived or went, if that is late
-      records = {}, order = {},
-    }
+    return setmetatable({}, PENDING)
   end
 
   function places.open(room)
@@ -54,126 +58,25 @@ do
     return place
   end
 
-  function places.opened(room)
-    return by_name[room]
+  -- As the set stands before what is pending.
+  function places.count(place)
+    place.count = place.count or call('ZCARD', place.set)
+    return place.count
+  end
+
+  -- One of the lists in `pending`, to be read only.
+  function places.peek(pending, name)
+    return rawget(pending, name) or NONE
   end
 
   -- Each viewer's stored record, and their stamp. The site's records are always stored, so there
   -- the stamps are not needed to tell who is unknown.
   function places.look_up(place, viewers)
-    local texts = call('HMGET', place.holds, unpack(viewers))
-    return texts, place.is_site and NONE or call('ZMSCORE', place.set, unpack(viewers))
-  end
-
-  -- The records of these viewers, by viewer. Each has:
-  --   text, before  as it is to be, and as it was
-  --   stamp         in the set, if they are; wanted_stamp: for it, if they are to arrive
-  --   stays         holds that have ended, each {since, till, was_held}; see places.end_stay
-  function places.load(place, viewers)
-    local pending, missing = place.pending, {}
-    local records = pending.records
-    for _, viewer in ipairs(viewers) do
-      if not records[viewer] then records[viewer], missing[#missing + 1] = true, viewer end
-    end
-    if #missing == 0 then return records end
-    local texts = call('HMGET', place.holds, unpack(missing))
-    local stamps = call('ZMSCORE', place.set, unpack(missing))
-    for i, viewer in ipairs(missing) do
-      local stamp = stamps[i] and stamps[i] + 0
-      local text = texts[i] or (stamp and not place.is_site and entries.implied(stamp)) or ''
-      local record = {viewer = viewer, text = text, before = text, stored = texts[i], stamp = stamp}
-      records[viewer], pending.order[#pending.order + 1] = record, record
-    end
-    return records
-  end
-
-  function places.record(place, viewer)
-    return places.load(place, {viewer})[viewer]
-  end
-
-  -- A holder had the viewer for that time. Unless `was_held`, Redis never knew of it.
-  -- `since` is nil if history has all of it but its end.
-  function places.end_stay(record, since, till, was_held)
-    local stay = {since = since, till = math.min(till, now), was_held = was_held}
-    table.insert(list_in(record, 'stays'), stay)
-    return stay
-  end
-
-  local function was_stored(record, block)
-    local _, stored = entries.take(record.before, match(block, '^\n([^\t]*)'))
-    return stored ~= nil and select(2, entries.timing(stored)) == select(2, entries.timing(block))
-  end
-
-  -- A block that ends by itself has been taken out of the record.
-  function places.end_block(record, block)
-    local _, since, till = entries.timing(block)
-    local was_held = was_stored(record, block)
-    if entries.is_held(block) and (was_held or not erased.after(record.viewer, since)) then
-      places.end_stay(record, not was_held and since or nil, till, was_held).is_roomless = entries.is_roomless(block)
-    end
-  end
-
-  -- Returns when the next of those that remain ends.
-  local function end_timed_blocks(record)
-    local next_end
-    record.text = entries.without(record.text, function(block)
-      local ends = entries.timing(block)
-      if not ends then return false end
-      -- While Redis is being refilled, a later beat may be on its way.
-      if ends > meta.clock or (group.is_recovering() and entries.is_held(block) and was_stored(record, block)) then
-        next_end = math.min(next_end or ends, ends)
-        return false
-      end
-      places.end_block(record, block)
-      return true
-    end)
-    return next_end
-  end
-
-  local function note_move(place, pending, record)
-    local viewer = record.viewer
-    if record.status and not record.stamp then
-      local since = entries.has(record.before, 'c') and now
-        or place.is_site and math.floor((record.wanted_stamp or math.huge) / 1000)
-        or entries.since(record.text)
-      pending.arrived[#pending.arrived + 1] = viewer
-      append_pair(pending.scores, digits(record.wanted_stamp or now * 1000), viewer)
-      if since < ON_TIME_FROM then pending.dates[viewer] = since end
-    elseif record.stamp and not record.status then
-      local till = 0
-      for _, stay in ipairs(record.stays or NONE) do
-        if stay.was_held then till = math.max(till, stay.till) end
-      end
-      till = till > 0 and till or now
-      pending.gone[#pending.gone + 1] = viewer
-      if till < ON_TIME_FROM then pending.dates[viewer] = till end
-      -- Somebody who goes on under another id has not left.
-      record.is_replaced = record.is_replaced or entries.has(record.text, 'c')
-      if not record.is_replaced then append_pair(pending.left_at, digits(till * place.unit), viewer) end
-    end
-  end
-
-  local function settle(place, pending, record, deadlines, cancelled)
-    local viewer = record.viewer
-    local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
-    if next_end then
-      append_pair(deadlines, digits(next_end), places.TIMER .. place.room .. '\n' .. viewer)
-    elseif entries.has(record.before, 'e') then
-      cancelled[#cancelled + 1] = places.TIMER .. place.room .. '\n' .. viewer
-    end
-    for _, hook in ipairs(places.on_record) do hook(place, record) end
-
-    record.status = entries.status(record.text)
-    note_move(place, pending, record)
-    for _, hook in ipairs(places.on_settled) do hook(place, record) end
-
-    local stamp = record.status and not place.is_site and (record.stamp or record.wanted_stamp)
-    local text = record.text ~= '' and not (stamp and record.text == entries.implied(stamp)) and record.text
-    if text and text ~= record.stored then
-      append_pair(pending.writes, viewer, text)
-    elseif record.stored and not text then
-      pending.deletes[#pending.deletes + 1] = viewer
-    end
+    if place.is_site then return call('HMGET', place.holds, unpack(viewers)), NONE end
+    -- Most rooms have no stored record at all.
+    local has_records = #viewers < LONG_LIST or call('EXISTS', place.holds) == 1
+    local texts = has_records and call('HMGET', place.holds, unpack(viewers)) or NONE
+    return texts, places.count(place) > 0 and call('ZMSCORE', place.set, unpack(viewers)) or NONE
   end
 
   -- Redis keeps up to some hundreds of fields as a list, which it searches for each one. A long
@@ -188,37 +91,19 @@ do
   end
 
   function places.save(place)
-    local pending = place.pending
-    if #pending.order + #pending.arrived + #pending.gone + #pending.writes + #pending.deletes == 0 then
-      return
-    end
-    local deadlines, cancelled = {}, {}
-    for _, record in ipairs(pending.order) do settle(place, pending, record, deadlines, cancelled) end
-    timers.replace(deadlines, cancelled)
+    local pending, peek = place.pending, places.peek
+    if not next(pending) then return end
+    if #peek(pending, 'order') > 0 then places.settle(place, pending) end
     for _, hook in ipairs(places.on_save) do hook(place, pending) end
 
-    call_on_all('ZADD', place.set, pending.scores)
-    call_on_all('ZREM', place.set, pending.gone)
-    if #pending.left_at > 0 then call('ZADD', place.departed, 'GT', unpack(pending.left_at)) end
-    call_on_all('ZREM', place.departed, pending.arrived)
-    note_hash_growth(place.holds, call_on_all('HSET', place.holds, pending.writes))
-    call_on_all('HDEL', place.holds, pending.deletes)
+    local arrived, gone, left_at = peek(pending, 'arrived'), peek(pending, 'gone'), peek(pending, 'left_at')
+    call_on_all('ZADD', place.set, peek(pending, 'scores'))
+    call_on_all('ZREM', place.set, gone)
+    if #left_at > 0 then call('ZADD', place.departed, 'GT', unpack(left_at)) end
+    call_on_all('ZREM', place.departed, arrived)
+    note_hash_growth(place.holds, call_on_all('HSET', place.holds, peek(pending, 'writes')))
+    call_on_all('HDEL', place.holds, peek(pending, 'deletes'))
+    place.count = place.count and place.count + #arrived - #gone
     place.pending = nothing_pending()
-  end
-
-  -- Due timers only name their viewers, so that each place's are loaded and saved together.
-  local due = {}
-
-  timers.handlers[places.TIMER] = function(subject)
-    local room, viewer = split(subject)
-    table.insert(list_in(due, room), viewer)
-  end
-
-  function places.end_what_is_due()
-    for room, viewers in pairs(due) do
-      local place = places.open(room)
-      places.load(place, viewers)
-      places.save(place)
-    end
   end
 end

@@ -22,7 +22,7 @@ local rebuild = {
   handlers = {},
   PAGE = 250,  -- entries of one key that a handler takes at a time
 }
-do
+on_demand(function()
   local WORK, ROOM_COST = 1000, 20  -- viewers' worth
   local SCANNED = 'done'
   local queue = home .. 'rebuilding'
@@ -155,4 +155,4 @@ do
     meta.evicted_at, meta.converting_from = 0, 0
     return is_deleting
   end
-end
+end)

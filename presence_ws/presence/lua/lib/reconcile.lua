@@ -54,11 +54,9 @@ do
   local function scan_room(room, cursor)
     local page = call('ZSCAN', base_of(shard_of(room)) .. 'room:' .. room, cursor, 'COUNT', PAGE)
     if #page[2] > 0 then
-      local record, present = records.open_in_show(room), {}
-      for i = 1, #page[2], 2 do
-        present[#present + 1] = page[2][i]
-        records.collect(record, 'viewers', page[2][i])
-      end
+      local present = {}
+      for i = 1, #page[2], 2 do present[#present + 1] = page[2][i] end
+      records.collect(records.open_in_show(room), 'viewers', present)
       events.for_archiver('present', nil, room, present)
     end
     if cursor == '0' then first_pages[#first_pages + 1] = room end

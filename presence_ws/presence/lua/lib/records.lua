@@ -160,12 +160,14 @@ do
     end
   end
 
-  -- Add an item to one of the lists that records.save() counts at the end of the call:
+  -- Add items to one of the lists that records.save() counts at the end of the call:
   -- `viewers` (the show and the day), `page_viewers` (the day alone), `addresses`, or `replaced`
   -- (viewers to take out of the show, since they go on under another id).
-  function records.collect(record, list, item)
-    local items = record[list]
-    if items then items[#items + 1] = item else record[list] = {item} end
+  function records.collect(record, list, more)
+    local items = record[list] or {}
+    local length = #items
+    for i = 1, #more do items[length + i] = more[i] end
+    record[list] = items
   end
 
   local function add_to_sketch(key, items)
@@ -212,9 +214,8 @@ do
 
   local function count_in_show(record)
     local room, members = record.room, nil
-    for _, viewer in ipairs(record.viewers) do
-      if record.fields.kept then break end
-      if string.sub(viewer, 1, 6) ~= 'guest:' then set(record, 'kept', 1) end
+    for i = 1, record.fields.kept and 0 or #record.viewers do
+      if not is_guest(record.viewers[i]) then set(record, 'kept', 1) end
     end
     local grew = add_to_sketch(record.base .. 'crowd:' .. room, record.viewers)
     if not record.fields.rough then

@@ -2,32 +2,76 @@
 --
 -- rooms  sorted set  of each shard: room -> minus its count, so that the busiest come first
 --#include figures
---#include places
+--#include editing
+
+local RECENT = 300000
+local recent_since = '(' .. digits(now - RECENT)
 
 local rooms = {}
 do
-  local RECENT, DEPARTED_KEPT, TRIM = 300000, 3600000, 1000
-  local recent_since = '(' .. digits(now - RECENT)
-
-  -- As the set stands before what is pending.
-  function rooms.count(place)
-    place.count = place.count or call('ZCARD', place.set)
-    return place.count
-  end
-
   local function note_use(place)
     if place.count_before then return end
-    place.count_before = rooms.count(place)
+    place.count_before = places.count(place)
     changes.note(ROOM_CHANGED, place.room)
   end
 
-  local function note_arrival(place)
+  function rooms.note_arrival(place)
     note_use(place)
     if place.count_before == 0 and not place.was_entered then
       events.for_webhooks('room.occupied', nil, place.room)
     end
     place.was_entered = true
   end
+
+  table.insert(places.on_save, function(place, pending)
+    if place.is_site then return end
+    local room, peek = place.room, places.peek
+    local arrived, gone, left_at = peek(pending, 'arrived'), peek(pending, 'gone'), peek(pending, 'left_at')
+    place.has_departures = place.has_departures or #left_at > 0
+    if #arrived + #gone == 0 then return end
+
+    note_use(place)
+    if #arrived > 0 then
+      rooms.note_arrival(place)
+      figures.entered(room, arrived)
+    end
+    events.of_viewers('viewer.joined', arrived, room, peek(pending, 'dates'))
+    events.of_viewers('viewer.left', gone, room, peek(pending, 'dates'))
+    figures.left(room, left_at)
+  end)
+
+  -- What a count message shows: {count, recent, total, counters}.
+  changes.readers[ROOM_CHANGED] = function(room)
+    local place = places.open(room)
+    local count = places.count(place)
+    return {count, count + call('ZCOUNT', place.departed, recent_since, '+inf'), figures.read(room, count)}
+  end
+
+  function rooms.set_timers(names)
+    timers.set_all(DEPARTED_TIMER, names, RECENT)
+  end
+
+  table.insert(group.before_commit, function()
+    local with_departures = {}
+    for _, place in ipairs(places.all) do
+      local room, count = place.room, place.count
+      if place.count_before then
+        if count > 0 then
+          call('ZADD', place.base .. 'rooms', digits(-count), room)
+        else
+          call('ZREM', place.base .. 'rooms', room)
+          events.for_webhooks('room.vacated', nil, room)
+        end
+        figures.recounted(room, place.count_before, count)
+      end
+      if place.has_departures then with_departures[#with_departures + 1] = room end
+    end
+    rooms.set_timers(with_departures)
+  end)
+end
+
+on_demand(function()
+  local DEPARTED_KEPT, TRIM = 3600000, 1000
 
   local function if_late(date)
     return date < ON_TIME_FROM and date or nil
@@ -36,7 +80,7 @@ do
   -- Somebody came and went before Redis heard of them.
   local function pass_through(place, record, stay)
     local room, viewer = place.room, record.viewer
-    note_arrival(place)
+    rooms.note_arrival(place)
     events.emit('viewer.joined', viewer, room, if_late(stay.since))
     events.emit('viewer.left', viewer, room, if_late(stay.till))
     append_pair(place.pending.left_at, digits(stay.till), viewer)
@@ -74,38 +118,9 @@ do
     if place.is_site then return end
     tell_late_stays(place, record)
     if record.is_replaced and record.stamp and not record.status then
-      figures.replaced(place.room, record.viewer)
+      figures.replaced(place.room, {record.viewer})
     end
   end)
-
-  table.insert(places.on_save, function(place, pending)
-    if place.is_site then return end
-    local room, arrived, gone, dates = place.room, pending.arrived, pending.gone, pending.dates
-    place.has_departures = place.has_departures or #pending.left_at > 0
-    if #arrived + #gone == 0 then return end
-
-    local shard, add = shard_of(room), events.add
-    note_use(place)
-    if #arrived > 0 then
-      note_arrival(place)
-      figures.entered(room, arrived)
-    end
-    for i = 1, #arrived do add(shard, {'viewer.joined', arrived[i], room, dates[arrived[i]]}) end
-    for i = 1, #gone do add(shard, {'viewer.left', gone[i], room, dates[gone[i]]}) end
-    figures.left(room, pending.left_at)
-    place.count = place.count + #arrived - #gone
-  end)
-
-  -- What a count message shows: {count, recent, total, counters}.
-  changes.readers[ROOM_CHANGED] = function(room)
-    local place = places.open(room)
-    local count = rooms.count(place)
-    return {count, count + call('ZCOUNT', place.departed, recent_since, '+inf'), figures.read(room, count)}
-  end
-
-  function rooms.set_timers(names)
-    timers.set_all(DEPARTED_TIMER, names, RECENT)
-  end
 
   -- `recent` falls as departures age, with nobody coming or going, and viewers must be told.
   timers.handlers[DEPARTED_TIMER] = function(room)
@@ -123,22 +138,4 @@ do
     changes.note(ROOM_CHANGED, room)
     return 3 + old / 10
   end
-
-  table.insert(group.before_commit, function()
-    local with_departures = {}
-    for _, place in ipairs(places.all) do
-      local room, count = place.room, place.count
-      if place.count_before then
-        if count > 0 then
-          call('ZADD', place.base .. 'rooms', digits(-count), room)
-        else
-          call('ZREM', place.base .. 'rooms', room)
-          events.for_webhooks('room.vacated', nil, room)
-        end
-        figures.recounted(room, place.count_before, count)
-      end
-      if place.has_departures then with_departures[#with_departures + 1] = room end
-    end
-    rooms.set_timers(with_departures)
-  end)
-end
+end)

@@ -1,16 +1,16 @@
 -- What follows from a change of a viewer's status on the site.
 --
 -- users  sorted set  of each shard: user -> stamp of last leaving, for the retention period
---#include places
+--#include editing
 
 local site = {
   on_status = nil,  -- function(viewer), if somebody wants to know
 }
-do
-  local SEEN_KEPT, TRIM, TRIM_GAP = 3600000, 1000, 60000
-  local TRIM_SEEN, TRIM_USERS = 's', 'S'  -- timers; the subject of the second is a shard
+local TRIM_SEEN, TRIM_USERS = 's', 'S'  -- timers; the subject of the second is a shard
+local TRIM_GAP = 60000
 
-  local function announce(status, viewer, date)
+do
+  function site.announce(status, viewer, date)
     events.for_webhooks('viewer.' .. status, viewer, nil, date)
     if site.on_status then site.on_status(viewer) end
   end
@@ -19,6 +19,36 @@ do
     timers.set_all(TRIM_SEEN, {''}, TRIM_GAP)
     timers.set_all(TRIM_USERS, shards, DAY / 24)
   end
+
+  -- `left_at` has pairs of a stamp and a viewer.
+  local function note_users_leaving(left_at)
+    local by_shard, shards = {}, {}
+    for i = 2, #left_at, 2 do
+      local viewer = left_at[i]
+      if not is_guest(viewer) then append_pair(list_in(by_shard, shard_of(viewer)), left_at[i - 1], viewer) end
+    end
+    for shard, rows in pairs(by_shard) do
+      call('ZADD', base_of(shard) .. 'users', 'GT', unpack(rows))
+      shards[#shards + 1] = shard
+    end
+    site.set_timers(shards)
+  end
+
+  table.insert(places.on_save, function(place, pending)
+    if not place.is_site then return end
+    if site.on_status or events.has_webhook() then
+      local statuses, dates = pending.statuses, pending.dates
+      for _, viewer in ipairs(pending.arrived) do site.announce(statuses[viewer] or 'online', viewer, dates[viewer]) end
+      for _, viewer in ipairs(pending.gone) do site.announce('offline', viewer, dates[viewer]) end
+    end
+    if #pending.left_at > 0 then note_users_leaving(pending.left_at) end
+    if rawget(pending, 'replaced') then note_users_leaving(pending.replaced) end
+  end)
+end
+
+on_demand(function()
+  local SEEN_KEPT, TRIM = 3600000, 1000
+  local announce = site.announce
 
   table.insert(places.on_settled, function(place, record)
     if not place.is_site then return end
@@ -30,9 +60,9 @@ do
     if status and record.stamp then
       if status ~= entries.status(record.before) then announce(status, viewer) end
     elseif status then
-      list_in(place.pending, 'statuses')[viewer] = status
+      place.pending.statuses[viewer] = status
     elseif record.stamp then
-      if record.is_replaced then table.insert(list_in(place.pending, 'replaced'), viewer) end
+      if record.is_replaced then append_pair(place.pending.replaced, digits(now * 1000), viewer) end
     elseif not (record.is_replaced or entries.has(record.text, 'c')) then
       -- Somebody came and went before Redis heard of them.
       for _, stay in ipairs(record.stays or NONE) do
@@ -44,30 +74,6 @@ do
         end
       end
     end
-  end)
-
-  local function note_users_leaving(left_at, replaced)
-    local by_shard, shards = {}, {}
-    local function note(stamp, viewer)
-      if not is_guest(viewer) then append_pair(list_in(by_shard, shard_of(viewer)), stamp, viewer) end
-    end
-    for i = 1, #left_at, 2 do note(left_at[i], left_at[i + 1]) end
-    for _, viewer in ipairs(replaced) do note(digits(now * 1000), viewer) end
-    for shard, rows in pairs(by_shard) do
-      call('ZADD', base_of(shard) .. 'users', 'GT', unpack(rows))
-      shards[#shards + 1] = shard
-    end
-    site.set_timers(shards)
-  end
-
-  table.insert(places.on_save, function(place, pending)
-    if not place.is_site then return end
-    if site.on_status or events.has_webhook() then
-      local statuses, dates = pending.statuses or NONE, pending.dates
-      for _, viewer in ipairs(pending.arrived) do announce(statuses[viewer] or 'online', viewer, dates[viewer]) end
-      for _, viewer in ipairs(pending.gone) do announce('offline', viewer, dates[viewer]) end
-    end
-    if #pending.left_at + #pending.gone > 0 then note_users_leaving(pending.left_at, pending.replaced or NONE) end
   end)
 
   local function trim(timer, key, kept, gap)
@@ -85,4 +91,4 @@ do
     local kept = config.knows_retention and config.retention or now
     return trim(TRIM_USERS .. shard, base_of(shard + 0) .. 'users', kept, DAY / 24)
   end
-end
+end)

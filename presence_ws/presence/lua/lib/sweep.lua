@@ -7,10 +7,10 @@
 -- meta   missing: how many of those have not returned; returning_until: on the group's clock
 --        lost_from, lost_until: they are told from others who left by these times
 --#include leases
---#include places
+--#include editing
 
 local sweep = {}
-do
+on_demand(function()
   local SCAN_PAGE, SCANNED_PER_VIEWER = '500', 10
 
   -- After a silence the group's clock is behind Redis's, and the node has been gone for longer.
@@ -128,4 +128,4 @@ do
       end
     end
   end
-end
+end)

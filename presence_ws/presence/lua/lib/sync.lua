@@ -81,9 +81,12 @@ do
       meta.recovering_until, meta.settled_epoch, changes.is_for_all = 0, meta.epoch, true
       events.in_every_shard('shard.settled')
     end
+    local due = math.min(first_score(home .. 'leases') or math.huge, timers.next_due())
+    if due > meta.clock then return 0, due end
+
+    define_the_rest()
     local swept, budget, expiry = sweep.run(WORK)
-    local due = timers.next_due()
-    if due <= meta.clock and timers.run(math.ceil(budget)) then places.end_what_is_due() end
+    if timers.run(math.ceil(budget)) then places.end_what_is_due() end
     return swept, expiry
   end
 
@@ -91,6 +94,7 @@ do
     local values = {}
     for i, read in ipairs(request.reads or NONE) do
       known_shards[read[2]] = read[3]
+      if not changes.readers[read[1]] then define_the_rest() end
       values[i] = changes.readers[read[1]](read[2], read[4])
     end
     return values
@@ -106,7 +110,9 @@ do
 
   function sync.run()
     local result, lease, is_current = {}, nil, false
-    local is_emptying = (meta.rebuild_cursor ~= '' or meta.evicted_at > 0) and rebuild.step()
+    local is_damaged = meta.rebuild_cursor ~= '' or meta.evicted_at > 0
+    if is_damaged or meta.returning_until > meta.clock then define_the_rest() end
+    local is_emptying = is_damaged and rebuild.step()
     if not is_emptying then lease, is_current = serve_lease() end
     -- Until after its next call, which a late node may make late.
     if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end

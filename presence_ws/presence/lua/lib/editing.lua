@@ -1,0 +1,141 @@
+-- Changes single records: places.load(), edit a record's `text`, and places.save(). What follows
+-- from the new text is worked out here, whoever has edited it and why.
+--#include erased
+--#include places
+
+on_demand(function()
+  local TIMER = 'h'  -- room \n viewer: a block of their record ends
+
+  -- The records of these viewers, by viewer. Each has:
+  --   text, before  as it is to be, and as it was
+  --   stamp         in the set, if they are; wanted_stamp: for it, if they are to arrive
+  --   stays         holds that have ended, each {since, till, was_held}; see places.end_stay
+  function places.load(place, viewers)
+    local pending, missing = place.pending, {}
+    local records = pending.records
+    for _, viewer in ipairs(viewers) do
+      if not records[viewer] then records[viewer], missing[#missing + 1] = true, viewer end
+    end
+    if #missing == 0 then return records end
+    local texts = call('HMGET', place.holds, unpack(missing))
+    local stamps = call('ZMSCORE', place.set, unpack(missing))
+    for i, viewer in ipairs(missing) do
+      local stamp = stamps[i] and stamps[i] + 0
+      local text = texts[i] or (stamp and not place.is_site and entries.implied(stamp)) or ''
+      local record = {viewer = viewer, text = text, before = text, stored = texts[i], stamp = stamp}
+      records[viewer], pending.order[#pending.order + 1] = record, record
+    end
+    return records
+  end
+
+  function places.record(place, viewer)
+    return places.load(place, {viewer})[viewer]
+  end
+
+  -- A holder had the viewer for that time. Unless `was_held`, Redis never knew of it.
+  -- `since` is nil if history has all of it but its end.
+  function places.end_stay(record, since, till, was_held)
+    local stay = {since = since, till = math.min(till, now), was_held = was_held}
+    table.insert(list_in(record, 'stays'), stay)
+    return stay
+  end
+
+  local function was_stored(record, block)
+    local _, stored = entries.take(record.before, match(block, '^\n([^\t]*)'))
+    return stored ~= nil and select(2, entries.timing(stored)) == select(2, entries.timing(block))
+  end
+
+  -- A block that ends by itself has been taken out of the record.
+  function places.end_block(record, block)
+    local _, since, till = entries.timing(block)
+    local was_held = was_stored(record, block)
+    if entries.is_held(block) and (was_held or not erased.after(record.viewer, since)) then
+      places.end_stay(record, not was_held and since or nil, till, was_held).is_roomless = entries.is_roomless(block)
+    end
+  end
+
+  -- Returns when the next of those that remain ends.
+  local function end_timed_blocks(record)
+    local next_end
+    record.text = entries.without(record.text, function(block)
+      local ends = entries.timing(block)
+      if not ends then return false end
+      -- While Redis is being refilled, a later beat may be on its way.
+      if ends > meta.clock or (group.is_recovering() and entries.is_held(block) and was_stored(record, block)) then
+        next_end = math.min(next_end or ends, ends)
+        return false
+      end
+      places.end_block(record, block)
+      return true
+    end)
+    return next_end
+  end
+
+  local function note_move(place, pending, record)
+    local viewer = record.viewer
+    if record.status and not record.stamp then
+      local since = entries.has(record.before, 'c') and now
+        or place.is_site and math.floor((record.wanted_stamp or math.huge) / 1000)
+        or entries.since(record.text)
+      pending.arrived[#pending.arrived + 1] = viewer
+      append_pair(pending.scores, digits(record.wanted_stamp or now * 1000), viewer)
+      if since < ON_TIME_FROM then pending.dates[viewer] = since end
+    elseif record.stamp and not record.status then
+      local till = 0
+      for _, stay in ipairs(record.stays or NONE) do
+        if stay.was_held then till = math.max(till, stay.till) end
+      end
+      till = till > 0 and till or now
+      pending.gone[#pending.gone + 1] = viewer
+      if till < ON_TIME_FROM then pending.dates[viewer] = till end
+      -- Somebody who goes on under another id has not left.
+      record.is_replaced = record.is_replaced or entries.has(record.text, 'c')
+      if not record.is_replaced then append_pair(pending.left_at, digits(till * place.unit), viewer) end
+    end
+  end
+
+  local function settle(place, pending, record, deadlines, cancelled)
+    local viewer = record.viewer
+    local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
+    if next_end then
+      append_pair(deadlines, digits(next_end), TIMER .. place.room .. '\n' .. viewer)
+    elseif entries.has(record.before, 'e') then
+      cancelled[#cancelled + 1] = TIMER .. place.room .. '\n' .. viewer
+    end
+    for _, hook in ipairs(places.on_record) do hook(place, record) end
+
+    record.status = entries.status(record.text)
+    note_move(place, pending, record)
+    for _, hook in ipairs(places.on_settled) do hook(place, record) end
+
+    local stamp = record.status and not place.is_site and (record.stamp or record.wanted_stamp)
+    local text = record.text ~= '' and not (stamp and record.text == entries.implied(stamp)) and record.text
+    if text and text ~= record.stored then
+      append_pair(pending.writes, viewer, text)
+    elseif record.stored and not text then
+      pending.deletes[#pending.deletes + 1] = viewer
+    end
+  end
+
+  function places.settle(place, pending)
+    local deadlines, cancelled = {}, {}
+    for _, record in ipairs(pending.order) do settle(place, pending, record, deadlines, cancelled) end
+    timers.replace(deadlines, cancelled)
+  end
+
+  -- Due timers only name their viewers, so that each place's are loaded and saved together.
+  local due = {}
+
+  timers.handlers[TIMER] = function(subject)
+    local room, viewer = split(subject)
+    table.insert(list_in(due, room), viewer)
+  end
+
+  function places.end_what_is_due()
+    for room, viewers in pairs(due) do
+      local place = places.open(room)
+      places.load(place, viewers)
+      places.save(place)
+    end
+  end
+end)
