@@ -49,6 +49,10 @@ class Beater:
         self.place = 0
         self.entries: Entries | None = None
 
+    @property
+    def since(self) -> int:
+        return min(tab.since for tab in self.tabs.values())
+
     def live_tabs(self, now: int) -> list[_Tab]:
         return [t for t in self.tabs.values() if t.until > now and t.beat.status != "offline"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api.support import JWT_KEY, token
-from tests.store.harness import names
+from tests.presence.harness import names
 from tests.support import eventually
 
 

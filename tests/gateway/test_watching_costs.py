@@ -36,7 +36,7 @@ from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext, WebSocketHandler
 from tests.gateway.watching import counts
-from tests.store.harness import names
+from tests.presence.harness import names
 from tests.support import PATIENCE, eventually
 
 EVERY_ROOM = RoomSet(globs=("*",))

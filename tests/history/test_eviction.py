@@ -2,7 +2,7 @@
 
 from tests.history.fleet import SHOW
 from tests.history.harness import sqlite_only
-from tests.store.test_server_state import evict_a_stranger
+from tests.presence.test_server_state import evict_a_stranger
 
 
 @sqlite_only

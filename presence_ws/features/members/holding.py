@@ -78,13 +78,15 @@ class Memberships(Follower):
     on_hint = on_changed
 
     def on_value(self, group: Group, name: str, argument: Any, value: Any) -> None:
-        if not (value and group.trust.is_whole):
+        if not value:
             return
         room, _, user = name.partition("\n")
         info = INFO + max(values_in(value[1], INFO), default="0")
-        beater = self._registry.beats.get(room, user)
+        place, beater = score(value[0]) // 1000, self._registry.beats.get(room, user)
         holders: list[Connection | Beater] = [beater] if beater else []
         for holder in (*holders, *self._registry.connections(room, user)):
             entries = holder.entries or {}
-            holder.place = score(value[0]) // 1000
+            # A refill may not have brought back their earliest place yet.
+            if group.trust.is_whole or place < (holder.place or holder.since):
+                holder.place = place
             holder.entries = entries | {INFO: max(info, entries.get(INFO, ""))}

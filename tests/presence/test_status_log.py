@@ -3,7 +3,7 @@
 import pytest
 
 from presence_ws.presence.figures import ERASE_VIEWER
-from tests.store.harness import GRACE, LEASE, ROOMS, SHARD, VIEWERS, names
+from tests.presence.harness import GRACE, LEASE, ROOMS, SHARD, VIEWERS, names
 
 ROOM = ROOMS[0]
 ANN, BOB, GUEST = VIEWERS

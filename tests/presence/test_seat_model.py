@@ -8,9 +8,9 @@ import secrets
 import pytest
 from hypothesis import strategies as st
 
-from tests.store.harness import ShardHarness
-from tests.store.seat_world import VIEWERS, SeatedSocket, SeatWorld
-from tests.store.test_model import check_histories, duration, fate, one, pick, step
+from tests.presence.harness import ShardHarness
+from tests.presence.seat_world import VIEWERS, SeatedSocket, SeatWorld
+from tests.presence.test_model import check_histories, duration, fate, one, pick, step
 
 
 class SeatSteps:

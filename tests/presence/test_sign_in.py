@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.store.harness import GRACE, RENEWAL, ROOMS, VIEWERS
+from tests.presence.harness import GRACE, RENEWAL, ROOMS, VIEWERS
 
 LOBBY = ROOMS[0]
 ANN, BOB, GUEST = VIEWERS

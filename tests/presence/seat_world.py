@@ -20,7 +20,7 @@ from presence_ws.core.policies import Policy
 from presence_ws.features.policies.follower import ShardPolicies
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
 from presence_ws.features.policies.store import set_policy
-from tests.store.harness import GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode, names
+from tests.presence.harness import GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode, names
 
 ROOM, POLICY = ROOMS[0], Policy(capacity=2, devices=1)
 *VIEWERS, LATECOMER = [*names("user", 2), *names("guest:g", 4)]

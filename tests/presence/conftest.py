@@ -1,7 +1,7 @@
 import pytest
 
 from presence_ws.presence import outbox
-from tests.store.harness import ShardHarness
+from tests.presence.harness import ShardHarness
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from presence_ws.core.policies import Policy
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
 from presence_ws.features.policies.store import set_policy
-from tests.store.harness import GRACE, RENEWAL, ShardHarness
-from tests.store.seat_world import POLICY, ROOM, VIEWERS, SeatedSocket, SeatWorld
+from tests.presence.harness import GRACE, RENEWAL, ShardHarness
+from tests.presence.seat_world import POLICY, ROOM, VIEWERS, SeatedSocket, SeatWorld
 
 ANN, BOB, GUEST, STRANGER, *_ = VIEWERS
 

@@ -9,7 +9,7 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.features.moderation.store import kick
 from presence_ws.presence import figures
 from presence_ws.redis.link import connect
-from tests.store.harness import (
+from tests.presence.harness import (
     DAY,
     GRACE,
     LEASE,

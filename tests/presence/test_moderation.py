@@ -1,7 +1,7 @@
 """Kicks and bans, on their way from Redis to each node."""
 
 from presence_ws.features.moderation.store import kick, lift_bans, may_enter
-from tests.store.harness import HOUR, MINUTE, ROOMS, VIEWERS, ManualNode, names
+from tests.presence.harness import HOUR, MINUTE, ROOMS, VIEWERS, ManualNode, names
 
 LOBBY = ROOMS[0]
 ANN, BOB, _ = VIEWERS

@@ -5,7 +5,7 @@ import pytest
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.sync import Sync
 from presence_ws.webhooks.consumer import EventConsumer
-from tests.store.harness import ROOMS, SHARD, VIEWERS, ShardHarness, names
+from tests.presence.harness import ROOMS, SHARD, VIEWERS, ShardHarness, names
 from tests.support import PATIENCE, eventually
 
 LOBBY = ROOMS[0]

@@ -1,36 +1,40 @@
 """Random histories of viewers and faults against the real scripts. world.py has the checks.
 
-For a longer search with new seeds: MODEL_EXAMPLES=2000 pytest --timeout 0 tests/store/test_model.py
+For a longer search with new seeds:
+MODEL_EXAMPLES=2000 pytest --timeout 0 tests/presence/test_model.py
 """
 
 import asyncio
 import os
 import secrets
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.redis.link import connect
-from tests.store.harness import (
+from tests.presence.harness import (
     GRACE,
     LEASE,
     MEMBER_GLOBS,
-    MEMBER_ROOM,
     RENEWAL,
-    ROOMS,
-    VIEWERS,
     ShardHarness,
 )
-from tests.store.world import FATES, World
+from tests.presence.harness import SPREAD_ROOMS as ROOMS
+from tests.presence.harness import SPREAD_VIEWERS as VIEWERS
+from tests.presence.world import BROWSER_TAB, FATES, World
 from tests.support import PATIENCE
 
 EXAMPLES = os.environ.get("MODEL_EXAMPLES")
 MOST_NODES = 3
 
 pick = st.integers(0, 5)
-room, viewer = st.sampled_from(ROOMS), st.sampled_from(VIEWERS)
+room, viewer = st.sampled_from([*ROOMS, *ROOMS, NO_ROOM]), st.sampled_from(VIEWERS)
+only = st.sampled_from([None, 0, 1])  # which groups
 status = st.sampled_from(["online", "away"])
+beat_status = st.sampled_from(["online", "away", "offline"])
 tab = st.sampled_from("ab")
 duration = st.sampled_from([1, RENEWAL, GRACE - 1, GRACE + 1, 3 * RENEWAL, LEASE + RENEWAL])
 
@@ -53,6 +57,26 @@ class Steps:
 
     async def join(self, node, room, viewer, status):
         self.world.join(self._node(node), room, viewer, status)
+
+    async def visit(self, node, room, viewer):
+        """Too short for Redis to see."""
+        self.world.leave(self.world.join(self._node(node), room, viewer))
+
+    async def change_account(self, index, node, viewer):
+        """A tab of the guest's browser signs in, signs out or becomes another user."""
+        tabs = [s for s in self.world.sockets if s.browser or s.viewer == VIEWERS[2]]
+        if tabs:
+            self.world.leave(tab := one(tabs, index))
+            self.world.join(self._node(node), tab.room, viewer, in_browser=True)
+
+    async def sign_in_beside_a_tab(self, node, other_node, room, other_room, viewer, fate):
+        self.world.join(self._node(other_node), other_room, VIEWERS[2])
+        await self.sync()
+        self.world.join(self._node(node), room, viewer, in_browser=True)
+        await self.wait(LEASE + 3 * RENEWAL if fate == "reply lost" else 1, node, fate)
+
+    async def beat_in_browser(self, node, room, user, status):
+        self.world.beat(self._node(node), room, user, status, BROWSER_TAB)
 
     async def crowd(self, node, status):
         for room in ROOMS:
@@ -89,8 +113,8 @@ class Steps:
         await self.world.wait(GRACE)
 
     async def set_state_in_passing(self, node, viewer):
-        """From a tab that closes again, so that only other nodes can restore it."""
-        socket = self.world.join(self._node(node), MEMBER_ROOM, viewer)
+        """From a tab that closes again, and takes its state along."""
+        socket = self.world.join(self._node(node), ROOMS[1], viewer)
         if socket.least:
             self.world.set_state(socket)
         await self.world.sync(socket.node, *self.world.nodes)
@@ -106,8 +130,8 @@ class Steps:
         self.world.like(self._node(node))
         await self.call(node, fate)
 
-    async def call(self, node, fate):
-        await self.world.call(self._node(node), fate)
+    async def call(self, node, fate, only=None):
+        await self.world.call(self._node(node), fate, only)
 
     async def sync(self):
         await self.world.sync()
@@ -120,11 +144,11 @@ class Steps:
         await self.world.wait(duration, {self._node(node): fate})
 
     async def outage(self, duration):
-        self.world.outage(duration)
+        await self.world.outage(duration)
 
-    async def start(self, keeps_lists):
+    async def start(self):
         if len(self.world.nodes) < MOST_NODES:
-            await self.world.start(keeps_lists=keeps_lists)
+            await self.world.start()
 
     async def replace_node(self, node):
         self.world.kill(self._node(node))
@@ -133,14 +157,18 @@ class Steps:
     async def begin_drain(self, node):
         self.world.begin_drain(self._node(node))
 
-    async def flush(self):
-        await self.world.flush()
+    async def flush(self, only):
+        await self.world.flush(only)
+
+    async def restart_redis(self):
+        """With all of its data."""
+        await self.world.harness.change_server()
 
     async def snapshot(self):
         await self.world.snapshot()
 
-    async def roll_back(self, noticed):
-        await self.world.roll_back(noticed=noticed)
+    async def roll_back(self, only, noticed):
+        await self.world.roll_back(only, noticed=noticed)
 
     async def settle(self):
         await self.world.settle()
@@ -151,36 +179,46 @@ def step(weight, name, *arguments):
 
 
 fate = st.sampled_from(FATES)
-STEPS = [
+# After these, the time of each leave is still known.
+MILD_STEPS = [
     *step(4, "join", pick, room, viewer, status),
-    *step(4, "call", pick, fate),
+    *step(4, "call", pick, fate, only),
     *step(3, "sync"),
     *step(4, "wait", duration, pick, fate),
     *step(1, "crowd", pick, status),
     *step(3, "leave", pick),
+    *step(2, "visit", pick, room, viewer),
     *step(2, "reload", pick, pick),
     *step(2, "switch_status", pick),
     *step(2, "set_state", pick),
     *step(2, "set_state_in_passing", pick, viewer),
     *step(1, "close_one_of_two_tabs", pick, room, status),
-    *step(3, "beat", pick, room, viewer, st.sampled_from(["online", "away", "offline"]), tab),
+    *step(3, "beat", pick, room, viewer, beat_status, tab),
     *step(1, "stop_beating", room, viewer),
     *step(1, "kick", room, viewer),
     *step(2, "like", pick, fate),
     *step(2, "deliver_late", pick),
     *step(1, "outage", duration),
-    *step(1, "start", st.booleans()),
+    *step(1, "restart_redis"),
+    *step(1, "start"),
+    *step(1, "settle"),
+]
+STEPS = [
+    *MILD_STEPS,
+    *step(2, "change_account", pick, pick, viewer),
+    *step(1, "sign_in_beside_a_tab", pick, pick, room, room, viewer, fate),
+    *step(1, "beat_in_browser", pick, room, st.sampled_from(VIEWERS[:2]), beat_status),
     *step(1, "replace_node", pick),
     *step(1, "begin_drain", pick),
-    *step(1, "flush"),
+    *step(1, "flush", only),
     *step(1, "snapshot"),
-    *step(1, "roll_back", st.booleans()),
-    *step(1, "settle"),
+    *step(1, "roll_back", only, st.booleans()),
 ]
 
 
-async def live_through(link, history):
-    harness = ShardHarness(link, "t" + secrets.token_hex(6), members_room=MEMBER_GLOBS)
+async def live_through(link, history, **flags):
+    prefix = "t" + secrets.token_hex(6)
+    harness = ShardHarness(link, prefix, ROOMS, members_room=MEMBER_GLOBS, **flags)
     world = World(harness)
     try:
         await world.start()
@@ -217,4 +255,10 @@ def check_histories(redis, steps, live_through, examples):
 
 @pytest.mark.usefixtures("small_batches")
 def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
-    check_histories(any_redis, STEPS, live_through, examples=40)
+    check_histories(any_redis, STEPS, live_through, examples=25)
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("grace", [0, GRACE])
+def test_each_room_agrees_with_the_site_on_who_has_left_and_when(any_redis, grace):
+    check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=6)

@@ -5,7 +5,7 @@ import pytest
 
 from presence_ws.core.ids import NO_ROOM
 from presence_ws.presence.beats import GOODBYE_WINS, MAX_TABS
-from tests.store.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS
+from tests.presence.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS
 
 ANN, LOBBY = VIEWERS[0], ROOMS[0]
 

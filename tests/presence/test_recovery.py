@@ -3,8 +3,8 @@
 import pytest
 
 from presence_ws.redis.link import connect
-from tests.store.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
-from tests.store.world import World
+from tests.presence.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
+from tests.presence.world import World
 from tests.support import PATIENCE
 
 LOBBY = ROOMS[0]

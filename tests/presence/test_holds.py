@@ -4,7 +4,7 @@ import pytest
 
 from presence_ws.presence.outbox import BATCH
 from presence_ws.presence.store import NewerFormat
-from tests.store.harness import (
+from tests.presence.harness import (
     GRACE,
     HOUR,
     LEASE,

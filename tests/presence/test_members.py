@@ -7,7 +7,7 @@ from presence_ws.core.member_rooms import lua_patterns
 
 from presence_ws.presence.figures import ERASE_VIEWER, erase_room
 from presence_ws.presence.scripts import Script, _expand
-from tests.store.harness import (
+from tests.presence.harness import (
     GRACE,
     HOUR,
     LEASE,
@@ -19,7 +19,7 @@ from tests.store.harness import (
     ShardHarness,
     names,
 )
-from tests.store.harness import MEMBER_ROOM as ROOM
+from tests.presence.harness import MEMBER_ROOM as ROOM
 
 ANN, BOB, GUEST = VIEWERS
 LOBBY = ROOMS[0]
