@@ -29,9 +29,9 @@ class Queues:
     def calls(self, now):
         calls, self.ask_at = self.scheduler.next_round(now, self.waiting.__getitem__)
         for call in calls:
-            self.batches.append(0 if call.renew_only else min(BATCH, self.waiting[call.shard]))
-            self.waiting[call.shard] -= self.batches[-1]
-        return [call.shard for call in calls]
+            self.batches.append(0 if call.renew_only else min(BATCH, self.waiting[call.group]))
+            self.waiting[call.group] -= self.batches[-1]
+        return [call.group for call in calls]
 
     def answer(self, shard, now, took_batch=True):
         work_left = self.waiting[shard] > 0

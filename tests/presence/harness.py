@@ -2,10 +2,12 @@
 
 import itertools
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
 
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.features import SYNC
 from presence_ws.features.members.holding import Memberships
@@ -102,6 +104,10 @@ class State:
         self.events = []
 
     @property
+    def last_event(self):
+        return self.events[-1].id[1] if self.events else 0
+
+    @property
     def presence(self):
         return self.present, self.statuses, self.counts, self.connections, self.site_connections
 
@@ -178,7 +184,18 @@ class ManualNode:
 
     async def call(self):
         """Each group once. Returns the reply of SHARD's."""
-        return [await self.call_group(group) for group in self.groups][0]  # noqa: RUF015
+        replies = [await self.call_group(group) for group in self.groups]
+        return replies[0]
+
+    async def lose_reply(self):
+        """Redis applies a call to SHARD's group, and the node does not hear of it."""
+
+        async def carry(request, shard):
+            await self.send(request, shard)
+            raise StoreUnavailable("the reply is lost")
+
+        with suppress(StoreUnavailable):
+            await self.call_group(self.group, carry=carry)
 
     def has_work(self):
         return any(group.lease.has_work() or group.waiting() for group in self.groups)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from presence_ws.presence.registry import Registry
+from presence_ws.features import SYNC
 from presence_ws.presence.sync import Sync
 from presence_ws.webhooks.consumer import EventConsumer
 from tests.presence.harness import ROOMS, SHARD, VIEWERS, ShardHarness, names
@@ -14,7 +14,7 @@ LOBBY = ROOMS[0]
 @pytest.fixture
 def reader(harness):
     def reader(consumer="one", consumers=("one",), claim=PATIENCE):
-        return EventConsumer(Sync(harness.store, Registry()), consumer, consumers, claim)
+        return EventConsumer(Sync(harness.store, SYNC), consumer, consumers, claim)
 
     return reader
 

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from itertools import pairwise
 
@@ -6,6 +7,10 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.presence.keys import shard_key
+from presence_ws.presence.scripts import _expand
+from presence_ws.presence.store import Store
+from presence_ws.redis.link import Script
+from presence_ws.settings import Settings
 
 SLOTS = [key_slot(shard_key("presence", shard, "meta").encode()) for shard in range(SHARDS)]
 
@@ -30,3 +35,13 @@ def test_a_name_cannot_move_its_key_to_another_slot(room):
 def test_a_name_has_the_same_shard_in_every_release():
     # 0xCBF43926 is the published check value of CRC-32.
     assert shard_of("123456789") == 0xCBF43926 % 32
+
+
+async def test_lua_finds_the_same_shard_for_a_name(link):
+    source = _expand("shards", "presence/lua/lib", set())
+    source += "for i, name in ipairs(request.names) do request.names[i] = shard_of(name) end\n"
+    script, chance = Script(source + "return cjson.encode(request.names)"), random.Random(0)
+    names = ["".join(chance.choices("az09:/{} é直🎉", k=length)) for length in range(1, 200)]
+    store = Store(link, Settings())
+    store.configure(group_size=SHARDS)
+    assert await store.call(script, 0, {"names": names}) == list(map(shard_of, names))

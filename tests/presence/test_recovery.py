@@ -1,9 +1,12 @@
 """One story for each rule of recovery. The checks of world.py run after every call."""
 
+from asyncio import Event, create_task
+
 import pytest
 
 from presence_ws.redis.link import connect
-from tests.presence.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ShardHarness, names
+from presence_ws.redis.pubsub import PubSubListener
+from tests.presence.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ManualNode, ShardHarness, names
 from tests.presence.world import World
 from tests.support import PATIENCE
 
@@ -85,7 +88,7 @@ async def test_an_outage_costs_nobody_their_lease(world):
     world.join(first, LOBBY, ANN)
     world.join(second, LOBBY, BOB)
     await world.sync()
-    world.outage(MINUTE)
+    await world.outage(MINUTE)
     await world.settle()
     assert heard(world, "viewer.left") == []
 
@@ -97,7 +100,7 @@ async def test_ghosts_go_even_while_nodes_crash_in_a_loop(world):
     for _ in range(LEASE // RENEWAL):
         assert heard(world, "viewer.left") == []
         world.kill(node)
-        world.outage(3 * RENEWAL)
+        await world.outage(3 * RENEWAL)
         node = await world.start()
     assert heard(world, "viewer.left") == [("viewer.left", ANN)]
 
@@ -107,7 +110,7 @@ async def test_a_reload_across_nodes_during_an_outage_is_no_departure(world):
     socket = world.join(first, LOBBY, ANN)
     await world.sync()
     world.reload(socket, second)
-    world.outage(MINUTE)
+    await world.outage(MINUTE)
     await world.sync(first, second)
     await world.settle()
     assert heard(world, "viewer.left", "viewer.offline") == []
@@ -120,7 +123,7 @@ async def test_viewers_closed_early_in_a_drain_do_not_leave(world):
     world.begin_drain(old)
     world.leave(socket)
     await world.wait(GRACE + 2 * RENEWAL)
-    await old.call(closing=True)
+    await old.group.close()
     world.kill(old)
     await world.wait(LEASE - RENEWAL)
     world.join(new, LOBBY, ANN)
@@ -236,3 +239,79 @@ async def test_http_viewers_are_refilled_without_a_new_beat(world):
     await world.sync()
     state = await world.harness.state()
     assert (state.present, state.statuses) == ({(LOBBY, GUEST)}, {GUEST: "away"})
+
+
+async def test_a_node_that_starts_on_an_emptied_redis_marks_counts_until_the_refill(harness):
+    old = await harness.node()
+    old.join(LOBBY, ANN)
+    await old.sync()
+    # All that Redis can tell of the old node is that it listens.
+    up = Event()
+    listener = PubSubListener(harness.link, harness.store.channel, lambda _: None, PATIENCE, up.set)
+    listening = create_task(listener.run())
+    await up.wait()
+    await harness.replace()
+    new = ManualNode(harness)
+    await new.sync()
+    listener.stop()
+    listening.cancel()
+    await harness.wait(RENEWAL, new)
+    assert (await new.figures(LOBBY))[0] == 0 and new.group.trust.is_stale
+    await harness.wait(3 * RENEWAL, old, new)
+    assert (await new.figures(LOBBY))[0] == 1 and not new.group.trust.is_stale
+
+
+@pytest.mark.parametrize("end", ["killed", "stopped"])
+async def test_counts_are_stale_for_as_long_as_a_lost_nodes_viewers_are_returning(harness, end):
+    lost, other, crowd = await harness.node(), await harness.node(), names("user", 10)
+    for viewer in crowd:
+        lost.join(LOBBY, viewer)
+    await lost.sync()
+    if end == "stopped":
+        lost.registry.stop_releasing()
+        for viewer in crowd:
+            lost.leave(LOBBY, viewer)
+        await lost.group.close()
+    await harness.wait(LEASE + RENEWAL, other)
+    for returned, viewer in enumerate(crowd):
+        assert (await other.figures(LOBBY))[0] == returned and other.group.trust.is_stale
+        other.join(LOBBY, viewer)
+        await other.sync()
+        if viewer != crowd[-1]:
+            await harness.wait(LEASE // 2, other)
+    assert (await other.figures(LOBBY))[0] == len(crowd) and not other.group.trust.is_stale
+
+
+async def test_that_mark_ends_if_nobody_returns(harness):
+    lost, other = await harness.node(), await harness.node()
+    lost.join(LOBBY, ANN)
+    await lost.sync()
+    await harness.wait(LEASE + 2 * RENEWAL, other)
+    assert (await other.figures(LOBBY))[0] == 0 and not other.group.trust.is_stale
+
+
+async def test_a_leases_number_is_used_again_only_after_its_sweep_and_by_a_new_name(harness):
+    def number(node):
+        return int(node.lease.name.partition(":")[0])
+
+    frozen, sweeper = await harness.node(), await harness.node()
+    for viewer in names("other", 300):
+        frozen.join(LOBBY, viewer)
+    await frozen.sync()
+    await harness.wait(LEASE - 1, sweeper)
+    harness.now += 1
+    early = ManualNode(harness)
+    assert (await early.call())["swept"]
+    await sweeper.sync()
+    heir = await harness.node()
+    assert [number(node) for node in (frozen, sweeper, early, heir)] == [1, 2, 3, 1]
+
+    # The first owner's release must not take the viewer from the second.
+    viewer = names("other", 1)[0]
+    heir.join(LOBBY, viewer)
+    await heir.sync()
+    frozen.registry.dismiss(LOBBY, viewer)
+    await harness.wait(GRACE + RENEWAL, frozen, sweeper, early, heir)
+    assert number(frozen) == 4
+    state = await harness.state()
+    assert len(state.present) == len(state.statuses) == state.site_connections == 300

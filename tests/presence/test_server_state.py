@@ -43,9 +43,9 @@ async def test_a_first_replica_or_backup_changes_nothing(harness, own_redis):
         wait_until(lambda: replid(own_redis) != before, "a new replication id")
     harness.now += RENEWAL
     reply = await node.call()
-    assert (reply["epoch"], reply["recovering"], reply["events"]) == (epoch, False, 0)
-    # Nodes of the first release compare this field, and would take a stale one for a failover.
-    assert (await harness.redis("HGET", "meta", "replid")).decode() == replid(own_redis)
+    assert (reply["epoch"], reply["recovering"]) == (epoch, False)
+    assert (await harness.state()).events == []
+    assert (await harness.redis("HGET", "group", "replid")).decode() == replid(own_redis)
 
 
 async def test_a_server_that_was_a_replica_meanwhile_may_have_lost_data(harness, own_redis):
@@ -73,16 +73,15 @@ def evict_a_stranger(redis, policy):
     redis.call("CONFIG", "SET", "maxmemory", 0, "maxmemory-policy", policy)
 
 
-@pytest.mark.parametrize("evicted", ["listed", "details"])
-async def test_members_come_back_after_an_eviction_of_keys_that_expire(harness, own_redis, evicted):
+async def test_members_have_no_key_that_an_eviction_of_keys_that_expire_could_take(harness):
     harness = ShardHarness(harness.link, harness.settings.prefix, members_room=MEMBER_GLOBS)
     node, [user] = await harness.node(), names("user", 1)
     node.join(MEMBER_ROOM, user, info='{"name":"Ann"}')
-    node.registry.set_state(MEMBER_ROOM, user, '{"typing":true}')
+    node.set_state(MEMBER_ROOM, user, '{"typing":true}')
     before = await node.window(MEMBER_ROOM)
-    evict_a_stranger(own_redis, "volatile-lru")
-    assert await harness.redis("DEL", f"{evicted}:{MEMBER_ROOM}")
-    await harness.wait(6 * RENEWAL, node)
+    for key in await harness.whole_keys():
+        if await harness.link.command("PTTL", key) > 0:
+            await harness.link.command("DEL", key)
     assert await node.window(MEMBER_ROOM) == before
 
 
@@ -112,7 +111,7 @@ async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(harnes
         nodes[number % 2].join(ROOMS[number % 3 % 2], viewer)
         nodes[0].join(LOBBY, viewer)
     nodes[1].beat(STUDIO, names("beater", 1)[0])
-    await kick(harness.store, names("pest", 1)[0], None, DAY)
+    await kick(nodes[0].engine, names("pest", 1)[0], None, DAY)
     await harness.wait(RENEWAL, *nodes)
     nodes[0].leave(LOBBY, crowd[1])
     await nodes[0].sync()
@@ -121,9 +120,9 @@ async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(harnes
     before = await harness.state()
 
     chance = random.Random(seed)
-    keys = sorted(await harness.keys())
+    keys = sorted(await harness.whole_keys())
     evict_a_stranger(own_redis, "allkeys-lru")
-    own_redis.call("DEL", *(harness.key(name) for name in keys if chance.random() < 0.35))
+    own_redis.call("DEL", *(key for key in keys if chance.random() < 0.35))
     for _ in range(4):
         harness.now += RENEWAL
         for node in nodes:
@@ -132,13 +131,13 @@ async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(harnes
     await harness.wait(RENEWAL, *nodes)
     reply = await nodes[0].call()
     assert not (reply["evicting"] or reply["recovering"])
-    assert (await harness.state())[:5] == before[:5]
+    assert (await harness.state()).presence == before.presence
 
     for number, viewer in enumerate(crowd):
         nodes[number % 2].leave(ROOMS[number % 3 % 2], viewer)
         nodes[0].leave(LOBBY, viewer)
     await harness.wait(2 * LEASE + GRACE, *nodes)
-    assert (await harness.state())[:5] == (set(), {}, {}, {}, 0)
+    assert (await harness.state()).presence == (set(), {}, {}, {}, 0)
     assert own_redis.call("EXISTS", *(f"other{n}" for n in range(3000))) == 3000
 
 

@@ -2,22 +2,43 @@
 
 import pytest
 
-from tests.presence.harness import GRACE, RENEWAL, ROOMS, VIEWERS
+from tests.presence.harness import GRACE, LEASE, RENEWAL, SPREAD_ROOMS, SPREAD_VIEWERS, ShardHarness
 
-LOBBY = ROOMS[0]
-ANN, BOB, GUEST = VIEWERS
-
-
-def enter(node, viewer, by):
-    node.join(LOBBY, viewer) if by == "socket" else node.beat(LOBBY, viewer)
-    if viewer != GUEST:
-        node.registry.sign_in(LOBBY, GUEST, viewer)
+LOBBY, STUDIO = SPREAD_ROOMS
+ANN, BOB, GUEST = SPREAD_VIEWERS
 
 
-def leave(node, viewer, by):
-    node.leave(LOBBY, viewer) if by == "socket" else node.beat(LOBBY, viewer, "offline")
-    if viewer != GUEST:
-        node.registry.note_browser(LOBBY, GUEST, viewer)
+@pytest.fixture
+async def harness(link, prefix):
+    harness = ShardHarness(link, prefix, SPREAD_ROOMS)
+    yield harness
+    await harness.replace()
+
+
+def enter(node, viewer, by, room=LOBBY):
+    (node.join if by == "socket" else node.beat)(room, viewer, browser=browser_of(viewer))
+
+
+def leave(node, viewer, by, room=LOBBY):
+    if by == "socket":
+        node.leave(room, viewer)
+    else:
+        node.beat(room, viewer, "offline", browser=browser_of(viewer))
+
+
+def browser_of(viewer):
+    return None if viewer == GUEST else GUEST
+
+
+async def settle(*nodes):
+    """Each node hears what the others have done, and they hear its answer."""
+    for node in nodes * 2:
+        await node.sync()
+
+
+async def records(harness):
+    keys = [key for key in await harness.whole_keys() if ":holds:" in key]
+    return [text for key in keys for text in await harness.link.command("HVALS", key)]
 
 
 async def figures(node):
@@ -40,12 +61,14 @@ async def test_every_change_of_identity_leaves_all_figures_at_one(harness, nodes
         enter(there, successor, by)
         now, here = successor, there
         assert await figures(here) == (1, 1, 1), f"as {now}"
-        await here.sync()
-        assert list((await harness.state()).statuses) == [now]
-        assert await harness.redis("ZCARD", "seen") == 0
+        await settle(*nodes)
+        state = await harness.state()
+        assert (list(state.statuses), state.seen) == ([now], {})
         await harness.wait(GRACE + RENEWAL, *nodes)
     assert await harness.redis("HGET", f"figures:{LOBBY}", "peak") == b"1"
-    assert "browsers" not in await harness.keys()
+    leave(here, now, by)
+    await harness.wait(LEASE + RENEWAL, *nodes)
+    assert await records(harness) == []
 
 
 async def test_a_guest_whose_socket_closes_late_is_no_departure(harness):
@@ -62,12 +85,12 @@ async def test_a_reload_of_a_signed_in_page_gives_no_event(harness):
     node = await harness.node()
     enter(node, ANN, "socket")
     await node.sync()
-    before = (await harness.state()).last_event
+    before = (await harness.state()).events
     leave(node, ANN, "socket")
     await node.sync()
     enter(node, ANN, "socket")
     await harness.wait(GRACE + RENEWAL, node)
-    assert (await harness.state(before)).events == []
+    assert (await harness.state()).events == before
 
 
 async def test_a_user_who_signs_out_here_stays_on_their_other_device(harness):
@@ -83,13 +106,61 @@ async def test_a_user_who_signs_out_here_stays_on_their_other_device(harness):
     assert await figures(node) == (2, 2, 2), "the other device has its grace period"
 
 
-async def test_a_browser_whose_timer_an_older_node_dropped_is_forgotten(harness):
-    node = await harness.node()
-    node.registry.note_browser(LOBBY, "guest:stray", ANN)
-    await node.sync()
-    assert await harness.redis("ZREM", "deadlines", f"f{LOBBY}\nguest:stray") == 1
-    assert await harness.redis("PTTL", "browsers") > 0
-    node.registry.note_browser(LOBBY, GUEST, BOB)
-    await node.sync()
-    await harness.wait(GRACE + RENEWAL, node)
-    assert "browsers" not in await harness.keys()
+@pytest.mark.parametrize("by", ["socket", "heartbeat"])
+@pytest.mark.parametrize("other_room", [LOBBY, STUDIO], ids=["same room", "another room"])
+@pytest.mark.parametrize("nodes", [1, 2])
+async def test_a_guest_with_two_tabs_who_signs_in_on_one_counts_once(
+    harness, nodes, other_room, by
+):
+    nodes = [await harness.node() for _ in range(nodes)]
+    enter(nodes[0], GUEST, "socket", other_room)
+    enter(nodes[-1], GUEST, by)
+    await settle(*nodes)
+    leave(nodes[-1], GUEST, by)
+    enter(nodes[-1], ANN, by)
+    await settle(nodes[-1], *nodes)
+    for _ in range(2):
+        state = await harness.state()
+        assert (state.counts, state.statuses) == ({LOBBY: 1, other_room: 1}, {ANN: "online"})
+        assert await figures(nodes[0]) == (1, 1, 1)
+        await harness.wait(GRACE + RENEWAL, *nodes)
+    assert await harness.redis("HGET", f"figures:{LOBBY}", "peak") == b"1"
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+async def test_the_guests_other_tab_counts_again_after_the_user_and_has_its_grace(harness, nodes):
+    nodes = [await harness.node() for _ in range(nodes)]
+    for node, viewer in ((nodes[0], GUEST), (nodes[-1], ANN)):
+        enter(node, viewer, "socket")
+        await settle(node, *nodes)
+    leave(nodes[-1], ANN, "socket")
+    await harness.wait(GRACE + RENEWAL, *nodes)
+    before = await harness.state()
+    assert (before.present, list(before.statuses)) == ({(LOBBY, GUEST)}, [GUEST])
+    leave(nodes[0], GUEST, "socket")
+    await harness.wait(GRACE - 1, *nodes)
+    enter(nodes[0], GUEST, "socket")
+    await settle(*nodes)
+    assert (await harness.state()).events == before.events
+
+
+@pytest.mark.parametrize("trouble", ["Redis restarts", "replies are lost"])
+async def test_a_sign_in_during_trouble_covers_the_guest_only_while_the_user_stays(harness, trouble):
+    first, second = await harness.node(), await harness.node()
+    enter(first, GUEST, "socket")
+    await first.sync()
+    enter(second, ANN, "socket")
+    if trouble == "Redis restarts":
+        await harness.change_server()
+    for _ in range(3 * LEASE // RENEWAL if trouble == "replies are lost" else 0):
+        await second.lose_reply()
+        for group in second.groups[1:]:
+            await second.call_group(group)
+        await harness.wait(RENEWAL, first)
+    await settle(second, first)
+    state = await harness.state()
+    assert (state.present, list(state.statuses)) == ({(LOBBY, ANN)}, [ANN])
+    leave(second, ANN, "socket")
+    await harness.wait(LEASE, first, second)
+    state = await harness.state()
+    assert (state.present, list(state.statuses)) == ({(LOBBY, GUEST)}, [GUEST])

@@ -1,6 +1,5 @@
 """Heartbeats that say which tab they come from, and presence in no room."""
 
-import orjson
 import pytest
 
 from presence_ws.core.ids import NO_ROOM
@@ -65,7 +64,7 @@ async def test_a_goodbye_wins_over_its_tabs_late_beats_for_a_while(harness, node
     await second.sync()
     await harness.wait(GRACE, *nodes)
     assert await status(harness) == "offline"
-    await harness.wait(round(GOODBYE_WINS * 1000) - GRACE + 1, *nodes)
+    await harness.wait(GOODBYE_WINS - GRACE + 1, *nodes)
     second.beat(LOBBY, ANN, tab="a")
     await second.sync()
     assert await status(harness) == "online"
@@ -78,7 +77,7 @@ async def test_a_node_forgets_a_silent_tab_while_another_goes_on(harness):
         await harness.wait(TIMEOUT // 2, node)
         node.beat(LOBBY, ANN, tab="b")
     node.beat(LOBBY, ANN, "offline", "b")
-    assert not node.registry.is_beating(LOBBY, ANN)
+    assert not node.registry.beats.get(LOBBY, ANN)
 
 
 async def test_every_tab_is_sent_again_after_redis_loses_its_data(harness):
@@ -101,10 +100,11 @@ async def test_tabs_are_bounded_and_goodbyes_push_out_no_live_one(harness):
         await harness.wait(1, node)
     await harness.wait(GRACE, node)
     assert await status(harness) == "online"
-    assert node.registry.is_beating(LOBBY, ANN)
-    keys = [key for key in await harness.keys() if key.startswith("tabs:")]
-    assert [len(orjson.loads(await harness.redis("GET", key))) for key in keys] == [MAX_TABS] * 2
-    assert all([0 < await harness.redis("PTTL", key) <= TIMEOUT for key in keys])
+    assert node.registry.beats.get(LOBBY, ANN)
+    assert (await harness.redis("HGET", f"holds:{LOBBY}", ANN)).count(b"\te") == MAX_TABS
+    assert len(node.registry.beats.get(LOBBY, ANN).tabs) == MAX_TABS
+    await harness.wait(TIMEOUT, node)
+    assert not [key for key in await harness.keys() if key.startswith("holds:")]
 
 
 @pytest.mark.parametrize("by", ["socket", "heartbeat"])

@@ -133,7 +133,7 @@ class World:
             is_recovering = socket.node in self._group_of(claim.place, claim.viewer).recovering
             claim.is_open, claim.owed = False, claim.owed and "away"
             claim.ends = math.inf if socket.node.draining else ends
-            if is_recovering or socket.viewer in self._in_browser:
+            if is_recovering or socket.viewer in self._renamed:
                 claim.owed = None
 
     def _note_leave(self, node, room, viewer, at):
@@ -190,7 +190,10 @@ class World:
         for beater in [key for key in self._beat_claims if key[:2] == (room, viewer)]:
             self._give_up(self._beat_claims.pop(beater))
         for group in self.groups:
-            self._give_up(c for c in group.claims if c.viewer == viewer and not c.is_open)
+            # Before a refill, what the kick ends may be all that Redis has of them.
+            for claim in group.claims:
+                if claim.viewer == viewer and (not claim.is_open or claim.node in group.recovering):
+                    claim.owed = None
 
     def like(self, node):
         """Each like is a digit of its own in base 4, so the sum shows how often each counted."""
