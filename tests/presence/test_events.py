@@ -109,8 +109,8 @@ async def test_events_for_webhooks_alone_are_kept_once_any_node_has_a_webhook(ha
 
     await read_all(reader("archiver"))
     assert await events_of(VIEWERS[0]) == ["viewer.joined"]
-    await reader("webhook:on-another-node").take(SHARD, 100)
-    assert await events_of(VIEWERS[1]) == ["viewer.joined", "viewer.online"]
+    await reader("webhook:on-another-node").take(harness.home_of(SHARD), 100)
+    assert await events_of(VIEWERS[1]) == ["viewer.online", "viewer.joined"]
 
 
 @pytest.mark.parametrize("delivers_between", [False, True])

@@ -22,6 +22,7 @@ from tests.presence.harness import (
 
 LOBBY, STUDIO = ROOMS
 ANN, BOB, GUEST = VIEWERS
+ARRIVAL = ["viewer.online", "room.occupied", "viewer.joined"]
 
 
 async def event_types(harness):
@@ -51,7 +52,7 @@ async def test_a_viewer_leaves_when_the_grace_period_ends(harness):
     await node.sync()
     node.leave(LOBBY, ANN)
     await harness.wait(GRACE - 1, node)
-    assert await event_types(harness) == ["room.occupied", "viewer.joined", "viewer.online"]
+    assert await event_types(harness) == ARRIVAL
     await harness.wait(1, node)
     assert (await event_types(harness))[3:] == ["viewer.left", "viewer.offline", "room.vacated"]
 
@@ -93,7 +94,7 @@ async def test_reloading_the_front_tab_beside_an_away_one_changes_no_status(harn
     await harness.wait(GRACE - 1, node)
     node.join(LOBBY, ANN, "online")
     await harness.wait(LEASE, node)
-    assert await event_types(harness) == ["room.occupied", "viewer.joined", "viewer.online"]
+    assert await event_types(harness) == ARRIVAL
 
 
 @pytest.mark.parametrize("hidden_first", [False, True])
@@ -226,7 +227,9 @@ async def test_a_hundred_guests_in_turn_are_recent_in_their_room_and_on_the_site
     assert state.seen == left_at
     assert state.departed == {(LOBBY, guest): at for guest, at in left_at.items()}
     kinds = await event_types(harness)
-    assert {kinds.count(f"viewer.{kind}") for kind in ("joined", "left", "online", "offline")} == {100}
+    assert {kinds.count(f"viewer.{kind}") for kind in ("joined", "left", "online", "offline")} == {
+        100
+    }
 
 
 async def test_a_beat_that_a_kick_ended_is_not_sent_again(harness):

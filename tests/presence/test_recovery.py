@@ -1,14 +1,24 @@
 """One story for each rule of recovery. The checks of world.py run after every call."""
 
-from asyncio import Event, create_task
+from asyncio import create_task
 
 import pytest
 
 from presence_ws.redis.link import connect
 from presence_ws.redis.pubsub import PubSubListener
-from tests.presence.harness import GRACE, LEASE, MINUTE, RENEWAL, ROOMS, VIEWERS, ManualNode, ShardHarness, names
+from tests.presence.harness import (
+    GRACE,
+    LEASE,
+    MINUTE,
+    RENEWAL,
+    ROOMS,
+    VIEWERS,
+    ManualNode,
+    ShardHarness,
+    names,
+)
 from tests.presence.world import World
-from tests.support import PATIENCE
+from tests.support import PATIENCE, eventually
 
 LOBBY = ROOMS[0]
 ANN, BOB, GUEST = VIEWERS
@@ -246,15 +256,14 @@ async def test_a_node_that_starts_on_an_emptied_redis_marks_counts_until_the_ref
     old.join(LOBBY, ANN)
     await old.sync()
     # All that Redis can tell of the old node is that it listens.
-    up = Event()
-    listener = PubSubListener(harness.link, harness.store.channel, lambda _: None, PATIENCE, up.set)
+    listener = PubSubListener(harness.link, harness.store.channel, lambda _: None, PATIENCE)
     listening = create_task(listener.run())
-    await up.wait()
+    await eventually(lambda: listener.connected)
     await harness.replace()
     new = ManualNode(harness)
     await new.sync()
     listener.stop()
-    listening.cancel()
+    await listening
     await harness.wait(RENEWAL, new)
     assert (await new.figures(LOBBY))[0] == 0 and new.group.trust.is_stale
     await harness.wait(3 * RENEWAL, old, new)

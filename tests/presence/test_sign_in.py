@@ -145,7 +145,9 @@ async def test_the_guests_other_tab_counts_again_after_the_user_and_has_its_grac
 
 
 @pytest.mark.parametrize("trouble", ["Redis restarts", "replies are lost"])
-async def test_a_sign_in_during_trouble_covers_the_guest_only_while_the_user_stays(harness, trouble):
+async def test_a_sign_in_during_trouble_covers_the_guest_only_while_the_user_stays(
+    harness, trouble
+):
     first, second = await harness.node(), await harness.node()
     enter(first, GUEST, "socket")
     await first.sync()

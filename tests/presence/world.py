@@ -164,7 +164,10 @@ class World:
             self._note_leave(None, room, viewer, None)
             for claim in self._claim(node, room, viewer, "away"):
                 claim.ends = self.harness.now + TIMEOUT
-                claim.is_open = (room, viewer) not in self._dismissed and viewer not in self._renamed
+                claim.is_open = (
+                    room,
+                    viewer,
+                ) not in self._dismissed and viewer not in self._renamed
                 self._beat_claims.setdefault(beater, []).append(claim)
             return
         self.beaters.pop(beater, None)
