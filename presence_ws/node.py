@@ -15,6 +15,7 @@ from presence_ws.endpoints.hub import Hub
 from presence_ws.endpoints.polling import Polling
 from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
+from presence_ws.features.restoring import put_back
 from presence_ws.history.client import History, archiver_names
 from presence_ws.presence.nodes import NodeDirectory, wait_for_older_nodes
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
@@ -51,7 +52,7 @@ class Node:
         self._sockets = SocketServer(settings, websockets, self._hub)
 
         consumers = consumer_names(settings) + archiver_names(settings)
-        self._history = History(settings, self._sync, consumers)
+        self._history = History(settings, self._sync, consumers, put_back)
         self._admission.digests = self._history.addresses
         self._webhooks = Webhooks(settings, self._sync, consumers)
 

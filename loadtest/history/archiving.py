@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from loadtest.crowd import assign_rooms
 from loadtest.errors import LoadError
 from loadtest.socketless import SocketlessNode
+from presence_ws.features.restoring import put_back
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.database import Database
@@ -32,7 +33,7 @@ async def pace(settings: Settings, wave: int, waves: int) -> list[tuple[float, f
     present: list[tuple[str, str]] = []
     rates = []
     async with SocketlessNode(replace(settings, grace=0)) as node:
-        archiver = Archiver(database, ArchiveStore(node.sync.store, [CONSUMER]))
+        archiver = Archiver(database, ArchiveStore(node.sync.store, [CONSUMER], put_back))
         for _ in range(waves + 1):
             for room, viewer in present:
                 node.leave(room, viewer)

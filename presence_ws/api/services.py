@@ -24,8 +24,8 @@ class Services:
     is_ready: Callable[[], bool]
     nodes: NodeDirectory
     history: History
-    # `url`, `state` and `backlog` of each receiver.
     policies: Mapping[str, Policy]  # this node's copy
+    # `url`, `state` and `backlog` of each receiver.
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
 
     @cached_property

@@ -1,7 +1,7 @@
 """Redis's side of archiving: reading events and records, and repairing records from SQL."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import orjson
 from presence_ws.core.days import DAY, HOUR, SECOND, numbered_day
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.history.channel import Rules
 from presence_ws.presence.events import EventReader, StreamEntry
 from presence_ws.presence.figures import as_fields, counters_in
 from presence_ws.presence.scripts import script
@@ -113,10 +114,15 @@ class ArchivePage(NamedTuple):
         return self.through >= self.head
 
 
+# Writes a shard's bans and policies to Redis again.
+PutBack = Callable[[Store, int, Rules], Coroutine[Any, Any, None]]
+
+
 class ArchiveStore:
-    def __init__(self, store: Store, consumers: Sequence[str]) -> None:
+    def __init__(self, store: Store, consumers: Sequence[str], put_back: PutBack) -> None:
         """`consumers` names all that read the event streams."""
         self.store = store
+        self.put_back = put_back
         self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
         self._page = SMALLEST_PAGE
         # Plain commands, because they run each second and a script would triple the load.

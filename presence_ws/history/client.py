@@ -13,7 +13,7 @@ from typing import Any
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.history.address_digests import AddressDigests, first_secret
-from presence_ws.history.archive_store import CONSUMER, ArchiveStore
+from presence_ws.history.archive_store import CONSUMER, ArchiveStore, PutBack
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
 from presence_ws.history.health import HUNG_AFTER, HistoryHealth
 from presence_ws.history.outage_watch import OutageWatch
@@ -39,7 +39,10 @@ def archiver_names(settings: Settings) -> list[str]:
 class History:
     OFF = "history is off: this server runs with --database none"
 
-    def __init__(self, settings: Settings, sync: Sync, consumers: Sequence[str]) -> None:
+    def __init__(
+        self, settings: Settings, sync: Sync, consumers: Sequence[str], put_back: PutBack
+    ) -> None:
+        self._put_back = put_back
         self.enabled = settings.database != "none"
         self._settings = settings
         self._sync = sync
@@ -139,7 +142,7 @@ class History:
             self._process.kill(wait=False)
 
     async def _warn_of_peers_with_history(self) -> None:
-        archive_store = ArchiveStore(self._sync.store, self._consumers)
+        archive_store = ArchiveStore(self._sync.store, self._consumers, self._put_back)
         while True:
             # By then the entry of a peer that has died has expired.
             await asyncio.sleep(2 * self._settings.lease)
@@ -222,7 +225,9 @@ class History:
         with theirs:
             self._process.start_module("presence_ws.history.process", [theirs], environment)
         self._channel = await Channel.open(ours)
-        self._channel.send((self._settings, self._consumers, self._sync.store.now()))
+        self._channel.send(
+            (self._settings, self._consumers, self._put_back, self._sync.store.now())
+        )
         self._listening = asyncio.create_task(self._listen(self._channel))
 
     async def _listen(self, channel: Channel) -> None:

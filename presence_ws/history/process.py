@@ -243,7 +243,7 @@ async def _run(end: socket.socket) -> None:
     if not (setup := await channel.receive()):
         return
     settings: Settings = setup[0]
-    consumers, now = setup[1:]
+    consumers, put_back, now = setup[1:]
     logs.configure(settings)
     try:
         database = Database(settings)
@@ -254,7 +254,7 @@ async def _run(end: socket.socket) -> None:
         return
     store.set_time(now)
     report = partial(_send_status, channel, database)
-    service = ArchiveService(settings, database, ArchiveStore(store, consumers), report)
+    service = ArchiveService(settings, database, ArchiveStore(store, consumers, put_back), report)
     await HistoryProcess(channel, service, database, store).serve()
 
 

@@ -12,6 +12,7 @@ from presence_ws.core.days import HOUR
 from presence_ws.core.ids import shard_of
 from presence_ws.features import SYNC
 from presence_ws.features.moderation.store import kick
+from presence_ws.features.restoring import put_back
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
 from presence_ws.history.archiving.expiry import expire
@@ -75,7 +76,7 @@ class HistoryHarness:
         self.store = Store(link, settings, clock=lambda: self.now)
         self.store.set_retention(settings.retention_days or 90)
         self.database = Database(settings)
-        self.archive_store = ArchiveStore(self.store, [CONSUMER])
+        self.archive_store = ArchiveStore(self.store, [CONSUMER], put_back)
         self.archiver = self.new_archiver()
 
     @property

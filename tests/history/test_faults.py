@@ -13,6 +13,7 @@ from loadtest.rig import Proxy
 from presence_ws.child_process import ChildProcess, ProcessGroup
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.features.restoring import put_back
 from presence_ws.history.archive_service import ArchiveService
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.database import Database
@@ -47,7 +48,7 @@ async def start_service():
         store = Store(harness.store.link, harness.settings, clock=lambda: harness.now)
         database, reports = Database(harness.settings), []
         service = ArchiveService(
-            harness.settings, database, ArchiveStore(store, [CONSUMER]), reports.append
+            harness.settings, database, ArchiveStore(store, [CONSUMER], put_back), reports.append
         )
         await service.open()
         running.append((asyncio.create_task(service.run()), database))
@@ -284,7 +285,7 @@ async def test_a_connection_that_goes_silent_within_a_transaction_is_given_up(po
 async def test_the_link_to_redis_is_made_when_redis_comes(own_redis, prefix):
     own_redis.kill()
     link = LazyLink(own_redis.url)
-    redis = ArchiveStore(Store(link, Settings(prefix=prefix)), [CONSUMER])
+    redis = ArchiveStore(Store(link, Settings(prefix=prefix)), [CONSUMER], put_back)
     with pytest.raises(StoreUnavailable, match=own_redis.address):
         await redis.statuses()
     own_redis.start()

@@ -21,7 +21,7 @@ from presence_ws.history.archive_store import ArchivePage, ArchiveStore, Repair,
 from presence_ws.history.archiving.events import EventApplier
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
-from presence_ws.history.archiving.rules import put_back, rules_since
+from presence_ws.history.archiving.rules import rules_since
 from presence_ws.history.archiving.site_curve import record_samples
 from presence_ws.history.channel import Restored
 from presence_ws.history.database import Database, chunks, upsert
@@ -280,7 +280,7 @@ class Archiver:
     def _restore_rules(self, shard: int, archived_serial: int) -> None:
         with self._database.reading() as connection:
             rules = rules_since(connection, shard, archived_serial, self._store.now())
-        self._wait(put_back(self._store, shard, rules))
+        self._wait(self._redis.put_back(self._store, shard, rules))
 
     def _restore_rooms(self, loss: ArchivePage) -> None:
         missed = select(rooms.c.name).where(

@@ -4,21 +4,15 @@ Each row has the serial number of the transaction that last changed it. Redis ha
 last number, so the rows above that copy are the ones that it lacks.
 """
 
-import asyncio
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from presence_ws.core.policies import NO_POLICY, Policy
-from presence_ws.features.moderation.store import ban_end, lift_bans, restore_ban
-from presence_ws.features.policies.store import restore_policies
 from presence_ws.history.channel import Rules, StoredBan
-from presence_ws.history.database import chunks, upsert
+from presence_ws.history.database import upsert
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import bans, policies
-from presence_ws.presence.store import Store
-
-BANS_AT_ONCE = 200
 
 
 def save_ban(connection: Connection, shard: ShardRow, viewer: str, room: str, ends: int) -> None:
@@ -56,19 +50,3 @@ def rules_since(connection: Connection, shard: int, serial: int, now: int) -> Ru
             for row in connection.execute(changed)
         ],
     )
-
-
-async def put_back(store: Store, shard: int, rules: Rules) -> None:
-    """Whatever is newer in Redis stays, so any number of nodes may do this."""
-    await restore_policies(store, shard, rules.policies)
-    # Lifts go first, because lifting a ban from everywhere lifts the viewer's others too.
-    for some in chunks(rules.bans, BANS_AT_ONCE):
-        await asyncio.gather(*(_lift_again(store, ban) for ban in some if ban.lifted))
-    for some in chunks((ban for ban in rules.bans if not ban.lifted), BANS_AT_ONCE):
-        await asyncio.gather(*(restore_ban(store, b.viewer, b.room, b.ends_at) for b in some))
-
-
-async def _lift_again(store: Store, ban: StoredBan) -> None:
-    """An old snapshot may have brought it back."""
-    if await ban_end(store, ban.viewer, ban.room) == ban.ends_at:
-        await lift_bans(store, ban.viewer, ban.room)
