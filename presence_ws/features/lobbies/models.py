@@ -1,23 +1,18 @@
-"""The answers of gateway/watch_routes.py, for the OpenAPI document."""
+"""`GET /v1/counts` and `GET /v1/top`, for the OpenAPI document."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from presence_ws.api.schema import Live, ShownCounts, example
-from presence_ws.api.times import Time
-from presence_ws.core.statuses import ViewerStatus
+from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
+from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 
 
 class RankedRoom(BaseModel):
     room: str
     count: int = Field(description="Distinct viewers now.")
-
-
-class WatchedViewer(BaseModel):
-    viewer: str
-    status: ViewerStatus
-    last_seen: Time | None = Field(description="Now for somebody present. Null if unknown.")
 
 
 class RoomsMessage(Live):
@@ -38,11 +33,23 @@ class TopMessage(Live):
     items: list[RankedRoom] = Field(description="Occupied rooms, busiest first and then by name.")
 
 
-class ViewersMessage(Live):
-    model_config = example(
-        type="viewers",
-        items=[{"viewer": "42", "status": "offline", "last_seen": "2026-05-01T12:00:00.000Z"}],
-    )
+described = described_router()
 
-    type: Literal["viewers"]
-    items: list[WatchedViewer] = Field(description="In the order asked.")
+
+@described.get("/v1/counts", response_model=RoomsMessage, openapi_extra=TOKEN_OPTIONAL)
+def read_counts(
+    room: Annotated[list[str], Query(description="Once for each room.", examples=[["lobby"]])],
+    guest: Guest = None,
+    token: Token = None,
+) -> None:
+    """The figures of up to 200 rooms, as `watch_rooms` gives them. It counts nobody."""
+
+
+@described.get("/v1/top", response_model=TopMessage, openapi_extra=TOKEN_OPTIONAL)
+def read_top(
+    glob: Annotated[str, Query(description="One of `--top-rooms`.", examples=["live-*"])],
+    limit: Annotated[int, Query(ge=1, le=LONGEST_RANKING)] = LONGEST_RANKING,
+    guest: Guest = None,
+    token: Token = None,
+) -> None:
+    """The busiest rooms that match, as `watch_top` gives them."""

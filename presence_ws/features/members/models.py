@@ -1,11 +1,14 @@
-"""For the OpenAPI document: what the gateway answers about members, and to a site's heartbeat."""
+"""`GET /v1/rooms/{room}/members`, for the OpenAPI document."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from fastapi import Query
 from pydantic import BaseModel, Field
 
+from presence_ws.api.names import RoomPath
 from presence_ws.api.schema import Hideable, HideableNumber, Live, example
 from presence_ws.api.times import Time
+from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 
 
 class ListedMember(BaseModel):
@@ -40,9 +43,17 @@ class MembersAnswer(Hideable, Live):
     next: str | None = Field(description="The `cursor` of the next page, or null at the end.")
 
 
-class HelloAnswer(BaseModel):
-    model_config = example(type="hello", viewer="42", interval=15)
+described = described_router()
 
-    type: Literal["hello"]
-    viewer: str
-    interval: float = Field(description="Seconds until the next heartbeat is due.")
+
+@described.get(
+    "/v1/rooms/{room}/members", response_model=MembersAnswer, openapi_extra=TOKEN_OPTIONAL
+)
+def list_members(
+    room: RoomPath,
+    guest: Guest = None,
+    token: Token = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> None:
+    """The users in a `--members-room`, newest first, for whoever may enter it."""

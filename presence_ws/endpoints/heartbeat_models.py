@@ -1,0 +1,60 @@
+"""The routes of heartbeats.py, for the OpenAPI document."""
+
+from typing import Annotated, Literal
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+
+from presence_ws.api.names import RoomPath
+from presence_ws.api.schema import example
+from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
+from presence_ws.features.counts.models import Count
+
+Tab = Annotated[
+    str | None,
+    Query(
+        pattern="^[A-Za-z0-9_-]{1,64}$", description="A goodbye then ends only this tab's beats."
+    ),
+]
+Resume = Annotated[bool, Query(description="This begins no new page view.")]
+
+
+class Heartbeat(BaseModel):
+    model_config = example(status="away")
+
+    status: Literal["online", "away", "offline"] = "online"
+    add: dict[str, int] = Field({}, description="For each `--counter`, 1 to 100. Only in a room.")
+
+
+class HelloAnswer(BaseModel):
+    model_config = example(type="hello", viewer="42", interval=15)
+
+    type: Literal["hello"]
+    viewer: str
+    interval: float = Field(description="Seconds until the next heartbeat is due.")
+
+
+described = described_router()
+
+
+@described.post("/v1/rooms/{room}/heartbeat", response_model=Count, openapi_extra=TOKEN_OPTIONAL)
+def send_heartbeat(
+    room: RoomPath,
+    guest: Guest = None,
+    token: Token = None,
+    tab: Tab = None,
+    resume: Resume = False,
+    heartbeat: Heartbeat | None = None,
+) -> None:
+    """Presence without a socket. Needs `guest` or a token. The body may have any content type."""
+
+
+@described.post("/v1/heartbeat", response_model=HelloAnswer, openapi_extra=TOKEN_OPTIONAL)
+def send_site_heartbeat(
+    guest: Guest = None,
+    token: Token = None,
+    tab: Tab = None,
+    resume: Resume = False,
+    heartbeat: Heartbeat | None = None,
+) -> None:
+    """Online on the site, in no room and without a socket. Needs `guest` or a token."""
