@@ -92,7 +92,7 @@ outages = Table(
     *_columns(BigInteger, "shards", "since", "until"),  # `shards` has a bit for each
 )
 
-# A copy of Redis's `once:` keys. See figures_change.lua.
+# A copy of Redis's `once:` keys. See operator.lua.
 idempotency_keys = Table(
     "presence_idempotency_keys",
     metadata,

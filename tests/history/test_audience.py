@@ -5,7 +5,8 @@ from datetime import date
 
 import pytest
 
-from presence_ws.presence import figures
+from presence_ws.features.counts.store import add_to_counter, record_view
+from presence_ws.features.shows.store import start_show
 from tests.history.harness import pick, sqlite_only
 
 HOURS = 3600
@@ -41,7 +42,7 @@ async def test_three_days_in_shanghai(open_harness):
     await harness.until("2026-05-02T09:00")
     await harness.join("show", "bob", "ann", address="office")
     harness.node.add_to_counter("show", "likes", 5)
-    await figures.record_view(harness.store, "article", "cat", "home", None)
+    await record_view(harness.store, "article", "cat", "home", None)
     await harness.until("2026-05-02T09:30")
     await harness.leave("show", "bob")
     await harness.until("2026-05-02T10:00")
@@ -144,7 +145,7 @@ async def test_a_new_show_counts_those_present_in_order_of_arrival(open_harness)
     await harness.wait(1)
     before = await harness.live("show")
 
-    show, at_start = await figures.start_show(harness.store, "show", None)
+    show, at_start = await start_show(harness.store, "show", None)
     assert at_start == (1101, 1101, {})
     # The last to have come leaves before the seeding reaches them.
     await harness.leave("show", users[-1])
@@ -165,7 +166,7 @@ async def test_one_who_leaves_while_being_carried_still_counts(open_harness):
     harness = await open_harness("2026-05-01T23:59:59")
     users = [f"user{n}" for n in range(900)]
     await harness.join("show", *users)
-    await figures.start_show(harness.store, "show", None)
+    await start_show(harness.store, "show", None)
     harness.now += 2000
     await harness.leave("show", *users[:-151:-1])
     await harness.settle()
@@ -231,8 +232,8 @@ async def test_every_key_of_the_figures_expires(open_harness, own_redis):
         return [key for key in keys if re.search(FIGURE_KEYS, str(key))]
 
     await harness.join("show", "ann")
-    await figures.start_show(harness.store, "show", "key")
-    await figures.add_to_counter(harness.store, "shop", "sales", 1, None)
+    await start_show(harness.store, "show", "key")
+    await add_to_counter(harness.store, "shop", "sales", 1, None)
     await harness.join("big", *(f"guest:{n}" for n in range(1100)))
     assert lasting() == []
     await harness.archive()

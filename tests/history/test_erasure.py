@@ -7,9 +7,10 @@ from sqlalchemy import select
 from loadtest.rig import Proxy
 from presence_ws.core.days import DAY
 from presence_ws.core.ids import shard_of
+from presence_ws.features.counts.store import record_view
+from presence_ws.features.erasure.store import erase_room, erase_viewer
 from presence_ws.history import schema
 from presence_ws.history.archiving import expiry
-from presence_ws.presence import figures
 from tests.history.harness import pick, sqlite_only
 from tests.support import eventually
 
@@ -34,7 +35,7 @@ async def test_retention_keeps_figures_and_drops_names(open_harness, monkeypatch
     for _ in range(2):
         await harness.join("show", "regular", *users)
         await harness.join("squatted", "guest:old")
-        await figures.record_view(harness.store, "article", "guest:old", "", None)
+        await record_view(harness.store, "article", "guest:old", "", None)
         await harness.wait(10)
         await harness.leave("show", "regular", *users)
         await harness.leave("squatted", "guest:old")
@@ -78,8 +79,8 @@ async def test_an_erased_id_is_gone_from_redis_after_a_minute(open_harness, own_
     harness = await open_harness(redis=own_redis)
     await harness.join("show", "forget-me", "remember-me")
     await harness.leave("show", "forget-me", "remember-me")
-    await figures.record_view(harness.store, "article", "forget-me", "", None)
-    await figures.erase_viewer(harness.store, "forget-me", timeout=0)
+    await record_view(harness.store, "article", "forget-me", "", None)
+    await erase_viewer(harness.store, "forget-me", timeout=0)
     for _ in range(4):
         await harness.settle()
     stored = everything_in(own_redis)
@@ -96,7 +97,7 @@ async def test_erasing_waits_for_a_room_that_hears_of_the_leave_last(open_harnes
     [outbox] = harness.node.registry.outboxes
     [stay] = outbox._ended.pop(("show", "forget-me"))
     await harness.sync()
-    erasing = asyncio.create_task(figures.erase_viewer(harness.store, "forget-me", timeout=60))
+    erasing = asyncio.create_task(erase_viewer(harness.store, "forget-me", timeout=60))
     await asyncio.wait([erasing], timeout=0.3)
     assert not erasing.done()
     outbox.end(("show", "forget-me"), stay.since, stay.until, False, False)
@@ -113,7 +114,7 @@ async def test_erasing_a_viewer_keeps_the_totals(open_harness):
     # This visit is still in Redis when the erasure comes.
     await harness.join("chat", "forget-me")
     await harness.leave("chat", "forget-me")
-    await figures.erase_viewer(harness.store, "forget-me", timeout=0)
+    await erase_viewer(harness.store, "forget-me", timeout=0)
     await harness.leave("show", "forget-me")
     await harness.archive()
     assert "forget-me" not in everything(harness)
@@ -130,7 +131,7 @@ async def test_erasing_a_room_begins_a_new_history_with_those_present(open_harne
     await harness.wait(10)
     await harness.archive()
     await harness.leave("show", "ann")
-    await figures.erase_room(harness.store, "show")
+    await erase_room(harness.store, "show")
     await harness.sync()
     await harness.wait(5)
     await harness.archive()
@@ -148,7 +149,7 @@ async def test_the_site_keeps_the_watch_time_of_an_erased_room(open_harness):
     await harness.wait(10)
     await harness.archive()
     assert harness.stats()["watch_seconds"] == 20
-    await figures.erase_room(harness.store, "show")
+    await erase_room(harness.store, "show")
     await harness.sync()
     await harness.wait(5)
     await harness.archive()
@@ -178,7 +179,7 @@ async def test_a_node_that_was_cut_off_does_not_bring_an_erased_id_back(open_fle
     await fleet.wait(20)
     lone.leave("forget-me", "forget-me-too", "returns", "bob")
     for viewer in ("forget-me", "forget-me-too", "returns"):
-        await figures.erase_viewer(harness.store, viewer, timeout=0)
+        await erase_viewer(harness.store, viewer, timeout=0)
     await fleet.wait(10)
     lone.join("returns")
     await fleet.wait(10)

@@ -4,9 +4,9 @@ import pytest
 from sqlalchemy import select
 
 from presence_ws.core.ids import SHARDS
+from presence_ws.features.counts.store import add_to_counter
 from presence_ws.history import schema
 from presence_ws.history.archiving import guest_bounds
-from presence_ws.presence import figures
 from tests.history.harness import names, pick, sqlite_only
 from tests.history.test_erasure import everything_in
 from tests.history.test_gaps import marked
@@ -26,7 +26,7 @@ async def visit(harness, *rooms, viewer="guest:a", seconds=1):
 async def use_real_rooms(harness):
     await visit(harness, SIGNED, FEATURED, OCCUPIED)
     await visit(harness, SIGNED, viewer="ann")
-    await figures.add_to_counter(harness.store, FEATURED, "sales", 1, None)
+    await add_to_counter(harness.store, FEATURED, "sales", 1, None)
     await harness.join(OCCUPIED, "guest:b")
 
 

@@ -1,7 +1,7 @@
 """Figures of viewers who change their id, and of a room that is erased under them."""
 
 from presence_ws.core.ids import shard_of
-from presence_ws.presence import figures
+from presence_ws.features.erasure.store import erase_room, erase_viewer
 from tests.history.harness import sqlite_only
 from tests.history.test_erasure import everything
 
@@ -27,7 +27,7 @@ async def test_an_erased_room_forgets_those_who_have_just_left(open_harness):
     await harness.leave("show", *gone)
     departed = harness.store.key(shard_of("show"), "departed:show")
     assert await harness.store.link.command("ZCARD", departed) == 7
-    await figures.erase_room(harness.store, "show")
+    await erase_room(harness.store, "show")
     assert await harness.store.link.command("ZCARD", departed) == 0
 
 
@@ -43,7 +43,7 @@ async def watch(harness, viewer, seconds, room="show"):
 
 async def erase(harness, user):
     await harness.archive()
-    await figures.erase_viewer(harness.store, user, timeout=0)
+    await erase_viewer(harness.store, user, timeout=0)
     await harness.archive()
     return [(visit["viewer"], visit["joined_at"][14:19]) for visit in harness.visits()]
 

@@ -8,8 +8,10 @@ import pytest
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
+from presence_ws.features.counts.store import add_to_counter
+from presence_ws.features.erasure.store import erase_room
 from presence_ws.features.moderation.store import lift_bans
-from presence_ws.presence import figures
+from presence_ws.features.shows.store import start_show
 from tests.history.harness import pick, sqlite_only
 
 FIGURES = ("pv", "uv", "peak", "counters")
@@ -48,7 +50,7 @@ async def test_a_flush_at_midday(open_harness, own_redis):
     await harness.join("show", "ann", "bob", "cat")
     await harness.join("big", *crowd)
     await harness.leave("big", *crowd)
-    await figures.add_to_counter(harness.store, "show", "sales", -40, None)
+    await add_to_counter(harness.store, "show", "sales", -40, None)
     harness.node.add_to_counter("show", "likes", 9)
     await harness.kick("troll", "show", 600_000)
     await harness.wait(10)
@@ -113,8 +115,8 @@ async def test_a_rollback_to_an_old_snapshot(open_harness, own_redis):
     for room in ("show", "next", "erased"):
         await harness.leave(room, "bob")
     await harness.leave("erased", "ann")
-    await figures.start_show(harness.store, "next", None)
-    await figures.erase_room(harness.store, "erased")
+    await start_show(harness.store, "next", None)
+    await erase_room(harness.store, "erased")
     await lift_bans(harness.store, "troll", None)
     await harness.kick("troll", "show", 600_000)
     for room in ("show", "next"):

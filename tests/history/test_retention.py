@@ -4,10 +4,10 @@ import pytest
 
 from presence_ws.core.days import DAY
 from presence_ws.core.ids import SHARDS, shard_of
+from presence_ws.features.erasure.store import erase_room, erase_viewer
 from presence_ws.history import schema
 from presence_ws.history.archiving.erasure import erase_rooms
 from presence_ws.history.retention import StoredRetention
-from presence_ws.presence import figures
 from presence_ws.settings import LONGEST_RETENTION_DAYS
 from tests.history.harness import sqlite_only
 from tests.history.test_gaps import FIRST_DAY, OF_NAMES, marked, watch
@@ -126,8 +126,8 @@ async def test_what_was_erased_from_a_young_history_is_no_gap(open_harness):
     await watch(harness, "show", "forget-me", seconds=70)
     await watch(harness, "erased", "bob", seconds=200)
     await watch_on(harness, 3)
-    await figures.erase_viewer(harness.store, "forget-me", timeout=0)
-    await figures.erase_room(harness.store, "erased")
+    await erase_viewer(harness.store, "forget-me", timeout=0)
+    await erase_room(harness.store, "erased")
     await harness.archive()
     as_of_an_earlier_release(harness)
     await lose_expiries(harness)

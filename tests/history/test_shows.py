@@ -6,9 +6,11 @@ import random
 import pytest
 
 from presence_ws.core.days import DAY
+from presence_ws.features.counts.store import add_to_counter
+from presence_ws.features.erasure.store import erase_room, erase_viewer
+from presence_ws.features.shows.store import end_show, start_show
 from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.schema import visits
-from presence_ws.presence import figures
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import SHARD, pick, sqlite_only
 from tests.history.test_erasure import everything
@@ -18,11 +20,11 @@ MINUTES = 60
 
 
 async def start(harness, title=None, room="show"):
-    return (await figures.start_show(harness.store, room, None, title))[0]
+    return (await start_show(harness.store, room, None, title))[0]
 
 
 async def end(harness, room="show"):
-    return await figures.end_show(harness.store, room, None)
+    return await end_show(harness.store, room, None)
 
 
 def watched(harness, show="current", room="show", **filters):
@@ -226,7 +228,7 @@ async def test_titles_and_ends_come_back_after_a_flush(open_harness, own_redis):
     await harness.archive()
     with harness.database.writing() as connection:
         set_title(connection, "renamed", None, "Second try")
-    await figures.add_to_counter(harness.store, "renamed", "likes", 1, None)
+    await add_to_counter(harness.store, "renamed", "likes", 1, None)
     await harness.archive()
     own_redis.call("FLUSHALL")
     await harness.sync()
@@ -258,7 +260,7 @@ async def test_totals_outlive_retention_and_erasure_and_names_do_not(open_harnes
     await harness.archive()
     first = int(harness.shows("show")[-1]["id"])
     before = harness.show("show", first)
-    await figures.erase_viewer(harness.store, "old-bob", 0)
+    await erase_viewer(harness.store, "old-bob", 0)
     await harness.archive()
     assert harness.show("show", first) == before
     assert watched(harness, first) == [("old-ann", 90)]
@@ -330,7 +332,7 @@ async def test_erasing_a_room_takes_its_titles(open_harness):
     await start(harness, "A secret")
     await end(harness)
     await harness.archive()
-    await figures.erase_room(harness.store, "show")
+    await erase_room(harness.store, "show")
     await harness.wait(1)
     await harness.join("show", "ann")
     await harness.archive()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from presence_ws.presence.figures import add_to_counter
+from presence_ws.features.counts.store import add_to_counter
 from tests.history.fleet import SHOW
 from tests.history.harness import pick, sqlite_only
 

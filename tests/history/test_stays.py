@@ -6,9 +6,9 @@ from collections import defaultdict
 import pytest
 
 from presence_ws.core.ids import shard_of
+from presence_ws.features.erasure.store import erase_viewer
 from presence_ws.history.sketch import Sketch
 from presence_ws.presence import outbox
-from presence_ws.presence.figures import erase_viewer
 from tests.history.fleet import ROOMS, SHOW
 from tests.history.harness import pick, sqlite_only
 

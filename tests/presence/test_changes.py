@@ -2,7 +2,7 @@
 
 import pytest
 
-from presence_ws.presence.figures import ERASE_VIEWER
+from presence_ws.features.erasure.store import ERASE_VIEWER
 from presence_ws.presence.follower import Follower
 from tests.presence.harness import GRACE, LEASE, RENEWAL, ROOMS, SHARD, VIEWERS, names
 

@@ -6,8 +6,9 @@ import pytest
 
 from loadtest.rig import RedisServer, wait_until
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.features.counts.store import add_to_counter
+from presence_ws.features.erasure.store import erase_room
 from presence_ws.features.moderation.store import kick
-from presence_ws.presence import figures
 from presence_ws.redis.link import connect
 from tests.presence.harness import (
     DAY,
@@ -177,6 +178,6 @@ async def test_a_full_redis_takes_likes_in_known_rooms_and_no_new_record(harness
     assert (await node.sync())["full"]
     assert (await node.figures(LOBBY))[3] == {"likes": "2"}
     with pytest.raises(StoreUnavailable, match="maxmemory"):
-        await figures.add_to_counter(harness.store, STUDIO, "sales", 1, "key")
+        await add_to_counter(harness.store, STUDIO, "sales", 1, "key")
     assert not [key for key in await harness.keys() if STUDIO in key or key.startswith("once")]
-    await figures.erase_room(harness.store, LOBBY)
+    await erase_room(harness.store, LOBBY)

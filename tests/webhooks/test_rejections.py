@@ -6,7 +6,7 @@ import json
 import pytest
 
 from presence_ws.core.ids import shard_of
-from presence_ws.presence.figures import erase_viewer
+from presence_ws.features.erasure.store import erase_viewer
 from presence_ws.webhooks import pacing, retries
 from tests.support import PATIENCE, eventually
 from tests.webhooks.support import MINUTE, caught_up, enter, joined, lost, rejected, resets, status

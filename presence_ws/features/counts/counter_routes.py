@@ -16,8 +16,9 @@ from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import decode_segment, is_counter_name
-from presence_ws.presence import figures
-from presence_ws.presence.figures import LARGEST_COUNTER, MAX_COUNTERS, ChangeRefused
+from presence_ws.features.counts import store
+from presence_ws.features.counts.store import LARGEST_COUNTER, MAX_COUNTERS
+from presence_ws.presence.figures import ChangeRefused
 
 router = operator_router("Counters and views")
 
@@ -84,9 +85,7 @@ async def add_to_counter(
     await node.sync.flush()
     await node.history.safekeeping.recall_key("add", room, key, name)
     with refusals():
-        value = await figures.add_to_counter(
-            node.store, room, name, (addition or Addition()).by, key
-        )
+        value = await store.add_to_counter(node.store, room, name, (addition or Addition()).by, key)
     return Counter(room=room, counter=name, value=value)
 
 
@@ -100,7 +99,7 @@ async def record_view(
         raise StoreUnavailable(node.history.OFF)
     await node.history.safekeeping.recall_key("view", room, key)
     with refusals():
-        await figures.record_view(node.store, room, view.viewer, digest, key)
+        await store.record_view(node.store, room, view.viewer, digest, key)
 
 
 def _address(text: str) -> str:

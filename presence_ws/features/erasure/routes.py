@@ -9,8 +9,8 @@ from presence_ws.api.names import RoomPath, ViewerPath
 from presence_ws.api.rejected_options import ERASES_ALL
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.features.erasure import store
 from presence_ws.features.moderation.store import kick
-from presence_ws.presence import figures
 
 router = operator_router("Erasing")
 
@@ -30,7 +30,7 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
         raise StoreUnavailable("Redis is away or only just back; repeat this in a few seconds")
     await kick(node.sync, viewer)
     # Long enough for a dead node's hold on them to be swept.
-    await figures.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
+    await store.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
     await node.history.archive()
     await node.history.wipe()
 
@@ -47,6 +47,6 @@ async def erase_room(node: NodeServices, room: RoomPath) -> None:
     # What has not reached SQL by the erasure never reaches the site's figures.
     with contextlib.suppress(StoreUnavailable):
         await node.history.archive()
-    await figures.erase_room(node.store, room)
+    await store.erase_room(node.store, room)
     await node.history.archive(room)
     await node.history.wipe()

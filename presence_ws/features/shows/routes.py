@@ -16,6 +16,7 @@ from presence_ws.api.services import NodeServices, Services
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.features.counts.counter_routes import IdempotencyKey, refusals
+from presence_ws.features.shows import store
 from presence_ws.features.shows.models import (
     AttendeePage,
     NewShow,
@@ -25,7 +26,6 @@ from presence_ws.features.shows.models import (
     ShowPage,
     ShowReport,
 )
-from presence_ws.presence import figures
 
 router = operator_router("Shows")
 
@@ -96,7 +96,7 @@ async def start_show(
     await _try_to_archive(node, room)
     await node.history.safekeeping.recall_key("start_show", room, key)
     with refusals():
-        show, at_start = await figures.start_show(node.store, room, key, new.title)
+        show, at_start = await store.start_show(node.store, room, key, new.title)
     add_to_log_line(request, id=str(show))
     await _try_to_archive(node, room)
     return Show(
@@ -140,7 +140,7 @@ async def end_show(node: NodeServices, request: Request, room: RoomPath, show: S
     await node.sync.flush()
     await _try_to_archive(node, room)
     with refusals():
-        ended = await figures.end_show(node.store, room, show_id)
+        ended = await store.end_show(node.store, room, show_id)
     if ended is None:
         return await _ended_earlier(node, room, show_id)
     add_to_log_line(request, id=str(ended.id))
