@@ -5,7 +5,7 @@ import time
 from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.schema import example
+from presence_ws.api.models import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
 from presence_ws.keys.echo_tickets import LIFETIME

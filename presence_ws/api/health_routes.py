@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from presence_ws import __version__, metrics
 from presence_ws.api.access import CurrentCaller, operator_router
-from presence_ws.api.schema import example
+from presence_ws.api.models import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable

@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.audit import add_to_log_line
+from presence_ws.api.models import example
 from presence_ws.api.names import Room
 from presence_ws.api.problems import Problem
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time
 from presence_ws.keys.keyring import Access

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from presence_ws.api.schema import example
+from presence_ws.api.models import example
 from presence_ws.core.errors import REFUSAL_CODES, NotStored, Refusal, StoreUnavailable
 from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 

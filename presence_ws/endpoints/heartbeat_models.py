@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
+from presence_ws.api.models import example
 from presence_ws.api.names import RoomPath
-from presence_ws.api.schema import example
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 from presence_ws.features.counts.models import Count
 

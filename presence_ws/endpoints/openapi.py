@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from presence_ws import __version__
+from presence_ws.api.models import EXAMPLE_TEXT
 from presence_ws.api.problems import ProblemDocument
-from presence_ws.api.schema import EXAMPLE_TEXT
 from presence_ws.endpoints import heartbeat_models
 from presence_ws.features.counts import models as counts
 from presence_ws.features.lobbies import models as lobbies

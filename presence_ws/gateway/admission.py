@@ -12,7 +12,6 @@ from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
 from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
-from presence_ws.gateway.expiry import TokenExpiry
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.lookups import Lookup, Lookups
 from presence_ws.gateway.new_rooms import NewRooms
@@ -26,6 +25,7 @@ from presence_ws.gateway.request import (
     token_in,
 )
 from presence_ws.gateway.room_set import RoomSet
+from presence_ws.gateway.token_expiry import TokenExpiry
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.history.address_digests import AddressDigests
 from presence_ws.keys.credentials import is_among

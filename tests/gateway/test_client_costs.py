@@ -12,7 +12,7 @@ from websockets.frames import Opcode
 
 from presence_ws.core.errors import Refusal
 from presence_ws.features.members.messages import encode_member
-from presence_ws.features.members.pages import Member
+from presence_ws.features.members.windows import Member
 from presence_ws.gateway import costs, holdings
 from presence_ws.gateway.holdings import MIB, MODEST, NODE_LEAST, NODE_PER_SOCKET, Holdings
 from presence_ws.gateway.messages import json_to_keep

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from presence_ws.gateway.expiry import TokenExpiry
+from presence_ws.gateway.token_expiry import TokenExpiry
 from tests.api.support import JWT_KEY
 from tests.gateway.test_access import signed
 from tests.gateway.test_shared_socket import named

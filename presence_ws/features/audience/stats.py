@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.filters import NamePart, RoomSpan, ShowQuery
+from presence_ws.api.models import example
 from presence_ws.api.names import Room, RoomPath
 from presence_ws.api.paging import Page, Paging, Total
 from presence_ws.api.problems import bad_query
@@ -23,7 +24,6 @@ from presence_ws.api.reports import (
     Format,
     Listing,
 )
-from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Bounds, Span, Time
 from presence_ws.core.days import DAY, HOUR, SECOND

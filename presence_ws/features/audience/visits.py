@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.filters import OnlyUsers, RoomSpan
-from presence_ws.api.live import Order
+from presence_ws.api.live_reads import Order
+from presence_ws.api.models import example
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.reports import (
@@ -21,7 +22,6 @@ from presence_ws.api.reports import (
     parse_day,
     today,
 )
-from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time
 

@@ -9,10 +9,10 @@ from fastapi import Header, Path, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.models import example
 from presence_ws.api.names import JsonViewer, RoomPath
 from presence_ws.api.problems import Problem
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.schema import example
 from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import decode_segment, is_counter_name

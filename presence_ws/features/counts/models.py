@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from presence_ws.api.models import Live, ShownCounts, example
 from presence_ws.api.names import RoomPath
-from presence_ws.api.schema import Live, ShownCounts, example
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 
 from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
 from presence_ws.api.filters import NamePart, OnlyUsers
-from presence_ws.api.live import RECENT, CurrentQuery, Order, Window, viewer_page
+from presence_ws.api.live_reads import RECENT, CurrentQuery, Order, Window, viewer_page
+from presence_ws.api.models import Live, example
 from presence_ws.api.names import Room, RoomPath, Viewer
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
-from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.features.members.store import infos

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from presence_ws.api.access import operator_router
-from presence_ws.api.live import RECENT, CurrentQuery, Window
-from presence_ws.api.schema import Live, example
+from presence_ws.api.live_reads import RECENT, CurrentQuery, Window
+from presence_ws.api.models import Live, example
 from presence_ws.api.services import NodeServices
 from presence_ws.presence.live import site_counts
 

@@ -7,10 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import ONLY_READS, operator_router
 from presence_ws.api.filters import OnlyUsers
-from presence_ws.api.live import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
+from presence_ws.api.live_reads import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
+from presence_ws.api.models import Live, example
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
-from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.ids import is_guest

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from presence_ws.api.schema import Live, ShownCounts, example
+from presence_ws.api.models import Live, ShownCounts, example
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
 

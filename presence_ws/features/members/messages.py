@@ -8,7 +8,7 @@ import orjson
 from presence_ws.core.days import format_time
 from presence_ws.core.errors import Refusal
 from presence_ws.features.members.holding import Memberships
-from presence_ws.features.members.pages import Member, MemberPage
+from presence_ws.features.members.windows import Member, MemberPage
 from presence_ws.gateway.auth import Authorizer
 from presence_ws.gateway.message_types import MessageType, OpenPage
 from presence_ws.gateway.messages import BadMessage, Fields, compact_object, json_to_keep, room_in

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
+from presence_ws.api.models import Hideable, HideableNumber, Live, example
 from presence_ws.api.names import RoomPath
-from presence_ws.api.schema import Hideable, HideableNumber, Live, example
 from presence_ws.api.times import Time
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 

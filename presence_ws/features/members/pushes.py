@@ -11,8 +11,8 @@ import orjson
 from presence_ws.core.errors import Refusal
 from presence_ws.features.counts.pushes import CountGroup
 from presence_ws.features.members.messages import encode_member, members_message
-from presence_ws.features.members.pages import Member
 from presence_ws.features.members.topics import MemberTopic, MemberTopics
+from presence_ws.features.members.windows import Member
 from presence_ws.gateway.shared_cost import SharedCost
 from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup

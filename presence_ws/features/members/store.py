@@ -5,7 +5,7 @@ from typing import Any
 
 from presence_ws.core.ids import shard_of
 from presence_ws.features.members.holding import INFO, STATE, newest
-from presence_ws.features.members.pages import Member, MemberPage
+from presence_ws.features.members.windows import Member, MemberPage
 from presence_ws.presence.entries import status_in
 from presence_ws.presence.query import LiveQuery, score
 from presence_ws.presence.scripts import script

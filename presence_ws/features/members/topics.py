@@ -10,8 +10,8 @@ from typing import Any
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.policies import NO_POLICY, Policy
-from presence_ws.features.members.pages import MemberPage
 from presence_ws.features.members.store import member_page, parse_page
+from presence_ws.features.members.windows import MemberPage
 from presence_ws.gateway.request import MAX_WINDOW
 from presence_ws.presence.follower import Group
 from presence_ws.presence.polls import Polls, no_answer

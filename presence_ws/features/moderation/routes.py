@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
 from presence_ws.api.audit import add_to_log_line
-from presence_ws.api.live import CurrentQuery
+from presence_ws.api.live_reads import CurrentQuery
+from presence_ws.api.models import Live, example, one_line
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
 from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.schema import Live, example, one_line
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.ids import MAX_NAME_BYTES

@@ -4,11 +4,11 @@ from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router, scoped
-from presence_ws.api.live import CurrentQuery
+from presence_ws.api.live_reads import CurrentQuery
+from presence_ws.api.models import Live, example
 from presence_ws.api.names import RoomPath
 from presence_ws.api.problems import Problem
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.schema import Live, example
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.core.policies import NO_POLICY, Policy
 from presence_ws.features.policies.store import (

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from presence_ws.api.models import example, one_line
 from presence_ws.api.paging import Page
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived
-from presence_ws.api.schema import example, one_line
 from presence_ws.api.times import Time
 
 MAX_TITLE_BYTES = 200

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from presence_ws.api.schema import Live, example
+from presence_ws.api.models import Live, example
 from presence_ws.api.times import Time
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Token, described_router
 from presence_ws.core.statuses import ViewerStatus
