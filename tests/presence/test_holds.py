@@ -2,6 +2,7 @@
 
 import pytest
 
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.presence.outbox import BATCH, MAX_ROWS_OF_ONE
 from presence_ws.presence.store import NewerFormat
 from tests.presence.harness import (
@@ -344,14 +345,14 @@ async def test_a_batch_may_hold_more_than_lua_can_pass_to_one_command(harness):
     node, crowd = await harness.node(), names("user", BATCH)
     for _ in range(MAX_ROWS_OF_ONE):
         for viewer in crowd:
-            node.join(LOBBY, viewer)
-            node.leave(LOBBY, viewer)
+            node.join(NO_ROOM, viewer)
+            node.leave(NO_ROOM, viewer)
         harness.now += GRACE
         node.registry.tick()
     await node.sync()
     state = await harness.state()
     assert state.seen == dict.fromkeys(crowd, harness.now)
-    assert sum(event.type == "viewer.left" for event in state.events) == BATCH * MAX_ROWS_OF_ONE
+    assert sum(event.type == "viewer.offline" for event in state.events) == BATCH * MAX_ROWS_OF_ONE
 
 
 async def test_a_step_of_the_redis_clock_expires_nobody(harness):

@@ -8,7 +8,7 @@ local function read_members(own, room, page)
   local key, users, items = own .. 'listed:' .. room, {}, {}
   local flat = paging.read(key, page)
   for i = 1, #flat, 2 do users[#users + 1] = flat[i] end
-  local texts = call_on_all('HMGET', own .. 'holds:' .. room, users)
+  local texts = #users > 0 and call('HMGET', own .. 'holds:' .. room, unpack(users))
   for i, user in ipairs(users) do items[i] = {user, flat[2 * i], texts[i] or ''} end
   return {call('ZCARD', key), items}
 end

@@ -66,9 +66,16 @@ local function is_guest(viewer)
 end
 
 -- A command costs far more than one more argument to it, so work is done on lists where it can be.
--- This is a command on one key and all of a list, which may be empty.
-local function call_on_all(command, key, list)
-  return #list > 0 and call(command, key, unpack(list)) or 0
+-- This is a command on one key and all of a list, which may be empty. It adds up the answers.
+local function call_on_all(command, key, list, option)
+  local PART = 4000  -- Lua's unpack stops short of 8,000. This is even, so pairs stay whole.
+  local sum = 0
+  for first = 1, #list, PART do
+    local last = math.min(first + PART - 1, #list)
+    sum = sum + (option and call(command, key, option, unpack(list, first, last))
+      or call(command, key, unpack(list, first, last)))
+  end
+  return sum
 end
 
 -- For a command's score and member, or field and value.

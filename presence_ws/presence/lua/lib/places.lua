@@ -99,7 +99,7 @@ do
     local arrived, gone, left_at = peek(pending, 'arrived'), peek(pending, 'gone'), peek(pending, 'left_at')
     call_on_all('ZADD', place.set, peek(pending, 'scores'))
     call_on_all('ZREM', place.set, gone)
-    if #left_at > 0 then call('ZADD', place.departed, 'GT', unpack(left_at)) end
+    call_on_all('ZADD', place.departed, left_at, 'GT')
     call_on_all('ZREM', place.departed, arrived)
     note_hash_growth(place.holds, call_on_all('HSET', place.holds, peek(pending, 'writes')))
     call_on_all('HDEL', place.holds, peek(pending, 'deletes'))

@@ -68,7 +68,7 @@ on_demand(function()
     if shard == FIRST_SHARD then return end
     local page, rows = call('ZPOPMIN', key, digits(rebuild.PAGE)), {}
     for i = 1, #page, 2 do append_pair(rows, page[i + 1], page[i]) end
-    if #rows > 0 then call('ZADD', home .. 'seen', 'GT', unpack(rows)) end
+    call_on_all('ZADD', home .. 'seen', rows, 'GT')
     return 1 + #page / 2, #page == 2 * rebuild.PAGE and '0'
   end
 

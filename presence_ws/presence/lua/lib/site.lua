@@ -28,7 +28,7 @@ do
       if not is_guest(viewer) then append_pair(list_in(by_shard, shard_of(viewer)), left_at[i - 1], viewer) end
     end
     for shard, rows in pairs(by_shard) do
-      call('ZADD', base_of(shard) .. 'users', 'GT', unpack(rows))
+      call_on_all('ZADD', base_of(shard) .. 'users', rows, 'GT')
       shards[#shards + 1] = shard
     end
     site.set_timers(shards)

@@ -23,7 +23,7 @@ do
     if #subjects == 0 then return end
     local due, rows = digits(meta.clock + delay), {}
     for i = 1, #subjects do append_pair(rows, due, kind .. subjects[i]) end
-    call('ZADD', key, 'LT', unpack(rows))
+    call_on_all('ZADD', key, rows, 'LT')
   end
 
   -- `rows` are pairs of a time on the clock and a timer.
