@@ -102,9 +102,10 @@ do
     for _, row in ipairs(part.dismissed or NONE) do
       beats.dismiss(places.record(place, row[2]), place.is_site and row[1] or nil)
     end
-    for _, row in ipairs(part.replaced or NONE) do browsers.finish_on_site(place, unpack(row)) end
     if part.stays then holds.end_stays(place, lease, part.stays) end
     if part.beats then beats.apply(place, part.beats) end
+    -- After the beats, since the goodbye that it cuts short may be among them.
+    for _, row in ipairs(part.replaced or NONE) do browsers.finish_on_site(place, unpack(row)) end
     place.browsers = browsers.named_in(part)
     if part.viewers then hold(place, lease, part) end
     if part.leavers then release(place, lease, part, heard_at) end
