@@ -248,7 +248,7 @@ class GroupSync:
         sync, lease, now = self._sync, self.lease, monotonic()
         sync.store.set_time(reply["now"], took=now - self._called)
         lost, new_epoch = lease.on_reply(reply)
-        has_missed = reply["behind"] or self._failures > 0
+        has_missed = reply["behind"] or new_epoch or self._failures > 0
         self._failures, self._redis_has_work = 0, reply["due"] == 0
         work_left = lease.has_work() or bool(self._asks_waiting())
         self._scheduler.on_answer(self.index, now, took_batch=took_batch, work_left=work_left)

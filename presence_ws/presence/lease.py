@@ -106,9 +106,8 @@ class Lease:
                 self._refill_batches -= 1
             if "retire" in batch:
                 self._former.clear()
-            if reply["behind"] and not change.new_epoch:
-                # It may have missed a notice that Redis has edited one of its blocks.
-                self._registry.resend(self.outbox, was_held=True)
+            if reply["behind"]:
+                self._replace_notices(batch)
         if change.new_epoch:
             self._registry.beats.resend(self.outbox)
         if change.lease_lost or change.new_epoch:
@@ -119,6 +118,13 @@ class Lease:
         self.epoch, self.version = reply["epoch"], reply["version"]
         self._plan_releases(reply)
         return change
+
+    def _replace_notices(self, batch: dict[str, Any]) -> None:
+        """Redis may have edited the node's blocks, or added one for a sign-in of that batch."""
+        self._registry.resend(self.outbox, was_held=True)
+        for part in batch.get("places", ()):
+            for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
+                self._registry.on_signed_in(part["room"], guest, user)
 
     def _start_over(self, name: str, batch: dict[str, Any]) -> None:
         if self.name:

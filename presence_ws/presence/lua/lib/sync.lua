@@ -133,7 +133,8 @@ do
     if result.peer_late then due = math.min(due, meta.late_until) end
 
     result.lease = lease and lease.number .. ':' .. lease.token or ''
-    result.behind = result.lease ~= request.lease or request.epoch ~= meta.epoch or request.version < meta.trimmed
+    -- A lease that has come through a new epoch has its place in the log still, and needs its notices.
+    result.behind = result.lease ~= request.lease or request.version < meta.trimmed or request.version > meta.version
     result.changes, result.version = changes.since(result.behind and meta.version or request.version)
     result.values, result.heads = read_values(), request.heads and read_heads()
     result.epoch, result.now, result.swept = meta.epoch, now, swept
