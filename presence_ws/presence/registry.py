@@ -187,6 +187,11 @@ class Registry:
                 self._end(each, is_urgent=True)
         self.restate(room, user)
 
+    def on_uncovered(self, place: str, guest: str) -> None:
+        """No user is in the guest's browser any more, so their pages may reload again."""
+        for each in self.connections(place, guest):
+            each.has_grace = True
+
     def _list_in_browser(self, place: str, connection: Connection) -> None:
         assert connection.browser
         listed = self._in_browser.setdefault((place, connection.browser), [])

@@ -57,8 +57,8 @@ do
 end
 
 on_demand(function()
-  -- Notices. The names are room \n guest \n user, and room \n user.
-  local SIGNED_IN, SIGNED_OUT = 'c', 'w'
+  -- Notices. The names are room \n guest \n user, room \n user, and room \n guest.
+  local SIGNED_IN, SIGNED_OUT, UNCOVERED = 'c', 'w', 'g'
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
   -- Also returns what their record is without that browser.
@@ -84,9 +84,9 @@ on_demand(function()
   end
 
   table.insert(places.on_settled, function(place, record)
-    if record.status and not record.stamp and entries.has(record.text, 'w') then
-      table.insert(successors, {place, record.viewer, record.viewer})
-    end
+    if record.stamp or not record.status then return end
+    if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, record.viewer}) end
+    if entries.has(record.before, 'c') then changes.note(UNCOVERED, place.room .. '\n' .. record.viewer) end
   end)
 
   function browsers.cover(place, record, user, holder, timing)
@@ -97,6 +97,7 @@ on_demand(function()
     beats.dismiss(record)
     local text, block = entries.take(record.text, holder)
     record.text = text .. (not timing and block or '\n' .. holder) .. '\tc' .. (timing or '')
+    changes.withdraw(UNCOVERED, place.room .. '\n' .. record.viewer)
     changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
   end
 
