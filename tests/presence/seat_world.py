@@ -11,16 +11,22 @@ one device, and a free seat goes to whoever asks.
 """
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass
 
-from presence_ws.features.policies.held_devices import Device
-
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import is_guest
 from presence_ws.core.policies import Policy
-from presence_ws.features.policies.follower import ShardPolicies
+from presence_ws.features.policies import seats
+from presence_ws.features.policies.devices import Devices
+from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
+from presence_ws.features.policies.seats import Seats
 from presence_ws.features.policies.store import set_policy
-from tests.presence.harness import GRACE, LEASE, RENEWAL, ROOMS, TIMEOUT, ManualNode, names
+from presence_ws.presence import group_sync
+from presence_ws.presence.beats import Beat
+from presence_ws.presence.subscriptions import SubscriptionIndex
+from tests.presence.harness import LEASE, RENEWAL, ROOMS, SHARD, TIMEOUT, ManualNode, names
 
 ROOM, POLICY = ROOMS[0], Policy(capacity=2, devices=1)
 *VIEWERS, LATECOMER = [*names("user", 2), *names("guest:g", 4)]
@@ -29,29 +35,38 @@ ROOM, POLICY = ROOMS[0], Policy(capacity=2, devices=1)
 class SeatNode(ManualNode):
     def __init__(self, harness):
         super().__init__(harness)
-        self.policies = ShardPolicies({}, GRACE / 1000)
+        self.subscriptions = SubscriptionIndex()
+        self.policies = Policies(self.engine)
+        self.devices = Devices(self.subscriptions, self.policies, self.engine)
+        self.seats = Seats(self.subscriptions, self.policies, self.devices, self.engine)
+        self.queue = self.seats._queues[self.group]
+        self.grants = []  # that have yet to end
         self.answered_at = harness.now
         self.was_silent = False
-
-    def has_work(self):
-        return self.lease.has_work() or self.policies.waiting()
 
 
 @dataclass(eq=False)
 class SeatedSocket:
+    """Also its own subscription and subscriber."""
+
     node: SeatNode
     viewer: str
     device: str
     by_beat: bool = False
+    browser: str | None = None
+
+    room, status, connection, on_removed = ROOM, "online", None, None
 
     @property
-    def held_device(self):
-        return None if is_guest(self.viewer) else Device(ROOM, self.viewer, self.device)
+    def subscriber(self):
+        return self
 
 
 class SeatWorld:
-    def __init__(self, harness):
+    def __init__(self, harness, monkeypatch):
         self.harness = harness
+        for module in (group_sync, seats):
+            monkeypatch.setattr(module, "monotonic", lambda: harness.now / 1000)
         self.nodes = []
         self.sockets = []
         self.late = []
@@ -66,62 +81,49 @@ class SeatWorld:
 
     # Viewers, as the hub treats them.
 
-    def arrive(self, connection):
-        node, viewer = connection.node, connection.viewer
-        device = connection.held_device and connection.device
+    def arrive(self, socket):
+        node, viewer = socket.node, socket.viewer
+        device = None if is_guest(viewer) else socket.device
+        request = SeatRequest(ROOM, viewer, None, device, by_beat=socket.by_beat)
 
         def on_verdict(verdict):
-            seat, now = (ROOM, viewer), self.harness.now / 1000
-            is_known = self._sockets(viewer, node) or node.policies.seats.is_in_grace(seat, now)
-            if verdict is Verdict.GRANTED or (verdict is Verdict.UNKNOWN and is_known):
-                self._enter(connection)
+            fits = verdict is Verdict.UNKNOWN and node.seats._is_known_to_fit(ROOM, viewer)
+            if verdict is Verdict.GRANTED or fits:
+                node.grants.append(request)
+                self._enter(socket)
             elif verdict is Verdict.FULL and self._has_arrived(viewer, node):
                 self._expect_silence(node)
 
-        request = SeatRequest(ROOM, viewer, None, device, by_beat=connection.by_beat)
-        node.policies.seats.ask(request, on_verdict)
-
-    def _sockets(self, viewer, node):
-        return [each for each in self.sockets if (each.viewer, each.node) == (viewer, node)]
+        node.queue.ask(request, on_verdict)
 
     def _has_arrived(self, viewer, node):
-        return self._sockets(viewer, node) and node.registry.is_sent(ROOM, viewer)
+        return node.subscriptions.of(viewer) and node.registry.is_sent(ROOM, viewer)
 
     def _expect_silence(self, node):
         assert node.was_silent, "somebody lost their seat"
 
-    def _enter(self, connection):
-        node, now = connection.node, self.harness.now
-        self._admitted.add(connection.viewer)
-        node.policies.seats.forget_leave((ROOM, connection.viewer))
-        if connection.by_beat:
-            node.beat(ROOM, connection.viewer)
-            if connection.held_device:
-                node.policies.devices.beat(connection.held_device, now, TIMEOUT, is_new=True)
+    def _enter(self, socket):
+        node, viewer = socket.node, socket.viewer
+        self._admitted.add(viewer)
+        entries = node.devices.entries_for(ROOM, viewer, socket.device, is_new=True) or None
+        if socket.by_beat:
+            node.registry.beats.add(Beat(ROOM, viewer, "", "online", entries=entries))
             return
-        node.join(ROOM, connection.viewer)
-        self.sockets.append(connection)
-        if connection.held_device:
-            node.policies.devices.connect(connection.held_device, now, is_new=True)
+        socket.connection = node.registry.connect(ROOM, viewer, "online", socket.browser, entries)
+        socket.on_removed = lambda room, refusal: self._remove(socket, refusal)
+        node.subscriptions.add(socket)
+        self.sockets.append(socket)
 
     def leave(self, socket):
-        node = socket.node
         self.sockets.remove(socket)
-        node.leave(ROOM, socket.viewer)
-        if not self._sockets(socket.viewer, node):
-            node.policies.seats.note_leave((ROOM, socket.viewer), self.harness.now / 1000)
-        if socket.held_device:
-            node.policies.devices.disconnect(socket.held_device)
+        socket.node.subscriptions.remove(socket)
+        socket.node.devices.disconnect(socket.connection)
+        socket.node.registry.disconnect(socket.connection)
 
-    def _remove(self, node, removed):
-        for socket in self._sockets(removed.viewer, node):
-            if not removed.device:
-                self._expect_silence(node)
-            if removed.device in ("", socket.device):
-                self.leave(socket)
-        if not removed.device:
-            node.registry.expire_now(ROOM, removed.viewer)
-            node.policies.seats.forget_leave((ROOM, removed.viewer))
+    def _remove(self, socket, refusal):
+        if refusal.code != "replaced":
+            self._expect_silence(socket.node)
+        self.leave(socket)
 
     # Nodes
 
@@ -148,33 +150,27 @@ class SeatWorld:
         assert {each.viewer for each in returning} <= {each.viewer for each in self.sockets}
 
     async def call(self, node, fate="answered"):
-        request = node.request(renew_only=fate == "only renews")
-        is_busy = fate == "only renews" or node.lease.refilling
-        node.policies.add_to(request, self.harness.now, hold_back=is_busy)
-        if fate == "late":
-            self.late.append((node, copy.deepcopy(request)))
-        reply = None if fate in ("lost", "late") else await self._deliver(node, request)
+        async def carry(request, shard):
+            if fate == "late":
+                self.late.append((node, copy.deepcopy(request)))
+            reply = None if fate in ("lost", "late") else await self._deliver(node, request)
+            if reply is None or fate == "reply lost":
+                raise StoreUnavailable(fate)
+            return reply
+
         # After a loss, the others wait for a node's viewers for two renewals.
         node.was_silent |= self.harness.now - node.answered_at >= 2 * RENEWAL
-        if reply is None or fate == "reply lost":
-            node.policies.on_failure()
-            return None
+        with suppress(StoreUnavailable):
+            if fate != "frozen":
+                await node.call_group(node.group, carry=carry, renew_only=fate == "only renews")
         if fate == "answered":
             node.answered_at = self.harness.now
-        was_applied = reply["lease"] == node.lease.name
-        new_epoch = node.lease.on_reply(reply).new_epoch
-        news = node.policies.on_reply(
-            reply, self.harness.now / 1000, was_applied=was_applied, new_epoch=new_epoch
-        )
-        for removed in news.removed:
-            self._remove(node, removed)
-        node.policies.seats.announce_verdicts()
-        return reply
 
     async def sync(self, *nodes):
         for node in nodes or self.nodes:
             for _ in range(200):
-                if (await self.call(node))["due"] and not node.has_work():
+                await self.call(node)
+                if not node.has_work():
                     break
             else:
                 raise AssertionError("a node never catches up")
@@ -186,14 +182,16 @@ class SeatWorld:
         for passed in range(0, duration, RENEWAL):
             self.harness.now += min(RENEWAL, duration - passed)
             for node in self.nodes:
+                while node.grants:
+                    node.seats._end_grant(node.grants.pop())
                 fate = (fates or {}).get(node, "answered")
                 await (self.sync(node) if fate == "answered" else self.call(node, fate))
 
     async def outage(self, duration):
-        self.harness.now += duration
         for node in self.nodes:
+            await self.call(node, "lost")
             node.answered_at += duration
-            node.policies.on_outage()
+        await self.wait(duration, dict.fromkeys(self.nodes, "lost"))
 
     # Redis
 
@@ -204,7 +202,7 @@ class SeatWorld:
         state = await self.harness.state()
         reserved = await self.harness.redis("ZRANGE", f"reserved:{ROOM}", 0, -1)
         seated = {viewer for _, viewer in state.present} | {name.decode() for name in reserved}
-        self._snapshot = await self.harness.dump(), seated
+        self._snapshot = await self.harness.dump(self.harness.home_of(SHARD)), seated
 
     async def fail_over(self):
         """To a replica that is as old as the snapshot, or else has everything."""
@@ -230,9 +228,9 @@ class SeatWorld:
         await self.wait(TIMEOUT + 2 * LEASE)
         watching = {socket.viewer for socket in self.sockets}
         assert {viewer for _, viewer in (await self.harness.state()).present} == watching
-        devices = {socket.held_device for socket in self.sockets} - {None}
-        assert len(devices) == len({device.viewer for device in devices})
-        assert all(node.policies.copy.policies == {ROOM: POLICY} for node in self.nodes)
+        devices = {(s.viewer, s.device) for s in self.sockets if not is_guest(s.viewer)}
+        assert len(devices) == len({viewer for viewer, _ in devices})
+        assert all(node.policies.by_room == {ROOM: POLICY} for node in self.nodes)
 
         self.arrive(latecomer := SeatedSocket(self.nodes[0], LATECOMER, ""))
         await self.sync()

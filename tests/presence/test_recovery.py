@@ -256,14 +256,19 @@ async def test_a_node_that_starts_on_an_emptied_redis_marks_counts_until_the_ref
     old.join(LOBBY, ANN)
     await old.sync()
     # All that Redis can tell of the old node is that it listens.
-    listener = PubSubListener(harness.link, harness.store.channel, lambda _: None, PATIENCE)
+    told = []
+    listener = PubSubListener(harness.link, harness.store.channel, told.append, PATIENCE)
     listening = create_task(listener.run())
     await eventually(lambda: listener.connected)
     await harness.replace()
     new = ManualNode(harness)
     await new.sync()
+    await eventually(lambda: told)
     listener.stop()
     await listening
+    if harness.link.is_cluster:
+        # A primary counts only its own listeners. There it takes the old node's prompt call.
+        await old.call()
     await harness.wait(RENEWAL, new)
     assert (await new.figures(LOBBY))[0] == 0 and new.group.trust.is_stale
     await harness.wait(3 * RENEWAL, old, new)

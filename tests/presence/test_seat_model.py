@@ -75,7 +75,8 @@ STEPS = [
 
 
 async def live_through(link, history):
-    world = SeatWorld(ShardHarness(link, "t" + secrets.token_hex(6)))
+    monkeypatch = pytest.MonkeyPatch()
+    world = SeatWorld(ShardHarness(link, "t" + secrets.token_hex(6)), monkeypatch)
     try:
         await world.open()
         steps = SeatSteps(world)
@@ -83,9 +84,10 @@ async def live_through(link, history):
             await getattr(steps, name)(*arguments)
         await world.settle()
     finally:
+        monkeypatch.undo()
         await world.harness.replace()
 
 
 @pytest.mark.usefixtures("small_batches")
-def test_nobody_loses_a_seat_and_nobody_slips_in(shared_cluster):
-    check_histories(shared_cluster, STEPS, live_through, examples=15)
+def test_nobody_loses_a_seat_and_nobody_slips_in(any_redis):
+    check_histories(any_redis, STEPS, live_through, examples=10)

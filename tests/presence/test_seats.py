@@ -17,21 +17,21 @@ def any_redis(shared_redis):
 
 
 @pytest.fixture
-async def world(link, prefix):
-    world = SeatWorld(ShardHarness(link, prefix))
+async def world(link, prefix, monkeypatch):
+    world = SeatWorld(ShardHarness(link, prefix), monkeypatch)
     await world.open()
     return world
 
 
-async def enter(world, node, viewer, by_beat=False):
-    world.arrive(connection := SeatedSocket(node, viewer, "laptop", by_beat))
+async def enter(world, node, viewer, by_beat=False, browser=None):
+    world.arrive(connection := SeatedSocket(node, viewer, "laptop", by_beat, browser))
     await world.sync()
     return connection
 
 
 async def verdict_for(world, node, viewer):
     verdicts = []
-    node.policies.seats.ask(SeatRequest(ROOM, viewer, viewer), verdicts.append)
+    node.queue.ask(SeatRequest(ROOM, viewer, viewer), verdicts.append)
     await world.sync()
     return verdicts[0]
 
@@ -64,30 +64,28 @@ async def test_one_who_closed_a_second_tab_in_an_outage_has_one_seat(world):
 async def test_signing_out_takes_no_seat_from_the_users_other_device(world, way):
     first, second = world.nodes
     await enter(world, first, BOB)
-    browser = await enter(world, first, ANN)
+    browser = await enter(world, first, ANN, browser=GUEST)
     await enter(world, second, ANN, by_beat=way == "heartbeat")
     world.leave(browser)
-    first.registry.note_browser(ROOM, GUEST, ANN)
     await world.sync()
     assert await verdict_for(world, first, GUEST) is Verdict.FULL
 
 
 async def test_nor_does_it_in_a_room_with_a_free_seat(world):
     first, second = world.nodes
-    browser = await enter(world, first, ANN)
+    browser = await enter(world, first, ANN, browser=GUEST)
     await enter(world, second, ANN, by_beat=True)
     world.leave(browser)
-    first.registry.note_browser(ROOM, GUEST, ANN)
     await enter(world, first, GUEST)
     assert (await world.harness.state()).present == {(ROOM, ANN), (ROOM, GUEST)}
 
 
-@pytest.mark.parametrize("evicted", ["policies", "policy_log", "meta"])
+@pytest.mark.parametrize("evicted", ["policies", "policy_log", "meta", "group"])
 async def test_a_new_node_learns_a_policy_of_which_redis_evicted_one_key(world, evicted):
     await world.harness.redis("DEL", evicted)
     await world.harness.change_server()  # for the new epoch that follows any eviction
     await world.wait(RENEWAL)
-    assert (await world.start()).policies.copy.policies == {ROOM: POLICY}
+    assert (await world.start()).policies.by_room == {ROOM: POLICY}
 
 
 async def test_a_lower_capacity_turns_no_reload_away_after_redis_restarts_with_its_data(world):

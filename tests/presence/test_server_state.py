@@ -124,11 +124,13 @@ async def test_whichever_keys_are_evicted_counts_are_stale_and_then_right(harnes
     keys = sorted(await harness.whole_keys())
     evict_a_stranger(own_redis, "allkeys-lru")
     own_redis.call("DEL", *(key for key in keys if chance.random() < 0.35))
-    for _ in range(4):
+    for renewals in range(4):
         harness.now += RENEWAL
         for node in nodes:
-            reply = await node.sync()
-            assert reply["evicting"] or reply["recovering"]
+            await node.sync()
+            # Without its own hash, a group rebuilds at once and is right again sooner.
+            is_right = renewals >= 2 and (await harness.state()).presence == before.presence
+            assert is_right or not node.group.trust.is_whole
     await harness.wait(RENEWAL, *nodes)
     reply = await nodes[0].call()
     assert not (reply["evicting"] or reply["recovering"])
