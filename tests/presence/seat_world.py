@@ -73,6 +73,7 @@ class SeatWorld:
         self._admitted = set()
         self._ghosts = set()
         self._snapshot = None
+        self._last_event = 0
 
     async def open(self):
         await set_policy(self.harness.store, ROOM, POLICY)
@@ -197,6 +198,7 @@ class SeatWorld:
 
     async def flush(self):
         await self.harness.replace()
+        self._last_event = 0
 
     async def snapshot(self):
         state = await self.harness.state()
@@ -210,13 +212,15 @@ class SeatWorld:
             dump, seated = self._snapshot
             self._ghosts |= seated - {socket.viewer for socket in self.sockets}
             await self.harness.replace(dump)
+            self._last_event = 0
         await self.harness.change_server()
 
     # Checks
 
     async def _deliver(self, node, request):
         reply = await node.send(request)
-        state = await self.harness.state()
+        state = await self.harness.state({SHARD: self._last_event})
+        self._last_event = max(self._last_event, state.last_event)
         present = {viewer for _, viewer in state.present}
         assert present | {each.viewer for each in state.events if each.viewer} <= self._admitted
         assert len(present - self._ghosts) <= POLICY.capacity, f"overfull: {present}"
