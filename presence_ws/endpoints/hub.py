@@ -27,7 +27,6 @@ from presence_ws.features.statuses.topics import Statuses
 from presence_ws.features.statuses.watch_viewers import WatchViewers
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.message_types import MessageTypes
-from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.request import Answer, Join, ViewerRequest
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.subscriptions import Subscription, SubscriptionIndex
@@ -62,10 +61,10 @@ class Hub:
         moderation.kick_listeners.append(self._members.on_kick)
         self.feeds = RoomFeeds(self.counts, MemberPublisher(settings, self._members, broadcaster))
 
-        self.rankings, polled = Rankings(sync, self._policies), PolledWatches(admission)
-        rooms = WatchRooms(self.topics, admission, broadcaster, polled)
-        top = WatchTop(self.rankings, admission, broadcaster, polled)
-        viewers = WatchViewers(Statuses(sync), admission, broadcaster, polled)
+        self.rankings = Rankings(sync, self._policies)
+        rooms = WatchRooms(self.topics, admission, broadcaster)
+        top = WatchTop(self.rankings, admission, broadcaster)
+        viewers = WatchViewers(Statuses(sync), admission, broadcaster)
 
         self.messages = MessageTypes()
         self.messages.add(

@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from presence_ws.presence.follower import Follower, Group
 from presence_ws.presence.sync import Sync
@@ -40,20 +40,6 @@ class Topic:
     @property
     def stale(self) -> bool:
         return self.group.trust.is_stale or self.read_at <= self.group.whole_since
-
-
-class Watch(Protocol):
-    """Many topics that are shown as one list. It calls back whenever that may have changed."""
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether it is time for a first message: Redis has answered, or will not soon."""
-
-    @property
-    def is_whole(self) -> bool:
-        """False while it lacks something that this node has never learned. It is then stale."""
-
-    def close(self) -> None: ...
 
 
 T = TypeVar("T", bound=Topic)

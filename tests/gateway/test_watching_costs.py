@@ -21,10 +21,9 @@ from presence_ws.features.lobbies.watch_top import TopWatcher, WatchTop
 from presence_ws.features.policies.follower import Policies
 from presence_ws.features.statuses.topics import Statuses
 from presence_ws.features.statuses.watch_viewers import ViewersWatcher, WatchViewers
-from presence_ws.gateway import polled_watches
+from presence_ws.gateway import lists
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
-from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.room_set import RoomSet
 from presence_ws.presence.polls import Polls
 from presence_ws.presence.store import Store
@@ -101,7 +100,7 @@ class Parts:
         self.admission = Admission(settings, self.sync, None, None)
         self.topics, self.statuses = RoomTopics(self.sync, {}), Statuses(self.sync)
         self.rankings = rankings.Rankings(self.sync, Policies(self.sync))
-        shared = (self.admission, Broadcaster(), None)
+        shared = (self.admission, Broadcaster())
         self.rooms, self.top = WatchRooms(self.topics, *shared), WatchTop(self.rankings, *shared)
         self.viewers = WatchViewers(self.statuses, *shared)
         self.context = WebSocketContext(TimerWheel(15, 30))
@@ -128,9 +127,9 @@ class Parts:
                 self.admission.costs.holdings.total,
                 self.rooms.publisher.groups,
                 self.top.publisher.groups,
-                self.rooms.lists._rooms,
+                self.rooms.lists.items or self.rooms.lists.doubted,
                 self.rankings._topics,
-                self.statuses._watches,
+                self.statuses.lists.items or self.statuses.lists.doubted,
                 self.sync.followers[self.topics.kind] != [self.topics],
                 *(self.topics.all_in(group) or self.statuses.all_in(group) for group in groups),
                 *("watching" in group.options for group in groups),
@@ -241,12 +240,12 @@ async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
 
 
 async def test_polled_watches_are_bounded_and_end_by_themselves(node, monkeypatch):
-    monkeypatch.setattr(polled_watches, "MAX_POLLED_NAMES", 2)
-    monkeypatch.setattr(polled_watches, "Polls", partial(Polls, seconds=1))
-    polls, lists = PolledWatches(node.admission), node.rooms.lists
+    monkeypatch.setattr(lists, "MAX_POLLED_NAMES", 2)
+    monkeypatch.setattr(lists, "Polls", partial(Polls, seconds=1))
+    rooms = node.rooms = WatchRooms(node.topics, node.admission, Broadcaster())
     for room in "abcd":
-        await polls.poll(Identity("203.0.113.1", None, None), (room,), lists.open)
-        assert room in lists._rooms and len(lists._rooms) <= 2
+        await rooms.publisher.poll(Identity("203.0.113.1", None, None), (room,))
+        assert room in rooms.lists.items and len(rooms.lists.items) <= 2
     await eventually(node.keeps_nothing)
 
 

@@ -6,48 +6,58 @@ from functools import partial
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
 from presence_ws.features.counts.messages import figure_of, shown_counters, shown_figures
-from presence_ws.features.counts.topics import RoomTopics
-from presence_ws.features.lobbies.pushes import ListGroup, ListPublisher
-from presence_ws.features.lobbies.room_lists import ListedRoom, RoomList, RoomLists
+from presence_ws.features.counts.topics import RoomState, RoomTopic, RoomTopics, TopicListener
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.costs import MAX_WATCHED_ROOMS
 from presence_ws.gateway.holdings import Names
 from presence_ws.gateway.list_query import admit_list, names_in
+from presence_ws.gateway.lists import ListGroup, ListPublisher
 from presence_ws.gateway.message_types import OpenPage
 from presence_ws.gateway.messages import items_message, json_to_keep
-from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.request import Answer, ViewerRequest
 from presence_ws.gateway.watchers import PageWatcher, lacking, name_list_type, too_many
+from presence_ws.presence.topic_lists import ListItem, TopicList, TopicLists
 from presence_ws.transport.broadcaster import Broadcaster
+
+RoomList = TopicList[RoomState]
+
+
+class RoomLists(TopicLists[RoomTopic, RoomState], TopicListener):
+    notice_gap = 0.2
+
+    def value_of(self, topic: RoomTopic, before: RoomState | None) -> RoomState | None:
+        # A room that looks empty during a refill may only be waiting for its viewers.
+        may_be_waiting = not topic.group.trust.is_whole and not topic.state.figures.viewers
+        return topic.state if before or topic.hidden or not may_be_waiting else None
+
+    def on_state(self, topic: RoomTopic) -> None:
+        if item := self.items.get(topic.name):
+            was_hidden = bool(item.value and item.value.hidden)
+            super().on_state(topic)
+            # A policy is in force when its change is answered.
+            if topic.hidden != was_hidden:
+                self.tell_lists()
 
 
 class WatchRooms:
-    def __init__(
-        self,
-        topics: RoomTopics,
-        admission: Admission,
-        broadcaster: Broadcaster,
-        polled: PolledWatches,
-    ) -> None:
+    def __init__(self, topics: RoomTopics, admission: Admission, broadcaster: Broadcaster) -> None:
         self.admission = admission
         self.lists = RoomLists(topics)
-        self.publisher: ListPublisher[Names, RoomList] = ListPublisher(
-            broadcaster, self.lists.open, self._message
-        )
+        topics.listeners.append(self.lists)
+        self.publisher: ListPublisher[Names, RoomList]
+        self.publisher = ListPublisher(admission, broadcaster, self.lists.open, self._message)
         self.message_type = name_list_type("watch_rooms", "rooms", partial(RoomsWatcher, self))
-        self._polled = polled
         self._counters = shown_counters(topics.sync.store.settings)
 
-    def _message(self, room_list: RoomList) -> bytes:
-        items = (room.encoded or self._item(room) for room in room_list.rooms if room.state)
-        return items_message(b'"type":"rooms"', items, room_list.stale)
+    def _message(self, rooms: RoomList) -> bytes:
+        items = (each.encoded or self._item(each, each.value) for each in rooms.items if each.value)
+        return items_message(b'"type":"rooms"', items, rooms.stale)
 
-    def _item(self, room: ListedRoom) -> bytes:
-        assert room.state, "only known rooms are listed"
-        figures = shown_figures(room.state)
-        counters = {name: figure_of(room.state, name) for name in self._counters}
-        room.encoded = json_to_keep({"room": room.state.room, **figures, "counters": counters})
-        return room.encoded
+    def _item(self, item: ListItem[RoomState], state: RoomState) -> bytes:
+        fields = {"room": state.room, **shown_figures(state)}
+        counters = {name: figure_of(state, name) for name in self._counters}
+        item.encoded = json_to_keep(fields | {"counters": counters})
+        return item.encoded
 
     async def route(self, raw: ViewerRequest) -> Answer:
         identity, fields = await admit_list(self.admission, raw)
@@ -58,9 +68,7 @@ class WatchRooms:
             return room
 
         rooms = names_in(fields, "room", allowed_room, MAX_WATCHED_ROOMS)
-        polled = await self._polled.poll(identity, rooms, self.lists.open)
-        polled.body = polled.body or self._message(polled.watch)
-        return polled.body, not identity.is_user
+        return (await self.publisher.poll(identity, rooms)).body(), not identity.is_user
 
 
 class RoomsWatcher(PageWatcher):
@@ -76,9 +84,7 @@ class RoomsWatcher(PageWatcher):
 
     def watch(self, rooms: Sequence[str]) -> None:
         """They are allowed, and no name repeats."""
-        self._group = self._publisher.switch(
-            self._page, self._admission.costs.holdings, self._group, tuple(rooms) or None
-        )
+        self._group = self._publisher.switch(self._page, self._group, tuple(rooms) or None)
 
     def ask(self, names: list[str]) -> list[Refusal]:
         if len(names) > MAX_WATCHED_ROOMS:

@@ -6,14 +6,13 @@ from functools import partial
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import normal_form
 from presence_ws.features.lobbies.leaders import LONGEST_RANKING
-from presence_ws.features.lobbies.pushes import ListGroup, ListPublisher
 from presence_ws.features.lobbies.ranking_topics import RankingKey, Rankings, RankingWatch
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.list_query import admit_list, single
+from presence_ws.gateway.lists import ListGroup, ListPublisher
 from presence_ws.gateway.message_types import MessageType, OpenPage
 from presence_ws.gateway.messages import Fields, items_message, json_to_keep, number_in, text_in
-from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.request import Answer, ViewerRequest, parse_size
 from presence_ws.gateway.watchers import PageWatcher, SharedPage, too_many
 from presence_ws.transport.broadcaster import Broadcaster
@@ -34,18 +33,10 @@ def _message(watch: RankingWatch) -> bytes:
 
 
 class WatchTop:
-    def __init__(
-        self,
-        rankings: Rankings,
-        admission: Admission,
-        broadcaster: Broadcaster,
-        polled: PolledWatches,
-    ) -> None:
+    def __init__(self, rankings: Rankings, admission: Admission, broadcaster: Broadcaster) -> None:
         self.admission = admission
-        self.publisher = ListPublisher(broadcaster, rankings.open, _message)
+        self.publisher = ListPublisher(admission, broadcaster, rankings.open, _message)
         self.message_type = MessageType("watch_top", _parse, self._handle, "glob", shared_only=True)
-        self._rankings = rankings
-        self._polled = polled
         self._make_watcher = partial(TopWatcher, self)
 
     def key_for(self, identity: Identity, glob: str, limit: int) -> RankingKey:
@@ -67,9 +58,7 @@ class WatchTop:
         glob = normal_form(glob)
         self.admission.authorizer.authorize_top(identity, glob)
         key = self.key_for(identity, glob, size)
-        polled = await self._polled.poll(identity, key, self._rankings.open)
-        polled.body = polled.body or _message(polled.watch)
-        return polled.body, not identity.is_user
+        return (await self.publisher.poll(identity, key)).body(), not identity.is_user
 
 
 class TopWatcher(PageWatcher):
@@ -84,7 +73,7 @@ class TopWatcher(PageWatcher):
         before = self._groups.get(glob)
         if key:
             holdings.check(client, holdings.growth(client, key, before.key if before else ()))
-        if group := self._feature.publisher.switch(self._page, holdings, before, key):
+        if group := self._feature.publisher.switch(self._page, before, key):
             self._groups[glob] = group
         elif before:
             del self._groups[glob]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from presence_ws.core.days import format_time
 from presence_ws.features.statuses.topics import Statuses, UserStatus
 from presence_ws.gateway.messages import items_message, json_to_keep
+from presence_ws.presence.topic_lists import TopicList
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
@@ -37,6 +38,10 @@ class StatusPublisher(BroadcastGroup):
         last_seen = None if seen is None else format_time(seen, self._store.settings.timezone)
         return json_to_keep({"viewer": user.viewer, "status": user.status, "last_seen": last_seen})
 
+    def whole_message(self, users: TopicList[UserStatus]) -> bytes:
+        items = (self.encode(each.value) for each in users.items if each.value)
+        return viewers_message(items, users.stale)
+
     def item(self, user: UserStatus) -> bytes:
         if user not in self._items:
             self._items[user] = self.encode(user)
@@ -61,7 +66,7 @@ class StatusPublisher(BroadcastGroup):
 class StatusFeed:
     """One socket's `watch_viewers`. While it cannot be written to, changes merge in its watch."""
 
-    __slots__ = ("_publisher", "_sent_stale", "_socket", "_watch")
+    __slots__ = ("_publisher", "_sent_stale", "_sent_version", "_socket", "_watch")
 
     def __init__(
         self, publisher: StatusPublisher, socket: WebSocketConnection, viewers: Sequence[str]
@@ -69,12 +74,13 @@ class StatusFeed:
         self._publisher = publisher
         self._socket: WebSocketConnection | None = socket  # None once closed
         self._sent_stale: bool | None = None  # None until the first message
-        self._watch = publisher.statuses.watch(viewers, self.wake)
+        self._sent_version = 0
+        self._watch = publisher.statuses.lists.open(viewers, self.wake)
         self.wake()
 
     @property
     def viewers(self) -> tuple[str, ...]:
-        return tuple(user.name for user in self._watch.users)
+        return tuple(each.topic.name for each in self._watch.items)
 
     def wake(self) -> None:
         if self._socket:
@@ -84,11 +90,12 @@ class StatusFeed:
         socket, watch, is_first = self._socket, self._watch, self._sent_stale is None
         if socket is None or not socket.writable or (is_first and not watch.is_ready):
             return False
-        stale = watch.stale
-        if not watch.changed and stale == self._sent_stale:
+        stale, sent = watch.stale, self._sent_version
+        changed = [each.value for each in watch.items if each.version > sent and each.value]
+        if not changed and stale == self._sent_stale:
             return False
-        self._sent_stale = stale
-        items = map(self._publisher.item, watch.take(only_changed=not is_first))
+        self._sent_stale, self._sent_version = stale, watch.owner.version
+        items = map(self._publisher.item, changed)
         socket.transport.write(text_frame(viewers_message(items, stale)))
         return True
 

@@ -5,43 +5,39 @@ from functools import partial
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import viewer_id
-from presence_ws.features.statuses.pushes import StatusFeed, StatusPublisher, viewers_message
-from presence_ws.features.statuses.topics import Statuses
+from presence_ws.features.statuses.pushes import StatusFeed, StatusPublisher
+from presence_ws.features.statuses.topics import Statuses, UserStatus
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.costs import MAX_WATCHED_VIEWERS
 from presence_ws.gateway.holdings import LISTED_USER, Names, size_of
 from presence_ws.gateway.list_query import admit_list, names_in
+from presence_ws.gateway.lists import ListPublisher
 from presence_ws.gateway.message_types import OpenPage
 from presence_ws.gateway.messages import error_frame
-from presence_ws.gateway.polled_watches import PolledWatches
 from presence_ws.gateway.request import Answer, ViewerRequest
 from presence_ws.gateway.watchers import PageWatcher, lacking, name_list_type, too_many
+from presence_ws.presence.topic_lists import TopicList
 from presence_ws.transport.broadcaster import Broadcaster
 
 
 class WatchViewers:
-    def __init__(
-        self,
-        statuses: Statuses,
-        admission: Admission,
-        broadcaster: Broadcaster,
-        polled: PolledWatches,
-    ) -> None:
+    def __init__(self, statuses: Statuses, admission: Admission, broadcaster: Broadcaster) -> None:
         self.admission = admission
         self.publisher = StatusPublisher(statuses, broadcaster)
         make_watcher = partial(ViewersWatcher, self)
         self.message_type = name_list_type("watch_viewers", "viewers", make_watcher)
-        self._polled = polled
+        encode = self.publisher.whole_message
+        self._polled: ListPublisher[Names, TopicList[UserStatus]]
+        self._polled = ListPublisher(admission, broadcaster, statuses.lists.open, encode)
 
     async def route(self, raw: ViewerRequest) -> Answer:
         identity, fields = await admit_list(self.admission, raw)
         viewers = names_in(fields, "viewer", viewer_id, MAX_WATCHED_VIEWERS)
         self.admission.authorizer.authorize_viewers(identity, viewers)
-        watch = (await self._polled.poll(identity, viewers, self.publisher.statuses.watch)).watch
+        group = await self._polled.poll(identity, viewers)
         # Encoded each time, since the `last_seen` of those present is now.
-        items = map(self.publisher.encode, watch.take(only_changed=False))
-        return viewers_message(items, watch.stale), False
+        return self.publisher.whole_message(group.watch), False
 
 
 class ViewersWatcher(PageWatcher):
