@@ -166,4 +166,4 @@ async def test_in_an_outage_a_change_is_unconfirmed_and_a_host_learns_no_address
     answers = [await api.post("/v1/viewers/ann/kick"), await host.get("/v1/rooms/a")]
     assert [answer.status_code for answer in answers] == [503, 503]
     assert [own_redis.address in answer.text for answer in answers] == [True, False]
-    assert 'unconfirmed change: kick_viewer viewer="ann" key=' in server.log
+    await eventually(lambda: 'unconfirmed change: kick_viewer viewer="ann" key=' in server.log)

@@ -123,6 +123,8 @@ async def test_the_log_names_the_show_that_changed(node, api, room, shows):
     started = await send(api, "POST", shows, {"title": "Unlogged"})
     await send(api, "PATCH", f"{shows}/current", {"title": "Unlogged too"})
     await send(api, "POST", f"{shows}/current/end")
+    # A thread writes the log, so the last line may follow its answer.
+    await eventually(lambda: f'end_show room="{room}"' in node.log)
     for action in ("start_show", "rename_show", "end_show"):
         assert f'change: {action} room="{room}" id="{started["id"]}" key=' in node.log
     assert "unlogged" not in node.log.lower()
