@@ -5,19 +5,20 @@ import gc
 import json
 import socket
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from websockets.frames import Opcode
 
 from loadtest.rig import SHORT_TIMERS
-from loadtest.rig.server import API_KEY
+from loadtest.rig.server import API_KEY, Server
 from presence_ws.endpoints.shared_socket import SharedSocket
 from presence_ws.features.counts.pushes import CountGroup
 from presence_ws.features.counts.topics import RoomTopic
 from presence_ws.gateway import claims
 from presence_ws.gateway.lookups import Lookups
-from presence_ws.gateway.tokens import mint
+from presence_ws.gateway.tokens import KeysNeeded, mint
 from presence_ws.node import Node
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.presence.store import Store
@@ -56,7 +57,9 @@ async def server(shared_redis, prefix, monkeypatch):
         # Connections inherit it, so one that is not read fills up soon.
         listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         running, port = asyncio.create_task(node.run(listening)), listening.getsockname()[1]
-        yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key=API_KEY, node=node)
+        server = SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}", api_key=API_KEY)
+        server.node, server.socket_url = node, partial(Server.socket_url, server)
+        yield server
         node._stop.set()
         await running
     await link.close()
@@ -247,3 +250,33 @@ async def test_a_slow_reader_skips_states_and_gets_the_newest_of_each(server, sh
                 counts[message["room"]] = message["counters"]["likes"]
             elif message["type"] == "members" and message["items"]:
                 states[message["room"]] = (message["items"][0]["state"] or {}).get("n")
+
+
+async def test_a_rooms_own_socket_keeps_messages_in_order_behind_a_key_set(
+    server, join, monkeypatch
+):
+    viewer = await join(server, "r", token=mint(JWT_KEY, "a", None, 600))
+    await viewer.sees(1)
+    tokens, asked, fetched = server.node._admission.tokens, asyncio.Event(), asyncio.Event()
+    verify = tokens.verify
+
+    def needing_keys(token, *, final):
+        if not final:
+            raise KeysNeeded
+        return verify(token, final=True)
+
+    async def refresh():
+        asked.set()
+        await fetched.wait()
+
+    monkeypatch.setattr(tokens, "verify", needing_keys)
+    monkeypatch.setattr(tokens, "refresh", refresh)
+    await viewer.send({"type": "token", "token": "not a token"})
+    await viewer.send({"type": "join", "room": "other"})
+    await asked.wait()
+    await all_read(viewer)
+    assert not viewer.errors
+    fetched.set()
+    await eventually(lambda: len(viewer.errors) == 2)
+    assert named(viewer.errors) == [("token_invalid",), ("bad_message",)]
+    assert viewer.errors[1]["message"] == "type must be one of: add, state, status, token"

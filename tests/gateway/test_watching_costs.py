@@ -261,3 +261,17 @@ async def test_a_polled_count_is_read_once_a_second_however_often_it_changes(nod
     polls = await asyncio.gather(*(node.topics.poll("busy") for _ in range(10)))
     assert [topic.figures.viewers for topic in polls] == [5] * 10
     assert node.store.reads["busy"] == 2
+
+
+async def test_a_poll_and_a_socket_share_a_list_and_it_outlives_either(node):
+    page, poller = WatchingPage(node), Identity("203.0.113.1", None, None)
+    page.rooms.watch(["a", "b"])
+    await page.shows("rooms", [("a", 0), ("b", 0)])
+    node.store.reads.clear()
+    group = await node.rooms.publisher.poll(poller, ("a", "b"))
+    assert json.loads(group.body()) == page.read("rooms")[-1] and not node.store.reads
+
+    node.close_pages()
+    node.join("a", "ann", "online")
+    await eventually(lambda: counts(json.loads(group.body())) == [("a", 1), ("b", 0)])
+    assert list(node.rooms.publisher.groups.values()) == [group]

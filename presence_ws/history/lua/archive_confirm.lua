@@ -2,7 +2,7 @@
 --
 -- request  epoch, repair_version: as archive_take read them. A new show, an erasure or another
 --            archiver's repair raises repair_version, and these repairs are then out of date.
---          rooms: {room, version as read, repair or null}; see Repair in store/archive.py
+--          rooms: {room, version as read, repair or null}; see Repair in archive_store.py
 --          archived: {from, to}, to move the serial number of the last SQL transaction reflected
 --          reconcile: SQL may have missed events, and wants a reconciliation
 -- ARGV[3..] the sketches and member lists that repairs refer to, by their index in ARGV

@@ -1,7 +1,7 @@
 -- Where a consumer stands. This claims nothing, so any node may ask at any time.
 --
 -- request  consumer
--- result   see StreamPosition in store/events.py
+-- result   see StreamPosition in presence/events.py
 --#include stream
 
 local at = stream.position()

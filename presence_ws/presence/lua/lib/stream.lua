@@ -62,7 +62,7 @@ do
   --
   -- request  consumer, token, claim (milliseconds); events or bytes (when to stop, roughly)
   --          force: claim it even if somebody else has, or if there is nothing to read
-  -- result   see StreamRead in store/events.py
+  -- result   see StreamRead in presence/events.py
   function stream.take()
     local consumer, at = request.consumer, stream.position()
     local cursor, head = at.cursor, at.head
