@@ -342,7 +342,7 @@ class RandomViewers:
 
 
 @sqlite_only
-@pytest.mark.parametrize("seed", [1, 4, 8])
+@pytest.mark.parametrize("seed", [1, 4, 8, 12, 13])
 async def test_history_agrees_with_a_plain_record(open_fleet, seed):
     chance = random.Random(seed)
     fleet = await open_fleet("2026-05-01T23:58", grace=GRACE)

@@ -92,13 +92,10 @@ on_demand(function()
     local room, viewer = place.room, record.viewer
     local last_held
     for _, stay in ipairs(record.stays or NONE) do
-      local is_late = stay.till < ON_TIME_FROM
+      local is_late = (stay.was_held and stay.till or stay.since) < ON_TIME_FROM
       if not (record.stamp or record.status or stay.was_held or entries.has(record.text, 'c')) then
         pass_through(place, record, stay)
-      elseif is_late and stay.since and not record.stamp then
-        events.for_archiver('arrived', viewer, room, stay.since)
-        events.for_archiver('departed', viewer, room, stay.till)
-      elseif is_late and stay.since and (record.status or not stay.was_held) then
+      elseif is_late and stay.since and (record.status or not (record.stamp and stay.was_held)) then
         events.for_archiver('stayed', viewer, room, {stay.since, stay.till})
       end
       if stay.was_held and (not last_held or stay.till > last_held.till) then last_held = stay end
