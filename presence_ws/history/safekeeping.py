@@ -89,7 +89,8 @@ class Safekeeping:
         """None if a store is away. The archiver then does it when both are back."""
         try:
             restored: Restored = await self._ask("restore", RESTORE_TIMEOUT)
-        except StoreUnavailable:
+        except (StoreUnavailable, RuntimeError):
+            # The process has logged any fault of its own, and live counts must go on.
             return None
         if not (restored.unreached or self._restoring_is_due.is_set()):
             self._lost_at = restored.lost_at

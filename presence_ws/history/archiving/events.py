@@ -22,7 +22,13 @@ from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
 from presence_ws.history.archiving.unique_viewers import count_in_days
-from presence_ws.history.archiving.visits import VisitWriter, begin_show, claim_visit, end_visits
+from presence_ws.history.archiving.visits import (
+    ON_TIME,
+    VisitWriter,
+    begin_show,
+    claim_visit,
+    end_visits,
+)
 from presence_ws.history.database import upsert
 from presence_ws.history.gaps import Cause, record_gap
 from presence_ws.history.reports.context import ReportContext
@@ -148,9 +154,11 @@ class EventApplier:
         kind, viewer, doubt_at = row[0], row[1], self._shard.doubt_at
         is_late = len(row) > 3
         if doubt_at and kind == "viewer.joined":
-            # The open visit may have lost its leave. Whoever is back within a lease never left.
+            # An open visit may have lost its leave. It goes on if the node has held the viewer all
+            # along, or if they have reconnected within a lease.
+            since = row[3] - ON_TIME if is_late else at - self._lease
             joined_at = writer.open_since(room, viewer)
-            if joined_at and (row[3] if is_late else at) > max(joined_at, doubt_at) + self._lease:
+            if joined_at and since > max(joined_at, doubt_at):
                 writer.leave_late(room, viewer, doubt_at)
         if not is_late:
             (writer.arrive if kind in _ARRIVALS else writer.leave)(room, viewer, at)
