@@ -3,7 +3,9 @@
 import asyncio
 import shutil
 from contextlib import suppress
+from functools import partial
 
+import orjson
 import pytest
 
 from presence_ws.core.errors import StoreUnavailable
@@ -250,3 +252,35 @@ async def test_a_database_added_later_takes_over_the_show(open_harness):
     await harness.archive()
     assert await harness.live("show") == (2, 2, {"likes": 6})
     assert pick(harness.shows("show")[0], "total", "peak", "counters") == (2, 2, {"likes": 6})
+
+
+@sqlite_only
+async def test_bans_come_back_ahead_of_the_events_that_wait(open_harness, own_redis):
+    harness = await open_harness(redis=own_redis)
+    await harness.kick("troll", "show", 600_000)
+    await harness.archive()
+    assert await asyncio.to_thread(harness.archiver.restore_rules) == (False, 0, {})
+    own_redis.call("FLUSHALL")
+    await harness.join("troll", "ann")
+    assert await asyncio.to_thread(harness.archiver.restore_rules) == (True, harness.now, {})
+    assert (await banned_from(harness, "troll"), harness.visits()) == (["show"], [])
+
+
+@sqlite_only
+async def test_an_outage_report_that_the_last_release_left_unread(open_harness):
+    harness = await open_harness()
+    began = harness.now
+    await harness.wait(60)
+    await harness.archive()
+    stays = [["show", "ann", began + 10_000, began + 30_000, False]]
+    rows = orjson.dumps([["figures.stays", False, False, {"since": began, "stays": stays}]])
+    command, key = harness.store.link.command, partial(harness.store.key, shard_of("show"))
+    epoch = await command("HGET", harness.store.key(0, "group"), "epoch")
+    number = await command("HINCRBY", key("meta"), "events", 1)
+    await command("XADD", key("events"), number, "epoch", epoch, "at", harness.now, "events", rows)
+    await harness.archive()
+    assert [pick(visit, "joined_at", "left_at") for visit in harness.visits("show")] == [
+        ("2026-05-01T12:00:10.000Z", "2026-05-01T12:00:30.000Z")
+    ]
+    assert harness.stats("show")["watch_seconds"] == 20
+    assert harness.gaps() == [(began, harness.now, "store_lost")]
