@@ -59,8 +59,8 @@ class RoomFeeds:
             )
             feed.pushes = self._counts.add(socket, feed.topic, form)
             if options.members:
-                self._windows[feed] = self._members.add(
-                    socket, feed.subscriber, feed.room, feed.pushes
+                self._windows[feed] = MemberFeed(
+                    self._members, socket.transport, feed.subscriber, feed.room, feed.pushes
                 )
 
     def change(self, socket: WebSocketConnection, feed: RoomFeed, options: FeedOptions) -> None:

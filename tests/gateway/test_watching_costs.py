@@ -94,7 +94,7 @@ class WatchingPage(WebSocketHandler):
 
 class Parts:
     def __init__(self, link, prefix):
-        settings = Settings(prefix=prefix, lease=2, grace=0.05, database="none")
+        settings = Settings(prefix=prefix, lease=2, grace=0.05, database="none", top_rooms="live-*")
         self.store = CountingStore(link, settings)
         self.sync = Sync(self.store, SYNC)
         self.admission = Admission(settings, self.sync, None, None)
@@ -128,7 +128,7 @@ class Parts:
                 self.rooms.publisher.groups,
                 self.top.publisher.groups,
                 self.rooms.lists.items or self.rooms.lists.doubted,
-                self.rankings._topics,
+                self.rankings._running,
                 self.statuses.lists.items or self.statuses.lists.doubted,
                 self.sync.followers[self.topics.kind] != [self.topics],
                 *(self.topics.all_in(group) or self.statuses.all_in(group) for group in groups),

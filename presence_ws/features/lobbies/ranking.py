@@ -7,15 +7,18 @@ a time, until enough rooms match. From then on only matching rooms that change a
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, chain
+from functools import lru_cache
+from itertools import accumulate, chain, islice
 from time import monotonic
 
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.globs import matcher
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.policies import Policy
 from presence_ws.features.counts.topics import ROOM_CHANGED
-from presence_ws.features.lobbies.leaders import LEADERS_KEPT, Leaders
+from presence_ws.features.lobbies.leaders import LEADERS_KEPT, LONGEST_RANKING, Leaders
 from presence_ws.features.policies.follower import Policies
+from presence_ws.gateway.room_set import RoomSet
 from presence_ws.presence.follower import Follower, Group
 from presence_ws.presence.listings import RoomRank, busiest_in_shard
 from presence_ws.presence.live import room_counts
@@ -33,6 +36,7 @@ ROUND_GAP = 0.5
 SLOW_ROUND = 2.0
 # Of the names that are kept. A reader's globs may be tried on them all in one turn of the loop.
 CHARACTERS_KEPT = 150_000
+READERS_CACHED = 64
 
 Matcher = Callable[[str], bool]
 
@@ -102,13 +106,14 @@ class ShardRanking(Topic):
 
 
 class Ranking(Follower):
-    """It follows Redis while `run` runs, and calls `on_change` when its fields have changed."""
+    """It follows Redis while `run` runs, and calls its listeners when its fields have changed."""
 
     kind = ROOM_CHANGED
 
-    def __init__(
-        self, sync: Sync, policies: Policies, matches: Matcher, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, sync: Sync, policies: Policies, glob: str) -> None:
+        self.listeners: set[Callable[[], None]] = set()
+        # Until the next change. One reader may ask for every length, and each would be a scan.
+        self.ranks_among = lru_cache(READERS_CACHED)(self._ranks_among)
         # More than a ranking shows, since each reader is shown only the rooms that are theirs.
         self.ranks: list[RoomRank] = []
         self.is_cut = False  # some rooms rank below all of those, and are not known
@@ -116,8 +121,7 @@ class Ranking(Follower):
         self.is_ready = False  # the first round has ended, well or not
         self.is_whole = False  # every shard has been read, at some time
         self._sync = sync
-        self._matches = matches
-        self._on_change = on_change
+        self._matches = matcher((glob,))
         self._policies = policies
         self._wanted = asyncio.Event()
         self._scans = asyncio.Semaphore(SCANS_AT_ONCE)
@@ -125,6 +129,16 @@ class Ranking(Follower):
         self._shards = [
             ShardRanking(sync, shard, self._is_ranked, self._wanted.set) for shard in range(SHARDS)
         ]
+
+    def _ranks_among(self, rooms: RoomSet) -> list[RoomRank]:
+        is_theirs = rooms.tester()
+        theirs = (rank for rank in self.ranks if is_theirs(rank.room))
+        return list(islice(theirs, LONGEST_RANKING))
+
+    def _on_change(self) -> None:
+        self.ranks_among.cache_clear()
+        for listener in tuple(self.listeners):
+            listener()
 
     def _is_ranked(self, room: str) -> bool:
         return self._matches(room) and not self._policies.of(room).hide_count

@@ -18,7 +18,6 @@ from presence_ws.settings import Settings
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.frames import text_frame
-from presence_ws.transport.websocket import WebSocketConnection
 
 # Bytes of a window apart from who is in it, and of each member there beside their text.
 EMPTY_WINDOW, SHOWN_MEMBER = 2560, 400
@@ -104,7 +103,10 @@ class MemberReader(Protocol):
 
 
 class MemberFeed:
-    """One room's members on one socket. It is a Sharer of its group's cost."""
+    """Sends a socket one room's newest members as soon as they are known, and at each change.
+
+    `counts` is its group for the room's count, whose form says how many. It shares a group's cost.
+    """
 
     __slots__ = ("_counts", "_group", "_is_closed", "_publisher", "_reader", "_socket", "_topic")
 
@@ -158,15 +160,6 @@ class MemberPublisher:
         self._timezone = settings.timezone
         self._broadcaster = broadcaster
         self._rooms: dict[MemberTopic, RoomWindows] = {}
-
-    def add(
-        self, socket: WebSocketConnection, reader: MemberReader, room: str, counts: CountGroup
-    ) -> MemberFeed:
-        """Send the newest members as soon as they are known, and at each change.
-
-        `counts` is the socket's group for the room's count, whose form says how many.
-        """
-        return MemberFeed(self, socket.transport, reader, room, counts)
 
     def join(self, socket: Descriptor, topic: MemberTopic, counts: CountGroup) -> MemberGroup:
         if topic not in self._rooms:
