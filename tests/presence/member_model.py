@@ -6,7 +6,8 @@ Each `info` and `state` is a number that grows with every write, so "the last wr
 - the list is exactly the users in the room, newest first;
 - whoever has not left keeps their place, and their `info` does not go back;
 - once Redis has all that a node had to say, its users show all that it wrote, and the place and
-  `info` that it was ever shown of them. That holds through any loss of data.
+  `info` that it was ever shown of them. That holds through any loss of data. A node that has
+  fallen behind the log of changes is not shown what it missed.
 
 In the end, each shows the newest `state` among their pages that are still there.
 """
@@ -83,7 +84,8 @@ class MemberChecker:
         if socket.least:
             member = self._listed[socket.viewer]
             socket.least.check(member)
-            socket.least.since, socket.least.info = member.since // 1000, _number(member.info)
+            if not socket.missed_the_log:
+                socket.least.since, socket.least.info = member.since // 1000, _number(member.info)
             assert member.status in ("online", socket.status), member
 
     def check_settled(self, watching, sockets):

@@ -149,6 +149,16 @@ async def test_what_a_node_learns_during_one_refill_comes_back_in_the_next(harne
     assert in_milliseconds(await second.window(ROOM)) == in_milliseconds(before)
 
 
+@pytest.mark.parametrize("infos", [('{"name":"Old"}', INFO), (INFO, None)])
+async def test_the_newest_info_comes_back_though_the_tab_that_brought_it_has_gone(harness, infos):
+    node = await harness.node()
+    tabs = {info: node.join(ROOM, ANN, info=info) for info in infos}
+    node.registry.disconnect(tabs[INFO])
+    await harness.wait(GRACE, node)
+    await harness.replace()
+    assert (await node.window(ROOM)).items[0].info == INFO
+
+
 async def test_a_swept_nodes_members_come_back_to_their_places(harness):
     frozen, other = await harness.node(), await harness.node()
     for node, user in ((frozen, ANN), (other, BOB)):

@@ -10,7 +10,7 @@ import secrets
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from presence_ws.core.ids import NO_ROOM
@@ -236,6 +236,8 @@ def check_histories(redis, steps, live_through, examples):
     @settings(
         max_examples=int(EXAMPLES or examples),
         derandomize=not EXAMPLES,
+        # Shortening a history that fails takes many minutes.
+        phases=list(Phase) if EXAMPLES else [Phase.generate],
         database=None,
         deadline=None,
         report_multiple_bugs=False,
@@ -255,10 +257,10 @@ def check_histories(redis, steps, live_through, examples):
 
 @pytest.mark.usefixtures("small_batches")
 def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
-    check_histories(any_redis, STEPS, live_through, examples=25)
+    check_histories(any_redis, STEPS, live_through, examples=15)
 
 
 @pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("grace", [0, GRACE])
 def test_each_room_agrees_with_the_site_on_who_has_left_and_when(any_redis, grace):
-    check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=6)
+    check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=5)

@@ -41,6 +41,7 @@ class Socket:
     connection: object = None
     claims: list = field(default_factory=list)
     least: Least | None = None  # of a member
+    missed_the_log: bool = False
     beside: list = field(default_factory=list)  # the guest's claims that were owed as it opened
 
     @property
@@ -255,6 +256,9 @@ class World:
             if lease not in ("", group.lease.name):
                 self._dates_are_safe = False
                 self._likes_are_safe &= group not in self._in_doubt
+            elif reply["behind"]:
+                for socket in self.sockets:
+                    socket.missed_the_log |= socket.node is node
             self._in_doubt.discard(group)
             if not (group.trust.is_stale or model.loss_unnoticed):
                 model.check_nobody_is_missing(state, self._unsure, after_loss=True)

@@ -42,11 +42,21 @@ class Memberships(Follower):
         self._written_at = max(self._written_at + 1, now)
         return f"{letter}{self._written_at} {text}"
 
+    def _newest_info(self, room: str, user: str, info: str | None) -> str:
+        """All of their connections keep it, since any may outlast the one that brings it."""
+        own = self._registry.connections(room, user)
+        if not info:
+            return max([f"{INFO}0", *((each.entries or {}).get(INFO, "") for each in own)])
+        entry = self._dated(INFO, info)
+        for each in own:
+            each.entries = (each.entries or {}) | {INFO: entry}
+        return entry
+
     def entries_for(self, room: str, viewer: str, info: str | None) -> Entries:
         """For a new connection."""
         if room == NO_ROOM or is_guest(viewer) or not self._shows(room):
             return {}
-        return {INFO: self._dated(INFO, info) if info else f"{INFO}0"}
+        return {INFO: self._newest_info(room, viewer, info)}
 
     def entries_for_beat(self, room: str, viewer: str, tab: str, info: str | None) -> Entries:
         """`info` is not dated anew at each beat, or two devices with different tokens would take
@@ -60,7 +70,8 @@ class Memberships(Follower):
     def set_info(self, connection: Connection, info: str | None) -> None:
         """From a fresh token. One with no `info` leaves the old one."""
         if info and INFO in (connection.entries or ()):
-            self._registry.set_entry(connection, INFO, self._dated(INFO, info))
+            entry = self._newest_info(connection.room, connection.viewer, info)
+            self._registry.set_entry(connection, INFO, entry)
 
     def set_state(self, connection: Connection, state: str) -> bool:
         """False, with nothing done, unless the connection makes its viewer a member."""
