@@ -34,7 +34,8 @@ on_demand(function()
   -- Every node that holds the user must know their place and `info`, to restore them after a loss.
   local function is_news_to_a_holder(record)
     local has_others = find(record.text, '\n', 2, true)
-    return has_others and (record.held_since or newest_info(record.text) ~= newest_info(record.before))
+    if record.held_since then return has_others or record.stamp end
+    return has_others and newest_info(record.text) ~= newest_info(record.before)
   end
 
   table.insert(places.on_settled, function(place, record)
