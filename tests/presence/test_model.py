@@ -62,6 +62,11 @@ class Steps:
         """Too short for Redis to see."""
         self.world.leave(self.world.join(self._node(node), room, viewer))
 
+    async def visit_in_an_outage(self, node, room, viewer):
+        await self.outage(GRACE + 1)
+        await self.visit(node, room, viewer)
+        await self.outage(GRACE + RENEWAL)
+
     async def change_account(self, index, node, viewer):
         """A tab of the guest's browser signs in, signs out or becomes another user."""
         tabs = [s for s in self.world.sockets if s.browser or s.viewer == VIEWERS[2]]
@@ -188,6 +193,7 @@ MILD_STEPS = [
     *step(1, "crowd", pick, status),
     *step(3, "leave", pick),
     *step(2, "visit", pick, room, viewer),
+    *step(1, "visit_in_an_outage", pick, room, viewer),
     *step(2, "reload", pick, pick),
     *step(2, "switch_status", pick),
     *step(2, "set_state", pick),

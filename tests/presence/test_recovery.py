@@ -126,6 +126,23 @@ async def test_a_reload_across_nodes_during_an_outage_is_no_departure(world):
     assert heard(world, "viewer.left", "viewer.offline") == []
 
 
+@pytest.mark.parametrize(("first", "second"), [(0, 0), (0, 1), (1, 0)])
+async def test_a_second_visit_within_an_outage_is_when_the_viewer_was_last_seen(
+    world, first, second
+):
+    nodes = [await world.start() for _ in range(2)]
+    socket = world.join(nodes[first], LOBBY, ANN)
+    await world.sync()
+    world.leave(socket)
+    await world.outage(LEASE)
+    world.leave(world.join(nodes[second], LOBBY, ANN))
+    left_at = world.harness.now + GRACE
+    await world.outage(LEASE)
+    await world.settle()
+    state = await world.harness.state()
+    assert (state.departed, state.seen) == ({(LOBBY, ANN): left_at}, {ANN: left_at})
+
+
 async def test_viewers_closed_early_in_a_drain_do_not_leave(world):
     old, new = await world.start(), await world.start()
     socket = world.join(old, LOBBY, ANN)

@@ -413,13 +413,14 @@ class World:
     def _check_who_has_left(self, state):
         """However short the visit, its room and the site both have its end.
 
-        Where several nodes held the viewer, it is dated by the one whose release came last.
+        Of ends that several nodes tell in close succession, any may count.
         """
         for (place, viewer), by_node in self._left_at.items():
             is_here = (place, viewer) in state.present if place else viewer in state.statuses
             if not (is_here or viewer in self._renamed or None in by_node):
                 at = state.departed.get((place, viewer)) if place else state.seen.get(viewer)
                 assert at in by_node.values(), (place, viewer, at, by_node.values())
+                assert max(by_node.values()) - at <= 1000, (place, viewer, at, by_node.values())
         recent = {viewer for _, viewer in state.present | state.departed.keys()}
         on_site = state.statuses.keys() | state.seen.keys()
         assert recent - self._renamed <= on_site, "recent in a room, and not on the site"

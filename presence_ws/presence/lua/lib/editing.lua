@@ -71,6 +71,21 @@ on_demand(function()
     return next_end
   end
 
+  -- The latest end among the holds that are known to have ended, or zero.
+  local function last_seen(record)
+    local _, block = entries.take(record.text, 'l')
+    local latest = block and select(3, entries.timing(block)) or 0
+    for _, stay in ipairs(record.stays or NONE) do latest = math.max(latest, stay.till) end
+    return latest
+  end
+
+  -- After an outage, a hold that seems to go on may prove to have ended before this late one.
+  local function keep_last_seen(record)
+    local till = last_seen(record)
+    if till >= ON_TIME_FROM or not entries.is_held(record.text) then return end
+    record.text = entries.take(record.text, 'l') .. '\nl' .. entries.timed(meta.clock + config.lease, till, till)
+  end
+
   local function note_move(place, pending, record)
     local viewer = record.viewer
     if record.status and not record.stamp then
@@ -90,12 +105,14 @@ on_demand(function()
       if till < ON_TIME_FROM then pending.dates[viewer] = till end
       -- Somebody who goes on under another id has not left.
       record.is_replaced = record.is_replaced or entries.has(record.text, 'c')
-      if not record.is_replaced then append_pair(pending.left_at, digits(till * place.unit), viewer) end
+      local left_at = math.max(till, last_seen(record))
+      if not record.is_replaced then append_pair(pending.left_at, digits(left_at * place.unit), viewer) end
     end
   end
 
   local function settle(place, pending, record, deadlines, cancelled)
     local viewer = record.viewer
+    if record.stays then keep_last_seen(record) end
     local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
     if next_end then
       append_pair(deadlines, digits(next_end), TIMER .. place.room .. '\n' .. viewer)

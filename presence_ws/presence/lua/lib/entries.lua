@@ -8,6 +8,7 @@
 --         @tab       that tab's heartbeats; on the site, a space and the room follow
 --         !tab       that tab has said goodbye
 --         ^user      what a user's heartbeats say of the guest in their browser
+--         l          for a while, when a hold ended that Redis heard of late
 --
 -- entry   o, a       online or away. In a room a lease adds since when; on the site, which room.
 --         e          a holder with no lease ends by itself: when on the group's clock, and then
