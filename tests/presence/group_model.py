@@ -119,6 +119,13 @@ class GroupModel:
 
     def _check_events(self, state, unsure):
         owed = {(c.place, c.viewer) for c in self.claims if c.owed and c.viewer not in unsure}
+        # A refill may tell of heartbeats that have ended before it comes to the viewer's socket.
+        awaited = {(c.place, c.viewer) for c in self.claims if c.node in self.recovering}
+        owed -= awaited & {
+            (event.room or NO_ROOM, event.viewer)
+            for event in state.events
+            if event.type in ("viewer.joined", "viewer.online")
+        }
         for event in state.events:
             assert (event.shard, event.id) not in self._event_ids, f"an id is used again: {event}"
             self._event_ids.add((event.shard, event.id))

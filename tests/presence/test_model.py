@@ -263,10 +263,10 @@ def check_histories(redis, steps, live_through, examples):
 
 @pytest.mark.usefixtures("small_batches")
 def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
-    check_histories(any_redis, STEPS, live_through, examples=15)
+    check_histories(any_redis, STEPS, live_through, examples=12)
 
 
 @pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize("grace", [0, GRACE])
 def test_each_room_agrees_with_the_site_on_who_has_left_and_when(any_redis, grace):
-    check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=5)
+    check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=4)

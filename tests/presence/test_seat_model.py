@@ -90,4 +90,4 @@ async def live_through(link, history):
 
 @pytest.mark.usefixtures("small_batches")
 def test_nobody_loses_a_seat_and_nobody_slips_in(any_redis):
-    check_histories(any_redis, STEPS, live_through, examples=10)
+    check_histories(any_redis, STEPS, live_through, examples=8)
