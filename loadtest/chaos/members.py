@@ -15,7 +15,7 @@ from loadtest.crowd.crowd import CrowdViewer
 from loadtest.crowd.findings import Findings
 from loadtest.crowd.members import info_of
 from loadtest.crowd.subscribed import Message, Shown, SubscribedCrowd
-from loadtest.crowd.viewer import Connection, message_frame
+from loadtest.crowd.viewer import CrowdConnection, message_frame
 
 ROOM_STEM = "party-"
 ROOMS = [f"{ROOM_STEM}{number}" for number in range(8)]
@@ -116,7 +116,7 @@ class MemberAudience(RecordedCrowd, SubscribedCrowd):
     def _query(self, viewer: CrowdViewer) -> str:
         return f"&members={WINDOW}&status={self._status}"
 
-    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: CrowdConnection) -> None:
         """As a page does, tell each new socket all that the last one knew."""
         super()._admit(viewer, connection)
         self._seen.pop(viewer.name, None)

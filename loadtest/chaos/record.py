@@ -23,7 +23,7 @@ from typing import NamedTuple
 from loadtest.chaos.scale import Scale
 from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.crowd.crowd import CrowdViewer
-from loadtest.crowd.viewer import Connection, ReceivedCount
+from loadtest.crowd.viewer import CrowdConnection, ReceivedCount
 
 
 class DateAccuracy(enum.Enum):
@@ -155,7 +155,7 @@ class RecordedCrowd(Crowd):
         self._stay(viewer).node = self._crowd_options.urls[viewer.turn % len(self._targets)]
         return await super()._attempt(viewer)
 
-    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: CrowdConnection) -> None:
         stay = self._stay(viewer)
         if viewer.has_joined:
             stay.absences[-1].end = time.time()

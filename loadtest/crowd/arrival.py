@@ -9,7 +9,7 @@ from time import monotonic
 
 from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdTotals
-from loadtest.crowd.viewer import Connection, ReceivedCount, RoomView
+from loadtest.crowd.viewer import CrowdConnection, ReceivedCount, RoomView
 
 LOOK_EVERY = 0.05
 # A crowd that is further behind than this asks the kernel, which costs two calls for each message.
@@ -58,7 +58,7 @@ class ArrivalClock:
         return self.read_up_to, now
 
 
-class DatedConnection(Connection):
+class DatedConnection(CrowdConnection):
     """Tells `on_count` of every count, with the earliest and latest time of its arrival."""
 
     __slots__ = ("_clock", "_on_count", "_read")

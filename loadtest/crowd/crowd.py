@@ -20,7 +20,7 @@ from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
 from loadtest.crowd.viewer import (
     OVERLOADED,
-    Connection,
+    CrowdConnection,
     ReceivedCount,
     RoomView,
     SharedConnection,
@@ -40,7 +40,7 @@ class CrowdViewer:
     identity: str
     # Counts up with each attempt, so that a retry goes to the next server.
     turn: int
-    connection: Connection | None = None
+    connection: CrowdConnection | None = None
     has_joined: bool = False
     # When it first tried to get in, if the server shed it.
     shed_since: float | None = None
@@ -291,11 +291,11 @@ class Crowd:
             if viewer.connection is not connection:
                 connection.leave()
 
-    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
-        dialect = SharedConnection if self._crowd_options.shared else Connection
+    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> CrowdConnection:
+        dialect = SharedConnection if self._crowd_options.shared else CrowdConnection
         return dialect(viewer.room, self._totals, target, query)
 
-    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: CrowdConnection) -> None:
         viewer.connection = connection
         connection.on_end = partial(self._dropped, viewer)
         self._totals.connected += 1

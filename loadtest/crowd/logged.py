@@ -8,7 +8,7 @@ from loadtest.crowd.arrival import ArrivalClock, DatedConnection
 from loadtest.crowd.band import Attendance, RoomLog
 from loadtest.crowd.crowd import Crowd, CrowdViewer
 from loadtest.crowd.options import CrowdOptions, SocketTarget
-from loadtest.crowd.viewer import NEVER_COUNTED, Connection, ReceivedCount
+from loadtest.crowd.viewer import NEVER_COUNTED, CrowdConnection, ReceivedCount
 from presence_ws.settings import Settings
 
 
@@ -27,7 +27,7 @@ class LoggedCrowd(Crowd):
     async def logs(self) -> dict[str, RoomLog]:
         return self._logs
 
-    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
+    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> CrowdConnection:
         on_count = partial(_note, self._logs[viewer.room.name])
         return DatedConnection(viewer.room, self._totals, target, query, self._clock, on_count)
 
@@ -41,7 +41,7 @@ class LoggedCrowd(Crowd):
             attendance.is_refused()
         return why
 
-    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: CrowdConnection) -> None:
         stale = connection.last is None or connection.last.stale
         self._attendance[viewer].is_admitted(monotonic(), stale)
         super()._admit(viewer, connection)

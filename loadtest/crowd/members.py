@@ -18,7 +18,7 @@ from loadtest.crowd.crowd import CrowdViewer
 from loadtest.crowd.findings import Findings
 from loadtest.crowd.options import CrowdOptions
 from loadtest.crowd.subscribed import Message, Shown, SubscribedCrowd
-from loadtest.crowd.viewer import Connection
+from loadtest.crowd.viewer import CrowdConnection
 
 _ASKED_AT = attrgetter("asked_at")
 
@@ -80,7 +80,7 @@ class MemberCrowd(SubscribedCrowd):
         if shown and self._windows is not None:
             self._windows.append(shown)
 
-    def _admit(self, viewer: CrowdViewer, connection: Connection) -> None:
+    def _admit(self, viewer: CrowdViewer, connection: CrowdConnection) -> None:
         if not viewer.has_joined:
             # A stale first count may come before Redis has the user.
             counted_at = math.inf if connection.last and connection.last.stale else monotonic()

@@ -15,7 +15,7 @@ from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CrowdTotals
 from loadtest.crowd.viewer import (
     TEXT,
-    Connection,
+    CrowdConnection,
     ReceivedCount,
     RoomView,
     SharedConnection,
@@ -174,5 +174,5 @@ class PageCrowd(Crowd):
         token = self.jwt_key and jwt.encode(claims, self.jwt_key, "HS256")
         return Browser(FIRST_ADDRESS + number, guest, token, has_been_here=number % 2 == 1)
 
-    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
+    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> CrowdConnection:
         return self._dialect(viewer.room, self._totals, target, self._browsers[viewer])

@@ -10,7 +10,7 @@ from loadtest.crowd.crowd import Crowd, CrowdViewer
 from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CrowdTotals
 from loadtest.crowd.viewer import (
-    Connection,
+    CrowdConnection,
     ReceivedCount,
     RoomView,
     SharedConnection,
@@ -114,7 +114,7 @@ class SubscribedCrowd(Crowd):
     def _received(self, viewer: CrowdViewer, message: Message, shown: Shown | None) -> None:
         """Each `viewers` message, and a whole state when the first page gets it."""
 
-    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> Connection:
+    def _connection(self, viewer: CrowdViewer, target: SocketTarget, query: str) -> CrowdConnection:
         return SubscribedConnection(
             viewer.room,
             self._totals,

@@ -70,7 +70,7 @@ class RoomView:
     said: ReceivedCount = ReceivedCount(0, 0, 0, stale=True)
 
 
-class Connection(asyncio.Protocol):
+class CrowdConnection(asyncio.Protocol):
     __slots__ = (
         "admitted",
         "answered",
@@ -228,7 +228,7 @@ class Connection(asyncio.Protocol):
             self.on_end(why)
 
 
-class SharedConnection(Connection):
+class SharedConnection(CrowdConnection):
     """The same viewer on the socket that a whole page shares. The room's name may be empty."""
 
     __slots__ = ()

@@ -46,7 +46,7 @@ class Connection:
         self.status: str | None = status
         # Since when this node has held the viewer in that room, by this connection or earlier ones.
         self.since = since
-        self.place = 0  # when they entered, if Redis has said that it was earlier
+        self.place = 0  # the time that orders them in the room; Redis may say an earlier one
         self.until = 0  # zero while it is open
         self.has_grace = True
         self.browser = browser  # the guest id that a user's browser gave too

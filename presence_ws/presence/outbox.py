@@ -49,7 +49,7 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
     return taken
 
 
-class _Batch:
+class _BatchDraft:
     """A batch as it is put together, in the form of lua/lib/holds.lua."""
 
     def __init__(self, lease: int, now: int) -> None:
@@ -217,7 +217,7 @@ class Outbox:
 
     def take(self, now: int, lease: int) -> Row:
         """Remove and return the next batch, in the form that sync.lua reads."""
-        batch, may_release = _Batch(lease, now), now >= self.holds_back_until
+        batch, may_release = _BatchDraft(lease, now), now >= self.holds_back_until
         self._sent_stays = []
         changed = take_oldest(self.changed, BATCH)
         for key, _ in changed:
@@ -242,7 +242,7 @@ class Outbox:
         taken = {name: rows for name, rows in taken.items() if rows}
         return taken and taken | {"heard_at": self.heard_at}
 
-    def _take_viewer(self, batch: _Batch, key: Key, now: int, may_release: bool) -> None:
+    def _take_viewer(self, batch: _BatchDraft, key: Key, now: int, may_release: bool) -> None:
         room, viewer = key
         share, stays = self._share_of(room, viewer), self._ended.get(key)
         if stays:
@@ -261,7 +261,7 @@ class Outbox:
             return
         batch.hold(room, viewer, share, now)
 
-    def _take_sockets(self, batch: _Batch) -> dict[str, list[Any]]:
+    def _take_sockets(self, batch: _BatchDraft) -> dict[str, list[Any]]:
         """A lease lists a place from its first block there until its last, for the sweep."""
         sockets: list[str] = []
         emptied: list[str] = []

@@ -27,6 +27,8 @@ from presence_ws.settings import Settings
 
 # A node that has not run for a lease and this long was frozen, or its machine suspended.
 PAUSE_SLACK = 4000
+# Of an arrival's place, beyond its time. In a rush that outruns this, places are shared.
+MOST_AHEAD = 100
 
 
 @dataclass(slots=True)
@@ -54,6 +56,7 @@ class Registry:
         self._kept: dict[str, list[Connection]] = {}  # by room
         # By a place and a guest: users' connections from that browser, which its record must show.
         self._in_browser: dict[Key, list[Connection]] = {}
+        self._last_place = 0
         self._ticked_at = clock()
         self._sent_away: set[Connection] | None = None  # while the node shuts down
 
@@ -103,6 +106,8 @@ class Registry:
             self._count(room, viewers=not earlier, sockets=1)
             if not earlier or entries:
                 self._change(room, viewer, was_held=bool(earlier))
+        if not earlier:
+            connection.place = self._next_place(connection.since)
         for each in earlier:
             connection.since, connection.place = each.since, each.place
             if each.until:
@@ -111,6 +116,11 @@ class Registry:
         if browser:
             self._sign_in(connection, browser, others)
         return connection
+
+    def _next_place(self, now: int) -> int:
+        """A stamp has nothing finer than milliseconds, so each arrival takes one of its own."""
+        self._last_place = min(max(now, self._last_place + 1), now + MOST_AHEAD)
+        return self._last_place
 
     def disconnect(self, connection: Connection) -> None:
         if connection.until:
@@ -235,7 +245,7 @@ class Registry:
         own, text, since = self._held_by(place, viewer), "", 0
         if own:
             text = room_share(own) if place else site_share(own)
-            since = own[0].place or own[0].since
+            since = own[0].place
         if (place, viewer) in self._in_browser and (extra := self._browser_entries(place, viewer)):
             if own and text == USUAL:
                 text = encode([f"o{own[0].since}"])
@@ -321,7 +331,9 @@ class Registry:
                     self.outbox_of(room).end((room, viewer), began, since, False, False)
                     self._change(room, viewer, was_held=False)
             for each in own:
-                each.since = until if each.since <= since else each.since
+                if each.since <= since:
+                    # Without entries, the place is the only date that Redis is told.
+                    each.since, each.place = until, each.place if each.entries else until
 
     # Shutting down.
 

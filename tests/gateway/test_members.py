@@ -123,8 +123,7 @@ async def test_a_page_that_does_not_read_skips_windows_and_gets_the_newest(nodes
     slow = await join(nodes[0], room, observe=1, members=100, options={"max_size": None})
     await shows(slow)
     slow.socket.transport.pause_reading()
-    # Arrivals within one millisecond are ordered by id.
-    users = [f"user{number:02}" for number in range(100)]
+    users = [f"user{number}" for number in range(100)]
     for user in users:
         last = await join(nodes[0], room, token=token(user, name="x" * 490))
     screen = await join(nodes[0], room, observe=1, members=1)

@@ -11,7 +11,7 @@ from presence_ws.history.outages import save_outage
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.store import Store
 from presence_ws.redis.link import connect
-from tests.history.harness import SocketlessNode, names
+from tests.history.harness import ScriptedNode, names
 from tests.support import PATIENCE
 
 SHOW = "show"
@@ -23,7 +23,7 @@ class FleetNode:
     def __init__(self, harness, line, link):
         self.line = line
         self._database = harness.database
-        self._node = SocketlessNode(Store(link, harness.settings, clock=lambda: harness.now))
+        self._node = ScriptedNode(Store(link, harness.settings, clock=lambda: harness.now))
         self._outages = OutageWatch(self._node.sync)
         self.sync, self.registry, self.stop = self._node.sync, self._node.registry, self._node.stop
 

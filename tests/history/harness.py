@@ -38,7 +38,7 @@ def names(stem, number):
     return list(islice((name for name in candidates if shard_of(name) == SHARD), number))
 
 
-class SocketlessNode:
+class ScriptedNode:
     """A node's registry and its calls to Redis. Viewers come and go when the test says so."""
 
     def __init__(self, store):
@@ -91,7 +91,7 @@ class HistoryHarness:
 
     async def start_node(self):
         """Any earlier node is never heard of again."""
-        self.node = SocketlessNode(self.store)
+        self.node = ScriptedNode(self.store)
         await self.node.sync.open()
 
     async def sync(self):

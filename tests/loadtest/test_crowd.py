@@ -10,7 +10,7 @@ from loadtest.crowd import Crowd, CrowdOptions, CrowdTotals, assign_rooms
 from loadtest.crowd.delay import Timing, percentile_ms, push_delays
 from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdSnapshot, check_counts
-from loadtest.crowd.viewer import Connection, RoomView
+from loadtest.crowd.viewer import CrowdConnection, RoomView
 from loadtest.errors import LoadError
 
 UPGRADE = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n"
@@ -41,7 +41,7 @@ class RecordingTransport(asyncio.Transport):
 
 def connection(room=None):
     room = room or RoomView("a", lambda *_: None)
-    made = Connection(room, CrowdTotals(), SocketTarget.parse("ws://127.0.0.1:1"), "guest=g")
+    made = CrowdConnection(room, CrowdTotals(), SocketTarget.parse("ws://127.0.0.1:1"), "guest=g")
     made.connection_made(RecordingTransport())
     return made
 

@@ -328,7 +328,7 @@ async def test_joins_sweeps_and_leaves_go_in_bounded_batches(harness):
     assert await calls_until(leaving, 0) == 1000 // BATCH
 
 
-async def test_arrivals_keep_their_order_and_within_one_millisecond_go_by_id(harness):
+async def test_arrivals_keep_their_order_even_within_one_millisecond(harness):
     node = await harness.node()
     crowd = names("user", 50)[::-1]
     for viewer in crowd[:25]:
@@ -337,7 +337,7 @@ async def test_arrivals_keep_their_order_and_within_one_millisecond_go_by_id(har
     for viewer in crowd[25:]:
         node.join(LOBBY, viewer)
     await node.sync()
-    order = [viewer.encode() for viewer in crowd[:25] + sorted(crowd[25:])]
+    order = [viewer.encode() for viewer in crowd]
     assert await harness.redis("ZRANGE", f"room:{LOBBY}", 0, -1) == order
 
 
