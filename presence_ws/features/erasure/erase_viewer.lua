@@ -18,7 +18,9 @@ if is_still_in(home .. 'online') then cursor = false end
 for i = 1, #page[2], 2 do
   local room = page[2][i]
   if is_still_in(base .. 'room:' .. room) then cursor = false end
-  if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then changes.note(ROOM_CHANGED, room) end
+  if call('ZREM', base .. 'departed:' .. room, viewer) == 1 then
+    changes.note(ROOM_CHANGED, room)
+  end
 end
 if cursor == '0' then
   call('ZREM', home .. 'seen', viewer)

@@ -51,7 +51,9 @@ on_demand(function()
     elseif not (record.stamp and entries.has(record.before, 'i')) then
       append_pair(pending.listed, digits(stamp), user)
     end
-    if record.status and is_news_to_a_holder(record) then changes.note(MEMBER_SHARED, place.room .. '\n' .. user) end
+    if record.status and is_news_to_a_holder(record) then
+      changes.note(MEMBER_SHARED, place.room .. '\n' .. user)
+    end
     if record.text ~= record.before then changes.note(WINDOW_CHANGED, place.room) end
   end)
 

@@ -17,7 +17,8 @@ local function full()
   if #bans == 0 and call('ZCARD', base .. 'orders') >= request.max_actions then return 'shard' end
 end
 
-local result = {full = request.ban and full(), record = call('HGET', home .. 'holds:', viewer) or ''}
+local record = call('HGET', home .. 'holds:', viewer) or ''
+local result = {full = request.ban and full(), record = record}
 if not result.full then
   -- The ban goes first, so that a node which closes a socket can already say why.
   if request.ban then

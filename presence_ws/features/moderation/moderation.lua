@@ -78,10 +78,10 @@ on_demand(function()
     return {rows = rows, more = more, through = digits(more and page[#page] + 0 or meta.stamp)}
   end
 
-  -- The timers are gone.
+  -- A rebuild deletes all timers, so each action gets its own again.
   function rebuild.handlers.orders(key, _, shard, after)
-    local page = call('ZRANGE', key, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', '0', digits(rebuild.PAGE),
-      'WITHSCORES')
+    local page = call('ZRANGE', key, '(' .. after, '+inf', 'BYSCORE',
+      'LIMIT', '0', digits(rebuild.PAGE), 'WITHSCORES')
     for i = 1, #page, 2 do
       local action = page[i]
       local kept = config.kick_kept

@@ -27,14 +27,16 @@ on_demand(function()
 
   -- With no changed_at if Redis has never heard of one.
   function policies.of(room)
-    records[room] = records[room] or cjson.decode(call('HGET', key_of(room, 'policies'), room) or '{}')
+    records[room] = records[room]
+      or cjson.decode(call('HGET', key_of(room, 'policies'), room) or '{}')
     return records[room]
   end
 
   -- Whether the record would add one to `limit` policies in the room's shard.
   function policies.is_one_too_many(room, record, limit)
     if is_deleted(record) or not is_deleted(policies.of(room)) then return false end
-    return call('HLEN', key_of(room, 'policies')) - call('ZCARD', key_of(room, 'policies_deleted')) >= limit
+    local deleted = call('ZCARD', key_of(room, 'policies_deleted'))
+    return call('HLEN', key_of(room, 'policies')) - deleted >= limit
   end
 
   local function note_deletion(room, changed_at)
@@ -51,7 +53,8 @@ on_demand(function()
   function policies.write(room, record)
     local is_later = to_number(record.changed_at) > to_number(policies.of(room).changed_at)
     -- Redis may have evicted its place in the list, and kept the record.
-    if call('ZADD', key_of(room, 'policy_log'), is_later and 'CH' or 'NX', group.stamp(), room) == 1 then
+    local option = is_later and 'CH' or 'NX'
+    if call('ZADD', key_of(room, 'policy_log'), option, group.stamp(), room) == 1 then
       changes.note(POLICIES_CHANGED, shard_of(room))
     end
     if not is_later then return end

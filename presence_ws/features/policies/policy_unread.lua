@@ -5,6 +5,7 @@
 local unread = 0
 for _, text in ipairs(call('HVALS', home .. 'sequences')) do
   local lease = cjson.decode(text)
-  if lease.sequence and not lease.closed and lease.version < request.version then unread = unread + 1 end
+  local is_live = lease.sequence and not lease.closed
+  if is_live and lease.version < request.version then unread = unread + 1 end
 end
 return cjson.encode(unread)

@@ -2,7 +2,8 @@
 --
 -- request  room, record (with no fields, it deletes), limit (of policies in the shard)
 --          or restore: {room, record} for each, with its changed_at
--- result   the version of the log of changes that has it; false if the shard has too many and nothing was done
+-- result   the version of the log of changes that has it
+--          or false if the shard has too many, and nothing was done
 --#include features/policies/policies
 
 for _, row in ipairs(request.restore or {}) do policies.write(row[1], row[2]) end

@@ -1,7 +1,7 @@
--- Seats in rooms that have a capacity. A viewer has one while in the room's set, whatever holds them.
+-- Seats in rooms that have a capacity. Whoever is in the room's set has one.
 --
--- A node asks first, so that somebody who is refused leaves no trace. A grant reserves the seat, and
--- the arrival takes it. That is checked again in its own step, so that a late one cannot overfill.
+-- A node asks first, so that somebody who is refused leaves no trace. A grant reserves the seat,
+-- and the arrival takes it. The arrival is checked again, so that a late one cannot overfill.
 --
 -- reserved:<room>  sorted set  a viewer who is on their way -> until when, on the group's clock
 -- refilled:<room>  string      exists for a while after a refill has added somebody unchecked
@@ -33,7 +33,8 @@ on_demand(function()
     if not place.seats_taken then
       local key = reserved(place)
       call('ZREMRANGEBYSCORE', key, '-inf', digits(meta.clock))
-      place.seats_taken = call('ZCARD', place.set) + call('ZCARD', key) - call('ZINTERCARD', '2', key, place.set)
+      place.seats_taken = call('ZCARD', place.set) + call('ZCARD', key)
+        - call('ZINTERCARD', '2', key, place.set)
     end
     if place.seats_taken >= capacity then return false end
     place.seats_taken = place.seats_taken + 1
@@ -60,12 +61,15 @@ on_demand(function()
   -- An old snapshot may have brought back somebody whose seat has gone to another. A room that is
   -- over its capacity with nobody refilled has only had that lowered.
   local function may_have_ghosts(place, capacity)
-    return call('ZCARD', place.set) > capacity and call('EXISTS', place.base .. 'refilled:' .. place.room) == 1
+    return call('ZCARD', place.set) > capacity
+      and call('EXISTS', place.base .. 'refilled:' .. place.room) == 1
   end
 
   local function find_seat(place, viewer, guest, capacity)
     local is_seated = has_seat(place, viewer)
-    if is_incomplete() and (not is_seated or may_have_ghosts(place, capacity)) then return UNKNOWN end
+    if is_incomplete() and (not is_seated or may_have_ghosts(place, capacity)) then
+      return UNKNOWN
+    end
     if is_seated or take_free_seat(place, capacity) then return grant(place, viewer) end
     if not guest then return FULL end
 
@@ -119,7 +123,9 @@ on_demand(function()
   -- request.seats  unused: {room, viewer} of reservations to end; asks: each gets a verdict
   table.insert(sync.steps, function(result)
     if not request.seats then return end
-    for _, row in ipairs(request.seats.unused) do call('ZREM', reserved(places.open(row[1])), row[2]) end
+    for _, row in ipairs(request.seats.unused) do
+      call('ZREM', reserved(places.open(row[1])), row[2])
+    end
     result.verdicts = {}
     for i, ask in ipairs(request.seats.asks) do result.verdicts[i] = decide(ask) end
   end)

@@ -4,7 +4,9 @@
 -- meta  watched_until: on the group's clock
 --#include site
 
-if request.watching then meta.watched_until = math.max(meta.watched_until, meta.clock + config.lease) end
+if request.watching then
+  meta.watched_until = math.max(meta.watched_until, meta.clock + config.lease)
+end
 
 if meta.watched_until > meta.clock then
   function site.on_status(viewer)

@@ -15,7 +15,8 @@ for shard = FIRST_SHARD, LAST_SHARD do
   if to_number(meta[1]) > FORMAT then return cjson.encode({newer_format = meta[1] + 0}) end
   statuses[#statuses + 1] = {
     group[1] or '', to_number(meta[2]), to_number(meta[3]), unsettled, to_number(group[4]),
-    to_number(call('HGET', own .. 'cursors', request.consumer)), call('ZCARD', own .. 'unarchived'), now,
+    to_number(call('HGET', own .. 'cursors', request.consumer)),
+    call('ZCARD', own .. 'unarchived'), now,
   }
 end
 return cjson.encode(statuses)

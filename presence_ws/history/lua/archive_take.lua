@@ -41,7 +41,8 @@ end
 
 local found = {}
 if is_last_page then
-  local rooms = request.rooms or call('ZRANGE', base .. 'unarchived', '0', digits(request.limit - 1))
+  local rooms = request.rooms
+    or call('ZRANGE', base .. 'unarchived', '0', digits(request.limit - 1))
   for _, room in ipairs(rooms) do
     if size >= request.bytes and not request.rooms then break end
     found[#found + 1] = read(room)

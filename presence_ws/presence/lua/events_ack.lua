@@ -16,7 +16,9 @@ local claim = base .. 'claim:' .. request.consumer
 if call('GET', claim) ~= request.token then return 'false' end
 call('DEL', claim)
 call('HSET', base .. 'cursors', request.consumer, digits(request.through))
-if request.sent then call('HSET', base .. 'meta', 'sent:' .. request.consumer, digits(request.through)) end
+if request.sent then
+  call('HSET', base .. 'meta', 'sent:' .. request.consumer, digits(request.through))
+end
 if request.missed > 0 and not stream.is_reported(stream.position(), request.through) then
   call('HINCRBY', base .. 'missed', request.consumer, digits(request.missed))
 end

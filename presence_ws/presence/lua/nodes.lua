@@ -8,7 +8,8 @@
 --#include base
 
 local key = base .. 'nodes'
-local joined = call('HSET', key, config.node, digits(now + config.lease) .. '\n' .. request.entry) == 1
+local value = digits(now + config.lease) .. '\n' .. request.entry
+local joined = call('HSET', key, config.node, value) == 1
 call('PEXPIRE', key, digits(config.lease), joined and call('PTTL', key) < 0 and 'NX' or 'GT')
 
 local living, nodes = {}, call('HGETALL', key)

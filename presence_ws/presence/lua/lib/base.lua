@@ -10,7 +10,8 @@ local FORMAT = 2  -- of what is stored
 local DAY = 86400000
 local SITE = ''  -- in place of a room's name
 local NONE = {}
-local call, find, format, match, sub = redis.call, string.find, string.format, string.match, string.sub
+local call = redis.call
+local find, format, match, sub = string.find, string.format, string.match, string.sub
 local config = cjson.decode(ARGV[1])
 local request = cjson.decode(ARGV[2])
 
@@ -31,8 +32,8 @@ if not now then
 end
 
 -- Redis runs a script from its first line at every call, and to define all of its functions costs
--- as much as ten visits do. So a node's regular call defines only what the usual viewer needs, until
--- it calls define_the_rest(). `body` must do nothing but define.
+-- as much as ten visits do. So a node's regular call defines only what the usual viewer needs,
+-- until it calls define_the_rest(). `body` must do nothing but define.
 local undefined = {}
 
 local function on_demand(body)
@@ -95,8 +96,9 @@ local function list_in(lists, key)
   return list
 end
 
--- A sorted set's lowest score.
+-- A sorted set's lowest score, at or above `from`, and the member that has it.
 local function first_score(key, from)
-  local first = call('ZRANGE', key, from or '-inf', '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')
+  local first = call('ZRANGE', key, from or '-inf', '+inf', 'BYSCORE',
+    'LIMIT', '0', '1', 'WITHSCORES')
   return tonumber(first[2]), first[1]
 end

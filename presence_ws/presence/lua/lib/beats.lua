@@ -29,13 +29,15 @@ on_demand(function()
     local text, block = entries.take(record.text, '@' .. tab)
     if block then
       local ends, since, earlier_till = entries.timing(block)
-      local timing = entries.timed(math.min(ends, meta.clock + till - now), since, math.min(till, earlier_till))
+      ends = math.min(ends, meta.clock + till - now)
+      local timing = entries.timed(ends, since, math.min(till, earlier_till))
       -- Only its status stays for the grace period, and what a member shows.
       block = string.gsub(block, '\t[deg][^\t]*', '')
       text = text .. block .. '\tg' .. timing
     end
     if not find(tab, '^ ') and tab ~= '' then
-      text = entries.take(text, '!' .. tab) .. '\n!' .. tab .. entries.timed(meta.clock + GOODBYE_WINS, now, now)
+      local timing = entries.timed(meta.clock + GOODBYE_WINS, now, now)
+      text = entries.take(text, '!' .. tab) .. '\n!' .. tab .. timing
     end
     record.text = text
   end
@@ -48,7 +50,8 @@ on_demand(function()
       if earlier_till < since - 1000 then
         places.end_block(record, block)
       else
-        ends, since, till = math.max(ends, earlier_ends), math.min(since, earlier_since), math.max(till, earlier_till)
+        ends = math.max(ends, earlier_ends)
+        since, till = math.min(since, earlier_since), math.max(till, earlier_till)
       end
     else
       record.held_since = since
@@ -72,7 +75,9 @@ on_demand(function()
   function beats.apply(place, rows)
     local viewers = {}
     for _, row in ipairs(rows) do
-      if not row.is_browser_only then viewers[#viewers + 1], known_shards[row.viewer] = row.viewer, row.shard end
+      if not row.is_browser_only then
+        viewers[#viewers + 1], known_shards[row.viewer] = row.viewer, row.shard
+      end
     end
     local records = places.load(place, viewers)
     for _, row in ipairs(rows) do
@@ -80,7 +85,7 @@ on_demand(function()
     end
   end
 
-  -- Only now, since a full room may have refused them.
+  -- The page view is counted only once the record is settled, since a full room may refuse them.
   table.insert(places.on_settled, function(place, record)
     if record.view_address and (record.status or record.stays) then
       figures.viewed(place.room, 1, record.view_address ~= '' and {record.view_address} or NONE)
@@ -92,7 +97,8 @@ on_demand(function()
   function beats.dismiss(record, room, only_goodbyes)
     record.text = entries.without(record.text, function(block)
       local own_room = match(block, '^\n@[^ \t]* ?([^\t]*)')
-      return own_room and (not room or own_room == room) and (not only_goodbyes or entries.has(block, 'g'))
+      return own_room and (not room or own_room == room)
+        and (not only_goodbyes or entries.has(block, 'g'))
     end)
   end
 end)

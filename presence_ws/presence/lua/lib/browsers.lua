@@ -66,7 +66,11 @@ on_demand(function()
     local holder, user = match(places.record(place, guest).text, '\n([^\t]*)[^\n]-\tw([^\t\n]*)')
     if not user then return nil end
     local rest = {text = places.record(place, user).text}
-    if tonumber(holder) then rest.text = entries.take(rest.text, holder) else beats.dismiss(rest, nil, true) end
+    if tonumber(holder) then
+      rest.text = entries.take(rest.text, holder)
+    else
+      beats.dismiss(rest, nil, true)
+    end
     if rest.text ~= places.record(place, user).text and not entries.is_held(rest.text) then
       return user, rest.text
     end
@@ -85,13 +89,20 @@ on_demand(function()
 
   table.insert(places.on_settled, function(place, record)
     if record.stamp or not record.status then return end
-    if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, record.viewer}) end
-    if entries.has(record.before, 'c') then changes.note(UNCOVERED, place.room .. '\n' .. record.viewer) end
+    if entries.has(record.text, 'w') then
+      table.insert(successors, {place, record.viewer, record.viewer})
+    end
+    if entries.has(record.before, 'c') then
+      changes.note(UNCOVERED, place.room .. '\n' .. record.viewer)
+    end
   end)
 
+  -- The user is in this guest's browser, so the guest stops counting. Only beats give a `timing`.
   function browsers.cover(place, record, user, holder, timing)
     if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
-    if record.stamp and not place.is_site then events.for_archiver('signed_in', user, place.room, record.viewer) end
+    if record.stamp and not place.is_site then
+      events.for_archiver('signed_in', user, place.room, record.viewer)
+    end
     record.is_replaced = true
     if not entries.is_held(record.text) then return end
     beats.dismiss(record)

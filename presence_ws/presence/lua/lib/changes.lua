@@ -30,16 +30,18 @@ do
     call('ZREM', key, kind .. name)
   end
 
-  -- A page of the entries after a version, and the version that it reaches. Call it after the commit.
+  -- A page of the entries after a version, and the version that it reaches. Call after the commit.
   function changes.since(version)
     if version >= meta.version then return NONE, meta.version end
-    local page = call('ZRANGE', key, '(' .. digits(version), '+inf', 'BYSCORE', 'LIMIT', '0', digits(PAGE))
+    local page = call('ZRANGE', key, '(' .. digits(version), '+inf', 'BYSCORE',
+      'LIMIT', '0', digits(PAGE))
     return page, #page == PAGE and call('ZSCORE', key, page[PAGE]) + 0 or meta.version
   end
 
   local function trim()
     if meta.trim_due <= meta.clock and meta.trimmed < meta.version then
-      meta.trim_to, meta.trim_next, meta.trim_due = meta.trim_next, meta.version, meta.clock + config.lease
+      meta.trim_to, meta.trim_next = meta.trim_next, meta.version
+      meta.trim_due = meta.clock + config.lease
     end
     if meta.trimmed < meta.trim_to then
       meta.trimmed = math.min(meta.trim_to, meta.trimmed + TRIM)

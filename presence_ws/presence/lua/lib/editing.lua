@@ -50,7 +50,8 @@ on_demand(function()
     local _, since, till = entries.timing(block)
     local was_held = was_stored(record, block)
     if entries.is_held(block) and (was_held or not erased.after(record.viewer, since)) then
-      places.end_stay(record, not was_held and since or nil, till, was_held).is_roomless = entries.is_roomless(block)
+      local stay = places.end_stay(record, not was_held and since or nil, till, was_held)
+      stay.is_roomless = entries.is_roomless(block)
     end
   end
 
@@ -61,7 +62,8 @@ on_demand(function()
       local ends = entries.timing(block)
       if not ends then return false end
       -- While Redis is being refilled, a later beat may be on its way.
-      if ends > meta.clock or (group.is_recovering() and entries.is_held(block) and was_stored(record, block)) then
+      local may_go_on = group.is_recovering() and entries.is_held(block)
+      if ends > meta.clock or (may_go_on and was_stored(record, block)) then
         next_end = math.min(next_end or ends, ends)
         return false
       end
@@ -83,7 +85,8 @@ on_demand(function()
   local function keep_last_seen(record)
     local till = last_seen(record)
     if till >= ON_TIME_FROM or not entries.is_held(record.text) then return end
-    record.text = entries.take(record.text, 'l') .. '\nl' .. entries.timed(meta.clock + config.lease, till, till)
+    local timing = entries.timed(meta.clock + config.lease, till, till)
+    record.text = entries.take(record.text, 'l') .. '\nl' .. timing
   end
 
   local function note_move(place, pending, record)
@@ -106,7 +109,9 @@ on_demand(function()
       -- Somebody who goes on under another id has not left.
       record.is_replaced = record.is_replaced or entries.has(record.text, 'c')
       local left_at = math.max(till, last_seen(record))
-      if not record.is_replaced then append_pair(pending.left_at, digits(left_at * place.unit), viewer) end
+      if not record.is_replaced then
+        append_pair(pending.left_at, digits(left_at * place.unit), viewer)
+      end
     end
   end
 
@@ -126,7 +131,8 @@ on_demand(function()
     for _, hook in ipairs(places.on_settled) do hook(place, record) end
 
     local stamp = record.status and not place.is_site and (record.stamp or record.wanted_stamp)
-    local text = record.text ~= '' and not (stamp and record.text == entries.implied(stamp)) and record.text
+    local is_implied = stamp and record.text == entries.implied(stamp)
+    local text = record.text ~= '' and not is_implied and record.text
     if text and text ~= record.stored then
       append_pair(pending.writes, viewer, text)
     elseif record.stored and not text then
@@ -136,7 +142,9 @@ on_demand(function()
 
   function places.settle(place, pending)
     local deadlines, cancelled = {}, {}
-    for _, record in ipairs(pending.order) do settle(place, pending, record, deadlines, cancelled) end
+    for _, record in ipairs(pending.order) do
+      settle(place, pending, record, deadlines, cancelled)
+    end
     timers.replace(deadlines, cancelled)
   end
 

@@ -36,7 +36,8 @@ do
 
   -- The best among the entries, or false if the viewer does not count.
   function entries.status(record)
-    local status = find(record, '\to', 1, true) and 'online' or find(record, '\ta', 1, true) and 'away'
+    local status = find(record, '\to', 1, true) and 'online'
+      or find(record, '\ta', 1, true) and 'away'
     return status and not find(record, '\tc', 1, true) and status or false
   end
 
@@ -68,7 +69,8 @@ do
   function entries.since(record)
     local earliest = math.huge
     for block in string.gmatch(record, '\n[^\n]*') do
-      local since = entries.is_held(block) and (match(block, '\t[oa](%d+)') or match(block, '\te%d+ (%d+)'))
+      local since = entries.is_held(block)
+        and (match(block, '\t[oa](%d+)') or match(block, '\te%d+ (%d+)'))
       if since then earliest = math.min(earliest, since + 0) end
     end
     return earliest

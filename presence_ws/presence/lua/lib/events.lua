@@ -16,7 +16,8 @@ do
   -- It goes to the room's shard, or else to the viewer's, or else to the group's first.
   function events.emit(kind, viewer, room, detail)
     local name = room or viewer
-    events.add(name and shard_of(name) or FIRST_SHARD, {kind, viewer or false, room or false, detail})
+    local shard = name and shard_of(name) or FIRST_SHARD
+    events.add(shard, {kind, viewer or false, room or false, detail})
   end
 
   -- One for each viewer of a room. `dates` are by viewer.

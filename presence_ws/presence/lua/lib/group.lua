@@ -163,9 +163,12 @@ do
       local own = base_of(shard)
       if formats[shard] == 1 then take_over_from_format_1(own) end
       -- What Redis evicted may be this group's hash, and more. The archiver then sends all back.
-      if formats[shard] == FORMAT and meta.evicted_at > 0 then call('HSET', own .. 'meta', 'archived', '0') end
+      if formats[shard] == FORMAT and meta.evicted_at > 0 then
+        call('HSET', own .. 'meta', 'archived', '0')
+      end
       if own ~= home then call('UNLINK', own .. 'group') end
-      call('UNLINK', own .. 'leases', own .. 'sequences', own .. 'deadlines', own .. 'walks', own .. 'rebuilding')
+      call('UNLINK', own .. 'leases', own .. 'sequences', own .. 'deadlines', own .. 'walks',
+        own .. 'rebuilding')
       -- Events are numbered from one again, and XADD would refuse those ids in a leftover stream.
       if formats[shard] == 0 then call('UNLINK', own .. 'events', own .. 'cursors') end
       call('HSET', own .. 'meta', 'format', digits(FORMAT))

@@ -36,7 +36,9 @@ do
   -- Redis names the lease, so a call that is sent twice can never revive a swept one.
   function leases.open()
     local is_taken, number = {}, 1
-    for _, taken in ipairs(call('ZRANGE', home .. 'leases', '0', '-1')) do is_taken[taken + 0] = true end
+    for _, taken in ipairs(call('ZRANGE', home .. 'leases', '0', '-1')) do
+      is_taken[taken + 0] = true
+    end
     while is_taken[number] do number = number + 1 end
     if number > MOST then return nil end
     local token = sub(redis.sha1hex(meta.epoch .. group.stamp()), 1, 10)
@@ -44,8 +46,10 @@ do
   end
 
   function leases.renew(lease)
-    -- The others have marked their counts, and can stop that.
-    if lease.called_at and now - lease.called_at > config.renewal + SLACK then changes.is_for_all = true end
+    -- Other nodes have marked their counts for this one's silence. Wake them, so that they stop.
+    if lease.called_at and now - lease.called_at > config.renewal + SLACK then
+      changes.is_for_all = true
+    end
     lease.called_at = now
     leases.save(lease)
     call('ZADD', home .. 'leases', digits(meta.clock + config.lease), lease.number)
@@ -62,7 +66,7 @@ do
     call('ZADD', home .. 'leases', 'XX', 'LT', digits(meta.clock + config.grace), lease.number)
   end
 
-  -- `sockets` are pairs of a place and a number, and `emptied` the places where it holds nobody now.
+  -- `sockets` are pairs of a place and a number. In the `emptied` places it holds nobody now.
   function leases.note_places(lease, sockets, emptied)
     call_on_all('HSET', home .. 'lease:' .. lease.number, sockets or NONE)
     call_on_all('HDEL', home .. 'lease:' .. lease.number, emptied or NONE)

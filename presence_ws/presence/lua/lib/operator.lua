@@ -1,4 +1,4 @@
--- What the operator does to a room's figures: one of a feature's actions, at most once for each key.
+-- Runs one of a feature's actions on a room's figures, at most once for each idempotency key.
 --
 -- once:<key>  string  for an idempotency key: a digest of the request, a newline and the result
 --

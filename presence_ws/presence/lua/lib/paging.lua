@@ -19,12 +19,17 @@ on_demand(function()
     while low < high do
       local middle = math.floor((low + high) / 2)
       local other = call('ZRANGE', key, digits(middle), digits(middle))[1]
-      if is_before(other, name) or (inclusive and other == name) then low = middle + 1 else high = middle end
+      if is_before(other, name) or (inclusive and other == name) then
+        low = middle + 1
+      else
+        high = middle
+      end
     end
     return low
   end
 
-  -- page    limit; newest: from the highest score down; after: {score, name}, which need not be there
+  -- page    limit; newest: from the highest score down
+  --         after: {score, name}, which need not be there
   --         least, beyond: only scores from the first, and under the second. Scores are text.
   -- result  name, score, name, ...
   function paging.read(key, page)
@@ -34,11 +39,13 @@ on_demand(function()
     if not page.newest then
       first = math.max(first, edge or 0)
       stop = math.min(stop, first + page.limit)
-      return first < stop and call('ZRANGE', key, digits(first), digits(stop - 1), 'WITHSCORES') or NONE
+      if first >= stop then return NONE end
+      return call('ZRANGE', key, digits(first), digits(stop - 1), 'WITHSCORES')
     end
     stop = math.min(stop, edge or stop)
     first = math.max(first, stop - page.limit)
+    if first >= stop then return NONE end
     -- Ranks from the top are counted from the end of that order.
-    return first < stop and call('ZRANGE', key, digits(-stop), digits(-first - 1), 'REV', 'WITHSCORES') or NONE
+    return call('ZRANGE', key, digits(-stop), digits(-first - 1), 'REV', 'WITHSCORES')
   end
 end)

@@ -32,9 +32,11 @@ on_demand(function()
   end
 
   local PRESENCE = 'holds lease leases renewals sequences rooms changes'
-  local FORMAT_1 = 'viewer details tabs extra connections changed status_log member_checks member_news '
-    .. 'policy_readers removals browsers kept'
-  for kind in string.gmatch(PRESENCE .. ' ' .. FORMAT_1, '%S+') do rebuild.handlers[kind] = delete end
+  local FORMAT_1 = 'viewer details tabs extra connections changed status_log member_checks '
+    .. 'member_news policy_readers removals browsers kept'
+  for kind in string.gmatch(PRESENCE .. ' ' .. FORMAT_1, '%S+') do
+    rebuild.handlers[kind] = delete
+  end
 
   -- A page of a set of format 1 leaves that place.
   local function see_off(key, place, shard)
@@ -83,7 +85,8 @@ on_demand(function()
   function rebuild.handlers.meta(key)
     local unused = {}
     for _, field in ipairs(call('HKEYS', key)) do
-      local is_kept = field == 'format' or field == 'events' or field == 'archived' or field == 'turn'
+      local is_kept = field == 'format' or field == 'events' or field == 'archived'
+        or field == 'turn'
       -- Consumers' fields have a colon (see stream.lua).
       if not (is_kept or find(field, ':')) then unused[#unused + 1] = field end
     end
@@ -99,7 +102,8 @@ on_demand(function()
 
   local function scan()
     local pattern = FIRST_SHARD == LAST_SHARD and home .. '*' or config.prefix .. ':{???}:*'
-    local page, rows = call('SCAN', meta.rebuild_cursor, 'MATCH', pattern, 'COUNT', digits(WORK)), {}
+    local page = call('SCAN', meta.rebuild_cursor, 'MATCH', pattern, 'COUNT', digits(WORK))
+    local rows = {}
     for _, key in ipairs(page[2]) do
       local handle = parse(key)
       if handle == delete then delete(key) elseif handle then append_pair(rows, key, '0') end
@@ -129,7 +133,7 @@ on_demand(function()
   local function delete_some()
     if meta.rebuild_cursor == '0' then
       if meta.evicted_at > 0 then group.begin_epoch() end
-      -- A walk whose timer is gone would never end. The recovery brings a reconciliation.
+      -- A scan (reconcile.lua) whose timer is gone would never end. The recovery begins new ones.
       call('UNLINK', queue, home .. 'walks')
     end
     local has_lost_nothing = meta.converting_from > 0 and meta.evicted_at == 0
@@ -140,10 +144,10 @@ on_demand(function()
 
   -- True while presence is being deleted: no lease may be opened or used meanwhile.
   function rebuild.step()
-    local has_begun = meta.converting_from > 0 or (meta.rebuild_cursor ~= '' and meta.rebuild_cursor ~= '0')
-    if meta.evicted_at > 0 and not has_begun and meta.clock - meta.evicted_at < 2 * config.renewal then
-      return false
-    end
+    local has_begun = meta.converting_from > 0
+      or (meta.rebuild_cursor ~= '' and meta.rebuild_cursor ~= '0')
+    local is_evicting = meta.evicted_at > 0 and meta.clock - meta.evicted_at < 2 * config.renewal
+    if is_evicting and not has_begun then return false end
     local is_deleting = meta.rebuild_cursor ~= ''
     if is_deleting then delete_some() end
     if meta.rebuild_cursor ~= '' then return true end

@@ -68,7 +68,9 @@ do
     local page = call('HSCAN', home .. 'holds:', cursor, 'COUNT', PAGE)
     for i = 1, #page[2], 2 do
       local text = page[2][i + 1]
-      if entries.status(text) and entries.is_roomless(text) then events.for_archiver('online', page[2][i]) end
+      if entries.status(text) and entries.is_roomless(text) then
+        events.for_archiver('online', page[2][i])
+      end
     end
     return page
   end
@@ -110,7 +112,9 @@ do
 
   local function begin()
     -- The archiver is told whether counts have been withheld.
-    if config.archive then events.in_every_shard('figures.roll_began', meta.counts_unreliable == 1) end
+    if config.archive then
+      events.in_every_shard('figures.roll_began', meta.counts_unreliable == 1)
+    end
     meta.reconcile, meta.counts_unreliable = RUNNING, 0
     call('HSET', cursors, ROOM_LIST, FIRST_SHARD .. '\n0')
     timers.set(SCAN_ROOM_LIST, 0)

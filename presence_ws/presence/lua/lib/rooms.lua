@@ -26,7 +26,8 @@ do
   table.insert(places.on_save, function(place, pending)
     if place.is_site then return end
     local room, peek = place.room, places.peek
-    local arrived, gone, left_at = peek(pending, 'arrived'), peek(pending, 'gone'), peek(pending, 'left_at')
+    local arrived, gone = peek(pending, 'arrived'), peek(pending, 'gone')
+    local left_at = peek(pending, 'left_at')
     place.has_departures = place.has_departures or #left_at > 0
     if #arrived + #gone == 0 then return end
 
@@ -44,7 +45,8 @@ do
   changes.readers[ROOM_CHANGED] = function(room)
     local place = places.open(room)
     local count = places.count(place)
-    return {count, count + call('ZCOUNT', place.departed, recent_since, '+inf'), figures.read(room, count)}
+    local recent = count + call('ZCOUNT', place.departed, recent_since, '+inf')
+    return {count, recent, figures.read(room, count)}
   end
 
   function rooms.set_timers(names)
@@ -103,7 +105,8 @@ on_demand(function()
     if not (record.stamp and record.status) then return end
 
     local since = entries.since(record.text)
-    if last_held and since > last_held.till + (last_held.slack or 0) and last_held.till < ON_TIME_FROM then
+    local was_absent = last_held and since > last_held.till + (last_held.slack or 0)
+    if was_absent and last_held.till < ON_TIME_FROM then
       events.for_archiver('departed', viewer, room, last_held.till)
       events.for_archiver('arrived', viewer, room, since)
     elseif record.held_since and record.held_since < ON_TIME_FROM then

@@ -25,7 +25,9 @@ do
     local by_shard, shards = {}, {}
     for i = 2, #left_at, 2 do
       local viewer = left_at[i]
-      if not is_guest(viewer) then append_pair(list_in(by_shard, shard_of(viewer)), left_at[i - 1], viewer) end
+      if not is_guest(viewer) then
+        append_pair(list_in(by_shard, shard_of(viewer)), left_at[i - 1], viewer)
+      end
     end
     for shard, rows in pairs(by_shard) do
       call_on_all('ZADD', base_of(shard) .. 'users', rows, 'GT')
@@ -38,7 +40,9 @@ do
     if not place.is_site then return end
     if site.on_status or events.has_webhook() then
       local statuses, dates = pending.statuses, pending.dates
-      for _, viewer in ipairs(pending.arrived) do site.announce(statuses[viewer] or 'online', viewer, dates[viewer]) end
+      for _, viewer in ipairs(pending.arrived) do
+        site.announce(statuses[viewer] or 'online', viewer, dates[viewer])
+      end
       for _, viewer in ipairs(pending.gone) do site.announce('offline', viewer, dates[viewer]) end
     end
     if #pending.left_at > 0 then note_users_leaving(pending.left_at) end
@@ -54,7 +58,8 @@ on_demand(function()
     if not place.is_site then return end
     local viewer, status = record.viewer, record.status
     -- Somebody who is in no room's figures still belongs in the site's.
-    if status and entries.is_roomless(record.text) and not (record.stamp and entries.is_roomless(record.before)) then
+    local was_roomless = record.stamp and entries.is_roomless(record.before)
+    if status and entries.is_roomless(record.text) and not was_roomless then
       events.for_archiver('online', viewer)
     end
     if status and record.stamp then

@@ -6,7 +6,7 @@
 -- claim:<consumer>  string  a token; while it exists, only its owner reads for that consumer
 -- straggler:<consumer>  string  exists while some node holds a page from before a loss
 --
--- These fields are in the shard's `meta`, since they hold event numbers and must go when the numbering does:
+-- These fields hold event numbers and must go with the numbering, so are in the shard's `meta`:
 -- reset_due:<consumer>   the last presence.reset event that it has met
 -- reset_told:<consumer>  the last event that there was when it last reported a loss
 -- sent:<consumer>        the last event that it delivered

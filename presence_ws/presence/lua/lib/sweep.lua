@@ -5,7 +5,7 @@
 --
 -- lease  place, key, cursor: how far its sweep has come; lost: how many it has made leave
 -- meta   missing: how many of those have not returned; returning_until: on the group's clock
---        lost_from, lost_until: they are told from others who left by these times
+--        lost_from, lost_until: a newcomer who left between these times is one of them
 --#include leases
 --#include editing
 
@@ -26,11 +26,13 @@ on_demand(function()
   -- Stored records come first. One that is dropped meanwhile is then implied by the set.
   local function scan(place, lease)
     local is_set = lease.key == 'set'
-    local page = call(is_set and 'ZSCAN' or 'HSCAN', place[lease.key], lease.cursor, 'COUNT', SCAN_PAGE)
+    local command = is_set and 'ZSCAN' or 'HSCAN'
+    local page = call(command, place[lease.key], lease.cursor, 'COUNT', SCAN_PAGE)
     local found, flat, block = {}, page[2], '\n' .. lease.number .. '\t'
     for i = 1, #flat, 2 do
       local value = flat[i + 1]
-      if is_set and value % 1000 == lease.number + 0 or not is_set and find(value, block, 1, true) then
+      if is_set and value % 1000 == lease.number + 0
+        or not is_set and find(value, block, 1, true) then
         found[#found + 1] = flat[i]
       end
     end
@@ -43,7 +45,8 @@ on_demand(function()
     if missing == 0 then return end
     if meta.returning_until <= meta.clock then meta.missing, meta.lost_from = 0, till end
     meta.missing = meta.missing + missing
-    meta.lost_from, meta.lost_until = math.min(meta.lost_from, till), math.max(meta.lost_until, till)
+    meta.lost_from = math.min(meta.lost_from, till)
+    meta.lost_until = math.max(meta.lost_until, till)
     meta.returning_until = math.max(meta.returning_until, meta.clock + wait)
   end
 
@@ -54,7 +57,8 @@ on_demand(function()
     local missing = math.max(0, lease.lost - closed.leaving)
     -- If most of those whom a node told to reconnect have not, something keeps them out.
     local are_kept_out = closed.sent_away > 0 and missing > closed.sent_away / 2
-    sweep.expect_returns(missing - missing_before, till, 2 * (are_kept_out and config.lease or config.renewal))
+    local wait = 2 * (are_kept_out and config.lease or config.renewal)
+    sweep.expect_returns(missing - missing_before, till, wait)
   end
 
   table.insert(places.on_save, function(place, pending)
@@ -93,7 +97,9 @@ on_demand(function()
   -- One page of one place. Returns how many blocks it took out, and its cost.
   local function step(lease)
     local index = home .. 'lease:' .. lease.number
-    if not lease.place then lease.place, lease.key, lease.cursor = call('HRANDFIELD', index), 'holds', '0' end
+    if not lease.place then
+      lease.place, lease.key, lease.cursor = call('HRANDFIELD', index), 'holds', '0'
+    end
     local place = places.open(lease.place)
     local viewers, scanned = scan(place, lease)
     local released = release(place, lease, viewers)
@@ -112,7 +118,9 @@ on_demand(function()
     local swept = 0
     while true do
       local expiry, number = first_score(home .. 'leases')
-      if not expiry or expiry > meta.clock or budget <= 0 then return swept, budget, expiry or math.huge end
+      if not expiry or expiry > meta.clock or budget <= 0 then
+        return swept, budget, expiry or math.huge
+      end
       local lease = leases.load(number)
       lease.called_at = lease.called_at or now  -- Redis may have evicted it.
       lease.sequence, lease.lost, budget = nil, lease.lost or 0, budget - 1

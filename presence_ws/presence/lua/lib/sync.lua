@@ -37,7 +37,9 @@ do
 
   local function apply(lease, batch)
     leases.note_places(lease, batch.sockets, batch.emptied)
-    for _, part in ipairs(batch.places or NONE) do holds.apply(lease.number, part, batch.heard_at) end
+    for _, part in ipairs(batch.places or NONE) do
+      holds.apply(lease.number, part, batch.heard_at)
+    end
     browsers.finish()
     for _, view in ipairs(batch.views or NONE) do figures.viewed(unpack(view)) end
     for _, counter in ipairs(batch.counters or NONE) do
@@ -114,7 +116,7 @@ do
     if is_damaged or meta.returning_until > meta.clock then define_the_rest() end
     local is_emptying = is_damaged and rebuild.step()
     if not is_emptying then lease, is_current = serve_lease() end
-    -- Until after its next call, which a late node may make late.
+    -- The mark must outlast the gap to that node's next call, which may itself come late.
     if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end
     local swept, due = run_what_is_due()
     for _, step in ipairs(is_current and sync.steps or NONE) do step(result) end
@@ -128,17 +130,21 @@ do
 
     if not group.is_recovering() then due = math.min(due, timers.next_due()) end
     result.overdue = math.max(0, meta.clock - due)
-    result.returning, result.peer_late = meta.returning_until > meta.clock, meta.late_until > meta.clock
+    result.returning = meta.returning_until > meta.clock
+    result.peer_late = meta.late_until > meta.clock
     if result.returning then due = math.min(due, meta.returning_until) end
     if result.peer_late then due = math.min(due, meta.late_until) end
 
     result.lease = lease and lease.number .. ':' .. lease.token or ''
-    -- A lease that has come through a new epoch has its place in the log still, and needs its notices.
-    result.behind = result.lease ~= request.lease or request.version < meta.trimmed or request.version > meta.version
-    result.changes, result.version = changes.since(result.behind and meta.version or request.version)
+    -- A lease that survives a new epoch keeps its place in the log, since it needs its notices.
+    result.behind = result.lease ~= request.lease
+      or request.version < meta.trimmed or request.version > meta.version
+    local read_after = result.behind and meta.version or request.version
+    result.changes, result.version = changes.since(read_after)
     result.values, result.heads = read_values(), request.heads and read_heads()
     result.epoch, result.now, result.swept = meta.epoch, now, swept
-    result.recovering, result.full, result.evicting = meta.recovering_until > 0, meta.full == 1, meta.evicted_at > 0
+    result.recovering = meta.recovering_until > 0
+    result.full, result.evicting = meta.full == 1, meta.evicted_at > 0
     result.peer_lapses_in = (first_score(home .. 'renewals') or now + config.lease) - now
     local has_more = is_emptying or result.version < meta.version
     result.due = has_more and 0 or math.max(0, math.min(due - meta.clock, config.lease))

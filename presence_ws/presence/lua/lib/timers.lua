@@ -44,7 +44,8 @@ do
   -- Run due timers until their costs reach `budget`. Returns whether there were any.
   function timers.run(budget)
     if budget <= 0 then return false end
-    local page = call('ZRANGE', key, '-inf', digits(meta.clock), 'BYSCORE', 'LIMIT', '0', digits(budget))
+    local page = call('ZRANGE', key, '-inf', digits(meta.clock), 'BYSCORE',
+      'LIMIT', '0', digits(budget))
     for _, timer in ipairs(page) do
       if budget <= 0 then break end
       call('ZREM', key, timer)
