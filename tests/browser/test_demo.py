@@ -104,6 +104,9 @@ async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, roo
     await other.get_by_role("button", name="Raise hand").click()
     row = page.get_by_role("listitem").filter(has_text=name)
     await expect(row.get_by_role("img", name="Hand raised")).to_be_visible()
+    async with other.expect_websocket() as opened:
+        await other.reload()
+    await (await opened.value).wait_for_event("framesent", lambda text: '"hand":true' in text)
 
     await page.reload()
     await expect(page.get_by_role("listitem").filter(has_text="Host")).to_contain_text("You")

@@ -1,5 +1,6 @@
 // One of the demo's rooms, entered with a name: the stage, who is here, and who has just come.
 import { join } from "../../v1/presence.js";
+import { kept } from "../preferences.js";
 import { icon } from "./icons.js";
 import { announceArrivals, listPeople } from "./people.js";
 import { describeRoom, roomOf } from "./rooms.js";
@@ -30,14 +31,21 @@ export function showRoom(slug) {
 
 function offerHand(room, visitor) {
   const button = document.getElementById("hand");
-  const show = (raised) => button.setAttribute("aria-pressed", raised);
-  button.prepend(icon("hand"));
-  button.addEventListener("click", () => {
-    const hand = button.getAttribute("aria-pressed") !== "true";
+  const wasRaised = kept("sessionStorage", "demo-hand");
+  function show(raised) {
+    button.setAttribute("aria-pressed", raised);
+    wasRaised.set(raised ? "1" : null);
+  }
+  function setHand(hand) {
     room.setState({ hand });
     show(hand);
-  });
-  // The state is the user's, so it may come from another tab or from before a reload.
+  }
+  button.prepend(icon("hand"));
+  button.addEventListener("click", () => setHand(button.getAttribute("aria-pressed") !== "true"));
+  // A state ends with the page that set it, so a reloaded page raises the hand again.
+  const isReload = performance.getEntriesByType("navigation")[0]?.type === "reload";
+  if (isReload && wasRaised.get()) setHand(true);
+  // Another of the user's tabs may have set a newer state.
   room.on("members", ({ items }) => {
     const me = items.find(({ viewer }) => viewer === visitor.viewer);
     if (me) show(me.state?.hand === true);
