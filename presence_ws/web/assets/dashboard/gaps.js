@@ -10,8 +10,8 @@ export function causeText(cause) {
     {
       retention: t("No longer kept"),
       database_lost: t("The database was damaged or lost"),
-      store_lost: t("Redis lost its data"),
-      backlog: t("Archiving fell too far behind"),
+      store_lost: t("Redis lost data, or never got it"),
+      backlog: t("Too much was waiting to be stored"),
       server_down: t("No server was running"),
     }[cause] ?? cause
   );
