@@ -136,10 +136,6 @@ class Database:
         since = self._writing_since
         return 0 if since is None else monotonic() - since
 
-    def connect_duration(self) -> float:
-        """Seconds of the longest wait for a connection that is going on now."""
-        return _longest(self._connecting_since, monotonic())
-
     def has_dead_connection(self, now: float) -> bool:
         """A frozen server's kernel, or a proxy, keeps a connection open and never answers."""
         return (

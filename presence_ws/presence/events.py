@@ -48,7 +48,7 @@ class Event(NamedTuple):
 
 
 class StreamEntry(NamedTuple):
-    """The events of one call to a shard. They stay encoded until they are needed."""
+    """One call's events in one shard. They stay encoded until they are needed."""
 
     epoch: str
     last: int  # the number of the last one

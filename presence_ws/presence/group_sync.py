@@ -10,16 +10,9 @@ from typing import Any, Protocol
 from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
+from presence_ws.health import Condition
 from presence_ws.presence.follower import Follower, Rider
-from presence_ws.presence.health import (
-    EVICTING,
-    FULL,
-    OK,
-    RECOVERING,
-    RedisMonitor,
-    ShardHealth,
-    down,
-)
+from presence_ws.presence.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, down
 from presence_ws.presence.lateness import GroupLateness, Lateness
 from presence_ws.presence.lease import Lease
 from presence_ws.presence.outbox import BATCH
@@ -98,7 +91,7 @@ class GroupSync:
         self._site_gap = min(SITE_GAP, store.grace / SITE_GAPS_PER_GRACE)
         self._wanted_gap = math.inf  # the shortest asked for since the last call began
         self._answer_gap = ANSWER_GAP
-        self._quiet_at = 0.0  # when it would be, had the calls so far come one in each ROOM_GAP
+        self._quiet_at = 0.0  # when the calls so far would end, at one in each ROOM_GAP
         self._failures = 0
         self._called = 0.0
         self._redis_has_work = False
@@ -333,22 +326,22 @@ class GroupSync:
     def _note_health(self, reply: dict[str, Any], *, is_recovering: bool) -> None:
         self.is_full = reply["full"]
         if reply["evicting"]:
-            self._replied_health = ShardHealth("evicting", EVICTING)
+            self._replied_health = Condition("evicting", EVICTING)
         elif reply["full"]:
-            self._replied_health = ShardHealth("full", FULL)
+            self._replied_health = Condition("full", FULL)
         else:
-            self._replied_health = ShardHealth("recovering", RECOVERING) if is_recovering else OK
+            self._replied_health = Condition("recovering", RECOVERING) if is_recovering else OK
         # What piled up during an outage is part of that outage.
         if not (self.health.state == "down" and self._lateness.is_own):
             self._report_health()
 
     def _report_health(self) -> None:
         if (cause := self._lateness.cause) and self._replied_health == OK:
-            self._report(ShardHealth("late", detail=cause, cause=cause))
+            self._report(Condition("late", detail=cause, cause=cause))
         else:
             self._report(self._replied_health)
 
-    def _report(self, health: ShardHealth) -> None:
+    def _report(self, health: Condition) -> None:
         if health != self.health:
             self.health = health
             for shard in self.shards:

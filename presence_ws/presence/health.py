@@ -1,4 +1,4 @@
-"""Redis's state as one node sees it, from the latest call to each shard."""
+"""Redis's state as one node sees it, from the latest call to each group of shards."""
 
 from presence_ws import metrics
 from presence_ws.core.errors import StoreUnavailable
@@ -19,13 +19,12 @@ RECOVERING = "Redis restarted or lost this node's viewers; counts are being rebu
 # The worst first. The node's state is that of its worst shard.
 STATES = ("down", "evicting", "full", "recovering", "late", "ok")
 
-ShardHealth = Condition
-OK = ShardHealth("ok")
+OK = Condition("ok")
 
 
-def down(error: StoreUnavailable) -> ShardHealth:
+def down(error: StoreUnavailable) -> Condition:
     detail = f"Redis cannot be used, so counts are stale: {error}"
-    return ShardHealth("down", detail, lasting_refusal(error))
+    return Condition("down", detail, lasting_refusal(error))
 
 
 class RedisMonitor:
@@ -40,7 +39,7 @@ class RedisMonitor:
         )
         self.report(0, OK)
 
-    def report(self, shard: int, health: ShardHealth) -> None:
+    def report(self, shard: int, health: Condition) -> None:
         self._shards[shard] = health
         # Among equals the newest wins, since the cause may have changed: a Redis that went away
         # can come back refusing us.

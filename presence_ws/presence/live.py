@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from presence_ws.core.ids import shard_of
-from presence_ws.core.statuses import ViewerStatus as ViewerStatus
+from presence_ws.core.statuses import ViewerStatus
 from presence_ws.presence import entries
 from presence_ws.presence.connection import MAX_ROOMS_LISTED
 from presence_ws.presence.query import LiveQuery, score

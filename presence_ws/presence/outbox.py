@@ -110,7 +110,7 @@ class Outbox:
         self._most_waiting = MAX_WAITING // groups
         self._ended: dict[Key, list[Stay]] = {}
         self._signed_in: dict[Key, str] = {}  # by a place and a guest: the user in that browser
-        # By place, a list of holds.lua and its row: for what is rare.
+        # Rare requests, each a place, the name of a list in holds.lua, and a row for that list.
         self._notes: dict[tuple[str, str, tuple[str, str]], None] = {}
         self._sockets: dict[str, int | None] = {}  # by room; None where the node holds nobody
         self._views: dict[tuple[str, str], int] = {}
@@ -192,7 +192,7 @@ class Outbox:
         return bool(self._ended) and now < self.holds_back_until
 
     def unsent_since(self) -> int | None:
-        """Whether history would lack anything if the node ended now, and from when."""
+        """From when history would lack something if the node ended now. None if it would not."""
         tables = (self.changed, self._ended, self.beats, self._views, self._counters, self._gaps)
         return self.heard_at if any(tables) else None
 

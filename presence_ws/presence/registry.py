@@ -27,7 +27,7 @@ from presence_ws.settings import Settings
 
 # A node that has not run for a lease and this long was frozen, or its machine suspended.
 PAUSE_SLACK = 4000
-# Of an arrival's place, beyond its time. In a rush that outruns this, places are shared.
+# Milliseconds by which an arrival's place may be ahead of its time. Beyond that, places are shared.
 MOST_AHEAD = 100
 
 

@@ -1,9 +1,9 @@
 """Decides when each group is called, and knows how far behind the node is. Times are seconds.
 
-Calls start in rounds, within a window of work in flight, and the group
-that has waited longest goes first. Whatever waits meanwhile shares the next call, so a busy node or
-a slow Redis makes larger batches with no further rule. A renewal waits for nothing. If that is
-still not enough, the delay grows, and the node sheds newcomers and then says so.
+Calls start in rounds, within a window of work in flight, and the group that has waited longest goes
+first. Whatever waits meanwhile shares the next call, so a busy node or a slow Redis makes larger
+batches with no further rule. A renewal waits for nothing. If that is still not enough, the delay
+grows, and the node sheds newcomers and then says so.
 
 Waits end at round times, the same for all groups. Their calls then go in one write, which wakes
 the node and Redis once for all of them.

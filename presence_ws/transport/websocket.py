@@ -31,7 +31,6 @@ PONG_COST = 1 / 8
 PARSE_SLICE = 256
 # What may pile up for a client that does not read is this many of its own largest messages.
 UNSENT_MESSAGES = 4
-MAX_UNSENT = UNSENT_MESSAGES * MAX_MESSAGE
 # Bytes that it takes to keep a waiting write, beside its own.
 WRITE_OVERHEAD = 48
 # Seconds that a closed connection waits for the client to hang up.

@@ -16,7 +16,7 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.features.restoring import put_back
 from presence_ws.history.archive_service import ArchiveService
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
-from presence_ws.history.database import Database
+from presence_ws.history.database import LONGEST_CONNECT, Database
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.lazy_link import LazyLink
 from presence_ws.history.watchdog import usage_of
@@ -255,10 +255,10 @@ async def test_a_silent_pooled_connection_shows(postgresql):
         database.open()
         proxy.black_hole()
         waiting = asyncio.create_task(asyncio.to_thread(database.open))
-        await eventually(lambda: database.connect_duration() > 0.1)
+        await eventually(lambda: database.has_dead_connection(monotonic() + LONGEST_CONNECT - 0.1))
         proxy.heal()
         await waiting
-        assert database.connect_duration() == 0
+        assert not database.has_dead_connection(monotonic() + LONGEST_CONNECT + 1)
         database.engine.dispose()
 
 

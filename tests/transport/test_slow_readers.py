@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from presence_ws.transport.broadcaster import Broadcaster, BroadcastGroup
-from presence_ws.transport.websocket import MAX_UNSENT
+from presence_ws.transport.websocket import MAX_MESSAGE, UNSENT_MESSAGES
 from tests.gateway.raw import raw
 from tests.support import eventually
 
@@ -28,7 +28,7 @@ async def test_replies_that_pile_up_end_the_socket(connected):
         stuck.send(b"x" * 125)
         most = max(most, stuck.transport.get_write_buffer_size())
     assert not stuck.is_open
-    assert most <= MAX_UNSENT
+    assert most <= UNSENT_MESSAGES * MAX_MESSAGE
 
 
 async def test_a_stalled_viewer_is_skipped_and_then_gets_the_newest_state(serve, join, operator):

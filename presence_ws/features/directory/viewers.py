@@ -14,8 +14,9 @@ from presence_ws.api.paging import MAX_LIMIT, Page, Paging
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.ids import is_guest
+from presence_ws.core.statuses import ViewerStatus
 from presence_ws.presence.listings import Selection, ViewerEntry, site_viewers
-from presence_ws.presence.live import ViewerStatus, viewer_presence
+from presence_ws.presence.live import viewer_presence
 from presence_ws.presence.query import LiveQuery
 
 router = operator_router("Viewers")

@@ -1,4 +1,4 @@
-"""Kicks and bans. They are stored in the viewer's shard, which every node reads as it renews."""
+"""Kicks and bans. They are stored in the viewer's shard, and every node follows them."""
 
 from typing import Any, NamedTuple
 
