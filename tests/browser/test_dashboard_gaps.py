@@ -41,6 +41,7 @@ def server(serve_for_module):
                 connection.execute(schema.minutes.insert(), {"room_id": room.id, "at": at, **row})
         record_gap(connection, START + DAY, START + 2 * DAY, "database_lost")
         record_gap(connection, START - DAY, START, "server_down")
+        record_gap(connection, START + DAY + 5000, START + DAY + 12_000, "store_lost")
     database.engine.dispose()
     return server
 
@@ -55,6 +56,7 @@ async def test_a_lost_day_is_a_band_with_no_line_and_no_zero(server, profile):
     await expect(audience.locator(".partial")).to_contain_text(
         f"The database was damaged or lost: {LOST:%b} {LOST.day}, {LOST.year}, 00:00"
     )
+    await expect(audience.locator(".partial")).to_contain_text("00:00:05 – 00:00:12")
     await expect(figure(audience, "Page views")).to_have_text("100")
     lines, band = audience.locator("polyline.mean"), audience.locator(".drawing .gap")
     await expect(lines).to_have_count(2)

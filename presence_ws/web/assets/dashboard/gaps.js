@@ -1,7 +1,7 @@
 // The times that history lacks, as answers list them in `gaps`.
 import { h } from "../dom.js";
 import { t } from "../language.js";
-import { UNKNOWN, dateTime, number, timeNear } from "./format.js";
+import { UNKNOWN, dateTime, exactClock, exactTime, number, timeNear } from "./format.js";
 
 const MOST_NAMED = 3;
 
@@ -51,6 +51,7 @@ export function figureWriter({ partial }) {
 function spanText({ since, until }) {
   // Nothing says how far back such a gap goes.
   if (Date.parse(since) <= 0) return t("before {time}", { time: dateTime(until) });
+  if (dateTime(since) === dateTime(until)) return `${exactTime(since)} – ${exactClock(until)}`;
   return `${dateTime(since)} – ${timeNear(until, since)}`;
 }
 
