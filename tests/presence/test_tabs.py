@@ -4,7 +4,8 @@ import pytest
 
 from presence_ws.core.ids import NO_ROOM
 from presence_ws.presence.beats import GOODBYE_WINS, MAX_TABS
-from tests.presence.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS
+from presence_ws.presence.entries import rooms_in
+from tests.presence.harness import GRACE, RENEWAL, ROOMS, TIMEOUT, VIEWERS, names
 
 ANN, LOBBY = VIEWERS[0], ROOMS[0]
 
@@ -104,6 +105,22 @@ async def test_tabs_are_bounded_and_goodbyes_push_out_no_live_one(harness):
     assert (await harness.redis("HGET", f"holds:{LOBBY}", ANN)).count(b"\te") == MAX_TABS
     assert len(node.registry.beats.get(LOBBY, ANN).tabs) == MAX_TABS
     await harness.wait(TIMEOUT, node)
+    assert not [key for key in await harness.keys() if key.startswith("holds:")]
+
+
+async def test_many_tabs_in_many_rooms_leave_a_small_record_that_lists_the_latest(harness):
+    node = await harness.node()
+    rooms = names("r" * 190, 20)
+    for number in range(50):
+        for room in rooms:
+            node.beat(room, ANN, tab=f"{number:064}")
+    await harness.wait(1, node)
+    node.beat(LOBBY, ANN, tab="latest")
+    await node.sync()
+    record = (await harness.state()).site_records[ANN]
+    assert len(record) <= 65536 and LOBBY in rooms_in(record)
+    await harness.wait(TIMEOUT + RENEWAL, node)
+    assert await status(harness) == "offline"
     assert not [key for key in await harness.keys() if key.startswith("holds:")]
 
 

@@ -9,20 +9,23 @@ on_demand(function()
   local GOODBYE_WINS = 10000
   -- Of one record. On the site a tab has a block for each of its rooms.
   local MOST_IN_ROOM, MOST_ON_SITE = 64, 1000
-
-  local function is_timed(block)
-    return entries.has(block, 'e')
-  end
+  -- Each call reads a record whole. This still takes 100 rooms with the longest names.
+  local MOST_BYTES = 65536
 
   -- Goodbyes are given up first, and then the beats that end soonest.
-  local function keep_within(record, most)
-    if select(2, string.gsub(record.text, '\te', '')) <= most then return end
-    local least, least_worth = nil, math.huge
-    for block in string.gmatch(record.text, '\n[^\n]*') do
-      local worth = is_timed(block) and entries.timing(block) * (entries.is_held(block) and 2 or 1)
-      if worth and worth < least_worth then least, least_worth = block, worth end
+  local function keep_within(text, most)
+    if #text <= MOST_BYTES and select(2, string.gsub(text, '\n', '\n')) <= most then return text end
+    local blocks, worth = {}, {}
+    for block in string.gmatch(text, '\n[^\n]*') do
+      blocks[#blocks + 1] = block
+      worth[block] = entries.timing(block) * (entries.is_held(block) and 2 or 1)
     end
-    record.text = entries.without(record.text, function(block) return block == least end)
+    table.sort(blocks, function(a, b) return worth[a] > worth[b] end)
+    local kept, bytes = 0, 0
+    while kept < math.min(most, #blocks) and bytes + #blocks[kept + 1] <= MOST_BYTES do
+      kept, bytes = kept + 1, bytes + #blocks[kept + 1]
+    end
+    return table.concat(blocks, '', 1, kept)
   end
 
   local function say_goodbye(record, tab, till)
@@ -60,29 +63,50 @@ on_demand(function()
     record.wanted_stamp = record.wanted_stamp or row.stamp + 0
   end
 
-  local function apply(place, record, row)
-    if row.share and not find(record.text, '\n!' .. row.tab .. '\t', 1, true) then
-      if row.address and not entries.is_held(record.text) then record.view_address = row.address end
-      beat(record, row)
+  -- All of one viewer's rows. The record is taken apart once, and a row edits only its own tab's
+  -- blocks, so that the work follows the rows plus the record, and not their product.
+  local function apply(place, record, rows)
+    local is_held, by_tab, tabs = entries.is_held(record.text), {}, {}
+    local function blocks_of(tab)
+      if not by_tab[tab] then by_tab[tab], tabs[#tabs + 1] = '', tab end
+      return by_tab[tab]
     end
-    if row.goodbye then say_goodbye(record, row.tab, row.till) end
-    keep_within(record, place.is_site and MOST_ON_SITE or MOST_IN_ROOM)
+    local others = string.gsub(record.text, '(\n[@!]([^\t]*)[^\n]*)', function(block, tab)
+      by_tab[tab] = blocks_of(tab) .. block
+      return ''
+    end)
+
+    for _, row in ipairs(rows) do
+      record.text = blocks_of(row.tab)
+      if row.share and not find(record.text, '\n!', 1, true) then
+        if row.address and not is_held then record.view_address = row.address end
+        beat(record, row)
+        is_held = true
+      end
+      if row.goodbye then say_goodbye(record, row.tab, row.till) end
+      by_tab[row.tab] = record.text
+    end
+
+    local texts, most = {}, place.is_site and MOST_ON_SITE or MOST_IN_ROOM
+    for i, tab in ipairs(tabs) do texts[i] = by_tab[tab] end
+    record.text = others .. keep_within(table.concat(texts), most)
   end
 
   -- row  viewer, shard, tab; share, since, stamp: unless it is only a goodbye
   --      till: when it ends; goodbye; address: if the beat may count as a page view
   --      browser, is_first, is_browser_only (the viewer is of another group): for browsers.lua
   function beats.apply(place, rows)
-    local viewers = {}
+    local viewers, rows_of = {}, {}
     for _, row in ipairs(rows) do
+      local viewer = row.viewer
       if not row.is_browser_only then
-        viewers[#viewers + 1], known_shards[row.viewer] = row.viewer, row.shard
+        if not rows_of[viewer] then viewers[#viewers + 1] = viewer end
+        known_shards[viewer] = row.shard
+        table.insert(list_in(rows_of, viewer), row)
       end
     end
     local records = places.load(place, viewers)
-    for _, row in ipairs(rows) do
-      if not row.is_browser_only then apply(place, records[row.viewer], row) end
-    end
+    for _, viewer in ipairs(viewers) do apply(place, records[viewer], rows_of[viewer]) end
   end
 
   -- The page view is counted only once the record is settled, since a full room may refuse them.
@@ -95,6 +119,7 @@ on_demand(function()
   -- End a viewer's heartbeats at once. On the site `room` picks those of one room, and
   -- `only_goodbyes` spares any that go on.
   function beats.dismiss(record, room, only_goodbyes)
+    if not find(record.text, '\n@', 1, true) then return end
     record.text = entries.without(record.text, function(block)
       local own_room = match(block, '^\n@[^ \t]* ?([^\t]*)')
       return own_room and (not room or own_room == room)

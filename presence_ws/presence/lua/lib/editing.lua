@@ -41,7 +41,8 @@ on_demand(function()
   end
 
   local function was_stored(record, block)
-    local _, stored = entries.take(record.before, match(block, '^\n([^\t]*)'))
+    local at = find(record.before, match(block, '^\n[^\t]*\t'), 1, true)
+    local stored = at and match(record.before, '\n[^\n]*', at)
     return stored ~= nil and select(2, entries.timing(stored)) == select(2, entries.timing(block))
   end
 
