@@ -67,6 +67,7 @@ class Beats:
         self._timeout = timeout
         # By room and viewer. The one that beat longest ago is first.
         self._beaters: OrderedDict[tuple[str, str], Beater] = OrderedDict()
+        self._rooms: dict[str, list[str]] = {}  # by viewer, so that a kick need not search
 
     def get(self, room: str, viewer: str) -> Beater | None:
         beater = self._beaters.get((room, viewer))
@@ -74,7 +75,7 @@ class Beats:
 
     def rooms_of(self, viewer: str) -> list[str]:
         """Those in which the viewer's heartbeats have lately come to this node."""
-        return [room for room, own in self._beaters if own == viewer and self.get(room, viewer)]
+        return [room for room in self._rooms.get(viewer, ()) if self.get(room, viewer)]
 
     def is_sent(self, room: str, viewer: str) -> bool:
         beater, unsent = self._beaters.get((room, viewer)), self._outbox_of(room).beats
@@ -100,10 +101,12 @@ class Beats:
             least = min(beater.tabs.values(), key=lambda t: (t.beat.status != "offline", t.until))
             del beater.tabs[least.beat.tab]
         beater.until = max(beater.until, until)
-        self._beaters[key] = beater
+        if key not in self._beaters:
+            self._beaters[key] = beater
+            self._rooms.setdefault(beat.viewer, []).append(beat.room)
         self._beaters.move_to_end(key)
         if len(self._beaters) > MAX_BEATERS:
-            self._beaters.popitem(last=False)
+            self._forget(*next(iter(self._beaters)))
 
         row = {"since": now, "place": now, "till": now + self._grace if is_goodbye else until}
         self._send(beat, row | {"is_first": True} if not was_beating else row)
@@ -137,7 +140,7 @@ class Beats:
 
     def dismiss(self, room: str, viewer: str) -> None:
         """End the viewer's beats in that room at once, whichever nodes they went to."""
-        beater = self._beaters.pop((room, viewer), None)
+        beater = self._forget(room, viewer)
         on_site = self._outbox_of(viewer)
         on_site.note(NO_ROOM, "dismissed", room, viewer)
         if room != NO_ROOM:
@@ -146,9 +149,17 @@ class Beats:
             on_site.beats.pop((NO_ROOM, viewer, f"{tab} {room}"), None)
             self._outbox_of(room).beats.pop((room, viewer, tab), None)
 
+    def _forget(self, room: str, viewer: str) -> Beater | None:
+        beater = self._beaters.pop((room, viewer), None)
+        if beater:
+            self._rooms[viewer].remove(room)
+            if not self._rooms[viewer]:
+                del self._rooms[viewer]
+        return beater
+
     def expire(self, now: int) -> None:
         while self._beaters and next(iter(self._beaters.values())).until <= now:
-            self._beaters.popitem(last=False)
+            self._forget(*next(iter(self._beaters)))
 
     def resend(self, outbox: Outbox) -> None:
         now = self._clock()

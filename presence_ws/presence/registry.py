@@ -8,7 +8,7 @@ Nothing here does I/O. Times are milliseconds on Redis's clock.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
@@ -21,6 +21,7 @@ from presence_ws.presence.connection import (
     room_share,
     site_share,
 )
+from presence_ws.presence.connection_index import ConnectionIndex
 from presence_ws.presence.entries import COVERED, WAS_USER
 from presence_ws.presence.outbox import Key, Outbox, Share
 from presence_ws.settings import Settings
@@ -50,12 +51,12 @@ class Registry:
         # Whether a viewer who has left that room must stay for now, beyond the grace period.
         self.keeps_seat: Callable[[str], bool] = lambda room: False
 
-        self._connections: dict[str, tuple[Connection, ...]] = {}  # by viewer
+        self._connections = ConnectionIndex()
         self._rooms: dict[str, _RoomLoad] = {}
         self._closed: deque[Connection] = deque()  # the first to end is first
         self._kept: dict[str, list[Connection]] = {}  # by room
         # By a place and a guest: users' connections from that browser, which its record must show.
-        self._in_browser: dict[Key, list[Connection]] = {}
+        self._in_browser: dict[Key, set[Connection]] = {}
         self._last_place = 0
         self._ticked_at = clock()
         self._sent_away: set[Connection] | None = None  # while the node shuts down
@@ -66,20 +67,20 @@ class Registry:
 
     def connections(self, room: str, viewer: str) -> list[Connection]:
         """Those in their grace period too."""
-        return [each for each in self._connections.get(viewer, ()) if each.room == room]
+        return list(self._connections.in_room(room, viewer))
 
     def rooms_of(self, viewer: str) -> set[str]:
-        return {each.room for each in self._connections.get(viewer, ())}
+        return set(self._connections.rooms_of(viewer))
 
     def has_connections(self) -> bool:
-        return bool(self._connections)
+        return bool(self._connections.viewers)
 
     def viewers_in(self, room: str) -> int:
         return self._rooms[room].viewers if room in self._rooms else 0
 
     def all_in(self, room: str) -> Iterator[Connection]:
         """It may be read over several turns of the loop, and then skips those that have ended."""
-        for viewer in list(self._connections) if room in self._rooms else ():
+        for viewer in list(self._connections.viewers) if room in self._rooms else ():
             yield from self.connections(room, viewer)
 
     def is_sent(self, room: str, viewer: str) -> bool:
@@ -97,25 +98,34 @@ class Registry:
         entries: Entries | None = None,
     ) -> Connection:
         connection = Connection(room, viewer, status, self.clock(), browser, entries)
-        others = self._connections.get(viewer, ())
-        earlier = [each for each in others if each.room == room]
-        self._connections[viewer] = (*others, connection)
-        if not earlier or {each.status for each in earlier} != {status}:
-            self._change(NO_ROOM, viewer, was_held=bool(others))
+        was_held, earlier = viewer in self._connections.viewers, None
+        if was_held:
+            earlier = next(reversed(self._connections.in_room(room, viewer)), None)
+        if earlier:
+            connection.since, connection.place = earlier.since, earlier.place
+        else:
+            connection.place = self._next_place(connection.since)
+        if not earlier or {earlier.status, *self._supersede(room, viewer)} != {status}:
+            self._change(NO_ROOM, viewer, was_held=was_held)
+        self._connections.add(connection)
         if room != NO_ROOM:
             self._count(room, viewers=not earlier, sockets=1)
             if not earlier or entries:
                 self._change(room, viewer, was_held=bool(earlier))
-        if not earlier:
-            connection.place = self._next_place(connection.since)
-        for each in earlier:
-            connection.since, connection.place = each.since, each.place
-            if each.until:
-                each.status = None
-                self._change_browser(each)
         if browser:
-            self._sign_in(connection, browser, others)
+            self._sign_in(connection, browser)
         return connection
+
+    def _supersede(self, room: str, viewer: str) -> set[str]:
+        """Take their statuses from the connections that have closed since the last one came."""
+        statuses = set()
+        for each in reversed(self._connections.in_room(room, viewer)):
+            if not (each.until and each.status):
+                break
+            statuses.add(each.status)
+            each.status = None
+            self._change_browser(each)
+        return statuses
 
     def _next_place(self, now: int) -> int:
         """A stamp has nothing finer than milliseconds, so each arrival takes one of its own."""
@@ -127,6 +137,7 @@ class Registry:
             return  # It was dismissed.
         now = self.clock()
         connection.until = now + self._grace * connection.has_grace
+        self._connections.add(connection)  # It moves to the end, where _supersede looks.
         if connection.room != NO_ROOM:
             self._count(connection.room, sockets=-1)
         if self._sent_away is not None:
@@ -136,7 +147,9 @@ class Registry:
         else:
             self._closed.append(connection)
             if connection.browser and connection.room != NO_ROOM:
-                self._list_in_browser(connection.room, connection)
+                key = connection.room, connection.browser
+                self._in_browser.setdefault(key, set()).add(connection)
+                self.restate(*key)
 
     def set_status(self, connection: Connection, status: str) -> None:
         if not connection.until:
@@ -147,7 +160,7 @@ class Registry:
 
     def set_entry(self, connection: Connection, key: str, entry: str | None) -> None:
         """For a feature's entries in a room. None takes it out."""
-        if connection in self._connections.get(connection.viewer, ()):
+        if connection in self._connections.in_room(connection.room, connection.viewer):
             others = {k: text for k, text in (connection.entries or {}).items() if k != key}
             connection.entries = others | {key: entry} if entry else others
             self._change(connection.room, connection.viewer)
@@ -167,10 +180,15 @@ class Registry:
 
     # One browser is one viewer. See lua/lib/browsers.lua.
 
-    def _sign_in(self, connection: Connection, guest: str, others: tuple[Connection, ...]) -> None:
-        room, user = connection.room, connection.viewer
-        is_known = any(each.browser == guest and each.room == room for each in others)
-        is_here = guest in self._connections or any(o.covers and o.browser == guest for o in others)
+    def _sign_in(self, connection: Connection, guest: str) -> None:
+        room, user, connections = connection.room, connection.viewer, self._connections
+        is_known = any(
+            each.browser == guest and each is not connection
+            for each in connections.in_room(room, user)
+        )
+        is_here = guest in connections.viewers or any(
+            each.covers and each.browser == guest for each in connections.of(user)
+        )
         for place in dict.fromkeys((room, NO_ROOM)):
             if is_here:
                 self.on_signed_in(place, guest, user)
@@ -179,10 +197,10 @@ class Registry:
 
     def on_signed_in(self, place: str, guest: str, user: str) -> None:
         """The guest is, or was just now, in the browser that the user is in."""
-        for each in self._connections.get(user, ()):
-            if each.browser == guest and place in (each.room, NO_ROOM):
+        for each in self._held_by(place, user):
+            if each.browser == guest:
                 each.covers = True
-                self._list_in_browser(place, each)
+                self._in_browser.setdefault((place, guest), set()).add(each)
         for each in self.connections(place, guest):
             each.has_grace = False
             if each.until:
@@ -202,18 +220,11 @@ class Registry:
         for each in self.connections(place, guest):
             each.has_grace = True
 
-    def _list_in_browser(self, place: str, connection: Connection) -> None:
-        assert connection.browser
-        listed = self._in_browser.setdefault((place, connection.browser), [])
-        if connection not in listed:
-            listed.append(connection)
-        self.restate(place, connection.browser)
-
     def _change_browser(self, connection: Connection, *, has_ended: bool = False) -> None:
         guest = connection.browser or ""
         for place in dict.fromkeys((connection.room, NO_ROOM)) if guest else ():
-            listed = self._in_browser.get((place, guest), [])
-            if connection in listed:
+            listed = self._in_browser.get((place, guest))
+            if listed and connection in listed:
                 if has_ended:
                     listed.remove(connection)
                 if not listed:
@@ -221,28 +232,31 @@ class Registry:
                 self.restate(place, guest)
 
     def _browser_entries(self, place: str, guest: str) -> set[str]:
-        entries = set()
+        entries, users = set(), set()
         for each in self._in_browser[place, guest]:
             if each.covers and (place == NO_ROOM or not each.until):
                 entries.add(COVERED)
-            elif all(own.until for own in self.connections(place, each.viewer)):
-                entries.add(WAS_USER + each.viewer)
+            elif each.status:
+                users.add(each.viewer)
+        for user in users:
+            if all(each.until for each in self._connections.in_room(place, user)):
+                entries.add(WAS_USER + user)
         return entries
 
     # Telling Redis.
 
-    def _held_by(self, place: str, viewer: str) -> list[Connection] | tuple[Connection, ...]:
-        return self.connections(place, viewer) if place else self._connections.get(viewer, ())
+    def _held_by(self, place: str, viewer: str) -> Iterable[Connection]:
+        return self._connections.in_room(place, viewer) if place else self._connections.of(viewer)
 
     def _change(self, place: str, viewer: str, *, was_held: bool = True) -> None:
         self.outbox_of(place or viewer).change((place, viewer), was_held=was_held)
 
     def restate(self, place: str, viewer: str) -> None:
         """Send the node's share of a record again, even if it has none."""
-        self._change(place, viewer, was_held=bool(self._held_by(place, viewer)))
+        self._change(place, viewer, was_held=any(self._held_by(place, viewer)))
 
     def _share(self, place: str, viewer: str) -> Share | None:
-        own, text, since = self._held_by(place, viewer), "", 0
+        own, text, since = list(self._held_by(place, viewer)), "", 0
         if own:
             text = room_share(own) if place else site_share(own)
             since = own[0].place
@@ -269,8 +283,8 @@ class Registry:
         for room, load in self._rooms.items():
             if load.outbox is outbox:
                 outbox.count_sockets(room, load.sockets)
-        for viewer, own in self._connections.items():
-            for place in dict.fromkeys((*(each.room for each in own), NO_ROOM)):
+        for viewer in self._connections.viewers:
+            for place in dict.fromkeys((*self._connections.rooms_of(viewer), NO_ROOM)):
                 if (self._rooms[place].outbox if place else self.outbox_of(viewer)) is outbox:
                     outbox.changed.setdefault((place, viewer), was_held)
         for place, guest in self._in_browser:
@@ -284,7 +298,8 @@ class Registry:
         now = self.clock()
         while self._closed and self._closed[0].until <= now:
             connection = self._closed.popleft()
-            if self.keeps_seat(connection.room):
+            # One that was superseded need not keep the seat: its successor does.
+            if connection.status and self.keeps_seat(connection.room):
                 self._kept.setdefault(connection.room, []).append(connection)
             else:
                 self._end(connection)
@@ -298,26 +313,22 @@ class Registry:
 
     def _end(self, connection: Connection, *, is_urgent: bool = False) -> None:
         room, viewer = connection.room, connection.viewer
-        own = self._connections.get(viewer, ())
-        if connection not in own:
+        if connection not in self._connections.in_room(room, viewer):
             return
         was_open, now = not connection.until, self.clock()
         since, until = connection.since, min(connection.until or now, now)
         connection.until = until
-        others = tuple(each for each in own if each is not connection)
-        if others:
-            self._connections[viewer] = others
-        else:
-            del self._connections[viewer]
+        self._connections.remove(connection)
 
-        is_last = all(each.room != room for each in others)
+        is_gone = viewer not in self._connections.viewers
+        is_last = is_gone or not self._connections.in_room(room, viewer)
         if room != NO_ROOM:
             self._count(room, viewers=-is_last, sockets=-was_open)
             if is_last:
                 self.outbox_of(room).end((room, viewer), since, until, False, is_urgent)
-            elif connection.entries or any(each.entries for each in others):
+            elif connection.entries is not None:
                 self._change(room, viewer)
-        if not others:
+        if is_gone:
             self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
         elif connection.status:
             self._change(NO_ROOM, viewer)
@@ -325,7 +336,8 @@ class Registry:
 
     def _leave_out(self, since: int, until: int) -> None:
         """The node did not run in that time, so nobody watched through it."""
-        for viewer, own in self._connections.items():
+        for viewer in self._connections.viewers:
+            own = list(self._connections.of(viewer))
             for room, began in {each.room: each.since for each in own}.items():
                 if room != NO_ROOM and began <= since:
                     self.outbox_of(room).end((room, viewer), began, since, False, False)
@@ -344,8 +356,8 @@ class Registry:
     def farewell(self, outbox: Outbox) -> dict[str, int]:
         """The holds that the node leaves behind in a group, as sync.lua takes them."""
         holds: dict[Key, bool] = {}
-        for viewer, own in self._connections.items():
-            for each in own:
+        for viewer in self._connections.viewers:
+            for each in self._connections.of(viewer):
                 is_expected = not each.until or each in (self._sent_away or ())
                 for key in ((each.room, viewer), (NO_ROOM, viewer)):
                     if self.outbox_of(key[0] or viewer) is outbox:

@@ -190,7 +190,7 @@ async def test_churn_during_an_outage_leaves_no_members_on_the_node(harness):
     harness.now += GRACE
     node.registry.tick()
     # Only the times of their visits wait.
-    assert (node.registry._connections, node.lease.outbox.changed) == ({}, {})
+    assert (node.registry.has_connections(), node.lease.outbox.changed) == (False, {})
     await node.sync()
     assert await member_keys(harness) == set()
 

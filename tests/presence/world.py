@@ -435,7 +435,7 @@ class World:
         await self.harness.skip(self.harness.store.retention + DAY, *self.nodes)
         for node in self.nodes:
             registry = node.registry
-            assert not (registry._connections or registry._in_browser or registry._rooms)
+            assert not (registry.has_connections() or registry._in_browser or registry._rooms)
             for group in node.groups:
                 assert group.lease.outbox.unsent_since() is None
                 await group.close()
