@@ -124,6 +124,18 @@ async def test_many_tabs_in_many_rooms_leave_a_small_record_that_lists_the_lates
     assert not [key for key in await harness.keys() if key.startswith("holds:")]
 
 
+async def test_several_dismissals_in_one_call_spare_the_viewers_other_rooms(harness):
+    node = await harness.node()
+    for room in (*ROOMS, NO_ROOM):
+        node.beat(room, ANN, tab="a")
+    await node.sync()
+    for room in (ROOMS[1], NO_ROOM):
+        node.registry.dismiss(room, ANN)
+    await node.sync()
+    assert await status(harness) == "online"
+    assert rooms_in((await harness.state()).site_records[ANN]) == [LOBBY]
+
+
 @pytest.mark.parametrize("by", ["socket", "heartbeat"])
 async def test_a_viewer_in_no_room_is_online_and_makes_no_room(harness, by):
     node = await harness.node()

@@ -116,14 +116,25 @@ on_demand(function()
     end
   end)
 
-  -- End a viewer's heartbeats at once. On the site `room` picks those of one room, and
+  -- End a viewer's heartbeats at once. On the site a set of `rooms` picks some, and
   -- `only_goodbyes` spares any that go on.
-  function beats.dismiss(record, room, only_goodbyes)
+  function beats.dismiss(record, rooms, only_goodbyes)
     if not find(record.text, '\n@', 1, true) then return end
     record.text = entries.without(record.text, function(block)
       local own_room = match(block, '^\n@[^ \t]* ?([^\t]*)')
-      return own_room and (not room or own_room == room)
+      return own_room and (not rooms or rooms[own_room])
         and (not only_goodbyes or entries.has(block, 'g'))
     end)
+  end
+
+  -- `rows` are {room, viewer}. A viewer's record is read once, however many rooms they leave.
+  function beats.dismiss_all(place, rows)
+    local rooms_of = {}
+    for _, row in ipairs(rows) do list_in(rooms_of, row[2])[row[1]] = true end
+    for _, row in ipairs(rows) do
+      local rooms = rooms_of[row[2]]
+      if rooms then beats.dismiss(places.record(place, row[2]), place.is_site and rooms or nil) end
+      rooms_of[row[2]] = nil
+    end
   end
 end)

@@ -131,7 +131,7 @@ on_demand(function()
   -- The site's side of a replacement that a room has made.
   function browsers.finish_on_site(place, room, user)
     local record = places.record(place, user)
-    beats.dismiss(record, room, true)
+    beats.dismiss(record, {[room] = true}, true)
     record.is_replaced = true
     call('ZREM', place.departed, user)
   end

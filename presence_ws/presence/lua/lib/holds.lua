@@ -99,9 +99,7 @@ do
     place.is_limited = part.is_limited
     if part.dismissed or part.replaced or part.stays or part.beats then define_the_rest() end
     -- First: when a node dismisses a viewer it drops their unsent beats, so any here are newer.
-    for _, row in ipairs(part.dismissed or NONE) do
-      beats.dismiss(places.record(place, row[2]), place.is_site and row[1] or nil)
-    end
+    if part.dismissed then beats.dismiss_all(place, part.dismissed) end
     if part.stays then holds.end_stays(place, lease, part.stays) end
     if part.beats then beats.apply(place, part.beats) end
     -- After the beats, since the goodbye that it cuts short may be among them.
