@@ -166,3 +166,21 @@ async def test_a_sign_in_during_trouble_covers_the_guest_only_while_the_user_sta
     await harness.wait(LEASE, first, second)
     state = await harness.state()
     assert (state.present, list(state.statuses)) == ({(LOBBY, GUEST)}, [GUEST])
+
+
+@pytest.mark.parametrize("guest_by", ["socket", "heartbeat"])
+@pytest.mark.parametrize("user_by", ["socket", "heartbeat"])
+@pytest.mark.parametrize("first", [GUEST, ANN])
+async def test_a_guests_other_tab_stays_uncounted_whoever_refills_first(
+    harness, guest_by, user_by, first
+):
+    nodes = {GUEST: await harness.node(), ANN: await harness.node()}
+    for viewer, by in ((GUEST, guest_by), (ANN, user_by)):
+        enter(nodes[viewer], viewer, by)
+        await settle(*nodes.values())
+    await harness.wait(RENEWAL, *nodes.values())
+    await harness.replace()
+    await nodes[first].sync()
+    await harness.wait(3 * RENEWAL, *nodes.values())
+    state = await harness.state()
+    assert (state.present, list(state.statuses)) == ({(LOBBY, ANN)}, [ANN])

@@ -104,10 +104,13 @@ on_demand(function()
       events.for_archiver('signed_in', user, place.room, record.viewer)
     end
     record.is_replaced = true
-    if not entries.is_held(record.text) then return end
+    -- In a refill the guest may be still to come. A socket's share says if it covers; beats do not.
+    local is_held = entries.is_held(record.text)
+    if not (is_held or timing and group.is_recovering()) then return end
     beats.dismiss(record)
     local text, block = entries.take(record.text, holder)
     record.text = text .. (not timing and block or '\n' .. holder) .. '\tc' .. (timing or '')
+    if not is_held then return end
     changes.withdraw(UNCOVERED, place.room .. '\n' .. record.viewer)
     changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
   end
