@@ -184,3 +184,15 @@ async def test_a_guests_other_tab_stays_uncounted_whoever_refills_first(
     await harness.wait(3 * RENEWAL, *nodes.values())
     state = await harness.state()
     assert (state.present, list(state.statuses)) == ({(LOBBY, ANN)}, [ANN])
+
+
+async def test_a_sign_in_during_a_refill_covers_a_guest_who_is_not_back_yet(harness):
+    slow, quick = await harness.node(), await harness.node()
+    enter(slow, GUEST, "socket")
+    await slow.sync()
+    await harness.replace()
+    enter(quick, ANN, "socket")
+    await quick.sync()
+    await harness.wait(3 * RENEWAL, slow, quick)
+    state = await harness.state()
+    assert (state.present, list(state.statuses)) == ({(LOBBY, ANN)}, [ANN])

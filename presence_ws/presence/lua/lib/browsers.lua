@@ -47,7 +47,7 @@ do
     local loaded = places.peek(place.pending, 'records')
     for i = 1, #guests do
       local guest = guests[i]
-      if texts[i] or stamps[i] or loaded[guest] then
+      if texts[i] or stamps[i] or loaded[guest] or group.is_recovering() then
         define_the_rest()
         browsers.cover(place, places.record(place, guest), users[i], lease)
       end
@@ -104,13 +104,13 @@ on_demand(function()
       events.for_archiver('signed_in', user, place.room, record.viewer)
     end
     record.is_replaced = true
-    -- In a refill the guest may be still to come. A socket's share says if it covers; beats do not.
+    -- In a refill the guest may be still to come.
     local is_held = entries.is_held(record.text)
-    if not (is_held or timing and group.is_recovering()) then return end
+    if not (is_held or group.is_recovering()) then return end
     beats.dismiss(record)
     local text, block = entries.take(record.text, holder)
     record.text = text .. (not timing and block or '\n' .. holder) .. '\tc' .. (timing or '')
-    if not is_held then return end
+    if timing and not is_held then return end  -- No node's share has changed.
     changes.withdraw(UNCOVERED, place.room .. '\n' .. record.viewer)
     changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
   end
