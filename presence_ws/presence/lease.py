@@ -32,6 +32,7 @@ class Lease:
         self.epoch = ""
         self.version = 0  # of the log of changes, as far as it is read
         self.expects_refill = False  # Redis may not know that it has lost data
+        self.has_peers = False  # other nodes were running when this one started
         self._registry = registry
         self._catch_up_time = catch_up_time
         self._sequence = 0
@@ -83,6 +84,8 @@ class Lease:
         }
         if self._batch:
             request["batch"] = self._batch
+        if self.has_peers and not self.epoch:
+            request["has_peers"] = True
         if self._data_lost or self.expects_refill:
             request["refilling"] = True
         if self.outbox.is_holding_back(now) and self._was_down:

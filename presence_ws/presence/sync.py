@@ -108,7 +108,11 @@ class Sync:
     async def _open_groups(self) -> None:
         # These two first, so that a wait is not also logged as an outage.
         await self.store.link.topology.check_ready()
-        await _at_start(self.store.call_raw(PROBE, each.shards[0], {}) for each in self.groups)
+        probing = _at_start(self.store.call_raw(PROBE, each.shards[0], {}) for each in self.groups)
+        # Only running nodes listen, and this one does not yet.
+        _, has_peers = await asyncio.gather(probing, self._pubsub.has_listeners())
+        for group in self.groups:
+            group.lease.has_peers = has_peers
         await _at_start(group.open() for group in self.groups)
 
     def expect_refill(self) -> None:

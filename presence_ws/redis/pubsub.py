@@ -43,6 +43,17 @@ class PubSubListener:
         self._answered = asyncio.Event()
         self._lost = False
 
+    async def has_listeners(self) -> bool:
+        """Whether anybody is known to subscribe. Each server of a Cluster counts only its own."""
+        return any(await asyncio.gather(*map(self._listeners_at, self._topology.primaries)))
+
+    async def _listeners_at(self, server: ServerAddress) -> int:
+        try:
+            connection = self._topology.connection_to(server)
+            return int((await self._topology.ask(connection, "PUBSUB", "NUMSUB", self._channel))[1])
+        except StoreUnavailable:
+            return 0
+
     def stop(self) -> None:
         self._stopped.set()
 

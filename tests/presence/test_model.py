@@ -270,3 +270,29 @@ def test_every_history_keeps_the_promises_and_ends_exact(any_redis):
 @pytest.mark.parametrize("grace", [0, GRACE])
 def test_each_room_agrees_with_the_site_on_who_has_left_and_when(any_redis, grace):
     check_histories(any_redis, MILD_STEPS, partial(live_through, grace=grace / 1000), examples=4)
+
+
+# Searches with new seeds found these.
+PAST_FAILURES = {
+    "a sign-in on a node that starts on an emptied Redis": [
+        ("crowd", 0, "away"),
+        ("flush", None),
+        ("start",),
+        ("change_account", 5, 5, VIEWERS[0]),
+        ("set_state_in_passing", 5, VIEWERS[0]),
+    ],
+    "a rollback to before a user left the guest's browser": [
+        ("sign_in_beside_a_tab", 1, 2, NO_ROOM, NO_ROOM, VIEWERS[1], "only renews"),
+        ("begin_drain", 5),
+        ("close_one_of_two_tabs", 2, ROOMS[0], "away"),
+        ("snapshot",),
+        ("settle",),
+        ("roll_back", 0, False),
+    ],
+}
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("name", PAST_FAILURES)
+async def test_a_history_that_once_failed(link, name):
+    await live_through(link, PAST_FAILURES[name])

@@ -279,13 +279,12 @@ async def test_a_node_that_starts_on_an_emptied_redis_marks_counts_until_the_ref
     await eventually(lambda: listener.connected)
     await harness.replace()
     new = ManualNode(harness)
-    await new.sync()
+    await new.engine.open()
     await eventually(lambda: told)
     listener.stop()
     await listening
-    if harness.link.is_cluster:
-        # A primary counts only its own listeners. There it takes the old node's prompt call.
-        await old.call()
+    # On a Cluster, most of them are on other primaries than the listener.
+    assert all(group.trust.is_stale for group in new.engine.groups)
     await harness.wait(RENEWAL, new)
     assert (await new.figures(LOBBY))[0] == 0 and new.group.trust.is_stale
     await harness.wait(3 * RENEWAL, old, new)

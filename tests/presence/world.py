@@ -64,6 +64,8 @@ class World:
         # A kick or a goodbye may overtake a later visit's beats, so these pairs' are owed nothing.
         self._dismissed = set()
         self._in_browser = set()  # users who have been in the guest's browser since it settled
+        self._snapshot_covers = False  # a user was in it at the snapshot
+        self._ghost_covers = False  # a rollback has brought that user back, until they expire
         self._renamed = set()  # viewers whose leaving may have been a sign-in or a sign-out
         # By a place and a viewer, when each node last held them. None is what only Redis can tell.
         self._left_at = defaultdict(dict)
@@ -208,7 +210,11 @@ class World:
     # Nodes
 
     async def start(self):
-        self.nodes.append(node := ModelNode(self.harness))
+        node = ModelNode(self.harness)
+        for group in node.groups:
+            # A real node learns this from their subscriptions, which these nodes lack.
+            group.lease.has_peers = bool(self.nodes)
+        self.nodes.append(node)
         await self.call(node)
         return node
 
@@ -295,7 +301,8 @@ class World:
         reply = await node.send(request, model.home)
         if request["epoch"] not in ("", reply["epoch"]):
             model.loss_unnoticed = False
-        state = await model.check(self._unsure)
+        # Such a ghost may count in the guest's place, but only in replies that are marked stale.
+        state = await model.check({GUEST} if self._ghost_covers else self._unsure)
         self.events += state.events
         for event in state.events:
             self._members.on_event(event, self.sockets)
@@ -338,12 +345,14 @@ class World:
             self._on_loss(group)
 
     async def snapshot(self):
+        self._snapshot_covers = bool(self._in_browser) or self._ghost_covers
         for group in self.groups:
             await group.snapshot()
 
     async def roll_back(self, only=None, *, noticed=True):
         for group in self._chosen(only):
             if await group.roll_back(self.nodes, noticed=noticed):
+                self._ghost_covers |= self._snapshot_covers
                 self._on_loss(group)
 
     def _on_loss(self, group):
@@ -377,6 +386,7 @@ class World:
         for group in self.groups:
             group.reset_expected.clear()
 
+        self._ghost_covers = False
         self._in_browser = {user for _, user, _ in self._pages_in_browser()}
         state = await self.harness.state(dict.fromkeys(range(32), 10**9))
         self._check_who_is_here(state)

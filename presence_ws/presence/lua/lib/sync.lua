@@ -5,6 +5,7 @@
 --          epoch, version: what the node's last reply said
 --          obeyed: the version up to which it has acted on all changes of rules
 --          refilling: the node is still sending its holds again after Redis lost data
+--          has_peers: it is starting, and other nodes are running
 --          late: the node has changes that it should have sent long ago
 --          closed: the node is about to exit. Of those it holds, {sent_away, leaving}: how many
 --                  it has told to reconnect, and how many had gone already
@@ -60,9 +61,9 @@ do
       group.begin_epoch()
     end
     if calls_missing then events.note_gap(lease.called_at, now, 'store_lost') end
-    if request.refilling or (request.epoch ~= '' and request.epoch ~= meta.epoch) then
-      group.begin_recovery()
-    end
+    local lacks_peers = request.has_peers and call('EXISTS', home .. 'leases') == 0
+    local is_other_epoch = request.epoch ~= '' and request.epoch ~= meta.epoch
+    if request.refilling or lacks_peers or is_other_epoch then group.begin_recovery() end
 
     if not last or calls_missing then
       lease, last = leases.open(), math.huge
