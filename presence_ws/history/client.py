@@ -156,8 +156,11 @@ class History:
 
     async def finish(self) -> None:
         """Archive what is left, if that is quick. Otherwise it waits in Redis."""
+        outage = self._outages.check()
+        # What never reached Redis waits nowhere, and only this can mark its loss.
+        timeout = REQUEST_TIMEOUT if outage and outage.owed else FINISH_TIMEOUT
         with contextlib.suppress(StoreUnavailable):
-            await self._ask("finish", FINISH_TIMEOUT, outage=self._outages.check())
+            await self._ask("finish", timeout, outage=outage)
 
     def close(self) -> None:
         self._end_process()

@@ -43,7 +43,7 @@ async def test_visits_that_a_node_takes_along_are_marked(serve, own_redis, opera
         line.heal()
         await asyncio.to_thread(node.start)
         answer = await operator(node).read("/v1/rooms/show/visits")
-    assert answer["partial"]
+    assert answer.get("partial"), answer
     assert "store_lost" in causes(answer)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import shard_of
 from presence_ws.features.erasure.store import erase_viewer
 from presence_ws.history.sketch import Sketch
@@ -417,3 +418,24 @@ async def test_a_correction_keeps_the_time_of_a_viewer_who_was_erased_before(ope
     await fleet.settle()
     assert harness.stats(ROOMS[1])["watch_seconds"] == before
     assert harness.stats(SHOW)["watch_seconds"] == before + 80
+
+
+@sqlite_only
+async def test_a_round_ends_when_redis_does(open_fleet, monkeypatch):
+    """Each try holds SQL's write lock for a timeout, and a node needs it to tell of an outage."""
+    fleet = await open_fleet()
+    node, tries = await fleet.start_node(), []
+    for number in range(100):
+        node.join("ann", room=f"room-{number}")
+    await fleet.wait(2)
+    copy = fleet.harness.archiver._copy
+
+    def copy_without_redis(*arguments):
+        tries.append(arguments)
+        fleet.redis.kill()
+        return copy(*arguments)
+
+    monkeypatch.setattr(fleet.harness.archiver, "_copy", copy_without_redis)
+    with pytest.raises(StoreUnavailable):
+        await fleet.harness.archive()
+    assert len(tries) == 1

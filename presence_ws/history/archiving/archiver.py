@@ -113,13 +113,12 @@ class Archiver:
             if _has_news(status, known[shard])
         }
         quiet = [shard for shard in rooms_left if _is_quiet(reached[shard])]
-        for some in chunks(quiet, QUIET_SHARDS_PER_COPY):
-            for shard in self._copy_quiet(some):
-                del rooms_left[shard]
+        for shard in self._copy_quiet(quiet):
+            del rooms_left[shard]
         behind: dict[int, ArchivePage] = {}
         # A page from each in turn, so that one busy shard holds no other up.
         while rooms_left:
-            for shard in list(rooms_left):
+            for shard in (each for each in list(rooms_left) if each not in missed):
                 with self._isolated(shard, missed):
                     page, is_behind, _ = self.copy(shard)
                     if is_behind and page.complete and shard not in behind:
@@ -128,11 +127,10 @@ class Archiver:
                     rooms_left[shard] -= len(page.records)
                     if page.complete and (rooms_left[shard] <= 0 or not page.records):
                         del rooms_left[shard]
-                if shard in missed:
-                    del rooms_left[shard]
-        for shard, page in behind.items():
+            rooms_left = {shard: left for shard, left in rooms_left.items() if shard not in missed}
+        for shard in (each for each in behind if each not in missed):
             with self._isolated(shard, missed):
-                self._restore_rooms(page)
+                self._restore_rooms(behind[shard])
         drained = reached.keys() - missed.keys() - owed
         self._advance_complete_at({shard: reached[shard] for shard in drained})
         return missed
@@ -169,13 +167,15 @@ class Archiver:
         The viewers of one busy room give every shard a few events. A transaction for each would
         cost as much as the room's visits.
         """
+        results: list[CopyResult] = []
         try:
-            results = self._copy(shard_ids)
+            for some in chunks(shard_ids, QUIET_SHARDS_PER_COPY):
+                results += self._copy(some)
         except (DatabaseDown, StartupError):
             raise
         except Exception:
-            # Each is then copied alone, which shows whose fault it is.
-            return []
+            # This raises if Redis is away. If not, copies of single shards show whose fault it is.
+            self._wait(self._redis.statuses())
         return [
             page.shard
             for page, behind, _ in results
@@ -184,13 +184,15 @@ class Archiver:
 
     @contextmanager
     def _isolated(self, shard: int, missed: dict[int, str]) -> Iterator[None]:
-        """Only a fault of the whole database ends a round. Any other costs just this shard."""
+        """Only a fault of all of SQL or Redis ends a round. Any other costs just its own shards."""
         try:
             yield
         except (DatabaseDown, StartupError):
             raise
         except StoreUnavailable as error:
-            missed[shard] = str(error)
+            # Each shard of a silent Redis would hold the write lock for a timeout of its own.
+            _, unreached = self._wait(self._redis.statuses())
+            missed |= unreached | {shard: str(error)}
         except Exception as error:
             missed[shard] = f"a page cannot be applied ({type(error).__name__}); see the log"
             if missed[shard] != self._last_bug:
