@@ -24,11 +24,15 @@ MAX_INCREMENTS = 20_000
 # Of viewers with stays or beats waiting, in all of a node's outboxes together.
 MAX_WAITING = 200_000
 MAX_ROWS_OF_ONE = 10
+# History takes a date that is no older than this to be now. See lua/lib/places.lua.
+ON_TIME = 1000
 
 
 class Share(NamedTuple):
     text: str
-    since: int  # zero if it holds nobody, and only says who is in a guest's browser
+    # Both are zero if it holds nobody, and only says who is in a guest's browser.
+    since: int
+    place: int
 
 
 class Stay(NamedTuple):
@@ -74,7 +78,9 @@ class _BatchDraft:
             part |= {"viewers": [], "shares": [], "stamps": []}
         part["viewers"].append(viewer)
         part["shares"].append(share.text)
-        part["stamps"].append(self.stamp(share.since or now))
+        part["stamps"].append(self.stamp(share.place or now))
+        if share.since < min(share.place, now - ON_TIME):
+            part.setdefault("dates", {})[viewer] = share.since
         part["oldest"] = min(part["oldest"], share.since or now)
 
     def release(self, room: str, viewer: str, until: int) -> None:

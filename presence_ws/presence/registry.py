@@ -256,15 +256,15 @@ class Registry:
         self._change(place, viewer, was_held=any(self._held_by(place, viewer)))
 
     def _share(self, place: str, viewer: str) -> Share | None:
-        own, text, since = list(self._held_by(place, viewer)), "", 0
+        own, text, times = list(self._held_by(place, viewer)), "", (0, 0)
         if own:
             text = room_share(own) if place else site_share(own)
-            since = own[0].place
+            times = own[0].since, own[0].place
         if (place, viewer) in self._in_browser and (extra := self._browser_entries(place, viewer)):
             if own and text == USUAL:
                 text = encode([f"o{own[0].since}"])
             text += encode(sorted(extra))
-        return Share(text, since) if own or text else None
+        return Share(text, *times) if own or text else None
 
     def _count(self, room: str, viewers: int = 0, sockets: int = 0) -> None:
         load = self._rooms.get(room)

@@ -3,6 +3,7 @@
 --
 -- part  room, shard; oldest: the earliest date of its viewers and leavers
 --       viewers, stamps, shares: those whom the node holds. The usual share of a room is ''.
+--       dates: viewer -> when they came, if that is long ago and before their stamp
 --       leavers, left_at: those whom it holds no longer, and since when, as the departed are scored
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
@@ -40,7 +41,9 @@ do
         if counts then
           arrivals = arrivals + 1
           arrived[arrivals], scores[2 * arrivals - 1], scores[2 * arrivals] = viewer, stamps[i], viewer
-          if part.oldest < ON_TIME_FROM then note_if_late(pending, viewer, stamps[i] / 1000) end
+          if part.oldest < ON_TIME_FROM then
+            note_if_late(pending, viewer, (part.dates or NONE)[viewer] or stamps[i] / 1000)
+          end
         end
       end
     end
