@@ -52,6 +52,12 @@ class Story:
         assert self.last_seen
         await self._ann.sees(1)
 
+        async def end_of_visit():
+            visits = (await api.read(f"{ROOM}/visits"))["items"]
+            return next((each["left_at"] for each in visits if each["viewer"] == "bea"), None)
+
+        self.left_at = await eventually(end_of_visit)
+
     async def back_up(self, lines, folder, api, **variables):
         """A like is archived after each command, so that no two of them see the same state."""
         self._ann.messages.clear()
@@ -136,7 +142,7 @@ async def test_redis_and_postgresql_are_restored_and_so_is_sql_alone(
         )
         server.kill()
 
-        async def restore(lines, last_seen, orders):
+        async def restore(lines, last_seen):
             redis, database = RedisServer("--appendonly", "yes"), postgresql.new_database()
             with closing(redis):
                 await run(lines, tmp_path, DATABASE_URL=database, REDIS_DIR=str(redis.folder))
@@ -145,10 +151,10 @@ async def test_redis_and_postgresql_are_restored_and_so_is_sql_alone(
                 api = operator(server)
                 await api.sees("/v1/viewers/bea", last_seen=last_seen)
                 await story.check(server, api)
-                assert await story.orders_after_a_repeat(api) == orders
+                assert await story.orders_after_a_repeat(api) == 1
                 server.kill()
 
         only_sql = [line for line in RESTORE_STORES if "redis" not in line]
         await asyncio.gather(
-            restore(RESTORE_STORES, story.last_seen, 1), restore(only_sql, None, 2)
+            restore(RESTORE_STORES, story.last_seen), restore(only_sql, story.left_at)
         )

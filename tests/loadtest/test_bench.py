@@ -20,6 +20,7 @@ from loadtest.errors import LoadError
 from loadtest.peers import install
 from loadtest.rig import SHORT_TIMERS
 from loadtest.soak import keys_without_expiry
+from presence_ws.presence.keys import shard_key
 from tests.support import PATIENCE
 
 SETUP = {"viewers": 500, "rounds": 3, "hardware": "a box", "versions": {}}
@@ -173,7 +174,7 @@ def test_the_soak_finds_keys_that_never_expire(own_redis):
     own_redis.call("ZADD", "p:{b}:room:wave2-7", 1, "x")
     own_redis.call("ZADD", "p:{a}:departed:wave1-1", 1, "x")
     own_redis.call("ZADD", "p:{a}:departed:wave1-2", 1, "x")
-    own_redis.call("ZADD", "p:{a}:deadlines", 1, "dwave1-1")
+    own_redis.call("ZADD", shard_key("presence", 0, "deadlines"), 1, "awave1-1")
     lasting = keys_without_expiry(own_redis)
-    assert lasting.keys == {"p:*:room:*": 2, "p:*:departed:*": 1, "p:*:deadlines": 1}
+    assert lasting.keys == {"p:*:room:*": 2, "p:*:departed:*": 1, "presence:*:deadlines": 1}
     assert lasting.entries["p:*:room:*"] == 3
