@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.presence.connection import Entries, encode
-from presence_ws.presence.entries import STATUS_LETTERS
+from presence_ws.presence.entries import STATUS_LETTERS, WAS_COVERED
 from presence_ws.presence.outbox import Outbox, Row
 
 MAX_BEATERS = 250_000
@@ -19,6 +19,7 @@ MAX_BEATERS = 250_000
 MAX_TABS = 64
 # After a tab's goodbye, its beats are taken for this long to have been sent before it.
 GOODBYE_WINS = 10_000
+_WHILE_COVERED: Entries = {WAS_COVERED: WAS_COVERED}
 
 
 class Beat(NamedTuple):
@@ -40,13 +41,14 @@ class _Tab(NamedTuple):
 class Beater:
     """One viewer's tabs in one room."""
 
-    __slots__ = ("entries", "place", "tabs", "until")
+    __slots__ = ("entries", "is_covered", "place", "tabs", "until")
 
     def __init__(self) -> None:
         self.tabs: dict[str, _Tab] = {}
         self.until = 0
         # What Redis has said of them, to be restored after a loss. See Connection.
         self.place = 0
+        self.is_covered = False
         self.entries: Entries | None = None
 
     @property
@@ -92,7 +94,7 @@ class Beats:
             return True
 
         if not was_beating:
-            beater.place, beater.entries = 0, None
+            beater.place, beater.entries, beater.is_covered = 0, None, False
         since = last.since if last and last.beat.status != "offline" else now
         until = now + (GOODBYE_WINS if is_goodbye else self._timeout)
         beater.tabs.pop(beat.tab, None)
@@ -109,8 +111,17 @@ class Beats:
             self._forget(*next(iter(self._beaters)))
 
         row = {"since": now, "place": now, "till": now + self._grace if is_goodbye else until}
+        if beater.is_covered:
+            beat = beat._replace(entries=_WHILE_COVERED)
         self._send(beat, row | {"is_first": True} if not was_beating else row)
         return was_beating
+
+    def set_covered(self, room: str, guest: str, is_covered: bool) -> None:
+        """See Registry.on_covered."""
+        beater, now = self._beaters.get((room, guest)), self._clock()
+        if beater and beater.is_covered != is_covered:
+            beater.is_covered = is_covered
+            beater.tabs = {name: tab._replace(since=now) for name, tab in beater.tabs.items()}
 
     def _send(self, beat: Beat, times: Row, only: Outbox | None = None) -> None:
         room, viewer, now = beat.room, beat.viewer, self._clock()
@@ -167,4 +178,6 @@ class Beats:
             for beat, since, until in beater.live_tabs(now):
                 entries = {**(beat.entries or {}), **(beater.entries or {})}
                 times = {"since": since, "place": beater.place or since, "till": until}
+                if beater.is_covered:
+                    entries, times = _WHILE_COVERED, times | {"since": now, "place": now}
                 self._send(beat._replace(entries=entries), times, outbox)

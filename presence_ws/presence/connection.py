@@ -23,6 +23,7 @@ class Connection:
         "covers",
         "entries",
         "has_grace",
+        "is_covered",
         "place",
         "room",
         "since",
@@ -49,6 +50,7 @@ class Connection:
         self.place = 0  # the time that orders them in the room; Redis may say an earlier one
         self.until = 0  # zero while it is open
         self.has_grace = True
+        self.is_covered = False  # of a guest, whom Redis has said that it does not count
         self.browser = browser  # the guest id that a user's browser gave too
         self.covers = False  # that guest has been seen, and must not count beside the user
         self.entries = entries

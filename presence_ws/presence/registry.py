@@ -22,7 +22,7 @@ from presence_ws.presence.connection import (
     site_share,
 )
 from presence_ws.presence.connection_index import ConnectionIndex
-from presence_ws.presence.entries import COVERED, WAS_USER
+from presence_ws.presence.entries import COVERED, WAS_COVERED, WAS_USER
 from presence_ws.presence.outbox import Key, Outbox, Share
 from presence_ws.settings import Settings
 
@@ -103,6 +103,7 @@ class Registry:
             earlier = next(reversed(self._connections.in_room(room, viewer)), None)
         if earlier:
             connection.since, connection.place = earlier.since, earlier.place
+            connection.is_covered = earlier.is_covered
         else:
             connection.place = self._next_place(connection.since)
         if not earlier or {earlier.status, *self._supersede(room, viewer)} != {status}:
@@ -215,10 +216,20 @@ class Registry:
                 self._end(each, is_urgent=True)
         self.restate(room, user)
 
+    def on_covered(self, room: str, guest: str) -> None:
+        """A user is in the guest's browser. From now on the guest's time there is no visit."""
+        self.beats.set_covered(room, guest, True)
+        for each in self.connections(room, guest):
+            each.is_covered = True
+
     def on_uncovered(self, place: str, guest: str) -> None:
-        """No user is in the guest's browser any more, so their pages may reload again."""
+        """No user is in the guest's browser any more: a visit begins, and pages may reload."""
+        self.beats.set_covered(place, guest, False)
         for each in self.connections(place, guest):
             each.has_grace = True
+            if each.is_covered:
+                each.is_covered = False
+                each.since = each.place = self.clock()
 
     def _change_browser(self, connection: Connection, *, has_ended: bool = False) -> None:
         guest = connection.browser or ""
@@ -260,6 +271,9 @@ class Registry:
         if own:
             text = room_share(own) if place else site_share(own)
             times = own[0].since, own[0].place
+            if place and own[0].is_covered:
+                now = self.clock()
+                text, times = encode([f"o{now}", WAS_COVERED]), (now, now)
         if (place, viewer) in self._in_browser and (extra := self._browser_entries(place, viewer)):
             if own and text == USUAL:
                 text = encode([f"o{own[0].since}"])
@@ -318,6 +332,8 @@ class Registry:
         was_open, now = not connection.until, self.clock()
         since, until = connection.since, min(connection.until or now, now)
         connection.until = until
+        if connection.is_covered:
+            since = until
         self._connections.remove(connection)
 
         is_gone = viewer not in self._connections.viewers
@@ -338,7 +354,7 @@ class Registry:
         """The node did not run in that time, so nobody watched through it."""
         for viewer in self._connections.viewers:
             own = list(self._connections.of(viewer))
-            for room, began in {each.room: each.since for each in own}.items():
+            for room, began in {e.room: e.since for e in own if not e.is_covered}.items():
                 if room != NO_ROOM and began <= since:
                     self.outbox_of(room).end((room, viewer), began, since, False, False)
                     self._change(room, viewer, was_held=False)

@@ -12,7 +12,7 @@ from presence_ws.presence.follower import Follower
 from presence_ws.presence.group_sync import ANSWER_GAP, GroupSync, by_kind
 from presence_ws.presence.health import RedisMonitor
 from presence_ws.presence.lateness import Lateness
-from presence_ws.presence.notices import SIGNED_IN, SIGNED_OUT, UNCOVERED, Notices
+from presence_ws.presence.notices import COVERED, SIGNED_IN, SIGNED_OUT, UNCOVERED, Notices
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, Call, CallScheduler
 from presence_ws.presence.scripts import script
@@ -84,6 +84,7 @@ class Sync:
         )
         self.follow(Notices(SIGNED_IN, self.registry.on_signed_in))
         self.follow(Notices(SIGNED_OUT, self.registry.on_signed_out))
+        self.follow(Notices(COVERED, self.registry.on_covered))
         self.follow(Notices(UNCOVERED, self.registry.on_uncovered))
 
     def group_of(self, name: str) -> GroupSync:

@@ -57,8 +57,8 @@ do
 end
 
 on_demand(function()
-  -- Notices. The names are room \n guest \n user, room \n user, and room \n guest.
-  local SIGNED_IN, SIGNED_OUT, UNCOVERED = 'c', 'w', 'g'
+  -- Notices. The names are room \n guest \n user, room \n user, and twice room \n guest.
+  local SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED = 'c', 'w', 'v', 'g'
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
   -- Also returns what their record is without that browser.
@@ -87,14 +87,24 @@ on_demand(function()
     return true
   end
 
+  -- A guest's nodes must know when they do not count, or a refill would put that time in history.
+  local function tell_of_cover(place, record)
+    local was_covered, name = entries.has(record.before, 'c'), place.room .. '\n' .. record.viewer
+    if record.status and (was_covered or record.was_covered) then
+      changes.withdraw(COVERED, name)
+      changes.note(UNCOVERED, name)
+    elseif not place.is_site and entries.has(record.text, 'c') and not record.was_covered
+      and (record.wanted_stamp or not was_covered) then
+      changes.withdraw(UNCOVERED, name)
+      changes.note(COVERED, name)
+    end
+  end
+
   table.insert(places.on_settled, function(place, record)
-    if record.stamp or not record.status then return end
-    if entries.has(record.text, 'w') then
+    if record.status and not record.stamp and entries.has(record.text, 'w') then
       table.insert(successors, {place, record.viewer, record.viewer})
     end
-    if entries.has(record.before, 'c') then
-      changes.note(UNCOVERED, place.room .. '\n' .. record.viewer)
-    end
+    tell_of_cover(place, record)
   end)
 
   -- The user is in this guest's browser, so the guest stops counting. Only beats give a `timing`.

@@ -35,6 +35,7 @@ on_demand(function()
   -- A holder had the viewer for that time. Unless `was_held`, Redis never knew of it.
   -- `since` is nil if history has all of it but its end.
   function places.end_stay(record, since, till, was_held)
+    if was_held and entries.has(record.before, 'c') then since = nil end  -- That was no visit.
     local stay = {since = since, till = math.min(till, now), was_held = was_held}
     table.insert(list_in(record, 'stays'), stay)
     return stay
@@ -116,8 +117,17 @@ on_demand(function()
     end
   end
 
+  -- The user who covers this guest may be refilled later, by another node.
+  local function presume_covered(record)
+    record.text, record.was_covered = string.gsub(record.text, '\tv', ''), true
+    if not group.is_recovering() then return end
+    local timing = entries.timed(meta.recovering_until, now, now)
+    record.text = entries.take(record.text, '^') .. '\n^\tc' .. timing
+  end
+
   local function settle(place, pending, record, deadlines, cancelled)
     local viewer = record.viewer
+    if entries.has(record.text, 'v') then presume_covered(record) end
     if record.stays then keep_last_seen(record) end
     local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
     if next_end then

@@ -7,7 +7,7 @@
 -- holder  a number   a node's lease
 --         @tab       that tab's heartbeats; on the site, a space and the room follow
 --         !tab       that tab has said goodbye
---         ^user      what a user's heartbeats say of the guest in their browser
+--         ^user      what a user's heartbeats say of the guest in their browser; with no user, see `v`
 --         l          for a while, when a hold ended that Redis heard of late
 --
 -- entry   o, a       online or away. In a room a lease adds since when; on the site, which room.
@@ -15,6 +15,7 @@
 --                    since and until when on Redis's
 --         g          these heartbeats have said goodbye
 --         c          covered: a user is in this guest's browser, and counts in their place
+--         v          never stored: the guest was covered when their node last heard
 --         w          the user who has just left from this guest's browser
 --         Features add letters of their own.
 --#include base
