@@ -20,6 +20,8 @@ Key = tuple[str, str]
 Row = dict[str, Any]
 
 BATCH = 500
+# A beat may edit two records, a user's and that of the guest in their browser.
+BEAT_COST = 2
 MAX_INCREMENTS = 20_000
 # Of viewers with stays or beats waiting, in all of a node's outboxes together.
 MAX_WAITING = 200_000
@@ -206,7 +208,6 @@ class Outbox:
         """A batch takes BATCH of each kind, so the most numerous decides how many batches go."""
         ended = 0 if now < self.holds_back_until else len(self._ended)
         others: tuple[Sized, ...] = (
-            self.beats,
             self._signed_in,
             self._notes,
             self._views,
@@ -215,11 +216,13 @@ class Outbox:
         )
         # While leaves are held back, so is the news that a place is empty.
         sockets = len(self._sockets) if ended == len(self._ended) else 0
-        return max(len(self.changed) + ended, sockets, *map(len, others))
+        return max(
+            len(self.changed) + ended, sockets, BEAT_COST * len(self.beats), *map(len, others)
+        )
 
     def backlog(self) -> int:
         """How many batches the holds and beats waiting now will take."""
-        return math.ceil(max(len(self.changed), len(self.beats)) / BATCH)
+        return math.ceil(max(len(self.changed), BEAT_COST * len(self.beats)) / BATCH)
 
     def take(self, now: int, lease: int) -> Row:
         """Remove and return the next batch, in the form that sync.lua reads."""
@@ -236,7 +239,7 @@ class Outbox:
             batch.add(place, "guests", guest)
             batch.add(place, "users", user)
 
-        self._sent_beats = take_oldest(self.beats, BATCH)
+        self._sent_beats = take_oldest(self.beats, BATCH // BEAT_COST)
         for (place, _, _), rows in self._sent_beats:
             for row in rows:
                 batch.add(place, "beats", row | {"stamp": batch.stamp(row["place"])})

@@ -197,7 +197,10 @@ class Registry:
                 self.outbox_of(place or guest).sign_in(place, guest, user)
 
     def on_signed_in(self, place: str, guest: str, user: str) -> None:
-        """The guest is, or was just now, in the browser that the user is in."""
+        """The guest is, or was just now, in the browser that the user is in.
+
+        A user who only sends heartbeats is not named, and has changed no node's share.
+        """
         for each in self._held_by(place, user):
             if each.browser == guest:
                 each.covers = True
@@ -206,7 +209,8 @@ class Registry:
             each.has_grace = False
             if each.until:
                 self._end(each, is_urgent=True)
-        self.restate(place, guest)
+        if user:
+            self.restate(place, guest)
 
     def on_signed_out(self, room: str, user: str) -> None:
         """Somebody else has taken the user's place, from the browser that they had left."""

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.presence.harness import GRACE, LEASE, RENEWAL, SPREAD_ROOMS, SPREAD_VIEWERS, ShardHarness
+from tests.presence.harness import (
+    GRACE,
+    LEASE,
+    RENEWAL,
+    SPREAD_ROOMS,
+    SPREAD_VIEWERS,
+    ShardHarness,
+    names,
+)
 
 LOBBY, STUDIO = SPREAD_ROOMS
 ANN, BOB, GUEST = SPREAD_VIEWERS
@@ -196,3 +204,17 @@ async def test_a_sign_in_during_a_refill_covers_a_guest_who_is_not_back_yet(harn
     await harness.wait(3 * RENEWAL, slow, quick)
     state = await harness.state()
     assert (state.present, list(state.statuses)) == ({(LOBBY, ANN)}, [ANN])
+
+
+async def test_many_users_who_name_one_guest_leave_a_small_record_that_covers_them(harness):
+    node, users = await harness.node(), names("u" * 190, 300)
+    enter(node, GUEST, "socket")
+    for step in (enter, leave):
+        for user in users:
+            step(node, user, "heartbeat")
+        await node.sync()
+        assert max(text.count(b"\n^") for text in await records(harness)) == 64
+        assert ((LOBBY, GUEST) in (await harness.state()).present) == (step is leave)
+    await harness.wait(GRACE + RENEWAL, node)
+    state = await harness.state()
+    assert (state.present, list(state.statuses)) == ({(LOBBY, GUEST)}, [GUEST])

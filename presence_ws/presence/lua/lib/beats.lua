@@ -13,7 +13,7 @@ on_demand(function()
   local MOST_BYTES = 65536
 
   -- Goodbyes are given up first, and then the beats that end soonest.
-  local function keep_within(text, most)
+  function beats.keep_within(text, most)
     if #text <= MOST_BYTES and select(2, string.gsub(text, '\n', '\n')) <= most then return text end
     local blocks, worth = {}, {}
     for block in string.gmatch(text, '\n[^\n]*') do
@@ -89,7 +89,7 @@ on_demand(function()
 
     local texts, most = {}, place.is_site and MOST_ON_SITE or MOST_IN_ROOM
     for i, tab in ipairs(tabs) do texts[i] = by_tab[tab] end
-    record.text = others .. keep_within(table.concat(texts), most)
+    record.text = others .. beats.keep_within(table.concat(texts), most)
   end
 
   -- row  viewer, shard, tab; share, since, stamp: unless it is only a goodbye

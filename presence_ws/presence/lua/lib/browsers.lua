@@ -59,11 +59,14 @@ end
 on_demand(function()
   -- Notices. The names are room \n guest \n user, room \n user, and twice room \n guest.
   local SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED = 'c', 'w', 'v', 'g'
+  -- Of those whose beats a guest's record shows. One is enough to cover the guest.
+  local MOST_USERS = 64
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
   -- Also returns what their record is without that browser.
   function browsers.leaver(place, guest)
-    local holder, user = match(places.record(place, guest).text, '\n([^\t]*)[^\n]-\tw([^\t\n]*)')
+    local text = places.record(place, guest).text
+    local holder, user = match(text, '\n([^\t]*)%f[\t][^\n]-\tw([^\t\n]*)')
     if not user then return nil end
     local rest = {text = places.record(place, user).text}
     if tonumber(holder) then
@@ -107,37 +110,82 @@ on_demand(function()
     tell_of_cover(place, record)
   end)
 
-  -- The user is in this guest's browser, so the guest stops counting. Only beats give a `timing`.
-  function browsers.cover(place, record, user, holder, timing)
-    if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
+  -- The user has come to the guest's browser. Returns whether the guest was held.
+  local function give_way(place, record, user)
     if record.stamp and not place.is_site then
       events.for_archiver('signed_in', user, place.room, record.viewer)
     end
-    record.is_replaced = true
-    -- In a refill the guest may be still to come.
     local is_held = entries.is_held(record.text)
-    if not (is_held or group.is_recovering()) then return end
+    record.is_replaced = true
     beats.dismiss(record)
-    local text, block = entries.take(record.text, holder)
-    record.text = text .. (not timing and block or '\n' .. holder) .. '\tc' .. (timing or '')
-    if timing and not is_held then return end  -- No node's share has changed.
-    changes.withdraw(UNCOVERED, place.room .. '\n' .. record.viewer)
-    changes.note(SIGNED_IN, place.room .. '\n' .. record.viewer .. '\n' .. user)
+    return is_held
+  end
+
+  -- With no user, it is by beats, and no node's block was edited.
+  local function announce(place, guest, user)
+    changes.withdraw(UNCOVERED, place.room .. '\n' .. guest)
+    changes.note(SIGNED_IN, place.room .. '\n' .. guest .. '\n' .. user)
+  end
+
+  local function note_successor(place, record, user)
+    if entries.has(record.text, 'w') then table.insert(successors, {place, record.viewer, user}) end
+  end
+
+  -- The user has a socket from this guest's browser, so the guest stops counting.
+  function browsers.cover(place, record, user, lease)
+    note_successor(place, record, user)
+    -- In a refill the guest may be still to come.
+    if not (give_way(place, record, user) or group.is_recovering()) then return end
+    local text, block = entries.take(record.text, lease)
+    record.text = text .. (block or '\n' .. lease) .. '\tc'
+    announce(place, record.viewer, user)
+  end
+
+  -- All the rows that name one guest. As in beats.apply, the record is taken apart only once.
+  local function note_users(place, record, rows, covers)
+    local blocks, users = {}, {}
+    local function set(user, block)
+      if not blocks[user] then users[#users + 1] = user end
+      blocks[user] = block
+      return ''
+    end
+    local others = string.gsub(record.text, '(\n^([^\t]*)[^\n]*)', function(block, user)
+      return set(user, block)
+    end)
+
+    for _, row in ipairs(rows) do
+      local user, timing = row.viewer, entries.timed(meta.clock + row.till - now, now, row.till)
+      if row.goodbye then
+        set(user, place.is_site and '' or '\n^' .. user .. '\tw' .. user .. timing)
+      elseif covers then
+        set(user, '\n^' .. user .. '\tc' .. timing)
+      end
+    end
+    for i, user in ipairs(users) do users[i] = blocks[user] end
+    record.text = others .. beats.keep_within(table.concat(users), MOST_USERS)
   end
 
   -- The same for beats (see beats.apply) that name a `browser`.
   function browsers.note_beats(place, rows)
+    local guests, rows_of = {}, {}
     for _, row in ipairs(rows) do
       if row.browser then
-        local record, holder = places.record(place, row.browser), '^' .. row.viewer
-        local timing = entries.timed(meta.clock + row.till - now, now, row.till)
-        if row.share then browsers.cover(place, record, row.viewer, holder, timing) end
-        if row.is_first then browsers.forget(place, {row.browser}, {row.viewer}) end
-        if row.goodbye then
-          local left = not place.is_site and '\n' .. holder .. '\tw' .. row.viewer .. timing
-          record.text = entries.take(record.text, holder) .. (left or '')
-        end
+        if not rows_of[row.browser] then guests[#guests + 1] = row.browser end
+        table.insert(list_in(rows_of, row.browser), row)
       end
+    end
+    local records = places.load(place, guests)
+    for _, guest in ipairs(guests) do
+      local record, first, last, newcomer = records[guest], nil, nil, nil
+      for _, row in ipairs(rows_of[guest]) do
+        if row.share then first, last = first or row.viewer, row.viewer end
+        newcomer = newcomer or row.is_first and row.viewer
+      end
+      local is_held = first and give_way(place, record, first)
+      if is_held then announce(place, guest, '') end
+      if newcomer then browsers.forget(place, {guest}, {newcomer}) end
+      note_users(place, record, rows_of[guest], is_held or group.is_recovering())
+      if last then note_successor(place, record, last) end
     end
   end
 
