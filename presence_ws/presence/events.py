@@ -53,13 +53,23 @@ class StreamEntry(NamedTuple):
     epoch: str
     last: int  # the number of the last one
     at: int
-    encoded: bytes
+    encoded: bytes  # a row may have a list of viewers, and then their details by viewer
 
     def rows_after(self, number: int) -> list[list[Any]]:
         """Each is a type, a viewer or False, a room or False, and perhaps a detail."""
         if number >= self.last:
             return []
-        rows: list[list[Any]] = orjson.loads(self.encoded)
+        rows: list[list[Any]] = []
+        for row in orjson.loads(self.encoded):
+            kind, viewers, room, *rest = row
+            if not isinstance(viewers, list):
+                rows.append(row)
+                continue
+            dates = rest[0] if rest else {}
+            rows += [
+                [kind, each, room, dates[each]] if each in dates else [kind, each, room]
+                for each in viewers
+            ]
         return rows[number - self.last :]
 
     def event(self, shard: int, number: int, row: list[Any]) -> Event:

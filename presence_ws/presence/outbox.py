@@ -9,10 +9,10 @@ A key is a place and a viewer. The site's place is NO_ROOM. Times are millisecon
 
 import math
 from collections.abc import Callable, Sized
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple, TypeVar
 
-from presence_ws.core.ids import NO_ROOM, shard_of
+from presence_ws.core.ids import NO_ROOM, is_guest, shard_of
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -93,18 +93,28 @@ class _BatchDraft:
         part["left_at"].append(str(until * 1000 if room == NO_ROOM else until))
         part["oldest"] = min(part["oldest"], until)
 
-    def finish(self, is_limited: Callable[[str], bool]) -> list[Row]:
+    def finish(self, is_limited: Callable[[str], bool], *, has_webhook: bool) -> list[Row]:
         for room, part in self.parts.items():
+            viewers, leavers = part.get("viewers", ()), part.get("leavers", ())
+            if "guests" in part or "beats" in part:
+                beats = part.get("beats", ())
+                named = {*part.get("guests", ()), *(row.get("browser") for row in beats)}
+                if both := named.intersection((*viewers, *leavers)):
+                    part["browsers"] = dict.fromkeys(both, True)
             if room == NO_ROOM:
-                viewers = (*part.get("viewers", ()), *part.get("leavers", ()))
-                part["shards"] = list(map(shard_of, viewers))
+                # A viewer's own shard has their webhook events, and a user's time of leaving.
+                users = filterfalse(is_guest, leavers)
+                names = (*viewers, *leavers) if has_webhook else users
+                part["shards"] = {name: shard_of(name) for name in names}
             elif is_limited(room):
                 part["is_limited"] = True
         return list(self.parts.values())
 
 
 class Outbox:
-    def __init__(self, share_of: Callable[[str, str], Share | None], groups: int) -> None:
+    def __init__(
+        self, share_of: Callable[[str, str], Share | None], groups: int, *, has_webhook: bool
+    ) -> None:
         # Told whether a room has changed, or only the site.
         self.on_change: Callable[[bool], None] = lambda room_changed: None
         self.is_limited: Callable[[str], bool] = lambda room: False
@@ -115,6 +125,7 @@ class Outbox:
         self.changed: dict[Key, bool] = {}  # -> whether Redis holds the viewer for this node
         self.beats: dict[tuple[str, str, str], list[Row]] = {}  # by key and tab
         self._share_of = share_of
+        self._has_webhook = has_webhook
         self._most_waiting = MAX_WAITING // groups
         self._ended: dict[Key, list[Stay]] = {}
         self._signed_in: dict[Key, str] = {}  # by a place and a guest: the user in that browser
@@ -246,7 +257,8 @@ class Outbox:
         for note, _ in take_oldest(self._notes, BATCH):
             batch.add(*note)
 
-        taken = {"places": batch.finish(self.is_limited)} | self._take_sockets(batch)
+        places = batch.finish(self.is_limited, has_webhook=self._has_webhook)
+        taken = {"places": places} | self._take_sockets(batch)
         taken |= self._take_increments()
         taken = {name: rows for name, rows in taken.items() if rows}
         return taken and taken | {"heard_at": self.heard_at}

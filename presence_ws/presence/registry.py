@@ -42,7 +42,10 @@ class _RoomLoad:
 class Registry:
     def __init__(self, settings: Settings, clock: Callable[[], int], group_size: int) -> None:
         groups = SHARDS // group_size
-        self.outboxes = [Outbox(self._share, groups) for _ in range(groups)]
+        has_webhook = bool(settings.webhook_url)
+        self.outboxes = [
+            Outbox(self._share, groups, has_webhook=has_webhook) for _ in range(groups)
+        ]
         self.clock = clock
         self._group_size = group_size
         self._grace = round(settings.grace * 1000)

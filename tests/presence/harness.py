@@ -14,6 +14,7 @@ from presence_ws.features.members.holding import Memberships
 from presence_ws.features.members.store import parse_page
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.entries import status_in
+from presence_ws.presence.events import StreamEntry
 from presence_ws.presence.query import scored
 from presence_ws.presence.store import Store
 from presence_ws.presence.sync import Sync
@@ -133,8 +134,9 @@ class State:
 
     def _add_entry(self, shard, entry_id, fields):
         _, epoch, _, at, _, encoded = fields
-        rows = orjson.loads(encoded)
-        first = int(entry_id.partition("-")[0]) - len(rows) + 1
+        last = int(entry_id.partition("-")[0])
+        rows = StreamEntry(epoch, last, int(at), encoded).rows_after(0)
+        first = last - len(rows) + 1
         for number, (kind, viewer, room, *detail) in enumerate(rows, first):
             date = detail[0] if detail else int(at)
             event = StreamEvent(shard, (epoch, number), kind, viewer or None, room or None, date)

@@ -72,7 +72,7 @@ local function call_on_all(command, key, list, option)
   local PART = 4000  -- Lua's unpack stops short of 8,000. This is even, so pairs stay whole.
   local sum = 0
   for first = 1, #list, PART do
-    local last = math.min(first + PART - 1, #list)
+    local last = first + PART <= #list and first + PART - 1 or #list
     sum = sum + (option and call(command, key, option, unpack(list, first, last))
       or call(command, key, unpack(list, first, last)))
   end

@@ -32,15 +32,6 @@ do
     end
   end
 
-  -- The guests whose records a part of a batch may edit, as a set.
-  function browsers.named_in(part)
-    if not (part.guests or part.beats) then return NONE end
-    local guests = {}
-    for _, guest in ipairs(part.guests or NONE) do guests[guest] = true end
-    for _, row in ipairs(part.beats or NONE) do guests[row.browser or SITE] = true end
-    return guests
-  end
-
   -- Users with sockets have come from the browsers of these guests.
   function browsers.sign_in(place, lease, guests, users)
     local texts, stamps = places.look_up(place, guests)

@@ -27,7 +27,7 @@ do
   end
 
   function entries.is_held(record)
-    return entries.has(record, 'o') or entries.has(record, 'a')
+    return (find(record, '\to', 1, true) or find(record, '\ta', 1, true)) ~= nil
   end
 
   -- Whether a record on the site has a hold that is in no room.

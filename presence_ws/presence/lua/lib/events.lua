@@ -5,6 +5,7 @@
 local events = {}
 do
   local by_shard, has_webhook = {}, nil
+  local beyond_rows = {}  -- shard -> how many more events than rows it has
 
   function events.add(shard, row)
     if config.backlog > 0 then
@@ -20,15 +21,13 @@ do
     events.add(shard, {kind, viewer or false, room or false, detail})
   end
 
-  -- One for each viewer of a room. `dates` are by viewer.
+  -- One for each viewer of a room, and all in one row. `dates` are by viewer.
   function events.of_viewers(kind, viewers, room, dates)
     if config.backlog == 0 or #viewers == 0 then return end
-    local rows = list_in(by_shard, shard_of(room))
-    local length, has_dates = #rows, next(dates)
-    for i = 1, #viewers do
-      local viewer = viewers[i]
-      rows[length + i] = has_dates and {kind, viewer, room, dates[viewer]} or {kind, viewer, room}
-    end
+    local shard = shard_of(room)
+    local rows = list_in(by_shard, shard)
+    rows[#rows + 1] = {kind, viewers, room, next(dates) and dates}
+    beyond_rows[shard] = (beyond_rows[shard] or 0) + #viewers - 1
   end
 
   -- An event that webhooks never see.
@@ -62,9 +61,9 @@ do
   end
 
   local function append(shard, rows)
-    local own = base_of(shard)
-    local last = call('HINCRBY', own .. 'meta', 'events', digits(#rows))
-    if last == #rows and call('HSETNX', own .. 'meta', 'format', digits(FORMAT)) == 1 then
+    local own, count = base_of(shard), #rows + (beyond_rows[shard] or 0)
+    local last = call('HINCRBY', own .. 'meta', 'events', digits(count))
+    if last == count and call('HSETNX', own .. 'meta', 'format', digits(FORMAT)) == 1 then
       -- The shard's numbering was evicted, and ids must not be used again.
       call('UNLINK', own .. 'events', own .. 'cursors')
       group.begin_epoch()

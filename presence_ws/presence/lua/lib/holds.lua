@@ -8,7 +8,8 @@
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
 --       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
---       shards: on the site, those of the viewers and then of the leavers
+--       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
+--       shards: on the site, viewer -> shard, for those who are likely to need it
 --       is_limited: every arrival must pass places.on_record
 --#include browsers
 
@@ -18,10 +19,17 @@ do
     if date < ON_TIME_FROM then pending.dates[viewer] = math.floor(date) end
   end
 
+  -- Whether an arrival with that share needs nothing but to be written down.
+  local function is_usual_arrival(place, share, status)
+    if place.is_limited then return false end
+    return share == '' or place.is_site and status == 'online' and not entries.is_roomless(share)
+  end
+
   local function hold(place, lease, part)
     local viewers, stamps, shares, pending = part.viewers, part.stamps, part.shares, place.pending
     local texts, present = places.look_up(place, viewers)
-    local loaded, named = places.peek(pending, 'records'), place.browsers
+    local loaded, named = places.peek(pending, 'records'), part.browsers or NONE
+    local has_late = part.oldest < ON_TIME_FROM
     local arrived, scores, writes, others = {}, {}, {}, {}
     local arrivals, written = 0, 0
     -- Most viewers of a batch have the same share, so what follows from it is worked out once.
@@ -31,17 +39,20 @@ do
       if shares[i] ~= share then
         share = shares[i]
         counts, text = share == '' or entries.status(share), share ~= '' and '\n' .. lease .. share
-        is_usual = not counts or not part.is_limited
-          and (share == '' or (place.is_site and counts == 'online' and not entries.is_roomless(share)))
+        is_usual = not counts or is_usual_arrival(place, share, counts)
       end
       if texts[i] or present[i] or loaded[viewer] or named[viewer] or not is_usual then
         others[#others + 1] = i
       else
-        if text then writes[written + 1], writes[written + 2], written = viewer, text, written + 2 end
+        if text then
+          written = written + 2
+          writes[written - 1], writes[written] = viewer, text
+        end
         if counts then
           arrivals = arrivals + 1
-          arrived[arrivals], scores[2 * arrivals - 1], scores[2 * arrivals] = viewer, stamps[i], viewer
-          if part.oldest < ON_TIME_FROM then
+          arrived[arrivals] = viewer
+          scores[2 * arrivals - 1], scores[2 * arrivals] = stamps[i], viewer
+          if has_late then
             note_if_late(pending, viewer, (part.dates or NONE)[viewer] or stamps[i] / 1000)
           end
         end
@@ -57,17 +68,22 @@ do
   local function release(place, lease, part, heard_at)
     local leavers, times, pending = part.leavers, part.left_at, place.pending
     local texts, stamps = places.look_up(place, leavers)
-    local loaded, named = places.peek(pending, 'records'), place.browsers
+    local loaded, named = places.peek(pending, 'records'), part.browsers or NONE
+    local has_late = part.oldest < ON_TIME_FROM
     local gone, left_at, deletes, others = {}, {}, {}, {}
     local departures, deleted, number = 0, 0, lease + 0
+    local own_block = '^\n' .. lease .. '\t'
     local text, counts, is_alone = nil, true, false
     for i = 1, #leavers do
       local viewer = leavers[i]
       if not texts[i] then
         text, counts, is_alone = nil, true, stamps[i] and stamps[i] % 1000 == number
       elseif texts[i] ~= text then
-        text, counts = texts[i], entries.status(texts[i])
-        is_alone = entries.take(text, lease) == '' and (place.is_site or not entries.is_held(text))
+        text = texts[i]
+        local is_held = entries.is_held(text)
+        counts = is_held and entries.status(text)
+        is_alone = (place.is_site or not is_held)
+          and find(text, own_block) and not find(text, '\n', 2, true)
       end
       if loaded[viewer] or named[viewer] or not is_alone then
         others[#others + 1] = i
@@ -75,8 +91,9 @@ do
         if text then deletes[deleted + 1], deleted = viewer, deleted + 1 end
         if counts then
           departures = departures + 1
-          gone[departures], left_at[2 * departures - 1], left_at[2 * departures] = viewer, times[i], viewer
-          if part.oldest < ON_TIME_FROM then note_if_late(pending, viewer, times[i] / place.unit) end
+          gone[departures] = viewer
+          left_at[2 * departures - 1], left_at[2 * departures] = times[i], viewer
+          if has_late then note_if_late(pending, viewer, times[i] / place.unit) end
         end
       end
     end
@@ -87,17 +104,10 @@ do
     end
   end
 
-  local function note_shards(part)
-    local viewers, leavers, shards = part.viewers or NONE, part.leavers or NONE, part.shards
-    if events.has_webhook() then
-      for i = 1, #viewers do known_shards[viewers[i]] = shards[i] end
-    end
-    for i = 1, #leavers do known_shards[leavers[i]] = shards[#viewers + i] end
-  end
-
   -- `heard_at` is when the node last had an answer with nothing held back.
   function holds.apply(lease, part, heard_at)
-    if part.shards then note_shards(part) else known_shards[part.room] = part.shard end
+    known_shards[part.room] = part.shard
+    if part.shards then setmetatable(known_shards, {__index = part.shards}) end
     local place = places.open(part.room)
     place.is_limited = part.is_limited
     if part.dismissed or part.replaced or part.stays or part.beats then define_the_rest() end
@@ -107,7 +117,6 @@ do
     if part.beats then beats.apply(place, part.beats) end
     -- After the beats, since the goodbye that it cuts short may be among them.
     for _, row in ipairs(part.replaced or NONE) do browsers.finish_on_site(place, unpack(row)) end
-    place.browsers = browsers.named_in(part)
     if part.viewers then hold(place, lease, part) end
     if part.leavers then release(place, lease, part, heard_at) end
     if part.beats then browsers.note_beats(place, part.beats) end

@@ -96,10 +96,10 @@ do
     if #peek(pending, 'order') > 0 then places.settle(place, pending) end
     for _, hook in ipairs(places.on_save) do hook(place, pending) end
 
-    local arrived, gone, left_at = peek(pending, 'arrived'), peek(pending, 'gone'), peek(pending, 'left_at')
+    local arrived, gone = peek(pending, 'arrived'), peek(pending, 'gone')
     call_on_all('ZADD', place.set, peek(pending, 'scores'))
     call_on_all('ZREM', place.set, gone)
-    call_on_all('ZADD', place.departed, left_at, 'GT')
+    call_on_all('ZADD', place.departed, peek(pending, 'left_at'), 'GT')
     call_on_all('ZREM', place.departed, arrived)
     note_hash_growth(place.holds, call_on_all('HSET', place.holds, peek(pending, 'writes')))
     call_on_all('HDEL', place.holds, peek(pending, 'deletes'))

@@ -55,7 +55,8 @@ do
       local flat = call('HGETALL', key)
       for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
       record = {
-        room = room, base = own, key = key, fields = fields, changed = {}, part_prefix = false, renew = false,
+        room = room, base = own, key = key, fields = fields, changed = {},
+        part_prefix = false, renew = false,
       }
       opened[room], order[#order + 1] = record, record
     end
@@ -118,7 +119,7 @@ do
   end
 
   function records.is_of_show(field)
-    return string.sub(field, 1, 2) == 'c:' or field == 'total' or field == 'rough' or field == 'peak'
+    return sub(field, 1, 2) == 'c:' or field == 'total' or field == 'rough' or field == 'peak'
   end
 
   function records.begin_show(record, id)
