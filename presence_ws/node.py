@@ -4,7 +4,7 @@ import asyncio
 import gc
 import resource
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import uvloop
 
@@ -36,11 +36,19 @@ OWN_DESCRIPTORS = 64
 # full collections, each of which visits every viewer.
 GC_THRESHOLDS = (10_000, 1, 20)
 
+_Wait = Callable[[], Awaitable[None]]
+
 
 class Node:
-    def __init__(self, settings: Settings, store: Store, on_ready: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        on_ready: Callable[[], None],
+        before_listening: _Wait | None = None,
+    ) -> None:
         self._settings = settings
-        self._on_ready = on_ready
+        self._on_ready, self._before_listening = on_ready, before_listening
         self._stop = asyncio.Event()
 
         self._sync = Sync(store, SYNC)
@@ -115,6 +123,8 @@ class Node:
                 tasks.create_task(self._admission.expiry.run()),
             ]
             self._hub.adopt_rules(*await self._history.safekeeping.open())
+            if self._before_listening:
+                await self._before_listening()
             serving = tasks.create_task(self._listener.serve_on(*listeners))
 
             await self._stop.wait()
@@ -135,23 +145,29 @@ def redis_timeout(settings: Settings) -> float:
 
 
 async def _run(
-    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
+    settings: Settings,
+    listeners: Sequence[socket.socket],
+    on_ready: Callable[[], None],
+    before_listening: _Wait | None,
 ) -> None:
     assert settings.redis is not None
     link = await connect(settings.redis, timeout=redis_timeout(settings), wait=settings.redis_wait)
     try:
         store = Store(link, settings)
         await wait_for_older_nodes(store)
-        await Node(settings, store, on_ready).run(*listeners)
+        await Node(settings, store, on_ready, before_listening).run(*listeners)
     finally:
         await link.close()
 
 
 def run_node(
-    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
+    settings: Settings,
+    listeners: Sequence[socket.socket],
+    on_ready: Callable[[], None],
+    before_listening: _Wait | None,
 ) -> None:
     try:
-        uvloop.run(_run(settings, listeners, on_ready))
+        uvloop.run(_run(settings, listeners, on_ready, before_listening))
     except ExceptionGroup as failures:
         # The first is the cause, and the caller knows some causes by their type.
         raise failures.exceptions[0] from None

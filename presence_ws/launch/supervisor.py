@@ -39,6 +39,7 @@ class _Slot:
     running: bool = False
     channel: socket.socket | None = None
     error_text: bytes = b""  # why it cannot start, if it has said so
+    prepared: bool = False  # stays so, since a replacement waits for nobody
     ready: bool = False
     silence: float = 0
     start_at: float = 0
@@ -94,6 +95,12 @@ class Supervisor:
         for channel in select.select(list(channels), [], [], _TICK)[0]:
             self._read_channel(channels[channel])
 
+    def _let_workers_listen(self) -> None:
+        for slot in self._slots:
+            if slot.channel:
+                with suppress(OSError):
+                    slot.channel.shutdown(socket.SHUT_WR)
+
     def _start(self, slot: _Slot) -> None:
         slot.error_text, slot.silence = b"", 0
         environment = {
@@ -126,7 +133,11 @@ class Supervisor:
         if not data:
             slot.channel.close()
             slot.channel = None
-        slot.error_text += data.replace(worker.ALIVE, b"")
+        slot.error_text += data.translate(None, worker.PREPARED + worker.ALIVE)
+        if worker.PREPARED in data:
+            slot.prepared = True
+            if all(each.prepared for each in self._slots):
+                self._let_workers_listen()
         if worker.ALIVE in data:
             if self._serving and not slot.ready:
                 log.info("worker %d is back", slot.number)
@@ -163,5 +174,7 @@ class Supervisor:
     def _stop_workers(self) -> None:
         for port in self._ports:
             port.close()
+        # One that still waits for the others cannot finish its shutdown.
+        self._let_workers_listen()
         processes = [slot.process for slot in self._slots]
         ChildProcess.stop_all(processes, self._settings.drain + _EXIT_SECONDS)

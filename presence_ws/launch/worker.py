@@ -5,8 +5,9 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from presence_ws import logs
 from presence_ws.child_process import STOP_SIGNALS
@@ -14,7 +15,7 @@ from presence_ws.core.errors import PortTaken, StartupError
 from presence_ws.launch import port
 from presence_ws.settings import Settings
 
-ALIVE = b"\x06"
+PREPARED, ALIVE = b"\x05", b"\x06"
 ALIVE_PERIOD = 1.0
 
 
@@ -25,18 +26,29 @@ def exit_on_signals() -> None:
 
 
 def run(
-    settings: Settings, listeners: Sequence[socket.socket], on_ready: Callable[[], None]
+    settings: Settings,
+    listeners: Sequence[socket.socket],
+    on_ready: Callable[[], None],
+    before_listening: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     # Imported late: the supervisor, --help and `token` need none of what a node loads.
     from presence_ws.node import run_node
 
     try:
-        run_node(settings, listeners, on_ready)
+        run_node(settings, listeners, on_ready, before_listening)
     except PortTaken as taken:
         [address] = (each for each in port.addresses(settings) if each.port == taken.port)
         raise port.in_use(address) from None
     finally:
         exit_on_signals()
+
+
+async def _wait_for_the_others(channel: socket.socket) -> None:
+    """The first worker to listen would get all the viewers who are waiting to come back."""
+    channel.setblocking(False)
+    with suppress(OSError):
+        channel.send(PREPARED)
+        await asyncio.get_running_loop().sock_recv(channel, 1)
 
 
 def _report_alive(channel: socket.socket) -> None:
@@ -48,7 +60,10 @@ def _report_alive(channel: socket.socket) -> None:
 
 
 def main(channel_fd: int, *listener_fds: int) -> None:
-    """The supervisor sends the settings. We send ALIVE bytes, or why we cannot start."""
+    """The supervisor sends the settings, and ends its side of the channel when we may listen.
+
+    We send PREPARED and then ALIVE bytes, or why we cannot start.
+    """
     exit_on_signals()
     # We are outside the terminal's foreground group, where `stty tostop` would halt us for logging.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -59,8 +74,9 @@ def main(channel_fd: int, *listener_fds: int) -> None:
     with channel.makefile("rb") as incoming:
         settings: Settings = pickle.load(incoming)
     logs.configure(settings)
+    on_ready = partial(_report_alive, channel)
     try:
-        run(settings, listeners, lambda: _report_alive(channel))
+        run(settings, listeners, on_ready, partial(_wait_for_the_others, channel))
     except StartupError as error:
         channel.sendall(str(error).encode(errors="replace"))
         sys.exit(1)

@@ -64,6 +64,36 @@ async def test_workers_share_the_port_and_a_dead_one_is_replaced(serve, join, ro
     assert sockets_held(replacement, server) > 0
 
 
+async def start_with_one_worker_held(serve, operator):
+    """Returns once the other worker has only to listen."""
+    witness = operator(serve(database="none"))
+    server = serve(workers=2, database="none", wait=False)
+    held, *_ = await eventually(lambda: workers(server), interval=0.005)
+    held.suspend()
+
+    async def has_joined():
+        return len((await witness.read("/v1/health"))["nodes"]) == 2
+
+    await eventually(has_joined)
+    return server, held
+
+
+async def test_no_worker_listens_until_all_can(serve, operator):
+    server, held = await start_with_one_worker_held(serve, operator)
+    with pytest.raises(AssertionError):
+        await eventually(server.is_ready, timeout=0.5)
+    held.resume()
+    await eventually(lambda: "is ready" in server.log and server.is_ready())
+
+
+async def test_a_worker_that_waits_for_another_can_be_stopped(serve, operator):
+    server, held = await start_with_one_worker_held(serve, operator)
+    [waiting] = set(workers(server)) - {held}
+    os.kill(server.pid, signal.SIGTERM)
+    await eventually(lambda: not alive(waiting), timeout=10)
+    held.resume()
+
+
 async def test_a_worker_that_hangs_is_replaced(serve):
     # Stands in for `python -c PROGRAM`, and runs that program with a shorter wait.
     impatient = (
