@@ -14,6 +14,7 @@ class Condition(NamedTuple):
     detail: str | None = None
     # Tells faults of one state apart. Unlike `detail`, it holds no figure that keeps changing.
     cause: str = ""
+    is_expected: bool = False  # so it is logged as news, and not as a warning
 
     @property
     def is_fault(self) -> bool:
@@ -48,4 +49,5 @@ class HealthTracker:
                 log.info("%s", self._recovery_from.get(before.state, self._recovery))
         elif condition.cause not in self._causes_logged:
             self._causes_logged |= {"", condition.cause}
-            log.warning("%s%s", self._fault, condition.detail)
+            level = logging.INFO if condition.is_expected else logging.WARNING
+            log.log(level, "%s%s", self._fault, condition.detail)

@@ -86,7 +86,7 @@ class HistoryHealth:
         return max(0, self._now() - moment) if moment else 0
 
     def _obstacle(self) -> str | None:
-        state, detail, _ = self.database
+        state, detail = self.database.state, self.database.detail
         if state == "mismatch":
             return "this node cannot use the database that it was given"
         if state != "ok":

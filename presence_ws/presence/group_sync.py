@@ -13,7 +13,7 @@ from presence_ws.core.ids import shard_of
 from presence_ws.health import Condition
 from presence_ws.presence.follower import Follower, Rider
 from presence_ws.presence.health import EVICTING, FULL, OK, RECOVERING, RedisMonitor, down
-from presence_ws.presence.lateness import GroupLateness, Lateness
+from presence_ws.presence.lateness import RETURNING, GroupLateness, Lateness
 from presence_ws.presence.lease import Lease
 from presence_ws.presence.outbox import BATCH
 from presence_ws.presence.registry import Registry
@@ -337,7 +337,7 @@ class GroupSync:
 
     def _report_health(self) -> None:
         if (cause := self._lateness.cause) and self._replied_health == OK:
-            self._report(Condition("late", detail=cause, cause=cause))
+            self._report(Condition("late", cause, cause, is_expected=cause == RETURNING))
         else:
             self._report(self._replied_health)
 

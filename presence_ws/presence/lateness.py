@@ -14,7 +14,8 @@ REDIS_TIMERS = "Redis is behind with removing those who have left, so counts are
 PEER_BEHIND = "A node is behind with sending its viewers to Redis, so counts are stale"
 PEER_LAPSED = "Another node has stopped renewing its lease, so counts are stale until that ends"
 
-RETURNING = "A lost node's viewers may still be coming back, so counts are stale"
+# This follows every restart. Where a fault came first, that has had its own warning.
+RETURNING = "Viewers who lost their node may still be coming back, so counts are stale"
 
 
 class Lateness:

@@ -88,8 +88,8 @@ class Lease:
             request["has_peers"] = True
         if self._data_lost or self.expects_refill:
             request["refilling"] = True
-        if self.outbox.is_holding_back(now) and self._was_down:
-            request["late"] = True
+        if self._was_down:
+            request |= {"was_down": True, "late": self.outbox.is_holding_back(now)}
         return request
 
     def on_down(self) -> None:

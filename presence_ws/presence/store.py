@@ -60,6 +60,7 @@ class Store:
             renewal=round(self.renewal * 1000),
             slowest_renewal=round(self.renewal * 1000),
             grace=round(settings.grace * 1000),
+            beat_interval=round(settings.ping_interval * 1000),
             backlog=EVENT_BACKLOG if has_consumers else 0,
             webhooks=bool(settings.webhook_url),
             archive=settings.database != "none",

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import stat
@@ -90,6 +91,19 @@ async def test_a_redis_that_dies_is_restarted_and_no_socket_notices(serve, join,
     assert (server.flags["data_dir"] / "redis" / "crash.log").exists()
     await join(server, room)
     await viewer.sees(2)
+
+
+async def test_a_clean_restart_warns_of_nothing(serve, join, room):
+    server = serve(redis=None)
+    for guest in ("returns", "gone"):
+        viewer = await join(server, room, guest=guest)
+    await viewer.sees(2)
+    await asyncio.to_thread(server.stop)
+    # Until the stopped node's renewal is overdue.
+    await asyncio.sleep(2.5)
+    server.start()
+    await (await join(server, room, guest="returns")).sees(1)
+    assert "WARNING" not in server.log
 
 
 async def test_kill_9_leaves_no_orphan_and_the_next_start_works_at_once(serve):

@@ -57,7 +57,8 @@ class MemberChecker:
         return number, f'{{"n":{number},"text":"[]{{}}\\"é"}}'
 
     def on_event(self, event, sockets):
-        if event.type == "viewer.left" and event.room == self.room:
+        # The second is a leave that Redis heard of only after the return.
+        if event.type in ("viewer.left", "figures.departed") and event.room == self.room:
             self._shown.pop(event.viewer, None)
             # Their node was swept, and they may enter anew through another before it is back.
             for socket in sockets:

@@ -34,6 +34,7 @@ on_demand(function()
   -- Every node that holds the user must know their place and `info`, to restore them after a loss.
   local function is_news_to_a_holder(record)
     local has_others = find(record.text, '\n', 2, true)
+    if record.absence then return true end
     if record.held_since then return has_others or record.stamp end
     return has_others and newest_info(record.text) ~= newest_info(record.before)
   end
@@ -48,7 +49,7 @@ on_demand(function()
       -- The node that refills later knew them for longer.
       append_pair(pending.scores, digits(record.wanted_stamp), user)
       append_pair(pending.listed, digits(record.wanted_stamp), user)
-    elseif not (record.stamp and entries.has(record.before, 'i')) then
+    elseif record.absence or not (record.stamp and entries.has(record.before, 'i')) then
       append_pair(pending.listed, digits(stamp), user)
     end
     if record.status and is_news_to_a_holder(record) then

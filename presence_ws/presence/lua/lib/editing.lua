@@ -5,11 +5,13 @@
 
 on_demand(function()
   local TIMER = 'h'  -- room \n viewer: a block of their record ends
+  places.TIMER = TIMER
 
   -- The records of these viewers, by viewer. Each has:
   --   text, before  as it is to be, and as it was
   --   stamp         in the set, if they are; wanted_stamp: for it, if they are to arrive
   --   stays         holds that have ended, each {since, till, was_held}; see places.end_stay
+  --   absence       {since, till}, once it is settled: see note_absence
   function places.load(place, viewers)
     local pending, missing = place.pending, {}
     local records = pending.records
@@ -91,6 +93,23 @@ on_demand(function()
     record.text = entries.take(record.text, 'l') .. '\nl' .. timing
   end
 
+  -- The viewer never left the set, but a late end shows that nobody held them for a while. So this
+  -- is a new visit, with a new stamp.
+  local function note_absence(place, pending, record)
+    local last
+    for _, stay in ipairs(record.stays) do
+      if stay.was_held and (not last or stay.till > last.till) then last = stay end
+    end
+    if not last or last.till >= ON_TIME_FROM then return end
+    local since = entries.since(record.text, place.is_site)
+    if since <= last.till + (last.slack or 0) then return end
+    record.absence = {since = last.till, till = since}
+    -- A node that only paused says that its members have kept their places.
+    local stamp = since * 1000 + to_number(match(record.text, '^\n(%d+)\t'))
+    record.stamp = math.max(record.stamp, math.min(stamp, record.wanted_stamp or stamp))
+    append_pair(pending.scores, digits(record.stamp), record.viewer)
+  end
+
   local function note_move(place, pending, record)
     local viewer = record.viewer
     if record.status and not record.stamp then
@@ -114,6 +133,8 @@ on_demand(function()
       if not record.is_replaced then
         append_pair(pending.left_at, digits(left_at * place.unit), viewer)
       end
+    elseif record.stamp and record.stays then
+      note_absence(place, pending, record)
     end
   end
 

@@ -11,6 +11,7 @@
 --         l          for a while, when a hold ended that Redis heard of late
 --
 -- entry   o, a       online or away. In a room a lease adds since when; on the site, which room.
+--         b          on the site, since when, if the viewer was there before this lease held them
 --         e          a holder with no lease ends by itself: when on the group's clock, and then
 --                    since and until when on Redis's
 --         g          these heartbeats have said goodbye
@@ -66,12 +67,12 @@ do
     return format('\te%d %d %d', ends, since, till)
   end
 
-  -- When the earliest of a room's present holders began to hold the viewer.
-  function entries.since(record)
-    local earliest = math.huge
+  -- When the earliest of the present holders began to hold the viewer. Zero if it does not say.
+  function entries.since(record, is_site)
+    local earliest, dated = math.huge, is_site and '\tb(%d+)' or '\t[oa](%d+)'
     for block in string.gmatch(record, '\n[^\n]*') do
       local since = entries.is_held(block)
-        and (match(block, '\t[oa](%d+)') or match(block, '\te%d+ (%d+)'))
+        and (match(block, dated) or match(block, '\te%d+ (%d+)') or 0)
       if since then earliest = math.min(earliest, since + 0) end
     end
     return earliest

@@ -24,7 +24,10 @@ local group = {
   is_announcing_reset = false,
 }
 
-local TEXT = {epoch = '', settled_epoch = '', replid = '', run_id = '', rebuild_cursor = ''}
+local TEXT = {
+  epoch = '', settled_epoch = '', replid = '', run_id = '',
+  rebuild_cursor = '', overdue_cursor = '',
+}
 local EMPTY = {__index = function(_, field) return TEXT[field] or 0 end}
 local stored = setmetatable({}, EMPTY)
 do
@@ -93,6 +96,14 @@ do
   -- Milliseconds beyond a renewal. A running node notices a failed call within that.
   local SILENCE = 4000
 
+  -- A node that has closed its lease (leases.lua) has nothing to refill.
+  local function may_have_nodes()
+    for _, lease in ipairs(call('HVALS', home .. 'sequences')) do
+      if not cjson.decode(lease).closed then return true end
+    end
+    return false
+  end
+
   -- A restart or a failover may have lost data, and changes the replication id. So does the first
   -- backup or replica, which loses nothing: the server is then still the same process.
   local function note_identity(info)
@@ -103,7 +114,7 @@ do
     meta.replid, meta.run_id = replid, run_id
     if has_moved and stored.format > 0 then
       group.begin_epoch()
-      if call('EXISTS', home .. 'leases') == 1 then group.begin_recovery() end
+      if may_have_nodes() then group.begin_recovery() end
     end
   end
 
@@ -197,6 +208,7 @@ do
 
   if meta.last_call_at > 0 and now - meta.last_call_at >= config.renewal + SILENCE then
     group.silent_since = meta.last_call_at
+    meta.overdue_cursor, meta.overdue_until = '0', 0
   end
   meta.last_call_at = now
 end

@@ -148,6 +148,9 @@ on_demand(function()
       local record, share, stamp = records[part.viewers[i]], part.shares[i], part.stamps[i] + 0
       local text, earlier = entries.take(record.text, lease)
       local block = share == '' and entries.implied(stamp) or '\n' .. lease .. share
+      if place.is_site and record.stamp then
+        block = block .. (match(earlier or format('\tb%d', stamp / 1000), '\tb%d+') or '')
+      end
       record.text, record.wanted_stamp = text .. block, stamp
       if not earlier and not place.is_site then record.held_since = entries.since(block) end
     end

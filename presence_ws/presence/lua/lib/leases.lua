@@ -72,6 +72,19 @@ do
     call_on_all('HDEL', home .. 'lease:' .. lease.number, emptied or NONE)
   end
 
+  -- From when some node counts as silent, and whether one that has closed its lease does already.
+  -- That one is no fault, so it is passed over.
+  function leases.next_lapse()
+    local first = first_score(home .. 'renewals') or math.huge
+    local rows = first < now and call('ZRANGE', home .. 'renewals', '0', '-1', 'WITHSCORES')
+    if not rows then return first, false end
+    for i = 1, #rows, 2 do
+      local lapse = rows[i + 1] + 0
+      if lapse >= now or not leases.load(rows[i]).closed then return lapse, i > 1 end
+    end
+    return math.huge, true
+  end
+
   function leases.forget(lease)
     call('DEL', home .. 'lease:' .. lease.number)
     call('HDEL', home .. 'sequences', lease.number)

@@ -92,7 +92,6 @@ on_demand(function()
   -- The set says when Redis heard of a viewer. These tell history what it heard too late.
   local function tell_late_stays(place, record)
     local room, viewer = place.room, record.viewer
-    local last_held
     for _, stay in ipairs(record.stays or NONE) do
       local is_late = (stay.was_held and stay.till or stay.since) < ON_TIME_FROM
       if not (record.stamp or record.status or stay.was_held or entries.has(record.text, 'c')) then
@@ -100,15 +99,12 @@ on_demand(function()
       elseif is_late and stay.since and (record.status or not (record.stamp and stay.was_held)) then
         events.for_archiver('stayed', viewer, room, {stay.since, stay.till})
       end
-      if stay.was_held and (not last_held or stay.till > last_held.till) then last_held = stay end
     end
     if not (record.stamp and record.status) then return end
 
-    local since = entries.since(record.text)
-    local was_absent = last_held and since > last_held.till + (last_held.slack or 0)
-    if was_absent and last_held.till < ON_TIME_FROM then
-      events.for_archiver('departed', viewer, room, last_held.till)
-      events.for_archiver('arrived', viewer, room, since)
+    if record.absence then
+      events.for_archiver('departed', viewer, room, record.absence.since)
+      events.for_archiver('arrived', viewer, room, record.absence.till)
     elseif record.held_since and record.held_since < ON_TIME_FROM then
       events.for_archiver('arrived', viewer, room, record.held_since)
     end

@@ -7,6 +7,7 @@
 --          refilling: the node is still sending its holds again after Redis lost data
 --          has_peers: it is starting, and other nodes are running
 --          late: the node has changes that it should have sent long ago
+--          was_down: its calls have just been failing
 --          closed: the node is about to exit. Of those it holds, {sent_away, leaving}: how many
 --                  it has told to reconnect, and how many had gone already
 --          batch: places (see holds.lua), heard_at; sockets, emptied (see leases.note_places),
@@ -25,6 +26,7 @@
 --          overdue: milliseconds since the oldest work was due that this call had to leave
 --          due: milliseconds until there is more to do
 --#include holds
+--#include overdue
 --#include rebuild
 --#include sweep
 
@@ -114,9 +116,13 @@ do
   function sync.run()
     local result, lease, is_current = {}, nil, false
     local is_damaged = meta.rebuild_cursor ~= '' or meta.evicted_at > 0
-    if is_damaged or meta.returning_until > meta.clock then define_the_rest() end
+    local is_after_silence = meta.overdue_cursor ~= ''
+    if is_damaged or is_after_silence or meta.returning_until > meta.clock then
+      define_the_rest()
+    end
     local is_emptying = is_damaged and rebuild.step()
     if not is_emptying then lease, is_current = serve_lease() end
+    if is_after_silence and not is_emptying then overdue.step() end
     -- The mark must outlast the gap to that node's next call, which may itself come late.
     if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end
     local swept, due = run_what_is_due()
@@ -146,8 +152,10 @@ do
     result.epoch, result.now, result.swept = meta.epoch, now, swept
     result.recovering = meta.recovering_until > 0
     result.full, result.evicting = meta.full == 1, meta.evicted_at > 0
-    result.peer_lapses_in = (first_score(home .. 'renewals') or now + config.lease) - now
-    local has_more = is_emptying or result.version < meta.version
+    local lapse, has_stopped_peer = leases.next_lapse()
+    result.peer_lapses_in = (lapse < math.huge and lapse or now + config.lease) - now
+    result.returning = result.returning or has_stopped_peer
+    local has_more = is_emptying or meta.overdue_cursor ~= '' or result.version < meta.version
     result.due = has_more and 0 or math.max(0, math.min(due - meta.clock, config.lease))
     return cjson.encode(result)
   end
