@@ -13,12 +13,14 @@ from itertools import filterfalse
 from time import monotonic
 
 from presence_ws import metrics
+from presence_ws.transport.batch_writes import BATCH
 from presence_ws.transport.descriptor import Descriptor, write_to_all
 from presence_ws.transport.pacing import PushPace
 
-# A slice takes under a millisecond, which each step of a join may have to wait. With fewer writes
-# in it, the turn of the loop between two slices would add much to their cost.
-WRITES_PER_SLICE = 64
+# A slice takes about 2 ms, which each step of a join may have to wait. With a quarter of the writes
+# in it, each costs a fifth more. Long frames take longer to write, so a slice has fewer of them.
+WRITES_PER_SLICE = BATCH
+BYTES_PER_SLICE = 1024 * 1024
 # To save CPU, a room is never made to wait longer: its pages would show a number over 5 s old.
 LONGEST_GAP = 4.0
 
@@ -103,6 +105,10 @@ class BroadcastGroup:
         self._usual_version, self._exceptions, self._left = version, {}, set()
         self.changed_at = None
         return lacking
+
+    def slice_size(self) -> int:
+        frames = len(self.frame) + (len(self.companion.frame) if self.companion else 0)
+        return min(self.writes_per_slice, 1 + BYTES_PER_SLICE // max(1, frames))
 
     def write(self, sockets: list[Descriptor]) -> int:
         """Part of a pass. Returns how many were written to."""
@@ -234,7 +240,7 @@ class Broadcaster:
             current = self._passes.popleft()
             if isinstance(current, BroadcastGroup):
                 current = _Pass(current, now)
-            size = current.group.writes_per_slice
+            size = current.group.slice_size()
             sockets = current.remaining[-size:]
             del current.remaining[-size:]
             current.written += current.writer.write(sockets)

@@ -10,9 +10,9 @@ import logging
 import os
 import socket
 from enum import Enum, auto
-from itertools import repeat
 from operator import attrgetter
 
+from presence_ws.transport.batch_writes import write_to_each
 from presence_ws.transport.poller import READ, WRITE, Poller
 
 log = logging.getLogger(__name__)
@@ -260,15 +260,9 @@ _READY_FD = attrgetter("_ready_fd")
 def write_to_all(descriptors: list[Descriptor], data: bytes) -> list[Descriptor]:
     """Returns those that were skipped, because they are closed or have yet to send earlier data.
 
-    This is the hottest loop in the server, so `map` runs it with no Python code for each write.
+    This is the hottest loop in the server, so it runs no Python code for a write that succeeds.
     """
-    writes = map(os.write, map(_READY_FD, descriptors), repeat(data))
-    sizes: list[int] = []
-    while len(sizes) < len(descriptors):
-        try:
-            sizes.extend(writes)
-        except OSError:
-            sizes.append(0)
+    sizes = write_to_each(list(map(_READY_FD, descriptors)), data)
     if sum(sizes) == len(data) * len(descriptors):
         return []
     skipped = []

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from presence_ws.transport import poller
+from presence_ws.transport import batch_writes, poller
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.timer_wheel import TimerWheel
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
@@ -16,6 +16,17 @@ async def context(request, monkeypatch):
     context = WebSocketContext(TimerWheel(15, 30))
     yield context
     context.poller.close()
+
+
+@pytest.fixture(params=["batched", "plain"])
+def both_ways(request, monkeypatch):
+    """Runs a test with batched writes, even to one socket, and with plain ones."""
+    if request.param == "plain":
+        monkeypatch.setattr(batch_writes, "batch_writer", lambda: None)
+    elif batch_writes.batch_writer():
+        monkeypatch.setattr(batch_writes, "SMALLEST_BATCH", 1)
+    else:
+        pytest.skip("this system has no io_submit")
 
 
 @pytest.fixture

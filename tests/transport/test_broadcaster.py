@@ -54,6 +54,15 @@ async def test_a_small_group_does_not_wait_for_a_huge_one(clock):
     assert clock.frames.index(b"small") == WRITES_PER_SLICE
 
 
+@pytest.mark.parametrize(("size", "writes"), [(100_000, 11), (2_000_000, 1)])
+async def test_a_slice_has_fewer_long_frames(clock, size, writes):
+    group = clock.group(50)
+    group.companion = clock.group(50)
+    Broadcaster().publish_with(group, bytes(size))
+    await asyncio.sleep(0)
+    assert len(clock.frames) == writes
+
+
 async def test_a_node_paused_in_the_middle_of_a_push_delays_the_next_by_the_longest_gap_at_most(
     clock, monkeypatch
 ):
@@ -94,10 +103,10 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
             received[socket].append(group.frame_for(socket))
 
     monkeypatch.setattr(broadcaster, "write_to_all", write_to_all)
-    monkeypatch.setattr(broadcaster, "WRITES_PER_SLICE", 2)
+    monkeypatch.setattr(BroadcastGroup, "writes_per_slice", 2)
     monkeypatch.setattr(broadcaster, "monotonic", lambda: 100.0)
     group, pushes = BroadcastGroup(least_gap=0), Broadcaster()
-    pushes.publish(group, 0, 0)
+    pushes.publish(group, b"0", b"0")
     for _ in range(300):
         step = chance.choice(["join", "join", "leave", "block", "change", "turn", "turn"])
         socket = chance.choice(list(received) or [None])
@@ -111,7 +120,7 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
         elif step == "block":
             unblock(socket) if socket in blocked else blocked.add(socket)
         elif step == "change":
-            pushes.publish(group, version := chance.randrange(3), version)
+            pushes.publish(group, version := b"%d" % chance.randrange(3), version)
         else:
             await asyncio.sleep(0)
     for socket in list(blocked):

@@ -26,6 +26,7 @@ async def read_to_end(client):
     return received
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_a_closed_descriptor_never_touches_the_next_with_its_number(pair):
     old, _ = pair(before := Recorder())
     number = old._fd
@@ -59,6 +60,7 @@ async def test_all_that_was_written_arrives_in_order_before_the_end(pair, ending
     assert await read_to_end(client) == b"".join(pieces)
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_writing_to_all_passes_over_trouble_and_never_cuts_into_a_frame(pair):
     ends = [pair() for _ in range(5)]
     descriptors, large = [descriptor for descriptor, _ in ends], os.urandom(500_000)

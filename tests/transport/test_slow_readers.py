@@ -12,6 +12,7 @@ from tests.support import eventually
 pytestmark = pytest.mark.without_history
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_pushes_stop_at_the_first_frame_that_does_not_fit(connected):
     stuck, group, broadcaster = connected(), BroadcastGroup(0), Broadcaster()
     group.frame_for(stuck.transport)
