@@ -1,11 +1,11 @@
 """Whose address a request has, and what the limits count it as."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from ipaddress import ip_network
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
-from typing import NamedTuple
 
 from presence_ws.settings import checks
 
@@ -13,7 +13,8 @@ log = logging.getLogger(__name__)
 
 MAX_PROXY_HOPS = 16
 
-_CACHED_ADDRESSES = 4096
+# Enough for the proxies, and for the clients of one moment.
+_CACHED_ADDRESSES = 512
 _LONGEST_ENTRY = 80
 # All whom a proxy reports by no address. They share one address's limits.
 _UNKNOWN = "unknown"
@@ -46,14 +47,18 @@ def _text(address: bytes) -> str:
 
 class _Networks:
     def __init__(self, names: Iterable[str]) -> None:
-        # The first and last address of each, by the length of its addresses.
-        self._ranges: dict[int, list[tuple[bytes, bytes]]] = {4: [], 16: []}
-        for network in map(ip_network, names):
-            first, last = network[0].packed, network[-1].packed
-            self._ranges[len(first)].append((first, last))
+        # By the length of addresses: where each range begins, and just after where it ends.
+        self._edges: dict[int, list[bytes]] = {4: [], 16: []}
+        ranges = ((network[0].packed, network[-1].packed) for network in map(ip_network, names))
+        for first, last in sorted(ranges):
+            edges, after = self._edges[len(first)], last + b"\0"
+            if edges and first < edges[-1]:
+                edges[-1] = max(edges[-1], after)
+            else:
+                edges += first, after
 
     def __contains__(self, address: bytes) -> bool:
-        return any(first <= address <= last for first, last in self._ranges[len(address)])
+        return bisect_right(self._edges[len(address)], address) % 2 == 1
 
 
 _EXEMPT = _Networks(checks.PRIVATE)
@@ -71,9 +76,9 @@ def limit_key(client: str) -> str | None:
     return _text(address) if len(address) == 4 else f"{_text(address[:8] + bytes(8))}/64"
 
 
-class _Hop(NamedTuple):
-    address: str
-    trusted: bool
+# An address, and whether it is a trusted proxy's.
+_Hop = tuple[str, bool]
+_NO_HOP = (_UNKNOWN, False)
 
 
 class Addresses:
@@ -88,33 +93,32 @@ class Addresses:
         self._warned: set[tuple[str, str]] = set()
 
     def client(self, peer: str, forwarded_for: str | None) -> str:
-        """`forwarded_for` is every X-Forwarded-For line of the request, joined by commas."""
-        hop = self._hop(peer) or _Hop(peer, trusted=False)
-        if not forwarded_for:
-            return hop.address
-        if not hop.trusted:
-            self._warn_once(_IGNORED, hop.address)
-            return hop.address
-        self._behind_proxy = True
-        return _first_untrusted(hop, self._earlier_hops(forwarded_for)).address
+        """The nearest hop that is not trusted, or else the furthest.
+
+        `forwarded_for` is every X-Forwarded-For line of the request, joined by commas.
+        """
+        address, is_trusted = self._hop(peer) or (peer, False)
+        if forwarded_for and not is_trusted:
+            self._warn_once(_IGNORED, address)
+        elif forwarded_for:
+            self._behind_proxy = True
+            for entry in _nearest_first(forwarded_for):
+                address, is_trusted = self._hop(entry[:_LONGEST_ENTRY]) or _NO_HOP
+                if not is_trusted:
+                    break
+        return address
 
     def explain(self, peer: str, forwarded_for: str | None) -> dict[str, object]:
         """What `client` answers, and why. This warns of nothing."""
-        hop = self._hop(peer) or _Hop(peer, trusted=False)
-        earlier = list(self._earlier_hops(forwarded_for or ""))
+        entries = _nearest_first(forwarded_for or "")
+        earlier = [self._hop(entry[:_LONGEST_ENTRY]) or _NO_HOP for entry in entries]
+        hops = [self._hop(peer) or (peer, False), *earlier]
         return {
-            "address": _first_untrusted(hop, earlier).address,
-            "peer": hop.address,
-            "forwarded_for": [each.address for each in reversed(earlier)],
-            "trusted": sorted({each.address for each in (hop, *earlier) if each.trusted}),
+            "address": next((hop for hop in hops if not hop[1]), hops[-1])[0],
+            "peer": hops[0][0],
+            "forwarded_for": [address for address, _ in reversed(earlier)],
+            "trusted": sorted({address for address, is_trusted in hops if is_trusted}),
         }
-
-    def _earlier_hops(self, forwarded_for: str) -> Iterator[_Hop]:
-        """The nearest first."""
-        entries = forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]
-        for entry in filter(str.strip, reversed(entries)):
-            hop = self._hop(entry.strip()[:_LONGEST_ENTRY])
-            yield hop or _Hop(_UNKNOWN, trusted=False)
 
     def on_limit(self, address: str) -> None:
         """A proxy that stands before the trusted ones looks like one very busy client."""
@@ -128,18 +132,12 @@ class Addresses:
 
     def _read_hop(self, entry: str) -> _Hop | None:
         address = _parse(entry)
-        if address is None:
-            return None
-        return _Hop(_text(address), address in self._trusted)
+        return (_text(address), address in self._trusted) if address else None
 
 
-def _first_untrusted(hop: _Hop, earlier_hops: Iterable[_Hop]) -> _Hop:
-    """Or the furthest, if all are trusted."""
-    for earlier in earlier_hops:
-        if not hop.trusted:
-            break
-        hop = earlier
-    return hop
+def _nearest_first(forwarded_for: str) -> Iterable[str]:
+    entries = forwarded_for.rsplit(",", MAX_PROXY_HOPS)[-MAX_PROXY_HOPS:]
+    return filter(None, map(str.strip, reversed(entries)))
 
 
 def _kind_of(address: str) -> str:

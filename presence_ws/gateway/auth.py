@@ -2,11 +2,10 @@
 
 import marshal
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from itertools import filterfalse
 from operator import attrgetter
-from typing import NamedTuple
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
@@ -21,24 +20,20 @@ IDENTITIES_CACHED = 32
 _CLAIMS_BUT_VIEWER = attrgetter(*[field.name for field in fields(Claims)[1:]])
 
 
-class Identity(NamedTuple):
+@dataclass(slots=True, init=False)
+class Identity:
     address: str
     guest: str | None  # the viewer id made from `guest=`
     claims: Claims | None  # of the token, if there was one
+    viewer: str | None  # None for a guest who gave no id
+    is_user: bool
+    is_vouched_for: bool  # The operator's backend signed them in. Others are limited by address.
 
-    @property
-    def is_user(self) -> bool:
-        return self.claims is not None
-
-    @property
-    def is_vouched_for(self) -> bool:
-        """Whether the operator's backend signed them in. All others are limited by address."""
-        return self.claims is not None and not self.claims.is_demo
-
-    @property
-    def viewer(self) -> str | None:
-        """None for a guest who gave no id."""
-        return self.claims.viewer if self.claims else self.guest
+    def __init__(self, address: str, guest: str | None, claims: Claims | None) -> None:
+        self.address, self.guest, self.claims = address, guest, claims
+        self.viewer = claims.viewer if claims else guest
+        self.is_user = claims is not None
+        self.is_vouched_for = claims is not None and not claims.is_demo
 
 
 def pack_identity(identity: Identity) -> bytes | str:
@@ -46,7 +41,7 @@ def pack_identity(identity: Identity) -> bytes | str:
 
     Of a guest, that is the address. A user's bytes never leave the process.
     """
-    address, guest, claims = identity
+    address, guest, claims = identity.address, identity.guest, identity.claims
     return marshal.dumps((address, guest, *_CLAIMS_BUT_VIEWER(claims))) if claims else address
 
 

@@ -4,7 +4,6 @@ Nothing here reads a clock: `now` is any steady count of seconds. Every table ha
 """
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable
 
 from presence_ws.core.errors import Refusal
@@ -17,6 +16,7 @@ USER_RATE_PER_SLOT = 30
 SUBNET_VIEWS_A_DAY = 2000
 
 _TICKS_PER_SECOND = 10
+_LEAST_SWEPT = 32
 
 # Told the key that has reached a limit.
 OnLimit = Callable[[str], None]
@@ -35,33 +35,41 @@ class Allowance:
         self._cost = period / uses
         self._rule = rule
         # When each key's allowance is whole again, least recently active first.
-        self._refilled_at: OrderedDict[str, float] = OrderedDict()
+        self._refilled_at: dict[str, float] = {}
+        self._sweep_size, self._sweep_time = _LEAST_SWEPT, 0.0
 
     def spend(self, key: str, now: float, uses: float = 1) -> None:
-        self.check(key, now, uses)
+        if key in self._refilled_at or uses > 1:
+            self.check(key, now, uses)
         self.charge(key, now, uses)
 
     def check(self, key: str, now: float, uses: float = 1) -> None:
         if wait := self.wait_for(key, now, uses):
-            self._refilled_at.move_to_end(key)
+            self.charge(key, now, 0)
             self._on_limit(key)
             raise Refusal("rate_limited", self._rule, retry_after=math.ceil(wait))
 
     def wait_for(self, key: str, now: float, uses: float) -> float:
         """Seconds until the key has so many uses, which are no more than the whole allowance."""
-        owed = max(self._refilled_at.get(key, now) - now, 0.0) + uses * self._cost
+        refilled_at = self._refilled_at.get(key, now)
+        owed = (refilled_at - now if refilled_at > now else 0.0) + uses * self._cost
         # Half a use of slack absorbs rounding, so that exactly the allowance passes.
         return owed - self._period if owed > self._period + self._cost / 2 else 0.0
 
     def charge(self, key: str, now: float, uses: float) -> None:
         """Even beyond the allowance, for what has been used already."""
         table = self._refilled_at
-        table[key] = max(table.get(key, now), now) + uses * self._cost
-        table.move_to_end(key)
-        # Each call evicts up to two old entries, so the table shrinks with no long sweep.
-        for _ in range(2):
-            if table and (len(table) > MAX_RATED or next(iter(table.values())) <= now):
-                table.popitem(last=False)
+        refilled_at = table.pop(key, now)
+        table[key] = (refilled_at if refilled_at > now else now) + uses * self._cost
+        if len(table) > self._sweep_size or now > self._sweep_time:
+            self._sweep(now)
+
+    def _sweep(self, now: float) -> None:
+        """Drop the keys whose allowance is whole. The table may double before the next sweep."""
+        owing = [row for row in self._refilled_at.items() if row[1] > now]
+        self._refilled_at = dict(owing[-(MAX_RATED * 9 // 10) :])
+        self._sweep_size = min(MAX_RATED, max(_LEAST_SWEPT, 2 * len(self._refilled_at)))
+        self._sweep_time = now + self._period
 
 
 class Limits:
@@ -85,10 +93,8 @@ class Limits:
         self._ends: dict[tuple[str, str], int] = {}
         self._ending: dict[int, set[tuple[str, str]]] = {}
         self._tick = 0
-
-    def key_of(self, owner: str) -> str | None:
-        """What the owner is counted under, or None if they are exempt."""
-        return owner
+        # What an owner is counted under, or None if they are exempt.
+        self.key_of: Callable[[str], str | None] = str
 
     def spend(self, owner: str, now: float) -> None:
         """Count one handshake or request."""
@@ -105,7 +111,7 @@ class Limits:
         key = self.key_of(owner)
         if key is not None:
             self._expire(now)
-            if not (hold and self._unfile(_leaver(key, hold))):
+            if not (hold and key in self._slots and self._unfile(_leaver(key, hold))):
                 # Heartbeats must not keep out the socket that is to replace them.
                 self._occupy(key, spare=int((key, hold) in self._ends))
         return key
@@ -179,9 +185,7 @@ class AddressLimits(Limits):
 
     def __init__(self, max_per_address: int, rate: int, on_limit: OnLimit = _ignore) -> None:
         super().__init__(max_per_address, rate, "one address may {} {} without a token", on_limit)
-
-    def key_of(self, owner: str) -> str | None:
-        return limit_key(owner)
+        self.key_of = limit_key
 
 
 class SubnetViews:

@@ -1,52 +1,89 @@
 """WebSocket frames to and from bytes. The `websockets` library does the framing."""
 
-from websockets.frames import Close, Frame, Opcode
-from websockets.protocol import Protocol as Parser
-from websockets.protocol import Side, State
+from collections.abc import Generator
+from functools import lru_cache
+
+from websockets.exceptions import ProtocolError
+from websockets.frames import BINARY, CONT, TEXT, Close, Frame, Opcode
+from websockets.streams import StreamReader
+from websockets.typing import BytesLike
+
+HEADS_CACHED = 1024
 
 PING = Frame(Opcode.PING, b"").serialize(mask=False)
 
 
+@lru_cache(HEADS_CACHED)
+def _head(opcode: Opcode, size: int) -> bytes:
+    """A server's frames have no mask, so all of one kind and size begin alike."""
+    return Frame(opcode, bytes(size)).serialize(mask=False)[: -size or None]
+
+
+def frame(opcode: Opcode, payload: BytesLike) -> bytes:
+    return _head(opcode, len(payload)) + payload
+
+
 def text_frame(message: bytes) -> bytes:
-    return Frame(Opcode.TEXT, message).serialize(mask=False)
+    return _head(TEXT, len(message)) + message
 
 
 def close_frame(code: int, reason: str) -> bytes:
-    return Frame(Opcode.CLOSE, Close(code, reason).serialize()).serialize(mask=False)
+    return frame(Opcode.CLOSE, Close(code, reason).serialize())
 
 
-class FrameReader:
-    """A parser, and the fragments of the message that it is in the middle of."""
+class FrameReader(StreamReader):
+    """Reads a client's frames from the bytes in its `buffer`, and joins fragments."""
 
-    __slots__ = ("fragments", "is_text", "parser", "unparsed")
+    _parser: Generator[None, None, Frame] | None = None  # of a frame that has come in part
+    _fragments: Frame | None = None  # the first, with the data of all so far
 
-    def __init__(self, max_message: int) -> None:
-        self.parser = Parser(Side.SERVER, max_size=max_message)
-        self.unparsed = 0  # bytes fed that belong to no complete frame yet
-        self.fragments: bytearray | None = None
-        self.is_text = False
+    def next_frame(self, max_message: int) -> Frame | None:
+        """None until there is a whole one. The last fragment of a message comes as all of it.
 
-    def feed(self, data: bytes) -> list[Frame]:
-        self.parser.receive_data(data)
-        frames = [event for event in self.parser.events_received() if isinstance(event, Frame)]
-        # If a client spells a length with more bytes than needed, this stays above zero.
-        # That is safe: the reader then never looks idle, so it is never shared.
-        self.unparsed += len(data) - sum(_size_on_wire(len(frame.data)) for frame in frames)
-        return frames
+        Raises ProtocolError or PayloadTooBig.
+        """
+        first = self._fragments
+        if self._parser is None:
+            if not self.buffer:
+                return None
+            room = max_message - len(first.data) if first else max_message
+            self._parser = Frame.parse(self.read_exact, mask=True, max_size=room)
+        try:
+            next(self._parser)
+        except StopIteration as parsed:
+            found: Frame = parsed.value
+        else:
+            return None
+        self._parser = None
+        if found.opcode is CONT:
+            return self._continue(found)
+        if found.opcode is TEXT or found.opcode is BINARY:
+            if first:
+                raise ProtocolError("expected a continuation frame")
+            if not found.fin:
+                self._fragments = Frame(found.opcode, bytearray(found.data))
+        return found
+
+    def _continue(self, fragment: Frame) -> Frame:
+        message = self._fragments
+        if message is None:
+            raise ProtocolError("unexpected continuation frame")
+        assert isinstance(message.data, bytearray)
+        message.data += fragment.data
+        if not fragment.fin:
+            return fragment
+        self._fragments = None
+        return message
 
     @property
     def size(self) -> int:
         """Bytes that it holds of a half-received message."""
-        return self.unparsed + len(self.fragments or b"")
+        return len(self.buffer) + (len(self._fragments.data) if self._fragments else 0)
 
     def is_idle(self) -> bool:
-        """True between messages, when the reader holds nothing of its socket's."""
-        return not self.unparsed and self.fragments is None and self.parser.state is State.OPEN
+        """True between messages, when it holds nothing."""
+        return not (self.buffer or self._parser or self._fragments)
 
     def discard(self) -> None:
-        # The parser and its generator form a cycle. Break it rather than wait for the collector.
-        self.parser.parser.close()
-
-
-def _size_on_wire(payload: int) -> int:
-    return payload + (6 if payload < 126 else 8 if payload < 65536 else 14)
+        # A parser refers back to its reader. Break that cycle rather than wait for the collector.
+        self._parser = None

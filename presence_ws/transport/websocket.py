@@ -1,20 +1,19 @@
 """An open WebSocket: frames in, messages out, and limits that keep one client from harming others.
 
-A frame parser is far larger than the rest of a connection. So connections share a spare parser,
-and a connection keeps one for itself only while a message is half received.
+A connection keeps a frame reader only while a message is half received.
 """
 
 import asyncio
 from time import monotonic, thread_time
 from typing import ClassVar, NamedTuple, cast
 
-from websockets.frames import CloseCode, Frame, Opcode
-from websockets.protocol import State
+from websockets.exceptions import PayloadTooBig, ProtocolError
+from websockets.frames import BINARY, CLOSE, PONG, TEXT, Close, CloseCode, Frame
 
 from presence_ws.core.errors import Refusal
 from presence_ws.transport.buffers import UNCOUNTED
 from presence_ws.transport.descriptor import Descriptor
-from presence_ws.transport.frames import PING, FrameReader, close_frame
+from presence_ws.transport.frames import PING, FrameReader, close_frame, frame
 from presence_ws.transport.poller import SLICE, Poller
 from presence_ws.transport.timer_wheel import TimerWheel
 
@@ -26,9 +25,6 @@ MESSAGE_BURST = 40
 FRAGMENT_COST = 1 / 128
 # We ask for pongs, so they count for less than a message.
 PONG_COST = 1 / 8
-# Parse this much at a time. It is a few messages, after which the rest of a big read may be refused
-# as a flood, or left for the next turn of the loop.
-PARSE_SLICE = 256
 # What may pile up for a client that does not read is this many of its own largest messages.
 UNSENT_MESSAGES = 4
 # Bytes that it takes to keep a waiting write, beside its own.
@@ -98,7 +94,6 @@ class WebSocketContext:
         self.wheel = wheel
         self.poller = Poller()
         self.limits = SocketLimits(max_message, rate, MESSAGE_BURST)
-        self.spare_readers: dict[int, FrameReader] = {}  # by their largest message
         # For each connection whose buffer is full, the bytes that it has been sent since.
         self.piled_up: dict[WebSocketConnection, int] = {}
         # Bytes that each connection holds for itself alone: received, and yet to be sent.
@@ -213,13 +208,15 @@ class WebSocketConnection(asyncio.Protocol):
     def _end(self, *, tell_later: bool = False) -> None:
         if self._slot is None:
             return
+        context = self._context
         if not self.writable:
-            self._context.piled_up.pop(self, None)
-        self._hold(self._context.held_input, 0)
-        self._hold(self._context.held_output, 0)
-        self._context.wheel.remove(self, self._slot)
+            context.piled_up.pop(self, None)
+        for held in (context.held_input, context.held_output):
+            if self in held:
+                self._hold(held, 0)
+        context.wheel.remove(self, self._slot)
         self._slot, self.writable = None, False
-        self._context.open_count -= 1
+        context.open_count -= 1
         if self._reader:
             self._reader.discard()
             self._reader = None
@@ -253,59 +250,57 @@ class WebSocketConnection(asyncio.Protocol):
         began = thread_time()
         self._take(data)
         handler.on_work(thread_time() - began)
-        self.count_input()
+        if self._reader or self in self._context.held_input or handler.waiting_size():
+            self.count_input()
 
     def _take(self, data: bytes) -> None:
-        ends = monotonic() + SLICE
-        spares, size = self._context.spare_readers, self.limits.max_message
-        reader = self._reader = self._reader or spares.pop(size, None) or FrameReader(size)
-        for start in range(0, len(data), PARSE_SLICE):
-            if start and monotonic() > ends:
-                self.transport.put_back(data[start:])
-                break
-            self._parse(reader, data[start : start + PARSE_SLICE])
-            if not self.is_open:
-                return
-        if reader.is_idle():
-            if size in spares:
-                spares[size].discard()
-            self._reader, spares[size] = None, reader
+        ends, max_message = monotonic() + SLICE, self.limits.max_message
+        reader = self._reader = self._reader or FrameReader()
+        reader.buffer += data
+        while self._reader:
+            try:
+                received = reader.next_frame(max_message)
+                if received is None:
+                    return
+                is_close = received.opcode is CLOSE and Close.parse(received.data)
+                is_text = received.opcode is TEXT and received.fin
+                text = str(received.data, "utf-8") if is_text else None
+            except ProtocolError as error:
+                self.close(CloseCode.PROTOCOL_ERROR, str(error))
+            except PayloadTooBig:
+                self.close(CloseCode.MESSAGE_TOO_BIG, f"a message may take {max_message} bytes")
+            except UnicodeDecodeError:
+                self.close(CloseCode.INVALID_DATA, "text must be UTF-8")
+            else:
+                if is_close:
+                    self._answer_close(received)
+                    return
+                self._on_frame(received, text)
+            if reader.buffer and monotonic() > ends:
+                self.transport.put_back(bytes(reader.buffer))
+                reader.buffer.clear()
+            if reader.is_idle():
+                self._reader = None
 
-    def _parse(self, reader: FrameReader, data: bytes) -> None:
-        frames = reader.feed(data)
-        # The parser has queued a pong for each ping, then perhaps a close. Keep them in step with
-        # the messages, since a bad message ends the socket before a later ping is answered.
-        replies = iter(reader.parser.data_to_send())
-        for frame in frames:
-            if frame.opcode is Opcode.CLOSE:
-                break
-            self.spend(1 if frame.fin else FRAGMENT_COST)
-            if frame.opcode is Opcode.PING:
-                self.send(next(replies))
-            elif frame.opcode is not Opcode.PONG and self.is_open:
-                self._collect(reader, frame)
-            if not self.is_open:
-                return
-        if reader.parser.close_rcvd and reader.parser.parser_exc:
-            # The parser takes a close between fragments for an error, but RFC 6455 allows it.
-            self.close(CloseCode.NORMAL_CLOSURE)
-        elif reader.parser.state is not State.OPEN:
-            self.send(b"".join(replies))
-            self._hang_up()
-
-    def _collect(self, reader: FrameReader, frame: Frame) -> None:
-        if reader.fragments is None:
-            reader.fragments, reader.is_text = bytearray(), frame.opcode is Opcode.TEXT
-        reader.fragments += frame.data
-        if not frame.fin:
+    def _on_frame(self, received: Frame, text: str | None) -> None:
+        self.spend(1 if received.fin else FRAGMENT_COST)
+        if self._slot is None or not received.fin or received.opcode is PONG:
             return
-        data, reader.fragments = bytes(reader.fragments), None
-        try:
-            message = data.decode() if reader.is_text else data
-        except UnicodeDecodeError:
-            self.close(CloseCode.INVALID_DATA, "text must be UTF-8")
+        if text is not None:
+            self.handler.on_message(text)
+        elif received.opcode is BINARY:
+            self.handler.on_message(bytes(received.data))
         else:
-            self.handler.on_message(message)
+            self.send(frame(PONG, received.data))
+
+    def _answer_close(self, received: Frame) -> None:
+        self.send(frame(CLOSE, received.data))
+        # The client has said its last, so there is nothing to wait for once the answer is out.
+        if self.writable:
+            self._end()
+            self.transport.close()
+        else:
+            self._hang_up()
 
     def spend(self, messages: float) -> None:
         """A token bucket, kept as the time at which it will be full again."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import jwt
 import pytest
+from websockets.exceptions import PayloadTooBig, ProtocolError
 
 from presence_ws.api import middleware
 from presence_ws.api.paging import PageRequest
@@ -82,9 +83,11 @@ def signed(text):
 
 
 def frames(text):
-    reader = FrameReader(64 * 1024)
-    reader.feed(text.encode("latin-1"))
-    reader.discard()
+    reader = FrameReader()
+    reader.feed_data(text.encode("latin-1"))
+    with suppress(ProtocolError, PayloadTooBig):
+        while reader.next_frame(64 * 1024):
+            pass
 
 
 class Parser(NamedTuple):
