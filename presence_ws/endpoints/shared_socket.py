@@ -146,9 +146,9 @@ class SharedSocket(ViewerSocket):
             if members:
                 self.watch_expiry()
             return None
-        if not feed and len(self._feeds) >= MAX_ROOMS:
-            raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
-        if not feed and self._feeds:
+        if not feed and self._rooms:
+            if len(self._feeds) >= MAX_ROOMS:
+                raise Refusal("too_many_subscriptions", f"a socket may join {MAX_ROOMS} rooms")
             self._holdings.check(self.client, size_of([room], self._size_in(room)))
         request = JoinRequest(room, None, None, observe, resume, self._status, every, coarse)
         # To stop being counted is no new entry.
@@ -181,13 +181,15 @@ class SharedSocket(ViewerSocket):
             return None
         if lookup := hub.admission.next_lookup(identity, request):
             return self._after(lookup, partial(self._enter, identity, request, options))
-        join, earlier = hub.admission.join_of(identity, request), self._feed_in(room)
-        feed = RoomFeed(self, join, self._allowed(options, identity, room, earlier))
+        join = hub.admission.join_of(identity, request)
+        earlier = self._feed_in(room) if self._rooms else None
+        allowed = self._allowed(options, identity, room, earlier) if options.members else options
+        feed = RoomFeed(self, join, allowed)
         if earlier:
             self._end(earlier)
-        if self._feeds:
+        if others := self._feeds:
             self._holdings.add_names(self.client, [room], self._size_in(room))
-        self._set_feeds((*self._feeds, feed))
+        self._set_feeds((*others, feed))
         hub.subscribe(feed, join)
         if options.members:
             self.watch_expiry()
@@ -285,13 +287,14 @@ class SharedSocket(ViewerSocket):
 
     def on_close(self) -> None:
         self._hub.admission.expiry.forget(self)
-        for feed in self._feeds:
+        feeds = self._feeds
+        for feed in feeds:
             self._hub.unsubscribe(self.socket, feed)
         if self._site:
             self._hub.leave_site(self._site)
         for watcher in self._watching:
             watcher.close()
-        for feed in self._feeds[1:]:
+        for feed in feeds[1:]:
             self._give_back(feed)
         # Each of these refers back to this socket.
         self._rooms, self._site, self._watchers = (), None, None

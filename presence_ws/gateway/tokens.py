@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import jwt
@@ -23,6 +24,7 @@ from presence_ws.gateway.key_set import DEMAND_GAP, SECRET_BYTES, Key, KeySet, c
 from presence_ws.settings import Settings
 
 MAX_TOKEN_BYTES = 16 * 1024
+HEADERS_CACHED = 8
 
 _ALGORITHMS = get_default_algorithms()
 # RFC 9864 names EdDSA after its curves.
@@ -63,11 +65,11 @@ class TokenVerifier:
         if not parts:
             raise invalid_token("the token is not a signed JWT")
         try:
-            header, payload, signature = map(base64url_decode, parts.groups())
+            payload, signature = base64url_decode(parts[2]), base64url_decode(parts[3])
+            fields = _header(parts[1])
         except ValueError:
             raise invalid_token("the token is not a signed JWT") from None
         signed = token[: parts.end(2)].encode()
-        fields = _json_object(header, "header")
         self._check_signature(fields, signed, signature, final)
         claims = _json_object(payload, "payload")
         _check_purpose(fields, claims)
@@ -145,6 +147,12 @@ def _check_purpose(header: dict[str, Any], claims: dict[str, Any]) -> None:
     # Each event is named by a URI. A site's own claim of that name is not.
     if is_notice or (isinstance(events, dict) and any("://" in name for name in events)):
         raise invalid_token("this is a logout token or another notice, which signs nobody in")
+
+
+@lru_cache(HEADERS_CACHED)
+def _header(encoded: str) -> dict[str, Any]:
+    """Cached, since all tokens of one key have the same."""
+    return _json_object(base64url_decode(encoded), "header")
 
 
 def _json_object(data: bytes, part: str) -> dict[str, Any]:

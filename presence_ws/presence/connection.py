@@ -1,7 +1,6 @@
 """One reason why a node holds a viewer, and the node's share of their record that follows."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
 from presence_ws.presence.entries import STATUS_LETTERS
 
@@ -56,15 +55,15 @@ class Connection:
         self.entries = entries
 
 
-def encode(entries: Iterable[str]) -> str:
-    return "".join("\t" + entry for entry in entries)
+def encode(entries: Sequence[str]) -> str:
+    return "\t" + "\t".join(entries) if entries else ""
 
 
 def room_share(connections: Sequence[Connection]) -> str:
     """For one viewer's connections in one room. Only a feature's entries make the status matter."""
     merged: Entries = {}
     for connection in connections:
-        for key, entry in (connection.entries or {}).items():
+        for key, entry in connection.entries.items() if connection.entries else ():
             merged[key] = max(entry, merged.get(key, ""))
     if not merged:
         return USUAL
@@ -77,4 +76,4 @@ def site_share(connections: Sequence[Connection]) -> str:
     """For all of one viewer's connections."""
     entries = {STATUS_LETTERS[each.status] + each.room for each in connections if each.status}
     # Online ones first, so that the status is right even where the rooms are too many.
-    return encode(islice(sorted(entries, reverse=True), MAX_ROOMS_LISTED))
+    return encode(sorted(entries, reverse=True)[:MAX_ROOMS_LISTED])

@@ -3,8 +3,10 @@
 One id may have thousands of them, so adding, finding or removing one never reads the others.
 """
 
-from collections.abc import Collection, Iterator, KeysView
+from collections.abc import Collection, KeysView, Sequence
+from itertools import chain
 
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.presence.connection import Connection
 
 # A dict serves as a set with an order.
@@ -28,13 +30,12 @@ class ConnectionIndex:
         own = self._by_viewer.get(viewer)
         return own.keys() if isinstance(own, dict) else (own.room,) if own else ()
 
-    def of(self, viewer: str) -> Iterator[Connection]:
+    def in_place(self, place: str, viewer: str) -> Sequence[Connection]:
+        """Those in a room, or all of them on the site."""
         own = self._by_viewer.get(viewer)
         if isinstance(own, dict):
-            for in_room in own.values():
-                yield from in_room
-        elif own:
-            yield own
+            return list(own.get(place, ()) if place else chain.from_iterable(own.values()))
+        return (own,) if own and place in (own.room, NO_ROOM) else ()
 
     def add(self, connection: Connection) -> None:
         """As the last in its room, even if it is there already."""

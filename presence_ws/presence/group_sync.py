@@ -208,6 +208,7 @@ class GroupSync:
         is_busy = busy_for > BURST * ROOM_GAP
         self._quiet_at = self._called + min(busy_for, (BURST + 1) * ROOM_GAP)
         self._answer_gap, self._wanted_gap = BUSY_GAP if is_busy else ANSWER_GAP, math.inf
+        self.lease.outbox.is_announced = False
 
     def _take_reads(self) -> list[tuple[Follower, str, object]]:
         taken, budget = [], BATCH

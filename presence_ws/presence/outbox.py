@@ -30,11 +30,9 @@ MAX_ROWS_OF_ONE = 10
 ON_TIME = 1000
 
 
-class Share(NamedTuple):
-    text: str
-    # Both are zero if it holds nobody, and only says who is in a guest's browser.
-    since: int
-    place: int
+# Its text, since when the node has held the viewer, and their place in the order. Both times are
+# zero if it holds nobody, and only says who is in a guest's browser.
+Share = tuple[str, int, int]
 
 
 class Stay(NamedTuple):
@@ -55,46 +53,46 @@ def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
     return taken
 
 
-class _BatchDraft:
-    """A batch as it is put together, in the form of lua/lib/holds.lua."""
+class _BatchDraft(dict[str, Row]):
+    """A batch's parts by place, as they are put together, in the form of lua/lib/holds.lua."""
 
     def __init__(self, lease: int, now: int) -> None:
         self.now = now
-        self.parts: dict[str, Row] = {}
         self.lease = lease
 
-    def part(self, room: str) -> Row:
-        if room not in self.parts:
-            self.parts[room] = {"room": room, "shard": shard_of(room), "oldest": self.now}
-        return self.parts[room]
+    def __missing__(self, room: str) -> Row:
+        part = self[room] = {"room": room, "shard": shard_of(room), "oldest": self.now}
+        return part
 
     def add(self, room: str, name: str, row: object) -> None:
-        self.part(room).setdefault(name, []).append(row)
+        self[room].setdefault(name, []).append(row)
 
     def stamp(self, since: int) -> str:
         return str(since * 1000 + self.lease)
 
-    def hold(self, room: str, viewer: str, share: Share, now: int) -> None:
-        part = self.part(room)
+    def hold(self, room: str, viewer: str, text: str, since: int, place: int) -> None:
+        part = self[room]
         if "viewers" not in part:
             part |= {"viewers": [], "shares": [], "stamps": []}
         part["viewers"].append(viewer)
-        part["shares"].append(share.text)
-        part["stamps"].append(self.stamp(share.place or now))
-        if share.since < min(share.place, now - ON_TIME):
-            part.setdefault("dates", {})[viewer] = share.since
-        part["oldest"] = min(part["oldest"], share.since or now)
+        part["shares"].append(text)
+        part["stamps"].append(self.stamp(place or self.now))
+        if since < place and since < self.now - ON_TIME:
+            part.setdefault("dates", {})[viewer] = since
+        if 0 < since < part["oldest"]:
+            part["oldest"] = since
 
     def release(self, room: str, viewer: str, until: int) -> None:
-        part = self.part(room)
+        part = self[room]
         if "leavers" not in part:
             part |= {"leavers": [], "left_at": []}
         part["leavers"].append(viewer)
         part["left_at"].append(str(until * 1000 if room == NO_ROOM else until))
-        part["oldest"] = min(part["oldest"], until)
+        if until < part["oldest"]:
+            part["oldest"] = until
 
     def finish(self, is_limited: Callable[[str], bool], *, has_webhook: bool) -> list[Row]:
-        for room, part in self.parts.items():
+        for room, part in self.items():
             viewers, leavers = part.get("viewers", ()), part.get("leavers", ())
             if "guests" in part or "beats" in part:
                 beats = part.get("beats", ())
@@ -108,15 +106,17 @@ class _BatchDraft:
                 part["shards"] = {name: shard_of(name) for name in names}
             elif is_limited(room):
                 part["is_limited"] = True
-        return list(self.parts.values())
+        return list(self.values())
 
 
 class Outbox:
     def __init__(
-        self, share_of: Callable[[str, str], Share | None], groups: int, *, has_webhook: bool
+        self, share_of: Callable[[Key], Share | None], groups: int, *, has_webhook: bool
     ) -> None:
         # Told whether a room has changed, or only the site.
         self.on_change: Callable[[bool], None] = lambda room_changed: None
+        # Whether it has been told of a room since the last call began. Nothing is more urgent.
+        self.is_announced = False
         self.is_limited: Callable[[str], bool] = lambda room: False
         # Until then a viewer's leave may be a move to another node, which has yet to say so.
         self.holds_back_until: float = 0
@@ -140,27 +140,32 @@ class Outbox:
 
     # From the registry.
 
-    def change(self, key: Key, *, was_held: bool) -> None:
+    def change(self, key: Key, was_held: bool) -> None:
         self.changed.setdefault(key, was_held)
-        self.on_change(key[0] != NO_ROOM)
+        if not self.is_announced:
+            self._announce(key[0])
+
+    def _announce(self, place: str) -> None:
+        self.is_announced |= place != NO_ROOM
+        self.on_change(place != NO_ROOM)
 
     def end(self, key: Key, since: int, until: int, is_roomless: bool, is_urgent: bool) -> None:
         """The node holds the viewer there no longer."""
-        stay = Stay(since, until, self.changed.pop(key, True), is_roomless, is_urgent)
-        stays = self._ended.get(key, ())
-        is_full = len(stays) >= MAX_ROWS_OF_ONE or len(self._ended) >= self._most_waiting
-        if is_full and not stay.was_held:
-            self.note_gap(since, until, "backlog")
+        was_held, stays = self.changed.pop(key, True), self._ended.get(key, ())
+        if was_held or (len(stays) < MAX_ROWS_OF_ONE and len(self._ended) < self._most_waiting):
+            self._ended[key] = [*stays, Stay(since, until, was_held, is_roomless, is_urgent)]
         else:
-            self._ended[key] = [*stays, stay]
+            self.note_gap(since, until, "backlog")
         if is_urgent:
             self.changed[key] = False
-        self.on_change(key[0] != NO_ROOM)
+        if not self.is_announced:
+            self._announce(key[0])
 
     def sign_in(self, place: str, guest: str, user: str) -> None:
         if len(self._signed_in) < MAX_INCREMENTS:
             self._signed_in[place, guest] = user
-        self.on_change(place != NO_ROOM)
+        if not self.is_announced:
+            self._announce(place)
 
     def beat(self, key: Key, row: Row, now: int) -> None:
         """`row` is as beats.lua reads it. One that goes on from the last is merged with it."""
@@ -173,15 +178,18 @@ class Outbox:
             self.note_gap(now, row["till"], "backlog")
         else:
             self.beats[name] = [*rows, row]
-        self.on_change(key[0] != NO_ROOM)
+        self._announce(key[0])
 
     def note(self, place: str, kind: str, room: str, viewer: str) -> None:
         if len(self._notes) < MAX_INCREMENTS:
             self._notes[place, kind, (room, viewer)] = None
         self.on_change(True)
 
-    def count_sockets(self, place: str, sockets: int | None) -> None:
-        self._sockets[place] = sockets
+    def count_sockets(self, room: str, sockets: int | None, more: int = 0) -> None:
+        self._sockets[room] = sockets
+        self.sockets_in_rooms += more
+        if not self.is_announced:
+            self._announce(room)
 
     def view(self, room: str, address: str, now: int) -> None:
         # When half full, keep the number of views and give up the address.
@@ -196,16 +204,14 @@ class Outbox:
             table[key] = table.get(key, 0) + amount
         else:
             self.note_gap(now, now + 1, "backlog")
-        self.on_change(True)
+        if not self.is_announced:
+            self._announce(key[0])
 
     def note_gap(self, since: int, until: int, cause: str) -> None:
         earlier = self._gaps.get(cause, (since, until))
         self._gaps[cause] = min(since, earlier[0]), max(until, earlier[1])
 
     # For the lease.
-
-    def is_sent(self, key: Key) -> bool:
-        return self.changed.get(key, True)
 
     def is_holding_back(self, now: int) -> bool:
         return bool(self._ended) and now < self.holds_back_until
@@ -265,9 +271,9 @@ class Outbox:
 
     def _take_viewer(self, batch: _BatchDraft, key: Key, now: int, may_release: bool) -> None:
         room, viewer = key
-        share, stays = self._share_of(room, viewer), self._ended.get(key)
+        share, stays = self._share_of(key), self._ended.get(key)
         if stays:
-            if not (may_release or stays[-1].is_urgent or (share and share.since)):
+            if not (may_release or stays[-1].is_urgent or (share and share[1])):
                 return
             self._sent_stays.append((key, self._ended.pop(key)))
             if share is None and len(stays) == 1 and stays[0].was_held:
@@ -280,14 +286,14 @@ class Outbox:
         if share is None:
             batch.release(room, viewer, now)
             return
-        batch.hold(room, viewer, share, now)
+        batch.hold(room, viewer, *share)
 
     def _take_sockets(self, batch: _BatchDraft) -> dict[str, list[Any]]:
         """A lease lists a place from its first block there until its last, for the sweep."""
         sockets: list[str] = []
         emptied: list[str] = []
         is_drained = not (self.changed or self._ended)
-        in_batch = [place for place in batch.parts if place in self._sockets]
+        in_batch = [place for place in batch if place in self._sockets]
         for place in dict.fromkeys([*in_batch, *islice(self._sockets, BATCH)]):
             number = self._sockets.pop(place)
             if number is None and is_drained:
@@ -297,7 +303,7 @@ class Outbox:
             if number is None:
                 self._sockets[place] = None
         # The site is always listed, with the sockets of all the group's rooms.
-        if sockets or emptied or NO_ROOM in batch.parts:
+        if sockets or emptied or NO_ROOM in batch:
             sockets += NO_ROOM, str(self.sockets_in_rooms)
         return {"sockets": sockets, "emptied": emptied}
 

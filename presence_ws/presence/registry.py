@@ -8,13 +8,12 @@ Nothing here does I/O. Times are milliseconds on Redis's clock.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.presence.beats import Beats
 from presence_ws.presence.connection import (
-    USUAL,
     Connection,
     Entries,
     encode,
@@ -22,7 +21,7 @@ from presence_ws.presence.connection import (
     site_share,
 )
 from presence_ws.presence.connection_index import ConnectionIndex
-from presence_ws.presence.entries import COVERED, WAS_COVERED, WAS_USER
+from presence_ws.presence.entries import COVERED, WAS_USER
 from presence_ws.presence.outbox import Key, Outbox, Share
 from presence_ws.settings import Settings
 
@@ -47,7 +46,7 @@ class Registry:
             Outbox(self._share, groups, has_webhook=has_webhook) for _ in range(groups)
         ]
         self.clock = clock
-        self._group_size = group_size
+        self._by_shard = [self.outboxes[shard // group_size] for shard in range(SHARDS)]
         self._grace = round(settings.grace * 1000)
         self._longest_pause = round(settings.lease * 1000) + PAUSE_SLACK
         self.beats = Beats(self.outbox_of, clock, self._grace, round(settings.timeout * 1000))
@@ -66,7 +65,7 @@ class Registry:
 
     def outbox_of(self, name: str) -> Outbox:
         """Of a room, or of a viewer on the site."""
-        return self.outboxes[shard_of(name) // self._group_size]
+        return self._by_shard[shard_of(name)]
 
     def connections(self, room: str, viewer: str) -> list[Connection]:
         """Those in their grace period too."""
@@ -88,7 +87,8 @@ class Registry:
 
     def is_sent(self, room: str, viewer: str) -> bool:
         """Whether the viewer's arrival has left the outbox for Redis."""
-        return self.outbox_of(room).is_sent((room, viewer)) and self.beats.is_sent(room, viewer)
+        is_waiting = not self._by_shard[shard_of(room)].changed.get((room, viewer), True)
+        return not is_waiting and self.beats.is_sent(room, viewer)
 
     # What viewers do.
 
@@ -113,9 +113,9 @@ class Registry:
             self._change(NO_ROOM, viewer, was_held=was_held)
         self._connections.add(connection)
         if room != NO_ROOM:
-            self._count(room, viewers=not earlier, sockets=1)
+            outbox = self._count(room, viewers=not earlier, sockets=1)
             if not earlier or entries:
-                self._change(room, viewer, was_held=bool(earlier))
+                outbox.change((room, viewer), bool(earlier))
         if browser:
             self._sign_in(connection, browser)
         return connection
@@ -143,7 +143,7 @@ class Registry:
         connection.until = now + self._grace * connection.has_grace
         self._connections.add(connection)  # It moves to the end, where _supersede looks.
         if connection.room != NO_ROOM:
-            self._count(connection.room, sockets=-1)
+            self._count(connection.room, viewers=0, sockets=-1)
         if self._sent_away is not None:
             self._sent_away.add(connection)
         elif connection.until == now:
@@ -177,7 +177,7 @@ class Registry:
 
     def view(self, room: str, address: str) -> None:
         if room != NO_ROOM:
-            self.outbox_of(room).view(room, address, self.clock())
+            self._by_shard[shard_of(room)].view(room, address, self.clock())
 
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self.outbox_of(room).add(room, counter, amount, self.clock())
@@ -185,15 +185,13 @@ class Registry:
     # One browser is one viewer. See lua/lib/browsers.lua.
 
     def _sign_in(self, connection: Connection, guest: str) -> None:
-        room, user, connections = connection.room, connection.viewer, self._connections
-        is_known = any(
-            each.browser == guest and each is not connection
-            for each in connections.in_room(room, user)
-        )
-        is_here = guest in connections.viewers or any(
-            each.covers and each.browser == guest for each in connections.of(user)
-        )
-        for place in dict.fromkeys((room, NO_ROOM)):
+        room, user = connection.room, connection.viewer
+        is_known, is_here = False, guest in self._connections.viewers
+        for each in self._connections.in_place(NO_ROOM, user):
+            if each.browser == guest and each is not connection:
+                is_known |= each.room == room
+                is_here |= each.covers
+        for place in (room, NO_ROOM) if room else (NO_ROOM,):
             if is_here:
                 self.on_signed_in(place, guest, user)
             if not is_known:
@@ -204,7 +202,7 @@ class Registry:
 
         A user who only sends heartbeats is not named, and has changed no node's share.
         """
-        for each in self._held_by(place, user):
+        for each in self._connections.in_place(place, user):
             if each.browser == guest:
                 each.covers = True
                 self._in_browser.setdefault((place, guest), set()).add(each)
@@ -263,41 +261,37 @@ class Registry:
 
     # Telling Redis.
 
-    def _held_by(self, place: str, viewer: str) -> Iterable[Connection]:
-        return self._connections.in_room(place, viewer) if place else self._connections.of(viewer)
-
     def _change(self, place: str, viewer: str, *, was_held: bool = True) -> None:
-        self.outbox_of(place or viewer).change((place, viewer), was_held=was_held)
+        self._by_shard[shard_of(place or viewer)].change((place, viewer), was_held)
 
     def restate(self, place: str, viewer: str) -> None:
         """Send the node's share of a record again, even if it has none."""
-        self._change(place, viewer, was_held=any(self._held_by(place, viewer)))
+        index = self._connections
+        is_held = index.in_room(place, viewer) if place else viewer in index.viewers
+        self._change(place, viewer, was_held=bool(is_held))
 
-    def _share(self, place: str, viewer: str) -> Share | None:
-        own, text, times = list(self._held_by(place, viewer)), "", (0, 0)
-        if own:
-            text = room_share(own) if place else site_share(own)
-            times = own[0].since, own[0].place
-            if place and own[0].is_covered:
-                now = self.clock()
-                text, times = encode([f"o{now}", WAS_COVERED]), (now, now)
-        if (place, viewer) in self._in_browser and (extra := self._browser_entries(place, viewer)):
-            if own and text == USUAL:
-                text = encode([f"o{own[0].since}"])
-            text += encode(sorted(extra))
-        return Share(text, *times) if own or text else None
+    def _share(self, key: Key) -> Share | None:
+        place, viewer = key
+        own = self._connections.in_place(place, viewer)
+        extra = key in self._in_browser and encode(sorted(self._browser_entries(place, viewer)))
+        if not own:
+            return (extra, 0, 0) if extra else None
+        text, first = room_share(own) if place else site_share(own), own[0]
+        if extra:
+            text = (text or encode([f"o{first.since}"])) + extra
+        return text, first.since, first.place
 
-    def _count(self, room: str, viewers: int = 0, sockets: int = 0) -> None:
+    def _count(self, room: str, viewers: int, sockets: int) -> Outbox:
+        """Returns the room's outbox."""
         load = self._rooms.get(room)
         if load is None:
             load = self._rooms[room] = _RoomLoad(self.outbox_of(room))
         load.viewers += viewers
         load.sockets += sockets
-        load.outbox.sockets_in_rooms += sockets
         if not load.viewers:
             del self._rooms[room]
-        load.outbox.count_sockets(room, load.sockets if load.viewers else None)
-        load.outbox.on_change(True)
+        load.outbox.count_sockets(room, load.sockets if load.viewers else None, sockets)
+        return load.outbox
 
     def resend(self, outbox: Outbox, *, was_held: bool) -> None:
         """Every share that goes to that group."""
@@ -337,8 +331,8 @@ class Registry:
         if connection not in self._connections.in_room(room, viewer):
             return
         was_open, now = not connection.until, self.clock()
-        since, until = connection.since, min(connection.until or now, now)
-        connection.until = until
+        since = connection.since
+        until = connection.until = min(connection.until or now, now)
         if connection.is_covered:
             since = until
         self._connections.remove(connection)
@@ -346,21 +340,22 @@ class Registry:
         is_gone = viewer not in self._connections.viewers
         is_last = is_gone or not self._connections.in_room(room, viewer)
         if room != NO_ROOM:
-            self._count(room, viewers=-is_last, sockets=-was_open)
+            outbox = self._count(room, viewers=-is_last, sockets=-was_open)
             if is_last:
-                self.outbox_of(room).end((room, viewer), since, until, False, is_urgent)
+                outbox.end((room, viewer), since, until, False, is_urgent)
             elif connection.entries is not None:
                 self._change(room, viewer)
         if is_gone:
             self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
         elif connection.status:
             self._change(NO_ROOM, viewer)
-        self._change_browser(connection, has_ended=True)
+        if connection.browser:
+            self._change_browser(connection, has_ended=True)
 
     def _leave_out(self, since: int, until: int) -> None:
         """The node did not run in that time, so nobody watched through it."""
         for viewer in self._connections.viewers:
-            own = list(self._connections.of(viewer))
+            own = list(self._connections.in_place(NO_ROOM, viewer))
             for room, began in {e.room: e.since for e in own if not e.is_covered}.items():
                 if room != NO_ROOM and began <= since:
                     self.outbox_of(room).end((room, viewer), began, since, False, False)
@@ -380,7 +375,7 @@ class Registry:
         """The holds that the node leaves behind in a group, as sync.lua takes them."""
         holds: dict[Key, bool] = {}
         for viewer in self._connections.viewers:
-            for each in self._connections.of(viewer):
+            for each in self._connections.in_place(NO_ROOM, viewer):
                 is_expected = not each.until or each in (self._sent_away or ())
                 for key in ((each.room, viewer), (NO_ROOM, viewer)):
                     if self.outbox_of(key[0] or viewer) is outbox:

@@ -28,11 +28,13 @@ MAX_LIST_ITEMS = 64
 # A % that starts no escape is slow to decode. It is borne among this many, as in one name.
 MAX_LOOSE_PERCENTS = 200
 
-_KEY = "sec-websocket-key"
+_KEY, _PROTOCOLS = "sec-websocket-key", "sec-websocket-protocol"
 _USUAL_KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
+_USUAL_TOKEN = re.compile(r"[A-Za-z0-9._-]+")
 _HEX_AS_ZERO = bytes.maketrans(hexdigits.encode(), b"0" * len(hexdigits))
-_FORM = ("connection", "upgrade", "sec-websocket-version", "sec-websocket-protocol")
-_NAMES = (_KEY, *_FORM, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
+_FORM = ("connection", "upgrade", "sec-websocket-version")
+_VALIDATED = (_KEY, *_FORM, _PROTOCOLS)
+_NAMES = (*_VALIDATED, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
 _KEPT = frozenset(name.encode() for name in _NAMES)
 _KEPT_HEADER = re.compile(rf"\n((?ai:{'|'.join(_NAMES)})):[ \t]*+((?:[^\r]*[^\r \t])?)")
 
@@ -114,7 +116,8 @@ class Handshaker(ServerProtocol):
 
     def __init__(self) -> None:
         super().__init__()
-        self._valid_forms: set[tuple[str | None, ...]] = set()
+        # Each with the subprotocol that it is given.
+        self._valid_forms: dict[tuple[str | None, ...], str | None] = {}
         self._offered: Sequence[Subprotocol] = ()
 
     def select_subprotocol(self, subprotocols: Sequence[Subprotocol]) -> Subprotocol | None:
@@ -123,20 +126,25 @@ class Handshaker(ServerProtocol):
 
     def answer(self, head: RequestHead) -> tuple[bytes, str | None]:
         """The 101 response, and the token if one came as a subprotocol."""
-        key = head.headers.get(_KEY, "")
-        form = (head.method, head.version, *map(head.headers.get, _FORM))
+        key, offered = head.headers.get(_KEY, ""), head.headers.get(_PROTOCOLS)
+        others, mark, token = offered.partition(BEARER) if offered else (offered, "", "")
+        form = (head.method, head.version, *map(head.headers.get, _FORM), others, mark)
         # Browsers send only a few combinations of these headers, so valid ones are cached.
-        if form in self._valid_forms and _USUAL_KEY.fullmatch(key):
-            return _switching(accept_key(key), None), None
+        is_usual = _USUAL_KEY.fullmatch(key) and (not mark or _USUAL_TOKEN.fullmatch(token))
+        if is_usual and form in self._valid_forms:
+            return _switching(accept_key(key), self._valid_forms[form]), token or None
         accept, subprotocol = self._validate(head)
-        if not self._offered and len(self._valid_forms) < MAX_FORMS:
-            self._valid_forms.add(form)
         tokens = (name[len(BEARER) :] for name in self._offered if name.startswith(BEARER))
-        return _switching(accept, subprotocol), next(tokens, None)
+        found = next(tokens, None)
+        if is_usual and found == (token or None):
+            if len(self._valid_forms) >= MAX_FORMS:
+                self._valid_forms.clear()
+            self._valid_forms[form] = subprotocol
+        return _switching(accept, subprotocol), found
 
     def _validate(self, head: RequestHead) -> tuple[str, str | None]:
         headers = Headers()
-        for name in (_KEY, *_FORM):
+        for name in _VALIDATED:
             if name not in head.headers:
                 continue
             if head.headers[name].count(",") >= MAX_LIST_ITEMS:
