@@ -289,6 +289,25 @@ PAST_FAILURES = {
         ("settle",),
         ("roll_back", 0, False),
     ],
+    "a sign-out in a refill, of a user who is in the room on another node": [
+        ("snapshot",),
+        ("start",),
+        ("join", 1, ROOMS[1], VIEWERS[2], "away"),
+        ("change_account", 4, 3, VIEWERS[0]),
+        ("crowd", 2, "away"),
+        ("close_one_of_two_tabs", 0, NO_ROOM, "online"),
+        ("change_account", 0, 3, VIEWERS[2]),
+        ("roll_back", None, True),
+    ],
+    "a sign-out in a refill, of a user who is online on another node": [
+        ("begin_drain", 1),
+        ("start",),
+        ("sign_in_beside_a_tab", 5, 4, ROOMS[1], ROOMS[0], VIEWERS[1], "answered"),
+        ("visit", 2, ROOMS[1], VIEWERS[2]),
+        ("leave", 1),
+        ("crowd", 4, "online"),
+        ("flush", None),
+    ],
 }
 
 

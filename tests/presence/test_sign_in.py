@@ -218,3 +218,26 @@ async def test_many_users_who_name_one_guest_leave_a_small_record_that_covers_th
     await harness.wait(GRACE + RENEWAL, node)
     state = await harness.state()
     assert (state.present, list(state.statuses)) == ({(LOBBY, GUEST)}, [GUEST])
+
+
+@pytest.mark.parametrize("by", ["socket", "heartbeat"])
+@pytest.mark.parametrize("has_other_device", [False, True])
+async def test_a_sign_out_during_a_refill_waits_for_the_users_other_devices(
+    harness, by, has_other_device
+):
+    slow, quick = await harness.node(), await harness.node()
+    if has_other_device:
+        slow.join(LOBBY, ANN)
+    enter(quick, ANN, by)
+    await settle(slow, quick)
+    await harness.replace()
+    await quick.sync()
+    leave(quick, ANN, by)
+    enter(quick, GUEST, by)
+    signed_out = harness.now
+    await settle(quick)
+    await harness.wait(LEASE + RENEWAL, slow, quick)
+    state = await harness.state()
+    assert await figures(quick) == (1 + has_other_device,) * 3
+    leaves = [e.date for e in state.events if e.type in ("viewer.left", "viewer.offline")]
+    assert (leaves, state.seen) == ([] if has_other_device else [signed_out] * 2, {})

@@ -77,6 +77,8 @@ on_demand(function()
     if not user or user == viewer then return false end
     local record = places.record(place, user)
     record.text, record.is_replaced = rest, true
+    -- They stay in the set until the refill ends. If they remain then, a scan counts them again.
+    if group.is_recovering() then figures.replaced(place.room, {user}) end
     changes.note(SIGNED_OUT, place.room .. '\n' .. user)
     return true
   end

@@ -71,6 +71,7 @@ on_demand(function()
         next_end = math.min(next_end or ends, ends)
         return false
       end
+      record.is_replaced = record.is_replaced or find(block, '^\nr\t') ~= nil
       places.end_block(record, block)
       return true
     end)
@@ -146,9 +147,18 @@ on_demand(function()
     record.text = entries.take(record.text, '^') .. '\n^\tc' .. timing
   end
 
+  -- The user may have another device, whose node has yet to refill. If not, they have left now.
+  local function await_other_devices(record)
+    if not record.stamp or is_guest(record.viewer) or entries.is_held(record.text) then return end
+    local shown = string.gsub(string.gsub(record.before, '\n[^\t]*', ''), '\t[deg][^\t]*', '')
+    local timing = entries.timed(meta.recovering_until, record.stamp / 1000, now)
+    record.text = record.text .. '\nr' .. shown .. timing
+  end
+
   local function settle(place, pending, record, deadlines, cancelled)
     local viewer = record.viewer
     if entries.has(record.text, 'v') then presume_covered(record) end
+    if record.is_replaced and group.is_recovering() then await_other_devices(record) end
     if record.stays then keep_last_seen(record) end
     local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
     if next_end then

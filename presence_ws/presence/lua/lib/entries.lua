@@ -9,6 +9,7 @@
 --         !tab       that tab has said goodbye
 --         ^user      what a user's heartbeats say of the guest in their browser; with no user, see `v`
 --         l          for a while, when a hold ended that Redis heard of late
+--         r          until a refill ends, a user whose browser somebody else has taken over
 --
 -- entry   o, a       online or away. In a room a lease adds since when; on the site, which room.
 --         b          on the site, since when, if the viewer was there before this lease held them

@@ -6,7 +6,7 @@
 -- visits of whoever was not listed.
 --
 -- After a loss of data or a silence, counts may lack viewers or include some who have gone. Until
--- the next reconciliation begins, they set no peak and are not archived.
+-- the next reconciliation begins, they set no peak or total and are not archived.
 --
 -- walks  hash  room or SITE -> its cursor; '\n' -> the shard and the cursor in the list of rooms
 -- meta   reconcile: one of the three below; counts_unreliable; day: since 1970, in the time zone
@@ -37,18 +37,14 @@ do
 
   -- Record a room's new count in its total, its peaks and its curve.
   function reconcile.note_count(room, count, rose)
-    local unreliable = meta.counts_unreliable == 1 or group.is_recovering()
+    if meta.counts_unreliable == 1 or group.is_recovering() then return end
     if rose then
       local record = records.open_in_show(room)
-      local changed = records.raise(record, 'total', count)
-      if not unreliable then
-        records.raise(record, 'peak', count)
-        records.raise(record, records.part(record) .. 'peak', count)
-      elseif changed then
-        records.part(record)
-      end
+      records.raise(record, 'total', count)
+      records.raise(record, 'peak', count)
+      records.raise(record, records.part(record) .. 'peak', count)
     end
-    if not unreliable then events.for_archiver('count', nil, room, count) end
+    events.for_archiver('count', nil, room, count)
   end
 
   local function scan_room(room, cursor)
