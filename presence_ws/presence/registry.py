@@ -21,7 +21,7 @@ from presence_ws.presence.connection import (
     site_share,
 )
 from presence_ws.presence.connection_index import ConnectionIndex
-from presence_ws.presence.entries import COVERED, WAS_USER
+from presence_ws.presence.entries import COVERED, WAS_COVERED, WAS_USER
 from presence_ws.presence.outbox import Key, Outbox, Share
 from presence_ws.settings import Settings
 
@@ -277,6 +277,9 @@ class Registry:
         if not own:
             return (extra, 0, 0) if extra else None
         text, first = room_share(own) if place else site_share(own), own[0]
+        if first.is_covered and place:
+            now = self.clock()
+            return encode([f"o{now}", WAS_COVERED]) + (extra or ""), now, now
         if extra:
             text = (text or encode([f"o{first.since}"])) + extra
         return text, first.since, first.place
