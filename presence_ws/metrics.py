@@ -69,6 +69,7 @@ def _histogram(name: str, help: str) -> Histogram:
 
 SOCKETS = _gauge("sockets", "Open WebSockets, observers included.")
 JOINS = _counter("joins", "Sockets admitted.")
+MOVED = _counter("moved_sockets", "Sockets closed so that they reconnect to an emptier node.")
 REFUSALS = _counter("refusals", "Clients turned away, by the code that they were given.", "code")
 PUSHES = _counter("pushes", "Counts and other states written to sockets.")
 SKIPPED_WRITES = _counter("skipped_writes", "Frames held back from sockets with a full buffer.")

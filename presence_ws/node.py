@@ -12,16 +12,19 @@ from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
 from presence_ws.endpoints.apps import create_admin_app, create_app, create_public_app
 from presence_ws.endpoints.hub import Hub
+from presence_ws.endpoints.mover import Mover
 from presence_ws.endpoints.polling import Polling
 from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
 from presence_ws.features.restoring import put_back
 from presence_ws.history.client import History, archiver_names
+from presence_ws.presence.balance import NodeLoad
 from presence_ws.presence.nodes import NodeDirectory, wait_for_older_nodes
+from presence_ws.presence.scheduler import SHED_NEWCOMERS
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
 from presence_ws.presence.sync import Sync
 from presence_ws.redis.link import connect
-from presence_ws.settings import Settings
+from presence_ws.settings import MANY, Settings
 from presence_ws.transport.listener import Listener
 from presence_ws.transport.pending import PendingConnections
 from presence_ws.transport.timer_wheel import TimerWheel
@@ -35,6 +38,8 @@ OWN_DESCRIPTORS = 64
 # With the default thresholds, requests in flight survive into the oldest generation. That sets off
 # full collections, each of which visits every viewer.
 GC_THRESHOLDS = (10_000, 1, 20)
+# Sockets are moved to a node until it has this share of --max-connections.
+FILLED_TO = 0.9
 
 _Wait = Callable[[], Awaitable[None]]
 
@@ -55,7 +60,7 @@ class Node:
         self._hub = Hub(settings, self._sync)
         self._admission = self._hub.admission
         self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
-        websockets = WebSocketContext(self._wheel)
+        self._websockets = websockets = WebSocketContext(self._wheel)
         self._sync.lateness.input_delay = websockets.poller.delay
         self._sockets = SocketServer(settings, websockets, self._hub)
 
@@ -64,7 +69,8 @@ class Node:
         self._admission.digests = self._history.addresses
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
-        self._nodes = NodeDirectory(store, settings, lambda: websockets.open_count)
+        self._nodes = NodeDirectory(store, settings, self._load)
+        self._mover = Mover(self._hub, websockets, self._nodes)
         services = Services(
             settings,
             store,
@@ -86,6 +92,14 @@ class Node:
             self._listener = Listener(public, pending, self._started)
             self._listener.add_port(polling.before(create_admin_app(services), takes_keys=True))
         self._admission.queue_delay = self._listener.queue_delay
+
+    def _load(self) -> NodeLoad:
+        sockets, most = self._websockets.open_count, self._settings.max_connections or MANY
+        delay = self._sync.backlog_delay() + self._listener.queue_delay()
+        is_serving = self._listener.started and not self._stop.is_set()
+        is_fit = is_serving and self._sync.monitor.current.state == "ok" and delay < SHED_NEWCOMERS
+        spare = max(0, int(most * FILLED_TO) - sockets)
+        return NodeLoad(sockets, self._sockets.admitted, spare, is_fit)
 
     def _started(self) -> None:
         # What was loaded so far stays for good, so the collector need never visit it again.
@@ -118,6 +132,7 @@ class Node:
             endless = [
                 tasks.create_task(self._history.run()),
                 tasks.create_task(self._wheel.run()),
+                tasks.create_task(self._mover.run()),
                 tasks.create_task(self._hub.rankings.run()),
                 tasks.create_task(self._admission.tokens.run()),
                 tasks.create_task(self._admission.expiry.run()),
@@ -128,6 +143,8 @@ class Node:
             serving = tasks.create_task(self._listener.serve_on(*listeners))
 
             await self._stop.wait()
+            # So that the other nodes stop moving sockets this way.
+            self._nodes.renew_now()
             self._webhooks.stop()
             await self._sockets.drain(self._settings.drain)
             self._listener.should_exit = True

@@ -5,7 +5,8 @@
 //            is not open
 //   WAITING  the delay before a try runs        the timer -> OPENING
 //   OPENING  the token and `hello` are awaited  `hello` -> OPEN; a failure or the timer -> WAITING
-//   OPEN     messages come                      a close, or silence until the timer -> WAITING
+//   OPEN     messages come                      a close, or silence until the timer -> WAITING;
+//                                               a move to another node -> OPENING
 //
 // Any state may become PAUSED. Each has at most one timer, and only the last two have a socket.
 // Where sockets fail, polling serves the subscriptions beside WAITING and OPENING.
@@ -117,17 +118,18 @@ export class Connection {
     this.#interrupt();
   }
 
-  async #open() {
+  async #open(isMove) {
     this.#enter(OPENING, PATIENCE);
     const attempt = this.#timer;
     try {
-      const token = await this.token.get();
+      const token = isMove ? this.token.value : await this.token.get();
       if (this.#timer !== attempt) return;
       const query = {
         status: this.#status,
         guest: !this.#removed && this.guest,
         online: +this.#online,
         resume: +!!this.#interval,
+        movable: 1,
       };
       // If a handshake hangs, nobody knows whether it counted a page view. So a room goes in the
       // address only where sockets are known to work.
@@ -171,6 +173,11 @@ export class Connection {
   /** `refusal` is the server's code, if it was the server that closed the socket. */
   #fail(refusal, closeCode) {
     const subscriptions = this.#subscriptions;
+    // The server paces its moves, and has checked that the token will do. The page is not told.
+    if (refusal === "moved" && this.#state === OPEN) {
+      for (const each of subscriptions) each.interrupt(each.last.state);
+      return this.#open(true);
+    }
     if (this.#state === OPENING && closeCode) {
       for (const each of subscriptions) each.unsendView(this.#socket);
     }

@@ -54,7 +54,7 @@ class PageConnection(SharedConnection):
         self, room: RoomView, totals: CrowdTotals, target: SocketTarget, browser: Browser
     ) -> None:
         self.browser = browser
-        super().__init__(room, totals, target, f"status=online&guest={browser.guest}")
+        super().__init__(room, totals, target, f"status=online&guest={browser.guest}&movable=1")
 
     def path(self, room: str, query: str) -> str:
         return f"/v1/ws?{query}&room={room}" if self.browser.has_been_here else f"/v1/ws?{query}"

@@ -212,6 +212,10 @@ class SharedSocket(ViewerSocket):
 
     # The rest of the site.
 
+    @property
+    def subscriptions(self) -> tuple[Subscription, ...]:
+        return (*self._feeds, self._site) if self._site else self._feeds
+
     def _update_site(self) -> None:
         """A kick or a ban finds a socket by its subscriptions. Its rooms' are often enough."""
         is_needed = not self._rooms or self._watchers is not None

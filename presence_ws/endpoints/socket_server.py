@@ -12,6 +12,7 @@ from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, anonymous_viewer
 from presence_ws.endpoints.hub import Hub
+from presence_ws.endpoints.mover import can_return
 from presence_ws.endpoints.room_socket import RoomSocket, UserRoomSocket
 from presence_ws.endpoints.shared_socket import JOIN, LEAVE, SharedSocket
 from presence_ws.endpoints.viewer_socket import (
@@ -56,6 +57,7 @@ class SocketServer:
         self._max_connections = settings.max_connections or math.inf
         self._grace = settings.grace
         self._joins, self._metrics_are_current = 0, True
+        self.admitted = 0
 
     def is_socket_request(self, request: bytes) -> bool:
         return _REQUEST_LINE.match(request) is not None
@@ -139,7 +141,9 @@ class SocketServer:
         except Refusal as refusal:
             connection.refuse(response + refusal_frames(refusal))
         else:
-            connection.accept(response, make_socket)
+            socket = connection.accept(response, make_socket)
+            if request.movable and can_return(identity, request):
+                socket.movable_since = socket.last_heard_tick
             self._joins += 1
             self._update_metrics_soon()
 
@@ -173,6 +177,7 @@ class SocketServer:
     def _update_metrics(self) -> None:
         metrics.SOCKETS.set(self._websockets.open_count)
         metrics.JOINS.inc(self._joins)
+        self.admitted += self._joins
         self._joins, self._metrics_are_current = 0, True
 
     def _check_capacity(self) -> None:

@@ -29,6 +29,7 @@ from presence_ws.gateway.messages import (
     text_in,
 )
 from presence_ws.gateway.tokens import KeysNeeded
+from presence_ws.presence.subscriptions import Subscription
 from presence_ws.transport.frames import close_frame, text_frame
 from presence_ws.transport.poller import SLICE
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketHandler
@@ -71,6 +72,10 @@ class ViewerSocket(WebSocketHandler):
     @property
     def _feeds(self) -> tuple[RoomFeed, ...]:
         raise NotImplementedError
+
+    @property
+    def subscriptions(self) -> tuple[Subscription, ...]:
+        return self._feeds
 
     @property
     def _own_room(self) -> str | None:

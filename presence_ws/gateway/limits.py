@@ -106,6 +106,10 @@ class Limits:
         if key := self.key_of(owner):
             self._requests.check(key, now)
 
+    def is_crowded(self, key: str) -> bool:
+        """Whether so many share the key that it may be at its limit on another node."""
+        return self._slots.get(key, 0) > max(1, self._max_slots // 2)
+
     def take(self, owner: str, now: float, hold: str | None = None) -> str | None:
         """Take a socket's slot. Returns the key to give back, or None for an exempt owner."""
         key = self.key_of(owner)

@@ -17,7 +17,7 @@ ROOMS_CACHED = 256
 # Bytes of a room's name and a query together, apart from a token.
 CHEAP_TARGET = 512
 _PARAMETERS = frozenset(
-    ("guest", "token", "observe", "resume", "status", "every", "coarse", "members")
+    ("guest", "token", "observe", "resume", "status", "every", "coarse", "members", "movable")
 )
 _ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
 _DECIMAL = re.compile(r"[0-9]++\.?+[0-9]*+|\.[0-9]++")
@@ -49,6 +49,7 @@ class JoinRequest(NamedTuple):
     # Only where the path names no room.
     online: bool = False
     first_room: str | None = None  # as given: a bad name does not refuse the whole request
+    movable: bool = False  # the client says, or has shown, that it reconnects
 
 
 class Join(NamedTuple):
@@ -112,9 +113,9 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
     members = parse_size("members", query["members"], MAX_WINDOW) if "members" in query else 0
     online = "online" in query and _switch(query, "online")
     first_room = query.get("room")
-    return JoinRequest(
-        room, guest, token, observe, resume, status, every, coarse, members, online, first_room
-    )
+    movable = _switch(query, "movable") if "movable" in query else resume
+    options = (observe, resume, status, every, coarse, members, online, first_room, movable)
+    return JoinRequest(room, guest, token, *options)
 
 
 def parse_size(name: str, text: str, largest: int) -> int:

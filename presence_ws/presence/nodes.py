@@ -15,6 +15,7 @@ import orjson
 from presence_ws import __version__
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.presence.balance import Loads, NodeLoad
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
 from presence_ws.redis.diagnosis import is_refused_command
@@ -26,6 +27,8 @@ OLDER_NODES = script("nodes_read")
 # Seconds between two looks for older nodes, and for which one calls on after it has left the list.
 OLDER_NODES_GAP, LAST_CALLS_TAKE = 0.25, 1.0
 _SHARD = 0
+# Renewals after its last one at which a node is taken to be out of reach.
+OVERDUE_AFTER = 1.5
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,10 @@ class NodeInfo(NamedTuple):
     started_at: int
     connections: int
     settings: dict[str, Any]
+    # These three are as in NodeLoad.
+    joins: int = 0
+    spare: int = 0
+    is_fit: bool = False
 
 
 def _is_older(version: str) -> bool:
@@ -111,39 +118,68 @@ async def wait_for_older_nodes(store: Store) -> None:
         log.info("Converting what an older release stored in Redis")
 
 
+def _load_of(node: NodeInfo, lease_left: int) -> NodeLoad:
+    lease = node.settings["lease"]
+    is_overdue = lease - lease_left / 1000 > OVERDUE_AFTER * lease / RENEWALS_PER_LEASE
+    return NodeLoad(node.connections, node.joins, node.spare, node.is_fit and not is_overdue)
+
+
 class NodeDirectory:
-    def __init__(self, store: Store, settings: Settings, connections: Callable[[], int]) -> None:
+    def __init__(self, store: Store, settings: Settings, load: Callable[[], NodeLoad]) -> None:
+        self.id = store.node
         self._store = store
-        self._connections = connections
+        self._load = load
         self._settings = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
         host, pid = socket.gethostname(), os.getpid()
         self._me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
         self._differences: set[str] = set()
         self._longest_lease = 0
-        self._stopped = asyncio.Event()
+        self._latest: list[tuple[int, NodeInfo]] = []
+        self._renewed, self._woken = asyncio.Event(), asyncio.Event()
+        self._is_stopped = False
 
     def me(self) -> NodeInfo:
-        return self._me._replace(connections=self._connections())
+        sockets, joins, spare, is_fit = self._load()
+        return self._me._replace(connections=sockets, joins=joins, spare=spare, is_fit=is_fit)
 
     async def alive(self) -> list[NodeInfo]:
         """Oldest first."""
         nodes = (node for _, node in await self._renew())
         return sorted(nodes, key=lambda node: (node.started_at, node.id))
 
+    async def loads(self) -> Loads:
+        """Asks Redis now. There are none while it is away."""
+        try:
+            return {node.id: _load_of(node, left) for left, node in await self._renew()}
+        except StoreUnavailable:
+            return {}
+
+    async def next_loads(self) -> Loads:
+        """Those that the next renewal brings, at no further cost to Redis."""
+        self._renewed.clear()
+        await self._renewed.wait()
+        return {node.id: _load_of(node, left) for left, node in self._latest}
+
     async def run(self) -> None:
         """Renew until stop(), then leave. An outage is ignored here, since Sync logs it."""
-        while not self._stopped.is_set():
+        while not self._is_stopped:
+            self._woken.clear()
             with suppress(StoreUnavailable):
-                found = await self._renew()
+                found = self._latest = await self._renew()
+                self._renewed.set()
                 self._note_longest_lease(max(left for left, _ in found))
                 self._warn_of_differences(node for _, node in found)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped.wait(), self._store.renewal)
+                await asyncio.wait_for(self._woken.wait(), self._store.renewal)
         with suppress(StoreUnavailable):
             await self._store.link.command("HDEL", self._store.key(_SHARD, "nodes"), self._me.id)
 
+    def renew_now(self) -> None:
+        self._woken.set()
+
     def stop(self) -> None:
-        self._stopped.set()
+        self._is_stopped = True
+        self._woken.set()
 
     async def _renew(self) -> list[tuple[int, NodeInfo]]:
         """Each live node, with the milliseconds that its lease has left."""

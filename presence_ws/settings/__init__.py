@@ -177,6 +177,9 @@ class Settings:
     drain: float = _option(
         5.0, seconds(0, HOUR), "S", "longest time that shutdown spends closing sockets"
     )
+    no_rebalance: bool = _option(
+        False, checks.switch, "", "never close a socket to even out the nodes"
+    )
 
     max_connections: int | None = _option(
         None, integer(1, MANY), "N", "sockets per node (default: from the descriptor limit)"

@@ -182,7 +182,7 @@ class HandshakeProtocol(asyncio.Protocol):
 
     def accept(
         self, response: bytes, make_handler: Callable[[WebSocketConnection], WebSocketHandler]
-    ) -> None:
+    ) -> WebSocketConnection:
         # Not held back for the first frame: a browser or a proxy that opens only so many sockets
         # at once would then wait for Redis, and joins would reach it a few at a time.
         self.transport.write(response)
@@ -192,6 +192,7 @@ class HandshakeProtocol(asyncio.Protocol):
         self._forget_request()
         if self._early:
             self.transport.put_back(self._early)
+        return socket
 
     def fail(self, status: int, code: str, detail: str) -> None:
         self.refuse(HandshakeFailed(status, code, detail).response)

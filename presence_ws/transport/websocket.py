@@ -115,6 +115,7 @@ class WebSocketConnection(asyncio.Protocol):
         "_slot",
         "handler",
         "last_heard_tick",
+        "movable_since",
         "transport",
         "writable",
     )
@@ -124,6 +125,7 @@ class WebSocketConnection(asyncio.Protocol):
         self.handler = _NO_HANDLER
         self.writable = True
         self.last_heard_tick = context.wheel.tick
+        self.movable_since: int | None = None  # a tick, if its client would come back after a close
         self._context = context
         self._slot: int | None = context.wheel.add(self)  # None once closed
         self._reader: FrameReader | None = None

@@ -35,6 +35,7 @@ class ScriptedServer:
 
     def __init__(self):
         self.shed = 0
+        self.paths = []
         self._joins = asyncio.Queue()
 
     def serve_client(self, connection, request):
@@ -50,6 +51,7 @@ class ScriptedServer:
 
     async def handle(self, socket):
         self._socket = socket
+        self.paths.append(socket.request.path)
         if self.shed:
             self.shed -= 1
             await self.send(type="error", code="overloaded", message="try again")
@@ -66,6 +68,9 @@ class ScriptedServer:
     async def send(self, **message):
         await self._socket.send(json.dumps(message))
 
+    async def move(self):
+        await self._socket.close(1012, "moved")
+
     async def count(self, room, **figures):
         await self.send(type="count", room=room, counters={"likes": 4}, interval=100, **figures)
 
@@ -78,6 +83,7 @@ async def scripted(profile):
     scripted = ScriptedServer()
     # A socket that is reset before the browser has answered its close loses the close's reason.
     options = {"process_request": scripted.serve_client, "close_timeout": PATIENCE}
+    options["select_subprotocol"] = lambda _, offered: next(iter(offered), None)
     async with serve(scripted.handle, "127.0.0.1", 0, **options) as listener:
         scripted.port = listener.sockets[0].getsockname()[1]
         yield scripted
@@ -103,6 +109,27 @@ async def test_an_overloaded_server_is_asked_less_and_less_often(scripted, publi
     assert (await scripted.next_join())["resume"] is False
     await has_backed_off(page, 12)
     assert not any("heartbeat" in url for url in requests)
+
+
+async def test_a_move_is_followed_at_once_and_the_page_is_not_told(
+    scripted, publish, profile, room
+):
+    await profile.context.add_init_script(SKIP_WAITS)
+    page = await profile.open(publish(scripted))
+    await page.evaluate("() => { window.asked = 0; window.fetchToken = () => `t${++asked}` }")
+    await join_in_script(page, room)
+    await scripted.next_join()
+    await scripted.count(room, count=1)
+    await reaches(page, "open")
+
+    await scripted.move()
+    await eventually(lambda: scripted.paths[1:])
+    await scripted.count(room, count=2)
+    await becomes(page, "heard.count.at(-1).count", 2)
+    assert ["resume=1" in path for path in scripted.paths] == [False, True]
+    assert all("movable=1" in path for path in scripted.paths)
+    told = await page.evaluate("[heard.state, heard.error, delays, asked]")
+    assert told == [["connecting", "open"], [], [], 1]
 
 
 @pytest.mark.parametrize("code", ["overloaded", "room_full"])
