@@ -93,6 +93,9 @@ class Settings:
         None, checks.host, "ADDRESS", f"where the admin port listens (default: {LOCAL_HOST})"
     )
     workers: int = _option(1, integer(1, 256), "N", "nodes behind the port, one process each")
+    no_rebalance: bool = _option(
+        False, checks.switch, "", "never close a socket to even out the nodes"
+    )
     demo: bool = _option(
         False, checks.switch, "", "serve a demo at /, with its own rooms and likes"
     )
@@ -176,9 +179,6 @@ class Settings:
     )
     drain: float = _option(
         5.0, seconds(0, HOUR), "S", "longest time that shutdown spends closing sockets"
-    )
-    no_rebalance: bool = _option(
-        False, checks.switch, "", "never close a socket to even out the nodes"
     )
 
     max_connections: int | None = _option(
