@@ -64,6 +64,7 @@ class GroupModel:
         if self._snapshot is None:
             return False
         dump, listeners = self._snapshot
+        self.harness.now += 1  # A real one takes time, and the names of leases depend on that.
         await self.harness.replace(dump, [self.home])
         self._lose_data(nodes, copy.deepcopy(listeners))
         if noticed:

@@ -308,6 +308,23 @@ PAST_FAILURES = {
         ("crowd", 4, "online"),
         ("flush", None),
     ],
+    "two rollbacks in a row": [
+        ("snapshot",),
+        ("restart_redis",),
+        ("sync",),
+        ("roll_back", 1, False),
+        ("like", 5, "only renews"),
+        ("roll_back", None, False),
+        ("call", 0, "answered", 1),
+    ],
+    "a lost read of what another node wrote of a member": [
+        ("join", 4, ROOMS[1], VIEWERS[1], "away"),
+        ("crowd", 1, "online"),
+        ("wait", RENEWAL, 5, "frozen"),
+        ("call", 0, "lost", 1),
+        ("sync",),
+        ("flush", 1),
+    ],
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from presence_ws.core.globs import matcher
-from presence_ws.core.ids import NO_ROOM, is_guest
+from presence_ws.core.ids import NO_ROOM, is_guest, shard_of
 from presence_ws.presence.beats import Beater
 from presence_ws.presence.connection import Connection, Entries
 from presence_ws.presence.entries import values_in
@@ -34,6 +34,7 @@ class Memberships(Follower):
         self._registry = sync.registry
         self._shows = matcher(tuple(sync.store.settings.members_room))
         self._written_at = 0
+        self._unread: set[str] = set()  # A read is dropped if its call fails.
         sync.follow(self)
 
     def _dated(self, letter: str, text: str) -> str:
@@ -84,11 +85,19 @@ class Memberships(Follower):
         for name in names:
             room, _, user = name.partition("\n")
             if self._registry.connections(room, user) or self._registry.beats.get(room, user):
+                self._unread.add(name)
                 group.read(self, name)
+            else:
+                self._unread.discard(name)
 
     on_hint = on_changed
 
+    def read_all(self, group: Group) -> None:
+        own = [name for name in self._unread if shard_of(name.partition("\n")[0]) in group.shards]
+        self.on_changed(group, own)
+
     def on_value(self, group: Group, name: str, argument: Any, value: Any) -> None:
+        self._unread.discard(name)
         if not value:
             return
         room, _, user = name.partition("\n")
