@@ -72,12 +72,16 @@ class Balance:
         if loads.keys() != self._nodes:
             self._nodes, self._attempt = set(loads), None
             self._not_before, self._pause = now, FIRST_PAUSE
-        if not room:
+        mean = mean_of(loads)
+        excess = loads[self._node].sockets - mean
+        if not room or (self._attempt is None and excess <= max(mean * BEGIN_ABOVE, FEW)):
+            # The excess must last: it may be the viewers of a node whose death does not show yet.
             self._not_before = max(self._not_before, now + self._settling)
-        if now < self._not_before or not room:
+        if now < self._not_before:
             return 0
         if self._attempt is None:
-            return min(self._first_round(loads), room)
+            self._attempt = _Attempt(loads)
+            return min(max(int(excess * FIRST_SHARE), FEW), FIRST_AT_MOST, room)
         if wanted := self._next_round(self._attempt, loads):
             return min(wanted, room)
         self._end(now)
@@ -94,14 +98,6 @@ class Balance:
     def _end(self, now: float) -> None:
         self._attempt, self._not_before = None, now + self._pause
         self._pause *= PAUSE_GROWTH
-
-    def _first_round(self, loads: Loads) -> int:
-        mean = mean_of(loads)
-        excess = loads[self._node].sockets - mean
-        if excess <= max(mean * BEGIN_ABOVE, FEW):
-            return 0
-        self._attempt = _Attempt(loads)
-        return min(max(int(excess * FIRST_SHARE), FEW), FIRST_AT_MOST)
 
     def _next_round(self, attempt: _Attempt, loads: Loads) -> int:
         arrivals = {node: load.joins - attempt.before[node].joins for node, load in loads.items()}

@@ -177,6 +177,15 @@ def test_nobody_is_moved_while_any_node_is_unfit(unfit):
     assert fleet.run(110).busiest <= 1.2
 
 
+def test_nobody_is_sent_back_to_a_node_that_has_just_died():
+    fleet = Simulation([5000, 5000], in_turn).run(60)
+    fleet.sockets[0] = 10_000
+    # Its entry looks fresh until it has missed a renewal.
+    fleet.run(RENEWAL)
+    fleet.unfit = {1}
+    assert fleet.run(60).moved == 0
+
+
 def test_no_node_is_filled_beyond_what_it_can_take():
     fleet = Simulation([10_000, 0], to_the_emptiest)
     fleet.spare = [0, 1000]

@@ -97,9 +97,9 @@ async def test_behind_nginx_a_full_room_evens_out_and_nothing_shows(serve, opera
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux spreads a port evenly")
 async def test_a_replaced_worker_gets_its_share_back(serve, operator, room):
-    server, counts = serve(workers=2, grace=3, lease=3), set()
+    server, counts = serve(workers=2, grace=3, lease=2), set()
     await eventually(lambda: "is ready" in server.log)
-    options = CrowdOptions([server.url], reconnect=True, retry_within=0.2)
+    options = CrowdOptions([server.url], reconnect=True, retry_within=0.2, query="movable=1")
     async with Crowd(options, lambda _, said: counts.add(said.count)) as crowd:
         await crowd.join([room] * 200)
         assert (await crowd.settle(30)).exact
@@ -140,5 +140,6 @@ async def test_only_those_who_can_come_back_unnoticed_are_moved(serve, operator,
         )
 
     assert [await each.closed() for each in going] == [(1012, "moved")] * len(going)
-    await eventually(lambda: "Moved 4 sockets" in usual.log)
-    assert all(each.is_open for each in staying)
+    # Each node decides at its own renewal, so give the other two a couple of those.
+    with pytest.raises(AssertionError):
+        await eventually(lambda: not all(each.is_open for each in staying), timeout=1)
