@@ -21,7 +21,7 @@ from presence_ws.transport.pacing import PushPace
 # in it, each costs a fifth more. Long frames take longer to write, so a slice has fewer of them.
 WRITES_PER_SLICE = BATCH
 BYTES_PER_SLICE = 1024 * 1024
-# To save CPU, a room is never made to wait longer: its pages would show a number over 5 s old.
+# To save CPU or bytes, no room waits longer: its pages would show a number over 5 s old.
 LONGEST_GAP = 4.0
 
 
@@ -38,15 +38,19 @@ class BroadcastGroup:
         "_exceptions",
         "_left",
         "_usual_version",
+        "affordable_at",
         "all_pushed_at",
+        "bytes_written",
         "changed_at",
         "companion",
         "frame",
+        "is_urgent",
         "least_gap",
         "next_push",
         "pushing",
         "sockets",
         "version",
+        "wait",
     )
 
     def __init__(self, least_gap: float) -> None:
@@ -59,7 +63,11 @@ class BroadcastGroup:
         self.changed_at: float | None = None  # of the oldest change that no pass has taken up
         self.pushing = False  # a pass is under way, or waiting for its time
         self.all_pushed_at = -math.inf  # when the last pass began that was for every socket
-        self.next_push = 0.0
+        self.next_push = 0.0  # the earliest that its least gap allows
+        self.affordable_at = 0.0  # the earliest that the node's budget allows
+        self.is_urgent = False  # the next pass does not wait for the budget
+        self.wait: asyncio.TimerHandle | None = None
+        self.bytes_written = 0  # since the last pass began
         # A group of the same sockets, or some of them, that has no passes but this one's.
         self.companion: BroadcastGroup | None = None
         self._usual_version: Hashable = None
@@ -103,7 +111,7 @@ class BroadcastGroup:
             )
             self.all_pushed_at = now
         self._usual_version, self._exceptions, self._left = version, {}, set()
-        self.changed_at = None
+        self.changed_at, self.bytes_written = None, 0
         return lacking
 
     def slice_size(self) -> int:
@@ -133,7 +141,9 @@ class BroadcastGroup:
         if skipped:
             self._exceptions.update(dict.fromkeys(skipped, _SKIPPED))
             metrics.SKIPPED_WRITES.inc(sum(not socket.is_closing() for socket in skipped))
-        return len(sockets) - len(skipped)
+        written = len(sockets) - len(skipped)
+        self.bytes_written += written * len(self.frame)
+        return written
 
     def end_pass(self) -> None:
         self.pushing, self._left = False, None
@@ -150,6 +160,10 @@ class _GroupPair:
         self._first, self._second = first, second
         self._lack_first: set[Descriptor] = set()
         self._lack_second: set[Descriptor] = set()
+
+    @property
+    def bytes_written(self) -> int:
+        return self._first.bytes_written + self._second.bytes_written
 
     def begin_pass(self, now: float) -> list[Descriptor]:
         first, second = self._first.begin_pass(now), self._second.begin_pass(now)
@@ -178,6 +192,7 @@ class _Pass:
         self.group = group
         self.began = now
         self.changed_at = group.changed_at or now
+        group.is_urgent = False
         self.writer = _GroupPair(group, group.companion) if group.companion else group
         self.remaining = self.writer.begin_pass(now)
         self.cost = 0.0
@@ -187,7 +202,7 @@ class _Pass:
 class Broadcaster:
     def __init__(self, cores: float = 1) -> None:
         """`cores` is how much of a core this node can count on."""
-        self._pacer = PushPace(LONGEST_GAP, cores)
+        self._pacer = PushPace(cores)
         # A group stands for a pass that has yet to begin, which may mean encoding a long list.
         self._passes: deque[_Pass | BroadcastGroup] = deque()
         self._loop = asyncio.get_running_loop()
@@ -215,13 +230,21 @@ class Broadcaster:
         if not group.pushing:
             self._begin_when_allowed(group)
 
+    def hurry(self, group: BroadcastGroup) -> None:
+        """The change that is waiting marks a figure as stale, so only the least gap holds it up."""
+        group.is_urgent = group.changed_at is not None
+        if group.wait:
+            group.wait.cancel()
+            self._begin_when_allowed(group)
+
     def _begin_when_allowed(self, group: BroadcastGroup) -> None:
-        group.pushing = True
+        group.pushing, group.wait = True, None
         now = monotonic()
-        if now < group.next_push:
+        allowed = group.next_push if group.is_urgent else max(group.next_push, group.affordable_at)
+        if now < allowed:
             # The loop's timers count whole milliseconds.
-            delay = group.next_push - now + 0.001
-            self._loop.call_later(delay, self._begin_when_allowed, group)
+            delay = allowed - now + 0.001
+            group.wait = self._loop.call_later(delay, self._begin_when_allowed, group)
             return
         if not self._passes:
             self._yield(now)
@@ -262,8 +285,15 @@ class Broadcaster:
         group = done.group
         metrics.PUSH_DELAY.observe(now - done.changed_at)
         metrics.PUSHES.inc(done.written)
-        affordable = min(group.longest_gap, self._pacer.gap_after(done.cost, now))
-        group.next_push = done.began + max(group.least_gap, affordable)
+        group.next_push = done.began + group.least_gap
+        group.affordable_at = done.began + self._pacer.gap_after(
+            id(group),
+            now,
+            seconds=done.cost,
+            size=done.writer.bytes_written,
+            least=group.least_gap,
+            longest=group.longest_gap,
+        )
         done.writer.end_pass()
         if group.changed_at is not None:
             self._begin_when_allowed(group)

@@ -87,6 +87,19 @@ async def test_coarse_is_pushed_at_multiples_and_each_message_is_exact(published
     assert coarse.messages[-1] == every_change.messages[-1]
 
 
+async def test_the_stale_mark_does_not_wait_for_the_budget_of_pushes(published):
+    socket = published.add()
+    published.group.affordable_at = 1000
+    await published.show(1)
+    assert len(socket.messages) == 1
+    await published.show(1, stale=True)
+    assert socket.messages[-1]["stale"]
+
+    published.group.affordable_at = 1000
+    await published.show(2, stale=True)
+    assert len(socket.messages) == 2, "only the mark itself is hurried"
+
+
 async def test_coarse_may_follow_a_counter(published):
     socket = published.add(coarse="likes")
     for count, likes in ((5, 0), (6, 1), (7, 1)):

@@ -1,10 +1,12 @@
 import asyncio
+import math
 import random
 
 import pytest
 
-from presence_ws.transport import broadcaster
+from presence_ws.transport import broadcaster, pacing
 from presence_ws.transport.broadcaster import WRITES_PER_SLICE, Broadcaster, BroadcastGroup
+from presence_ws.transport.pacing import BYTES_PER_SECOND
 from tests.support import eventually
 
 WRITE_COST = 20e-6
@@ -70,7 +72,39 @@ async def test_a_node_paused_in_the_middle_of_a_push_delays_the_next_by_the_long
     group, pushes = clock.group(1), Broadcaster()
     pushes.publish(group, b"frame", 1)
     await eventually(lambda: not group.pushing, interval=0)
-    assert group.next_push - group.all_pushed_at == broadcaster.LONGEST_GAP
+    assert group.affordable_at - group.all_pushed_at == broadcaster.LONGEST_GAP
+
+
+async def test_the_gap_pays_for_the_bytes_of_a_pass_and_of_its_companion(clock):
+    group, pushes = clock.group(1000), Broadcaster()
+    group.companion = clock.group(500)
+    for version in (1, 2):
+        clock.now += 10
+        pushes.publish(group, bytes(10_000), version)
+        pushes.publish_with(group, bytes([version]) * 100_000)
+        await eventually(lambda: not group.pushing, interval=0)
+        gap = group.affordable_at - group.all_pushed_at
+        assert gap == pytest.approx((1000 * 10_000 + 500 * 100_000) / BYTES_PER_SECOND)
+
+
+@pytest.mark.parametrize("turns", [10, 200], ids=["during a pass", "after it"])
+async def test_a_hurried_change_waits_for_the_least_gap_but_not_for_the_budget(clock, turns):
+    group, pushes = clock.group(1000), Broadcaster()
+    group.least_gap = 0.01
+    pushes.publish(group, bytes(150_000), 1)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    first = group.all_pushed_at
+    pushes.publish(group, b"stale".ljust(150_000), 2)
+    pushes.hurry(group)
+    await eventually(lambda: not group.pushing, interval=0)
+    assert first + 0.01 <= group.all_pushed_at < first + 1
+
+    pushes.publish(group, b"next", 3)
+    clock.now += 1
+    await asyncio.sleep(0.02)
+    assert b"next" not in clock.frames
+    group.wait.cancel()
 
 
 async def test_a_change_that_is_undone_before_its_pass_is_not_written(clock):
@@ -105,6 +139,8 @@ async def test_all_who_stay_end_with_the_newest_version_and_leavers_get_nothing(
     monkeypatch.setattr(broadcaster, "write_to_all", write_to_all)
     monkeypatch.setattr(BroadcastGroup, "writes_per_slice", 2)
     monkeypatch.setattr(broadcaster, "monotonic", lambda: 100.0)
+    # This clock stands still, so it would never pay for a byte.
+    monkeypatch.setattr(pacing, "BYTES_PER_SECOND", math.inf)
     group, pushes = BroadcastGroup(least_gap=0), Broadcaster()
     pushes.publish(group, b"0", b"0")
     for _ in range(300):
