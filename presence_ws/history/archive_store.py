@@ -1,9 +1,11 @@
 """Redis's side of archiving: reading events and records, and repairing records from SQL."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+import secrets
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from datetime import date
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -11,10 +13,12 @@ from presence_ws.core.days import DAY, HOUR, SECOND, numbered_day
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.channel import Rules
-from presence_ws.presence.events import EventReader, StreamEntry
-from presence_ws.presence.figures import as_fields, counters_in
+from presence_ws.presence.events import StreamEntry, stream_entry
+from presence_ws.presence.figures import counters_in
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
+
+T = TypeVar("T")
 
 STATUS = script("history/lua/archive_status")
 TAKE = script("history/lua/archive_take")
@@ -28,6 +32,8 @@ CLAIM = 600
 # Large pages are quicker, and small ones take less memory, so their size follows the backlog.
 SMALLEST_PAGE, LARGEST_PAGE, BYTES_PER_WAITING_EVENT = 64_000, 1_000_000, 3
 PAGE_ROOMS = 100
+# Of members and sketches, roughly, for all the pages that are taken together.
+SKETCH_BYTES = 400_000
 # How long a record outlasts the retention: see records.KEPT in lua/lib/records.lua.
 RECORD_MARGIN = DAY + HOUR
 
@@ -55,6 +61,15 @@ class Part(NamedTuple):
     counters: dict[str, int]
 
 
+class DaySketches(NamedTuple):
+    """Who has come since the room was last archived."""
+
+    number: str  # of the day, as in Redis's keys
+    day: date
+    viewers: bytes
+    addresses: bytes
+
+
 class RoomRecord(NamedTuple):
     """A room's figures in Redis. All is zero or empty if it has none. See records.lua."""
 
@@ -72,8 +87,9 @@ class RoomRecord(NamedTuple):
     counters: dict[str, int]
     members: bytes
     sketch: bytes
+    part: str  # the name of the current one
     parts: list[Part]
-    sketches: dict[date, tuple[bytes, bytes]]  # viewers and addresses
+    sketches: list[DaySketches]
 
 
 class Repair(NamedTuple):
@@ -114,6 +130,15 @@ class ArchivePage(NamedTuple):
         return self.through >= self.head
 
 
+class Receipt(NamedTuple):
+    """What Redis must hear of a page that SQL has committed."""
+
+    page: ArchivePage
+    repairs: dict[str, Repair]  # by room
+    reconcile: bool  # SQL may have missed events
+    archived_serial: int | None  # None leaves Redis's copy as it is
+
+
 # Writes a shard's bans and policies to Redis again.
 PutBack = Callable[[Store, int, Rules], Coroutine[Any, Any, None]]
 
@@ -123,7 +148,7 @@ class ArchiveStore:
         """`consumers` names all that read the event streams."""
         self.store = store
         self.put_back = put_back
-        self._reader = EventReader(store, CONSUMER, consumers, CLAIM)
+        self._consumers = list(consumers)
         self._page = SMALLEST_PAGE
         # Plain commands, because they run each second and a script would triple the load.
         self._count_commands: list[tuple[str, ...]] = []
@@ -158,54 +183,59 @@ class ArchiveStore:
         self._page = min(LARGEST_PAGE, max(SMALLEST_PAGE, waiting * BYTES_PER_WAITING_EVENT))
         return statuses, unreached
 
-    async def take(self, shard: int, rooms: Sequence[str] | None = None) -> ArchivePage:
-        """The next page. With `rooms`, it has their records in place of the changed ones."""
-        options: dict[str, Any] = {
+    async def take(
+        self, shards: Sequence[int], rooms: Sequence[str] | None = None
+    ) -> dict[int, ArchivePage]:
+        """Each one's next page. With `rooms`, it has their records in place of the changed ones."""
+        token = secrets.token_hex(8)
+        request: dict[str, Any] = {
+            "consumer": CONSUMER,
+            "token": token,
+            "claim": CLAIM * SECOND,
             "force": True,
             "is_regular": True,
             "bytes": self._page,
             "limit": PAGE_ROOMS,
+            "sketch_bytes": SKETCH_BYTES // len(shards),
         }
         if rooms:
-            options["rooms"] = rooms
-        read, (status, rows) = await self._reader.take(shard, TAKE, **options)
-        records = [_record(*row) for row in rows]
-        position = (read.epoch, read.cursor, read.head, read.through)
-        state: list[Any] = orjson.loads(status)
-        return ArchivePage(shard, read.token, read.entries, records, *position, *state)
+            request["rooms"] = rooms
 
-    async def confirm(
-        self,
-        page: ArchivePage,
-        repairs: dict[str, Repair],
-        *,
-        reconcile: bool,
-        archived_serial: int | None,
-    ) -> bool:
-        """Tell the shard that SQL has it all. False if some repair came too late to be made."""
-        blobs: list[bytes] = []
-        rooms = []
-        for record in page.records:
-            fields = None
-            if repair := repairs.get(record.room):
-                blobs += [repair.members, repair.sketch]
-                fields = repair._asdict() | {
-                    "members": len(blobs) + 1,
-                    "sketch": len(blobs) + 2,
-                    "members_read": 0 if repair.restart else len(record.members),
-                }
-            rooms.append((record.room, str(record.version), fields))
-        request = {
-            "epoch": page.epoch,
-            "repair_version": page.repair_version,
-            "rooms": rooms,
-            "reconcile": reconcile,
-            "is_regular": True,
-        }
-        if archived_serial is not None:
-            request["archived"] = (page.archived_serial, archived_serial)
-        await self._reader.ack(page.shard, page.token, page.through)
-        return bool(await self.store.call_raw(CONFIRM, page.shard, request, *blobs) == b"true")
+        async def take(some: list[int]) -> list[ArchivePage]:
+            replies = await self.store.call_raw(TAKE, some[0], request | {"shards": some})
+            return [_page(shard, token, *each) for shard, each in zip(some, replies, strict=True)]
+
+        return await self._by_group(shards, take)
+
+    async def confirm(self, receipts: dict[int, Receipt]) -> dict[int, bool]:
+        """Tell shards that SQL has it all. False for one whose repairs came too late to be made."""
+
+        async def confirm(some: list[int]) -> list[bool]:
+            blobs: list[bytes] = []
+            request = {
+                "consumer": CONSUMER,
+                "consumers": self._consumers,
+                "is_regular": True,
+                "pages": [_encode_receipt(receipts[shard], blobs) for shard in some],
+            }
+            return list(orjson.loads(await self.store.call_raw(CONFIRM, some[0], request, *blobs)))
+
+        return await self._by_group(receipts, confirm)
+
+    async def _by_group(
+        self, shards: Iterable[int], call: Callable[[list[int]], Coroutine[Any, Any, list[T]]]
+    ) -> dict[int, T]:
+        """One call for each group's shards. If one fails, the others still end before this does."""
+        wanted = set(shards)
+        shares = (sorted(wanted.intersection(group)) for group in self.store.groups)
+        groups = [some for some in shares if some]
+        outcomes = await asyncio.gather(*map(call, groups), return_exceptions=True)
+        results: dict[int, T] = {}
+        for some, outcome in zip(groups, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results.update(zip(some, outcome, strict=True))
+        return results
 
     async def site_count(self) -> int | None:
         """None unless every shard answers, and has been scanned since it last lost data."""
@@ -258,15 +288,58 @@ class ArchiveStore:
         return found.decode() if found else None
 
 
+def _page(shard: int, token: str, read: list[Any], status: bytes, rows: list[Any]) -> ArchivePage:
+    cursor, through, head, _, _, epoch, _, found = read
+    entries = [stream_entry(*each) for each in found]
+    records = [_record(*row) for row in rows]
+    position = (epoch.decode(), cursor, head, through)
+    state: list[Any] = orjson.loads(status)
+    return ArchivePage(shard, token, entries, records, *position, *state)
+
+
+def _encode_receipt(receipt: Receipt, blobs: list[bytes]) -> dict[str, Any]:
+    """A page of archive_confirm.lua's request. Adds to `blobs` what JSON cannot carry."""
+    page, rooms = receipt.page, []
+    for record in page.records:
+        fields = None
+        if repair := receipt.repairs.get(record.room):
+            blobs += [repair.members, repair.sketch]
+            fields = repair._asdict() | {
+                "members": len(blobs) + 1,
+                "sketch": len(blobs) + 2,
+                "members_read": 0 if repair.restart else len(record.members),
+            }
+        days = [each.number for each in record.sketches]
+        has_earlier_parts = any(part.name != record.part for part in record.parts)
+        rooms.append((record.room, str(record.version), days, has_earlier_parts, fields))
+    encoded = {
+        "shard": page.shard,
+        "token": page.token,
+        "through": page.through,
+        "epoch": page.epoch,
+        "repair_version": page.repair_version,
+        "rooms": rooms,
+        "reconcile": receipt.reconcile,
+    }
+    if receipt.archived_serial is not None:
+        encoded["archived"] = (page.archived_serial, receipt.archived_serial)
+    return encoded
+
+
 def _record(
-    room: bytes, flat: list[bytes], members: bytes, sketch: bytes, sketches: list[Any]
+    room: bytes, joined: bytes, days: bytes, members: bytes, sketch: bytes, *of_days: bytes
 ) -> RoomRecord:
-    fields = as_fields(flat)
+    texts = map(bytes.decode, joined.split(b"\xff"))
+    fields = dict(zip(texts, texts, strict=False))
     parts: dict[str, dict[str, str]] = {}
     for field, value in fields.items():
-        if field.startswith("t:"):
+        if field[:2] == "t:":
             _, part, what = field.split(":", 2)
             parts.setdefault(part, {})[what] = value
+    sketches = [
+        DaySketches(number, _day(number), of_days[2 * n], of_days[2 * n + 1])
+        for n, number in enumerate(days.decode().split())
+    ]
     titled_show, _, title = fields.get("title", "").partition("\n")
     return RoomRecord(
         room=room.decode(),
@@ -283,8 +356,9 @@ def _record(
         counters=counters_in(fields),
         members=members,
         sketch=sketch,
+        part=fields.get("part", ""),
         parts=[_part(*each) for each in parts.items()],
-        sketches={numbered_day(int(day)): (uv, ips) for day, uv, ips in sketches},
+        sketches=sketches,
     )
 
 
@@ -292,4 +366,9 @@ def _part(name: str, fields: dict[str, str]) -> Part:
     day, show, _ = name.split("/")
     pv, peak = int(fields.get("pv", 0)), int(fields.get("peak", 0))
     version = int(fields["#"])
-    return Part(name, numbered_day(int(day)), int(show), version, pv, peak, counters_in(fields))
+    return Part(name, _day(day), int(show), version, pv, peak, counters_in(fields))
+
+
+@lru_cache(32)
+def _day(number: str) -> date:
+    return numbered_day(int(number))

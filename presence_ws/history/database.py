@@ -41,6 +41,7 @@ from presence_ws.settings import Settings
 
 T = TypeVar("T")
 Changes = Callable[[Any], dict[str, Any]]
+Converter = Callable[[Any], Any]
 # SQLite before 3.32 takes 999 parameters in a statement, and a list is not the only one.
 IN_LIST = 900
 # Seconds. Waiting for the pool and connecting have shorter limits, but the pool's ping has none.
@@ -48,7 +49,7 @@ LONGEST_CONNECT = 45.0
 # Nor has a statement on PostgreSQL. Far above any real work, which would be cut short every time.
 LONGEST_TRANSACTION = 600.0
 # Drivers keep each statement that they have prepared, so frequent lists are padded to these sizes.
-SHORT_LIST, LONG_LIST = 20, 300
+SHORT_LIST, MIDDLE_LIST, LONG_LIST = 20, 80, 300
 ROWS_PER_INSERT = 20
 # To build a statement costs more than to run it, and leaves cycles for the garbage collector.
 STATEMENTS_KEPT = 32
@@ -267,7 +268,7 @@ def execute_among(connection: Connection, sql: str, values: Iterable[int | str])
     """Run SQL that ends in IN, without SQLAlchemy's work per value. Returns any rows it gives."""
     rows: list[Any] = []
     for some in chunks(values, LONG_LIST):
-        size = SHORT_LIST if len(some) <= SHORT_LIST else LONG_LIST
+        size = next(each for each in (SHORT_LIST, MIDDLE_LIST, LONG_LIST) if len(some) <= each)
         padded = (*some, *some[-1:] * (size - len(some)))
         result = connection.exec_driver_sql(f"{sql} {_marks(connection, size)}", padded)
         if result.returns_rows:
@@ -298,18 +299,31 @@ def _marks(connection: Connection, count: int) -> str:
 
 
 def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str, Any]]) -> None:
-    """For rows of plain numbers and text, where SQLAlchemy's work per row would cost the most."""
-    if rows:
-        sql, order = _compile(statement, connection.dialect)
-        values: Any = list(map(itemgetter(*order), rows)) if order else rows
-        connection.exec_driver_sql(sql, values)
+    """Rows have every column. They go to the driver as one list, converted a column at a time.
+
+    SQLAlchemy's own work for each row would cost more than the database's.
+    """
+    if not rows:
+        return
+    sql, converters = _compile(statement, connection.dialect)
+    columns = []
+    for name, convert in converters.items():
+        column = map(itemgetter(name), rows)
+        columns.append(map(convert, column) if convert else column)
+    values: list[Any] = list(zip(*columns, strict=True))
+    if not connection.dialect.positional:
+        values = [dict(zip(converters, row, strict=True)) for row in values]
+    connection.exec_driver_sql(sql, values)
 
 
 @lru_cache(STATEMENTS_KEPT)
-def _compile(statement: Insert, dialect: Dialect) -> tuple[str, list[str] | None]:
-    """The SQL, and the order of its parameters unless the driver takes them by name."""
-    compiled: Any = statement.compile(dialect=dialect)
-    return str(compiled), compiled.positiontup
+def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Converter | None]]:
+    """The SQL, and its parameters in order, each with what makes a value fit for the driver."""
+    converters: dict[str, Converter | None] = {
+        column.name: column.type.dialect_impl(dialect).bind_processor(dialect)
+        for column in statement.table.c
+    }
+    return str(statement.compile(dialect=dialect)), converters
 
 
 def upsert(
@@ -318,12 +332,11 @@ def upsert(
     rows: Sequence[Mapping[str, Any]],
     changes: Changes | None = None,
 ) -> None:
-    if rows:
-        connection.execute(upserting(connection.dialect.name, target, changes), rows)
+    insert(connection, _upserting(connection.dialect.name, target, changes), rows)
 
 
 @lru_cache(STATEMENTS_KEPT)
-def upserting(dialect: str, target: Table, changes: Changes | None = None) -> Insert:
+def _upserting(dialect: str, target: Table, changes: Changes | None = None) -> Insert:
     """Insert rows, or replace them. Given the new columns, `changes` says what to set instead."""
 
     def replace(new: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import orjson
 from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -103,7 +104,12 @@ def make_engine(url: URL) -> Engine:
     try:
         # The connection used last has the warm cache.
         engine = create_engine(
-            url, pool_use_lifo=True, pool_pre_ping=backend != "sqlite", hide_parameters=True
+            url,
+            pool_use_lifo=True,
+            pool_pre_ping=backend != "sqlite",
+            hide_parameters=True,
+            json_serializer=_to_json,
+            json_deserializer=orjson.loads,
         )
     except ImportError as error:
         usual = url.get_driver_name() in _CONNECT_OPTIONS
@@ -143,6 +149,10 @@ def make_engine(url: URL) -> Engine:
         connection.commit()
 
     return engine
+
+
+def _to_json(value: Any) -> str:
+    return orjson.dumps(value).decode()
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

@@ -140,7 +140,7 @@ class EventReader:
         page, *more = await self._store.call_raw(take, shard, request)
         cursor, through, head, owed, told, epoch, claimed, found = page
         position = (cursor, through, head, owed == 1, told, epoch.decode())
-        entries = [_entry(*each) for each in found]
+        entries = [stream_entry(*each) for each in found]
         return StreamRead(*position, claimed == 1, shard, entries, token), more
 
     async def prolong(self, shard: int, token: str, epoch: str = "") -> bool:
@@ -199,6 +199,6 @@ async def was_erased(store: Store, viewer: str) -> bool:
     return bool(await store.call(ERASED, shard_of(viewer), {"viewer": viewer}))
 
 
-def _entry(entry_id: bytes, fields: list[bytes]) -> StreamEntry:
+def stream_entry(entry_id: bytes, fields: list[bytes]) -> StreamEntry:
     last = int(entry_id.partition(b"-")[0])
     return StreamEntry(fields[1].decode(), last, int(fields[3]), fields[5])

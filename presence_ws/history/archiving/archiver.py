@@ -7,7 +7,7 @@ and changes nothing. These methods block: they run in a thread, and call Redis o
 
 import asyncio
 import logging
-from collections.abc import Collection, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, NamedTuple, TypeVar
@@ -17,7 +17,15 @@ from sqlalchemy import Connection, bindparam, func, select
 from presence_ws.core.days import SECOND
 from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
-from presence_ws.history.archive_store import ArchivePage, ArchiveStore, Repair, ShardStatus
+from presence_ws.history.archive_store import (
+    PAGE_ROOMS,
+    ArchivePage,
+    ArchiveStore,
+    Receipt,
+    Repair,
+    ShardStatus,
+)
+from presence_ws.history.archiving.bulk_events import BulkEvents
 from presence_ws.history.archiving.events import EventApplier
 from presence_ws.history.archiving.records import RecordMerger
 from presence_ws.history.archiving.room_cache import RoomCache
@@ -36,9 +44,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ROOMS_PER_RESTORE = 25
-# A shard is quiet if no room in it has changed and it has at most this many events.
-QUIET_EVENTS = 1000
-QUIET_SHARDS_PER_COPY = 8
+# Shards share a transaction up to these sums, which bound its memory and its hold on the lock.
+EVENTS_PER_COPY, ROOMS_PER_COPY = 4000, 500
 
 _SHARDS = select(*(shards.c[field.name] for field in fields(ShardRow)))
 _SOME_SHARDS = _SHARDS.where(shards.c.id.in_(bindparam("ids", expanding=True)))
@@ -58,14 +65,11 @@ class CopyResult(NamedTuple):
     confirmed: bool
 
 
-class _Applied(NamedTuple):
-    """A page that SQL has taken, and what Redis must hear of it after the commit."""
+class _Backlog(NamedTuple):
+    """What a round has yet to copy from a shard."""
 
-    shard: ShardRow
-    page: ArchivePage
-    behind: bool
-    repairs: dict[str, Repair]
-    lost: int
+    events: int
+    rooms: int
 
 
 class Archiver:
@@ -81,18 +85,6 @@ class Archiver:
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
-    def _wait_for_all(self, calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-        """The calls go to Redis together. If one fails, the others still end before this does."""
-
-        async def together() -> list[Any]:
-            return list(await asyncio.gather(*calls, return_exceptions=True))
-
-        outcomes = self._wait(together())
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        return outcomes
-
     def round(self, wanted: Collection[int] = range(SHARDS)) -> dict[int, str]:
         """Archive all that has happened so far in these shards.
 
@@ -107,27 +99,24 @@ class Archiver:
         self._notice_lost_history(statuses, known)
         missed = {shard: reason for shard, reason in unreached.items() if shard in wanted}
         reached = {shard: status for shard, status in statuses.items() if shard in wanted}
-        rooms_left = {
-            shard: status.unarchived_rooms
+        backlogs = {
+            shard: _Backlog(status.head - status.cursor, status.unarchived_rooms)
             for shard, status in reached.items()
             if _has_news(status, known[shard])
         }
-        quiet = [shard for shard in rooms_left if _is_quiet(reached[shard])]
-        for shard in self._copy_quiet(quiet):
-            del rooms_left[shard]
         behind: dict[int, ArchivePage] = {}
         # A page from each in turn, so that one busy shard holds no other up.
-        while rooms_left:
-            for shard in (each for each in list(rooms_left) if each not in missed):
-                with self._isolated(shard, missed):
-                    page, is_behind, _ = self.copy(shard)
-                    if is_behind and page.complete and shard not in behind:
+        while backlogs:
+            for page, is_behind, _ in self._copy_each(backlogs, missed):
+                shard = page.shard
+                if is_behind and page.complete and shard not in behind:
+                    behind[shard] = page._replace(entries=[], records=[])
+                    with self._isolated(shard, missed):
                         self._restore_rules(shard, page.archived_serial)
-                        behind[shard] = page
-                    rooms_left[shard] -= len(page.records)
-                    if page.complete and (rooms_left[shard] <= 0 or not page.records):
-                        del rooms_left[shard]
-            rooms_left = {shard: left for shard, left in rooms_left.items() if shard not in missed}
+                rooms_left = backlogs.pop(shard).rooms - len(page.records)
+                if not page.complete or (rooms_left > 0 and page.records):
+                    backlogs[shard] = _Backlog(page.head - page.through, rooms_left)
+            backlogs = {shard: left for shard, left in backlogs.items() if shard not in missed}
         for shard in (each for each in behind if each not in missed):
             with self._isolated(shard, missed):
                 self._restore_rooms(behind[shard])
@@ -161,26 +150,33 @@ class Archiver:
             rules = {shard: rules_since(connection, shard, 0, now) for shard in unreached}
         return Restored(was_behind, lost_at, rules)
 
-    def _copy_quiet(self, shard_ids: list[int]) -> list[int]:
-        """Returns the shards that need nothing more.
+    def _copy_each(
+        self, backlogs: Mapping[int, _Backlog], missed: dict[int, str]
+    ) -> Iterator[CopyResult]:
+        """A page of each shard, in few transactions. One that fails is added to `missed`."""
+        for batch in _batches(backlogs):
+            shard_ids = [shard for shard in batch if shard not in missed]
+            if len(shard_ids) > 1 and (results := self._try_together(shard_ids, missed)):
+                yield from results
+                continue
+            # Copies of single shards show whose fault it is.
+            for shard in (each for each in shard_ids if each not in missed):
+                results = []
+                with self._isolated(shard, missed):
+                    results = self._copy([shard])
+                yield from results
 
-        The viewers of one busy room give every shard a few events. A transaction for each would
-        cost as much as the room's visits.
-        """
-        results: list[CopyResult] = []
+    def _try_together(self, shard_ids: list[int], missed: dict[int, str]) -> list[CopyResult]:
+        """Returns nothing if any of them fails."""
         try:
-            for some in chunks(shard_ids, QUIET_SHARDS_PER_COPY):
-                results += self._copy(some)
+            return self._copy(shard_ids)
         except (DatabaseDown, StartupError):
             raise
         except Exception:
-            # This raises if Redis is away. If not, copies of single shards show whose fault it is.
-            self._wait(self._redis.statuses())
-        return [
-            page.shard
-            for page, behind, _ in results
-            if page.complete and not (behind or page.records)
-        ]
+            # This raises if all of Redis is away.
+            _, unreached = self._wait(self._redis.statuses())
+            missed |= unreached
+            return []
 
     @contextmanager
     def _isolated(self, shard: int, missed: dict[int, str]) -> Iterator[None]:
@@ -230,54 +226,53 @@ class Archiver:
     ) -> list[CopyResult]:
         with self._database.writing() as connection:
             rows = [ShardRow(*row) for row in connection.execute(_SOME_SHARDS, {"ids": shard_ids})]
-            pages = self._wait_for_all(self._redis.take(shard.id, names) for shard in rows)
-            applied = [
-                self._apply(connection, shard, page, restored)
-                for shard, page in zip(rows, pages, strict=True)
-            ]
+            pages = self._wait(self._redis.take(shard_ids, names))
+            behind = {row.id for row in rows if _is_behind(pages[row.id], row, restored)}
+            repairs, lost = self._apply(connection, rows, pages, behind)
             upsert(connection, shards, [vars(shard) for shard in rows])
-        if lost := sum(each.lost for each in applied):
+        if lost:
             self.lost_events += lost
             log.warning(
                 "%d events were dropped before they could be archived, so some visits are missing",
                 lost,
             )
-        return self._wait_for_all(map(self._confirm, applied))
+        receipts = {}
+        for shard in rows:
+            page = pages[shard.id]
+            reconcile = bool(shard.doubt_at) and page.complete and not page.reconciling
+            serial = None if shard.id in behind else shard.serial
+            receipts[shard.id] = Receipt(page, repairs, reconcile, serial)
+        confirmed = self._wait(self._redis.confirm(receipts))
+        return [
+            CopyResult(page, shard in behind, confirmed[shard] and page.complete)
+            for shard, page in pages.items()
+        ]
 
     def _apply(
         self,
         connection: Connection,
-        shard: ShardRow,
-        page: ArchivePage,
-        restored: ArchivePage | None,
-    ) -> _Applied:
-        behind = page.archived_serial < shard.serial
-        if restored and (restored.epoch, restored.archived_serial) == (
-            page.epoch,
-            page.archived_serial,
-        ):
-            behind = False
-        loss: Cause | None = "store_lost" if behind else None
-        if _was_archived_elsewhere(page, shard):
-            loss = "database_lost"
-        shard.serial += 1
+        rows: list[ShardRow],
+        pages: Mapping[int, ArchivePage],
+        behind: Collection[int],
+    ) -> tuple[dict[str, Repair], int]:
+        """Returns what Redis must get back, by room, and how many events were lost."""
         cache = RoomCache(connection, self._store.calendar)
         lease = round(self._store.renewal * RENEWALS_PER_LEASE * SECOND)
-        applier = EventApplier(cache, shard, lease, self._store.retention)
-        applier.apply(page, loss)
-        repairs = RecordMerger(cache, shard).merge(page.records)
+        bulk, appliers = BulkEvents(cache, lease), []
+        for shard in rows:
+            page = pages[shard.id]
+            loss: Cause | None = "store_lost" if shard.id in behind else None
+            if _was_archived_elsewhere(page, shard):
+                loss = "database_lost"
+            shard.serial += 1
+            appliers.append(EventApplier(cache, bulk, shard, self._store.retention))
+            appliers[-1].apply(page, loss)
+        for applier in appliers:
+            applier.finish()
+        records = [record for page in pages.values() for record in page.records]
+        repairs = RecordMerger(cache, {shard.id: shard.serial for shard in rows}).merge(records)
         cache.save()
-        return _Applied(shard, page, behind, repairs, applier.lost)
-
-    async def _confirm(self, applied: _Applied) -> CopyResult:
-        shard, page, behind, repairs, _ = applied
-        confirmed = await self._redis.confirm(
-            page,
-            repairs,
-            reconcile=bool(shard.doubt_at) and page.complete and not page.reconciling,
-            archived_serial=None if behind else shard.serial,
-        )
-        return CopyResult(page, behind, confirmed and page.complete)
+        return repairs, sum(applier.lost for applier in appliers)
 
     def _restore_rules(self, shard: int, archived_serial: int) -> None:
         with self._database.reading() as connection:
@@ -337,8 +332,25 @@ def _was_archived_elsewhere(page: ArchivePage, shard: ShardRow) -> bool:
     return page.archived_serial > shard.serial
 
 
-def _is_quiet(status: ShardStatus) -> bool:
-    return not status.unarchived_rooms and status.head - status.cursor <= QUIET_EVENTS
+def _is_behind(page: ArchivePage, shard: ShardRow, restored: ArchivePage | None) -> bool:
+    """Redis lacks what SQL has, unless the repair that began with `restored` has made that good."""
+    mark = (page.epoch, page.archived_serial)
+    is_restored = restored is not None and (restored.epoch, restored.archived_serial) == mark
+    return page.archived_serial < shard.serial and not is_restored
+
+
+def _batches(backlogs: Mapping[int, _Backlog]) -> list[list[int]]:
+    """The shards for each transaction. One that is beyond the bounds by itself goes alone."""
+    batches: list[list[int]] = []
+    events = rooms = 0
+    for shard, backlog in backlogs.items():
+        page_rooms = min(backlog.rooms, PAGE_ROOMS)
+        events, rooms = events + backlog.events, rooms + page_rooms
+        if not batches or events > EVENTS_PER_COPY or rooms > ROOMS_PER_COPY:
+            batches.append([])
+            events, rooms = backlog.events, page_rooms
+        batches[-1].append(shard)
+    return batches
 
 
 def _has_news(status: ShardStatus, shard: ShardRow) -> bool:

@@ -8,44 +8,30 @@ A join or a leave that reached Redis late carries its own date. It changes the v
 sets the shard's `redraw_from`. Once nothing is in doubt, its curves are drawn again from them.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
-from datetime import date
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from presence_ws.core.days import SECOND
 from presence_ws.history.archive_store import ArchivePage
 from presence_ws.history.archiving import erasure, rules
+from presence_ws.history.archiving.bulk_events import BULK_KINDS, BulkEvents
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
-from presence_ws.history.archiving.unique_viewers import count_in_days
-from presence_ws.history.archiving.visits import (
-    ON_TIME,
-    VisitWriter,
-    begin_show,
-    claim_visit,
-    end_visits,
-)
+from presence_ws.history.archiving.visits import begin_show, claim_visit, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.gaps import Cause, record_gap
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.rows import RoomRow, ShardRow
-from presence_ws.history.schema import SITE_ID, idempotency_keys, open_visits, shows
+from presence_ws.history.schema import open_visits, shows
 from presence_ws.history.settling import settle_before_erasure
 from presence_ws.presence.events import Event, StreamEntry
-from presence_ws.presence.figures import KEY_KEPT
 
 EPOCHS_KEPT = 100
-_ARRIVALS = {"viewer.joined", "figures.arrived"}
-_DEPARTURES = {"viewer.left", "figures.departed"}
-_OTHERS_IN_BULK = ("stayed", "present", "count", "viewed", "online", "once")
-# These are collected and written in bulk. Before any other event, those collected are written.
-_BULK = _ARRIVALS | _DEPARTURES | {f"figures.{name}" for name in _OTHERS_IN_BULK}
-# Each takes most of a kilobyte until it is written.
-MOST_COLLECTED = 2000
+# Of the events that are written in bulk. Each takes most of a kilobyte until then.
+MOST_COLLECTED = 4000
 # A node that runs says so, to Redis or else to SQL, more often than this.
 SHORTEST_DOWNTIME = 4 * SECOND
 
@@ -54,26 +40,29 @@ class EventApplier:
     _page: ArchivePage
     _loss: Cause | None
 
-    def __init__(self, cache: RoomCache, shard: ShardRow, lease: int, retention: int) -> None:
+    def __init__(self, cache: RoomCache, bulk: BulkEvents, shard: ShardRow, retention: int) -> None:
         self._cache = cache
+        self._bulk = bulk
         self._shard = shard
-        self._lease = lease
         self._retention = retention
         self._cursors = dict(shard.cursors)
-        self._collected: list[tuple[int, list[Any]]] = []  # times and rows
         self._heard_before = shard.heard_at  # before the call that made the current event
         self.lost = 0
 
     def apply(self, page: ArchivePage, loss: Cause | None) -> None:
-        """`loss` says which store lacks what the other has, if either does."""
+        """`loss` says which store lacks what the other has, if either does. finish() follows."""
         shard, self._page, self._loss = self._shard, page, loss
         if loss == "database_lost":
             record_gap(self._cache.connection, shard.complete_at, page.now, loss)
         for entry in page.entries:
             self._apply_entry(entry)
-            if len(self._collected) >= MOST_COLLECTED:
-                self._write_collected()
-        self._write_collected()
+            if self._bulk.waiting >= MOST_COLLECTED:
+                self._bulk.write()
+
+    def finish(self) -> None:
+        """Apart from apply(), so that the pages of other shards can join in the bulk first."""
+        shard, page = self._shard, self._page
+        self._bulk.write()
         if page.complete:
             if (page.epoch, page.head) != (shard.epoch, shard.number):
                 self._jump_to(page.epoch, page.head, page.now)
@@ -94,15 +83,15 @@ class EventApplier:
         if at != shard.heard_at:
             self._heard_before, shard.heard_at = shard.heard_at, at
         for number, row in enumerate(rows, first):
-            if row[0] in _BULK:
-                self._collected.append((at, row))
+            if row[0] in BULK_KINDS:
+                self._bulk.add(shard, at, row)
             elif handle := self._HANDLERS.get(row[0]):
-                self._write_collected()
+                self._bulk.write()
                 handle(self, entry.event(shard.id, number, row))
 
     def _jump_to(self, epoch: str, number: int, at: int) -> None:
         """The stream goes on in another epoch, or after a hole. Events may be missing."""
-        self._write_collected()
+        self._bulk.write()
         shard, connection = self._shard, self._cache.connection
         if shard.epoch or number:
             shard.doubt_at = shard.doubt_at or shard.heard_at or at
@@ -116,59 +105,6 @@ class EventApplier:
             self.lost += number - shard.number
         shard.epoch, shard.number = epoch, number
         self._cursors[epoch] = max(number, self._cursors.pop(epoch, 0))
-
-    def _write_collected(self) -> None:
-        events, self._collected = self._collected, []
-        if not events:
-            return
-        cache, shard = self._cache, self._shard
-        named = cache.rooms(row[2] for _, row in events if row[2])
-        viewers = {row[1] for _, row in events if row[1] and row[2]}
-        viewers.update(*(row[3] for _, row in events if row[0] == "figures.present"))
-        writer, curve = VisitWriter(cache, shard, viewers, _late_dates(events)), CurveWriter(cache)
-        online = defaultdict[tuple[int, date], list[str]](list)
-        keys = {}
-        for at, row in events:
-            kind, viewer, name = row[:3]
-            if viewer and name:
-                self._move(writer, named[name], at, row)
-            elif viewer:
-                writer.mark_day(viewer, at)
-                if kind == "figures.online":
-                    online[SITE_ID, cache.calendar.day_of(at)].append(viewer)
-            elif kind == "figures.count":
-                if not shard.redraw_from:
-                    curve.step(named[name], at, row[3])
-            elif kind == "figures.present":
-                for present in row[3]:
-                    writer.arrive(named[name], present, at)
-            elif kind == "figures.once":
-                digest, answer = row[3]
-                keys[digest] = {"digest": digest, "answer": answer, "ends_at": at + KEY_KEPT}
-        writer.save()
-        curve.save()
-        count_in_days(cache.connection, online)
-        upsert(cache.connection, idempotency_keys, list(keys.values()))
-
-    def _move(self, writer: VisitWriter, room: RoomRow, at: int, row: list[Any]) -> None:
-        kind, viewer, doubt_at = row[0], row[1], self._shard.doubt_at
-        is_late = len(row) > 3
-        if doubt_at and kind == "viewer.joined":
-            # An open visit may have lost its leave. It goes on if the node has held the viewer all
-            # along, or if they have reconnected within a lease.
-            since = row[3] - ON_TIME if is_late else at - self._lease
-            joined_at = writer.open_since(room, viewer)
-            if joined_at and since > max(joined_at, doubt_at):
-                writer.leave_late(room, viewer, doubt_at)
-        if not is_late:
-            (writer.arrive if kind in _ARRIVALS else writer.leave)(room, viewer, at)
-        elif kind in _ARRIVALS:
-            writer.arrive_late(room, viewer, row[3])
-        elif kind in _DEPARTURES:
-            # A Redis from an old snapshot knows less of a visit than SQL does.
-            writer.leave_late(room, viewer, row[3], known_until=doubt_at)
-        else:
-            writer.stay(room, viewer, *row[3])
 
     def _begin_reconciliation(self, event: Event) -> None:
         shard = self._shard
@@ -205,7 +141,7 @@ class EventApplier:
         record_gap(self._cache.connection, report["since"], event.at, "store_lost")
         for room, viewer, start, end, _ in report["stays"]:
             stay = ["figures.stayed", viewer, room, (start, end or event.at)]
-            self._collected.append((event.at, stay))
+            self._bulk.add(self._shard, event.at, stay)
 
     def _begin_show(self, event: Event) -> None:
         cache, room = self._cache, self._cache.room(event.room or "")
@@ -281,13 +217,3 @@ class EventApplier:
         "ban.set": _set_ban,
         "ban.lifted": _lift_ban,
     }
-
-
-def _late_dates(events: list[tuple[int, list[Any]]]) -> dict[str, int]:
-    """Each viewer who arrives or stays late, with their earliest date."""
-    dates: dict[str, int] = {}
-    for _, row in events:
-        if len(row) > 3 and row[1] and row[0] not in _DEPARTURES:
-            since = row[3] if row[0] in _ARRIVALS else row[3][0]
-            dates[row[1]] = min(since, dates.get(row[1], since))
-    return dates

@@ -5,6 +5,9 @@ gained since the version that SQL last saw.
 """
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import fields
 from datetime import date
 
 from sqlalchemy import BindParameter, Connection, bindparam, select
@@ -14,19 +17,19 @@ from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
 from presence_ws.history.archiving.visits import begin_show
 from presence_ws.history.database import chunks, upsert
-from presence_ws.history.rows import DayRow, RoomRow, ShardRow, ShowRow, add_counters, difference
+from presence_ws.history.rows import DayRow, RoomRow, ShowRow, add_counters, difference
 from presence_ws.history.schema import SITE_ID, days, firsts, rooms, shows
-from presence_ws.history.sketch import Sketch
+from presence_ws.history.sketch import Sketch, compress, decompress, includes
 
 EXACT = 1000
 DIGEST = 6
 
 _IDS: BindParameter[int] = bindparam("ids", expanding=True)
-_DAYS = select(days).where(
+_DAYS = select(*(days.c[field.name] for field in fields(DayRow))).where(
     days.c.room_id.in_(_IDS), days.c.day.in_(bindparam("dates", expanding=True))
 )
 _CURRENT_SHOWS = (
-    select(shows)
+    select(*(shows.c[field.name] for field in fields(ShowRow)))
     .join(rooms, (rooms.c.id == shows.c.room_id) & (rooms.c.show_id == shows.c.id))
     .where(rooms.c.id.in_(_IDS))
 )
@@ -64,12 +67,13 @@ def _digests(members: bytes) -> list[bytes]:
 
 
 class RecordMerger:
-    def __init__(self, cache: RoomCache, shard: ShardRow) -> None:
+    def __init__(self, cache: RoomCache, serials: Mapping[int, int]) -> None:
+        """`serials` has the number of this transaction in each of the records' shards."""
         self._cache = cache
-        self._shard = shard
+        self._serials = serials
         self._days: dict[tuple[int, date], DayRow] = {}
         self._shows: dict[tuple[int, int], ShowRow] = {}
-        self._site_sketches: dict[date, tuple[Sketch, Sketch]] = {}
+        self._site_sketches = defaultdict[date, tuple[Sketch, Sketch]](lambda: (Sketch(), Sketch()))
 
     def merge(self, records: list[RoomRecord]) -> dict[str, Repair]:
         if not records:
@@ -83,18 +87,18 @@ class RecordMerger:
                 begin_show(self._cache, room, record.show)
             elif record.born > room.erased and 0 < record.show < room.show_id:
                 _backdate_only_show(connection, room, record.show)
-        self._cache.save()
-        named = self._cache.rooms(named)
+        self._cache.save_new_shows()
         self._load([room.id for room in named.values()], records)
 
         repairs = {}
         for record in records:
             room = named[record.room]
             erased = 0 < record.born < room.erased
-            sketch = Sketch().add_redis(record.sketch)
+            show = self._shows.get((room.id, room.show_id))
+            lacks_viewers = bool(show and not includes(record.sketch, decompress(show.sketch)))
             if not erased:
-                self._add(room, record, sketch)
-            if repair := self._repair(room, record, sketch, erased):
+                self._add(room, record, lacks_viewers)
+            if repair := self._repair(room, record, lacks_viewers, erased):
                 repairs[record.room] = repair
         for day, sketches in self._site_sketches.items():
             _merge_sketches(self._day(SITE_ID, day), *sketches)
@@ -107,12 +111,17 @@ class RecordMerger:
         dates = {part.day for record in records for part in record.parts}
         for some in chunks([SITE_ID, *ids]):
             for row in connection.execute(_DAYS, {"ids": some, "dates": list(dates)}).all():
-                self._days[row.room_id, row.day] = DayRow(**row._asdict())
+                day = DayRow(*row)
+                self._days[day.room_id, day.day] = day
             for row in connection.execute(_CURRENT_SHOWS, {"ids": some}).all():
-                self._shows[row.room_id, row.id] = ShowRow(**row._asdict())
+                show = ShowRow(*row)
+                self._shows[show.room_id, show.id] = show
 
     def _day(self, room_id: int, day: date) -> DayRow:
-        return self._days.setdefault((room_id, day), DayRow(room_id, day))
+        row = self._days.get((room_id, day))
+        if row is None:
+            row = self._days[room_id, day] = DayRow(room_id, day)
+        return row
 
     def _show(self, room: RoomRow, moment: int) -> ShowRow:
         if moment >= room.show_id:
@@ -120,17 +129,18 @@ class RecordMerger:
         found = show_at(self._cache.connection, room, moment)
         return self._shows.setdefault((room.id, found.id), found)
 
-    def _add(self, room: RoomRow, record: RoomRecord, sketch: Sketch) -> None:
+    def _add(self, room: RoomRow, record: RoomRecord, lacks_viewers: bool) -> None:
         show = self._show(room, record.show) if record.show else None
         is_new = show is not None and not (show.total or show.counters)
         for part in record.parts:
             self._add_part(room, part)
-        for day, encoded in record.sketches.items():
-            if any(encoded):
-                viewers, addresses = (Sketch().add_redis(each) for each in encoded)
-                site = self._site_sketches.setdefault(day, (Sketch(), Sketch()))
-                site[0].add(viewers)
-                site[1].add(addresses)
+        for _, day, new_viewers, new_addresses in record.sketches:
+            if new_viewers or new_addresses:
+                viewers = Sketch().add_redis(new_viewers)
+                addresses = Sketch().add_redis(new_addresses)
+                site_viewers, site_addresses = self._site_sketches[day]
+                site_viewers.add(viewers)
+                site_addresses.add(addresses)
                 _merge_sketches(self._day(room.id, day), viewers, addresses)
         room.kept |= record.kept
         if show and show.id == record.show:
@@ -140,7 +150,7 @@ class RecordMerger:
             # The show may be older than this database, and Redis then has more than its parts.
             if is_new:
                 show.counters = dict(record.counters)
-            _merge_audience(show, record, sketch)
+            _merge_audience(show, record, lacks_viewers)
 
     def _add_part(self, room: RoomRow, part: Part) -> None:
         row = self._day(room.id, part.day)
@@ -155,41 +165,41 @@ class RecordMerger:
             add_counters(each.counters, gained)
         if gained and room.show_id:
             add_counters(self._show(room, part.show).counters, gained)
-        room.active_at, room.serial = max(room.active_at, part.version // 1000), self._shard.serial
+        room.active_at = max(room.active_at, part.version // 1000)
+        room.serial = self._serials[room.shard]
 
     def _repair(
-        self, room: RoomRow, record: RoomRecord, sketch: Sketch, erased: bool
+        self, room: RoomRow, record: RoomRecord, lacks_viewers: bool, erased: bool
     ) -> Repair | None:
         if not room.show_id:
             return Repair(erase=True, restart=True) if erased else None
         show = self._shows[room.id, room.show_id]
         restart = erased or bool(record.show and self._show(room, record.show) is not show)
-        repair = Repair(
+        if not (restart or lacks_viewers) and _agree(show, record):
+            return None
+        return Repair(
             show=show.id,
             total=show.total,
             rough=show.rough,
             peak=show.peak,
             counters=difference(show.counters, {} if restart else record.counters),
             members=show.members,
-            sketch=Sketch().add_stored(show.sketch).to_redis(),
+            sketch=decompress(show.sketch),
             title=show.title or "",
             off_air=show.off_air,
             restart=restart,
             erase=erased,
         )
-        in_redis = repair._replace(
-            show=record.show,
-            total=record.total,
-            rough=record.rough,
-            peak=record.peak,
-            counters={},
-            members=record.members,
-            sketch=sketch.to_redis(),
-            title=record.title,
-            off_air=record.off_air,
-            restart=False,
-        )
-        return None if repair == in_redis else repair
+
+
+def _agree(show: ShowRow, record: RoomRecord) -> bool:
+    """In all but the sketch."""
+    return (
+        (show.id, show.total, show.rough) == (record.show, record.total, record.rough)
+        and (show.peak, show.members) == (record.peak, record.members)
+        and (show.title or "", show.off_air) == (record.title, record.off_air)
+        and (show.counters == record.counters or not difference(show.counters, record.counters))
+    )
 
 
 def _merge_sketches(row: DayRow, viewers: Sketch, addresses: Sketch) -> None:
@@ -199,15 +209,19 @@ def _merge_sketches(row: DayRow, viewers: Sketch, addresses: Sketch) -> None:
     row.ips, row.ips_sketch = addresses.count(), addresses.to_stored()
 
 
-def _merge_audience(show: ShowRow, record: RoomRecord, in_redis: Sketch) -> None:
-    sketch = Sketch().add(in_redis).add_stored(show.sketch)
-    show.sketch = sketch.to_stored()
+def _merge_audience(show: ShowRow, record: RoomRecord, lacks_viewers: bool) -> None:
+    """`lacks_viewers` says that the show's sketch has some whom the record's does not."""
+    sketch = record.sketch
+    if lacks_viewers:
+        sketch = Sketch().add_redis(sketch).add_stored(show.sketch).to_redis()
+    show.sketch = compress(sketch)
     if record.members.startswith(show.members):
         show.members = record.members
     else:
         show.members = b"".join(dict.fromkeys(_digests(show.members + record.members)))
     total = len(show.members) // DIGEST
     if show.rough or record.rough or total > EXACT:
-        show.rough, show.members, total = True, b"", max(EXACT + 1, sketch.count())
+        show.rough, show.members = True, b""
+        total = max(EXACT + 1, Sketch().add_redis(sketch).count())
     show.total = max(show.total, record.total, total)
     show.peak = max(show.peak, record.peak)

@@ -23,6 +23,7 @@ class RoomCache:
         self.connection = connection
         self.calendar = calendar
         self._rooms: dict[str, RoomRow] = {}
+        self._stored_shows: dict[str, int] = {}  # each room's `show_id`, as the table has it
         self._last_id = 0
 
     def new_id(self) -> int:
@@ -38,7 +39,8 @@ class RoomCache:
         missing = [name for name in wanted if name not in self._rooms]
         for some in chunks(missing):
             for row in self.connection.execute(_NAMED, {"names": some}).all():
-                self._rooms[row.name] = RoomRow(*row)
+                room = RoomRow(*row)
+                self._rooms[room.name], self._stored_shows[room.name] = room, room.show_id
         for name in missing:
             if name not in self._rooms:
                 self._rooms[name] = RoomRow(self.new_id(), name, shard_of(name))
@@ -52,8 +54,16 @@ class RoomCache:
         found = self.connection.scalars(select(rooms.c.name).where(*conditions)).all()
         return list(self.rooms(found).values())
 
+    def save_new_shows(self) -> None:
+        """Make the table say which show each room is in, for a query that goes by that."""
+        stored = self._stored_shows
+        moved = [room for room in self._rooms.values() if room.show_id != stored.get(room.name, 0)]
+        upsert(self.connection, rooms, [vars(room) for room in moved])
+        stored.update((room.name, room.show_id) for room in moved)
+
     def save(self) -> None:
         upsert(self.connection, rooms, [vars(room) for room in self._rooms.values()])
         self._rooms.clear()
+        self._stored_shows.clear()
         if self._last_id:
             self.connection.execute(_SET_LAST_ID, {"last_id": self._last_id})

@@ -17,7 +17,7 @@ from presence_ws.history.database import (
     insert,
     insert_tuples,
     select_in,
-    upserting,
+    upsert,
 )
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
 from presence_ws.history.schema import (
@@ -36,7 +36,7 @@ VISITS_PER_STEP = 5000
 # An event that is on time is dated when Redis heard of it, which is at most this much later.
 ON_TIME = SECOND
 
-_ADD_FIRST = firsts.insert()
+_ADD_FIRST, _ADD_SHOW = firsts.insert(), shows.insert()
 
 
 class VisitWriter:
@@ -52,24 +52,10 @@ class VisitWriter:
         viewers: Collection[str],
         late: Mapping[str, int] = {},
     ) -> None:
-        """`viewers` are all who may arrive or leave before save().
-
-        `late` has those who may arrive or stay late, each with the earliest such date.
-        """
+        """The arguments after the first are as for turn_to()."""
         self._cache = cache
-        self._shard = shard
-        query = (
-            f"SELECT id, viewer, room_id, joined_at FROM {open_visits.name} "
-            f"WHERE shard = {shard.id:d} AND viewer IN"
-        )
-        # In order, the lookups follow the index.
-        found = execute_among(cache.connection, query, sorted(viewers))
-        self._stored = {
-            (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at in found
-        }
-        self._late = late
-        self._ended = _visits_since(cache.connection, late)
         self._opened: dict[tuple[int, str], tuple[int, int]] = {}
+        self._open_rows: list[tuple[int, str, int, int, int, int]] = []
         self._confirmed: list[int] = []
         self._finished: list[int] = []
         self._closed: list[tuple[int, str, int, int, int]] = []
@@ -77,6 +63,42 @@ class VisitWriter:
         self._begun: dict[int, tuple[RoomRow, str, int]] = {}  # by the visit's id
         self._before_show: set[int] = set()  # visits that ended before the current show
         self._days: dict[tuple[date, str], int] = {}
+        self._load(shard, viewers, late)
+
+    def turn_to(self, shard: ShardRow, viewers: Collection[str], late: Mapping[str, int]) -> None:
+        """Go on with a shard that this writer has not had yet. save() writes for all of them.
+
+        `viewers` are all who may arrive or leave there. `late` has those who may arrive or stay
+        late, each with the earliest such date.
+        """
+        self._end_shard()
+        self._load(shard, viewers, late)
+
+    def _load(self, shard: ShardRow, viewers: Collection[str], late: Mapping[str, int]) -> None:
+        self._shard = shard
+        query = (
+            f"SELECT id, viewer, room_id, joined_at FROM {open_visits.name} "
+            f"WHERE shard = {shard.id:d} AND viewer IN"
+        )
+        # In order, the lookups follow the index.
+        found = execute_among(self._cache.connection, query, sorted(viewers))
+        self._stored = {
+            (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at in found
+        }
+        self._late = late
+        self._ended = _visits_since(self._cache.connection, late)
+
+    def _end_shard(self) -> None:
+        """Open visits carry their shard, and its latest reconciliation."""
+        roll, shard = self._shard.roll, self._shard.id
+        for some in chunks(self._confirmed):
+            confirm = open_visits.update().where(open_visits.c.id.in_(some))
+            self._cache.connection.execute(confirm.values(roll=roll, shard=shard))
+        self._open_rows += [
+            (visit, viewer, room_id, at, roll, shard)
+            for (room_id, viewer), (visit, at) in self._opened.items()
+        ]
+        self._confirmed, self._opened = [], {}
 
     def open_since(self, room: RoomRow, viewer: str) -> int | None:
         key = (room.id, viewer)
@@ -170,23 +192,17 @@ class VisitWriter:
             self._days[key] = self._days.get(key, 0) | 1 << day.day - 1
 
     def save(self) -> None:
-        connection, roll, shard = self._cache.connection, self._shard.roll, self._shard.id
-        for some in chunks(self._confirmed):
-            among = open_visits.c.id.in_(some)
-            connection.execute(open_visits.update().where(among).values(roll=roll, shard=shard))
+        self._end_shard()
+        connection = self._cache.connection
         execute_among(connection, f"DELETE FROM {open_visits.name} WHERE id IN", self._finished)
-        opened = [
-            (visit, viewer, room_id, at, roll, shard)
-            for (room_id, viewer), (visit, at) in self._opened.items()
-        ]
-        insert_tuples(connection, open_visits, opened)
+        insert_tuples(connection, open_visits, self._open_rows)
         insert_tuples(connection, visits, self._closed)
         if self._longest:
             site = self._cache.room("")
             site.longest_visit = max(site.longest_visit, self._longest)
         self._welcome()
-        seen = [{"month": str(m), "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
-        insert(connection, upserting(connection.dialect.name, user_days, _with_more_days), seen)
+        seen = [{"month": m, "viewer": v, "days": bits} for (m, v), bits in self._days.items()]
+        upsert(connection, user_days, seen, _with_more_days)
 
     def _welcome(self) -> None:
         """What the start of a visit means for the room and its show."""
@@ -201,8 +217,7 @@ class VisitWriter:
                 room.kept = True
                 if room.ranked < FIRST and visit not in self._before_show:
                     candidates.append((room, viewer, at))
-        if new_shows:
-            self._cache.connection.execute(shows.insert(), new_shows)
+        insert(self._cache.connection, _ADD_SHOW, new_shows)
         rank(self._cache, sorted(candidates, key=itemgetter(2)))
 
 

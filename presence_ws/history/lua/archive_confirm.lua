@@ -1,14 +1,19 @@
 -- SQL has committed what archive_take read. Drop that from Redis, and put back what only SQL has.
 --
--- request  epoch, repair_version: as archive_take read them. A new show, an erasure or another
---            archiver's repair raises repair_version, and these repairs are then out of date.
---          rooms: {room, version as read, repair or null}; see Repair in archive_store.py
---          archived: {from, to}, to move the serial number of the last SQL transaction reflected
---          reconcile: SQL may have missed events, and wants a reconciliation
+-- request  as for acknowledge()
+--          pages: one for each of some shards of a group, with
+--            shard, token, through: for acknowledge()
+--            epoch, repair_version: as archive_take read them. A new show, an erasure or another
+--              archiver's repair raises repair_version, and these repairs are then out of date.
+--            rooms: {room, version as read, the days read, whether it has earlier parts, repair
+--              or null}; see Repair in archive_store.py
+--            archived: {from, to}, to move the serial number of the last SQL transaction reflected
+--            reconcile: SQL may have missed events, and wants a reconciliation
 -- ARGV[3..] the sketches and member lists that repairs refer to, by their index in ARGV
--- result   whether all was done. If not, the rooms in question will be read again.
+-- result   for each page, whether all was done. If not, the rooms in question will be read again.
 --#include figures
 --#include shows
+--#include acknowledge
 
 local function merge_members(record, repair)
   local key = base .. 'members:' .. record.room
@@ -50,51 +55,75 @@ local function apply_repair(record, repair)
   records.recount(record, record.fields.rough and '' or merge_members(record, repair))
 end
 
-local up_to_date = {}  -- rooms that SQL lacks nothing of
-
--- Drop the parts and day sketches that SQL now has, unless they have changed since they were read.
-local function drop_archived(record, version)
-  local fields, archived = record.fields, {}
-  local unchanged = (fields.version or '0') == version
-  for field, value in pairs(fields) do
-    local part, day = string.match(field, '^t:((%d+)/[^:]*):#$')
-    if part and tonumber(value) <= tonumber(version) then
-      if part ~= fields.part then archived[part] = true end
-      if unchanged then call('DEL', records.sketch_keys(record, day)) end
+-- Drop the parts before the current one, unless they have changed since they were read.
+local function drop_earlier_parts(record, version)
+  local archived = {}
+  for field, value in pairs(record.fields) do
+    local part = string.match(field, '^t:([^:]*):#$')
+    if part and part ~= record.fields.part and tonumber(value) <= tonumber(version) then
+      archived[part] = true
     end
   end
-  local function is_archived(field) return archived[string.match(field, '^t:([^:]*)') or ''] end
-  if next(archived) then records.drop(record, is_archived) end
-  if unchanged then
-    up_to_date[#up_to_date + 1] = record.room
-  else
-    call('ZADD', base .. 'unarchived', 'XX', group.stamp(), record.room)
-  end
+  records.drop(record, function(field) return archived[string.match(field, '^t:([^:]*)') or ''] end)
 end
 
-local done = request.epoch == meta.epoch
-if done then
-  local progress = call('HMGET', base .. 'meta', 'turn', 'archived')
-  local current, repaired = request.repair_version == to_number(progress[1]), nil
-  for _, row in ipairs(request.rooms) do
-    known_shards[row[1]] = request.shard
-    local repair = row[3] ~= cjson.null and row[3]
-    if repair and not current then
+-- Returns whether all was done, and the rooms that SQL lacks nothing of.
+local function settle_rooms(page)
+  local may_repair = page.repair_version == to_number(call('HGET', base .. 'meta', 'turn'))
+  local done, repaired, up_to_date, sketches = true, nil, {}, {}
+  for _, row in ipairs(page.rooms) do
+    local room, version, days, has_earlier_parts, repair = unpack(row)
+    known_shards[room] = page.shard
+    repair = repair ~= cjson.null and repair
+    if repair and not may_repair then
       done = false
     else
-      local record = records.open(row[1])
-      drop_archived(record, row[2])
-      if repair then apply_repair(record, repair) end
-      repaired = repair and record or repaired
+      if (call('HGET', base .. 'figures:' .. room, 'version') or '0') == version then
+        up_to_date[#up_to_date + 1] = room
+        for _, day in ipairs(days) do
+          append_pair(sketches, records.sketch_keys({base = base, room = room}, day))
+        end
+      else
+        call('ZADD', base .. 'unarchived', 'XX', group.stamp(), room)
+      end
+      if has_earlier_parts then drop_earlier_parts(records.open(room), version) end
+      if repair then
+        repaired = records.open(room)
+        apply_repair(repaired, repair)
+      end
     end
   end
-  call_on_all('ZREM', base .. 'unarchived', up_to_date)
+  for first = 1, #sketches, 1000 do
+    call('DEL', unpack(sketches, first, math.min(first + 999, #sketches)))
+  end
   -- Repairs add to counters, so two archivers must not both make them.
   if repaired then records.outdate_repairs(repaired) end
-  if done and request.archived and request.archived[1] == to_number(progress[2]) then
-    call('HSET', base .. 'meta', 'archived', digits(request.archived[2]))
-  end
-  if request.reconcile and meta.reconcile == 0 then reconcile.request() end
+  return done, up_to_date
 end
+
+-- An error undoes nothing, and only the commit saves repairs. So each step is taken for all pages
+-- before the next, and a fault in one shard cannot mark another's unsaved repair as made.
+local function for_each_page(step)
+  for i, page in ipairs(request.pages) do
+    base = base_of(page.shard)
+    if page.epoch == meta.epoch then step(page, i) end
+  end
+end
+
+local done = {}
+for i = 1, #request.pages do done[i] = false end
+for_each_page(function(page, i) done[i], page.up_to_date = settle_rooms(page) end)
+for_each_page(function(page)
+  call_on_all('ZREM', base .. 'unarchived', page.up_to_date)
+  guest_rooms.archived(base, #page.up_to_date)
+  if page.reconcile and meta.reconcile == 0 then reconcile.request() end
+end)
 group.commit()
+for_each_page(function(page, i)
+  acknowledge(page.token, page.through)
+  local archived = done[i] and page.archived
+  if archived and archived[1] == to_number(call('HGET', base .. 'meta', 'archived')) then
+    call('HSET', base .. 'meta', 'archived', digits(archived[2]))
+  end
+end)
 return cjson.encode(done)

@@ -16,6 +16,7 @@ do
   local WELL_WATCHED = 60000
   local busy = {}  -- rooms that had viewers both before this call and after it
   local counts = {}  -- of the rooms that somebody entered or left
+  local to_trim = {}  -- a shard's base -> how many of its rooms this call has worked on
 
   function guest_rooms.recounted(room, before, after)
     counts[room] = after
@@ -82,17 +83,20 @@ do
     return true
   end
 
+  -- SQL has all of so many rooms in the shard with that base, so they are fit to be forgotten.
+  function guest_rooms.archived(own, count)
+    if count > 0 then to_trim[own] = (to_trim[own] or 0) + count end
+  end
+
   -- Runs at the end of a call, after the records are saved.
   function guest_rooms.update()
-    local to_trim = {}  -- a shard's base -> how many of its rooms this call has opened
     for _, record in ipairs(records.all) do
       -- A busy room left the list when its first viewer came.
       local has_changed = not busy[record.room] and (record.used or next(record.changed))
-      -- The archiver's call makes rooms fit to be forgotten.
       if has_changed and update(record) or not request.lease then
         to_trim[record.base] = (to_trim[record.base] or 0) + 1
       end
     end
-    for own, opened in pairs(to_trim) do trim(own, TRIM + opened) end
+    for own, count in pairs(to_trim) do trim(own, TRIM + count) end
   end
 end
