@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
     Connection,
+    Date,
     Dialect,
     Insert,
     Row,
@@ -319,10 +320,12 @@ def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str
 @lru_cache(STATEMENTS_KEPT)
 def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Converter | None]]:
     """The SQL, and its parameters in order, each with what makes a value fit for the driver."""
-    converters: dict[str, Converter | None] = {
-        column.name: column.type.dialect_impl(dialect).bind_processor(dialect)
-        for column in statement.table.c
-    }
+    converters: dict[str, Converter | None] = {}
+    for column in statement.table.c:
+        convert = column.type.dialect_impl(dialect).bind_processor(dialect)
+        # SQLite's dates are slow to format, and nearly all are the same.
+        is_date = isinstance(column.type, Date)
+        converters[column.name] = lru_cache(4)(convert) if convert and is_date else convert
     return str(statement.compile(dialect=dialect)), converters
 
 

@@ -4,6 +4,7 @@ The count is a step function. Nothing is written between steps: a minute with no
 closing count of the row before, and readers add the watch time since the last step themselves.
 """
 
+from collections import defaultdict
 from datetime import date
 from typing import Any
 
@@ -15,16 +16,20 @@ from presence_ws.history.database import upsert
 from presence_ws.history.rows import DayRow, RoomRow
 from presence_ws.history.schema import SITE_ID, days, minutes
 
+_EMPTY_DAY = vars(DayRow(SITE_ID, date.min))
+
 
 class CurveWriter:
     def __init__(self, cache: RoomCache) -> None:
         self._cache = cache
         self._minutes: dict[tuple[int, int], dict[str, int]] = {}
-        self._days: dict[tuple[int, date], DayRow] = {}
+        # By room and day: its peak, and the watch time to add.
+        self._days = defaultdict[tuple[int, date], list[int]](lambda: [0, 0])
 
     def step(self, room: RoomRow, at: int, viewers: int) -> None:
         calendar, before = self._cache.calendar, room.viewers
-        at = max(at, room.since)
+        if at < room.since:
+            at = room.since
         today = calendar.day_of(at)
         # An unchanged count still gets a row each day, since retention takes the old ones.
         if viewers == before and (not viewers or today == calendar.day_of(room.since)):
@@ -39,9 +44,11 @@ class CurveWriter:
         if room.since < minute:
             room.minute_ms, room.minute_peak = before * MINUTE, before if at > minute else 0
         room.minute_ms += (viewers - before) * (minute + MINUTE - at)
-        room.minute_peak = max(room.minute_peak, viewers)
+        if viewers > room.minute_peak:
+            room.minute_peak = viewers
         room.viewers, room.since = viewers, at
-        room.active_at = max(room.active_at, at)
+        if at > room.active_at:
+            room.active_at = at
         self._write_minute(room)
 
     def go_back(self, room: RoomRow, minute: int, viewers: int) -> None:
@@ -81,19 +88,24 @@ class CurveWriter:
         }
 
     def _add(self, room: RoomRow, day: date, peak: int, watch_ms: int) -> None:
-        """Also to the site: its watch time is its rooms' sum and its peak is at least theirs."""
-        if room.id == SITE_ID:
-            watch_ms = 0
-        for room_id in {room.id, SITE_ID}:
-            row = self._days.get((room_id, day))
-            if row is None:
-                row = self._days[room_id, day] = DayRow(room_id, day)
-            row.peak = max(row.peak, peak)
-            row.watch_ms += watch_ms
+        figures = self._days[room.id, day]
+        if peak > figures[0]:
+            figures[0] = peak
+        if room.id != SITE_ID:
+            figures[1] += watch_ms
 
     def save(self) -> None:
+        # The site's watch time is its rooms' sum, and its peak is at least theirs.
+        for (room_id, day), (peak, watch_ms) in list(self._days.items()):
+            if room_id != SITE_ID:
+                site = self._days[SITE_ID, day]
+                site[:] = max(site[0], peak), site[1] + watch_ms
+        rows = [
+            {**_EMPTY_DAY, "room_id": room_id, "day": day, "peak": peak, "watch_ms": watch_ms}
+            for (room_id, day), (peak, watch_ms) in self._days.items()
+        ]
         upsert(self._cache.connection, minutes, list(self._minutes.values()))
-        upsert(self._cache.connection, days, [vars(row) for row in self._days.values()], _added)
+        upsert(self._cache.connection, days, rows, _added)
 
 
 def _added(new: Any) -> dict[str, Any]:

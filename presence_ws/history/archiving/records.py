@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import fields
 from datetime import date
+from typing import Any
 
 from sqlalchemy import BindParameter, Connection, bindparam, select
 
@@ -103,7 +104,7 @@ class RecordMerger:
         for day, sketches in self._site_sketches.items():
             _merge_sketches(self._day(SITE_ID, day), *sketches)
         upsert(connection, days, [vars(row) for row in self._days.values()])
-        upsert(connection, shows, [vars(row) for row in self._shows.values()])
+        upsert(connection, shows, [vars(row) for row in self._shows.values()], _figures)
         return repairs
 
     def _load(self, ids: list[int], records: list[RoomRecord]) -> None:
@@ -158,7 +159,7 @@ class RecordMerger:
         if part.version <= version:
             return
         row.parts[part.name] = (part.version, part.pv, part.counters)
-        gained = difference(part.counters, counters)
+        gained = difference(part.counters, counters) if part.counters != counters else {}
         for each in (row, self._day(SITE_ID, part.day)):
             each.pv += part.pv - pv
             each.peak = max(each.peak, part.peak)
@@ -192,6 +193,12 @@ class RecordMerger:
         )
 
 
+def _figures(new: Any) -> dict[str, Any]:
+    """The columns of a show that a merge can change."""
+    names = ("total", "peak", "counters", "rough", "members", "sketch", "title", "off_air")
+    return {name: new[name] for name in names}
+
+
 def _agree(show: ShowRow, record: RoomRecord) -> bool:
     """In all but the sketch."""
     return (
@@ -203,10 +210,10 @@ def _agree(show: ShowRow, record: RoomRecord) -> bool:
 
 
 def _merge_sketches(row: DayRow, viewers: Sketch, addresses: Sketch) -> None:
-    viewers.add_stored(row.uv_sketch)
-    addresses.add_stored(row.ips_sketch)
-    row.uv, row.uv_sketch = viewers.count(), viewers.to_stored()
-    row.ips, row.ips_sketch = addresses.count(), addresses.to_stored()
+    if (stored := Sketch().add_stored(row.uv_sketch)).grow_by(viewers):
+        row.uv, row.uv_sketch = stored.count(), stored.to_stored()
+    if (stored := Sketch().add_stored(row.ips_sketch)).grow_by(addresses):
+        row.ips, row.ips_sketch = stored.count(), stored.to_stored()
 
 
 def _merge_audience(show: ShowRow, record: RoomRecord, lacks_viewers: bool) -> None:

@@ -58,12 +58,17 @@ class RoomCache:
         """Make the table say which show each room is in, for a query that goes by that."""
         stored = self._stored_shows
         moved = [room for room in self._rooms.values() if room.show_id != stored.get(room.name, 0)]
-        upsert(self.connection, rooms, [vars(room) for room in moved])
+        upsert(self.connection, rooms, [vars(room) for room in moved], _changing)
         stored.update((room.name, room.show_id) for room in moved)
 
     def save(self) -> None:
-        upsert(self.connection, rooms, [vars(room) for room in self._rooms.values()])
+        upsert(self.connection, rooms, [vars(room) for room in self._rooms.values()], _changing)
         self._rooms.clear()
         self._stored_shows.clear()
         if self._last_id:
             self.connection.execute(_SET_LAST_ID, {"last_id": self._last_id})
+
+
+def _changing(new: Any) -> dict[str, Any]:
+    """SQLite rewrites the index of a column that is set, even to the value that it has."""
+    return {column.name: column for column in new if column.name not in ("id", "name")}
