@@ -17,6 +17,9 @@ class Group(Protocol):
     trust: Trust
     whole_since: float  # when it last came back from an outage or a loss
 
+    def hurry(self) -> None:
+        """Have the next call go soon, even if the group is busy."""
+
     def read(self, follower: "Follower", name: str) -> None: ...
 
     def wake(self) -> None: ...

@@ -5,6 +5,7 @@ it may be out of date. A feature says only what its values are, and what to do w
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -12,6 +13,11 @@ from typing import Any, Generic, TypeVar
 
 from presence_ws.presence.follower import Follower, Group
 from presence_ws.presence.sync import Sync
+
+# A quiet topic's change does not wait for a busy group's next call, as long as such changes are
+# rare: so many a second, after a burst. Their calls then cost at most a fiftieth of a core. When
+# there are more, none is hurried, since it is many changes in one call that make them cheap.
+HURRIES_PER_SECOND, HURRY_BURST = 40, 20
 
 
 class Topic:
@@ -48,8 +54,11 @@ T = TypeVar("T", bound=Topic)
 class Topics(Follower, Generic[T]):
     """All of a node's topics of one kind."""
 
+    quiet_after = math.inf  # seconds without a read, after which a topic is quiet
+
     def __init__(self, sync: Sync) -> None:
         self.sync = sync
+        self._hurries_end = 0.0  # when those wanted so far would end, at the allowed rate
         self._by_group: dict[Group, dict[str, T]] = {group: {} for group in sync.groups}
         sync.follow(self)
 
@@ -116,6 +125,15 @@ class Topics(Follower, Generic[T]):
     def read(self, topic: T) -> None:
         topic.is_behind, topic.is_read_due = True, False
         topic.group.read(self, topic.name)
+        now = monotonic()
+        if topic.subscribers and 0 < topic.read_at < now - self.quiet_after:
+            self._hurry_if_rare(topic.group, now)
+
+    def _hurry_if_rare(self, group: Group, now: float) -> None:
+        recent = max(0.0, self._hurries_end - now) * HURRIES_PER_SECOND
+        self._hurries_end = now + min(recent + 1, 2 * HURRY_BURST) / HURRIES_PER_SECOND
+        if recent < HURRY_BURST:
+            group.hurry()
 
     def when_ready(self, topic: T, ready: Callable[[], None], viewer: str | None = None) -> None:
         """Call `ready` once the topic has all that this node knows of, and includes the viewer.

@@ -20,7 +20,7 @@ from typing import NamedTuple
 log = logging.getLogger(__name__)
 
 # Requests in one call. They count against `fs.aio-max-nr`, which the whole machine shares.
-BATCH = 256
+BATCH = 128
 # For fewer sockets, a batch costs more to set up than it saves.
 SMALLEST_BATCH = 12
 

@@ -17,8 +17,8 @@ from presence_ws.transport.batch_writes import BATCH
 from presence_ws.transport.descriptor import Descriptor, write_to_all
 from presence_ws.transport.pacing import PushPace
 
-# A slice takes about 2 ms, which each step of a join may have to wait. With a quarter of the writes
-# in it, each costs a fifth more. Long frames take longer to write, so a slice has fewer of them.
+# A slice takes about a millisecond, which each of a join's ten or so steps may have to wait. With
+# fewer writes in it, each would cost more. Long frames take longer, so a slice has fewer of them.
 WRITES_PER_SLICE = BATCH
 BYTES_PER_SLICE = 1024 * 1024
 # To save CPU or bytes, no room waits longer: its pages would show a number over 5 s old.

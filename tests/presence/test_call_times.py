@@ -8,7 +8,7 @@ import pytest
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.features import SYNC
 from presence_ws.features.counts.topics import RoomTopics
-from presence_ws.presence import group_sync, lateness
+from presence_ws.presence import group_sync, lateness, topic
 from presence_ws.presence import store as client
 from presence_ws.presence.group_sync import (
     ANSWER_GAP,
@@ -93,6 +93,31 @@ async def test_a_group_that_stays_busy_is_called_less_often_until_it_is_quiet_ag
     assert gaps[-5:] == [BUSY_GAP] * 5
     await node.call()
     assert [await gap() for _ in range(3)][-1] == ANSWER_GAP
+
+
+async def test_a_quiet_room_hurries_a_busy_group_unless_many_do(stepped, monkeypatch):
+    async def wait_for(changed):
+        node.rooms.on_changed(node.group, changed)
+        return await node.call()
+
+    node = await stepped()
+    monkeypatch.setattr(topic, "monotonic", lambda: node.now)
+    busy, *quiet = rooms = names("room", 300, shard=0)
+    for room in rooms:
+        node.rooms.acquire(room)
+    await wait_for(rooms)
+    monkeypatch.setattr(node.rooms, "read_gap", lambda _: 0)
+    assert [await wait_for([busy]) for _ in range(2 * BURST)][-1] == BUSY_GAP
+
+    assert await wait_for([quiet.pop()]) == ANSWER_GAP
+    await wait_for([busy])
+    assert await wait_for([busy]) == BUSY_GAP
+
+    waits = [await wait_for([quiet.pop() for _ in range(10)]) for _ in range(20)]
+    assert waits[-10:] == [BUSY_GAP] * 10
+    for _ in range(2 * BURST):
+        await wait_for([busy])
+    assert await wait_for([quiet.pop()]) == ANSWER_GAP
 
 
 async def test_a_status_waits_for_a_small_part_of_a_short_grace_period(stepped):

@@ -78,6 +78,7 @@ class RoomTopics(Topics[RoomTopic]):
         super().__init__(sync)
         self.listeners: list[TopicListener] = []
         self._policies = policies
+        self.quiet_after = sync.store.settings.push_interval
         self._read_gap = sync.store.settings.push_interval / 2
         self._polls: Polls[str, RoomTopic] = Polls(self.drop_if_unused, MAX_POLLED, POLLED_KEPT)
 
