@@ -10,7 +10,8 @@ const MAX_BYTES = 65536;
 /** `entry` is a `[key, step]` of the plan to join by the address, which saves a round trip. */
 export function openSocket(server, query, sentToken, entry, onMessage, onClose) {
   const self = { follow, hangUp };
-  const sentSteps = new Map(entry ? [entry] : []);
+  // The address carries no state, whatever the last socket sent for this step.
+  const sentSteps = new Map(entry ? [[entry[0], { ...entry[1], ownState: null }]] : []);
   let sentStatus = query.status;
   let resting;
 

@@ -35,7 +35,7 @@ class ScriptedServer:
 
     def __init__(self):
         self.shed = 0
-        self.paths = []
+        self.paths, self.states = [], []
         self._joins = asyncio.Queue()
 
     def serve_client(self, connection, request):
@@ -61,6 +61,8 @@ class ScriptedServer:
         async for text in socket:
             if (message := json.loads(text))["type"] == "join":
                 self._joins.put_nowait(message)
+            elif message["type"] == "state":
+                self.states.append(message["state"])
 
     async def next_join(self):
         return await asyncio.wait_for(self._joins.get(), PATIENCE)
@@ -121,9 +123,11 @@ async def test_a_move_is_followed_at_once_and_the_page_is_not_told(
     await scripted.next_join()
     await scripted.count(room, count=1)
     await reaches(page, "open")
+    await page.evaluate("room.setState({hand: true})")
+    await eventually(lambda: scripted.states)
 
     await scripted.move()
-    await eventually(lambda: scripted.paths[1:])
+    await eventually(lambda: scripted.states == [{"hand": True}] * 2)
     await scripted.count(room, count=2)
     await becomes(page, "heard.count.at(-1).count", 2)
     assert ["resume=1" in path for path in scripted.paths] == [False, True]
