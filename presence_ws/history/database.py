@@ -16,6 +16,7 @@ from sqlalchemy import (
     Date,
     Dialect,
     Insert,
+    LargeBinary,
     Row,
     Select,
     Table,
@@ -24,6 +25,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.types import TypeEngine
 
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
@@ -320,13 +322,17 @@ def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str
 @lru_cache(STATEMENTS_KEPT)
 def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Converter | None]]:
     """The SQL, and its parameters in order, each with what makes a value fit for the driver."""
-    converters: dict[str, Converter | None] = {}
-    for column in statement.table.c:
-        convert = column.type.dialect_impl(dialect).bind_processor(dialect)
-        # SQLite's dates are slow to format, and nearly all are the same.
-        is_date = isinstance(column.type, Date)
-        converters[column.name] = lru_cache(4)(convert) if convert and is_date else convert
+    converters = {column.name: _converter(column.type, dialect) for column in statement.table.c}
     return str(statement.compile(dialect=dialect)), converters
+
+
+def _converter(kind: TypeEngine[Any], dialect: Dialect) -> Converter | None:
+    if isinstance(kind, LargeBinary):
+        # Every driver takes this, and for any other bytes SQLite's first looks for an adapter.
+        return bytearray
+    convert: Converter | None = kind.dialect_impl(dialect).bind_processor(dialect)
+    # SQLite's dates are slow to format, and nearly all are the same.
+    return lru_cache(4)(convert) if convert and isinstance(kind, Date) else convert
 
 
 def upsert(

@@ -14,7 +14,6 @@ import orjson
 from presence_ws.core.ids import shard_of
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
-from presence_ws.redis.link import Script
 
 TAKE = script("events_take")
 ACK = script("events_ack")
@@ -128,20 +127,15 @@ class EventReader:
         self._consumers = list(consumers)
         self._claim = round(claim * 1000)
 
-    async def take(
-        self, shard: int, take: Script = TAKE, **options: Any
-    ) -> tuple[StreamRead, list[Any]]:
-        """Claim a shard and read a page. `options` are those of `stream.take` in stream.lua.
-
-        Another script than TAKE may read more in the same atomic step. That is returned too.
-        """
+    async def take(self, shard: int, **options: Any) -> StreamRead:
+        """Claim a shard and read a page. `options` are those of `stream.take` in stream.lua."""
         token = secrets.token_hex(8)
         request = {"consumer": self._consumer, "token": token, "claim": self._claim, **options}
-        page, *more = await self._store.call_raw(take, shard, request)
+        [page] = await self._store.call_raw(TAKE, shard, request)
         cursor, through, head, owed, told, epoch, claimed, found = page
         position = (cursor, through, head, owed == 1, told, epoch.decode())
         entries = [stream_entry(*each) for each in found]
-        return StreamRead(*position, claimed == 1, shard, entries, token), more
+        return StreamRead(*position, claimed == 1, shard, entries, token)
 
     async def prolong(self, shard: int, token: str, epoch: str = "") -> bool:
         """False if the claim has lapsed, or the `epoch` in which its page was read has ended."""

@@ -97,7 +97,7 @@ class EventConsumer:
         """Claim a shard and read a page. None if it has no news or another node claims it."""
         self._unread.pop(shard, None)
         try:
-            read, _ = await self._reader.take(shard, events=limit)
+            read = await self._reader.take(shard, events=limit)
         except BaseException:
             self._unread[shard] = monotonic() + BUSY_RETRY
             raise

@@ -36,7 +36,7 @@ async def test_events_that_are_stuck_with_no_error_show(start, receiver, clock, 
     name = f"webhook:{url_id(receiver.url)}"
     # Another node claims the shard, and then neither delivers nor fails.
     hung = EventConsumer(node.sync, name, [name], claim=600)
-    claim, _ = await hung._reader.take(shard_of("a"), force=True)
+    claim = await hung._reader.take(shard_of("a"), force=True)
     await enter(node, "a", ["ann"])
     await eventually(lambda: up(node) == 1 and status(node)["backlog"])
 

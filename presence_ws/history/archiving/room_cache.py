@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from presence_ws.core.days import Calendar
 from presence_ws.core.ids import shard_of
-from presence_ws.history.database import chunks, upsert
+from presence_ws.history.database import execute_among, upsert
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import archive, rooms
 
-_NAMED = select(*(rooms.c[field.name] for field in fields(RoomRow))).where(
-    rooms.c.name.in_(bindparam("names", expanding=True))
+_NAMED = (
+    f"SELECT {', '.join(each.name for each in fields(RoomRow))} FROM {rooms.name} WHERE name IN"
 )
 _LAST_ID, _SET_LAST_ID = select(archive.c.last_id), archive.update()
 
@@ -37,10 +37,10 @@ class RoomCache:
         """The rooms of these names, new ones too. The site's name is empty."""
         wanted = dict.fromkeys(names)
         missing = [name for name in wanted if name not in self._rooms]
-        for some in chunks(missing):
-            for row in self.connection.execute(_NAMED, {"names": some}).all():
-                room = RoomRow(*row)
-                self._rooms[room.name], self._stored_shows[room.name] = room, room.show_id
+        for row in execute_among(self.connection, _NAMED, missing):
+            room = RoomRow(*row)
+            room.kept = bool(room.kept)
+            self._rooms[room.name], self._stored_shows[room.name] = room, room.show_id
         for name in missing:
             if name not in self._rooms:
                 self._rooms[name] = RoomRow(self.new_id(), name, shard_of(name))
