@@ -2,7 +2,8 @@
 
 Needs Linux and two cores. Exits with 1 if a run failed or a peer is missing. Scenarios: visits
 (CPU for a visit in three shapes, and what a full room costs), flush (recovery from FLUSHALL),
-latency (quiet rooms, stalls), coarse (a busy room with coarse=count, and quiet rooms beside it).
+latency (quiet rooms, stalls), coarse (a busy room with coarse=count, and quiet rooms beside it),
+requests (CPU for a heartbeat, a poll and a change of state).
 """
 
 import argparse

@@ -55,11 +55,17 @@ OTHER_LOADS = {
     "beside_coarse_p50_ms": "quiet room beside the coarse one, p50, ms",
     "beside_coarse_p99_ms": "quiet room beside the coarse one, p99, ms",
 }
+REQUESTS = {
+    f"{name}{part}_us": title + suffix
+    for name, title in (("heartbeat", "A heartbeat"), ("poll", "A poll"), ("state", "A state"))
+    for part, suffix in (("", ""), ("_node", ": node"), ("_redis", ": Redis"))
+}
 # By heading, the figures of each table and their labels.
 TABLES = {
     "CPU for a visit, µs": VISITS,
     "CPU for a visit by part, µs": VISIT_PARTS,
     "A full room": FULL_ROOM,
+    "CPU for a request or a message, µs": REQUESTS,
     "Other loads": OTHER_LOADS,
 }
 # These say how far the others can be trusted, and appear in the report's notes.
@@ -68,7 +74,7 @@ CAVEATS = {
     "steady_share": "the most of its core that a steady flow took",
     "crowd_frame_us": "crowd: CPU per frame, µs",
 }
-LABELS = VISITS | VISIT_PARTS | FULL_ROOM | OTHER_LOADS | CAVEATS
+LABELS = VISITS | VISIT_PARTS | FULL_ROOM | REQUESTS | OTHER_LOADS | CAVEATS
 
 
 @dataclass

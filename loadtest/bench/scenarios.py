@@ -6,6 +6,7 @@ from functools import partial
 from loadtest.bench.coarse import our_coarse_room, peer_coarse_room
 from loadtest.bench.flush import flushed_room
 from loadtest.bench.latency import quiet_rooms
+from loadtest.bench.requests import requests_and_states
 from loadtest.bench.results import Figures
 from loadtest.bench.setup import OURS, RELEASE, BenchSetup, LastRelease
 from loadtest.bench.visits import our_visits, peer_visits
@@ -20,10 +21,12 @@ SCENARIOS: dict[str, Job] = {
     "flush": flushed_room,
     "latency": quiet_rooms,
     "coarse": our_coarse_room,
+    "requests": requests_and_states,
 }
 ON_RELEASE: dict[str, Job] = {
     "visits": partial(our_visits, kind=LastRelease),
     "flush": partial(flushed_room, kind=LastRelease),
+    "requests": partial(requests_and_states, kind=LastRelease),
 }
 
 

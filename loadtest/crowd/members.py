@@ -18,7 +18,7 @@ from loadtest.crowd.crowd import CrowdViewer
 from loadtest.crowd.findings import Findings
 from loadtest.crowd.options import CrowdOptions
 from loadtest.crowd.subscribed import Message, Shown, SubscribedCrowd
-from loadtest.crowd.viewer import CrowdConnection
+from loadtest.crowd.viewer import CrowdConnection, message_frame
 
 _ASKED_AT = attrgetter("asked_at")
 
@@ -62,6 +62,12 @@ class MemberCrowd(SubscribedCrowd):
 
     async def log(self) -> MemberLog:
         return MemberLog(list(self._memberships.values()), self._windows or [], self._current())
+
+    def set_state(self, index: int, state: dict[str, int]) -> None:
+        viewer = self._viewers[index]
+        if viewer.connection:
+            message = {"type": "state", "room": viewer.room.name, "state": state}
+            viewer.connection.send(message_frame(message))
 
     def _current(self) -> Counter[Shown | None]:
         return Counter(self._shown(viewer, "members") for viewer in self._viewers)
