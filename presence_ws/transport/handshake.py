@@ -35,7 +35,7 @@ _HEX_AS_ZERO = bytes.maketrans(hexdigits.encode(), b"0" * len(hexdigits))
 _FORM = ("connection", "upgrade", "sec-websocket-version")
 _VALIDATED = (_KEY, *_FORM, _PROTOCOLS)
 _NAMES = (*_VALIDATED, "host", "origin", "authorization", "x-api-key", "x-forwarded-for")
-_KEPT = frozenset(name.encode() for name in _NAMES)
+_KEPT = {name.encode(): name for name in _NAMES}
 _KEPT_HEADER = re.compile(rf"\n((?ai:{'|'.join(_NAMES)})):[ \t]*+((?:[^\r]*[^\r \t])?)")
 
 
@@ -99,8 +99,8 @@ class RequestHead:
 
 
 def kept_headers(parsed: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    """From headers that uvicorn has parsed."""
-    return _by_name((n.decode(), value.decode("latin-1")) for n, value in parsed if n in _KEPT)
+    """From headers that http.py has parsed."""
+    return _by_name([(_KEPT[n], value.decode("latin-1")) for n, value in parsed if n in _KEPT])
 
 
 def _by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:

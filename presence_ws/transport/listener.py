@@ -1,4 +1,7 @@
-"""The node's ports. Each connection starts with HandshakeProtocol, and uvicorn gets plain HTTP."""
+"""The node's ports. Each connection starts with HandshakeProtocol, and plain HTTP goes on.
+
+uvicorn only dates the answers, and ends the requests at shutdown.
+"""
 
 import contextlib
 import errno
@@ -17,9 +20,6 @@ from presence_ws.transport.http import HttpProtocol
 from presence_ws.transport.pending import HandshakeProtocol, PendingConnections
 from presence_ws.transport.poller import Poller
 
-# Longer than proxies keep an idle connection, so that they never reuse one as it closes.
-# Google's balancer keeps one for 600 s, and that cannot be changed.
-KEEP_ALIVE = 620
 # Seconds that responses under way may take at shutdown.
 SHUTDOWN_TIMEOUT = 1
 
@@ -35,7 +35,6 @@ def _config(app: ASGIApp) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=SHUTDOWN_TIMEOUT,
     )
 
@@ -43,11 +42,9 @@ def _config(app: ASGIApp) -> uvicorn.Config:
 class _Port:
     """Takes one port's connections, and gives their HTTP requests to that port's own app."""
 
-    def __init__(
-        self, config: uvicorn.Config, state: ServerState, pending: PendingConnections
-    ) -> None:
+    def __init__(self, app: ASGIApp, state: ServerState, pending: PendingConnections) -> None:
         self.acceptor = Acceptor(self._on_connection)
-        self._config = config
+        self._app = app
         self._state = state
         self._pending = pending
         # Its own poller, so that no amount of HTTP holds up a handshake, an open socket, or the
@@ -67,8 +64,7 @@ class _Port:
         protocol.start(Descriptor(fd, self._pending.poller, protocol))
 
     def _serve_http(self, transport: Descriptor, peer: str) -> None:
-        protocol = HttpProtocol(self._config, self._state, app_state={})
-        protocol.attach(self._pending, transport, peer)
+        protocol = HttpProtocol(self._app, self._state, self._pending, transport, peer)
         transport.hand_to(protocol, self._http_poller)
 
 
@@ -78,13 +74,13 @@ class Listener(uvicorn.Server):
     ) -> None:
         super().__init__(_config(app))
         self._pending = pending
-        self._ports = [_Port(self.config, self.server_state, pending)]
+        self._ports = [_Port(app, self.server_state, pending)]
         self._on_ready = on_ready
-        # uvicorn warns of each malformed request, which would let any client fill the log.
+        # The node reports its own start and stop.
         logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
 
     def add_port(self, app: ASGIApp) -> None:
-        self._ports.append(_Port(_config(app), self.server_state, self._pending))
+        self._ports.append(_Port(app, self.server_state, self._pending))
 
     async def serve_on(self, *listening_sockets: socket.socket) -> None:
         """One socket for each port, in the order in which the ports were added."""

@@ -1,7 +1,7 @@
 """Connections that are not WebSockets yet, or never will be.
 
 Every connection starts with HandshakeProtocol, which reads the first request under a deadline and
-a size limit. A WebSocket handshake goes to the application. Anything else goes on to uvicorn.
+a size limit. A WebSocket handshake goes to the application. Anything else goes on to http.py.
 """
 
 import asyncio
