@@ -19,6 +19,7 @@ from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.http import HttpProtocol
 from presence_ws.transport.pending import HandshakeProtocol, PendingConnections
 from presence_ws.transport.poller import Poller
+from presence_ws.transport.rests import Rests
 
 # Seconds that responses under way may take at shutdown.
 SHUTDOWN_TIMEOUT = 1
@@ -49,7 +50,7 @@ class _Port:
         self._pending = pending
         # Its own poller, so that no amount of HTTP holds up a handshake, an open socket, or the
         # other port's requests.
-        self._http_poller = Poller()
+        self._http_poller = Poller(Rests())
 
     def listen(self, listening_socket: socket.socket) -> None:
         try:

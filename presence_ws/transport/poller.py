@@ -11,6 +11,8 @@ from collections import deque
 from time import monotonic
 from typing import Protocol
 
+from presence_ws.transport.rests import REST, Rests
+
 READ, WRITE = select.POLLIN, select.POLLOUT
 # Seconds of each turn. Joins in a row cost less, so it is as long as it can be: a call to Redis
 # takes about five turns, in which a node must not let in more viewers than one call carries.
@@ -44,7 +46,8 @@ Selector = getattr(select, "epoll", PortableSelector)
 
 
 class Poller:
-    def __init__(self) -> None:
+    def __init__(self, rests: Rests | None = None) -> None:
+        self._rests = rests
         self._selector = Selector()
         self._owners: dict[int, Polled] = {}
         # A round serves all that were ready when it began, so none is passed over.
@@ -55,7 +58,7 @@ class Poller:
         self._loop = asyncio.get_running_loop()
         self._is_scheduled = False
         self._is_closed = False
-        # Once and for good: to add it again, Linux goes through every descriptor in it.
+        # Seldom removed: to add it again, Linux goes through every descriptor in it.
         self._loop.add_reader(self._selector.fileno(), self._on_readable)
 
     def close(self) -> None:
@@ -91,6 +94,21 @@ class Poller:
     def _on_readable(self) -> None:
         if not self._is_scheduled:
             self._begin_round()
+            self._serve()
+            if self._rests and self._rests.should_begin(self._round_began):
+                self._loop.remove_reader(self._selector.fileno())
+                self._loop.call_later(REST, self._end_rest, self._rests)
+
+    def _end_rest(self, rests: Rests) -> None:
+        if self._is_closed:
+            return
+        if not self._is_scheduled:
+            self._begin_round()
+        if rests.should_go_on(self._round_began, {fd for fd, _ in self._round}):
+            self._loop.call_later(REST, self._end_rest, rests)
+        else:
+            self._loop.add_reader(self._selector.fileno(), self._on_readable)
+        if not self._is_scheduled:
             self._serve()
 
     def _schedule(self) -> None:
