@@ -59,7 +59,7 @@ class Polling:
         peer = scope["client"][0] if scope["client"] else ""
         room = route[1] if route else None
         keys = tuple(offered_keys(received).values()) if takes_keys else ()
-        raw = ViewerRequest(room, scope["query_string"], received, peer, keys=keys)
+        raw = ViewerRequest(room, scope["query_string"], received, peer, None, keys)
         headers = [] if self._admission.origins.any else [(b"vary", b"origin")]
         try:
             if route is None:

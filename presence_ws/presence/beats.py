@@ -41,11 +41,12 @@ class _Tab(NamedTuple):
 class Beater:
     """One viewer's tabs in one room."""
 
-    __slots__ = ("entries", "is_covered", "place", "tabs", "until")
+    __slots__ = ("entries", "is_covered", "live_until", "place", "tabs", "until")
 
     def __init__(self) -> None:
         self.tabs: dict[str, _Tab] = {}
         self.until = 0
+        self.live_until = 0  # of the tabs that have not said goodbye
         # What Redis has said of them, to be restored after a loss. See Connection.
         self.place = 0
         self.is_covered = False
@@ -73,7 +74,7 @@ class Beats:
 
     def get(self, room: str, viewer: str) -> Beater | None:
         beater = self._beaters.get((room, viewer))
-        return beater if beater and beater.live_tabs(self._clock()) else None
+        return beater if beater and beater.live_until > self._clock() else None
 
     def rooms_of(self, viewer: str) -> list[str]:
         """Those in which the viewer's heartbeats have lately come to this node."""
@@ -85,36 +86,46 @@ class Beats:
 
     def add(self, beat: Beat) -> bool:
         """True unless this begins the viewer's beating here."""
-        now, key = self._clock(), (beat.room, beat.viewer)
-        beater = self._beaters.get(key) or Beater()
-        was_beating, last = bool(beater.live_tabs(now)), beater.tabs.get(beat.tab)
-        last = last if last and last.until > now else None
-        is_goodbye = beat.status == "offline"
-        if last and last.beat.status == "offline" and beat.tab and not is_goodbye:
-            return True
+        room, viewer, tab, status = beat[:4]
+        now, key, is_goodbye = self._clock(), (room, viewer), status == "offline"
+        beater = self._beaters.get(key) or self._open(key)
+        tabs, was_beating, since = beater.tabs, beater.live_until > now, now
+        if (last := tabs.get(tab)) and last.until > now:
+            if last.beat.status != "offline":
+                since = last.since
+            elif tab and not is_goodbye:
+                return True
 
         if not was_beating:
             beater.place, beater.entries, beater.is_covered = 0, None, False
-        since = last.since if last and last.beat.status != "offline" else now
         until = now + (GOODBYE_WINS if is_goodbye else self._timeout)
-        beater.tabs.pop(beat.tab, None)
-        beater.tabs[beat.tab] = _Tab(beat._replace(address=None), since, until)
-        if len(beater.tabs) > MAX_TABS:
-            least = min(beater.tabs.values(), key=lambda t: (t.beat.status != "offline", t.until))
-            del beater.tabs[least.beat.tab]
+        tabs.pop(tab, None)
+        tabs[tab] = _Tab(
+            beat if beat.address is None else beat._replace(address=None), since, until
+        )
+        if len(tabs) > MAX_TABS:
+            least = min(tabs.values(), key=lambda t: (t.beat.status != "offline", t.until))
+            del tabs[least.beat.tab]
         beater.until = max(beater.until, until)
-        if key not in self._beaters:
-            self._beaters[key] = beater
-            self._rooms.setdefault(beat.viewer, []).append(beat.room)
+        if is_goodbye:
+            beater.live_until = max((each.until for each in beater.live_tabs(now)), default=0)
+        else:
+            beater.live_until = max(beater.live_until, until)
         self._beaters.move_to_end(key)
-        if len(self._beaters) > MAX_BEATERS:
-            self._forget(*next(iter(self._beaters)))
 
-        row = {"since": now, "place": now, "till": now + self._grace if is_goodbye else until}
-        if beater.is_covered:
-            beat = beat._replace(entries=_WHILE_COVERED)
-        self._send(beat, row | {"is_first": True} if not was_beating else row)
+        row: Row = {"since": now, "place": now, "till": now + self._grace if is_goodbye else until}
+        if not was_beating:
+            row["is_first"] = True
+        self._send(beat._replace(entries=_WHILE_COVERED) if beater.is_covered else beat, row, now)
         return was_beating
+
+    def _open(self, key: tuple[str, str]) -> Beater:
+        if len(self._beaters) >= MAX_BEATERS:
+            self._forget(*next(iter(self._beaters)))
+        room, viewer = key
+        beater = self._beaters[key] = Beater()
+        self._rooms.setdefault(viewer, []).append(room)
+        return beater
 
     def set_covered(self, room: str, guest: str, is_covered: bool) -> None:
         """See Registry.on_covered."""
@@ -123,18 +134,19 @@ class Beats:
             beater.is_covered = is_covered
             beater.tabs = {name: tab._replace(since=now) for name, tab in beater.tabs.items()}
 
-    def _send(self, beat: Beat, times: Row, only: Outbox | None = None) -> None:
-        room, viewer, now = beat.room, beat.viewer, self._clock()
-        row = {"viewer": viewer, "shard": shard_of(viewer), **times}
-        if beat.browser:
-            row["browser"] = beat.browser
-        letter = STATUS_LETTERS.get(beat.status)
-        on_site, in_room = row | {"tab": f"{beat.tab} {room}"}, row | {"tab": beat.tab}
-        if letter:
-            on_site["share"] = encode([letter + room])
-            in_room["share"] = encode([letter, *(beat.entries or {}).values()])
-            if beat.address is not None:
-                in_room["address"] = beat.address
+    def _send(self, beat: Beat, in_room: Row, now: int, only: Outbox | None = None) -> None:
+        """`in_room` comes with the beat's times, and becomes its row."""
+        room, viewer, tab, status, address, browser, entries = beat
+        in_room["viewer"], in_room["shard"], in_room["tab"] = viewer, shard_of(viewer), tab
+        if browser:
+            in_room["browser"] = browser
+        on_site = in_room.copy()
+        on_site["tab"] = f"{tab} {room}"
+        if letter := STATUS_LETTERS.get(status):
+            on_site["share"] = f"\t{letter}{room}"
+            in_room["share"] = encode([letter, *entries.values()]) if entries else f"\t{letter}"
+            if address is not None:
+                in_room["address"] = address
         else:
             on_site["goodbye"] = in_room["goodbye"] = True
 
@@ -142,7 +154,7 @@ class Beats:
             outbox.beat((room, viewer), in_room, now)
         # The guest's record on the site may be in another group than the user's.
         own = self._outbox_of(viewer)
-        if beat.browser and (theirs := self._outbox_of(beat.browser)) is not own:
+        if browser and (theirs := self._outbox_of(browser)) is not own:
             if only in (None, theirs):
                 theirs.beat((NO_ROOM, viewer), on_site | {"is_browser_only": True}, now)
             del on_site["browser"]
@@ -180,4 +192,4 @@ class Beats:
                 times = {"since": since, "place": beater.place or since, "till": until}
                 if beater.is_covered:
                     entries, times = _WHILE_COVERED, times | {"since": now, "place": now}
-                self._send(beat._replace(entries=entries), times, outbox)
+                self._send(beat._replace(entries=entries), times, now, outbox)

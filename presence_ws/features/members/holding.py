@@ -4,6 +4,7 @@
 of its writing on Redis's clock, and the latest shows.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,11 +18,13 @@ from presence_ws.presence.query import score
 from presence_ws.presence.sync import Sync
 
 INFO, STATE = "i", "s"
+_WRITTEN = {letter: re.compile(f"\t{letter}([^\t\n]*)") for letter in (INFO, STATE)}
 
 
 def newest(record: str, letter: str) -> str | None:
     """The JSON of the latest such entry."""
-    return max(values_in(record, letter), default="").partition(" ")[2] or None
+    written = _WRITTEN[letter].findall(record)
+    return (max(written).partition(" ")[2] or None) if written else None
 
 
 class Memberships(Follower):
@@ -53,15 +56,20 @@ class Memberships(Follower):
             each.entries = (each.entries or {}) | {INFO: entry}
         return entry
 
+    def _is_member(self, room: str, viewer: str) -> bool:
+        return room != NO_ROOM and not is_guest(viewer) and bool(self._shows(room))
+
     def entries_for(self, room: str, viewer: str, info: str | None) -> Entries:
         """For a new connection."""
-        if room == NO_ROOM or is_guest(viewer) or not self._shows(room):
+        if not self._is_member(room, viewer):
             return {}
         return {INFO: self._newest_info(room, viewer, info)}
 
     def entries_for_beat(self, room: str, viewer: str, tab: str, info: str | None) -> Entries:
         """`info` is not dated anew at each beat, or two devices with different tokens would take
         turns."""
+        if not self._is_member(room, viewer):
+            return {}
         beater = self._registry.beats.get(room, viewer)
         last = beater and tab in beater.tabs and (beater.tabs[tab].beat.entries or {}).get(INFO)
         if last and last.partition(" ")[2] == (info or ""):

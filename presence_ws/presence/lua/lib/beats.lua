@@ -11,9 +11,11 @@ on_demand(function()
   local MOST_IN_ROOM, MOST_ON_SITE = 64, 1000
   -- Each call reads a record whole. This still takes 100 rooms with the longest names.
   local MOST_BYTES = 65536
+  local LEAST_BYTES = 10  -- of a block
 
   -- Goodbyes are given up first, and then the beats that end soonest.
   function beats.keep_within(text, most)
+    if #text <= most * LEAST_BYTES then return text end
     if #text <= MOST_BYTES and select(2, string.gsub(text, '\n', '\n')) <= most then return text end
     local blocks, worth = {}, {}
     for block in string.gmatch(text, '\n[^\n]*') do
@@ -63,33 +65,42 @@ on_demand(function()
     record.wanted_stamp = record.wanted_stamp or row.stamp + 0
   end
 
+  -- Returns whether the viewer has been held, by this row or before it.
+  local function apply_row(record, row, is_held)
+    if row.share and not find(record.text, '\n!', 1, true) then
+      if row.address and not is_held then record.view_address = row.address end
+      beat(record, row)
+      is_held = true
+    end
+    if row.goodbye then say_goodbye(record, row.tab, row.till) end
+    return is_held
+  end
+
   -- All of one viewer's rows. The record is taken apart once, and a row edits only its own tab's
   -- blocks, so that the work follows the rows plus the record, and not their product.
   local function apply(place, record, rows)
-    local is_held, by_tab, tabs = entries.is_held(record.text), {}, {}
-    local function blocks_of(tab)
-      if not by_tab[tab] then by_tab[tab], tabs[#tabs + 1] = '', tab end
-      return by_tab[tab]
-    end
-    local others = string.gsub(record.text, '(\n[@!]([^\t]*)[^\n]*)', function(block, tab)
-      by_tab[tab] = blocks_of(tab) .. block
-      return ''
-    end)
-
-    for _, row in ipairs(rows) do
-      record.text = blocks_of(row.tab)
-      if row.share and not find(record.text, '\n!', 1, true) then
-        if row.address and not is_held then record.view_address = row.address end
-        beat(record, row)
-        is_held = true
+    local is_held, by_tab, tabs, others = entries.is_held(record.text), {}, {}, ''
+    for block, kind, tab in string.gmatch(record.text, '(\n(.)([^\t\n]*)[^\n]*)') do
+      if kind ~= '@' and kind ~= '!' then
+        others = others .. block
+      elseif by_tab[tab] then
+        by_tab[tab] = by_tab[tab] .. block
+      else
+        by_tab[tab], tabs[#tabs + 1] = block, tab
       end
-      if row.goodbye then say_goodbye(record, row.tab, row.till) end
-      by_tab[row.tab] = record.text
     end
 
-    local texts, most = {}, place.is_site and MOST_ON_SITE or MOST_IN_ROOM
-    for i, tab in ipairs(tabs) do texts[i] = by_tab[tab] end
-    record.text = others .. beats.keep_within(table.concat(texts), most)
+    for i = 1, #rows do
+      local tab = rows[i].tab
+      if not by_tab[tab] then tabs[#tabs + 1] = tab end
+      record.text = by_tab[tab] or ''
+      is_held = apply_row(record, rows[i], is_held)
+      by_tab[tab] = record.text
+    end
+
+    for i = 1, #tabs do tabs[i] = by_tab[tabs[i]] end
+    local most = place.is_site and MOST_ON_SITE or MOST_IN_ROOM
+    record.text = others .. beats.keep_within(table.concat(tabs), most)
   end
 
   -- row  viewer, shard, tab; share, since, stamp: unless it is only a goodbye
