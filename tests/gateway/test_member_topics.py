@@ -92,3 +92,12 @@ async def test_a_refill_drops_only_those_who_were_kicked(group):
     assert listed(topic) == "421"
     group.change("41")
     assert (listed(topic), topic.window.stale) == ("41", False)
+
+
+async def test_a_small_room_takes_a_small_share_of_a_call_whatever_its_window(group):
+    """Or many such rooms would queue up for calls, and every join would wait behind them."""
+    group.topics.subscribe("doc", 100)
+    assert group.topics.argument("doc")[1] > 10
+    group.request()
+    group.reply("54321")
+    assert group.topics.argument("doc") == (101, 1)

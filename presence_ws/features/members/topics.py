@@ -20,6 +20,8 @@ from presence_ws.presence.sync import Sync
 from presence_ws.presence.topic import Topic, Topics
 
 MAX_POLLED = 2000
+# To read so many members costs no more than one change in a batch does.
+MEMBERS_PER_CHANGE = 6
 # Pages share a connection with lease renewals, which must not queue behind a storm of them.
 PAGES_AT_ONCE = 8
 
@@ -36,7 +38,8 @@ class MemberTopic(Topic):
 
     @property
     def window(self) -> MemberPage | None:
-        return self.page and self.page._replace(stale=self.stale)
+        page, stale = self.page, self.stale
+        return page._replace(stale=stale) if page and page.stale != stale else page
 
 
 class MemberTopics(Topics[MemberTopic]):
@@ -54,10 +57,11 @@ class MemberTopics(Topics[MemberTopic]):
         return MemberTopic(name, group, self.is_hidden(name))
 
     def argument(self, name: str) -> tuple[object, int]:
-        """One more than is shown tells whether there are more."""
+        """One more than is shown tells whether there are more. A small room costs what it has."""
         topic = self.find(name)
         size = max(topic.sizes, default=0) if topic else 0
-        return size + 1, size + 1
+        expected = min(size, topic.page.users) if topic and topic.page else size
+        return size + 1, 1 + expected // MEMBERS_PER_CHANGE
 
     def take(self, topic: MemberTopic, argument: Any, value: Any) -> bool:
         size = argument - 1

@@ -22,8 +22,9 @@ class MemberPage(NamedTuple):
     stale: bool
 
     def first(self, size: int) -> "MemberPage":
-        has_more = self.has_more or len(self.items) > size
-        return self._replace(items=self.items[:size], has_more=has_more)
+        if len(self.items) <= size:
+            return self
+        return self._replace(items=self.items[:size], has_more=True)
 
     def without(self, viewers: Container[str]) -> "MemberPage":
         items = tuple(member for member in self.items if member.viewer not in viewers)

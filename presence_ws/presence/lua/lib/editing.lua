@@ -21,13 +21,16 @@ on_demand(function()
     if #missing == 0 then return records end
     local texts = call('HMGET', place.holds, unpack(missing))
     local stamps = call('ZMSCORE', place.set, unpack(missing))
-    for i, viewer in ipairs(missing) do
-      local stamp = stamps[i] and stamps[i] + 0
-      local text = texts[i] or (stamp and not place.is_site and entries.implied(stamp)) or ''
-      local record = {viewer = viewer, text = text, before = text, stored = texts[i], stamp = stamp}
-      records[viewer], pending.order[#pending.order + 1] = record, record
-    end
+    for i, viewer in ipairs(missing) do places.add_record(place, viewer, texts[i], stamps[i]) end
     return records
+  end
+
+  -- From what Redis has of a viewer whose record is not loaded.
+  function places.add_record(place, viewer, stored, score)
+    local pending, stamp = place.pending, score and score + 0
+    local text = stored or (stamp and not place.is_site and entries.implied(stamp)) or ''
+    local record = {viewer = viewer, text = text, before = text, stored = stored, stamp = stamp}
+    pending.records[viewer], pending.order[#pending.order + 1] = record, record
   end
 
   function places.record(place, viewer)

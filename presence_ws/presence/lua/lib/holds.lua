@@ -61,6 +61,11 @@ do
     pending.arrived, pending.scores, pending.writes = arrived, scores, writes
     if #others > 0 then
       define_the_rest()
+      for _, i in ipairs(place.is_site and NONE or others) do
+        if not pending.records[viewers[i]] then
+          places.add_record(place, viewers[i], texts[i] or false, present[i] or false)
+        end
+      end
       holds.hold_again(place, lease, part, others)
     end
   end
