@@ -178,7 +178,8 @@ class Outbox:
             self.note_gap(now, row["till"], "backlog")
         else:
             self.beats[name] = [*rows, row]
-        self._announce(key[0])
+        if not self.is_announced:
+            self._announce(key[0])
 
     def note(self, place: str, kind: str, room: str, viewer: str) -> None:
         if len(self._notes) < MAX_INCREMENTS:

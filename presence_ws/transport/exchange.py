@@ -7,6 +7,7 @@ sends an answer of known length in one write.
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Protocol
 
@@ -21,6 +22,8 @@ Header = tuple[bytes, bytes]
 
 # Bytes of a body that the application has not taken. Beyond them, no more is read.
 MOST_UNREAD = 64 * 1024
+# Viewers' answers differ only in their length, their origin and the second of their date.
+HEADS_CACHED = 32
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus
 }
@@ -32,6 +35,30 @@ _FAILURE_HEADERS = (
     (b"content-length", b"%d" % len(_FAILURE)),
     _CLOSE,
 )
+
+
+@lru_cache(HEADS_CACHED)
+def _head_of(
+    status: int, given: tuple[Header, ...], keeps_alive: bool, wants_body: bool
+) -> tuple[bytes, int | None, bool]:
+    """An answer's head, the length of its body if known, and whether the connection stays open."""
+    headers, by_name, length = list(given), dict(given), None
+    if by_name.get(b"connection") == b"close":
+        keeps_alive = False
+    elif not keeps_alive:
+        headers.append(_CLOSE)
+    if not wants_body or status in (204, 304):
+        length = 0
+    elif b"content-length" in by_name:
+        length = int(by_name[b"content-length"])
+    else:
+        headers.append(_CHUNKED)
+
+    lines = [_STATUS_LINES[status], *map(b": ".join, headers), b"", b""]
+    head = b"\r\n".join(lines)
+    if len(head) - len(head.translate(None, _CONTROLS)) != 2 * (len(lines) - 1):
+        raise RuntimeError("a header of the answer has a control character")
+    return head, length, keeps_alive
 
 
 class Carrier(Protocol):
@@ -160,23 +187,10 @@ class Exchange:
             self._start(message["status"], message.get("headers", ()))
 
     def _start(self, status: int, given: Sequence[Header]) -> None:
-        headers = [*self._carrier.server_state.default_headers, *given]
-        by_name = dict(given)
-        if by_name.get(b"connection") == b"close":
-            self.keeps_alive = False
-        elif not self.keeps_alive:
-            headers.append(_CLOSE)
-        if not self._wants_body or status in (204, 304):
-            self._owed = 0
-        elif b"content-length" in by_name:
-            self._owed = int(by_name[b"content-length"])
-        else:
-            headers.append(_CHUNKED)
-
-        lines = [_STATUS_LINES[status], *map(b": ".join, headers), b"", b""]
-        head = b"\r\n".join(lines)
-        if len(head) - len(head.translate(None, _CONTROLS)) != 2 * (len(lines) - 1):
-            raise RuntimeError("a header of the answer has a control character")
+        headers = (*self._carrier.server_state.default_headers, *given)
+        head, self._owed, self.keeps_alive = _head_of(
+            status, headers, self.keeps_alive, self._wants_body
+        )
         self._has_started, self._expects_continue = True, False
         if self._owed is None:
             self._carrier.descriptor.write(head)

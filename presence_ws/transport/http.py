@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
 from presence_ws import metrics
+from presence_ws.transport.buffers import UNCOUNTED
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.exchange import Exchange, Header
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead, check_target, kept_headers
@@ -78,7 +79,7 @@ class HttpProtocol(asyncio.Protocol):
         self._app, self.server_state = app, server_state
         self._pending, self.descriptor, self._peer = pending, descriptor, peer
         self._start_parser()
-        self._exchange: Exchange | None = None  # the latest
+        self._unanswered: Exchange | None = None
         self.is_blocked = False
 
         self._request_deadline: int | None = None
@@ -98,6 +99,7 @@ class HttpProtocol(asyncio.Protocol):
         # Bytes that are kept of the latest request, until the next one.
         self._kept_head = self._kept_body = 0
         self._body_pieces = 0
+        self._is_counted = False  # among the node's buffers
         # uvicorn calls `shutdown` on these, and waits until they have gone.
         server_state.connections.add(cast(Any, self))
         pending.enter(descriptor)
@@ -109,14 +111,14 @@ class HttpProtocol(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._detach()
-        if self._exchange:
-            self._exchange.on_lost()
+        if self._unanswered:
+            self._unanswered.on_lost()
         # Both refer to this, which would otherwise wait for the collector.
-        self._exchange = None
+        self._unanswered = None
         del self._parser
 
     def shutdown(self) -> None:
-        if exchange := self._unanswered():
+        if exchange := self._unanswered:
             exchange.keeps_alive = False
         else:
             self.descriptor.close()
@@ -137,7 +139,9 @@ class HttpProtocol(asyncio.Protocol):
             size += self._kept_body + held_back
             if self.is_blocked:
                 size += self.descriptor.get_write_buffer_size()
-            self._pending.buffers.hold(self.descriptor, self._peer, size)
+            if size > UNCOUNTED or self._is_counted:
+                self._is_counted = size > UNCOUNTED
+                self._pending.buffers.hold(self.descriptor, self._peer, size)
 
     # Deadlines.
 
@@ -172,12 +176,8 @@ class HttpProtocol(asyncio.Protocol):
 
     # Reading.
 
-    def _unanswered(self) -> Exchange | None:
-        exchange = self._exchange
-        return exchange if exchange and not exchange.is_answered else None
-
     def _is_answering(self) -> bool:
-        return not self._is_receiving and (self.is_blocked or self._unanswered() is not None)
+        return not self._is_receiving and (self.is_blocked or self._unanswered is not None)
 
     def data_received(self, data: bytes) -> None:
         self._idle_since = None
@@ -200,14 +200,14 @@ class HttpProtocol(asyncio.Protocol):
         self._count_buffers()
         if self._is_unfinished:
             self._set_deadline()
-        elif not self._unanswered():
+        elif not self._unanswered:
             self._go_idle()  # The answer went before the end of its request.
 
     def _sets_body_aside(self, data: bytes, start: int) -> bool:
         """A body in many pieces is not parsed for a request that is refused without it."""
         if data.count(b"\n", start) <= CHEAP_BODY_LINES:
             return False
-        if not self._unanswered():
+        if not self._unanswered:
             self._take_over().refuse(b"")
             return True
         if self._body_has_waited:
@@ -268,13 +268,13 @@ class HttpProtocol(asyncio.Protocol):
             self._reading_deadline.cancel()
             self._reading_deadline = None
         self.is_blocked = False
-        if self._exchange:
-            self._exchange.wake()
+        if self._unanswered:
+            self._unanswered.wake()
         self.descriptor.resume_reading()
         self._count_buffers()
 
     def on_answered(self) -> None:
-        self._kept_body = 0
+        self._unanswered, self._kept_body = None, 0
         self._count_buffers()
         self.descriptor.resume_reading()
         if not self._is_unfinished:
@@ -299,7 +299,7 @@ class HttpProtocol(asyncio.Protocol):
         is_too_long = self._head_size > MAX_HEAD and self._parsed_head_size() > MAX_HEAD
         if is_too_long or len(self._headers) > MAX_HEADERS:
             raise HandshakeFailed(*TOO_LARGE)
-        if self._unanswered():
+        if self._unanswered:
             raise HandshakeFailed(*MALFORMED)  # Only a head that ends wrongly gets this far.
         check_target(self._url)
         self._kept_head, self._kept_body, self._body_pieces = self._head_size, 0, 0
@@ -329,11 +329,11 @@ class HttpProtocol(asyncio.Protocol):
             "state": {},
         }
         keeps_alive = version != "1.0" and parser.should_keep_alive()
-        self._exchange = Exchange(self, self._app, scope, keeps_alive, self._expects_continue)
+        self._unanswered = Exchange(self, self._app, scope, keeps_alive, self._expects_continue)
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
-        if exchange := self._unanswered():
+        if exchange := self._unanswered:
             self._kept_body += len(body)
             self._body_pieces += 1
             if self._body_pieces > MAX_BODY_PIECES:
@@ -347,7 +347,7 @@ class HttpProtocol(asyncio.Protocol):
         waiting = self._pending.waiting
         if self.descriptor in waiting:
             waiting[self.descriptor] = waiting.pop(self.descriptor)
-        if exchange := self._unanswered():
+        if exchange := self._unanswered:
             exchange.end_body()
 
     # Leaving HTTP.
@@ -377,7 +377,7 @@ class HttpProtocol(asyncio.Protocol):
         """Hand the connection on, to upgrade or refuse it."""
         protocol = HandshakeProtocol(self._pending, self._peer)
         # An answer that is under way must not land in the middle of what follows.
-        if self.is_blocked or self._unanswered():
+        if self.is_blocked or self._unanswered:
             self.descriptor.abort()
         else:
             self._detach()
