@@ -12,7 +12,7 @@ BYTES_PER_SECOND = 50_000_000
 LONGEST_GAP_FOR_BYTES = 3.5
 
 
-class _Claim(NamedTuple):
+class _BudgetClaim(NamedTuple):
     ends: float
     shares: float  # 1 for a room that waits for the budget, and less for one that needs less
 
@@ -26,7 +26,7 @@ class PushPace:
 
     def __init__(self, cores: float = 1) -> None:
         self._core_share = CORE_SHARE * min(1, cores)
-        self._claims: dict[int, _Claim] = {}  # by room
+        self._claims: dict[int, _BudgetClaim] = {}  # by room
         self._endings: list[tuple[float, int]] = []  # a heap
         self._shares = 0.0  # of all claims
 
@@ -47,7 +47,7 @@ class PushPace:
         wanted = max(for_cpu * shares, min(for_bytes * shares, LONGEST_GAP_FOR_BYTES))
         gap = max(least, min(longest, wanted))
         if alone:
-            claim = self._claims[room] = _Claim(now + gap, min(1.0, alone * shares / gap))
+            claim = self._claims[room] = _BudgetClaim(now + gap, min(1.0, alone * shares / gap))
             self._shares += claim.shares
             heappush(self._endings, (claim.ends, room))
         return gap

@@ -1,6 +1,7 @@
 """What a visit costs, in counts. Times vary, so a feature that adds to them is caught here."""
 
 import asyncio
+import re
 import socket
 import sys
 from collections import Counter
@@ -21,6 +22,8 @@ from tests.gateway.raw import frame, handshake
 from tests.support import PATIENCE, eventually
 
 VISITS = 300
+# The last is where named tuples and dataclasses are made.
+COUNTED = re.compile(r"/(presence_ws|websockets|jwt)/|<string>")
 
 
 @pytest.fixture
@@ -77,7 +80,7 @@ async def visit(node, requests):
         page.close()
 
 
-@pytest.mark.parametrize(("is_user", "most"), [(False, 320), (True, 390)], ids=["guest", "user"])
+@pytest.mark.parametrize(("is_user", "most"), [(False, 285), (True, 340)], ids=["guest", "user"])
 async def test_python_calls_for_a_join_and_its_leave(node, is_user, most):
     await visit(node, [request(VISITS, is_user)])
     requests, calls = [request(number, is_user) for number in range(VISITS)], Counter()
@@ -91,13 +94,9 @@ async def test_python_calls_for_a_join_and_its_leave(node, is_user, most):
         await visit(node, requests)
     finally:
         sys.setprofile(None)
-    # What runs for each batch or tick is rounded away, and so is the test's own work.
-    theirs = [
-        number
-        for code, number in calls.items()
-        if "/tests/" not in code.co_filename and code.co_name not in ("create_connection",)
-    ]
-    assert most * 0.8 < sum(number // VISITS for number in theirs) <= most
+    # What runs for each batch or tick is rounded away. The loop's turns depend on the machine.
+    ours = [number for code, number in calls.items() if COUNTED.search(code.co_filename)]
+    assert most * 0.8 < sum(number // VISITS for number in ours) <= most
 
 
 @pytest.mark.parametrize(
