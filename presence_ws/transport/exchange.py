@@ -1,7 +1,7 @@
 """One HTTP request and its answer, as an ASGI application sees them.
 
-uvicorn's own costs more than a poll does. This makes nothing to wait on unless it has to wait, and
-sends an answer of known length in one write.
+Unlike uvicorn's, it makes nothing to wait on unless it has to wait, and sends an answer of known
+length in one write.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """When a busy poller should rest between its rounds. Times are seconds.
 
-A request that wakes the node finds the processor's caches cold, and costs twice what it does among
+A request that wakes the node finds the processor's caches cold, and costs more than it does among
 others. So a busy poller lets them gather. But clients that send only once they have their answer
 would just be slowed. They show themselves by being the very same after each rest.
 """
