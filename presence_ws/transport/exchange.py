@@ -71,7 +71,7 @@ class Carrier(Protocol):
     def on_answered(self) -> None: ...
 
 
-class Exchange:
+class HttpExchange:
     __slots__ = (
         "_body",
         "_carrier",

@@ -16,7 +16,7 @@ from uvicorn.server import ServerState
 from presence_ws import metrics
 from presence_ws.transport.buffers import UNCOUNTED
 from presence_ws.transport.descriptor import Descriptor
-from presence_ws.transport.exchange import Exchange, Header
+from presence_ws.transport.exchange import Header, HttpExchange
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead, check_target, kept_headers
 from presence_ws.transport.pending import (
     MALFORMED,
@@ -79,7 +79,7 @@ class HttpProtocol(asyncio.Protocol):
         self._app, self.server_state = app, server_state
         self._pending, self.descriptor, self._peer = pending, descriptor, peer
         self._start_parser()
-        self._unanswered: Exchange | None = None
+        self._unanswered: HttpExchange | None = None
         self.is_blocked = False
 
         self._request_deadline: int | None = None
@@ -329,7 +329,7 @@ class HttpProtocol(asyncio.Protocol):
             "state": {},
         }
         keeps_alive = version != "1.0" and parser.should_keep_alive()
-        self._unanswered = Exchange(self, self._app, scope, keeps_alive, self._expects_continue)
+        self._unanswered = HttpExchange(self, self._app, scope, keeps_alive, self._expects_continue)
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
