@@ -70,7 +70,7 @@ class Node:
         self._webhooks = Webhooks(settings, self._sync, consumers)
 
         self._nodes = NodeDirectory(store, settings, self._load)
-        self._mover = Mover(self._hub, websockets, self._nodes)
+        self._mover = Mover(self._hub, self._sync, websockets, self._nodes)
         services = Services(
             settings,
             store,

@@ -100,6 +100,8 @@ async def deployed(
             "jwt_key": jwt_key,
             "guest_room": "*",
             "members_room": f"{ROOM_STEM}*",
+            # The record knows when a fault closes sockets, and not when a node moves them.
+            "no_rebalance": True,
             **scale.timers,
         }
         separate = None

@@ -74,8 +74,6 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
     if everyone.failures:
         problems.append(f"viewers failed: {dict(everyone.failures)}")
     setbacks = (residents if fault.refuses_newcomers else everyone).setbacks
-    # Nodes even out long after the fault that made them uneven. No count or visit may show that.
-    del setbacks["close 1012 moved"]
     if setbacks and not fault.closes_sockets:
         problems.append(f"sockets were closed or refused: {dict(setbacks)}")
     if fault.never_stale and audience.stale > stale:

@@ -16,6 +16,7 @@ from presence_ws.presence.balance import Balance, mean_of
 from presence_ws.presence.nodes import NodeDirectory
 from presence_ws.presence.store import RENEWALS_PER_LEASE
 from presence_ws.presence.subscriptions import Subscription
+from presence_ws.presence.sync import Sync
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,10 @@ def can_return(identity: Identity, request: JoinRequest) -> bool:
 
 
 class Mover:
-    def __init__(self, hub: Hub, websockets: WebSocketContext, nodes: NodeDirectory) -> None:
-        self._hub, self._websockets, self._nodes = hub, websockets, nodes
+    def __init__(
+        self, hub: Hub, sync: Sync, websockets: WebSocketContext, nodes: NodeDirectory
+    ) -> None:
+        self._hub, self._sync, self._websockets, self._nodes = hub, sync, websockets, nodes
         renewal = hub.settings.lease / RENEWALS_PER_LEASE
         self._balance = Balance(nodes.id, settling=BACK_WITHIN + renewal)
 
@@ -68,7 +71,7 @@ class Mover:
         waiting = [each for each in sockets if each.movable_since is not None]
         waiting.sort(key=attrgetter("movable_since"), reverse=True)
         moved = 0
-        while waiting and moved < wanted and self._balance.room_in(await self._nodes.loads()):
+        while waiting and moved < wanted and await self._is_safe():
             for socket in reversed(waiting[-STEP:]):
                 if moved < wanted and self._may_move(socket):
                     # With no error message, which a page would be told of.
@@ -78,6 +81,14 @@ class Mover:
             del waiting[-STEP:]
             await asyncio.sleep(STEP_GAP)
         return moved
+
+    async def _is_safe(self) -> bool:
+        """Every Redis must answer now: one that has just frozen still counts as healthy."""
+        groups = self._sync.groups
+        await asyncio.gather(*(group.catch_up() for group in groups))
+        if any(group.trust.is_stale for group in groups):
+            return False
+        return self._balance.room_in(await self._nodes.loads()) > 0
 
     def _may_move(self, socket: WebSocketConnection) -> bool:
         wheel = self._websockets.wheel
