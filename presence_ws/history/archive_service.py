@@ -36,6 +36,8 @@ SAMPLE_PERIOD = 1.0
 EXPIRY_PERIOD = 3600
 UPKEEP_SHARE = 0.3  # of the time between rounds
 LONGEST_RETRY = 2.0
+# Seconds after the end of an outage at which to archive, whatever the interval.
+ROUNDS_AFTER_OUTAGE = (0.0, 1.0, 2.0)
 MISMATCH = (
     "this node's database is not the one that its live peers use; "
     "give every node of a deployment the same --database"
@@ -150,11 +152,16 @@ class ArchiveService:
         )
 
     async def note_outage(self, outage: Outage) -> None:
+        is_over = not (outage.owed or outage.unreached)
         if self._outage:
             outage = outage._replace(unreached=outage.unreached | self._outage.unreached)
         self._outage = outage
         with contextlib.suppress(StoreUnavailable):
             await self._save_outage()
+        if is_over:
+            # Only Redis has the outage's visits now. Other nodes send theirs at about this time.
+            for delay in ROUNDS_AFTER_OUTAGE:
+                asyncio.get_running_loop().call_later(delay, self.wake)
 
     async def _save_outage(self) -> None:
         def write(outage: Outage) -> None:

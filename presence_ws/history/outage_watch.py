@@ -45,7 +45,8 @@ class OutageWatch:
             shard
             for shard, at in tried_at.items()
             if at > self._doubted_at.get(shard, 0)
-            and at > self._failed_at.get(self._sync.group_by_shard[shard], 0) + RETURN_SPREAD
+            # A short outage of Redis may have cost this node one call, and another several.
+            and at > self._sync.group_by_shard[shard].broken_at + RETURN_SPREAD
         ]
         self._doubted_at |= tried_at
         return shards

@@ -77,6 +77,7 @@ class GroupSync:
         self.trust = Trust.CURRENT
         self.whole_since = 0.0
         self.is_full = False
+        self.broken_at = 0  # on Redis's clock: the last failed call, or news of a loss
         self.health = OK
         self.riders: list[Rider] = []
         self.options: dict[str, Any] = {}  # go with every request
@@ -223,6 +224,7 @@ class GroupSync:
 
     def _on_failure(self, error: StoreUnavailable) -> None:
         self._failures += 1
+        self.broken_at = self._sync.store.now()
         now = monotonic()
         # A connection that was closed while idle fails at once, and the next one works.
         is_down = self._failures > 1 or now - self._called >= LONGEST_RETRY_GAP
@@ -242,6 +244,8 @@ class GroupSync:
         sync, lease, now = self._sync, self.lease, monotonic()
         sync.store.set_time(reply["now"], took=now - self._called)
         lost, new_epoch = lease.on_reply(reply)
+        if new_epoch:
+            self.broken_at = reply["now"]
         has_missed = reply["behind"] or new_epoch or self._failures > 0
         self._failures, self._redis_has_work = 0, reply["due"] == 0
         work_left = lease.has_work() or bool(self._asks_waiting())

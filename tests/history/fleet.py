@@ -24,7 +24,7 @@ class FleetNode:
         self.line = line
         self._database = harness.database
         self._node = ScriptedNode(Store(link, harness.settings, clock=lambda: harness.now))
-        self._outages = OutageWatch(self._node.sync)
+        self.outages = OutageWatch(self._node.sync)
         self.sync, self.registry, self.stop = self._node.sync, self._node.registry, self._node.stop
 
     def join(self, *viewers, room=SHOW):
@@ -44,7 +44,7 @@ class FleetNode:
             with suppress(StoreUnavailable):
                 await self._node.call()
                 break
-        if outage := self._outages.check():
+        if outage := self.outages.check():
             with self._database.writing() as connection:
                 save_outage(connection, outage)
 

@@ -1,6 +1,8 @@
 """With real servers, a figure that a fault has touched is right, or else marked."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from loadtest.rig import Proxy
 from presence_ws.api.times import parse_time
@@ -81,3 +83,29 @@ async def test_users_who_are_online_in_no_room_count_for_the_site(serve, operato
     for user in ("user0", "beater"):
         await api.sees(f"/v1/viewers/{user}/days", days=[today])
     assert (await api.read("/v1/rooms/show/stats"))["uv"] == 1
+
+
+async def test_the_visits_of_an_outage_are_archived_as_soon_as_it_ends(
+    serve, own_redis, operator, join, tmp_path
+):
+    def has_outage():
+        with closing(sqlite3.connect(tmp_path / "history.db")) as database:
+            return database.execute("SELECT * FROM presence_outages").fetchall()
+
+    with Proxy(own_redis.port) as line:
+        database = f"sqlite:///{tmp_path}/history.db"
+        node = serve(redis=f"redis://{line.address}", database=database, archive_interval=600)
+        api = operator(node)
+
+        async def read(field):
+            return (await api.read("/v1/rooms/show/visits"))[field]
+
+        await eventually(lambda: read("complete_at"))
+        line.partition()
+        ann = await join(node, "show", guest="ann")
+        await ann.sees(stale=True)
+        await ann.close()
+        await eventually(has_outage)
+        line.heal()
+        [visit] = await eventually(lambda: read("items"))
+    assert visit["viewer"] == "guest:ann"

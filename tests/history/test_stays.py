@@ -439,3 +439,17 @@ async def test_a_round_ends_when_redis_does(open_fleet, monkeypatch):
     with pytest.raises(StoreUnavailable):
         await fleet.harness.archive()
     assert len(tries) == 1
+
+
+@sqlite_only
+async def test_a_node_that_hardly_noticed_a_restart_takes_no_other_for_cut_off(open_fleet):
+    fleet = await open_fleet()
+    node, shard = await fleet.start_node(), shard_of(SHOW)
+    await fleet.wait(10)
+    fleet.stop_redis(keeping="nothing")
+    other_failed_at = fleet.harness.now
+    await fleet.start_redis()
+    await fleet.wait(1)
+    assert node.outages.newly_cut_off({shard: other_failed_at}) == []
+    await fleet.wait(10)
+    assert node.outages.newly_cut_off({shard: fleet.harness.now}) == [shard]
