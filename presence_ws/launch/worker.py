@@ -23,6 +23,17 @@ def exit_on_signals() -> None:
     """Unwind quietly on a signal that comes while no node is there to handle it."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGTERM))
+    sys.unraisablehook = _repeat_lost_exit
+
+
+def _repeat_lost_exit(lost: "sys.UnraisableHookArgs") -> None:
+    """A signal may interrupt a finalizer, whose exceptions Python drops. It then comes again."""
+    if lost.exc_type is SystemExit:
+        # A moment later, since an exception in this hook would be dropped too.
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def run(

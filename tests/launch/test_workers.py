@@ -1,6 +1,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -151,3 +152,26 @@ def test_the_supervisor_loads_none_of_a_nodes_libraries():
     modules = {line.split("|")[-1].strip() for line in loaded.stderr.splitlines()}
     assert "presence_ws.launch.supervisor" in modules
     assert not modules & {"fastapi", "sqlalchemy", "redis", "uvicorn", "rattler", "cryptography"}
+
+
+INTERRUPTED_FINALIZER = """
+import signal, time
+from presence_ws.launch.worker import exit_on_signals
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+exit_on_signals()
+try:
+    Interrupted()
+    time.sleep(60)
+finally:
+    print("unwound")
+"""
+
+
+def test_a_signal_that_interrupts_a_finalizer_still_stops_a_starting_server():
+    program = [sys.executable, "-c", INTERRUPTED_FINALIZER]
+    ended = subprocess.run(program, capture_output=True, text=True, timeout=20, check=True)
+    assert (ended.stdout, ended.stderr) == ("unwound\n", "")
