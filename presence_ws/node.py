@@ -62,6 +62,7 @@ class Node:
         self._wheel = TimerWheel(settings.ping_interval, settings.timeout)
         self._websockets = websockets = WebSocketContext(self._wheel)
         self._sync.lateness.input_delay = websockets.poller.delay
+        self._sync.lateness.push_delay = self._hub.counts.broadcaster.delay
         self._sockets = SocketServer(settings, websockets, self._hub)
 
         consumers = consumer_names(settings) + archiver_names(settings)

@@ -173,7 +173,7 @@ export class Connection {
   /** `refusal` is the server's code, if it was the server that closed the socket. */
   #fail(refusal, closeCode) {
     const subscriptions = this.#subscriptions;
-    // The server paces its moves, and has checked that the token will do. The page is not told.
+    // The server paces its moves, and has checked that the token has time left. The state stays.
     if (refusal === "moved" && this.#state === OPEN) {
       for (const each of subscriptions) each.interrupt(each.last.state);
       return this.#open(true);

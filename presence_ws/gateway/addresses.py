@@ -72,8 +72,11 @@ def limit_key(client: str) -> str | None:
         return client
     if address in _EXEMPT:
         return None
+    if len(address) == 4:
+        # The very same string, so that a socket does not keep two.
+        return client if (text := _text(address)) == client else text
     # One subscriber has a whole /64 and may use any address in it.
-    return _text(address) if len(address) == 4 else f"{_text(address[:8] + bytes(8))}/64"
+    return f"{_text(address[:8] + bytes(8))}/64"
 
 
 # An address, and whether it is a trusted proxy's.

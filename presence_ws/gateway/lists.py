@@ -32,6 +32,9 @@ class Watch(Protocol):
     def is_whole(self) -> bool:
         """False while it lacks something that this node has never learned. It is then stale."""
 
+    @property
+    def stale(self) -> bool: ...
+
     def close(self) -> None: ...
 
 
@@ -181,6 +184,7 @@ class ListGroup(BroadcastGroup, Generic[K, W]):
             self._ready.set()
         if self.sockets:
             self._publisher.broadcaster.push(self)
+            self._publisher.broadcaster.set_stale(self, self.watch.stale)
         for socket in tuple(self._unanswered):
             self.catch_up(socket)
 

@@ -176,7 +176,7 @@ open_visits = Table(
     *_columns(Name, "viewer"),
     *_columns(BigInteger, "room_id", "joined_at", "roll"),
     *_columns(Integer, "shard"),
-    # A transaction is about one shard, so with this order it dirties few pages.
+    # Visits are looked up and written a shard at a time, so this order dirties few pages.
     Index("presence_open_visits_viewer", "shard", "viewer"),
     Index("presence_open_visits_room", "room_id", "joined_at"),
 )

@@ -8,6 +8,9 @@ from typing import Any
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, STALE_AFTER
 from presence_ws.presence.trust import Trust
 
+# Seconds that a figure may be old when it reaches a viewer, unless it is marked.
+OLDEST_UNMARKED = 5.0
+
 NODE = "This node is short of CPU, so counts are stale; add workers or nodes"
 REDIS = "Redis answers too slowly, so counts are stale; give it more CPU, or more primaries"
 REDIS_TIMERS = "Redis is behind with removing those who have left, so counts are stale"
@@ -24,6 +27,8 @@ class Lateness:
     def __init__(self) -> None:
         # Seconds for which viewers' sockets have had input waiting, such as their closing.
         self.input_delay: Callable[[], float] = float
+        # Seconds for which a change that the node knows of may wait for its push.
+        self.push_delay: Callable[[], float] = float
         self._sampled = (monotonic(), thread_time())
         self._is_busy = False
         # By group: seconds by which Redis was behind with its timers, at the last reply.
@@ -66,12 +71,14 @@ class GroupLateness:
     def update(self, delay: float) -> None:
         unread = self._node.input_delay()
         delay += unread
-        if delay > STALE_AFTER:
-            # Unread input is never Redis's doing, however little CPU this process was given.
-            cause = NODE if unread > delay / 2 else self._node.own_cause()
+        # Where pushes are far apart, they use up part of the time that a figure may be late.
+        allowed = min(STALE_AFTER, OLDEST_UNMARKED - self._node.push_delay())
+        if delay > allowed:
+            # Unread input and slow pushes are never Redis's doing.
+            cause = NODE if unread > delay / 2 or delay <= STALE_AFTER else self._node.own_cause()
             self._own_cause = self._own_cause or cause
         # It ends at a lower delay than it begins at, so that the mark does not flicker.
-        elif delay < SHED_NEWCOMERS:
+        elif delay < allowed * SHED_NEWCOMERS / STALE_AFTER:
             self._own_cause = None
 
     def on_down(self) -> None:

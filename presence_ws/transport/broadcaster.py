@@ -44,6 +44,7 @@ class BroadcastGroup:
         "changed_at",
         "companion",
         "frame",
+        "is_stale",
         "is_urgent",
         "least_gap",
         "next_push",
@@ -65,6 +66,7 @@ class BroadcastGroup:
         self.all_pushed_at = -math.inf  # when the last pass began that was for every socket
         self.next_push = 0.0  # the earliest that its least gap allows
         self.affordable_at = 0.0  # the earliest that the node's budget allows
+        self.is_stale = False  # as its newest frame says
         self.is_urgent = False  # the next pass does not wait for the budget
         self.wait: asyncio.TimerHandle | None = None
         self.bytes_written = 0  # since the last pass began
@@ -207,6 +209,7 @@ class Broadcaster:
         self._passes: deque[_Pass | BroadcastGroup] = deque()
         self._loop = asyncio.get_running_loop()
         self._yielded_at = 0.0
+        self._delay = self._delay_ends = 0.0  # the longest of any group, until its next pass
 
     def publish(self, group: BroadcastGroup, frame: bytes, version: Hashable) -> None:
         """A frame with the same version as the last is kept, and starts no pass."""
@@ -230,12 +233,18 @@ class Broadcaster:
         if not group.pushing:
             self._begin_when_allowed(group)
 
-    def hurry(self, group: BroadcastGroup) -> None:
-        """The change that is waiting marks a figure as stale, so only the least gap holds it up."""
-        group.is_urgent = group.changed_at is not None
-        if group.wait:
-            group.wait.cancel()
-            self._begin_when_allowed(group)
+    def set_stale(self, group: BroadcastGroup, is_stale: bool) -> None:
+        """For the change that is waiting. Only the least gap holds up a new stale mark."""
+        was_stale, group.is_stale = group.is_stale, is_stale
+        if is_stale and not was_stale:
+            group.is_urgent = group.changed_at is not None
+            if group.wait:
+                group.wait.cancel()
+                self._begin_when_allowed(group)
+
+    def delay(self) -> float:
+        """Seconds for which a change may now wait for its push, because the node is busy."""
+        return self._delay if monotonic() < self._delay_ends else 0.0
 
     def _begin_when_allowed(self, group: BroadcastGroup) -> None:
         group.pushing, group.wait = True, None
@@ -294,6 +303,10 @@ class Broadcaster:
             least=group.least_gap,
             longest=group.longest_gap,
         )
+        is_held_back = group.affordable_at > group.next_push
+        delay = (max(now, group.affordable_at) if is_held_back else now) - done.began
+        if delay >= self.delay():
+            self._delay, self._delay_ends = delay, now + delay
         done.writer.end_pass()
         if group.changed_at is not None:
             self._begin_when_allowed(group)

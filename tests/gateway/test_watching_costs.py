@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import time
 from collections import Counter
 from functools import partial
 
@@ -237,6 +238,16 @@ async def test_a_slow_reader_skips_states_and_then_gets_the_newest(node):
     [statuses] = await eventually(lambda: slow.read("viewers"))
     assert statuses["items"][0]["status"] == "away"
     assert (len(slow.read("rooms")), len(slow.read("top"))) == (2, 1)
+
+
+async def test_the_stale_mark_of_a_list_does_not_wait_for_the_budget(node):
+    page = WatchingPage(node)
+    page.rooms.watch(["a"])
+    await page.shows("rooms", [("a", 0)])
+    [group] = node.rooms.publisher.groups.values()
+    group.affordable_at = time.monotonic() + 3600
+    node.sync.lateness.input_delay = lambda: 10.0
+    await eventually(lambda: page.read("rooms")[-1].get("stale"))
 
 
 async def test_polled_watches_are_bounded_and_end_by_themselves(node, monkeypatch):

@@ -4,14 +4,15 @@ from contextlib import closing
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
-from loadtest.bench import chart, flush, report, visits
+from loadtest.bench import chart, flush, report, requests, visits
 from loadtest.bench.compact import wrong_counts
 from loadtest.bench.costs import Prices, Work
 from loadtest.bench.results import LABELS, VISIT_PARTS, VISITS, Results
 from loadtest.bench.scenarios import one_round
-from loadtest.bench.setup import OURS, RELEASE, PeerProcess
+from loadtest.bench.setup import OURS, RELEASE, BenchSetup, PeerProcess
 from loadtest.bench.trial import Trial
 from loadtest.crowd.page import PageCrowd
 from loadtest.crowd.viewer import ReceivedCount
@@ -178,3 +179,16 @@ def test_the_soak_finds_keys_that_never_expire(own_redis):
     lasting = keys_without_expiry(own_redis)
     assert lasting.keys == {"p:*:room:*": 2, "p:*:departed:*": 1, "presence:*:deadlines": 1}
     assert lasting.entries["p:*:room:*"] == 3
+
+
+async def test_a_small_run_prices_each_kind_of_request(monkeypatch):
+    for name, value in {"SECONDS": 1, "PAGES": 20, "CONNECTIONS": 2, "TAIL_SECONDS": 0.1}.items():
+        monkeypatch.setattr(requests, name, value)
+    monkeypatch.setattr(requests, "REQUESTS_PER_SECOND", 40)
+    # Every core for both sides: a test must not pin the process that runs the others.
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda *_: [0, 1], raising=False)
+    figures = await requests.requests_and_states(
+        BenchSetup(viewers=20, flags=[("archive_interval", "0.2")])
+    )
+    assert {"heartbeat_us", "poll_us", "state_us"} < figures.keys() <= LABELS.keys()
+    assert min(figures.values()) > 0

@@ -191,6 +191,16 @@ def test_a_delay_is_put_down_to_the_node_if_it_was_busy_or_could_not_run(
     assert causes == [None, cause, cause, None]
 
 
+def test_a_node_whose_pushes_are_far_apart_is_marked_before_a_figure_is_five_seconds_old():
+    node = Lateness()
+    node.push_delay = lambda: 4.0
+    group, causes = GroupLateness(node, 0), []
+    for delay in (0.9, 1.1, 0.4, 0.3):
+        group.update(delay)
+        causes.append(group.cause)
+    assert causes == [None, NODE, NODE, None]
+
+
 @pytest.mark.parametrize(("silent", "cause"), [(3900, None), (4100, PEER_LAPSED)])
 async def test_a_silent_peer_is_marked_within_five_seconds(harness, silent, cause):
     node, _ = await harness.node(), await harness.node()

@@ -85,10 +85,13 @@ async def test_the_gap_pays_for_the_bytes_of_a_pass_and_of_its_companion(clock):
         await eventually(lambda: not group.pushing, interval=0)
         gap = group.affordable_at - group.all_pushed_at
         assert gap == pytest.approx((1000 * 10_000 + 500 * 100_000) / BYTES_PER_SECOND)
+        assert pushes.delay() == pytest.approx(gap)
+    clock.now += gap + 0.01
+    assert pushes.delay() == 0
 
 
 @pytest.mark.parametrize("turns", [10, 200], ids=["during a pass", "after it"])
-async def test_a_hurried_change_waits_for_the_least_gap_but_not_for_the_budget(clock, turns):
+async def test_a_new_stale_mark_waits_for_the_least_gap_but_not_for_the_budget(clock, turns):
     group, pushes = clock.group(1000), Broadcaster()
     group.least_gap = 0.01
     pushes.publish(group, bytes(150_000), 1)
@@ -96,7 +99,7 @@ async def test_a_hurried_change_waits_for_the_least_gap_but_not_for_the_budget(c
         await asyncio.sleep(0)
     first = group.all_pushed_at
     pushes.publish(group, b"stale".ljust(150_000), 2)
-    pushes.hurry(group)
+    pushes.set_stale(group, True)
     await eventually(lambda: not group.pushing, interval=0)
     assert first + 0.01 <= group.all_pushed_at < first + 1
 

@@ -22,7 +22,10 @@ async def served(context):
 
     async def app(scope, receive, send):
         if scope["path"] != "/early":
-            requests.append((await receive())["body"])
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            requests.append(message["body"])
         length = (b"content-length", b"%d" % len(BODY))
         await send({"type": "http.response.start", "status": 200, "headers": [length]})
         await send({"type": "http.response.body", "body": BODY})

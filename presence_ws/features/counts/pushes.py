@@ -31,12 +31,11 @@ class PushForm(NamedTuple):
 
 
 class CountGroup(BroadcastGroup):
-    __slots__ = ("form", "is_stale")
+    __slots__ = ("form",)
 
     def __init__(self, form: PushForm) -> None:
         super().__init__(form.least_gap)
         self.form = form
-        self.is_stale = False  # as its newest frame says
 
 
 class SlowCountGroup(CountGroup):
@@ -100,9 +99,7 @@ class CountPublisher(TopicListener):
             step = coarse_step(figure_of(topic.state, coarse)) if is_shown else None
             version = (step, topic.stale, topic.hidden)
         self.broadcaster.publish(group, frame, version)
-        was_stale, group.is_stale = group.is_stale, topic.stale
-        if group.is_stale and not was_stale:
-            self.broadcaster.hurry(group)
+        self.broadcaster.set_stale(group, topic.stale)
 
     def add(self, socket: WebSocketConnection, topic: RoomTopic, form: PushForm) -> CountGroup:
         """Send the topic's state now, and every later one. Returns the socket's group."""

@@ -51,6 +51,10 @@ class RankingWatch:
         return ranks, ranking.stale or may_lack_some
 
     @property
+    def stale(self) -> bool:
+        return self._ranking.stale
+
+    @property
     def is_ready(self) -> bool:
         return self._ranking.is_ready
 
