@@ -10,11 +10,16 @@ const target = ["chrome91", "firefox90", "safari15"];
 // Properties that only the client itself reads, and which may therefore get short names. None may
 // be a name of the API, of the protocol, or of a browser's feature that the client uses.
 const INTERNAL = `
-  askAgain away busy conceal connection counted covered dropTimer emit end event failingSince follow forget
-  group handles hangUp hasAdded held id interrupt isClosed isLive isOn isOpen kind label last look
-  membersLostAt methods numberFormat option options ownState pending queued receive refuse relays release render
-  renewable reopen restart sayGoodbye scope source startedAt subscribe subscription timer
-  unconfirmed unsendView update version viewSentBy
+  additions additionsToSend answers askIfWanted awaitsOwnState away belongTo blank busy catchUp
+  conceal connection counted covered detach distrust doubt doubtedAt drop emit end event
+  exchangePlaces failingSince flush follow group handle handles handOver hangUp hasAdded
+  hasFailedSince hasNewToken hear held id identity interrupt isBesideUser isClosed isCrawler
+  isDistrusted isEmpty isFresherThan isFrozen isHidden isLive isLoading isNews isOn isOpen
+  isPlaying isRemoved isRenewable isSuspended kind label last latest look membersLostAt memory
+  methods moment networkChanges news numberFormat onError option options owner ownState parts
+  publicState receive receivedAt refuse refusedState release render renew resumptions sayGoodbye
+  scope settle source startedAt stateToSend subscribe subscription tabs take tell timer
+  timerInterval toSend turn unsendView update version viewSentBy withdrawPlaces
 `;
 
 // Styles are strings in the modules, so that the modules also run without a bundler.

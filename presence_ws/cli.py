@@ -170,13 +170,15 @@ def _add_ttl(command: argparse.ArgumentParser, longest: float) -> None:
 
 
 def _info(text: str) -> object:
-    from presence_ws.gateway.claims import encode_info
+    from presence_ws.gateway.info import MAX_INFO_BYTES, RULE
+    from presence_ws.gateway.messages import compact_object
 
     try:
         info = json.loads(text)
     except ValueError:
         raise ValueError('must be JSON, such as {"name":"Ann"}') from None
-    encode_info(info)
+    if not compact_object(info, MAX_INFO_BYTES):
+        raise ValueError(RULE)
     return info
 
 

@@ -15,8 +15,16 @@ export function batched(action) {
 
 let listener;
 
-export const changed = batched(() => listener());
+export const changed = batched(() => listener?.());
 
 export function onChange(action) {
   listener = action;
 }
+
+let ticks = 0;
+
+/** A number that is higher at each call. It tells what came first, which a clock cannot always. */
+export const tick = () => ++ticks;
+
+/** Seconds since a `Date.now()`. */
+export const ageOf = (time) => Math.max(0, Date.now() - time) / 1000;

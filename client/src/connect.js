@@ -1,6 +1,6 @@
 import { batched } from "./changes.js";
 import { createHandle } from "./handle.js";
-import { FIGURES, ROOM, SITE, TOP, VIEWER } from "./subscription.js";
+import { CLOSED, FIGURES, ROOM, SITE, TOP, VIEWER } from "./subscription.js";
 
 let clients = 0;
 
@@ -10,26 +10,27 @@ export function connect(options = {}) {
 
   /** Follows each name, and gives `listener` what `toItems` makes of their latest messages. */
   function watch(kind, names, listener, limit, toItems = (latest) => latest) {
+    const isFresh = !!site.subscription.doubtedAt;
     const own = (site.isLive ? [...names] : []).map((name) =>
-      createHandle(kind, name, { ...site.options, members: limit }),
+      createHandle(kind, name, { ...site.options, members: limit }, false, isFresh),
     );
     let stopped;
     const report = batched(() => {
-      const followed = own.map((handle) => handle.subscription).filter((each) => !each.isClosed);
-      const known = followed.filter((each) => each.last[FIGURES]);
-      const isConcealed = (each) => each.last[FIGURES] === null;
+      const followed = own.filter((each) => each.latest("state") !== CLOSED);
+      const known = followed.filter((each) => each.latest(FIGURES));
+      const isConcealed = (each) => each.latest(FIGURES) === null;
       // A name that was refused does not hold up the others.
-      const isAwaited = (each) =>
-        !each.last[FIGURES] && !isConcealed(each) && !(each.failingSince && known.length);
-      if (stopped || !site.isLive || followed.some(isAwaited)) return;
-      const isOld = (each) => !each.isOpen || each.last[FIGURES].stale;
-      const stale = known.some(isOld) || followed.some(isConcealed);
-      listener(toItems(known.map((each) => each.last[FIGURES])), { stale });
+      const isRefused = (each) => each.subscription.memory.failingSince && known.length;
+      const isAwaited = (each) => each.latest(FIGURES) === undefined && !isRefused(each);
+      const hasLostSome = followed.some(isConcealed);
+      if (stopped || !site.isLive || (followed.some(isAwaited) && !hasLostSome)) return;
+      const isOld = (each) => !each.subscription.isOpen || each.latest(FIGURES).stale;
+      const stale = known.some(isOld) || hasLostSome;
+      listener(toItems(known.map((each) => each.latest(FIGURES))), { stale });
     });
     for (const handle of own) {
       handles.add(handle);
-      handle.methods.on(FIGURES, report);
-      handle.methods.on("state", report);
+      for (const type of [FIGURES, "state", "reset"]) handle.methods.on(type, report);
       handle.methods.on("error", (error) => site.subscription.emit("error", error));
     }
     report();

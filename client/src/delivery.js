@@ -1,4 +1,5 @@
 // Which subscriptions a message of the server is for.
+import { changed } from "./changes.js";
 import { FIGURES } from "./subscription.js";
 
 export const isAboutOneThing = ({ room, glob, viewers }) => room !== undefined || glob || viewers;
@@ -6,21 +7,27 @@ export const isAboutOneThing = ({ room, glob, viewers }) => room !== undefined |
 /** Over HTTP, `rooms` has all that are refused for the same cause. */
 export const namedBy = (error, subscriptions) =>
   subscriptions.filter(
-    (each) => !each.held && [error.rooms || error[each.kind]].flat().includes(each.name),
+    (each) => !each.memory.held && [error.rooms || error[each.kind]].flat().includes(each.name),
   );
 
 export function deliver(message, plan, interval) {
   const { type, items, stale } = message;
   const name = message.room || message.glob || "";
   const isMembers = type === "members";
-  for (const each of plan.get((isMembers ? "count" : type) + name)?.group || []) {
-    if (each.held) continue;
+  const isOfJoin = isMembers || type === "added";
+  for (const each of plan.get((isOfJoin ? "count" : type) + name)?.group || []) {
+    const { additions, held, [FIGURES]: last } = each.memory;
+    if (type === "added") {
+      if (message.sender === additions.sender) additions.settle(message.counter, message.sum);
+      changed();
+      continue;
+    }
+    if (held) continue;
     if (name) {
       each.receive(isMembers ? type : FIGURES, message);
       continue;
     }
     // A list may leave out what has not changed, or is not known. Its `stale` holds for all.
-    const last = each.last[FIGURES];
     const item =
       items.find(({ room, viewer }) => (room || viewer) === each.name) ||
       (last?.stale !== stale && last);

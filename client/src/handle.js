@@ -1,48 +1,78 @@
 // One caller's share in a subscription.
 import { changed } from "./changes.js";
-import { renew, subscribe } from "./registry.js";
-import { LEAST_GAP } from "./socket.js";
-import { tokenSource } from "./token.js";
+import { subscribe } from "./registry.js";
+import { CONNECTING, FIGURES } from "./subscription.js";
+
+const REPLAYED = [FIGURES, "members", "state"];
+const RELEASE_GAP = 100;
 
 /** Another handle may have asked for a longer list. */
 const ownShare = (message, { members }) =>
   message.items ? { ...message, items: message.items.slice(0, members) } : message;
 
-/** `methods` are the ones that the API hands out. */
-export function createHandle(kind, name, given, counted) {
+/**
+ * `methods` are the ones that the API hands out.
+ *
+ * A fresh handle may be on a page that has been drawn anew after a login. So its token's source is
+ * asked again, and it is shown nothing until that has answered.
+ */
+export function createHandle(kind, name, given, counted, isFresh = true) {
   const options = { ...given };
   const subscription = subscribe(kind, name, options, !!counted);
   const { handles } = subscription;
-  const relays = new Set();
-  const handle = { options, subscription, relays, isLive: true };
+  const listeners = new Set();
 
-  handle.askAgain = () => {
-    const { connection } = subscription;
-    if (connection?.renewable && connection.source === tokenSource(options)) renew(connection);
-  };
+  function tell(listener, detail) {
+    // The page must hear of a lost addition, even after it has left the room.
+    const isDue = () => listeners.has(listener) && (handle.isLive || detail.code === "add_lost");
+    if (listener.last === detail) return;
+    listener.last = detail;
+    // Later, so that a listener can neither break nor re-enter the client.
+    queueMicrotask(() => isDue() && listener.action(ownShare(detail, options)));
+  }
+
+  function replay(listener) {
+    const missed = REPLAYED.includes(listener.type) && handle.latest(listener.type);
+    if (missed) tell(listener, missed);
+  }
 
   function release() {
-    // Additions that were accepted go out first.
-    if (subscription.queued.size) return setTimeout(release, LEAST_GAP);
+    const { additions, ownState } = subscription.memory;
+    if (ownState?.handle === handle) subscription.setState(null);
+    if (!additions.isEmpty) return setTimeout(release, RELEASE_GAP);
     handles.delete(handle);
     changed();
   }
 
+  const handle = {
+    options,
+    subscription,
+    isLive: true,
+
+    latest(type) {
+      if (type === "state") return isFresh ? CONNECTING : subscription.state;
+      return isFresh ? undefined : subscription.memory[type];
+    },
+
+    hear(type, detail) {
+      if (isFresh && type !== "error") return;
+      for (const each of listeners) if (each.type === type) tell(each, detail);
+    },
+
+    catchUp() {
+      if (!isFresh) return;
+      isFresh = !!subscription.doubtedAt;
+      listeners.forEach(replay);
+    },
+  };
+
   handle.methods = {
-    on(type, listener) {
-      const relay = (heard, detail) => {
-        if (heard !== type) return;
-        // Later, so that a listener can neither break nor re-enter the client.
-        queueMicrotask(
-          () => handle.isLive && relays.has(relay) && listener(ownShare(detail, options)),
-        );
-      };
-      relays.add(relay);
-      const missed = subscription.last[type];
-      if (missed && /count|members|state/.test(type)) relay(type, missed);
-      return () => {
-        relays.delete(relay);
-      };
+    on(type, action) {
+      const listener = { type, action };
+      listeners.add(listener);
+      if (isFresh) changed();
+      else replay(listener);
+      return () => void listeners.delete(listener);
     },
 
     setStatus(status) {
@@ -61,18 +91,19 @@ export function createHandle(kind, name, given, counted) {
       // The last handle's token is the one in use.
       handles.delete(handle);
       handles.add(handle);
-      handle.askAgain();
-      changed();
+      subscription.doubt(true);
     },
 
     leave() {
       handle.isLive = false;
       // Deferred, so that remounting keeps the subscription.
       setTimeout(release);
+      changed();
     },
   };
 
   handles.add(handle);
+  if (isFresh) subscription.doubt();
   changed();
   return handle;
 }

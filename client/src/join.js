@@ -1,33 +1,40 @@
-import { MAX_ADD, queueAdd } from "./adds.js";
-import { changed } from "./changes.js";
+import { MAX_ADD } from "./additions.js";
 import { createHandle } from "./handle.js";
 import { ROOM } from "./subscription.js";
+import { byteSize } from "./text.js";
 
-export function roomHandle(room, options) {
+const MAX_STATE = 256;
+
+export function roomHandle(room, options, isFresh) {
   if (/^\.{0,2}$/.test(room ?? "")) throw RangeError("presence: bad room name");
-  return createHandle(ROOM, room, options, !options.observe);
+  return createHandle(ROOM, room, options, !options.observe, isFresh);
 }
 
 export function join(room, options = {}) {
   const handle = roomHandle(room, options);
   const { subscription } = handle;
+  const refuse = (message) => subscription.emit("error", { code: "bad_message", message });
   return {
     ...handle.methods,
 
     setState(state = null) {
-      // A copy, so that what JSON cannot hold throws here.
-      if (handle.isLive) subscription.ownState = JSON.parse(JSON.stringify({ state }));
-      changed();
+      // It is copied, so that what JSON cannot hold throws here.
+      const json = JSON.stringify(state);
+      if (!handle.isLive) return;
+      if (/^({|null)/.test(json) && byteSize(json) <= MAX_STATE) {
+        subscription.setState(JSON.parse(json), handle);
+      } else {
+        refuse(`a state is an object of up to ${MAX_STATE} bytes as JSON, or null`);
+      }
     },
 
     add(counter, by = 1) {
-      if (!handle.isLive || subscription.isClosed) return false;
+      if (!handle.isLive || (subscription.isClosed && !subscription.doubtedAt)) return false;
       if (by !== (by | 0) || by < 1 || by > MAX_ADD) {
-        subscription.emit("error", { code: "bad_message", message: `add takes 1 to ${MAX_ADD}` });
+        refuse(`add takes 1 to ${MAX_ADD}`);
         return false;
       }
-      subscription.hasAdded = true;
-      queueAdd(subscription, counter, by);
+      subscription.add(`${counter}`, by);
       return true;
     },
   };

@@ -1,64 +1,56 @@
-// Whether a person is looking at this page.
+// Tells the core of a web page: whether a person is looking at it, and where it may store things.
 import { changed } from "./changes.js";
+import { environment, host } from "./environment.js";
+import { pageStorage, watchTabs } from "./tabs.js";
 
-const AWAY_WHEN_HIDDEN_FOR = 60000;
-// Media stop, and other tabs' notes expire, without an event.
-const RECHECK_EVERY = 20000;
 const INPUT = ["pointerdown", "pointermove", "keydown", "wheel"];
-
-let unloaded, frozen, longHidden, idle, lastInput, hiddenTimer, idleTimer;
-
-export const isCrawler = () => /bot[/;-]|crawler|spider|google(other|-)/i.test(navigator.userAgent);
-
-/** Nobody has opened the page yet, or they have left it. */
-export const isSuspended = () => unloaded || document.prerendering;
+// A crawler calls itself compatible, gives an address, or is a product with a version. A word alone
+// is not enough, since phones have such names too.
+const CRAWLER = /compatible;|\+https?:|(bot|spider|crawler)(-\w+)?\/\d/i;
 
 const isPlaying = () =>
   navigator.mediaSession?.playbackState === "playing" ||
   [...document.querySelectorAll("video,audio")].some((media) => !media.paused);
 
-/** `idleAfter` is in seconds, and may be Infinity. */
-export function isAway(idleAfter) {
-  const left = lastInput + idleAfter * 1000 - Date.now();
-  idle = left <= 0;
-  clearTimeout(idleTimer);
-  if (!idle && left < RECHECK_EVERY) idleTimer = setTimeout(changed, left);
-  return frozen || ((longHidden || idle) && !isPlaying());
+/** In the capture phase, since some events do not bubble and a page may stop others. */
+const listen = (target, types, listener) =>
+  types.forEach((type) => target.addEventListener(type, listener, true));
+
+const watchAllInput = () => watchInput(window);
+
+/** In a window and its frames, whose events do not reach it. To do so again changes nothing. */
+function watchInput(view) {
+  try {
+    listen(view, INPUT, host.noteInput);
+    // A frame may have loaded, or have been written anew and now taken the focus.
+    listen(view, ["blur"], watchAllInput);
+    listen(view.document, ["load"], watchAllInput);
+    let focused = view.document.activeElement;
+    while (focused?.shadowRoot?.activeElement) focused = focused.shadowRoot.activeElement;
+    // A window does not list the frames in shadow roots.
+    if (focused?.contentWindow) watchInput(focused.contentWindow);
+    for (let index = 0; index < view.length; index++) watchInput(view[index]);
+  } catch {} // The frame is of another origin.
 }
 
-function noteInput() {
-  lastInput = Date.now();
-  if (idle) changed();
-}
-
-function noteVisibility(waited) {
-  longHidden = waited;
-  clearTimeout(hiddenTimer);
-  if (document.hidden) hiddenTimer = setTimeout(noteVisibility, AWAY_WHEN_HIDDEN_FOR, true);
-  else noteInput();
-  changed();
-}
-
-export function watchPage(onNetworkChange) {
-  function on(type, note) {
-    const listener = () => {
-      note?.();
-      changed();
-    };
-    // In the capture phase, since some of these do not bubble and a page may stop others.
-    addEventListener(type, listener, true);
-  }
-  on("pagehide", () => (unloaded = true));
-  on("pageshow", () => (unloaded = false));
-  on("freeze", () => (frozen = true));
-  on("resume", () => (frozen = false));
-  on("prerenderingchange");
-  on("storage");
-  on("online", onNetworkChange);
-  on("offline", onNetworkChange);
-  on("visibilitychange", noteVisibility);
-  for (const type of INPUT) addEventListener(type, noteInput, true);
-  setInterval(changed, RECHECK_EVERY);
-  noteInput();
+export function watchPage() {
+  const noteVisibility = () => host.setHidden(document.hidden);
+  const noteOpening = () => host.setSuspended(document.prerendering);
+  const noteFreezing = ({ type }) => {
+    environment.isFrozen = type === "freeze";
+    changed();
+  };
+  environment.isCrawler = CRAWLER.test(navigator.userAgent);
+  environment.isPlaying = isPlaying;
+  environment.storage = pageStorage;
+  environment.tabs = watchTabs();
+  listen(window, ["pagehide"], () => host.setSuspended(true));
+  listen(window, ["pageshow", "prerenderingchange"], noteOpening);
+  listen(window, ["freeze", "resume"], noteFreezing);
+  listen(window, ["online", "offline"], host.noteNetworkChange);
+  listen(window, ["visibilitychange"], noteVisibility);
+  listen(window, ["storage", "play", "pause"], changed);
+  watchAllInput();
+  noteOpening();
   noteVisibility();
 }

@@ -1,5 +1,6 @@
 // What one connection asks of the server, as the socket's messages. Polling follows the same plan.
-import { ROOM, SITE, TOP, VIEWER } from "./subscription.js";
+import { environment } from "./environment.js";
+import { FIGURES, ROOM, SITE, TOP, VIEWER } from "./subscription.js";
 
 const HIDDEN_EVERY = 15;
 // More observed rooms than this share one list, which is paced to a message a second.
@@ -10,6 +11,13 @@ const MAX_ITEMS = 100;
 export const figureIn = (message, metric) => ({ ...message, ...message?.counters })[metric];
 
 export const isCounted = (subscription) => subscription.counted && !subscription.covered;
+
+/** The newest state that any of them has to send. */
+export const stateOf = (group) =>
+  group
+    .flatMap((each) => each.stateToSend || [])
+    .sort((one, other) => one.moment - other.moment)
+    .pop();
 
 const optionOf = (group, name) => group.flatMap((subscription) => subscription.option(name));
 
@@ -29,7 +37,7 @@ function groupsOf(subscriptions, kind) {
 function coarseFigure(group) {
   const [figure, ...others] = new Set(optionOf(group, "coarse"));
   // The server refuses a counter that it does not have.
-  const exists = figure === "count" || figureIn(group[0].last.count, figure) >= 0;
+  const exists = figure === "count" || figureIn(group[0].memory[FIGURES], figure) >= 0;
   if (exists && !others.length) return figure;
 }
 
@@ -66,7 +74,7 @@ export function makePlan(subscriptions) {
       room,
       observe: !group.some(isCounted),
       members: largest(group),
-      every: document.hidden ? HIDDEN_EVERY : 0,
+      every: environment.isHidden ? HIDDEN_EVERY : 0,
       coarse: coarseFigure(group),
     };
     addStep(`count${room}`, group, join, { type: "leave" });

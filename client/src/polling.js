@@ -1,77 +1,159 @@
 // Follows the plan over HTTP, where no socket gets through. Each step is one repeated request.
-import { queueAdd, takeAdd, withAdds } from "./adds.js";
-import { changed } from "./changes.js";
-import { isCounted, resumes } from "./plan.js";
+import { MAX_ADD } from "./additions.js";
+import { ageOf, changed } from "./changes.js";
+import { isCounted, resumes, stateOf } from "./plan.js";
 import { PATIENCE } from "./retry.js";
 import { noteTransport, randomId } from "./storage.js";
+import { toQuery } from "./text.js";
 
 // Seconds between requests: when there is news to send, and for answers that name no `interval`.
 const LEAST_INTERVAL = 1;
 const USUAL_INTERVAL = 5;
 // Proxies refuse long addresses.
 const NAMES_PER_REQUEST = 100;
-// Always the same object, which a subscription does not emit twice in a row.
-const STATE_UNSENT = { code: "state_unsent", message: "no socket" };
 
-async function request(server, token, path, query, body) {
+/** `fields` are the query's names and values. */
+async function request({ server, token }, path, fields, body) {
   // Not AbortSignal.timeout, which Safari 15 lacks.
   const timeout = new AbortController();
-  setTimeout(() => timeout.abort(), PATIENCE);
-  const response = await fetch(`${server}/v1/${path}?${new URLSearchParams(query)}`, {
-    ...(token && { headers: { authorization: `Bearer ${token}` } }),
-    signal: timeout.signal,
-    ...(body && { method: "POST", body: JSON.stringify(body), keepalive: true }),
-  });
-  const answer = await response.json();
-  if (!response.ok) throw { ...answer, message: answer.detail };
-  return answer;
+  const timer = setTimeout(() => timeout.abort(), PATIENCE);
+  try {
+    const response = await fetch(`${server}/v1/${path}?${toQuery(fields)}`, {
+      ...(token && { headers: { authorization: `Bearer ${token}` } }),
+      signal: timeout.signal,
+      ...(body && { method: "POST", body: JSON.stringify(body), keepalive: true }),
+    });
+    const answer = await response.json();
+    if (!response.ok) throw { ...answer, message: answer.detail };
+    return answer;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+const pathOf = (room, route) => (room ? `rooms/${encodeURIComponent(room)}/${route}` : route);
+
+const toBody = ({ counter, by, sender, sum }) => ({
+  add: { [counter]: by },
+  ...(sender && { sender, sums: { [counter]: sum } }),
+});
+
+/** For a page that is being left, and so will hear no answer. */
+export function sendLastAdditions(connection, subscription) {
+  const fields = Object.entries({ guest: connection.guest, observe: 1 });
+  const send = (addition) =>
+    request(connection.identity, pathOf(subscription.name, "heartbeat"), fields, toBody(addition));
+  for (const addition of subscription.additionsToSend) {
+    const { counter, sum, rest } = addition;
+    const requests = [send(addition)];
+    // These requests may overtake one another, so they have no sum and are never sent again.
+    for (let left = rest; left > 0; left -= MAX_ADD) {
+      requests.push(send({ counter, by: Math.min(left, MAX_ADD) }));
+    }
+    if (rest) subscription.memory.additions.settle(counter, sum + rest);
+    Promise.all(requests).catch(() => {});
+  }
+}
+
+/** One counter's, and each counter in its turn. */
+function nextAddition(poll, { group }) {
+  const waiting = group.flatMap((each) =>
+    each.additionsToSend.map((addition) => ({ ...addition, additions: each.memory.additions })),
+  );
+  return waiting[poll.turn % waiting.length];
 }
 
 /** Makes one round of a step's requests, and passes on the answers or the failure. */
 async function run(connection, poll, step, status) {
-  const { server, guest } = connection;
+  const { guest, identity } = connection;
   const { room, observe, members, rooms, viewers, glob, limit } = step.message;
+  const addition = nextAddition(poll, step);
+  const state = stateOf(step.group);
+
+  async function ask(path, fields, body) {
+    const answer = poll.isLive && (await request(identity, path, fields, body));
+    if (answer.added) addition.additions.settle(addition.counter, addition.sum);
+    if (!poll.isLive) return;
+    const { added, error, ...message } = answer;
+    noteTransport("http");
+    poll.interval = message.interval || poll.interval;
+    connection.receive({ ...message, interval: poll.interval });
+    if (error && poll.refusedState !== state) connection.refuse(error, step.group);
+    if (error) poll.refusedState = state;
+  }
+
+  async function beat() {
+    const path = pathOf(room, "heartbeat");
+    const query = { guest, tab: poll.tab, observe: +!!observe, resume: +resumes(step, poll) };
+    const fields = Object.entries({ ...query, beside_user: +identity.isBesideUser });
+    // A beat counts even if its answer never comes.
+    if (!observe) {
+      poll.credentials = { server: identity.server, token: identity.token };
+      poll.sayGoodbye = () => request(poll.credentials, path, fields, { status: "offline" });
+    }
+    await ask(path, fields, {
+      status,
+      // Not in the address: each new one would need a CORS preflight.
+      ...(identity.token && { token_age: ageOf(identity.receivedAt) }),
+      ...(addition && toBody(addition)),
+      ...(state && { state: state.value, age: ageOf(state.time) }),
+    });
+  }
+
   try {
-    const token = await connection.token.get();
-    const ask = async (path, query, body) => {
-      const answer = poll.isLive && (await request(server, token, path, query, body));
-      if (!poll.isLive) return;
-      noteTransport("http");
-      poll.interval = answer.interval || poll.interval;
-      connection.receive({ ...answer, interval: poll.interval });
-    };
     const names = (rooms || viewers)?.map((name) => [rooms ? "room" : "viewer", name]);
     if (names) {
       const path = rooms ? "counts" : "statuses";
       while (names.length) await ask(path, names.splice(0, NAMES_PER_REQUEST));
     } else if (glob) {
-      await ask("top", { glob, limit });
+      await ask("top", Object.entries({ glob, limit }));
     } else {
-      const base = room ? `rooms/${encodeURIComponent(room)}/` : "";
-      const beat = `${base}heartbeat`;
-      const [counter, by] = takeAdd(step);
-      const query = { guest, tab: poll.tab, observe: +!!observe, resume: +resumes(step, poll) };
-      // A beat counts even if its answer never comes.
-      if (!observe) {
-        poll.sayGoodbye = () => request(server, token, beat, query, { status: "offline" });
-      }
-      if (observe && !by) await ask(`${base}count`);
-      else await ask(beat, query, { status, add: by && { [counter]: by } });
-      if (members) await ask(`${base}members`, { limit: members });
+      if (observe && !addition && state === poll.refusedState) await ask(pathOf(room, "count"), []);
+      else await beat();
+      if (members) await ask(pathOf(room, "members"), [["limit", members]]);
     }
   } catch (error) {
-    for (const each of step.group) {
-      // A request that timed out may well have been counted, and one with a refused token was not.
-      if (error.name !== "AbortError") each.unsendView(poll);
-      if (error.status === 401) {
-        for (const add of each.unconfirmed.splice(0)) queueAdd(each, ...add);
-      }
-    }
+    // A request that timed out may well have been counted.
+    if (error.name !== "AbortError") for (const each of step.group) each.unsendView(poll);
+    // An unknown counter has cost the viewer this beat.
+    const subject = error.code === "bad_body" && { request: "add", counter: addition?.counter };
+    if (subject) poll.version = null;
     // The browser's own errors have a name, and the page hears of them only as a change of state.
-    if (poll.isLive) connection.refuse(error.name ? {} : error, step.group);
+    if (poll.isLive) connection.refuse(error.name ? {} : { ...error, ...subject }, step.group);
   }
   poll.busy = false;
   changed();
+}
+
+/** Runs the step if it is due, and otherwise sees to a timer. */
+function advance(connection, poll, step, status) {
+  const state = stateOf(step.group);
+  const version = `${step.version} ${status} ${state?.moment}`;
+  const hasNews = poll.version !== version;
+  const isUrgent = hasNews || poll.awaitsOwnState || nextAddition(poll, step);
+  const interval = isUrgent ? LEAST_INTERVAL : poll.interval;
+  // Absolute, in case the clock was set back.
+  const wait = interval * 1000 - Math.abs(Date.now() - poll.startedAt);
+  // The timer is set after an answer, and left alone. Set from another timer's callback, it would
+  // fire only once a minute in a hidden tab.
+  if (wait > 0 && poll.timer && poll.timerInterval <= interval) return;
+  clearTimeout(poll.timer);
+  poll.timer = null;
+  if (wait > 0) {
+    poll.timerInterval = interval;
+    poll.timer = setTimeout(() => {
+      poll.timer = null;
+      changed();
+    }, wait);
+    return;
+  }
+  // The members that come with this beat may be from before it.
+  poll.awaitsOwnState = hasNews && state && step.message.members;
+  poll.busy = true;
+  poll.startedAt = Date.now();
+  poll.version = version;
+  poll.turn++;
+  run(connection, poll, step, status);
 }
 
 /**
@@ -82,35 +164,26 @@ export function startPolling(connection) {
   const polls = new Map();
   return (plan, present, status) => {
     for (const [key, poll] of polls) {
-      const { timer, group, sayGoodbye } = poll;
-      clearTimeout(timer);
+      const { group, sayGoodbye } = poll;
       poll.isLive = group.some(
         (each) => present.includes(each) && (!sayGoodbye || isCounted(each)),
       );
       if (!poll.isLive) {
+        clearTimeout(poll.timer);
         polls.delete(key);
         sayGoodbye?.().catch(() => {});
+      } else if (sayGoodbye) {
+        // The last beat's token may have expired by the time of the goodbye.
+        poll.credentials.token = connection.identity.token;
       }
     }
     for (const [key, step] of plan) {
       // The server ignores a tab's beats for a while after its goodbye, so each poll has a new id.
-      const poll = polls.get(key) || { tab: randomId(), isLive: true, interval: USUAL_INTERVAL };
+      const fresh = { tab: randomId(), isLive: true, interval: USUAL_INTERVAL, turn: 0 };
+      const poll = polls.get(key) || fresh;
       polls.set(key, poll);
       poll.group = step.group;
-      for (const each of step.group) if (each.ownState) each.emit("error", STATE_UNSENT);
-      if (poll.busy) continue;
-      const version = step.version + status;
-      const interval = poll.version !== version || withAdds(step) ? LEAST_INTERVAL : poll.interval;
-      // Absolute, in case the clock was set back.
-      const wait = interval * 1000 - Math.abs(Date.now() - poll.startedAt);
-      if (wait > 0) {
-        poll.timer = setTimeout(changed, wait);
-      } else {
-        poll.busy = true;
-        poll.startedAt = Date.now();
-        poll.version = version;
-        run(connection, poll, step, status);
-      }
+      if (!poll.busy) advance(connection, poll, step, status);
     }
   };
 }

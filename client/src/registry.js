@@ -1,75 +1,118 @@
-// The page's subscriptions, and the connection that each belongs on.
-import { onChange } from "./changes.js";
-import { Connection } from "./connection.js";
-import { isAway, isCrawler, isSuspended, watchPage } from "./page.js";
-import { guestId, isSignedIn, noteSignedIn, useStorage } from "./storage.js";
+// The page's subscriptions, and the identity that each belongs to.
+import { changed, onChange } from "./changes.js";
+import { environment, isAway } from "./environment.js";
+import { Identity } from "./identity.js";
+import { guestId, mayWrite, useStorage } from "./storage.js";
 import { Subscription } from "./subscription.js";
+import { toName } from "./text.js";
 import { tokenSource } from "./token.js";
 
-const WAKE_JITTER = 500;
+// Other tabs' notes expire, and some media stop, without an event.
+const RECHECK_EVERY = 20000;
 
 const subscriptions = new Map();
-let connections;
-let defaultServer;
+let identities = [];
+let defaultServer, recheckTimer;
+let resumptions = 0;
 
 /** `find` gives the address for those who name none. Each entry point has its own. */
 export function setDefaultServer(find) {
   defaultServer = find;
 }
 
+function toAddress(given) {
+  const address = `${given}`.replace(/^ws/, "http");
+  const isWhole = /^https?:/.test(address);
+  if (!isWhole && !globalThis.location) {
+    throw TypeError(`presence: without a page, server must start with http, and is "${given}"`);
+  }
+  return (isWhole ? address : new URL(address, location).href).replace(/\/$/, "");
+}
+
 /** Those who ask for the same thing in the same `scope` share a subscription, and so its token. */
-export function subscribe(kind, name, options, counted) {
-  if (!connections) start();
-  const base = options.server || defaultServer();
-  const server = new URL(base.replace(/^ws/, "http"), location).href.replace(/\/$/, "");
+export function subscribe(kind, given, options, counted) {
+  onChange(update);
+  const server = toAddress(options.server || defaultServer());
   const { guest, scope } = options;
-  // As the server does, so that its answers carry the same name.
-  name = `${name}`.normalize();
+  const name = toName(given);
   const key = [kind, name, server, guest, counted, scope].join("\n");
   if (!subscriptions.has(key)) {
-    subscriptions.set(key, new Subscription(kind, name, server, guest, counted && !isCrawler()));
+    const isCounted = counted && !environment.isCrawler;
+    subscriptions.set(key, new Subscription(kind, name, server, guest, isCounted));
   }
   return subscriptions.get(key);
 }
 
-/** Its token function may have another answer now, which may open what was refused. */
-export function renew(connection) {
-  for (const each of subscriptions.values()) if (each.connection === connection) each.reopen();
-  connection.restart();
-}
-
-function start() {
-  connections = [];
-  onChange(update);
-  watchPage(() => {
-    for (const each of connections) each.restart(Math.random() * WAKE_JITTER);
-  });
-}
-
-function connectionFor(subscription) {
-  const { server, handles } = subscription;
+function identityFor(subscription) {
+  const { server } = subscription;
   const guest = subscription.guest || guestId;
-  const source = [...handles]
-    .map((handle) => tokenSource(handle.options))
-    .filter((each) => each)
-    .pop();
-  let connection = connections.find(
+  const handles = [...subscription.handles];
+  // One that has left stays only to see its additions through.
+  const live = handles.filter((handle) => handle.isLive);
+  const sources = (live.length ? live : handles).map((handle) => tokenSource(handle.options));
+  const source = sources.filter((each) => each).pop() || null;
+  let identity = identities.find(
     (each) => each.server === server && each.guest === guest && each.source === source,
   );
-  if (!connection) connections.push((connection = new Connection(server, guest, source)));
-  return connection;
+  if (!identity) {
+    identity = new Identity(server, guest, source, (error) => {
+      for (const each of subscriptions.values()) {
+        if (each.identity === identity) each.emit("error", error);
+      }
+    });
+    identities.push(identity);
+  }
+  return identity;
+}
+
+/** Somebody may have signed in or out: in another tab, or while this page was suspended. */
+function doubtUsers(all) {
+  const news = environment.tabs?.news.splice(0) || [];
+  const hasResumed = resumptions !== environment.resumptions;
+  resumptions = environment.resumptions;
+  for (const each of all) {
+    const { server, user, isRenewable } = each.identity;
+    const differs = (other) => other?.server === server && other.user !== user;
+    if (isRenewable && (hasResumed || news.some(differs))) each.doubt();
+  }
+}
+
+/** Gives a subscription its identity's connection, once it is sure enough whose that is. */
+function attach(subscription) {
+  const { identity, doubtedAt } = subscription;
+  const isSettled = identity.isFresherThan(doubtedAt);
+  if (identity.isDistrusted) subscription.blank();
+  if (identity.connection && (isSettled || identity.connection === subscription.connection)) {
+    const hadOwner = subscription.memory.owner;
+    if (subscription.belongTo(identity, isSettled) && (hadOwner || identity.source)) {
+      identity.isNews = true;
+    }
+  } else if (subscription.connection) {
+    // An answer from before the doubt may already have named somebody else.
+    if (subscription.connection.identity === identity) subscription.blank();
+    subscription.detach();
+  }
+  for (const handle of subscription.handles) handle.catchUp();
 }
 
 /** Where a browser is counted as a user, in a room or in none, it is not a guest too. */
-function coverGuests(all) {
-  const placeOf = ({ server, connection, name }) => `${server} ${connection.guest} ${name}`;
-  const isUser = (each) => each.connection.token.value;
-  const counted = isSuspended() ? [] : all.filter((each) => each.counted);
-  noteSignedIn(counted.filter((each) => isUser(each) && !each.failingSince).map(placeOf));
-  for (const each of counted) each.covered = !isUser(each) && isSignedIn(placeOf(each));
+function coverGuests(served) {
+  const browserOf = ({ server, guest }) => `${server} ${guest} `;
+  const placeOf = (each) => browserOf(each.identity) + each.name;
+  const isUser = (each) => each.identity.token;
+  const counted = environment.isSuspended ? [] : served.filter((each) => each.counted);
+  const places = counted.filter((each) => isUser(each) && !each.memory.failingSince).map(placeOf);
+  const { tabs } = environment;
+  if (mayWrite && tabs) places.push(...tabs.exchangePlaces(places));
+  else tabs?.withdrawPlaces();
+  for (const each of counted) each.covered = !isUser(each) && places.includes(placeOf(each));
+  for (const each of identities) {
+    each.isBesideUser = !each.token && places.some((place) => place.startsWith(browserOf(each)));
+  }
 }
 
 function update() {
+  if (environment.isLoading) return;
   for (const [key, each] of subscriptions) if (!each.handles.size) subscriptions.delete(key);
   const all = [...subscriptions.values()];
   const counted = all.filter((each) => each.counted);
@@ -77,19 +120,30 @@ function update() {
   const mayStore = (each) => !each.guest && !each.option("storage").includes("none");
   if (all.length) useStorage((counted.length ? counted : all).some(mayStore), counted.length);
 
-  for (const each of all) {
-    const connection = connectionFor(each);
-    if (each.connection !== connection) each.reopen();
-    each.connection = connection;
+  for (const each of all) each.identity = identityFor(each);
+  doubtUsers(all);
+  for (const { identity, doubtedAt } of all) {
+    if (doubtedAt && identity.hasFailedSince(doubtedAt)) identity.distrust();
   }
-  const live = all.filter((each) => !each.isClosed);
-  coverGuests(live);
+  all.forEach(attach);
+  const served = all.filter((each) => each.connection && !each.isClosed);
+  coverGuests(served);
 
   const idleTimes = all.flatMap((each) => each.option("idleAfter")).filter((each) => each);
   const away = isAway(Math.min(...idleTimes));
-  connections = connections.filter((connection) => {
-    const isOnIt = (each) => each.connection === connection;
-    connection.update(live.filter(isOnIt), away);
-    return all.some(isOnIt);
-  });
+  const isUsed = (identity) => all.some((each) => each.identity === identity);
+  for (const each of identities) if (!isUsed(each)) each.end();
+  identities = identities.filter(isUsed);
+  for (const identity of identities) {
+    const { server, user, connection } = identity;
+    if (identity.isNews) environment.tabs?.tell({ server, user });
+    identity.isNews = false;
+    connection?.update(
+      served.filter((each) => each.connection === connection),
+      away,
+    );
+    if (!environment.isSuspended) identity.askIfWanted();
+  }
+  clearTimeout(recheckTimer);
+  if (all.length) recheckTimer = setTimeout(changed, RECHECK_EVERY);
 }

@@ -13,6 +13,9 @@ export const isNotice = (code) => /bad_message|bad_body|members_/.test(code);
 /** The viewer was thrown out, which no new token changes. */
 export const isRemoval = (code) => /kicked|banned|replaced/.test(code);
 
+/** The token does not open it, though a newer one might. */
+export const isForbidden = (code) => /(room|watch)_forbidden/.test(code);
+
 export const isFinal = (code) => isRemoval(code) || /bad_|_forbidden/.test(code);
 
 /** What the page has been shown of other people is no longer its to see. */

@@ -1,31 +1,27 @@
-// What a browser's tabs tell one another, through localStorage.
+// What outlasts a page: the guest's id, and the transport that worked last.
+import { changed } from "./changes.js";
+import { environment } from "./environment.js";
 
-// A tab that crashed cannot take its note back. Hidden tabs renew theirs once a minute.
-const NOTE_MINUTES = 2;
-
+export const PREFIX = "presence:";
 // The server shows only a digest of an id that starts so, and nobody can act as this guest by it.
 const SECRET_GUEST = "psg_";
 
-export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export function randomId() {
+  const parts = new Uint32Array(4);
+  // React Native and Node 18 have no `crypto`.
+  const filled = globalThis.crypto?.getRandomValues(parts);
+  return (filled || parts.map(() => Math.random() * 2 ** 32 + Date.now())).join("-");
+}
+
+export const newGuest = () => SECRET_GUEST + randomId();
 
 export let guestId;
 /** "socket" or "http": whichever worked last. */
 export let lastTransport;
-let mayWrite;
-let ownNotes = [];
+export let mayWrite;
 
-function read(key) {
-  try {
-    return localStorage[`presence:${key}`];
-  } catch {} // The browser blocks storage.
-}
-
-function write(key, value) {
-  try {
-    if (!value) delete localStorage[`presence:${key}`];
-    else if (mayWrite) localStorage[`presence:${key}`] = value;
-  } catch {} // The browser blocks storage, or it is full.
-}
+const read = (key) => environment.storage?.read(key);
+const write = (key, value) => mayWrite && environment.storage?.write(key, value);
 
 /** Only a page that is counted stores an id, or follows another tab's. */
 export function useStorage(allowed, counted) {
@@ -35,21 +31,33 @@ export function useStorage(allowed, counted) {
     if (stored?.startsWith(SECRET_GUEST)) guestId = stored;
     lastTransport ||= read("transport");
   }
-  write("guest", (guestId ||= SECRET_GUEST + randomId()));
+  write("guest", (guestId ||= newGuest()));
 }
 
 export function noteTransport(transport) {
   write("transport", (lastTransport = transport));
 }
 
-// Writing the same value again wakes no other tab.
-const thisMinute = () => (Date.now() / 60000) | 0;
-
-/** Replaces this tab's notes of where it is signed in. */
-export function noteSignedIn(places) {
-  for (const place of ownNotes) if (!places.includes(place)) write(place);
-  ownNotes = mayWrite ? places : [];
-  for (const place of ownNotes) write(place, thisMinute());
+/** An app's own, with `getItem` and `setItem`. These may give promises, so it is read only once. */
+export async function plugInStorage(storage) {
+  const values = {};
+  const warn = (error) => console.warn(`presence: storage failed: ${error}`);
+  environment.isLoading = true;
+  try {
+    for (const key of ["guest", "transport"]) values[key] = await storage.getItem(PREFIX + key);
+    environment.storage = {
+      read: (key) => values[key],
+      async write(key, value) {
+        try {
+          if (values[key] !== value) await storage.setItem(PREFIX + key, (values[key] = value));
+        } catch (error) {
+          warn(error);
+        }
+      },
+    };
+  } catch (error) {
+    warn(error);
+  }
+  environment.isLoading = false;
+  changed();
 }
-
-export const isSignedIn = (place) => mayWrite && thisMinute() - read(place) <= NOTE_MINUTES;

@@ -1,6 +1,6 @@
-// One thing that the page follows. It outlives sockets, and knows nothing of them.
-import { dropQueued, reportLost } from "./adds.js";
-import { changed } from "./changes.js";
+// One thing that the page follows. It outlives sockets and users, and knows nothing of sockets.
+import { Additions } from "./additions.js";
+import { changed, tick } from "./changes.js";
 import { absentFrom } from "./members.js";
 import { isRemoval } from "./retry.js";
 
@@ -18,29 +18,59 @@ export const CONNECTING = "connecting";
 export const OPEN = "open";
 export const CLOSED = "closed";
 
-let serial = 0;
+/** All that a subscription knows for one user. When the user changes, it gets a new one. */
+class Memory {
+  /** Unset until the first token's source has answered. */
+  owner;
+  /** The latest messages. Null tells one that was taken away from one that has yet to come. */
+  [FIGURES];
+  members;
+  /** The last window of members that was not stale. */
+  window;
+  /** `{value, moment, time, handle}`: the latest that was set, and the latest that may be sent. */
+  ownState;
+  publicState;
+  additions;
+  /** The cause for which it waits to be tried again, and since when it has been failing. */
+  held;
+  failingSince;
+  /** Set while the room goes on and its members wait for a fresh token. */
+  membersLostAt;
+  /** A new token was fetched for it, so a refusal is final. */
+  hasNewToken;
+  isRemoved;
+
+  constructor(additions) {
+    this.additions = additions;
+  }
+}
 
 export class Subscription {
   /** A new one makes the connection ask for it again. */
-  id = ++serial;
+  id = tick();
   /** The latest last. */
   handles = new Set();
-  /** The latest event of each type. */
-  last = { state: CONNECTING };
-  /** Additions to counters: the sums that wait, and those sent with no word from the room since. */
-  queued = new Map();
-  unconfirmed = [];
-  #removed;
-  #window;
+  state = CONNECTING;
+  memory = new Memory(
+    new Additions((counter, by) => {
+      this.emit("error", { code: "add_lost", message: "add lost", counter, by });
+      changed();
+    }),
+  );
+  /**
+   * Ticks, while the user may have changed: of the latest sign of that, and from which on the page's
+   * actions are the next user's.
+   */
+  doubtedAt = 0;
+  #nextUserFrom = 0;
+  #token;
 
   /**
    * Others keep these here:
-   * - `connection`, which serves it now;
-   * - `held`, the cause for which it waits to be tried again, and `failingSince`;
-   * - `membersLostAt`, while the room goes on and its members wait for a fresh token;
+   * - `identity`, which is to serve it, and `connection`, once it does;
    * - `viewSentBy`: what carried its page view, or true once that was answered;
    * - `covered`, while another tab of this browser is in the room as a user;
-   * - `away`, `ownState` and `hasAdded`, from its handles.
+   * - `away` and `hasAdded`, from its handles.
    */
   constructor(kind, name, server, guest, counted) {
     this.kind = kind;
@@ -51,11 +81,11 @@ export class Subscription {
   }
 
   get isOpen() {
-    return this.last.state === OPEN;
+    return this.state === OPEN;
   }
 
   get isClosed() {
-    return this.last.state === CLOSED;
+    return this.state === CLOSED;
   }
 
   /** What each handle gave for an option. */
@@ -64,31 +94,122 @@ export class Subscription {
   }
 
   emit(type, detail) {
-    if (this.last[type] === detail) return;
-    this.last[type] = detail;
-    for (const { relays } of this.handles) for (const relay of relays) relay(type, detail);
+    for (const handle of this.handles) handle.hear(type, detail);
   }
 
+  #setState(state) {
+    if (this.state !== state) this.emit("state", (this.state = state));
+  }
+
+  // Whose it is.
+
+  /** With `isCertain`, the page has said so itself, and what it did until now was the last user's. */
+  doubt(isCertain) {
+    this.doubtedAt = tick();
+    if (isCertain || !this.#nextUserFrom) this.#nextUserFrom = this.doubtedAt;
+    changed();
+  }
+
+  /** Returns whether that is news. `isSettled` says that the token is newer than any doubt. */
+  belongTo(identity, isSettled) {
+    const { user, guest, token, connection } = identity;
+    // What is no token names nobody, and the server will refuse it.
+    const owner = user === null ? this.memory.owner : user || guest;
+    const isNews = owner !== this.memory.owner;
+    if (isNews && this.memory.owner) this.#forget();
+    this.memory.owner = owner;
+    // Another token may open what the last one did not.
+    const mayOpenMore = isSettled && this.doubtedAt && token !== this.#token;
+    if (connection !== this.connection || (mayOpenMore && !this.isOpen)) this.#reopen();
+    if (isSettled && this.doubtedAt) this.memory.hasNewToken = identity.answers > 1;
+    if (isSettled) this.doubtedAt = this.#nextUserFrom = 0;
+    this.connection = connection;
+    this.#token = token;
+    return isNews;
+  }
+
+  detach() {
+    this.connection = null;
+    if (!this.isClosed) this.interrupt();
+  }
+
+  #forget() {
+    const { additions, ownState } = this.memory;
+    const since = this.#nextUserFrom || Infinity;
+    this.blank();
+    const { [FIGURES]: figures } = this.memory;
+    this.memory = new Memory(additions.handOver(since));
+    this.memory[FIGURES] = figures;
+    if (ownState?.moment > since) this.memory.ownState = ownState;
+  }
+
+  #reopen() {
+    this.memory.failingSince = null;
+    this.release();
+    if (!this.memory.isRemoved) this.interrupt();
+  }
+
+  // What the user does. While it is in doubt who that is, it waits.
+
+  add(counter, by) {
+    this.hasAdded = true;
+    this.memory.additions.add(counter, by, this.#nextUserFrom);
+    changed();
+  }
+
+  setState(value, handle) {
+    this.memory.ownState = { value, handle, moment: tick(), time: Date.now() };
+    changed();
+  }
+
+  get additionsToSend() {
+    return this.memory.additions.toSend(this.#nextUserFrom || Infinity);
+  }
+
+  get stateToSend() {
+    const { ownState } = this.memory;
+    if (ownState?.moment < (this.#nextUserFrom || Infinity)) this.memory.publicState = ownState;
+    return this.memory.publicState;
+  }
+
+  // What the server says.
+
   receive(type, message) {
+    const { memory } = this;
     this.viewSentBy &&= true;
-    this.failingSince = null;
-    this.unconfirmed = [];
+    memory.failingSince = memory.hasNewToken = null;
     if (!this.isOpen) changed();
-    this.emit(type, message);
-    this.emit("state", OPEN);
+    if (type) this.emit(type, (memory[type] = message));
+    this.#setState(OPEN);
     if (type === "members" && !message.stale) {
-      this.membersLostAt = null;
-      const before = this.#window || message;
-      this.#window = message;
+      const before = memory.window || message;
+      memory.window = message;
+      memory.membersLostAt = null;
       for (const member of absentFrom(message, before)) this.emit("left", member);
       for (const member of absentFrom(before, message)) this.emit("joined", member);
     }
   }
 
-  /** Drops what it shows of other people. Null tells that from what has yet to come. */
+  /** Drops what it shows of other people. */
   conceal() {
-    this.last.members = this.#window = null;
-    if (this.kind === VIEWER) this.last[FIGURES] &&= null;
+    const { memory } = this;
+    // So that a page which draws each window draws nobody.
+    const nobody = { type: "members", room: this.name, items: [], stale: true };
+    if (memory.members) this.emit("members", nobody);
+    memory.members = memory.window = null;
+    if (this.kind === VIEWER) this.#dropFigures();
+  }
+
+  /** Drops all that it shows. */
+  blank() {
+    this.conceal();
+    this.#dropFigures();
+  }
+
+  #dropFigures() {
+    if (!this.memory[FIGURES]) return;
+    this.memory[FIGURES] = null;
+    this.emit("reset", {});
   }
 
   /** `transport` did not get it into the room, so its page view is still to be counted. */
@@ -96,25 +217,18 @@ export class Subscription {
     if (this.viewSentBy === transport) this.viewSentBy = null;
   }
 
-  interrupt(state = CONNECTING) {
-    reportLost(this, this.unconfirmed.splice(0));
-    this.emit("state", state);
+  interrupt() {
+    this.#setState(CONNECTING);
   }
 
   close(code) {
-    this.#removed = isRemoval(code);
-    this.interrupt(CLOSED);
-    dropQueued(this);
+    this.memory.isRemoved = isRemoval(code);
+    this.#setState(CLOSED);
+    this.memory.additions.drop();
   }
 
   release() {
-    this.held = null;
-    this.id = ++serial;
-  }
-
-  /** Another token may open what the last one did not. */
-  reopen() {
-    this.held = this.failingSince = null;
-    if (!this.#removed) this.interrupt();
+    this.memory.held = null;
+    this.id = tick();
   }
 }

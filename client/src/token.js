@@ -1,6 +1,6 @@
 // A token's source is a string, a function, or nothing for a guest.
-import { changed } from "./changes.js";
 import { PATIENCE } from "./retry.js";
+import { fromBase64Url } from "./text.js";
 
 const fetchers = {};
 
@@ -15,41 +15,37 @@ export function tokenSource({ token, tokenUrl }) {
   });
 }
 
-async function ask(source) {
-  const token = `${(await (source?.call ? source() : source)) || ""}`.trim();
-  // An error page, perhaps.
-  if (/[^\w.=-]/.test(token)) throw Error("bad token");
-  return token;
+/** The source's token, which is empty for a guest. */
+export async function fetchToken(source) {
+  let timer;
+  const timeout = new Promise((_, reject) => {
+    timer = setTimeout(reject, PATIENCE, "token timed out");
+  });
+  try {
+    const answer = await Promise.race([source?.call ? source() : source, timeout]);
+    const token = `${answer || ""}`.trim();
+    // An error page, perhaps.
+    if (/[^\w.=-]/.test(token)) throw Error("bad token");
+    return token;
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 /**
- * `get` keeps its answer until `forget`, so that one token serves a whole outage. It rejects with
- * an error for the page's listeners. `value` is the latest token, if there has been one.
+ * What a token says, unchecked: its `user`, and when it `expires`. The user is "" for a guest, and
+ * null if this is no JWT, which the server will refuse.
  */
-export function keepToken(source) {
-  let request;
-  const token = {
-    get: () => (request ||= fetchToken()),
-    forget() {
-      if (!token.pending) request = null;
-    },
-  };
-
-  async function fetchToken() {
-    token.pending = true;
-    try {
-      return (token.value = await new Promise((resolve, reject) => {
-        setTimeout(reject, PATIENCE, "token timed out");
-        ask(source).then(resolve, reject);
-      }));
-    } catch (error) {
-      request = null;
-      throw { code: "connect_failed", message: `${error}` };
-    } finally {
-      token.pending = false;
-      changed();
-    }
+export function readToken(token) {
+  if (!token) return { user: "" };
+  try {
+    // As a number, a long id would be rounded into somebody else's.
+    const json = fromBase64Url(token.split(".")[1]).replace(/("sub"\s*:\s*)(-?\d+)/g, '$1"$2"');
+    const { sub, exp, is_anonymous, firebase } = JSON.parse(json);
+    // A provider may keep the id when an anonymous visitor signs up.
+    const isAnonymous = `${is_anonymous}` === "true" || firebase?.sign_in_provider === "anonymous";
+    return { user: `${isAnonymous ? "anonymous" : "user"} ${sub}`, expires: exp * 1000 };
+  } catch {
+    return { user: null };
   }
-
-  return token;
 }

@@ -27,7 +27,7 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
     ".ts": "text/plain",
 }
-# Names carry no version, so a page and its assets are checked on each visit and never mismatch.
+# These are checked on each visit, so that a page and its assets never mismatch.
 _OWN_PAGES = {
     "Cache-Control": "no-cache",
     "Content-Security-Policy": (
@@ -37,6 +37,7 @@ _OWN_PAGES = {
     ),
     "Referrer-Policy": "no-referrer",
 }
+_FOR_GOOD = _OWN_PAGES | {"Cache-Control": "public, max-age=31536000, immutable"}
 _ANY_PAGE = {
     "Cache-Control": "public, max-age=3600, stale-while-revalidate=86400",
     "Access-Control-Allow-Origin": "*",
@@ -49,15 +50,15 @@ class _File:
         self._body = body
         self._compressed = gzip.compress(self._body, mtime=0)
         self._media_type = _MEDIA_TYPES.get(PurePath(name).suffix)
-        self._tag = f'"{hashlib.sha256(self._body).hexdigest()[:20]}"'
+        self.tag = f'"{hashlib.sha256(self._body).hexdigest()[:20]}"'
         self._headers = headers | {
-            "ETag": f"W/{self._tag}",
+            "ETag": f"W/{self.tag}",
             "Vary": "Accept-Encoding",
             "X-Content-Type-Options": "nosniff",
         }
 
     async def serve(self, request: Request) -> Response:
-        if self._tag in request.headers.get("if-none-match", ""):
+        if self.tag in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers=self._headers)
         if "gzip" in request.headers.get("accept-encoding", ""):
             headers = self._headers | {"Content-Encoding": "gzip"}
@@ -114,32 +115,41 @@ def client_router() -> APIRouter:
 
 
 def landing_router(demo: bool, links_to_operator: bool) -> APIRouter:
+    """Its assets are under a name that changes with them, so that a browser need not check them.
+
+    Over a slow link, a reload of the demo would otherwise outlast the grace period.
+    """
     source = _WEB / ("demo.html" if demo else "index.html")
     page = source.read_bytes()
     if not links_to_operator:
         page = _OPERATOR_LINKS.sub(b"", page)
-    return _router({"/": _File(page, source.name, _OWN_PAGES).serve})
-
-
-def assets_router(*, only_public: bool) -> APIRouter:
     assets = {
-        name: _read(source, _OWN_PAGES)
-        for name, source in _walk(_WEB / "assets", "")
-        if not only_public or name.rpartition("/")[0] in _PUBLIC_FOLDERS
+        name: _read(each, _FOR_GOOD)
+        for name, each in _walk(_WEB / "assets", "")
+        if name.rpartition("/")[0] in _PUBLIC_FOLDERS
     }
+    tags = "".join(assets[name].tag for name in sorted(assets))
+    folder = f"assets-{hashlib.sha256(tags.encode()).hexdigest()[:12]}"
+    page = page.replace(b'"assets/', f'"{folder}/'.encode())
+    serve_page = _File(page, source.name, _OWN_PAGES).serve
+    return _router({"/": serve_page, f"/{folder}/{{name:path}}": _serve_among(assets)})
 
+
+def _serve_among(assets: Mapping[str, _File]) -> Callable[[Request], Awaitable[Response]]:
     async def serve_asset(request: Request) -> Response:
         asset = assets.get(request.path_params["name"])
         if asset is None:
             raise Problem(404, "not_found", "there is no such file")
         return await asset.serve(request)
 
-    return _router({"/assets/{name:path}": serve_asset})
+    return serve_asset
 
 
 def operator_pages_router(describe_api: Callable[[], object]) -> APIRouter:
+    assets = {name: _read(source, _OWN_PAGES) for name, source in _walk(_WEB / "assets", "")}
     return _router(
         {
+            "/assets/{name:path}": _serve_among(assets),
             "/dashboard": _read(_WEB / "dashboard.html", _OWN_PAGES).serve,
             "/dashboard/": _redirect(308, "../dashboard"),
             "/openapi.json": _Document(describe_api).serve,

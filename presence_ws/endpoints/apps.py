@@ -55,7 +55,6 @@ def create_public_app(services: Services) -> FastAPI:
     app.add_exception_handler(404, _not_public)
     app.include_router(health_routes.probes)
     app.include_router(pages.client_router())
-    app.include_router(pages.assets_router(only_public=True))
     _add_landing(app, services.settings, links_to_operator=False)
     return app
 
@@ -65,7 +64,6 @@ def _operators_app(services: Services) -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     app.include_router(pages.client_router())
-    app.include_router(pages.assets_router(only_public=False))
     app.include_router(pages.operator_pages_router(lambda: describe(app)))
     return app
 

@@ -1,6 +1,6 @@
 """The routes of heartbeats.py, for the OpenAPI document."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Query
 from pydantic import BaseModel, Field
@@ -24,6 +24,11 @@ class Heartbeat(BaseModel):
 
     status: Literal["online", "away", "offline"] = "online"
     add: dict[str, int] = Field({}, description="For each `--counter`, 1 to 100. Only in a room.")
+    sender: str | None = Field(None, description="With `sums`, it lets `add` be sent again.")
+    sums: dict[str, int] = Field({}, description="All that `sender` has added, with this `add`.")
+    state: dict[str, Any] | None = Field(None, description="A member's, with each of their beats.")
+    age: float = Field(0, description="Seconds since the page set that `state`.")
+    token_age: float = Field(0, description="Seconds since the page got its token.")
 
 
 class HelloAnswer(BaseModel):

@@ -2,18 +2,20 @@
 
 from collections.abc import Collection
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from starlette.types import Receive
 
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM, tab_id
 from presence_ws.endpoints.hub import Hub
-from presence_ws.features.counts.messages import Add, parse_add
+from presence_ws.features.counts.additions import Add
+from presence_ws.features.counts.messages import parse_add
+from presence_ws.features.members.messages import SetState, no_member, parse_state
 from presence_ws.gateway.admission import SLOT_MARGIN
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.limits import Allowance, slot_name
-from presence_ws.gateway.messages import BadMessage, parse_object, parse_status
+from presence_ws.gateway.messages import BadMessage, Fields, parse_object, parse_status
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_query
 from presence_ws.settings import Settings
 from presence_ws.transport.websocket import MAX_MESSAGE, MESSAGE_BURST, MESSAGES_PER_SECOND
@@ -24,6 +26,12 @@ _PARAMETERS = frozenset(("tab",))
 class BeatBody(NamedTuple):
     status: str
     adds: list[Add]
+    fields: Fields
+
+
+class Outcome(NamedTuple):
+    newcomer: str | None  # the viewer, if their answer must wait to include what they did
+    extra: Fields  # what the answer says beside the room's count
 
 
 class Heartbeats:
@@ -42,37 +50,50 @@ class Heartbeats:
 
     async def take(
         self, raw: ViewerRequest, identity: Identity, request: JoinRequest, receive: Receive
-    ) -> str | None:
-        """Returns the viewer if their answer must wait for Redis, to include what they did.
-
-        A refusal adds nothing, so the client may send the same again.
-        """
+    ) -> Outcome:
+        """A refusal adds nothing, so the client may send the same again."""
         tab = parse_query(raw.query, _PARAMETERS).get("tab")
         tab = "" if tab is None else tab_id(tab)
-        status, adds = self._parse(await _read_body(receive), request)
+        status, adds, fields = self._parse(await _read_body(receive), request)
         if status != request.status:
             request = request._replace(status=status)
         if adds:
             await self._admit_adds(identity, request, len(adds))
-        is_newcomer = not request.observe and await self._beat(raw, identity, request, tab)
-        for add in adds:
-            self._hub.registry.add_to_counter(*add)
-        return identity.viewer if is_newcomer or adds else None
+        if identity.claims and type(age := fields.get("token_age")) in (int, float):
+            identity.claims.received -= max(0, cast(float, age))
+        extra, state = Fields(), None
+        try:
+            state = self._state_in(fields, identity, request) if "state" in fields else None
+        except (BadMessage, Refusal) as error:
+            # As on a socket, the viewer is counted all the same.
+            code = error.code if isinstance(error, Refusal) else "bad_message"
+            extra["error"] = {"code": code, "message": str(error), "request": "state"}
+        is_newcomer = not request.observe and await self._beat(raw, identity, request, tab, state)
+        if adds and await self._hub.additions.add_all(adds, identity.viewer or identity.address):
+            extra["added"] = True
+        return Outcome(identity.viewer if is_newcomer or adds else None, extra)
 
     def _parse(self, body: bytes, request: JoinRequest) -> BeatBody:
         if not body.strip():
-            return BeatBody(request.status, [])
+            return BeatBody(request.status, [], {})
         try:
             fields = parse_object(body)
             status = parse_status(
                 fields.get("status", request.status), ("online", "away", "offline")
             )
-            adds = _parse_adds(request.room, fields.get("add", {}), self._counters)
+            adds = _parse_adds(request.room, fields, self._counters) if "add" in fields else []
             if adds and request.room == NO_ROOM:
                 raise BadMessage("add needs a room; send it with that room's heartbeat")
         except BadMessage as error:
             raise Refusal("bad_body", f"body: {error}") from None
-        return BeatBody(status, adds)
+        return BeatBody(status, adds, fields)
+
+    def _state_in(self, fields: Fields, identity: Identity, request: JoinRequest) -> SetState:
+        state = parse_state(request.room, fields)
+        self._admission.authorizer.authorize_members(request.room)
+        if request.observe or not identity.is_user:
+            raise no_member()
+        return state
 
     async def _admit_adds(self, identity: Identity, request: JoinRequest, number: int) -> None:
         for _ in range(number):
@@ -86,7 +107,12 @@ class Heartbeats:
             await new_rooms.look_up(key, request.room)
 
     async def _beat(
-        self, raw: ViewerRequest, identity: Identity, request: JoinRequest, tab: str
+        self,
+        raw: ViewerRequest,
+        identity: Identity,
+        request: JoinRequest,
+        tab: str,
+        state: SetState | None,
     ) -> bool:
         """True if the viewer is new here."""
         room, viewer, leaving = request.room, identity.viewer, request.status == "offline"
@@ -101,7 +127,9 @@ class Heartbeats:
         limits, owner = self._admission.limits_of(identity)
         if not leaving:
             limits.take_http(owner, slot, now, now + self._timeout + SLOT_MARGIN)
-        is_first = self._hub.heartbeat(join, tab)
+        is_first = self._hub.heartbeat(join, tab, state)
+        if is_first and request.beside_user and not (leaving or identity.is_user):
+            self._hub.registry.seek_user(viewer)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.
         if not self._beats.get(room, viewer):
             limits.leave_http(owner, slot, now, now + self._grace + SLOT_MARGIN)
@@ -112,10 +140,18 @@ class Heartbeats:
         return is_first and not leaving
 
 
-def _parse_adds(room: str, value: object, counters: Collection[str]) -> list[Add]:
-    if not isinstance(value, dict):
+def _parse_adds(room: str, fields: Fields, counters: Collection[str]) -> list[Add]:
+    amounts, sender, sums = fields["add"], fields.get("sender"), fields.get("sums", {})
+    if not isinstance(amounts, dict):
         raise BadMessage('add must be an object of counters and amounts, such as {"likes":3}')
-    return [parse_add(room, counter, by, counters) for counter, by in value.items()]
+    if not isinstance(sums, dict):
+        raise BadMessage('sums must be an object of counters and sums, such as {"likes":17}')
+    return [
+        parse_add(
+            room, {"counter": name, "by": by, "sender": sender, "sum": sums.get(name)}, counters
+        )
+        for name, by in amounts.items()
+    ]
 
 
 async def _read_body(receive: Receive) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.core.policies import Policy
 from presence_ws.endpoints.feeds import RoomFeed, RoomFeeds
+from presence_ws.features.counts.additions import Additions
 from presence_ws.features.counts.messages import add_type
 from presence_ws.features.counts.pushes import CountPublisher
 from presence_ws.features.counts.routes import read_count
@@ -15,7 +16,7 @@ from presence_ws.features.lobbies.ranking_topics import Rankings
 from presence_ws.features.lobbies.watch_rooms import WatchRooms
 from presence_ws.features.lobbies.watch_top import WatchTop
 from presence_ws.features.members.holding import Memberships
-from presence_ws.features.members.messages import state_type
+from presence_ws.features.members.messages import SetState, state_type
 from presence_ws.features.members.pushes import MemberPublisher
 from presence_ws.features.members.routes import list_members
 from presence_ws.features.members.topics import MemberTopics
@@ -27,7 +28,7 @@ from presence_ws.features.statuses.topics import Statuses
 from presence_ws.features.statuses.watch_viewers import WatchViewers
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.message_types import MessageTypes
-from presence_ws.gateway.request import Answer, Join, ViewerRequest
+from presence_ws.gateway.request import Answer, Info, Join, ViewerRequest
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.subscriptions import Subscription, SubscriptionIndex
 from presence_ws.presence.sync import Sync
@@ -56,6 +57,7 @@ class Hub:
 
         self.topics, self.counts = RoomTopics(sync, self.policies), CountPublisher(settings)
         self.topics.listeners.append(self.counts)
+        self.additions = Additions(sync)
         broadcaster = self.counts.broadcaster
         self._members, self._memberships = MemberTopics(sync, self.policies), Memberships(sync)
         moderation.kick_listeners.append(self._members.on_kick)
@@ -68,7 +70,7 @@ class Hub:
 
         self.messages = MessageTypes()
         self.messages.add(
-            add_type(self.topics, admission),
+            add_type(self.topics, self.additions, admission),
             state_type(self._memberships, admission.authorizer),
             rooms.message_type,
             top.message_type,
@@ -142,15 +144,17 @@ class Hub:
             subscription.status = status
             self.registry.set_status(subscription.connection, status)
 
-    def set_info(self, subscription: RoomSubscription, info: str | None) -> None:
+    def set_info(self, subscription: RoomSubscription, info: Info | None) -> None:
         if subscription.connection:
             self._memberships.set_info(subscription.connection, info)
 
-    def heartbeat(self, join: Join, tab: str) -> bool:
+    def heartbeat(self, join: Join, tab: str, state: SetState | None = None) -> bool:
         """Keep a viewer with no socket present for --timeout. True for their first beat here."""
         room, viewer, status, browser, address, info = join
         assert status is not None, "observers send no heartbeats"
         entries = self._memberships.entries_for_beat(room, viewer, tab, info)
+        if state and entries:
+            entries |= self._memberships.state_entry(state.state, state.age)
         if room in self.policies:
             device = device_of(browser, tab)
             entries |= self._devices.entries_for(room, viewer, device, is_new=address is not None)

@@ -6,6 +6,7 @@ They are plain ASGI in front of the FastAPI app, whose routing would cost more t
 import re
 from functools import partial
 
+import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from presence_ws import metrics
@@ -127,8 +128,9 @@ class Polling:
     async def _beat(self, raw: ViewerRequest, receive: Receive) -> bytes:
         identity, request = await self._admission.admit_http(raw)
         if request.room != NO_ROOM:
-            newcomer = await self._heartbeats.take(raw, identity, request, receive)
-            return self._hub.counts.message(await self._hub.topics.poll(request.room, newcomer))
+            newcomer, extra = await self._heartbeats.take(raw, identity, request, receive)
+            count = self._hub.counts.message(await self._hub.topics.poll(request.room, newcomer))
+            return orjson.dumps(orjson.loads(count) | extra) if extra else count
         self._admission.authorizer.authorize_online(identity)
         await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
         return hello_message(identity.viewer or "", self._interval)

@@ -305,7 +305,11 @@ class SharedSocket(ViewerSocket):
         self._hub.on_socket_closed(self.client, self._viewer, True)
 
 
-JOIN = MessageType("join", _parse_join, SharedSocket.join, "room", shared_only=True)
+JOIN = MessageType("join", _parse_join, SharedSocket.join, ("room",), shared_only=True)
 LEAVE = MessageType(
-    "leave", lambda fields: LeaveRoom(room_in(fields)), SharedSocket.leave, "room", shared_only=True
+    "leave",
+    lambda fields: LeaveRoom(room_in(fields)),
+    SharedSocket.leave,
+    ("room",),
+    shared_only=True,
 )

@@ -142,6 +142,8 @@ class SocketServer:
             connection.refuse(response + refusal_frames(refusal))
         else:
             socket = connection.accept(response, make_socket)
+            if request.beside_user and identity.viewer and not identity.is_user:
+                self._hub.registry.seek_user(identity.viewer)
             if request.movable and can_return(identity, request):
                 socket.movable_since = socket.last_heard_tick
             self._joins += 1

@@ -9,14 +9,16 @@ from presence_ws.core import ids
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
-from presence_ws.gateway.claims import check_expiry, encode_info, invalid_token
+from presence_ws.gateway.claims import check_expiry, invalid_token
 from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
+from presence_ws.gateway.info import InfoEncoder
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.lookups import Lookup, Lookups
 from presence_ws.gateway.new_rooms import NewRooms
 from presence_ws.gateway.origins import Origins
 from presence_ws.gateway.request import (
+    Info,
     Join,
     JoinRequest,
     ViewerRequest,
@@ -92,6 +94,7 @@ class Admission:
         # Until the node gives it history's, no address is counted.
         self.digests = AddressDigests()
         self._subnet_views = SubnetViews()
+        self._info = InfoEncoder()
 
     def check_origin(self, origin: str | None, host: str | None) -> None:
         """No origin is fine: the check protects browsers, which always send one."""
@@ -156,6 +159,8 @@ class Admission:
             self.limits.spend(address, monotonic())
             raise
         self._spend(identity)
+        if identity.claims:
+            identity.claims.received -= request.token_age
         if viewer := identity.viewer:
             self._kicks.check_ban(request.room, viewer)
         return identity, request
@@ -263,7 +268,7 @@ class Admission:
             await self._kicks.readmit(room, viewer, resume=resume, by_beat=by_beat)
 
     def join_of(self, identity: Identity, request: JoinRequest) -> Join:
-        """An admitted request, as the hub takes it. May refuse."""
+        """An admitted request, as the hub takes it."""
         return Join(
             request.room,
             identity.viewer or ids.anonymous_viewer(),
@@ -278,12 +283,12 @@ class Admission:
             return self.digests.of(identity.address)
         return self.digests.of(self._subnet_views.address(identity.address, monotonic()))
 
-    def info_of(self, identity: Identity, room: str) -> str | None:
-        """What the room's other members are shown of a user, as JSON. May refuse."""
-        info = identity.claims and identity.claims.info
-        if info is None or not self.authorizer.shows_members(room):
+    def info_of(self, identity: Identity, room: str) -> Info | None:
+        claims = identity.claims
+        if claims is None or claims.info is None or not self.authorizer.shows_members(room):
             return None
-        return encode_info(info)
+        text = self._info.encode(claims.info)
+        return Info(text, monotonic() - claims.received) if text else None
 
     def is_operator(self, request: ViewerRequest) -> bool:
         return any(is_among(key, self._operator_keys) for key in request.keys)

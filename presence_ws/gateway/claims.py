@@ -8,11 +8,9 @@ from typing import Any
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import excess, matcher
 from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
-from presence_ws.gateway.messages import compact_object
 from presence_ws.gateway.room_set import RoomSet
 
 CLOCK_SKEW = 60
-MAX_INFO_BYTES = 512
 
 # Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
 _MILLISECONDS = 10**11
@@ -32,6 +30,7 @@ class Claims:
     expires: float = field(default=0, compare=False)
     is_demo: bool = False
     is_anonymous: bool = False  # a provider gives these to anybody
+    received: float = field(default=0, compare=False)  # by its page, on this node's clock
 
     @property
     def named_rooms(self) -> RoomSet | None:
@@ -71,6 +70,7 @@ def read_claims(payload: dict[str, Any]) -> Claims:
         payload.get("watch_globs"),
         expires,
         is_anonymous=_is_anonymous(payload),
+        received=time.monotonic(),
     )
 
 
@@ -85,12 +85,6 @@ def _is_anonymous(payload: dict[str, Any]) -> bool:
 def check_expiry(expires: float) -> None:
     if expires <= time.time():
         raise expired_token()
-
-
-def encode_info(info: object) -> str:
-    if encoded := compact_object(info, MAX_INFO_BYTES):
-        return encoded
-    raise invalid_token(f"the token's info must be a JSON object of up to {MAX_INFO_BYTES} bytes")
 
 
 def _check_times(payload: dict[str, Any]) -> float:

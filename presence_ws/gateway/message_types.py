@@ -40,7 +40,7 @@ class MessageType(Generic[P, C]):
     name: str
     parse: Callable[[Fields], C]  # has no effect, and authorises nothing
     handle: Callable[[P, C], Rest]
-    subject: str | None = None  # the field that an error about it repeats
+    subject: tuple[str, ...] = ()  # the fields that an error about it repeats
     shared_only: bool = False  # A room's own socket does not take it.
 
 
@@ -73,8 +73,9 @@ class MessageTypes:
             if own_room:
                 fields["room"] = own_room
             subject["request"] = name
-            if kind.subject and isinstance(fields.get(kind.subject), str):
-                subject[kind.subject] = fields[kind.subject]
+            for field in kind.subject:
+                if isinstance(fields.get(field), str):
+                    subject[field] = fields[field]
             return Received(kind.handle, kind.parse(fields), subject, len(message))
         except (BadMessage, Refusal) as error:
             # An error is reported in its turn too.

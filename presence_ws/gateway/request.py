@@ -16,9 +16,9 @@ MAX_WINDOW = 100  # members
 ROOMS_CACHED = 256
 # Bytes of a room's name and a query together, apart from a token.
 CHEAP_TARGET = 512
-_PARAMETERS = frozenset(
-    ("guest", "token", "observe", "resume", "status", "every", "coarse", "members", "movable")
-)
+_OF_A_ROOM = ("observe", "resume", "every", "coarse", "members")
+_OF_A_VIEWER = ("guest", "token", "token_age", "status", "movable", "beside_user")
+_PARAMETERS = frozenset((*_OF_A_ROOM, *_OF_A_VIEWER))
 _ROOMLESS_PARAMETERS = _PARAMETERS | {"room", "online"}
 _DECIMAL = re.compile(r"[0-9]++\.?+[0-9]*+|\.[0-9]++")
 
@@ -50,6 +50,15 @@ class JoinRequest(NamedTuple):
     online: bool = False
     first_room: str | None = None  # as given: a bad name does not refuse the whole request
     movable: bool = False  # the client says, or has shown, that it reconnects
+    token_age: float = 0  # seconds for which the page has had its token
+    beside_user: bool = False  # another tab of this guest's browser is signed in
+
+
+class Info(NamedTuple):
+    """What a room's other members are shown of a user."""
+
+    text: str  # JSON
+    age: float = 0  # seconds for which their page has had it
 
 
 class Join(NamedTuple):
@@ -60,7 +69,7 @@ class Join(NamedTuple):
     status: str | None  # None for an observer, who is not counted
     replaces: str | None  # the guest that this user was before signing in
     page_view_address: str | None  # as a digest; None for a reconnect, which is no page view
-    info: str | None = None  # as JSON; only of a user, in a room that shows its members
+    info: Info | None = None  # only of a user, in a room that shows its members
 
 
 # The body for a viewer without a socket, and whether everybody gets the same.
@@ -108,14 +117,16 @@ def parse_request(request: ViewerRequest) -> JoinRequest:
     except BadMessage as error:
         raise Refusal("bad_query", str(error)) from None
     token = query["token"] if "token" in query else _header_token(request)
-    every = _seconds(query["every"]) if "every" in query else 0.0
+    every = _seconds(query, "every") if "every" in query else 0.0
     coarse = query["coarse"].lower() if "coarse" in query else None
     members = parse_size("members", query["members"], MAX_WINDOW) if "members" in query else 0
     online = "online" in query and _switch(query, "online")
     first_room = query.get("room")
     movable = _switch(query, "movable") if "movable" in query else resume
     options = (observe, resume, status, every, coarse, members, online, first_room, movable)
-    return JoinRequest(room, guest, token, *options)
+    token_age = _seconds(query, "token_age") if "token_age" in query else 0.0
+    beside_user = "beside_user" in query and _switch(query, "beside_user")
+    return JoinRequest(room, guest, token, *options, token_age, beside_user)
 
 
 def parse_size(name: str, text: str, largest: int) -> int:
@@ -124,10 +135,10 @@ def parse_size(name: str, text: str, largest: int) -> int:
     raise Refusal("bad_query", f"{name} must be an integer from 1 to {largest}")
 
 
-def _seconds(text: str) -> float:
-    if not _DECIMAL.fullmatch(text):
-        raise Refusal("bad_query", "every must be a number of seconds, such as 5")
-    return float(text)
+def _seconds(query: dict[str, str], name: str) -> float:
+    if not _DECIMAL.fullmatch(query[name]):
+        raise Refusal("bad_query", f"{name} must be a number of seconds, such as 5")
+    return float(query[name])
 
 
 def parse_query(query: bytes, parameters: frozenset[str]) -> dict[str, str]:

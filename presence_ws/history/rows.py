@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
+from presence_ws.history.sketch import Sketch
+
 _LARGEST = 2**63 - 1
 
 
@@ -61,6 +63,12 @@ class DayRow:
     parts: dict[str, tuple[int, int, dict[str, int]]] = field(default_factory=dict)
     uv_sketch: bytes = b""
     ips_sketch: bytes = b""
+    alias_sketch: bytes | None = None
+
+    def set_viewers(self, viewers: Sketch) -> None:
+        aliases = Sketch().add_stored(self.alias_sketch) if self.alias_sketch else None
+        self.uv = viewers.count() - (aliases.count() if aliases else 0)
+        self.uv_sketch = viewers.to_stored()
 
 
 @dataclass

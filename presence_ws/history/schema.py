@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from presence_ws.history.columns import Id, Name
 
-REVISION = "0004"
+REVISION = "0005"
 # Alembic's table: the last migration that was applied.
 REVISION_TABLE = "presence_revision"
 # The oldest revision whose code can read the database. A release refuses one that is beyond it.
@@ -124,6 +124,7 @@ days = Table(
     *_columns(BigInteger, "pv", "uv", "ips", "peak", "watch_ms"),
     *_columns(JSON, "counters", "parts"),
     *_columns(LargeBinary, "uv_sketch", "ips_sketch"),
+    Column("alias_sketch", LargeBinary),  # see archiving/unique_viewers.py
     Index("presence_days_day", "day", "room_id"),
 )
 

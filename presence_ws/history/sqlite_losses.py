@@ -37,7 +37,7 @@ _LACKS = {
     rooms: Data.ALL,
     schema.gaps: Data.ALL,
 }
-_SKETCHES = ((days, "uv_sketch"), (days, "ips_sketch"), (shows, "sketch"))
+_SKETCHES = ((days, "uv_sketch"), (days, "ips_sketch"), (days, "alias_sketch"), (shows, "sketch"))
 
 
 class Origin(NamedTuple):

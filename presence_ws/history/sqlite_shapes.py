@@ -32,7 +32,7 @@ def is_json(value: object) -> bool:
 
 
 def is_sketch(value: object) -> bool:
-    return value == b"" or _parses(zlib.decompress, value)
+    return value in (b"", None) or _parses(zlib.decompress, value)
 
 
 def is_zone(value: object) -> bool:

@@ -109,7 +109,10 @@ class GroupSync:
         return max(self.lease.waiting(), self._asks_waiting(), BATCH * self._redis_has_work)
 
     def _asks_waiting(self) -> int:
-        return max([len(self._reads), *(rider.waiting() for rider in self.riders)])
+        return max(len(self._reads), self.riders_waiting())
+
+    def riders_waiting(self) -> int:
+        return max([0, *(rider.waiting() for rider in self.riders)])
 
     def _has_unread_rules(self) -> bool:
         return any(follower.is_rule for follower, _ in self._reads)
@@ -157,6 +160,8 @@ class GroupSync:
         """Wait until all that is in the outbox now has been applied, or a call fails."""
         # The outbox is first in, first out. One more batch may be in flight already.
         enough = self._batches_applied + math.ceil(self.lease.waiting() / BATCH) + 1
+        if self.riders_waiting():
+            await self.catch_up()
         while self.lease.has_work() and self._batches_applied < enough:
             if self.down or self._sync.stopping:
                 return
@@ -165,7 +170,7 @@ class GroupSync:
     async def close(self) -> None:
         """Send what is left, and say that the node is about to exit."""
         self.lease.outbox.holds_back_until = 0
-        while self.lease.has_work():
+        while self.lease.has_work() or self.riders_waiting():
             await self.call()
             self.lease.outbox.holds_back_until = 0
         self.options["closed"] = self._sync.registry.farewell(self.lease.outbox)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from presence_ws.presence.follower import Follower, Group
 
-SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED = "c", "w", "v", "g"
+SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED, SOUGHT = "c", "w", "v", "g", "?"
 
 
 class Notices(Follower):

@@ -12,7 +12,7 @@ from presence_ws.presence.follower import Follower
 from presence_ws.presence.group_sync import ANSWER_GAP, GroupSync, by_kind
 from presence_ws.presence.health import RedisMonitor
 from presence_ws.presence.lateness import Lateness
-from presence_ws.presence.notices import COVERED, SIGNED_IN, SIGNED_OUT, UNCOVERED, Notices
+from presence_ws.presence.notices import COVERED, SIGNED_IN, SIGNED_OUT, SOUGHT, UNCOVERED, Notices
 from presence_ws.presence.registry import Registry
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, Call, CallScheduler
 from presence_ws.presence.scripts import script
@@ -84,6 +84,7 @@ class Sync:
         )
         self.follow(Notices(SIGNED_IN, self.registry.on_signed_in))
         self.follow(Notices(SIGNED_OUT, self.registry.on_signed_out))
+        self.follow(Notices(SOUGHT, self.registry.on_user_sought))
         self.follow(Notices(COVERED, self.registry.on_covered))
         self.follow(Notices(UNCOVERED, self.registry.on_uncovered))
 
@@ -198,7 +199,8 @@ class Sync:
     async def flush(self) -> None:
         """Wait until Redis has all that this node's own viewers have done so far."""
         self.registry.tick()
-        await asyncio.gather(*(each.flush() for each in self.groups if each.lease.has_work()))
+        busy = [each for each in self.groups if each.lease.has_work() or each.riders_waiting()]
+        await asyncio.gather(*(each.flush() for each in busy))
 
     async def catch_up(self, name: str) -> None:
         """Learn now what was just written to the shard of a room or a viewer."""

@@ -4,7 +4,28 @@ import { OPEN } from "../subscription.js";
 export const COMMON_ATTRIBUTES = ["token", "token-url", "guest", "server", "storage"];
 const STATUSES = ["online", "away", "offline"];
 
+const SWITCHES = ["observe", "compact"];
+
 let warned;
+
+const propertyOf = (attribute) => attribute.replace(/-(.)/g, (_, letter) => letter.toUpperCase());
+const mirroredBy = (Element) => [...Element.observedAttributes, "labels"];
+
+/** Gives the class a property for each attribute, which is what some frameworks set. */
+export function mirrorAttributes(Element) {
+  for (const name of mirroredBy(Element)) {
+    Object.defineProperty(Element.prototype, propertyOf(name), {
+      configurable: true,
+      get() {
+        return SWITCHES.includes(name) ? this.isOn(name) : this.getAttribute(name);
+      },
+      set(value) {
+        if (value == null || value === false) this.removeAttribute(name);
+        else this.setAttribute(name, value === true ? "" : value);
+      },
+    });
+  }
+}
 
 /** No value removes the attribute. Nothing is written twice, since each write renders again. */
 export function setAttributes(element, attributes) {
@@ -37,8 +58,8 @@ export function attachStyled(element, css, ...children) {
 }
 
 /**
- * A subclass has `event`, the type of message that it shows; `subscribe(options)`, which returns a
- * handle if the attributes name something; and `render(message)`.
+ * A subclass has `event`, the type of message that it shows; `subscribe(options, isFresh)`, which
+ * returns a handle if the attributes name something; and `render(message)`.
  */
 export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   #handle;
@@ -47,12 +68,21 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   constructor() {
     super();
     // Libraries that morph a page, such as Turbo, put an element back to its HTML.
-    new MutationObserver(() => this.#show()).observe(this, { attributes: true, childList: true });
+    new MutationObserver(() => {
+      // That page may be another user's.
+      if (!this.hasAttribute("state")) this.#handle?.subscription.doubt();
+      this.#show();
+    }).observe(this, { attributes: true, childList: true });
   }
 
   connectedCallback() {
+    // A property that was set before the element was defined hides the class's.
+    for (const name of mirroredBy(this.constructor).map(propertyOf)) {
+      const value = this[name];
+      if (Object.keys(this).includes(name) && delete this[name]) this[name] = value;
+    }
     this.#connected = true;
-    this.#follow();
+    this.#follow(true);
   }
 
   disconnectedCallback() {
@@ -61,9 +91,9 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   }
 
   attributeChangedCallback(name, old, value) {
-    if (!this.#connected) return;
-    if (old !== value) this.#follow();
-    else if (name === "token-url") this.#handle?.askAgain();
+    // To name the same source again is how a page says that somebody has signed in or out.
+    const namesToken = name.startsWith("token");
+    if (this.#connected && (old !== value || namesToken)) this.#follow(namesToken);
   }
 
   isOn(name) {
@@ -85,14 +115,15 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     return this.getAttribute("labels")?.split(",")[STATUSES.indexOf(status)] || status;
   }
 
-  #follow() {
+  #follow(isFresh) {
     const [token, tokenUrl, guest, server, storage] = COMMON_ATTRIBUTES.map((name) =>
       this.getAttribute(name),
     );
+    isFresh ||= !this.#handle || !!this.#handle.subscription.doubtedAt;
     this.#handle?.methods.leave();
     const options = { token, tokenUrl, guest, server, storage, observe: this.isOn("observe") };
-    const handle = (this.#handle = (this.#connected && this.subscribe(options)) || null);
-    for (const type of [this.event, "state", "error"]) handle?.methods.on(type, () => this.#show());
+    const handle = (this.#handle = (this.#connected && this.subscribe(options, isFresh)) || null);
+    for (const type of [this.event, "state", "reset"]) handle?.methods.on(type, () => this.#show());
     handle?.methods.on("error", (detail) => {
       // A connection's error reaches all its elements.
       if (detail !== warned)
@@ -105,7 +136,8 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   }
 
   #show() {
-    const { state, [this.event]: message } = this.#handle?.subscription.last || {};
+    const state = this.#handle?.latest("state");
+    const message = this.#handle?.latest(this.event);
     const stale = message && (message.stale || state !== OPEN);
     setAttributes(this, { state, stale: stale ? "" : null });
     this.render(message);

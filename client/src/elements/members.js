@@ -39,12 +39,14 @@ const STYLE = /* css */ `
 
 const textOr = (value, fallback) => (typeof value === "string" && value.trim()) || fallback;
 
+/** A flag or an accented letter is several code points. Firefox before 125 cannot tell. */
+function firstLetter(word) {
+  const [first] = Intl.Segmenter ? new Intl.Segmenter().segment(word) : word;
+  return first.segment ?? first;
+}
+
 function initials(name) {
-  const words = name.split(/\s+/, 2);
-  return words
-    .map(([letter]) => letter)
-    .join("")
-    .toUpperCase();
+  return name.split(/\s+/, 2).map(firstLetter).join("").toUpperCase();
 }
 
 function drawMember(viewer, info, status, statusLabel) {
@@ -77,11 +79,11 @@ export class MembersElement extends PresenceElement {
   #strip = attachStyled(this, STYLE, create("div", { part: "list" }));
   #max;
 
-  subscribe(options) {
+  subscribe(options, isFresh) {
     const room = this.getAttribute("room");
     this.#max = Math.max(this.getAttribute("max"), 0) || DEFAULT_MAX;
     // It shows no count, so it needs no more of them than a compact one.
-    return room && roomHandle(room, { ...options, members: this.#max, coarse: "count" });
+    return room && roomHandle(room, { ...options, members: this.#max, coarse: "count" }, isFresh);
   }
 
   render(message) {

@@ -31,9 +31,9 @@ export class StatusElement extends PresenceElement {
   event = FIGURES;
   #dot = attachStyled(this, STYLE, create("span", {}), " ", create("slot", {}));
 
-  subscribe(options) {
+  subscribe(options, isFresh) {
     const viewer = this.getAttribute("viewer");
-    return viewer && createHandle(VIEWER, viewer, options);
+    return viewer && createHandle(VIEWER, viewer, options, false, isFresh);
   }
 
   render(message) {

@@ -1,34 +1,22 @@
 // The client as a site's bundler takes it. types/index.d.ts describes its API.
-import { connect as connectInPage } from "../connect.js";
 import { define, forEachElement } from "../elements/define.js";
-import { join as joinInPage } from "../join.js";
+import { watchPage } from "../page.js";
 import { setDefaultServer } from "../registry.js";
-import { configuredServer, hasServer, waitForServer } from "./server.js";
+import { hasServer, requireServer, waitForServer } from "./server.js";
 
-export { configure } from "./server.js";
-
-function requirePage(name) {
-  if (!globalThis.document) throw Error(`presence: ${name} needs a page; call it in the browser`);
-}
-
-export function join(room, options) {
-  requirePage("join");
-  return joinInPage(room, options);
-}
-
-export function connect(options) {
-  requirePage("connect");
-  return connectInPage(options);
-}
+export { configure } from "../configure.js";
+export { connect } from "../connect.js";
+export { host } from "../environment.js";
+export { join } from "../join.js";
 
 /** Elements in the page's HTML come alive on import, which is before `configure`. */
 function waitingForServer(Element) {
   return class extends Element {
     #stopWaiting;
 
-    subscribe(options) {
+    subscribe(options, isFresh) {
       this.#stopWaiting?.();
-      if (hasServer(options)) return super.subscribe(options);
+      if (hasServer(options)) return super.subscribe(options, isFresh);
       this.#stopWaiting = waitForServer(() => this.connectedCallback());
     }
 
@@ -39,7 +27,8 @@ function waitingForServer(Element) {
   };
 }
 
-setDefaultServer(configuredServer);
+setDefaultServer(requireServer);
+if (globalThis.document) watchPage();
 if (globalThis.customElements) {
   forEachElement((name, Element) => define(name, waitingForServer(Element)));
 }

@@ -22,6 +22,10 @@ class Count(ShownCounts, Live):
 
     type: Literal["count"]
     interval: float = Field(description="Seconds until the next heartbeat is due.")
+    added: bool = Field(False, description="A heartbeat's `add` with a `sender` is counted.")
+    error: dict[str, str] | None = Field(
+        None, description="Why a heartbeat's `state` was not taken."
+    )
 
 
 described = described_router()

@@ -19,7 +19,15 @@ def _shown_name(text: str) -> str:
         raise ValueError(f"a name is 1 to {MAX_NAME_LENGTH} characters")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise ValueError("a name is valid UTF-8 with no control characters")
+    if not any(map(_is_visible, name)):
+        raise ValueError("a name needs a character that can be seen")
     return name
+
+
+def _is_visible(character: str) -> bool:
+    """Hangul's fillers and Braille's blank count as letters and symbols, and show nothing."""
+    is_blank = any(word in unicodedata.name(character, "") for word in ("FILLER", "PATTERN BLANK"))
+    return unicodedata.category(character)[0] in "LNPS" and not is_blank
 
 
 class DemoVisitor(BaseModel):

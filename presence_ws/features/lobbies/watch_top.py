@@ -36,7 +36,9 @@ class WatchTop:
     def __init__(self, rankings: Rankings, admission: Admission, broadcaster: Broadcaster) -> None:
         self.admission = admission
         self.publisher = ListPublisher(admission, broadcaster, rankings.open, _message)
-        self.message_type = MessageType("watch_top", _parse, self._handle, "glob", shared_only=True)
+        self.message_type = MessageType(
+            "watch_top", _parse, self._handle, ("glob",), shared_only=True
+        )
         self._make_watcher = partial(TopWatcher, self)
 
     def key_for(self, identity: Identity, glob: str, limit: int) -> RankingKey:

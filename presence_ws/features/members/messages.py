@@ -41,24 +41,33 @@ def members_message(
 class SetState(NamedTuple):
     room: str
     state: str  # as JSON
+    age: float  # seconds since the page set it
 
 
-def _parse_state(fields: Fields) -> SetState:
-    room = room_in(fields)
+def parse_state(room: str, fields: Fields) -> SetState:
     if "state" not in fields:
         raise BadMessage("state is missing; null clears it")
     text = "null" if fields["state"] is None else compact_object(fields["state"], MAX_STATE)
     if text is None:
         raise BadMessage(f"state must be a JSON object of up to {MAX_STATE} bytes, or null")
-    return SetState(room, text)
+    age = fields.get("age") or 0
+    if isinstance(age, bool) or not isinstance(age, int | float) or age < 0:
+        raise BadMessage("age must be the number of seconds since the state was set")
+    return SetState(room, text, age)
+
+
+def no_member() -> Refusal:
+    reason = "only a member has a state, and guests and observers are not members"
+    return Refusal("members_forbidden", reason)
 
 
 def state_type(memberships: Memberships, authorizer: Authorizer) -> MessageType[OpenPage, SetState]:
     def handle(page: OpenPage, command: SetState) -> None:
         connection = page.joined(command.room).connection
         authorizer.authorize_members(command.room)
-        if not (connection and memberships.set_state(connection, command.state)):
-            reason = "only a member has a state, and guests and observers are not members"
-            raise Refusal("members_forbidden", reason)
+        if not (connection and memberships.set_state(connection, command.state, command.age)):
+            raise no_member()
 
-    return MessageType("state", _parse_state, handle, subject="room")
+    return MessageType(
+        "state", lambda fields: parse_state(room_in(fields), fields), handle, ("room",)
+    )

@@ -8,7 +8,9 @@ A join or a leave that reached Redis late carries its own date. It changes the v
 sets the shard's `redraw_from`. Once nothing is in doubt, its curves are drawn again from them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
+from datetime import date
 from typing import ClassVar
 
 from presence_ws.core.days import SECOND
@@ -20,6 +22,7 @@ from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
+from presence_ws.history.archiving.unique_viewers import count_in_days
 from presence_ws.history.archiving.visits import begin_show, claim_visit, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.gaps import Cause, record_gap
@@ -47,6 +50,7 @@ class EventApplier:
         self._retention = retention
         self._cursors = dict(shard.cursors)
         self._heard_before = shard.heard_at  # before the call that made the current event
+        self._aliases = defaultdict[tuple[int, date], list[str]](list)  # by a room's id and a day
         self.lost = 0
 
     def apply(self, page: ArchivePage, loss: Cause | None) -> None:
@@ -63,6 +67,7 @@ class EventApplier:
         """Apart from apply(), so that the pages of other shards can join in the bulk first."""
         shard, page = self._shard, self._page
         self._bulk.write()
+        self._write_aliases()
         if page.complete:
             if (page.epoch, page.head) != (shard.epoch, shard.number):
                 self._jump_to(page.epoch, page.head, page.now)
@@ -171,8 +176,18 @@ class EventApplier:
     def _sign_in(self, event: Event) -> None:
         room = self._cache.room(event.room or "")
         claim_visit(self._cache.connection, room, event.detail, event.viewer or "")
+        self._note_alias(event, event.detail)
+
+    def _note_alias(self, event: Event, guest: str | None = None) -> None:
+        room, day = self._cache.room(event.room or ""), self._cache.calendar.day_of(event.at)
+        self._aliases[room.id, day].append(guest or event.viewer or "")
+
+    def _write_aliases(self) -> None:
+        count_in_days(self._cache.connection, self._aliases, are_aliases=True)
+        self._aliases.clear()
 
     def _erase_room(self, event: Event) -> None:
+        self._write_aliases()
         room = self._cache.room(event.room or "")
         # First write the watch time since the room's last change, so that the site keeps it.
         curve = CurveWriter(self._cache)
@@ -206,6 +221,7 @@ class EventApplier:
         "figures.label": _label_show,
         "figures.replaced": _replace_viewer,
         "figures.signed_in": _sign_in,
+        "figures.alias": _note_alias,
         "figures.gap": _after_silence,
         "figures.missing": _note_missing,
         "figures.stays": _take_outage_report,

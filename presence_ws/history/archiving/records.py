@@ -211,7 +211,7 @@ def _agree(show: ShowRow, record: RoomRecord) -> bool:
 
 def _merge_sketches(row: DayRow, viewers: Sketch, addresses: Sketch) -> None:
     if (stored := Sketch().add_stored(row.uv_sketch)).grow_by(viewers):
-        row.uv, row.uv_sketch = stored.count(), stored.to_stored()
+        row.set_viewers(stored)
     if (stored := Sketch().add_stored(row.ips_sketch)).grow_by(addresses):
         row.ips, row.ips_sketch = stored.count(), stored.to_stored()
 

@@ -1,4 +1,8 @@
-"""Adds viewers to days' `uv`. Redis does that itself only for rooms, and only for today."""
+"""Adds viewers to days' `uv`. Redis does that itself only for rooms, and only for today.
+
+A sketch cannot forget a guest who turns out to be a user. So a second one has those aliases, and
+`uv` is the difference. An alias goes into both, in case it was never counted.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -12,7 +16,12 @@ from presence_ws.history.schema import SITE_ID, days
 from presence_ws.history.sketch import Sketch
 
 
-def count_in_days(connection: Connection, seen: Mapping[tuple[int, date], Collection[str]]) -> None:
+def count_in_days(
+    connection: Connection,
+    seen: Mapping[tuple[int, date], Collection[str]],
+    *,
+    are_aliases: bool = False,
+) -> None:
     """`seen` has viewers by a room's id and a day. They count for the site too."""
     if not seen:
         return
@@ -27,7 +36,8 @@ def count_in_days(connection: Connection, seen: Mapping[tuple[int, date], Collec
     rows = []
     for key, sketch in sketches.items():
         row = stored.get(key) or DayRow(*key)
-        sketch.add_stored(row.uv_sketch)
-        row.uv, row.uv_sketch = sketch.count(), sketch.to_stored()
+        if are_aliases:
+            row.alias_sketch = Sketch().add_stored(row.alias_sketch).add(sketch).to_stored()
+        row.set_viewers(sketch.add_stored(row.uv_sketch))
         rows.append(vars(row))
     upsert(connection, days, rows)

@@ -24,7 +24,7 @@ class Sum:
     def __init__(self) -> None:
         self._total = DayRow(0, date.min)
         self._sketched = 0
-        self._viewers, self._addresses = Sketch(), Sketch()
+        self._viewers, self._addresses, self._aliases = Sketch(), Sketch(), Sketch()
 
     def add(self, row: DayRow) -> None:
         total = self._total
@@ -32,7 +32,8 @@ class Sum:
         total.watch_ms += row.watch_ms
         total.peak = max(total.peak, row.peak)
         add_counters(total.counters, row.counters)
-        if row.uv or row.ips:
+        self._aliases.add_stored(row.alias_sketch)
+        if row.uv or row.ips or row.alias_sketch:
             # One row has its counts ready, so sketches are opened only when a second comes.
             self._sketched += 1
             if self._sketched == 1:
@@ -45,7 +46,8 @@ class Sum:
     def figures(self) -> dict[str, Any]:
         total = self._total
         if self._sketched > 1:
-            total.uv = max(total.uv, self._viewers.add_stored(total.uv_sketch).count())
+            viewers = self._viewers.add_stored(total.uv_sketch).count() - self._aliases.count()
+            total.uv = max(total.uv, viewers)
             total.ips = max(total.ips, self._addresses.add_stored(total.ips_sketch).count())
         return {
             "pv": total.pv,

@@ -1,7 +1,8 @@
 // What the hooks share: a room or a client that is open while a component is mounted.
 import { useEffect, useState } from "react";
 import { isFinal, isNotice } from "../../retry.js";
-import { OPEN } from "../../subscription.js";
+import { CLOSED, OPEN } from "../../subscription.js";
+import { readToken } from "../../token.js";
 import { hasServer, waitForServer } from "../server.js";
 import { useLatest } from "./latest.js";
 import { useTokenSource } from "./token.js";
@@ -13,33 +14,39 @@ const isPassing = (error) => error && !isFinal(error.code) && !isNotice(error.co
 
 /**
  * Returns the `state`, the `error`, and whatever `open` has noted about `subject`. Nothing is
- * followed while `subject` is null. What was noted is dropped when it changes, and is kept when
- * only `details` or the options do.
+ * followed while `subject` is null. What was noted is dropped when it or the user changes, and is
+ * kept when only `details` or other options do.
  *
- * `open(options, note)` returns the room or client as `source`, and the function `close`.
+ * `open(options, note, user)` returns the room or client as `source`, and the function `close`.
  */
 export function useFollow(subject, details, options, open) {
   const { server, guest, storage, idleAfter } = options;
   const token = useTokenSource(options);
   const latest = useLatest(options);
   const key = subject === null ? null : JSON.stringify([subject, server]);
-  const [noted, setNoted] = useState({ key });
-  // During the render, so that no frame shows one room's figures under another's name.
-  if (noted.key !== key) setNoted({ key });
+  // A function stands for its user, since it changes only with `tokenKey`.
+  const user = typeof token === "function" ? token : readToken(token).user;
+  const [noted, setNoted] = useState({ key, user });
+  const isOwn = (notes) => notes.key === key && notes.user === user;
+  // During the render, so that no frame shows one room's or user's figures under another's name.
+  if (!isOwn(noted)) setNoted({ key, user });
 
   useEffect(() => {
     if (key === null) return;
-    const change = (next) => setNoted((old) => (old.key === key ? next(old) : old));
+    const change = (next) => setNoted((old) => (isOwn(old) ? next(old) : old));
     const note = (fields) => change((old) => ({ ...old, ...fields }));
     let stop;
 
     function start() {
-      const { source, close } = open({ server, guest, storage, idleAfter, token }, note);
+      const { source, close } = open({ server, guest, storage, idleAfter, token }, note, user);
       stop = close;
       source.on("state", (state) => {
-        const isOver = (error) => state === OPEN && isPassing(error);
-        change((old) => ({ ...old, state, error: isOver(old.error) ? undefined : old.error }));
+        // A room that was closed opens again only for another token or user.
+        const isOver = (error, old) =>
+          (state === OPEN && isPassing(error)) || (old.state === CLOSED && state !== CLOSED);
+        change((old) => ({ ...old, state, error: isOver(old.error, old) ? undefined : old.error }));
       });
+      source.on("reset", () => note({ message: undefined }));
       source.on("error", (error) => {
         note({ error });
         latest.current.onError?.(error);
@@ -52,5 +59,5 @@ export function useFollow(subject, details, options, open) {
     return () => stop();
   }, [key, JSON.stringify(details), guest, storage, idleAfter, token]);
 
-  return noted.key === key ? noted : NOTHING;
+  return isOwn(noted) ? noted : NOTHING;
 }

@@ -13,21 +13,28 @@ const NOBODY = Object.freeze([]);
  * so the status and the state are kept for `attach`.
  */
 function createActions() {
-  let room, status, ownState;
+  let room, status, ownState, owner;
   return {
-    attach(joined) {
+    attach(joined, user) {
+      // A state ends with its handle, so the next handle sets it again, if it is the same user's.
+      if (owner !== undefined && owner !== user) ownState = undefined;
       room = joined;
+      owner = user;
+      room.on("reset", () => (ownState = undefined));
+      if (ownState) room.setState(ownState);
       if (status) room.setStatus(status);
-      if (ownState !== undefined) room.setState(ownState);
       // Only once: a later handle shares the subscription, where another caller may have set more.
-      status = ownState = undefined;
+      status = undefined;
     },
     detach(left) {
       if (room === left) room = null;
     },
     methods: {
       add: (counter, by) => room?.add(counter, by) ?? false,
-      setState: (state = null) => void (room ? room.setState(state) : (ownState = state)),
+      setState(state = null) {
+        ownState = state;
+        room?.setState(state);
+      },
       setStatus: (next) => void (room ? room.setStatus(next) : (status = next)),
     },
   };
@@ -39,11 +46,11 @@ function useJoined(name, options, type, joinOptions, listen) {
   const actions = useMemo(createActions, [name, options.server, options.guest, joinOptions.observe]);
   const noted = useFollow(name || null, joinOptions, options, open);
 
-  function open(common, note) {
+  function open(common, note, user) {
     const room = join(name, { ...common, ...joinOptions });
     room.on(type, (message) => note({ message }));
     listen?.(room, note);
-    actions.attach(room);
+    actions.attach(room, user);
     // After the component's other cleanups, one of which may take its state back.
     const close = () =>
       queueMicrotask(() => {

@@ -48,10 +48,35 @@ do
 end
 
 on_demand(function()
-  -- Notices. The names are room \n guest \n user, room \n user, and twice room \n guest.
-  local SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED = 'c', 'w', 'v', 'g'
+  -- Notices. The names are room \n guest \n user, room \n user, twice room \n guest, and a guest.
+  local SIGNED_IN, SIGNED_OUT, COVERED, UNCOVERED, SOUGHT = 'c', 'w', 'v', 'g', '?'
   -- Of those whose beats a guest's record shows. One is enough to cover the guest.
   local MOST_USERS = 64
+
+  -- History must not count this guest beside the user whom they also are.
+  local function note_alias(place, guest)
+    events.for_archiver('alias', guest, not place.is_site and place.room or nil)
+  end
+
+  -- A user's node covers only a guest who was there first, since most browsers never have both. So
+  -- a later guest asks on the site, and is taken at their word until that node or a beat answers.
+  function browsers.seek_user(place, guest)
+    local record = places.record(place, guest)
+    if entries.has(record.text, 'c') then return end
+    changes.note(SOUGHT, guest)
+    if record.stamp then return end
+    record.text = record.text .. '\n?\tc' .. entries.timed(meta.clock + 2 * config.lease, now, now)
+  end
+
+  local function is_guest_and_user(text)
+    return entries.is_held(text) and entries.has(entries.take(text, '?'), 'c')
+  end
+
+  table.insert(places.on_record, function(place, record)
+    if not (place.is_site and is_guest_and_user(record.text)) then return end
+    record.text = entries.take(record.text, '?')
+    if not is_guest_and_user(record.before) then note_alias(place, record.viewer) end
+  end)
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
   -- Also returns what their record is without that browser.
@@ -80,6 +105,7 @@ on_demand(function()
     -- They stay in the set until the refill ends. If they remain then, a scan counts them again.
     if group.is_recovering() then figures.replaced(place.room, {user}) end
     changes.note(SIGNED_OUT, place.room .. '\n' .. user)
+    if viewer == guest then note_alias(place, guest) end
     return true
   end
 

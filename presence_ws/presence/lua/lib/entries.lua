@@ -8,6 +8,7 @@
 --         @tab       that tab's heartbeats; on the site, a space and the room follow
 --         !tab       that tab has said goodbye
 --         ^user      what a user's heartbeats say of the guest in their browser; with no user, see `v`
+--         ?          for a while, a guest says that a user is in their browser
 --         l          for a while, when a hold ended that Redis heard of late
 --         r          until a refill ends, a user whose browser somebody else has taken over
 --

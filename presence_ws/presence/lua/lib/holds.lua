@@ -7,6 +7,7 @@
 --       leavers, left_at: those whom it holds no longer, and since when, as the departed are scored
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
+--       sought: {room, guest}, see browsers.seek_user
 --       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
 --       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
 --       shards: on the site, viewer -> shard, for those who are likely to need it
@@ -115,7 +116,9 @@ do
     if part.shards then setmetatable(known_shards, {__index = part.shards}) end
     local place = places.open(part.room)
     place.is_limited = part.is_limited
-    if part.dismissed or part.replaced or part.stays or part.beats then define_the_rest() end
+    local is_rare = part.dismissed or part.replaced or part.sought
+    if is_rare or part.stays or part.beats then define_the_rest() end
+    for _, row in ipairs(part.sought or NONE) do browsers.seek_user(place, row[2]) end
     -- First: when a node dismisses a viewer it drops their unsent beats, so any here are newer.
     if part.dismissed then beats.dismiss_all(place, part.dismissed) end
     if part.stays then holds.end_stays(place, lease, part.stays) end
