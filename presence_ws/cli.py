@@ -116,6 +116,9 @@ def _parser() -> argparse.ArgumentParser:
             flag, action="append", type=_argument(check), metavar=metavar, help=f"* {what}"
         )
     token.add_argument(
+        "--bypass-capacity", action="store_true", help="the user enters a full room at once"
+    )
+    token.add_argument(
         "--info", type=_argument(_info), metavar="JSON", help="what other members see of the user"
     )
     _add_ttl(token, 100 * _YEAR)
@@ -210,6 +213,7 @@ def _token(arguments: argparse.Namespace) -> None:
         "info": arguments.info,
         "watch": arguments.watch,
         "watch_globs": arguments.watch_glob,
+        "bypass_capacity": arguments.bypass_capacity,
     }
     claims = {name: value for name, value in wanted.items() if value}
     print(mint(secret, arguments.user, arguments.room, arguments.ttl, **claims))

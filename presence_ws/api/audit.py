@@ -11,12 +11,13 @@ from fastapi import Request
 from presence_ws.api.names import decode_path_name
 from presence_ws.api.services import services_of
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.policies import Policy
 from presence_ws.keys.keyring import Caller
 
 log = logging.getLogger(__name__)
 
 # A list of what may be logged, so that an address or a new field's free text never is.
-_BODY_FIELDS = ("viewer", "room", "ban_seconds", "by", "capacity", "devices", "hide_count")
+_BODY_FIELDS = ("viewer", "room", "ban_seconds", "by", *Policy._fields)
 
 
 def add_to_log_line(request: Request, **facts: Any) -> None:

@@ -7,10 +7,12 @@ class Policy(NamedTuple):
     capacity: int | None = None
     devices: int | None = None
     hide_count: bool = False
+    queue: bool = False
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "Policy":
-        return cls(record.get("capacity"), record.get("devices"), bool(record.get("hide_count")))
+        switches = bool(record.get("hide_count")), bool(record.get("queue"))
+        return cls(record.get("capacity"), record.get("devices"), *switches)
 
     def record(self, changed_at: int | None = None) -> dict[str, Any]:
         """As Redis stores it (policies.lua)."""

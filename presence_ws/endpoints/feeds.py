@@ -1,13 +1,17 @@
 """What a socket is sent of a room that it has entered: the count, and perhaps the members.
+Until it has a seat, that is its place in line.
 
 Both kinds of socket go through here, so their viewers share frames and broadcast groups.
 """
 
 from typing import NamedTuple, Protocol
 
+from presence_ws.core.errors import Refusal
 from presence_ws.features.counts.pushes import CountGroup, CountPublisher, PushForm
 from presence_ws.features.counts.topics import RoomSubscription
 from presence_ws.features.members.pushes import MemberFeed, MemberPublisher, MemberReader
+from presence_ws.features.policies.line import Lines
+from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.request import Join
 from presence_ws.presence.subscriptions import Subscriber
 from presence_ws.transport.websocket import WebSocketConnection
@@ -21,7 +25,13 @@ class FeedOptions(NamedTuple):
 class FeedReader(Subscriber, MemberReader, Protocol):
     """A socket, as its feeds see it."""
 
+    socket: WebSocketConnection
+
+    def who(self) -> Identity: ...
+
     def on_ready(self, feed: "RoomFeed") -> None: ...
+
+    def on_seat(self, feed: "RoomFeed") -> None: ...
 
 
 class RoomFeed(RoomSubscription):
@@ -39,9 +49,26 @@ class RoomFeed(RoomSubscription):
     def on_ready(self) -> None:
         self.subscriber.on_ready(self)
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.status is not None and self.connection is None
+
+    def on_place(self, frame: bytes) -> None:
+        """A socket whose buffer is full gets the newest when that has drained."""
+        socket = self.subscriber.socket
+        if socket.writable:
+            socket.send(frame)
+
+    def on_seat(self) -> None:
+        self.subscriber.on_seat(self)
+
+    def on_refused(self, refusal: Refusal) -> None:
+        self.subscriber.on_removed(self.room, refusal)
+
 
 class RoomFeeds:
-    def __init__(self, counts: CountPublisher, members: MemberPublisher) -> None:
+    def __init__(self, counts: CountPublisher, members: MemberPublisher, lines: Lines) -> None:
+        self._lines = lines
         self._counts = counts
         self._members = members
         # Kept here, so that a feed with no members pays no memory for them.
@@ -73,6 +100,8 @@ class RoomFeeds:
             # Last, so that the node goes on knowing the members.
             if earlier_window:
                 earlier_window.close()
+        elif feed.is_waiting:
+            feed.on_place(self._lines.frame_for(feed))
 
     def end_members(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
         assert feed.pushes is not None, "a feed that has ended has no members"
@@ -93,10 +122,12 @@ class RoomFeeds:
     def catch_up(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
         if isinstance(feed.pushes, CountGroup):
             self._counts.catch_up(socket, feed.pushes)
+        elif feed.is_waiting:
+            feed.on_place(self._lines.frame_for(feed))
         if feed in self._windows and socket.writable:
             self._windows[feed].on_writable()
 
     def frame_for_ping(self, socket: WebSocketConnection, feed: RoomFeed) -> bytes:
         if isinstance(feed.pushes, CountGroup):
             return self._counts.frame_for_ping(socket, feed.pushes)
-        return b""
+        return self._lines.frame_for(feed)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from presence_ws.api.models import example
+from presence_ws.api.models import Hideable, HideableNumber, Live, example
 from presence_ws.api.names import RoomPath
 from presence_ws.api.viewer_docs import TOKEN_OPTIONAL, Guest, Token, described_router
 from presence_ws.features.counts.models import Count
@@ -39,10 +39,26 @@ class HelloAnswer(BaseModel):
     interval: float = Field(description="Seconds until the next heartbeat is due.")
 
 
+class Queue(Hideable, Live):
+    model_config = example(type="queue", room="drop", place=17, waiting=340, interval=15)
+
+    type: Literal["queue"]
+    room: str
+    place: int = Field(description="From 1.")
+    waiting: HideableNumber = Field(default=None, description="How many are in the line.")
+    interval: float = Field(description="Seconds until the next heartbeat is due.")
+    added: bool = Field(False, description="A heartbeat's `add` with a `sender` is counted.")
+
+
 described = described_router()
 
 
-@described.post("/v1/rooms/{room}/heartbeat", response_model=Count, openapi_extra=TOKEN_OPTIONAL)
+@described.post(
+    "/v1/rooms/{room}/heartbeat",
+    response_model=Count,
+    responses={202: {"model": Queue, "description": "The room is full, and the viewer waits."}},
+    openapi_extra=TOKEN_OPTIONAL,
+)
 def send_heartbeat(
     room: RoomPath,
     guest: Guest = None,

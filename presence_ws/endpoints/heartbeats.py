@@ -17,6 +17,7 @@ from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.limits import Allowance, slot_name
 from presence_ws.gateway.messages import BadMessage, Fields, parse_object, parse_status
 from presence_ws.gateway.request import JoinRequest, ViewerRequest, parse_query
+from presence_ws.presence.waiters import Turn
 from presence_ws.settings import Settings
 from presence_ws.transport.websocket import MAX_MESSAGE, MESSAGE_BURST, MESSAGES_PER_SECOND
 
@@ -32,6 +33,7 @@ class BeatBody(NamedTuple):
 class Outcome(NamedTuple):
     newcomer: str | None  # the viewer, if their answer must wait to include what they did
     extra: Fields  # what the answer says beside the room's count
+    turn: Turn | None  # set if they wait in the room's line, and are told that instead
 
 
 class Heartbeats:
@@ -68,10 +70,12 @@ class Heartbeats:
             # As on a socket, the viewer is counted all the same.
             code = error.code if isinstance(error, Refusal) else "bad_message"
             extra["error"] = {"code": code, "message": str(error), "request": "state"}
-        is_newcomer = not request.observe and await self._beat(raw, identity, request, tab, state)
+        is_newcomer, turn = False, None
+        if not request.observe:
+            is_newcomer, turn = await self._beat(raw, identity, request, tab, state)
         if adds and await self._hub.additions.add_all(adds, identity.viewer or identity.address):
             extra["added"] = True
-        return Outcome(identity.viewer if is_newcomer or adds else None, extra)
+        return Outcome(identity.viewer if is_newcomer or adds else None, extra, turn)
 
     def _parse(self, body: bytes, request: JoinRequest) -> BeatBody:
         if not body.strip():
@@ -113,8 +117,8 @@ class Heartbeats:
         request: JoinRequest,
         tab: str,
         state: SetState | None,
-    ) -> bool:
-        """True if the viewer is new here."""
+    ) -> tuple[bool, Turn | None]:
+        """Whether the viewer is new here, and their turn if they wait."""
         room, viewer, leaving = request.room, identity.viewer, request.status == "offline"
         if viewer is None:
             raise Refusal("bad_guest", "a heartbeat needs guest=ID or a token, to say whose it is")
@@ -122,7 +126,7 @@ class Heartbeats:
             self._admission.shed_first_beat(raw)
         while lookup := self._admission.next_lookup(identity, request, tab=tab):
             await lookup()
-        join = self._admission.join_of(identity, request)
+        join = self._admission.join_of(identity, request, tab=tab)
         now, slot = monotonic(), slot_name(room, viewer)
         limits, owner = self._admission.limits_of(identity)
         if not leaving:
@@ -137,7 +141,7 @@ class Heartbeats:
             self._admission.limits.leave_http(
                 identity.address, slot_name(room, join.replaces), now, now
             )
-        return is_first and not leaving
+        return is_first and not leaving, join.turn
 
 
 def _parse_adds(room: str, fields: Fields, counters: Collection[str]) -> list[Add]:

@@ -23,12 +23,13 @@ from presence_ws.features.members.topics import MemberTopics
 from presence_ws.features.moderation.enforcer import Moderation
 from presence_ws.features.policies.devices import Devices, device_of
 from presence_ws.features.policies.follower import Policies
-from presence_ws.features.policies.seats import Seats
+from presence_ws.features.policies.line import Lines
+from presence_ws.features.policies.seats import HOST, Seats
 from presence_ws.features.statuses.topics import Statuses
 from presence_ws.features.statuses.watch_viewers import WatchViewers
 from presence_ws.gateway.admission import Admission
 from presence_ws.gateway.message_types import MessageTypes
-from presence_ws.gateway.request import Answer, Info, Join, ViewerRequest
+from presence_ws.gateway.request import Answer, Info, Join, JoinRequest, ViewerRequest
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.subscriptions import Subscription, SubscriptionIndex
 from presence_ws.presence.sync import Sync
@@ -52,6 +53,7 @@ class Hub:
         self.policies = self._policies.by_room
         self._devices = Devices(self._subscriptions, self._policies, sync)
         seats = Seats(self._subscriptions, self._policies, self._devices, sync)
+        self.lines = Lines(self._policies, seats, sync)
         self._moderation = moderation = Moderation(self._subscriptions, sync)
         self.admission = admission = Admission(settings, sync, moderation, seats)
 
@@ -61,7 +63,8 @@ class Hub:
         broadcaster = self.counts.broadcaster
         self._members, self._memberships = MemberTopics(sync, self.policies), Memberships(sync)
         moderation.kick_listeners.append(self._members.on_kick)
-        self.feeds = RoomFeeds(self.counts, MemberPublisher(settings, self._members, broadcaster))
+        windows = MemberPublisher(settings, self._members, broadcaster)
+        self.feeds = RoomFeeds(self.counts, windows, self.lines)
 
         self.rankings = Rankings(sync, self._policies)
         rooms = WatchRooms(self.topics, admission, broadcaster)
@@ -102,13 +105,18 @@ class Hub:
             self.topics.set_hidden(room, hidden)
             self._members.set_hidden(room, hidden)
 
-    def subscribe(self, subscription: RoomSubscription, join: Join) -> None:
-        """Its `on_ready` is called once, perhaps before this returns."""
-        room, viewer, status, browser, page_view_address, info = join
+    def subscribe(self, subscription: RoomFeed, join: Join) -> None:
+        """Its `on_ready` is called once it is in the room, perhaps before this returns."""
+        room, viewer, status, browser, page_view_address, info, is_host, turn = join
         subscription.topic = self.topics.acquire(room)
         self._subscriptions.add(subscription)
+        if turn:
+            self.lines.join(subscription, turn)
+            return
         if status:
             entries = self._memberships.entries_for(room, viewer, info)
+            if is_host:
+                entries |= HOST
             if room in self.policies:
                 is_new = page_view_address is not None
                 entries |= self._devices.entries_for(room, viewer, browser, is_new=is_new)
@@ -119,7 +127,17 @@ class Hub:
                 self.registry.view(room, page_view_address)
         self.topics.when_counted(subscription.topic, status and viewer, subscription.on_ready)
 
+    def let_in(self, feed: RoomFeed) -> None:
+        """It has waited in line. Its visit begins now, with the token and status that it has now."""
+        assert feed.status is not None, "observers do not wait"
+        request = JoinRequest(feed.room, None, None, False, False, feed.status, 0, None)
+        self.subscribe(feed, self.admission.join_of(feed.subscriber.who(), request, has_seat=True))
+        self.topics.release(feed.topic)  # It had that already.
+
     def unsubscribe(self, socket: WebSocketConnection, feed: RoomFeed) -> None:
+        if feed.status and not feed.connection:
+            identity = feed.subscriber.who()
+            self.lines.leave(feed, identity.guest if identity.is_user else None)
         self.feeds.end(socket, feed)
         self.leave_site(feed)
         self.topics.release(feed.topic)
@@ -140,9 +158,10 @@ class Hub:
             self.registry.disconnect(connection)
 
     def set_status(self, subscription: Subscription, status: str) -> None:
-        if subscription.connection and subscription.status != status:
+        if subscription.status not in (None, status):
             subscription.status = status
-            self.registry.set_status(subscription.connection, status)
+            if subscription.connection:
+                self.registry.set_status(subscription.connection, status)
 
     def set_info(self, subscription: RoomSubscription, info: Info | None) -> None:
         if subscription.connection:
@@ -150,11 +169,15 @@ class Hub:
 
     def heartbeat(self, join: Join, tab: str, state: SetState | None = None) -> bool:
         """Keep a viewer with no socket present for --timeout. True for their first beat here."""
-        room, viewer, status, browser, address, info = join
+        room, viewer, status, browser, address, info, is_host, turn = join
         assert status is not None, "observers send no heartbeats"
+        if turn:
+            return not self.registry.beats.add(Beat(room, viewer, tab, status, turn=turn))
         entries = self._memberships.entries_for_beat(room, viewer, tab, info)
         if state and entries:
             entries |= self._memberships.state_entry(state.state, state.age)
+        if is_host:
+            entries |= HOST
         if room in self.policies:
             device = device_of(browser, tab)
             entries |= self._devices.entries_for(room, viewer, device, is_new=address is not None)

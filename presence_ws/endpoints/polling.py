@@ -114,26 +114,28 @@ class Polling:
             headers.append(_PROBLEM)
             return 405, problem(405, "method_not_allowed", f"this route takes {allowed}")
         self._admission.check_rate(raw)
-        ticket = ticket_in(raw.query)
+        ticket, status = ticket_in(raw.query), 200
         if ticket and (echo := await self._admission.echoes.answer(raw, ticket)):
             body, is_public = echo, False
         elif action == b"heartbeat":
-            body, is_public = await self._beat(raw, receive), False
+            (status, body), is_public = await self._beat(raw, receive), False
         else:
             routes = self._hub.site_routes if raw.room is None else self._hub.room_routes
             body, is_public = await routes[action](raw)
         headers += _JSON, _CACHEABLE if is_public else _PRIVATE
-        return 200, body
+        return status, body
 
-    async def _beat(self, raw: ViewerRequest, receive: Receive) -> bytes:
+    async def _beat(self, raw: ViewerRequest, receive: Receive) -> tuple[int, bytes]:
         identity, request = await self._admission.admit_http(raw)
         if request.room != NO_ROOM:
-            newcomer, extra = await self._heartbeats.take(raw, identity, request, receive)
+            newcomer, extra, turn = await self._heartbeats.take(raw, identity, request, receive)
+            if turn:
+                return 202, orjson.dumps(self._hub.lines.message_for(request.room, turn) | extra)
             count = self._hub.counts.message(await self._hub.topics.poll(request.room, newcomer))
-            return orjson.dumps(orjson.loads(count) | extra) if extra else count
+            return 200, orjson.dumps(orjson.loads(count) | extra) if extra else count
         self._admission.authorizer.authorize_online(identity)
         await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
-        return hello_message(identity.viewer or "", self._interval)
+        return 200, hello_message(identity.viewer or "", self._interval)
 
 
 def _refuse(refusal: Refusal, headers: list[Header]) -> bytes:

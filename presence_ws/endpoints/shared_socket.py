@@ -274,7 +274,7 @@ class SharedSocket(ViewerSocket):
 
     def frames_before_ping(self) -> bytes:
         """A page cannot see pings. Counts repeat as often, so only a page with none needs more."""
-        feeds = [feed for feed in self._feeds if isinstance(feed.pushes, CountGroup)]
+        feeds = [f for f in self._feeds if isinstance(f.pushes, CountGroup) or f.is_waiting]
         if not feeds:
             return self._hello()
         return b"".join([self._hub.feeds.frame_for_ping(self.socket, f) for f in feeds])

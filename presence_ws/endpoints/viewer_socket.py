@@ -112,6 +112,9 @@ class ViewerSocket(WebSocketHandler):
     def on_ready(self, feed: RoomFeed) -> None:
         self._hub.feeds.start(self.socket, feed)
 
+    def on_seat(self, feed: RoomFeed) -> None:
+        self._hub.let_in(feed)
+
     def on_flood(self) -> None:
         limits = self.socket.limits
         limit = f"{limits.rate:g} messages a second, in bursts of {limits.burst}"
@@ -229,6 +232,8 @@ class ViewerSocket(WebSocketHandler):
         self._on_rights_changed(refusals)
         self.watch_expiry()
         self.socket.send(self._hello())
+        for feed in infos if identity.claims and identity.claims.is_host else ():
+            self._hub.lines.let_past(feed)
 
     def _on_rights_changed(self, refusals: dict[str, Refusal]) -> None:
         """End the rooms that are refused, and whatever else is no longer allowed."""

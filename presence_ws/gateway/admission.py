@@ -34,6 +34,7 @@ from presence_ws.keys.credentials import is_among
 from presence_ws.keys.keyring import Keyring
 from presence_ws.presence.scheduler import SHED_NEWCOMERS, SHED_RECONNECTS
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.waiters import Turn
 from presence_ws.settings import Settings
 
 # Seconds that a slot outlasts its viewer by. Redis hears of a leave a little late, and whoever gets
@@ -68,7 +69,12 @@ class Seating(Protocol):
     def lookup_for(
         self, identity: Identity, request: JoinRequest, tab: str | None
     ) -> Lookup | None:
-        """With None the viewer may enter, and should do so at once."""
+        """With None the viewer may enter or wait, and `use_grant` should follow at once."""
+
+    def use_grant(
+        self, identity: Identity, request: JoinRequest, tab: str | None
+    ) -> tuple[Turn | None, bool]:
+        """Their turn if they are to wait, and whether they are entering after a wait."""
 
 
 class Admission:
@@ -267,15 +273,29 @@ class Admission:
         async with self._lookups.turn:
             await self._kicks.readmit(room, viewer, resume=resume, by_beat=by_beat)
 
-    def join_of(self, identity: Identity, request: JoinRequest) -> Join:
+    def join_of(
+        self,
+        identity: Identity,
+        request: JoinRequest,
+        *,
+        tab: str | None = None,
+        has_seat: bool = False,
+    ) -> Join:
         """An admitted request, as the hub takes it."""
+        turn, is_view = None, not request.resume
+        if request.room in self._seats.rooms and not has_seat:
+            turn, has_waited = self._seats.use_grant(identity, request, tab)
+            # The page view is that of getting in, however often they reconnected before.
+            is_view = (is_view or has_waited) and not turn
         return Join(
             request.room,
             identity.viewer or ids.anonymous_viewer(),
             None if request.observe else request.status,
             identity.guest if identity.is_user else None,
-            None if request.resume else self._view_digest(identity),
+            self._view_digest(identity) if is_view else None,
             self.info_of(identity, request.room) if identity.claims else None,
+            identity.claims.is_host if identity.claims else False,
+            turn,
         )
 
     def _view_digest(self, identity: Identity) -> str:

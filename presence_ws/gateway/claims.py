@@ -30,6 +30,7 @@ class Claims:
     expires: float = field(default=0, compare=False)
     is_demo: bool = False
     is_anonymous: bool = False  # a provider gives these to anybody
+    is_host: bool = False  # enters a full room
     received: float = field(default=0, compare=False)  # by its page, on this node's clock
 
     @property
@@ -61,6 +62,9 @@ def read_claims(payload: dict[str, Any]) -> Claims:
     if "rooms" in payload or "room_globs" in payload:
         rooms = frozenset(_names(payload.get("rooms"), "rooms", room_name))
         globs = _globs(payload.get("room_globs"), "room_globs", room_name)
+    bypass = payload.get("bypass_capacity")
+    if bypass is not None and type(bypass) is not bool:
+        raise invalid_token("the token's bypass_capacity must be true or false")
     return Claims(
         viewer,
         rooms,
@@ -70,6 +74,7 @@ def read_claims(payload: dict[str, Any]) -> Claims:
         payload.get("watch_globs"),
         expires,
         is_anonymous=_is_anonymous(payload),
+        is_host=bypass is True,
         received=time.monotonic(),
     )
 

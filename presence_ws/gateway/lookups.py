@@ -7,7 +7,7 @@ from time import monotonic
 
 from presence_ws.core.errors import Refusal, StoreUnavailable
 from presence_ws.presence.figures import has_record
-from presence_ws.presence.live import arrival_stamp
+from presence_ws.presence.live import arrival_stamp, is_waiting
 from presence_ws.presence.query import LiveQuery
 from presence_ws.presence.sync import Sync
 
@@ -46,7 +46,10 @@ class Lookups:
         """Refuse a newcomer. A reload, a reconnect or another tab adds little to Redis."""
         async with self.turn:
             with contextlib.suppress(StoreUnavailable):
-                if viewer and await arrival_stamp(LiveQuery(self._sync), room, viewer):
+                query = LiveQuery(self._sync)
+                if viewer and (
+                    await arrival_stamp(query, room, viewer) or await is_waiting(query, room, viewer)
+                ):
                     self._found_present.add((room, viewer))
                     return
         reason = "the server's store is full, and takes no newcomers"

@@ -10,6 +10,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.options import SWITCHES, whole_number
 from presence_ws.gateway.messages import BadMessage, parse_status
 from presence_ws.keys.credentials import bearer
+from presence_ws.presence.waiters import Turn
 
 MAX_QUERY_FIELDS = 32
 MAX_WINDOW = 100  # members
@@ -70,6 +71,8 @@ class Join(NamedTuple):
     replaces: str | None  # the guest that this user was before signing in
     page_view_address: str | None  # as a digest; None for a reconnect, which is no page view
     info: Info | None = None  # only of a user, in a room that shows its members
+    is_host: bool = False  # enters even if the room is full
+    turn: Turn | None = None  # set if they do not enter yet, but wait in the room's line
 
 
 # The body for a viewer without a socket, and whether everybody gets the same.

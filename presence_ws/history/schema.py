@@ -228,6 +228,7 @@ policies = Table(
     Column("capacity", Integer),
     Column("devices", Integer),
     *_columns(Boolean, "hide_count", "deleted"),
+    Column("queue", Boolean, nullable=False, server_default=false()),
     *_columns(Integer, "shard"),
     *_columns(BigInteger, "changed_at", "serial"),  # changed_at is in microseconds
 )

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.presence.connection import Entries, encode
-from presence_ws.presence.entries import STATUS_LETTERS, WAS_COVERED
+from presence_ws.presence.entries import STATUS_LETTERS, WAITING, WAS_COVERED
 from presence_ws.presence.outbox import Outbox, Row
+from presence_ws.presence.waiters import Turn
 
 MAX_BEATERS = 250_000
 # These two are also in beats.lua.
@@ -30,6 +31,7 @@ class Beat(NamedTuple):
     address: str | None = None  # set if the beat may be a page view
     browser: str | None = None  # the guest id that a user's browser gave too
     entries: Entries | None = None
+    turn: Turn | None = None  # set if the beat only keeps a place in the room's line
 
 
 class _Tab(NamedTuple):
@@ -41,12 +43,13 @@ class _Tab(NamedTuple):
 class Beater:
     """One viewer's tabs in one room."""
 
-    __slots__ = ("entries", "is_covered", "live_until", "place", "tabs", "until")
+    __slots__ = ("entries", "is_covered", "live_until", "place", "tabs", "turn", "until")
 
     def __init__(self) -> None:
         self.tabs: dict[str, _Tab] = {}
         self.until = 0
         self.live_until = 0  # of the tabs that have not said goodbye
+        self.turn: Turn | None = None  # that of the last beat
         # What Redis has said of them, to be restored after a loss. See Connection.
         self.place = 0
         self.is_covered = False
@@ -89,6 +92,12 @@ class Beats:
         room, viewer, tab, status = beat[:4]
         now, key, is_goodbye = self._clock(), (room, viewer), status == "offline"
         beater = self._beaters.get(key) or self._open(key)
+        if not is_goodbye:
+            # To get in from the line is a new beginning, and so is to be back in it.
+            if beater.tabs and (beater.turn is None) != (beat.turn is None):
+                self._forget(room, viewer)
+                beater = self._open(key)
+            beater.turn = beat.turn
         tabs, was_beating, since = beater.tabs, beater.live_until > now, now
         if (last := tabs.get(tab)) and last.until > now:
             if last.beat.status != "offline":
@@ -136,8 +145,13 @@ class Beats:
 
     def _send(self, beat: Beat, in_room: Row, now: int, only: Outbox | None = None) -> None:
         """`in_room` comes with the beat's times, and becomes its row."""
-        room, viewer, tab, status, address, browser, entries = beat
+        room, viewer, tab, status, address, browser, entries, turn = beat
         in_room["viewer"], in_room["shard"], in_room["tab"] = viewer, shard_of(viewer), tab
+        if turn:
+            # It holds nobody, so it changes nothing on the site or for the guest in that browser.
+            if only in (None, outbox := self._outbox_of(room)):
+                outbox.beat((room, viewer), in_room | {"share": f"\t{WAITING}{turn.stamp}"}, now)
+            return
         if browser:
             in_room["browser"] = browser
         on_site = in_room.copy()

@@ -55,6 +55,11 @@ async def arrival_stamp(query: LiveQuery, room: str, viewer: str) -> int | None:
     return score(text) if text else None
 
 
+async def is_waiting(query: LiveQuery, room: str, viewer: str) -> bool:
+    request = {"set": f"line:{room}", "members": [viewer]}
+    return bool(room) and any(await query.one(SCORES_READ, shard_of(room), request))
+
+
 async def viewer_presence(query: LiveQuery, viewers: Iterable[str]) -> dict[str, ViewerPresence]:
     rows = await query.by_name(VIEWERS_READ, viewers, lambda own: {"viewers": own})
     found = {}

@@ -31,7 +31,7 @@ ON_TIME = 1000
 
 
 # Its text, since when the node has held the viewer, and their place in the order. Both times are
-# zero if it holds nobody, and only says who is in a guest's browser.
+# zero if it holds nobody, and only has a place in line or says who is in a guest's browser.
 Share = tuple[str, int, int]
 
 

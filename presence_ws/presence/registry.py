@@ -24,6 +24,7 @@ from presence_ws.presence.connection import (
 from presence_ws.presence.connection_index import ConnectionIndex
 from presence_ws.presence.entries import COVERED, WAS_COVERED, WAS_USER
 from presence_ws.presence.outbox import Key, Outbox, Share
+from presence_ws.presence.waiters import Waiters
 from presence_ws.settings import Settings
 
 # A node that has not run for a lease and this long was frozen, or its machine suspended.
@@ -52,6 +53,9 @@ class Registry:
         self._grace = round(settings.grace * 1000)
         self._longest_pause = round(settings.lease * 1000) + PAUSE_SLACK
         self.beats = Beats(self.outbox_of, clock, self._grace, round(settings.timeout * 1000))
+        self.waiters = Waiters(
+            clock, self._grace, self.restate, lambda room: self._count(room, viewers=0, sockets=0)
+        )
         # Whether a viewer who has left that room must stay for now, beyond the grace period.
         self.keeps_seat: Callable[[str], bool] = lambda room: False
 
@@ -75,7 +79,8 @@ class Registry:
         return list(self._connections.in_room(room, viewer))
 
     def rooms_of(self, viewer: str) -> set[str]:
-        return set(self._connections.rooms_of(viewer))
+        """Those in whose line they wait too."""
+        return {*self._connections.rooms_of(viewer), *self.waiters.rooms_of(viewer)}
 
     def has_connections(self) -> bool:
         return bool(self._connections.viewers)
@@ -175,6 +180,7 @@ class Registry:
     def dismiss(self, room: str, viewer: str) -> None:
         """The viewer is not coming back: no grace period, and no waiting for a next beat."""
         self.beats.dismiss(room, viewer)
+        self.waiters.dismiss(room, viewer)
         for connection in self.connections(room, viewer):
             self._end(connection, is_urgent=True)
 
@@ -286,6 +292,8 @@ class Registry:
         place, viewer = key
         own = self._connections.in_place(place, viewer)
         extra = key in self._in_browser and encode(sorted(self._browser_entries(place, viewer)))
+        if place in self.waiters.by_room:
+            extra = (extra or "") + encode(self.waiters.entries(place, viewer, is_seated=bool(own)))
         if not own:
             return (extra, 0, 0) if extra else None
         text, first = room_share(own) if place else site_share(own), own[0]
@@ -303,9 +311,10 @@ class Registry:
             load = self._rooms[room] = _RoomLoad(self.outbox_of(room))
         load.viewers += viewers
         load.sockets += sockets
-        if not load.viewers:
+        is_used = load.viewers or room in self.waiters.by_room
+        if not is_used:
             del self._rooms[room]
-        load.outbox.count_sockets(room, load.sockets if load.viewers else None, sockets)
+        load.outbox.count_sockets(room, load.sockets if is_used else None, sockets)
         return load.outbox
 
     def resend(self, outbox: Outbox, *, was_held: bool) -> None:
@@ -320,6 +329,13 @@ class Registry:
         for place, guest in self._in_browser:
             if self.outbox_of(place or guest) is outbox:
                 outbox.changed.setdefault((place, guest), False)
+        for key in self._waiting_in(outbox):
+            outbox.changed.setdefault(key, False)
+
+    def _waiting_in(self, outbox: Outbox) -> Iterator[Key]:
+        for room in self.waiters.by_room:
+            if self.outbox_of(room) is outbox:
+                yield from self.waiters.keys_in(room)
 
     # Time.
 
@@ -337,6 +353,7 @@ class Registry:
             for connection in self._kept.pop(room):
                 self._end(connection)
         self.beats.expire(now)
+        self.waiters.expire(now, self.keeps_seat)
         if now - self._ticked_at > self._longest_pause:
             self._leave_out(self._ticked_at, now)
         self._ticked_at = now
@@ -387,7 +404,7 @@ class Registry:
 
     def stop_releasing(self) -> None:
         """From now on viewers stay until the lease ends, which gives them time to reconnect."""
-        self._sent_away = set()
+        self._sent_away, self.waiters.is_releasing = set(), False
 
     def farewell(self, outbox: Outbox) -> dict[str, int]:
         """The holds that the node leaves behind in a group, as sync.lua takes them."""
@@ -398,5 +415,5 @@ class Registry:
                 for key in ((each.room, viewer), (NO_ROOM, viewer)):
                     if self.outbox_of(key[0] or viewer) is outbox:
                         holds[key] = holds.get(key, False) or is_expected
-        sent_away = sum(holds.values())
-        return {"sent_away": sent_away, "leaving": len(holds) - sent_away}
+        sent_away, waiting = sum(holds.values()), len(list(self._waiting_in(outbox)))
+        return {"sent_away": sent_away, "leaving": len(holds) - sent_away, "waiting": waiting}

@@ -34,6 +34,7 @@ EVENT_TYPES = (
     "viewer.online",
     "viewer.away",
     "viewer.offline",
+    "viewer.queued",
     "viewer.joined",
     "viewer.left",
     "room.occupied",

@@ -17,6 +17,7 @@ from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.features.members.store import infos
+from presence_ws.features.policies.store import read_line
 from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
 from presence_ws.presence.listings import (
@@ -51,6 +52,7 @@ class RoomFigures(Live):
         count=1234,
         recent=1300,
         connections=1410,
+        waiting=0,
         total=5678,
         peak=2000,
         counters={"likes": 90},
@@ -60,6 +62,7 @@ class RoomFigures(Live):
     count: int = Field(description="Distinct viewers now, away ones too.")
     recent: int = Field(description="Distinct viewers present at any time in the window.")
     connections: int = Field(description="Counted sockets.")
+    waiting: int = Field(description="Viewers in the room's line, who are in no other figure.")
     total: int = Field(description="Distinct viewers of this show. An estimate above 1,000.")
     peak: int = Field(description="The highest `count` of this show.")
     counters: dict[str, int]
@@ -152,6 +155,7 @@ async def read_room(
         count=counts.viewers,
         recent=counts.recent,
         connections=counts.connections,
+        waiting=(await read_line(query, room)).length,
         total=max(total, counts.viewers),
         peak=max(peak, counts.viewers),
         counters=dict.fromkeys(shown, 0) | counters,

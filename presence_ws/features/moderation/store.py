@@ -53,7 +53,8 @@ async def kick(
     places = [name for name in rooms_in(reply["record"]) if room in (None, name)]
     # Each node ends its own connections. Heartbeats are no node's, so this one ends them.
     await sync.catch_up(viewer)
-    for name in places:
+    # The site's record does not say in which lines they wait.
+    for name in {*places, room} if room else places:
         sync.registry.beats.dismiss(name, viewer)
     await sync.flush()
     return Kicked([name for name in places if name != NO_ROOM], reply.get("ends"))

@@ -1,1 +1,1 @@
-"""A room's capacity, its limit on devices, and a hidden count."""
+"""A room's capacity and line, its limit on devices, and a hidden count."""

@@ -1,6 +1,6 @@
 -- Rooms' policies. Every node keeps a copy, which it updates from `policy_log`.
 --
--- policies          hash        room -> JSON: changed_at, and any of capacity, devices, hide_count
+-- policies          hash        room -> JSON: changed_at, and any of the fields of core/policies.py
 -- policy_log        sorted set  room -> stamp of its last write here
 -- policies_deleted  sorted set  room -> changed_at, for the latest that have no other field
 --

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from presence_ws.presence.outbox import BATCH, MAX_INCREMENTS, take_oldest
+from presence_ws.presence.waiters import Turn
 
 Seat = tuple[str, str]  # a room and a viewer
 
@@ -16,16 +17,24 @@ class SeatRequest(NamedTuple):
     device: str | None = None  # only of a user, and only if it can be known again
     resume: bool = False
     by_beat: bool = False
+    may_wait: bool = False  # If the room has a line, they join it rather than be refused.
+    is_host: bool = False
 
 
 class Verdict(Enum):
     GRANTED = "granted"
+    CALLED = "called"  # granted, to somebody who has waited
     FULL = "full"
     REPLACED = "replaced"
     UNKNOWN = "unknown"  # Redis is away, or may lack viewers who have seats
 
 
-OnVerdict = Callable[[Verdict], None]
+Answer = Verdict | Turn
+OnVerdict = Callable[[Answer], None]
+
+
+def _answer_in(verdict: str | list[Any]) -> Answer:
+    return Verdict(verdict) if isinstance(verdict, str) else Turn(*map(int, verdict))
 
 
 class SeatQueue:
@@ -73,4 +82,4 @@ class SeatQueue:
         answered, self._sent = self._sent, []
         for (_, callbacks), verdict in zip(answered, reply.get("verdicts", ()), strict=True):
             for on_verdict in callbacks:
-                on_verdict(Verdict(verdict))
+                on_verdict(_answer_in(verdict))

@@ -3,13 +3,20 @@
 -- A node asks first, so that somebody who is refused leaves no trace. A grant reserves the seat,
 -- and the arrival takes it. The arrival is checked again, so that a late one cannot overfill.
 --
+-- With a line (line.lua), free seats are kept for the first in it, one each. Whoever has one kept
+-- may take it, and a newcomer only if some are left over.
+--
+-- entry  h  a host, who enters even if there is no seat
+--
 -- reserved:<room>  sorted set  a viewer who is on their way -> until when, on the group's clock
 -- refilled:<room>  string      exists for a while after a refill has added somebody unchecked
 --#include features/policies/devices
+--#include features/policies/line
 --#include sync
 
 on_demand(function()
   local GRANTED, FULL, REPLACED, UNKNOWN = 'granted', 'full', 'replaced', 'unknown'
+  local CALLED = 'called'  -- granted, to somebody who has waited
 
   local function reserved(place)
     return place.base .. 'reserved:' .. place.room
@@ -28,16 +35,27 @@ on_demand(function()
     return call('ZSCORE', place.set, viewer) or is_reserved(place, viewer)
   end
 
-  -- `place.seats_taken` holds for as long as only this file adds to the room.
-  local function take_free_seat(place, capacity)
+  -- How many of the first in line may have a seat. `place.seats_taken` holds for as long as only
+  -- this file adds to the room. `seats_called` of those are reserved for people still in line.
+  local function seats_for_line(place, policy)
     if not place.seats_taken then
       local key = reserved(place)
       call('ZREMRANGEBYSCORE', key, '-inf', digits(meta.clock))
       place.seats_taken = call('ZCARD', place.set) + call('ZCARD', key)
         - call('ZINTERCARD', '2', key, place.set)
+      place.seats_called = policy.queue and call('ZINTERCARD', '2', key, line.key(place)) or 0
     end
-    if place.seats_taken >= capacity then return false end
+    local free = policy.capacity - place.seats_taken
+    return free > 0 and free + place.seats_called or 0
+  end
+
+  local function take_free_seat(place, policy, viewer)
+    local seats = seats_for_line(place, policy)
+    if seats == 0 then return false end
+    local rank = policy.queue and line.rank(place, viewer)
+    if policy.queue and (rank or line.length(place)) >= seats then return false end
     place.seats_taken = place.seats_taken + 1
+    if rank then place.seats_called = place.seats_called + 1 end
     return true
   end
 
@@ -46,7 +64,6 @@ on_demand(function()
     call('ZADD', reserved(place), digits(meta.clock + lasts), viewer)
     call('PEXPIRE', reserved(place), digits(lasts + config.lease))
     policies.withdraw_removal(place.room, viewer)
-    return GRANTED
   end
 
   -- The browser's guest has signed in. Sockets that they still have are closed.
@@ -65,48 +82,65 @@ on_demand(function()
       and call('EXISTS', place.base .. 'refilled:' .. place.room) == 1
   end
 
-  local function find_seat(place, viewer, guest, capacity)
-    local is_seated = has_seat(place, viewer)
-    if is_incomplete() and (not is_seated or may_have_ghosts(place, capacity)) then
-      return UNKNOWN
-    end
-    if is_seated or take_free_seat(place, capacity) then return grant(place, viewer) end
-    if not guest then return FULL end
-
-    local is_passed = has_seat(place, guest)
+  -- A seat stays with the browser that signs in or out. Returns whether the viewer got one so.
+  local function inherit_seat(place, guest, viewer)
+    local is_passed = guest ~= viewer and has_seat(place, guest)
     if is_passed then take_from_guest(place, guest, viewer) end
     is_passed = is_passed or browsers.succeed(place, guest, viewer)
-    places.save(place)
-    return is_passed and grant(place, viewer) or FULL
+    if is_passed then places.save(place) end
+    return is_passed
   end
 
-  -- ask  room, viewer; guest: the browser's id, if it gave one; device: only of a user;
-  --      resume, by_beat
+  local function find_seat(place, ask, policy)
+    local viewer, guest, may_wait = ask.viewer, ask.guest, ask.may_wait and policy.queue
+    local is_seated = has_seat(place, viewer)
+    if is_incomplete() and (not is_seated or may_have_ghosts(place, policy.capacity)) then
+      return may_wait and line.turn(place, viewer) or UNKNOWN
+    end
+    local may_inherit = may_wait and guest and not is_seated
+      and (guest == viewer or not has_seat(place, guest))
+    if may_inherit and line.inherit(place, guest, viewer) then places.save(place) end
+
+    if is_seated or take_free_seat(place, policy, viewer)
+      or (guest and inherit_seat(place, guest, viewer)) then
+      grant(place, viewer)
+      return may_wait and line.rank(place, viewer) and CALLED or GRANTED
+    end
+    if may_wait then return line.turn(place, viewer) or line.join(place, viewer) or FULL end
+    -- They may have been in a line that is now switched off.
+    if ask.may_wait then line.remove(place, viewer) end
+    return FULL
+  end
+
+  -- ask     room, viewer; guest: the browser's id, if it gave one; device: only of a user;
+  --         resume, by_beat, may_wait, is_host
+  -- result  a verdict, or as line.turn for somebody who is to wait
   local function decide(ask)
     local policy, place = policies.of(ask.room), places.open(ask.room)
     if not policy.changed_at and is_incomplete() then return UNKNOWN end
     if policy.devices and ask.device and devices.is_replaced(place, ask) then return REPLACED end
-    if not policy.capacity then return GRANTED end
-    return find_seat(place, ask.viewer, ask.guest, policy.capacity)
+    if ask.is_host or not policy.capacity then return GRANTED end
+    return find_seat(place, ask, policy)
   end
 
   local function may_enter(place, viewer)
-    local capacity = policies.of(place.room).capacity
-    if not capacity or is_reserved(place, viewer) then return true end
+    local policy = policies.of(place.room)
+    if not policy.capacity or is_reserved(place, viewer) then return true end
     -- A refill brings back those who had seats. One that comes after the others have settled may
     -- find them given away.
     if is_incomplete() and meta.settled_epoch ~= meta.epoch then
       call('SET', place.base .. 'refilled:' .. place.room, '1', 'PX', digits(config.lease))
       return true
     end
-    return take_free_seat(place, capacity)
+    return take_free_seat(place, policy, viewer)
   end
 
   -- First among the hooks, so that the others see nothing of somebody who is refused.
   table.insert(places.on_record, 1, function(place, record)
     if not (place.is_limited and entries.status(record.text)) then return end
     -- A guest who was covered has the seat of the user who has left their browser.
-    if record.stamp or entries.has(record.before, 'c') or may_enter(place, record.viewer) then
+    local has_one = record.stamp or entries.has(record.before, 'c')
+    if has_one or entries.has(record.text, 'h') or may_enter(place, record.viewer) then
       table.insert(place.pending.seated, record.viewer)
     else
       record.text, record.stays = '', nil
@@ -124,11 +158,31 @@ on_demand(function()
   table.insert(sync.steps, function(result)
     if not request.seats then return end
     for _, row in ipairs(request.seats.unused) do
-      call('ZREM', reserved(places.open(row[1])), row[2])
+      local is_freed = call('ZREM', reserved(places.open(row[1])), row[2]) == 1
+      if is_freed and policies.of(row[1]).queue then changes.note(line.CHANGED, row[1]) end
     end
     result.verdicts = {}
     for i, ask in ipairs(request.seats.asks) do result.verdicts[i] = decide(ask) end
+    for _, ask in ipairs(request.seats.asks) do places.save(places.open(ask.room)) end
   end)
+
+  -- `lists` are of viewers. Gives {seats for the first in line, its length, a text that differs
+  -- whenever a rank may, and each viewer's rank or -1}.
+  changes.readers[line.CHANGED] = function(room, lists)
+    local policy, place, ranks = policies.of(room), places.open(room), {}
+    for _, viewers in ipairs(lists) do
+      for _, viewer in ipairs(viewers) do
+        ranks[#ranks + 1] = policy.queue and line.rank(place, viewer) or -1
+      end
+    end
+    if not policy.queue then return {policy.capacity and 0 or line.length(place), 0, '', ranks} end
+
+    local seats, length = seats_for_line(place, policy), line.length(place)
+    -- Nothing else would tell of a reservation that ends unused.
+    local ends = first_score(reserved(place))
+    if ends then timers.set(line.CHANGED .. room, ends - meta.clock, 'LT') end
+    return {seats, length, length .. ' ' .. (line.last_stamp(place) or ''), ranks}
+  end
 
   rebuild.handlers.reserved = rebuild.handlers.holds
 end)

@@ -1,29 +1,53 @@
 """Lets viewers into rooms that have a capacity, or a limit on devices."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import partial
 from time import monotonic
 
 from presence_ws.core.errors import Refusal
 from presence_ws.features.policies.devices import Devices, device_of, replaced
 from presence_ws.features.policies.follower import Policies
-from presence_ws.features.policies.seat_queue import SeatQueue, SeatRequest, Verdict
+from presence_ws.features.policies.seat_queue import (
+    Answer,
+    OnVerdict,
+    SeatQueue,
+    SeatRequest,
+    Verdict,
+)
 from presence_ws.gateway.auth import Identity
 from presence_ws.gateway.lookups import Lookup
 from presence_ws.gateway.request import JoinRequest
+from presence_ws.presence.connection import Entries
 from presence_ws.presence.notices import Notices
 from presence_ws.presence.subscriptions import SubscriptionIndex
 from presence_ws.presence.sync import Sync
+from presence_ws.presence.waiters import Turn
 
 REMOVED = "x"  # as in policies.lua
 # Seconds in which a grant is used, unless its viewer has hung up or another limit refuses them.
 GRANT_KEPT = 1.0
+HOST: Entries = {"h": "h"}  # as in seats.lua
 
 
-def _full(message: str = "the room is full") -> Refusal:
+def room_full(message: str = "the room is full") -> Refusal:
     return Refusal("room_full", message, retry_after=5)
+
+
+def _seat_request(identity: Identity, request: JoinRequest, tab: str | None) -> SeatRequest:
+    viewer, guest = identity.viewer, identity.guest
+    assert viewer is not None, "a guest with no id has been given one"
+    device = guest if tab is None else device_of(guest, tab)
+    return SeatRequest(
+        request.room,
+        viewer,
+        guest,
+        device if identity.is_user else None,
+        request.resume,
+        by_beat=tab is not None,
+        may_wait=True,
+        is_host=bool(identity.claims and identity.claims.is_host),
+    )
 
 
 class Seats:
@@ -31,12 +55,13 @@ class Seats:
         self, subscriptions: SubscriptionIndex, policies: Policies, devices: Devices, sync: Sync
     ) -> None:
         self.rooms: Container[str] = policies.by_room
+        self.line_length: Callable[[str], int] = lambda room: 0  # as this node last read it
         self._subscriptions = subscriptions
         self._policies = policies
         self._devices = devices
         self._sync = sync
         self._registry = sync.registry
-        self._grants: Counter[SeatRequest] = Counter()
+        self._grants: dict[SeatRequest, list[Answer]] = {}
         self._queues = {group: SeatQueue() for group in sync.groups}
         for group, queue in self._queues.items():
             group.riders.append(queue)
@@ -57,60 +82,101 @@ class Seats:
     def lookup_for(
         self, identity: Identity, request: JoinRequest, tab: str | None
     ) -> Lookup | None:
-        viewer, guest, by_beat = identity.viewer, identity.guest, tab is not None
-        assert viewer is not None, "a guest with no id has been given one"
-        device = guest if tab is None else device_of(guest, tab)
-        device = device if identity.is_user else None
-        return self.next_lookup(
-            SeatRequest(request.room, viewer, guest, device, request.resume, by_beat)
-        )
+        return self.next_lookup(_seat_request(identity, request, tab))
 
     def next_lookup(self, request: SeatRequest) -> Lookup | None:
-        """None if the viewer may enter now. Otherwise await it, which may refuse, and ask again."""
+        """None if there is an answer to use. Otherwise await it, which may refuse, and ask again."""
         has_devices = request.device and self._policies.of(request.room).devices
-        if not (has_devices or self._has_capacity(request.room)) or self._use_grant(request):
+        needs_seat = self._has_capacity(request.room) and not request.is_host
+        if not (has_devices or needs_seat) or request in self._grants:
             return None
         return partial(self._acquire, request)
 
-    def _use_grant(self, request: SeatRequest) -> bool:
-        if request not in self._grants:
-            return False
-        self._grants[request] -= 1
-        if not self._grants[request]:
-            del self._grants[request]
-        return True
+    def use_grant(
+        self, identity: Identity, request: JoinRequest, tab: str | None
+    ) -> tuple[Turn | None, bool]:
+        if request.observe or request.status == "offline":
+            return None, False
+        answer = self._take_grant(_seat_request(identity, request, tab))
+        return answer if isinstance(answer, Turn) else None, answer is Verdict.CALLED
+
+    def _take_grant(self, request: SeatRequest) -> Answer | None:
+        answers = self._grants.pop(request, [])
+        if len(answers) > 1:
+            self._grants[request] = answers[1:]
+        return answers[0] if answers else None
 
     async def _acquire(self, request: SeatRequest) -> None:
-        verdict = await self._ask(request)
-        if verdict is Verdict.REPLACED:
+        answer = await self._ask(request)
+        if answer is Verdict.REPLACED:
             raise replaced()
-        if verdict is Verdict.FULL:
-            raise _full()
-        if verdict is Verdict.UNKNOWN and not self._is_known_to_fit(request.room, request.viewer):
-            reason = "the server cannot tell just now whether the room has a free seat"
-            raise Refusal("store_unavailable", reason, retry_after=2)
-        self._grants[request] += 1
-        asyncio.get_running_loop().call_later(GRANT_KEPT, self._end_grant, request)
+        if answer is Verdict.FULL:
+            raise room_full()
+        room, viewer = request.room, request.viewer
+        if isinstance(answer, Turn):
+            answer = self._no_worse_than_known(room, viewer, answer)
+        elif answer is Verdict.UNKNOWN and not (
+            request.is_host or self._is_known_to_fit(room, viewer)
+        ):
+            turn = self._known_turn(room, viewer) if request.may_wait else None
+            if turn is None:
+                reason = "the server cannot tell just now whether the room has a free seat"
+                raise Refusal("store_unavailable", reason, retry_after=2)
+            answer = turn
+        self._grants.setdefault(request, []).append(answer)
+        # A ticket (line.lua) that is not used ends by itself.
+        end = self._take_grant if isinstance(answer, Turn) else self._end_grant
+        asyncio.get_running_loop().call_later(GRANT_KEPT, end, request)
 
-    async def _ask(self, request: SeatRequest) -> Verdict:
+    async def _ask(self, request: SeatRequest) -> Answer:
         group = self._sync.group_of(request.room)
         if group.down:
             return Verdict.UNKNOWN
-        verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        verdict: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._queues[group].ask(request, verdict.set_result)
         group.wake()
         return await asyncio.shield(verdict)
+
+    def claim(self, room: str, viewer: str, on_answer: OnVerdict) -> None:
+        """For somebody who waits on this node. With a grant, they enter before `on_answer` ends."""
+        request, group = SeatRequest(room, viewer, may_wait=True), self._sync.group_of(room)
+
+        def on_verdict(answer: Answer) -> None:
+            on_answer(answer)
+            if answer in (Verdict.GRANTED, Verdict.CALLED):
+                asyncio.get_running_loop().call_later(GRANT_KEPT, self._end_grant, request)
+
+        self._queues[group].ask(request, on_verdict)
+        group.wake()
 
     def _is_known_to_fit(self, room: str, viewer: str) -> bool:
         """Without Redis, this node can still vouch for its own viewers' tabs, beats and reloads."""
         return not self._has_capacity(room) or self._is_here(room, viewer)
 
     def _is_here(self, room: str, viewer: str) -> bool:
-        registry = self._registry
-        return bool(registry.connections(room, viewer) or registry.beats.get(room, viewer))
+        beater = self._registry.beats.get(room, viewer)
+        return bool(self._registry.connections(room, viewer) or (beater and not beater.turn))
+
+    def _known_turn(self, room: str, viewer: str) -> Turn | None:
+        """The place that this node last gave them."""
+        if not self._policies.of(room).queue:
+            return None
+        if waiter := self._registry.waiters.get(room, viewer):
+            return Turn(waiter.stamp, waiter.place, self.line_length(room))
+        beater = self._registry.beats.get(room, viewer)
+        return beater.turn if beater else None
+
+    def _no_worse_than_known(self, room: str, viewer: str, turn: Turn) -> Turn:
+        known = self._known_turn(room, viewer)
+        if known is None or known.stamp != turn.stamp:
+            return turn
+        # During a refill, some who are ahead may be missing.
+        if not self._sync.group_of(room).trust.is_whole:
+            return known
+        return turn._replace(place=min(turn.place, known.place))
 
     def _end_grant(self, request: SeatRequest) -> None:
-        self._use_grant(request)
+        self._take_grant(request)
         room, viewer = request.room, request.viewer
         # Even with the viewer here, the grant may be unused, since a reload sends Redis nothing.
         # Left alone, it would keep the seat for a whole lease after they have gone.
@@ -124,8 +190,9 @@ class Seats:
         if device:
             self._devices.remove(room, viewer, device)
             return
-        if self._is_here(room, viewer):
-            self._registry.dismiss(room, viewer)
+        registry = self._registry
+        if room in registry.rooms_of(viewer) or registry.beats.get(room, viewer):
+            registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
             if subscription.status and subscription.room == room:
-                subscription.subscriber.on_removed(room, _full("your seat was given up"))
+                subscription.subscriber.on_removed(room, room_full("your seat or place was given up"))

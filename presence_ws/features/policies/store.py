@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -12,13 +12,14 @@ from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.core.policies import Policy
 from presence_ws.presence.outbox import BATCH
-from presence_ws.presence.query import LiveQuery
+from presence_ws.presence.query import LiveQuery, scored
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
 
 POLICY_READ = script("features/policies/policy_read")
 POLICY_WRITE = script("features/policies/policy_write")
 POLICY_UNREAD = script("features/policies/policy_unread")
+LINE_READ = script("features/policies/line_read")
 
 # Every node keeps every policy in memory.
 MAX_POLICIES = 10_000  # per shard
@@ -32,6 +33,23 @@ class TooManyPolicies(Exception):
     """The operator must make room. Nothing was changed."""
 
 
+class LineNeedsCapacity(Exception):
+    """Nothing was changed."""
+
+
+class LinePage(NamedTuple):
+    length: int  # of the whole line
+    ahead: int  # of the first row
+    rows: list[tuple[str, int]]  # viewers, and their stamps in microseconds
+
+
+async def read_line(query: LiveQuery, room: str, limit: int = 0, **position: object) -> LinePage:
+    """`position` is `after`, as in paging.lua, or one `viewer`."""
+    request = {"room": room, "limit": limit, **position}
+    length, ahead, flat = await query.one(LINE_READ, shard_of(room), request)
+    return LinePage(length, ahead, list(scored(list(flat))))
+
+
 async def policy_of(query: LiveQuery, room: str, own_copy: Policy) -> Policy:
     """After a loss, Redis may have yet to get the node's copy back, which is in force meanwhile."""
     [record] = await query.one(POLICY_READ, shard_of(room), {"room": room})
@@ -39,15 +57,26 @@ async def policy_of(query: LiveQuery, room: str, own_copy: Policy) -> Policy:
     return own_copy if query.incomplete and not stored else Policy.of(stored)
 
 
-async def set_policy(store: Store, room: str, policy: Policy) -> int:
-    """NO_POLICY deletes it. Returns the change's place in the log of changes."""
-    request = {"room": room, "record": policy.record(), "limit": MAX_POLICIES}
-    version = await store.call(POLICY_WRITE, shard_of(room), request)
-    if not version:
+async def change_policy(
+    store: Store, room: str, fields: dict[str, Any], own_copy: Policy
+) -> tuple[int, Policy]:
+    """Only these fields, in one step. Returns its place in the log of changes, and the policy."""
+    record = Policy(**fields).record()
+    request = {
+        "room": room,
+        "record": record,
+        "cleared": [name for name in fields if name not in record],
+        "known": own_copy.record(),
+        "limit": MAX_POLICIES,
+    }
+    reply = await store.call(POLICY_WRITE, shard_of(room), request)
+    if reply["refused"] == "no_capacity":
+        raise LineNeedsCapacity("a line needs a `capacity`")
+    if reply["refused"]:
         raise TooManyPolicies(
             f"about {MAX_POLICIES * SHARDS:,} rooms have a policy already; delete some"
         )
-    return int(version)
+    return reply["version"], Policy.of(reply["record"])
 
 
 async def wait_for_nodes(store: Store, room: str, version: int) -> None:

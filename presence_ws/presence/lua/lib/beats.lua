@@ -50,6 +50,12 @@ on_demand(function()
   local function beat(record, row)
     local text, block = entries.take(record.text, '@' .. row.tab)
     local ends, since, till = meta.clock + row.till - now, row.since, row.till
+    local is_waiting = entries.is_waiting(row.share)
+    if block and entries.is_waiting(block) ~= is_waiting then
+      -- A refill may bring a beat from before the viewer got in.
+      if is_waiting then return end
+      block = nil  -- The time in line is no part of the visit.
+    end
     if block then
       local earlier_ends, earlier_since, earlier_till = entries.timing(block)
       if earlier_till < since - 1000 then
@@ -58,11 +64,11 @@ on_demand(function()
         ends = math.max(ends, earlier_ends)
         since, till = math.min(since, earlier_since), math.max(till, earlier_till)
       end
-    else
+    elseif not is_waiting then
       record.held_since = since
     end
     record.text = text .. '\n@' .. row.tab .. row.share .. entries.timed(ends, since, till)
-    record.wanted_stamp = record.wanted_stamp or row.stamp + 0
+    if not is_waiting then record.wanted_stamp = record.wanted_stamp or row.stamp + 0 end
   end
 
   -- Returns whether the viewer has been held, by this row or before it.
@@ -70,7 +76,7 @@ on_demand(function()
     if row.share and not find(record.text, '\n!', 1, true) then
       if row.address and not is_held then record.view_address = row.address end
       beat(record, row)
-      is_held = true
+      is_held = is_held or entries.is_held(row.share)
     end
     if row.goodbye then say_goodbye(record, row.tab, row.till) end
     return is_held

@@ -79,8 +79,8 @@ on_demand(function()
   end)
 
   -- The user who has just left from the guest's browser, unless they are still there on another.
-  -- Also returns what their record is without that browser.
-  function browsers.leaver(place, guest)
+  -- `is_there` tells that from a record. Also returns what theirs is without that browser.
+  function browsers.leaver(place, guest, is_there)
     local text = places.record(place, guest).text
     local holder, user = match(text, '\n([^\t]*)%f[\t][^\n]-\tw([^\t\n]*)')
     if not user then return nil end
@@ -90,7 +90,7 @@ on_demand(function()
     else
       beats.dismiss(rest, nil, true)
     end
-    if rest.text ~= places.record(place, user).text and not entries.is_held(rest.text) then
+    if is_there(places.record(place, user).text) and not is_there(rest.text) then
       return user, rest.text
     end
   end
@@ -98,7 +98,7 @@ on_demand(function()
   -- The viewer takes the place of the browser's last user at once, where the grace period would
   -- count both. Returns whether there was such a user.
   function browsers.succeed(place, guest, viewer)
-    local user, rest = browsers.leaver(place, guest)
+    local user, rest = browsers.leaver(place, guest, entries.is_held)
     if not user or user == viewer then return false end
     local record = places.record(place, user)
     record.text, record.is_replaced = rest, true

@@ -69,7 +69,8 @@ on_demand(function()
       local ends = entries.timing(block)
       if not ends then return false end
       -- While Redis is being refilled, a later beat may be on its way.
-      local may_go_on = group.is_recovering() and entries.is_held(block)
+      local may_go_on = group.is_recovering()
+        and (entries.is_held(block) or entries.is_waiting(block))
       if ends > meta.clock or (may_go_on and was_stored(record, block)) then
         next_end = math.min(next_end or ends, ends)
         return false
@@ -164,12 +165,12 @@ on_demand(function()
     if record.is_replaced and group.is_recovering() then await_other_devices(record) end
     if record.stays then keep_last_seen(record) end
     local next_end = entries.has(record.text, 'e') and end_timed_blocks(record)
-    if next_end then
+    for _, hook in ipairs(places.on_record) do hook(place, record) end
+    if next_end and entries.has(record.text, 'e') then
       append_pair(deadlines, digits(next_end), TIMER .. place.room .. '\n' .. viewer)
     elseif entries.has(record.before, 'e') then
       cancelled[#cancelled + 1] = TIMER .. place.room .. '\n' .. viewer
     end
-    for _, hook in ipairs(places.on_record) do hook(place, record) end
 
     record.status = entries.status(record.text)
     note_move(place, pending, record)

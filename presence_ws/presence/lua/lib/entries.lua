@@ -20,6 +20,7 @@
 --         c          covered: a user is in this guest's browser, and counts in their place
 --         v          never stored: the guest was covered when their node last heard
 --         w          the user who has just left from this guest's browser
+--         q          in a room, not held but waiting in its line, and the stamp of that place
 --         Features add letters of their own.
 --#include base
 
@@ -31,6 +32,10 @@ do
 
   function entries.is_held(record)
     return (find(record, '\to', 1, true) or find(record, '\ta', 1, true)) ~= nil
+  end
+
+  function entries.is_waiting(record)
+    return find(record, '\tq', 1, true) ~= nil
   end
 
   -- Whether a record on the site has a hold that is in no room.

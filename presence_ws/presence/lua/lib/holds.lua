@@ -40,7 +40,8 @@ do
       if shares[i] ~= share then
         share = shares[i]
         counts, text = share == '' or entries.status(share), share ~= '' and '\n' .. lease .. share
-        is_usual = not counts or is_usual_arrival(place, share, counts)
+        is_usual = counts and is_usual_arrival(place, share, counts)
+          or not (counts or entries.is_waiting(share))
       end
       if texts[i] or present[i] or loaded[viewer] or named[viewer] or not is_usual then
         others[#others + 1] = i
@@ -88,7 +89,7 @@ do
         text = texts[i]
         local is_held = entries.is_held(text)
         counts = is_held and entries.status(text)
-        is_alone = (place.is_site or not is_held)
+        is_alone = (place.is_site or not (is_held or entries.is_waiting(text)))
           and find(text, own_block) and not find(text, '\n', 2, true)
       end
       if loaded[viewer] or named[viewer] or not is_alone then

@@ -109,7 +109,7 @@ on_demand(function()
       call('HDEL', index, lease.place)
       lease.place = nil
     end
-    return released, 1 + released + scanned / SCANNED_PER_VIEWER
+    return released, 1 + #viewers + scanned / SCANNED_PER_VIEWER
   end
 
   -- Work for about `budget` viewers. Returns how many blocks it took out, what is left of the

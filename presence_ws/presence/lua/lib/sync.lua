@@ -9,7 +9,7 @@
 --          late: the node has changes that it should have sent long ago
 --          was_down: its calls have just been failing
 --          closed: the node is about to exit. Of those it holds, {sent_away, leaving}: how many
---                  it has told to reconnect, and how many had gone already
+--                  it has told to reconnect, and how many had gone already; and `waiting` in lines
 --          batch: places (see holds.lua), heard_at; sockets, emptied (see leases.note_places),
 --                 views, counters, gaps, retire (its former leases)
 --          reads: {kind, name, shard, argument} for each value that it wants (see changes.lua)
@@ -131,7 +131,8 @@ do
     if not (lease or is_emptying) then
       return redis.error_reply('LEASES 999 nodes have a lease in this Redis, which is the most')
     end
-    if is_current and request.closed and request.closed.sent_away + request.closed.leaving == 0 then
+    local closed = is_current and request.closed
+    if closed and closed.sent_away + closed.leaving + to_number(closed.waiting) == 0 then
       leases.forget(lease)
     end
 
