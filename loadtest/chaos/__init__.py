@@ -1,9 +1,9 @@
 """Random faults against a deployment that this starts itself, with every count checked.
 
 Nodes run at default timers. The exit status is 1 if any fault was not survived (a wrong count,
-window of members or watched status, a stranger in a full room, a socket closed without need, health
-that missed it, or a limit on time or memory passed), or if visits and watch time in history differ
-from the crowd's record.
+window of members or watched status, a stranger in a full room, somebody passed in a line or lost from
+it, a wrong device left, a socket closed without need, health that missed it, or a limit on time or
+memory passed), or if visits and watch time in history differ from the crowd's record.
 """
 
 import asyncio
@@ -116,6 +116,8 @@ async def _chaos(arguments: Namespace, chosen: list[Fault]) -> dict[str, Any]:
             "member_messages_checked": sum(each.member_messages_checked for each in outcomes),
             "wrong_member_messages": sum(each.wrong_member_messages for each in outcomes),
             "strangers_refused": sum(each.strangers_refused for each in outcomes),
+            "line_moves": sum(each.line_moves for each in outcomes),
+            "device_changes": sum(each.device_changes for each in outcomes),
             "history_answers_checked": sum(each.history_answers_checked for each in outcomes),
             "slowest_script_ms": max(each.slowest_script_ms for each in outcomes),
             "slowest_script_cpu_ms": max(each.slowest_script_cpu_ms for each in outcomes),
@@ -163,6 +165,7 @@ def _summary(report: dict[str, Any]) -> str:
             "wrong counts      {wrong_counts} ({counts_checked:,} checked on arrival)\n"
             "wrong members     {wrong_member_messages} ({member_messages_checked:,} checked)\n"
             "full rooms        {strangers_refused:,} strangers refused\n"
+            "line and devices  {line_moves:,} moves, {device_changes:,} changes\n"
             "slowest script    {slowest_script_ms:g} ms ({slowest_script_cpu_ms:g} surely CPU)\n"
             "a node's growth   {most_growth_mb:g} MB at most\n"
             "history answers   {history_answers_checked:,} checked during its faults"

@@ -16,6 +16,7 @@ import httpx
 
 from loadtest.chaos.audience import PATIENCE
 from loadtest.chaos.deployment import ChaosDeployment
+from loadtest.chaos.pages import ROOM_STEM
 from loadtest.chaos.record import Interval, StayRecord
 from loadtest.errors import LoadError
 
@@ -158,7 +159,9 @@ async def end_all_visits(deployment: ChaosDeployment) -> None:
 
 async def _visits(deployment: ChaosDeployment) -> list[dict[str, str]]:
     answer = _required(await deployment.api.get("/v1/site/visits", {"format": "csv"}))
-    return list(csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig"))))
+    rows = csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig")))
+    # The record does not have the scenes' pages.
+    return [row for row in rows if not row["room"].startswith(ROOM_STEM)]
 
 
 def _required(answer: httpx.Response) -> httpx.Response:

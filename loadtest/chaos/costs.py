@@ -34,7 +34,7 @@ def _scheduled(pid: int) -> _Scheduled | None:
     return None
 
 
-class _SlowLog:
+class SlowLog:
     """Of one Redis server, through its restarts."""
 
     def __init__(self, server: Primary) -> None:
@@ -84,7 +84,7 @@ class FaultCosts:
     def __init__(self, deployment: ChaosDeployment) -> None:
         self._deployment = deployment
         servers: Sequence[Primary] = getattr(deployment.redis, "servers", deployment.primaries)
-        self._logs = [_SlowLog(server) for server in servers]
+        self._logs = [SlowLog(server) for server in servers]
         self._first: dict[psutil.Process, int] = {}
         self._peak: dict[psutil.Process, int] = {}
         self._done = threading.Event()

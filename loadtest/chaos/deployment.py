@@ -13,8 +13,11 @@ import httpx
 import psutil
 
 from loadtest.chaos.audience import PATIENCE, Audience
+from loadtest.chaos.devices import DeviceScene
 from loadtest.chaos.health import ChaosApi, HealthCheck, ResetReceiver
+from loadtest.chaos.line import LineScene
 from loadtest.chaos.members import ROOM_STEM
+from loadtest.chaos.pages import Scene
 from loadtest.chaos.record import StayRecord
 from loadtest.chaos.scale import Scale
 from loadtest.chaos.seats import Strangers
@@ -44,6 +47,7 @@ class ChaosDeployment:
     nodes: list[Server]
     audience: Audience
     strangers: Strangers
+    scenes: list[Scene]
     record: StayRecord
     random: random.Random
     api: ChaosApi
@@ -63,9 +67,14 @@ class ChaosDeployment:
         ]
 
     async def site_count(self) -> int | None:
-        """From the viewer side of the holds, which no room's count shows. None unless fresh."""
+        """From the viewer side of the holds, which no room's count shows. None unless fresh.
+
+        The scenes' viewers are left out, since they may rightly keep a seat after they have gone.
+        """
         answer = (await self.api.get("/v1/site")).json()
-        return None if answer.get("stale") else answer.get("count")
+        if answer.get("stale") or "count" not in answer:
+            return None
+        return int(answer["count"]) - sum([await scene.counted() for scene in self.scenes])
 
 
 def _separate_redis(topology: str, scale: Scale) -> RedisServer | RedisSentinel | RedisCluster:
@@ -137,6 +146,8 @@ async def deployed(
         audience = await stack.enter_async_context(Audience(crowd_options, scale.viewers, record))
         strangers = Strangers(nodes, audience)
         await strangers.fill_rooms(api)
+        scenes = [kind(nodes, api, scale, audience) for kind in (LineScene, DeviceScene)]
+        await asyncio.gather(*(scene.set_policy() for scene in scenes))
         yield ChaosDeployment(
             scale=scale,
             redis=separate or EmbeddedRedis(nodes[0]),
@@ -147,6 +158,7 @@ async def deployed(
             nodes=nodes,
             audience=audience,
             strangers=strangers,
+            scenes=scenes,
             record=record,
             random=random.Random(seed),
             api=api,

@@ -11,6 +11,7 @@ from loadtest.chaos.costs import FaultCosts
 from loadtest.chaos.deployment import ChaosDeployment
 from loadtest.chaos.fault import Fault
 from loadtest.chaos.health import HISTORY_PARTS
+from loadtest.chaos.record import DateAccuracy
 from loadtest.crowd import CountCheck
 
 SLOWEST_SCRIPT_MS = 50
@@ -30,6 +31,8 @@ class TrialResult:
     member_messages_checked: int = 0
     wrong_member_messages: int = 0
     strangers_refused: int = 0
+    line_moves: int = 0
+    device_changes: int = 0
     history_answers_checked: int = 0
     resets: int = 0
     # By the wall clock, and the part of some script's time that was certainly CPU.
@@ -55,10 +58,16 @@ async def trial(deployment: ChaosDeployment, fault: Fault, *, linger: float = 0)
     problems += audience.members.take_findings().examples
     everyone, residents = await audience.totals(), await audience.residents_totals()
     wrong, stale, resets = audience.wrong, audience.stale, len(deployment.resets.ids)
-    with FaultCosts(deployment) as costs:
-        async with deployment.strangers.trying():
-            verdict = await _strike_and_recover(deployment, fault, parts, result)
-            await asyncio.sleep(linger)
+    loses_all = fault.closes_sockets and fault.date_accuracy is DateAccuracy.LOST
+    async with AsyncExitStack() as scenes:
+        for scene in deployment.scenes:
+            await scenes.enter_async_context(scene.playing(loses_all=loses_all))
+        with FaultCosts(deployment) as costs:
+            async with deployment.strangers.trying():
+                verdict = await _strike_and_recover(deployment, fault, parts, result)
+                await asyncio.sleep(linger)
+    result.line_moves, result.device_changes = (scene.moves for scene in deployment.scenes)
+    problems += [problem for scene in deployment.scenes for problem in scene.problems]
     result.strangers_refused = deployment.strangers.refused
     problems += deployment.strangers.problems
     if verdict.exact:
@@ -97,7 +106,11 @@ async def _strike_and_recover(
     async with AsyncExitStack() as aftermath:
         if fault.hits_history:
             await aftermath.enter_async_context(answers.running())
-        async with audience.churning(deployment.scale.churn if fault.churn else 0):
+        async with AsyncExitStack() as traffic:
+            churn = deployment.scale.churn if fault.churn else 0
+            await traffic.enter_async_context(audience.churning(churn))
+            for scene in deployment.scenes:
+                await traffic.enter_async_context(scene.moving())
             await asyncio.sleep(deployment.scale.lease / 10)
             struck_at = time.time()
             await aftermath.enter_async_context(fault.strike(deployment))

@@ -25,6 +25,7 @@ ARGUMENTS_OF = {
     "read_statuses": {"viewer": [ARGUMENTS["viewer"]]},
     "look_up_viewers": {"body": models.Lookup(ids=[ARGUMENTS["viewer"], 42])},
     "replace_policy": {"body": models.PolicyBody(capacity=5)},
+    "update_policy": {"body": models.PolicyChange(queue=True)},
     "rename_show": {"body": models.NewTitle(title=None)},
     "record_view": {"body": models.View(viewer=ARGUMENTS["viewer"])},
     "create_key": {"body": models.KeyRequest(rooms=["a"], can=[models.KeyRequestCanItem.READ])},

@@ -39,6 +39,8 @@ IDS = {
     "Policies": {
         "read_policy": "GET /v1/rooms/{room}/policy",
         "replace_policy": "PUT /v1/rooms/{room}/policy",
+        "update_policy": "PATCH /v1/rooms/{room}/policy",
+        "list_queue": "GET /v1/rooms/{room}/queue",
         "delete_policy": "DELETE /v1/rooms/{room}/policy",
     },
     "Figures": {

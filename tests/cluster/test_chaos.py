@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 from loadtest.__main__ import main
-from loadtest.chaos import faults
+from loadtest.chaos import faults, pages
 from loadtest.chaos.audit import AnswerCheck, audit, end_all_visits, wait_for_arrivals
 from loadtest.chaos.record import DateAccuracy
 from loadtest.chaos.trial import trial
@@ -35,7 +35,7 @@ def test_a_run_reports_its_faults_and_keeps_the_logs(tmp_path, pytestconfig):
         ("script_flush", [])
     ]
     assert report["wrong_counts"] == 0 < report["counts_checked"]
-    assert report["strangers_refused"] > 0
+    assert min(report[name] for name in ("strangers_refused", "line_moves", "device_changes")) > 0
     history = report["history"]
     assert history["visits"]["least"] == history["visits"]["got"] > 96
     assert history["watch_seconds"]["got"] > 0 == history["split_visits"]
@@ -72,6 +72,23 @@ async def test_the_audience_notices_a_count_or_a_member_that_is_wrong_for_a_mome
     await join(node, room, token=mint(node.flags["jwt_key"], user, None, 600, info={"name": "X"}))
     await eventually(lambda: "had the info" in str(members.take_findings().examples))
     assert members.at_the_end().wrong
+
+
+async def test_the_scenes_notice_a_line_that_is_passed_and_a_second_device(deploy, monkeypatch):
+    deployment = await deploy(scale=SMALLEST)
+    line, devices = deployment.scenes
+    async with line.playing(loses_all=False):
+        line.pages.reverse()
+        await line.move()
+        await eventually(lambda: "passed the line" in str(line.problems))
+        assert await line.what_is_wrong()
+        monkeypatch.setattr(pages, "PATIENCE", 0.5)
+    await deployment.api.put(f"/v1/rooms/{devices.room}/policy", {"devices": 2})
+    monkeypatch.undo()
+    async with devices.playing(loses_all=False):
+        await devices.move()
+        monkeypatch.setattr(pages, "PATIENCE", 0.5)
+    assert "[0, 1] stayed" in str(devices.problems)
 
 
 def change_history(deployment, *statements):

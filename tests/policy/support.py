@@ -29,3 +29,26 @@ async def outcome(viewer):
     """The word "in", or the code with which the socket's join was refused."""
     await eventually(lambda: viewer.states or viewer.errors, interval=0.01)
     return "in" if viewer.states else viewer.errors[0]["code"]
+
+
+def places(viewer):
+    return [message["place"] for message in viewer.messages if message["type"] == "queue"]
+
+
+async def has_place(viewer, place, **fields):
+    """Wait until the socket's newest message is this place."""
+
+    def is_told():
+        wanted = {"type": "queue", "place": place, **fields}
+        assert viewer.messages and wanted.items() <= viewer.messages[-1].items(), viewer.messages
+        return True
+
+    await eventually(is_told, interval=0.01)
+
+
+async def in_line(join, node, room, place, **query):
+    """A new socket, whose first message must be this place."""
+    viewer = await join(node, room, **query)
+    await eventually(lambda: viewer.messages, interval=0.01)
+    assert viewer.messages[0].get("place") == place, viewer.messages
+    return viewer

@@ -1,5 +1,7 @@
 """Setting a policy, and a kick's reason."""
 
+import asyncio
+
 import pytest
 
 from presence_ws.core.ids import shard_of
@@ -7,7 +9,7 @@ from tests.api.support import assert_problem, beat, scoped_key, token
 from tests.policy.support import kick, outcome, set_policy
 from tests.support import eventually
 
-NONE = {"capacity": None, "devices": None, "hide_count": False}
+NONE = {"capacity": None, "devices": None, "hide_count": False, "queue": False}
 
 
 async def test_a_policy_is_replaced_whole_and_deleted(nodes, api, operator, room):
@@ -34,6 +36,8 @@ async def test_a_policy_is_replaced_whole_and_deleted(nodes, api, operator, room
         {"devices": 0},
         {"devices": 101},
         {"hide_count": 1},
+        {"hide_count": None},
+        {"queue": "yes"},
         {"capcity": 5},
     ],
     ids=str,
@@ -41,8 +45,25 @@ async def test_a_policy_is_replaced_whole_and_deleted(nodes, api, operator, room
 async def test_a_bad_policy_names_its_field_and_changes_nothing(api, room, body):
     path = f"/v1/rooms/{room}/policy"
     await set_policy(api, room, capacity=3)
-    assert_problem(await api.put(path, json=body), 400, "bad_body", *body)
+    for send in (api.put, api.patch):
+        assert_problem(await send(path, json=body), 400, "bad_body", *body)
     assert (await api.read(path))["capacity"] == 3
+
+
+async def test_a_patch_changes_only_the_fields_that_it_names(nodes, api, operator, room):
+    path, other = f"/v1/rooms/{room}/policy", operator(nodes[1])
+    assert_problem(await api.put(path, json={"queue": True}), 400, "bad_body", "queue")
+    assert_problem(await api.patch(path, json={"queue": True}), 400, "bad_body", "queue")
+    clients, changes = (api, other, api), ({"capacity": 0}, {"devices": 2}, {"hide_count": True})
+    await asyncio.gather(*(n.patch(path, json=c) for n, c in zip(clients, changes, strict=True)))
+    wanted = {"room": room, "capacity": 0, "devices": 2, "hide_count": True, "queue": False}
+    for body in ({}, {"queue": True}, {"devices": None, "hide_count": False}):
+        wanted |= body
+        assert (await other.patch(path, json=body)).json() == wanted == await api.read(path)
+    assert_problem(await api.patch(path, json={"capacity": None}), 400, "bad_body", "capacity")
+    assert await api.read(path) == wanted
+    await api.patch(path, json={"capacity": None, "queue": False})
+    assert await api.read(path) == {"room": room} | NONE
 
 
 async def test_only_a_key_that_can_policy_changes_one(nodes, api, operator, room):
@@ -51,7 +72,7 @@ async def test_only_a_key_that_can_policy_changes_one(nodes, api, operator, room
     reader = operator(nodes[1], await scoped_key(api, rooms=[room], can=["read", "moderate"]))
     await set_policy(host, room, capacity=3)
     assert (await host.read(path))["capacity"] == (await reader.read(path))["capacity"] == 3
-    for refused in (await reader.put(path, json={}), await reader.delete(path)):
+    for refused in (await reader.put(path, json={}), await reader.patch(path, json={}), await reader.delete(path)):
         assert (refused.status_code, refused.json()["code"]) == (403, "key_out_of_scope")
 
 

@@ -16,13 +16,13 @@ from dataclasses import dataclass
 
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import is_guest
-from presence_ws.core.policies import Policy
+from presence_ws.core.policies import NO_POLICY, Policy
 from presence_ws.features.policies import seats
 from presence_ws.features.policies.devices import Devices
 from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
-from presence_ws.features.policies.seats import Seats
-from presence_ws.features.policies.store import set_policy
+from presence_ws.features.policies.seats import HOST, Seats
+from presence_ws.features.policies.store import change_policy
 from presence_ws.presence import group_sync
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.subscriptions import SubscriptionIndex
@@ -63,6 +63,9 @@ class SeatedSocket:
 
 
 class SeatWorld:
+    policy = POLICY
+    hosts = frozenset()
+
     def __init__(self, harness, monkeypatch):
         self.harness = harness
         for module in (group_sync, seats):
@@ -76,9 +79,12 @@ class SeatWorld:
         self._last_event = 0
 
     async def open(self):
-        await set_policy(self.harness.store, ROOM, POLICY)
+        await self.set_policy(self.policy)
         for _ in range(2):
             await self.start()
+
+    async def set_policy(self, policy):
+        await change_policy(self.harness.store, ROOM, policy._asdict(), NO_POLICY)
 
     # Viewers, as the hub treats them.
 
@@ -106,7 +112,8 @@ class SeatWorld:
     def _enter(self, socket):
         node, viewer = socket.node, socket.viewer
         self._admitted.add(viewer)
-        entries = node.devices.entries_for(ROOM, viewer, socket.device, is_new=True) or None
+        entries = node.devices.entries_for(ROOM, viewer, socket.device, is_new=True)
+        entries = entries | HOST if viewer in self.hosts else entries or None
         if socket.by_beat:
             node.registry.beats.add(Beat(ROOM, viewer, "", "online", entries=entries))
             return
@@ -137,6 +144,9 @@ class SeatWorld:
         """Its viewers come back through its successor, and must get in."""
         await self.sync()
         await self.wait(3 * RENEWAL)
+        await self.replace(node)
+
+    async def replace(self, node):
         returning = [socket for socket in self.sockets if socket.node is node]
         self.sockets = [socket for socket in self.sockets if socket.node is not node]
         self.nodes.remove(node)
@@ -149,6 +159,7 @@ class SeatWorld:
             self.arrive(SeatedSocket(successor, socket.viewer, socket.device))
         await self.sync()
         assert {each.viewer for each in returning} <= {each.viewer for each in self.sockets}
+        return successor
 
     async def call(self, node, fate="answered"):
         async def carry(request, shard):
@@ -200,11 +211,13 @@ class SeatWorld:
         await self.harness.replace()
         self._last_event = 0
 
+    async def seated(self):
+        """Those for whom a seat is reserved too."""
+        keys = (f"room:{ROOM}", f"reserved:{ROOM}")
+        return {n.decode() for key in keys for n in await self.harness.redis("ZRANGE", key, 0, -1)}
+
     async def snapshot(self):
-        state = await self.harness.state()
-        reserved = await self.harness.redis("ZRANGE", f"reserved:{ROOM}", 0, -1)
-        seated = {viewer for _, viewer in state.present} | {name.decode() for name in reserved}
-        self._snapshot = await self.harness.dump(self.harness.home_of(SHARD)), seated
+        self._snapshot = await self.harness.dump(self.harness.home_of(SHARD)), await self.seated()
 
     async def fail_over(self):
         """To a replica that is as old as the snapshot, or else has everything."""
@@ -222,8 +235,10 @@ class SeatWorld:
         state = await self.harness.state({SHARD: self._last_event})
         self._last_event = max(self._last_event, state.last_event)
         present = {viewer for _, viewer in state.present}
-        assert present | {each.viewer for each in state.events if each.viewer} <= self._admitted
-        assert len(present - self._ghosts) <= POLICY.capacity, f"overfull: {present}"
+        named = {each.viewer for each in state.events if each.type != "viewer.queued"}
+        assert present | named - {None} <= self._admitted
+        inside = present - self._ghosts - self.hosts
+        assert len(inside) <= self.policy.capacity, f"overfull: {present}"
         return reply
 
     async def settle(self):

@@ -1,14 +1,16 @@
-"""Random histories around a room with a policy. seat_world.py has the checks.
+"""Random histories around a room with a policy. seat_world.py and line_world.py have the checks.
 
 MODEL_EXAMPLES is as in test_model.py.
 """
 
 import secrets
+from functools import partial
 
 import pytest
 from hypothesis import strategies as st
 
 from tests.presence.harness import ShardHarness
+from tests.presence.line_world import HOST, LineWorld
 from tests.presence.seat_world import VIEWERS, SeatedSocket, SeatWorld
 from tests.presence.test_model import check_histories, duration, fate, one, pick, step
 
@@ -55,6 +57,16 @@ class SeatSteps:
     async def restart(self, node):
         await self.world.restart(self._node(node))
 
+    async def give_up(self, index):
+        if self.world.waiting:
+            self.world.give_up(one(self.world.waiting, index))
+
+    async def reload_in_line(self, index, node):
+        if self.world.waiting:
+            page = one(self.world.waiting, index)
+            self.world.give_up(page)
+            await self.arrive(node, page.viewer, page.socket.device, by_beat=False)
+
 
 device = st.sampled_from(["laptop", "phone"])
 STEPS = [
@@ -72,11 +84,18 @@ STEPS = [
     *step(1, "snapshot"),
     *step(1, "fail_over"),
 ]
+LINE_STEPS = [
+    *STEPS,
+    *step(3, "leave", pick),
+    *step(2, "give_up", pick),
+    *step(2, "reload_in_line", pick, pick),
+    *step(1, "arrive", pick, st.just(HOST), device, st.booleans()),
+]
 
 
-async def live_through(link, history):
+async def live_through(link, history, kind=SeatWorld):
     monkeypatch = pytest.MonkeyPatch()
-    world = SeatWorld(ShardHarness(link, "t" + secrets.token_hex(6)), monkeypatch)
+    world = kind(ShardHarness(link, "t" + secrets.token_hex(6)), monkeypatch)
     try:
         await world.open()
         steps = SeatSteps(world)
@@ -91,3 +110,8 @@ async def live_through(link, history):
 @pytest.mark.usefixtures("small_batches")
 def test_nobody_loses_a_seat_and_nobody_slips_in(any_redis):
     check_histories(any_redis, STEPS, live_through, examples=8)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_nobody_passes_the_line_and_nobody_is_lost_from_it(any_redis):
+    check_histories(any_redis, LINE_STEPS, partial(live_through, kind=LineWorld), examples=6)

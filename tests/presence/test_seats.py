@@ -4,7 +4,6 @@ import pytest
 
 from presence_ws.core.policies import Policy
 from presence_ws.features.policies.seat_queue import SeatRequest, Verdict
-from presence_ws.features.policies.store import set_policy
 from tests.presence.harness import GRACE, RENEWAL, ShardHarness
 from tests.presence.seat_world import POLICY, ROOM, VIEWERS, SeatedSocket, SeatWorld
 
@@ -92,7 +91,7 @@ async def test_a_lower_capacity_turns_no_reload_away_after_redis_restarts_with_i
     first, second = world.nodes
     reloading = await enter(world, first, ANN)
     await enter(world, first, BOB)
-    await set_policy(world.harness.store, ROOM, Policy(capacity=1))
+    await world.set_policy(Policy(capacity=1))
     await world.harness.change_server()
     world.leave(reloading)
     await world.sync()

@@ -10,6 +10,7 @@ import pytest
 from loadtest.crowd.crowd import Crowd
 from loadtest.crowd.options import CrowdOptions
 from loadtest.rig import SHORT_TIMERS, Proxy
+from tests.policy.support import in_line
 from tests.support import eventually
 from tests.webhooks.receiver import SECRET, Receiver
 
@@ -256,3 +257,16 @@ async def test_a_visit_inside_an_outage_comes_afterwards_with_its_own_times(
     for kind in ("viewer.left", "viewer.offline"):
         assert leaving - slack <= at[kind] <= ended + slack
     assert min(at["room.occupied"], at["room.vacated"]) >= healed - slack
+
+
+async def test_a_wait_in_line_is_told_once_and_getting_in_is_a_join(nodes, receiver, join, operator):
+    one, two = await nodes(2, grace=600)
+    api = operator(one)
+    await api.put("/v1/rooms/drop/policy", json={"capacity": 0, "queue": True})
+    await (await in_line(join, one, "drop", 1, guest="ann")).close()
+    reloaded = await in_line(join, two, "drop", 1, guest="ann")
+    await eventually(lambda: receiver.events(type="viewer.queued"))
+    await api.patch("/v1/rooms/drop/policy", json={"capacity": 1})
+    await reloaded.sees(1)
+    await eventually(lambda: receiver.events(type="viewer.joined"))
+    assert receiver.types(viewer="guest:ann", room="drop") == ["viewer.queued", "viewer.joined"]

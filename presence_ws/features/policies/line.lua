@@ -4,15 +4,14 @@
 -- Redis gives out the stamps, and nodes bring them back with every share. seats.lua says whose
 -- turn it is.
 --
--- line:<room>  sorted set  viewer -> the earliest stamp in their record
+-- line:<room>  sorted set  viewer -> the stamp in their record
 -- holder  t    a ticket: it keeps a new place until a node's share or a beat does
 --#include features/policies/policies
---#include browsers
---#include rebuild
+--#include sync
 
 local line = {}
 on_demand(function()
-  local LONGEST, TICKET_KEPT = 100000, 3000
+  local LONGEST, TICKET_KEPT = 100000, 4000
   local TICKET = 't'
   line.CHANGED = 'q'  -- of a room; also a timer, which only says so
 
@@ -37,22 +36,12 @@ on_demand(function()
     return earliest
   end
 
-  local function without_place(block)
-    if not entries.is_waiting(block) then return block end
-    local rest = string.gsub(block, '\tq%d+', '')
-    -- A node's block may also say who is in a guest's browser.
-    return find(rest, '\t', 1, true) and not entries.has(rest, 'e') and rest or ''
-  end
-
-  local function end_place(record)
-    record.text = string.gsub(record.text, '\n[^\n]*', without_place)
-  end
-
   -- The next four change the set at once, since later asks of this call depend on it. The caller
   -- saves the place.
 
   function line.remove(place, viewer)
-    if call('ZREM', line.key(place), viewer) == 1 then end_place(places.record(place, viewer)) end
+    if call('ZREM', line.key(place), viewer) == 0 then return end
+    places.end_wait(places.record(place, viewer))
   end
 
   local function give_ticket(place, viewer, stamp)
@@ -102,28 +91,46 @@ on_demand(function()
   end
 
   -- A ticket is no news: whoever has only that may yet be refused for another reason.
-  local function take_ticket_back(place, record)
-    local rest, ticket = entries.take(record.text, TICKET)
-    local stamp = stamp_in(rest)
-    if not stamp then return end
-    if ticket and stamp <= stamp_in(ticket) then record.text = rest end
+  local function take_ticket_back(place, record, stamp)
+    local rest = entries.take(record.text, TICKET)
+    if not entries.is_waiting(rest) then return end
+    record.text = rest
     if not entries.is_waiting(entries.take(record.before, TICKET)) then
       local date = stamp / 1000 < ON_TIME_FROM and math.floor(stamp / 1000) or nil
       events.for_webhooks('viewer.queued', record.viewer, place.room, date)
     end
   end
 
+  -- {place, guest}: the guest was in line before Redis heard that their browser's user has left.
+  local heirs = {}
+
   table.insert(places.on_record, function(place, record)
     if not (entries.is_waiting(record.text) or entries.is_waiting(record.before)) then return end
-    if entries.is_held(record.text) then end_place(record) else take_ticket_back(place, record) end
-    local stamp = stamp_in(record.text)
-    if stamp == stamp_in(record.before) then return end
+    if entries.is_held(record.text) then places.end_wait(record) end
+    local stamp, before = stamp_in(record.text), stamp_in(record.before)
+    if stamp then
+      -- Whichever holder stays longest has the viewer's best place.
+      stamp = math.min(stamp, before or stamp)
+      record.text = string.gsub(record.text, '\tq%d+', '\tq' .. digits(stamp))
+      take_ticket_back(place, record, stamp)
+      if entries.has(record.text, 'w') and not entries.has(record.before, 'w') then
+        table.insert(heirs, {place, record.viewer})
+      end
+    end
+    if stamp == before then return end
     if stamp then
       append_pair(place.pending.queued, digits(stamp), record.viewer)
     else
       table.insert(place.pending.unqueued, record.viewer)
     end
     changes.note(line.CHANGED, place.room)
+  end)
+
+  table.insert(sync.steps, function()
+    for _, row in ipairs(heirs) do
+      line.inherit(row[1], row[2], row[2])
+      places.save(row[1])
+    end
   end)
 
   table.insert(places.on_save, function(place, pending)

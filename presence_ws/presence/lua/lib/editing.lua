@@ -46,6 +46,16 @@ on_demand(function()
     return stay
   end
 
+  -- The viewer's place in line ends, whoever has kept it.
+  function places.end_wait(record)
+    record.text = string.gsub(record.text, '\n[^\n]*', function(block)
+      if not entries.is_waiting(block) then return block end
+      local rest = string.gsub(block, '\tq%d+', '')
+      -- A node's block may also say who is in a guest's browser.
+      return find(rest, '\t', 1, true) and not entries.has(rest, 'e') and rest or ''
+    end)
+  end
+
   local function was_stored(record, block)
     local at = find(record.before, match(block, '^\n[^\t]*\t'), 1, true)
     local stored = at and match(record.before, '\n[^\n]*', at)

@@ -8,7 +8,7 @@
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
 --       sought: {room, guest}, see browsers.seek_user
---       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
+--       beats: see beats.apply; dismissed: {room, viewer} whose beats and wait end at once
 --       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
 --       shards: on the site, viewer -> shard, for those who are likely to need it
 --       is_limited: every arrival must pass places.on_record
