@@ -163,6 +163,20 @@ async def test_a_guest_gets_the_users_place_even_if_redis_hears_of_the_sign_out_
     assert list(await world.line()) == [FIRST, SECOND]
 
 
+async def test_and_likewise_the_users_seat(world):
+    [user], (first, second) = names("user", 1), world.nodes
+    world.leave(world.sockets[0])
+    await world.wait(GRACE + RENEWAL)
+    world.arrive(browser := SeatedSocket(first, user, "laptop", browser=SECOND))
+    await world.sync()
+    await arrive(world, first, FIRST)
+    await arrive(world, second, SECOND)
+    world.leave(browser)
+    await world.sync(first, second, first)
+    assert (await world.harness.state()).present == {(ROOM, BOB), (ROOM, SECOND)}
+    assert list(await world.line()) == [FIRST]
+
+
 async def test_a_newcomer_is_last_even_if_the_new_servers_clock_is_behind(world):
     await arrive(world, world.nodes[0], FIRST)
     await world.harness.redis("ZINCRBY", f"line:{ROOM}", 10**9, FIRST)

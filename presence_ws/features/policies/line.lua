@@ -7,7 +7,8 @@
 -- line:<room>  sorted set  viewer -> the stamp in their record
 -- holder  t    a ticket: it keeps a new place until a node's share or a beat does
 --#include features/policies/policies
---#include sync
+--#include browsers
+--#include rebuild
 
 local line = {}
 on_demand(function()
@@ -102,7 +103,7 @@ on_demand(function()
   end
 
   -- {place, guest}: the guest was in line before Redis heard that their browser's user has left.
-  local heirs = {}
+  line.heirs = {}
 
   table.insert(places.on_record, function(place, record)
     if not (entries.is_waiting(record.text) or entries.is_waiting(record.before)) then return end
@@ -114,7 +115,7 @@ on_demand(function()
       record.text = string.gsub(record.text, '\tq%d+', '\tq' .. digits(stamp))
       take_ticket_back(place, record, stamp)
       if entries.has(record.text, 'w') and not entries.has(record.before, 'w') then
-        table.insert(heirs, {place, record.viewer})
+        table.insert(line.heirs, {place, record.viewer})
       end
     end
     if stamp == before then return end
@@ -124,13 +125,6 @@ on_demand(function()
       table.insert(place.pending.unqueued, record.viewer)
     end
     changes.note(line.CHANGED, place.room)
-  end)
-
-  table.insert(sync.steps, function()
-    for _, row in ipairs(heirs) do
-      line.inherit(row[1], row[2], row[2])
-      places.save(row[1])
-    end
   end)
 
   table.insert(places.on_save, function(place, pending)

@@ -6,7 +6,7 @@
 -- With a line (line.lua), free seats are kept for the first in it, one each. Whoever has one kept
 -- may take it, and a newcomer only if some are left over.
 --
--- entry  h  a host, who enters even if there is no seat
+-- entry  p  the pass of a host, who enters even if there is no seat
 --
 -- reserved:<room>  sorted set  a viewer who is on their way -> until when, on the group's clock
 -- refilled:<room>  string      exists for a while after a refill has added somebody unchecked
@@ -140,7 +140,7 @@ on_demand(function()
     if not (place.is_limited and entries.status(record.text)) then return end
     -- A guest who was covered has the seat of the user who has left their browser.
     local has_one = record.stamp or entries.has(record.before, 'c')
-    if has_one or entries.has(record.text, 'h') or may_enter(place, record.viewer) then
+    if has_one or entries.has(record.text, 'p') or may_enter(place, record.viewer) then
       table.insert(place.pending.seated, record.viewer)
     else
       record.text, record.stays = '', nil
@@ -152,6 +152,20 @@ on_demand(function()
   table.insert(places.on_save, function(place, pending)
     call_on_all('ZREM', reserved(place), places.peek(pending, 'seated'))
     place.seats_taken = nil
+  end)
+
+  -- What a guest would have got by asking a moment later. Out of the line, their node asks again.
+  table.insert(sync.steps, function()
+    for _, row in ipairs(is_incomplete() and NONE or line.heirs) do
+      local place, guest = unpack(row)
+      if inherit_seat(place, guest, guest) then
+        grant(place, guest)
+        line.remove(place, guest)
+      else
+        line.inherit(place, guest, guest)
+      end
+      places.save(place)
+    end
   end)
 
   -- request.seats  unused: {room, viewer} of reservations to end; asks: each gets a verdict

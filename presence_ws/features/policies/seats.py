@@ -27,7 +27,7 @@ from presence_ws.presence.waiters import Turn
 REMOVED = "x"  # as in policies.lua
 # Seconds in which a grant is used, unless its viewer has hung up or another limit refuses them.
 GRANT_KEPT = 1.0
-HOST: Entries = {"h": "h"}  # as in seats.lua
+HOST: Entries = {"p": "p"}  # as in seats.lua
 
 
 def room_full(message: str = "the room is full") -> Refusal:
