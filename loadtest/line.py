@@ -2,8 +2,8 @@
 
 Then a line that is longer than one process has sockets for: the node's own code runs in this
 process, with no sockets, through a rush, churn, a loss of Redis's data and the node's death.
-The exit status is 1 if the line costs the node more CPU than the room, if a seat takes over a second
-to fill, or if a script takes Redis over 50 ms.
+The exit status is 1 if the line costs the node more CPU than the room, if a seat takes over a
+second to fill, or if a script takes Redis over 50 ms.
 """
 
 import asyncio

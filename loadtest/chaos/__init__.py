@@ -1,9 +1,9 @@
 """Random faults against a deployment that this starts itself, with every count checked.
 
 Nodes run at default timers. The exit status is 1 if any fault was not survived (a wrong count,
-window of members or watched status, a stranger in a full room, somebody passed in a line or lost from
-it, a wrong device left, a socket closed without need, health that missed it, or a limit on time or
-memory passed), or if visits and watch time in history differ from the crowd's record.
+window of members or watched status, a stranger in a full room, somebody passed in a line or lost
+from it, a wrong device left, a socket closed without need, health that missed it, or a limit on
+time or memory passed), or if visits and watch time in history differ from the crowd's record.
 """
 
 import asyncio

@@ -5,7 +5,7 @@ import base64
 import random
 import secrets
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class ChaosDeployment:
     nodes: list[Server]
     audience: Audience
     strangers: Strangers
-    scenes: list[Scene]
+    scenes: Sequence[Scene]
     record: StayRecord
     random: random.Random
     api: ChaosApi

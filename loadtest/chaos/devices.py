@@ -33,7 +33,9 @@ class DeviceScene(Scene):
         for user, devices in self._devices.items():
             left = [page for page in devices if not page.is_replaced]
             if len(left) != 1 or not (self.is_excused or left == devices[-1:]):
-                return f"of {user}'s {len(devices)} devices, {list(map(devices.index, left))} stayed"
+                return (
+                    f"of {user}'s {len(devices)} devices, {list(map(devices.index, left))} stayed"
+                )
             if not left[0].last or left[0].last["count"] != len(USERS):
                 return f"{user} was last sent {left[0].last}"
         return None

@@ -75,7 +75,9 @@ class Scene:
     room: ClassVar[str]
     policy: ClassVar[dict[str, object]]
 
-    def __init__(self, nodes: list[Server], api: ChaosApi, scale: Scale, audience: Audience) -> None:
+    def __init__(
+        self, nodes: list[Server], api: ChaosApi, scale: Scale, audience: Audience
+    ) -> None:
         self.nodes, self.scale = nodes, scale
         self.pages: list[Page] = []
         self.problems: list[str] = []

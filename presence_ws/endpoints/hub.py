@@ -128,7 +128,7 @@ class Hub:
         self.topics.when_counted(subscription.topic, status and viewer, subscription.on_ready)
 
     def let_in(self, feed: RoomFeed) -> None:
-        """It has waited in line. Its visit begins now, with the token and status that it has now."""
+        """It has waited in line. Its visit begins now, with its present token and status."""
         assert feed.status is not None, "observers do not wait"
         request = JoinRequest(feed.room, None, None, False, False, feed.status, 0, None)
         self.subscribe(feed, self.admission.join_of(feed.subscriber.who(), request, has_seat=True))

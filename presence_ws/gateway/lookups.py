@@ -48,7 +48,8 @@ class Lookups:
             with contextlib.suppress(StoreUnavailable):
                 query = LiveQuery(self._sync)
                 if viewer and (
-                    await arrival_stamp(query, room, viewer) or await is_waiting(query, room, viewer)
+                    await arrival_stamp(query, room, viewer)
+                    or await is_waiting(query, room, viewer)
                 ):
                     self._found_present.add((room, viewer))
                     return

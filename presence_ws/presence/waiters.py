@@ -77,7 +77,10 @@ class Waiters:
         waiter = self.by_room[room].get(viewer)
         if waiter:
             self._reopen(waiter)
-            waiter.stamp, waiter.place = min(waiter.stamp, turn.stamp), min(waiter.place, turn.place)
+            waiter.stamp, waiter.place = (
+                min(waiter.stamp, turn.stamp),
+                min(waiter.place, turn.place),
+            )
         else:
             waiter = self.by_room[room][viewer] = Waiter(room, viewer, turn)
         self._restate(room, viewer)

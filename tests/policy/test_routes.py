@@ -72,7 +72,11 @@ async def test_only_a_key_that_can_policy_changes_one(nodes, api, operator, room
     reader = operator(nodes[1], await scoped_key(api, rooms=[room], can=["read", "moderate"]))
     await set_policy(host, room, capacity=3)
     assert (await host.read(path))["capacity"] == (await reader.read(path))["capacity"] == 3
-    for refused in (await reader.put(path, json={}), await reader.patch(path, json={}), await reader.delete(path)):
+    for refused in (
+        await reader.put(path, json={}),
+        await reader.patch(path, json={}),
+        await reader.delete(path),
+    ):
         assert (refused.status_code, refused.json()["code"]) == (403, "key_out_of_scope")
 
 

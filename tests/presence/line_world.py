@@ -89,7 +89,13 @@ class LineWorld(SeatWorld):
         node, viewer, seats = socket.node, socket.viewer, socket.node.seats
         device = None if is_guest(viewer) else socket.device
         request = SeatRequest(
-            ROOM, viewer, None, device, by_beat=socket.by_beat, may_wait=True, is_host=viewer == HOST
+            ROOM,
+            viewer,
+            None,
+            device,
+            by_beat=socket.by_beat,
+            may_wait=True,
+            is_host=viewer == HOST,
         )
 
         def on_answer(answer):
@@ -180,5 +186,7 @@ class LineWorld(SeatWorld):
         for socket in self.sockets.copy():
             self.leave(socket)
         await self.wait(2 * LEASE)
-        assert not {f"{kind}:{ROOM}" for kind in ("line", "holds", "room")} & await self.harness.keys()
+        assert (
+            not {f"{kind}:{ROOM}" for kind in ("line", "holds", "room")} & await self.harness.keys()
+        )
         assert not any(node.registry._rooms or node.lines.find(ROOM) for node in self.nodes)

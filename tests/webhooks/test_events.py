@@ -259,7 +259,9 @@ async def test_a_visit_inside_an_outage_comes_afterwards_with_its_own_times(
     assert min(at["room.occupied"], at["room.vacated"]) >= healed - slack
 
 
-async def test_a_wait_in_line_is_told_once_and_getting_in_is_a_join(nodes, receiver, join, operator):
+async def test_a_wait_in_line_is_told_once_and_getting_in_is_a_join(
+    nodes, receiver, join, operator
+):
     one, two = await nodes(2, grace=600)
     api = operator(one)
     await api.put("/v1/rooms/drop/policy", json={"capacity": 0, "queue": True})

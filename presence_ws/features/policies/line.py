@@ -241,7 +241,9 @@ class Lines(Topics[LineTopic]):
             self.read(topic)
         elif has_rest and topic.version != topic.round_version and not topic.round_timer:
             delay = max(0, topic.round_at + ROUND_GAP - monotonic())
-            topic.round_timer = asyncio.get_running_loop().call_later(delay, self._begin_round, topic)
+            topic.round_timer = asyncio.get_running_loop().call_later(
+                delay, self._begin_round, topic
+            )
 
     def _begin_round(self, topic: LineTopic) -> None:
         topic.round_timer, topic.round_at, topic.round_version = None, monotonic(), topic.version

@@ -14,7 +14,7 @@ from presence_ws.api.problems import Problem
 from presence_ws.api.rejected_options import refuse_options
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Time, format_time
-from presence_ws.core.policies import NO_POLICY, Policy
+from presence_ws.core.policies import NO_POLICY
 from presence_ws.features.policies.store import (
     LineNeedsCapacity,
     TooManyPolicies,

@@ -85,7 +85,7 @@ class Seats:
         return self.next_lookup(_seat_request(identity, request, tab))
 
     def next_lookup(self, request: SeatRequest) -> Lookup | None:
-        """None if there is an answer to use. Otherwise await it, which may refuse, and ask again."""
+        """None once there is an answer to use. Else await it, which may refuse, and ask again."""
         has_devices = request.device and self._policies.of(request.room).devices
         needs_seat = self._has_capacity(request.room) and not request.is_host
         if not (has_devices or needs_seat) or request in self._grants:
@@ -195,4 +195,6 @@ class Seats:
             registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
             if subscription.status and subscription.room == room:
-                subscription.subscriber.on_removed(room, room_full("your seat or place was given up"))
+                subscription.subscriber.on_removed(
+                    room, room_full("your seat or place was given up")
+                )
