@@ -181,9 +181,11 @@ async def test_a_line_takes_100000(nodes, join, room, full, shared_redis):
 
 
 async def test_places_behind_the_first_100_follow_and_a_crowd_gets_in(nodes, api, join, room, full):
-    viewers = [await join(nodes[1], room, guest=f"{room}-{number}") for number in range(320)]
-    await has_place(viewers[-1], 320)
-    await kick(api, f"guest:{room}-0")
+    first = await in_line(join, nodes[1], room, 1, guest=f"{room}-first")
+    others = await asyncio.gather(*(join(nodes[1], room) for _ in range(319)))
+    await eventually(lambda: all(map(places, others)))
+    viewers = [first, *sorted(others, key=places)]
+    await kick(api, f"guest:{room}-first")
     for place, viewer in enumerate(viewers[1:], 1):
         await has_place(viewer, place)
     await api.patch(f"/v1/rooms/{room}/policy", json={"capacity": 300})

@@ -235,7 +235,8 @@ class SeatWorld:
         state = await self.harness.state({SHARD: self._last_event})
         self._last_event = max(self._last_event, state.last_event)
         present = {viewer for _, viewer in state.present}
-        named = {each.viewer for each in state.events if each.type != "viewer.queued"}
+        before_entry = ("viewer.queued", "figures.alias")
+        named = {each.viewer for each in state.events if each.type not in before_entry}
         assert present | named - {None} <= self._admitted
         inside = present - self._ghosts - self.hosts
         assert len(inside) <= self.policy.capacity, f"overfull: {present}"

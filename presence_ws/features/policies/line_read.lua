@@ -4,11 +4,12 @@
 --#include query
 
 local key = base .. 'line:' .. request.room
+local length = call('ZCARD', key)
 -- Heartbeats stay in a line that was switched off, until they are told.
-local policy = cjson.decode(call('HGET', base .. 'policies', request.room) or '{}')
-if not policy.queue then return answer({0, 0, NONE}) end
+local policy = length > 0 and call('HGET', base .. 'policies', request.room)
+if not (policy and cjson.decode(policy).queue) then return answer({0, 0, NONE}) end
 
 local stamp = request.viewer and call('ZSCORE', key, request.viewer)
 local page = stamp and {request.viewer, stamp} or NONE
 if not request.viewer then page = paging.read(key, request) end
-return answer({call('ZCARD', key), page[1] and call('ZRANK', key, page[1]) or 0, page})
+return answer({length, page[1] and call('ZRANK', key, page[1]) or 0, page})

@@ -191,7 +191,8 @@ class Seats:
             self._devices.remove(room, viewer, device)
             return
         registry = self._registry
-        if room in registry.rooms_of(viewer) or registry.beats.get(room, viewer):
+        registry.waiters.dismiss(room, viewer)
+        if registry.connections(room, viewer) or registry.beats.get(room, viewer):
             registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
             if subscription.status and subscription.room == room:
