@@ -137,6 +137,7 @@ class LineWorld(SeatWorld):
     def _check_turn(self, viewer):
         if viewer in self._seated:
             return
+        self._seated.add(viewer)
         own = self._stamps.get(viewer, float("inf"))
         ahead = [page for page in self.waiting if page.stamp < own]
         owed = {each.viewer for each in ahead + self.sockets if not self.is_silent(each.node)}
@@ -147,6 +148,18 @@ class LineWorld(SeatWorld):
         flat = await self.harness.redis("ZRANGE", f"line:{ROOM}", 0, -1, "WITHSCORES")
         flat = [part for each in flat for part in (each if isinstance(each, list) else [each])]
         return {viewer.decode(): stamp for viewer, stamp in scored(flat)}
+
+    async def flush(self):
+        self._excuse_silent_nodes()
+        await super().flush()
+
+    async def fail_over(self):
+        self._excuse_silent_nodes()
+        await super().fail_over()
+
+    def _excuse_silent_nodes(self):
+        """The line may have taken their seats, and a refill cannot tell."""
+        self._ghosts |= {each.viewer for each in self.sockets if self.is_silent(each.node)}
 
     async def _deliver(self, node, request):
         self._seated, self._stamps = await self.seated(), await self.line()

@@ -8,6 +8,8 @@ from presence_ws.presence.outbox import BATCH, MAX_INCREMENTS, take_oldest
 from presence_ws.presence.waiters import Turn
 
 Seat = tuple[str, str]  # a room and a viewer
+# As a share of a batch. An ask may give a place in line, and the change that follows is as dear.
+ASK_COST = 2
 
 
 class SeatRequest(NamedTuple):
@@ -54,11 +56,11 @@ class SeatQueue:
             self._unused[seat] = None
 
     def waiting(self) -> int:
-        return max(len(self._asks), len(self._unused))
+        return max(ASK_COST * len(self._asks), len(self._unused))
 
     def add_to(self, request: dict[str, Any], *, may_ask: bool) -> None:
         if may_ask and self.waiting():
-            self._sent = take_oldest(self._asks, BATCH)
+            self._sent = take_oldest(self._asks, BATCH // ASK_COST)
             request["seats"] = {
                 "unused": [seat for seat, _ in take_oldest(self._unused, BATCH)],
                 "asks": [
