@@ -20,6 +20,7 @@ COMMANDS = {
     "scale": "loadtest.scale",
     "overload": "loadtest.overload.command",
     "seats": "loadtest.seats",
+    "reported": "loadtest.reported",
     "soak": "loadtest.soak",
     "million": "loadtest.million.command",
     "autobahn": "loadtest.autobahn",

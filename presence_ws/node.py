@@ -81,6 +81,7 @@ class Node:
             history=self._history,
             policies=self._hub.policies,
             webhook_health=self._webhooks.status,
+            take_heartbeats=self._hub.reported.take,
         )
         polling = Polling(settings, self._hub)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -24,6 +24,11 @@ def add_to_log_line(request: Request, **facts: Any) -> None:
     request.state.logged_facts.update(facts)
 
 
+def leave_out_of_log(request: Request) -> None:
+    """For a route that is called all day, whose lines would bury the others."""
+    request.state.logged_facts = None
+
+
 @asynccontextmanager
 async def logged_change(action: str, request: Request, caller: Caller) -> AsyncIterator[None]:
     """A refused request changed nothing and is not logged. One that a store cut short may have."""
@@ -37,7 +42,7 @@ async def logged_change(action: str, request: Request, caller: Caller) -> AsyncI
 
 
 async def _write(kind: str, action: str, request: Request, caller: Caller) -> None:
-    if not log.isEnabledFor(logging.INFO):
+    if request.state.logged_facts is None or not log.isEnabledFor(logging.INFO):
         return
     facts = {name: decode_path_name(value) for name, value in request.path_params.items()}
     facts = await _named_in_body(request) | facts | request.state.logged_facts

@@ -11,12 +11,14 @@ from presence_ws.api.paging import MAX_LIMIT
 from presence_ws.api.problems import Problem, bad_query
 
 MAX_BODY = 256 * 1024
+# Of a list of heartbeats, which has room for 5,000 of the longest ids.
+MAX_HEARTBEATS_BODY = 1024 * 1024
 # Of a body's object, or of a query beside a list of names. No route takes as many.
 MAX_FIELDS = 64
 
 
-def _too_large() -> Problem:
-    reason = f"at most {MAX_BODY // 1024} KiB"
+def _too_large(limit: int) -> Problem:
+    reason = f"at most {limit // 1024} KiB"
     return Problem(413, "body_too_large", reason, field="body")
 
 
@@ -43,14 +45,14 @@ def _check_fields(body: bytearray) -> None:
         raise Problem(400, "bad_body", f"at most {MAX_FIELDS} fields", field="body")
 
 
-def _bounded(receive: Receive) -> Receive:
+def _bounded(receive: Receive, limit: int) -> Receive:
     body = bytearray()
 
     async def bounded() -> Message:
         message = await receive()
         body.extend(message.get("body", b""))
-        if len(body) > MAX_BODY:
-            raise _too_large()
+        if len(body) > limit:
+            raise _too_large(limit)
         if message["type"] == "http.request" and not message.get("more_body"):
             _check_fields(body)
         return message
@@ -76,11 +78,13 @@ class PrepareRequest:
         headers = MutableHeaders(scope=scope)
         # Every body is JSON, and `curl -d` calls it a form.
         headers["content-type"] = "application/json"
+        is_list = scope["method"] == "POST" and path.endswith("/heartbeats")
+        limit = MAX_HEARTBEATS_BODY if is_list else MAX_BODY
         try:
             _check_query(query)
-            if int(headers.get("content-length", 0)) > MAX_BODY:
-                raise _too_large()
+            if int(headers.get("content-length", 0)) > limit:
+                raise _too_large(limit)
         except Problem as problem:
             await problem.response()(scope, receive, send)
         else:
-            await self._app(scope, _bounded(receive), send)
+            await self._app(scope, _bounded(receive, limit), send)

@@ -1,6 +1,6 @@
 """What the routes may use of the running node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -27,6 +27,8 @@ class Services:
     policies: Mapping[str, Policy]  # this node's copy
     # `url`, `state` and `backlog` of each receiver.
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
+    # Takes a room, viewers and a ttl in milliseconds. Gives the code of each refusal, by viewer.
+    take_heartbeats: Callable[[str, list[str], int], Awaitable[dict[str, str]]]
 
     @cached_property
     def keyring(self) -> Keyring:

@@ -12,6 +12,7 @@ from presence_ws.features.counts import counter_routes
 from presence_ws.features.demo.routes import demo_router
 from presence_ws.features.directory import rooms, site, viewers
 from presence_ws.features.erasure import routes as erasure
+from presence_ws.features.heartbeats import routes as heartbeats
 from presence_ws.features.moderation import routes as moderation
 from presence_ws.features.policies import routes as policies
 from presence_ws.features.shows import routes as shows
@@ -21,6 +22,7 @@ ROUTERS = [
     site.router,
     rooms.router,
     viewers.router,
+    heartbeats.router,
     moderation.router,
     policies.router,
     stats.router,

@@ -12,6 +12,7 @@ from presence_ws.features.counts.messages import add_type
 from presence_ws.features.counts.pushes import CountPublisher
 from presence_ws.features.counts.routes import read_count
 from presence_ws.features.counts.topics import RoomSubscription, RoomTopics
+from presence_ws.features.heartbeats.reported import ReportedViewers
 from presence_ws.features.lobbies.ranking_topics import Rankings
 from presence_ws.features.lobbies.watch_rooms import WatchRooms
 from presence_ws.features.lobbies.watch_top import WatchTop
@@ -62,6 +63,8 @@ class Hub:
         self._members, self._memberships = MemberTopics(sync, self.policies), Memberships(sync)
         moderation.kick_listeners.append(self._members.on_kick)
         self.feeds = RoomFeeds(self.counts, MemberPublisher(settings, self._members, broadcaster))
+
+        self.reported = ReportedViewers(sync, moderation.check_ban)
 
         self.rankings = Rankings(sync, self._policies)
         rooms = WatchRooms(self.topics, admission, broadcaster)

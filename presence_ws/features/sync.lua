@@ -6,5 +6,6 @@
 --#include features/policies/devices
 --#include features/policies/seats
 --#include features/statuses/statuses
+--#include features/heartbeats/heartbeats
 
 return sync.run()

@@ -27,10 +27,12 @@ class OutageWatch:
             if group.down or (self._sync.stopping and lease.has_work()):
                 unreached.update(group.shards)
                 self._failed_at[group] = now
-                if self._sync.registry.has_connections() or outbox.unsent_since() is not None:
+                has_news = outbox.unsent_since() is not None or group.riders_waiting()
+                if has_news or self._sync.registry.has_connections():
                     self._owed.setdefault(group, outbox.heard_at)
             elif group in self._owed:
-                is_caught_up = outbox.heard_at > self._failed_at[group] and lease.waiting() < BATCH
+                waiting = max(lease.waiting(), group.riders_waiting())
+                is_caught_up = outbox.heard_at > self._failed_at[group] and waiting < BATCH
                 if is_caught_up or self._sync.stopping:
                     del self._owed[group]
         if not (unreached or had_debts):

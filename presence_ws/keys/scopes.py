@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 from presence_ws.core.globs import matcher
 
-Ability = Literal["read", "moderate", "shows", "counters", "policy"]
+Ability = Literal["read", "moderate", "shows", "counters", "policy", "heartbeats"]
 ABILITIES: tuple[Ability, ...] = get_args(Ability)
 
 

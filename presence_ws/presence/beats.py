@@ -7,7 +7,7 @@ Redis's clock.
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.presence.connection import Entries, encode
@@ -60,6 +60,18 @@ class Beater:
         return [t for t in self.tabs.values() if t.until > now and t.beat.status != "offline"]
 
 
+class Reported(Protocol):
+    """The beats that a backend reports, which features/heartbeats keeps in a cheaper form."""
+
+    def rooms_of(self, viewer: str, now: int) -> list[str]: ...
+
+    def dismiss(self, room: str, viewer: str) -> None: ...
+
+    def set_covered(self, room: str, guest: str, is_covered: bool, now: int) -> None: ...
+
+    def expire(self, now: int) -> None: ...
+
+
 class Beats:
     def __init__(
         self, outbox_of: Callable[[str], Outbox], clock: Callable[[], int], grace: int, timeout: int
@@ -71,6 +83,7 @@ class Beats:
         # By room and viewer. The one that beat longest ago is first.
         self._beaters: OrderedDict[tuple[str, str], Beater] = OrderedDict()
         self._rooms: dict[str, list[str]] = {}  # by viewer, so that a kick need not search
+        self.reported: Reported | None = None
 
     def get(self, room: str, viewer: str) -> Beater | None:
         beater = self._beaters.get((room, viewer))
@@ -78,7 +91,9 @@ class Beats:
 
     def rooms_of(self, viewer: str) -> list[str]:
         """Those in which the viewer's heartbeats have lately come to this node."""
-        return [room for room in self._rooms.get(viewer, ()) if self.get(room, viewer)]
+        own = [room for room in self._rooms.get(viewer, ()) if self.get(room, viewer)]
+        reported = self.reported.rooms_of(viewer, self._clock()) if self.reported else ()
+        return list(dict.fromkeys((*own, *reported)))
 
     def is_sent(self, room: str, viewer: str) -> bool:
         beater, unsent = self._beaters.get((room, viewer)), self._outbox_of(room).beats
@@ -130,6 +145,8 @@ class Beats:
     def set_covered(self, room: str, guest: str, is_covered: bool) -> None:
         """See Registry.on_covered."""
         beater, now = self._beaters.get((room, guest)), self._clock()
+        if self.reported:
+            self.reported.set_covered(room, guest, is_covered, now)
         if beater and beater.is_covered != is_covered:
             beater.is_covered = is_covered
             beater.tabs = {name: tab._replace(since=now) for name, tab in beater.tabs.items()}
@@ -164,6 +181,8 @@ class Beats:
     def dismiss(self, room: str, viewer: str) -> None:
         """End the viewer's beats in that room at once, whichever nodes they went to."""
         beater = self._forget(room, viewer)
+        if self.reported:
+            self.reported.dismiss(room, viewer)
         on_site = self._outbox_of(viewer)
         on_site.note(NO_ROOM, "dismissed", room, viewer)
         if room != NO_ROOM:
@@ -181,6 +200,8 @@ class Beats:
         return beater
 
     def expire(self, now: int) -> None:
+        if self.reported:
+            self.reported.expire(now)
         while self._beaters and next(iter(self._beaters.values())).until <= now:
             self._forget(*next(iter(self._beaters)))
 

@@ -24,6 +24,8 @@ ARGUMENTS_OF = {
     "read_counts": {"room": [ARGUMENTS["room"], "other"]},
     "read_statuses": {"viewer": [ARGUMENTS["viewer"]]},
     "look_up_viewers": {"body": models.Lookup(ids=[ARGUMENTS["viewer"], 42])},
+    "send_heartbeats": {"body": models.HeartbeatList(viewers=["guest:tv-7", 42])},
+    "send_site_heartbeats": {"body": models.HeartbeatList(viewers=["guest:tv-7"], ttl=0)},
     "replace_policy": {"body": models.PolicyBody(capacity=5)},
     "rename_show": {"body": models.NewTitle(title=None)},
     "record_view": {"body": models.View(viewer=ARGUMENTS["viewer"])},

@@ -30,6 +30,10 @@ IDS = {
         "look_up_viewers": "POST /v1/viewers/lookup",
         "read_viewer": "GET /v1/viewers/{viewer}",
     },
+    "Heartbeats": {
+        "send_heartbeats": "POST /v1/rooms/{room}/heartbeats",
+        "send_site_heartbeats": "POST /v1/heartbeats",
+    },
     "Kicks and bans": {
         "kick_viewer": "POST /v1/viewers/{viewer}/kick",
         "list_all_bans": "GET /v1/bans",

@@ -30,7 +30,8 @@ on_demand(function()
     return table.concat(blocks, '', 1, kept)
   end
 
-  local function say_goodbye(record, tab, till)
+  -- `at` is when it was said.
+  function beats.say_goodbye(record, tab, till, at)
     local text, block = entries.take(record.text, '@' .. tab)
     if block then
       local ends, since, earlier_till = entries.timing(block)
@@ -41,13 +42,13 @@ on_demand(function()
       text = text .. block .. '\tg' .. timing
     end
     if not find(tab, '^ ') and tab ~= '' then
-      local timing = entries.timed(meta.clock + GOODBYE_WINS, now, now)
+      local timing = entries.timed(meta.clock + GOODBYE_WINS, at, at)
       text = entries.take(text, '!' .. tab) .. '\n!' .. tab .. timing
     end
     record.text = text
   end
 
-  local function beat(record, row)
+  function beats.beat(record, row)
     local text, block = entries.take(record.text, '@' .. row.tab)
     local ends, since, till = meta.clock + row.till - now, row.since, row.till
     if block then
@@ -69,16 +70,16 @@ on_demand(function()
   local function apply_row(record, row, is_held)
     if row.share and not find(record.text, '\n!', 1, true) then
       if row.address and not is_held then record.view_address = row.address end
-      beat(record, row)
+      beats.beat(record, row)
       is_held = true
     end
-    if row.goodbye then say_goodbye(record, row.tab, row.till) end
+    if row.goodbye then beats.say_goodbye(record, row.tab, row.till, now) end
     return is_held
   end
 
   -- All of one viewer's rows. The record is taken apart once, and a row edits only its own tab's
   -- blocks, so that the work follows the rows plus the record, and not their product.
-  local function apply(place, record, rows)
+  local function apply(place, record, rows, edit)
     local is_held, by_tab, tabs, others = entries.is_held(record.text), {}, {}, ''
     for block, kind, tab in string.gmatch(record.text, '(\n(.)([^\t\n]*)[^\n]*)') do
       if kind ~= '@' and kind ~= '!' then
@@ -94,7 +95,7 @@ on_demand(function()
       local tab = rows[i].tab
       if not by_tab[tab] then tabs[#tabs + 1] = tab end
       record.text = by_tab[tab] or ''
-      is_held = apply_row(record, rows[i], is_held)
+      is_held = edit(record, rows[i], is_held)
       by_tab[tab] = record.text
     end
 
@@ -106,7 +107,8 @@ on_demand(function()
   -- row  viewer, shard, tab; share, since, stamp: unless it is only a goodbye
   --      till: when it ends; goodbye; address: if the beat may count as a page view
   --      browser, is_first, is_browser_only (the viewer is of another group): for browsers.lua
-  function beats.apply(place, rows)
+  -- A feature with rows of its own gives an `edit` in place of apply_row. Returns the records.
+  function beats.apply(place, rows, edit)
     local viewers, rows_of = {}, {}
     for _, row in ipairs(rows) do
       local viewer = row.viewer
@@ -117,7 +119,10 @@ on_demand(function()
       end
     end
     local records = places.load(place, viewers)
-    for _, viewer in ipairs(viewers) do apply(place, records[viewer], rows_of[viewer]) end
+    for _, viewer in ipairs(viewers) do
+      apply(place, records[viewer], rows_of[viewer], edit or apply_row)
+    end
+    return records
   end
 
   -- The page view is counted only once the record is settled, since a full room may refuse them.

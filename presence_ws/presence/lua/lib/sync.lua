@@ -34,6 +34,7 @@ local sync = {
   -- Functions that run when the batch and all that was due are applied, unless the lease is lost or
   -- a later call has overtaken this one. What they put in the table that they get is in the result.
   steps = {},
+  before_timers = {},  -- likewise, but straight after the batch
 }
 do
   local WORK = 200  -- viewers' worth of sweeping and timers, in one call
@@ -122,6 +123,7 @@ do
     end
     local is_emptying = is_damaged and rebuild.step()
     if not is_emptying then lease, is_current = serve_lease() end
+    for _, step in ipairs(is_current and sync.before_timers or NONE) do step(result) end
     if is_after_silence and not is_emptying then overdue.step() end
     -- The mark must outlast the gap to that node's next call, which may itself come late.
     if request.late then meta.late_until = meta.clock + math.floor(1.5 * config.renewal) end
