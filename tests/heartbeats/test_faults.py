@@ -19,7 +19,7 @@ async def test_they_outlive_a_flush_and_then_the_node(serve, own_redis, operator
     await page.sees(1200)
     seen = len(page.states)
 
-    own_redis.command("FLUSHALL")
+    own_redis.call("FLUSHALL")
     await page.sees(stale=True)
     await page.sees(1200)
     assert {state["count"] for state in page.states[seen:] if not state.get("stale")} == {1200}
@@ -52,7 +52,7 @@ async def test_a_full_redis_keeps_those_it_has(serve, own_redis, operator, room)
     for place in room, None:
         await report(api, place, ["old"], ttl=600)
     await api.sees("/v1/site", count=1)
-    own_redis.command("CONFIG", "SET", "maxmemory", "1")
+    own_redis.call("CONFIG", "SET", "maxmemory", "1")
 
     async def is_full():
         return (await api.read("/v1/health"))["redis"]["state"] == "full"

@@ -219,6 +219,21 @@ export default {
     "{time} 之前结束的访问已超过保留期限，未计入名单。",
   "Names are no longer kept for this show": "本场名单已超过保留期限",
 
+  // The waiting line
+  "Waiting line": "排队",
+  On: "已开启",
+  "Off: a full room refuses newcomers": "关闭：满员后拒绝新观众",
+  "On: they get in by order of arrival": "开启：满员后按先来后到进入",
+  "A line needs a number of seats. Without one, everybody gets in.":
+    "排队需要设置人数上限。不设上限时，所有人都会直接进入。",
+  "Those in line lose their places: {n}.": "正在排队的 {n} 人将失去位置。",
+  "{n} of {limit}": "{n} / {limit}",
+  "In line": "排队人数",
+  "waiting for a seat": "正在等待空位",
+  Place: "位次",
+  "Waiting for": "已等待",
+  "Nobody is waiting": "无人排队",
+
   // A room's policy
   Policy: "房间规则",
   Seats: "人数上限",
@@ -229,8 +244,8 @@ export default {
   "Hidden from viewers": "对观众隐藏",
   Edit: "编辑",
   "Edit the policy": "编辑房间规则",
-  "A full room refuses newcomers, and fewer seats remove nobody. A user's newest device takes the place of the oldest.":
-    "满员后新观众将被拒绝，调低上限不会移除任何人。用户的新设备会顶替最早的设备。",
+  "Fewer seats remove nobody. A user's newest device takes the place of the oldest.":
+    "调低上限不会移除任何人。用户的新设备会顶替最早的设备。",
   "The policy was saved.": "规则已保存。",
   Remove: "移除",
   "Remove the policy": "移除房间规则",

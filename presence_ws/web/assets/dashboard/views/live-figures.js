@@ -1,13 +1,14 @@
 // The row of large live numbers at the top of a view.
 import { h, refresh } from "../../dom.js";
+import { t } from "../../language.js";
 import { explain } from "../errors.js";
 import { feedNotice } from "../feed-views.js";
 import { number } from "../format.js";
 import { figure } from "../widgets.js";
 
 /**
- * `fields(data)` gives a `[name in the answer, label, hint]` for each figure.
- * One that is not yet known is a dash, never 0.
+ * `fields(data)` gives a `[name in the answer, label, hint, limit]` for each figure, or something
+ * false. With a limit it reads "3 of 3". One that is not yet known is a dash, never 0.
  */
 export function liveFigures(feed, fields) {
   const tiles = h("dl", { class: "tiles" });
@@ -16,10 +17,14 @@ export function liveFigures(feed, fields) {
     const known = (value) => (data?.stale && value === 0 ? null : value);
     tiles.classList.toggle("current", isCurrent);
     tiles.classList.toggle("doubtful", !isCurrent);
-    refresh(
-      tiles,
-      fields(data).map(([name, label, hint]) => figure(label, number(known(data?.[name])), hint)),
-    );
+    function tile([name, label, hint, limit]) {
+      const n = number(known(data?.[name]));
+      const value = limit == null ? n : t("{n} of {limit}", { n, limit: number(limit) });
+      return figure(label, value, hint);
+    }
+    const shown = fields(data).filter(Boolean);
+    tiles.style.setProperty("--tiles", shown.length);
+    refresh(tiles, shown.map(tile));
     refresh(failure, !data && !isServerSilent && error && explain(error));
   });
   return [feedNotice(feed), failure, tiles];

@@ -1,4 +1,4 @@
-// A room's policy: its seats, the devices of one user, and whether viewers see the count.
+// A room's policy: its seats and their line, the devices of one user, and whether viewers see the count.
 import { h } from "../../dom.js";
 import { t } from "../../language.js";
 import { actionButton, choice } from "../actions.js";
@@ -19,6 +19,7 @@ function summary(policy) {
   const limit = (value) => (value === null ? t("No limit") : number(value));
   const rows = valueRows([
     [t("Seats"), limit(policy.capacity)],
+    [t("Waiting line"), policy.queue ? t("On") : t("Off")],
     [t("Devices for each user"), limit(policy.devices)],
     [t("The count"), policy.hide_count ? t("Hidden from viewers") : t("Shown to viewers")],
   ]);
@@ -30,37 +31,64 @@ function limitField(label, name, value, min, max) {
   return h("label", {}, label, input);
 }
 
-function fields({ capacity, devices, hide_count: isHidden }) {
+function fields({ capacity, queue, devices, hide_count: isHidden }) {
+  const lines = [
+    ["off", t("Off: a full room refuses newcomers")],
+    ["on", t("On: they get in by order of arrival")],
+  ];
   const counts = [
     ["shown", t("Shown to viewers")],
     ["hidden", t("Hidden from viewers")],
   ];
   return [
     limitField(t("Seats"), "capacity", capacity, 0, MAX_CAPACITY),
+    choice(t("Waiting line"), "line", lines, queue ? "on" : "off"),
     limitField(t("Devices for each user"), "devices", devices, 1, MAX_DEVICES),
     choice(t("The count"), "count", counts, isHidden ? "hidden" : "shown"),
   ];
+}
+
+/** Only what this host has changed, so that another's changes meanwhile are not undone. */
+function changes(before, { capacity, line, devices, count }) {
+  const after = {
+    capacity: limitOf(capacity),
+    queue: line === "on" && capacity !== "",
+    devices: limitOf(devices),
+    hide_count: count === "hidden",
+  };
+  return Object.fromEntries(Object.entries(after).filter(([name, it]) => it !== before[name]));
+}
+
+async function lineWarning(room, before, { capacity, line }) {
+  if (capacity === "") {
+    return line === "on" && t("A line needs a number of seats. Without one, everybody gets in.");
+  }
+  if (!before.queue || line === "on") return null;
+  const { waiting } = await get(roomPath(room));
+  return waiting > 0 && t("Those in line lose their places: {n}.", { n: number(waiting) });
 }
 
 export function policyCard(signal, room) {
   const path = `${roomPath(room)}/policy`;
   const feed = new Feed(signal, STEADY, () => get(path));
 
-  async function act({ capacity, devices, count }) {
-    const limits = { capacity: limitOf(capacity), devices: limitOf(devices) };
-    await send("PUT", path, { body: { ...limits, hide_count: count === "hidden" } });
-    return t("The policy was saved.");
+  function edit() {
+    const before = feed.data;
+    async function act(values) {
+      const body = changes(before, values);
+      if (Object.keys(body).length === 0) return null;
+      await send("PATCH", path, { body });
+      return t("The policy was saved.");
+    }
+    return {
+      text: t("Fewer seats remove nobody. A user's newest device takes the place of the oldest."),
+      verb: t("Save"),
+      tone: "primary",
+      fields: fields(before),
+      warn: (values) => lineWarning(room, before, values),
+      act,
+    };
   }
-
-  const edit = () => ({
-    text: t(
-      "A full room refuses newcomers, and fewer seats remove nobody. A user's newest device takes the place of the oldest.",
-    ),
-    verb: t("Save"),
-    tone: "primary",
-    fields: fields(feed.data),
-    act,
-  });
   const remove = () => ({
     text: t("The room will have no limits, and viewers will see its count."),
     act: () => send("DELETE", path).then(() => t("The policy was removed.")),

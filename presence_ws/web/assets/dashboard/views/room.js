@@ -1,4 +1,4 @@
-// One room: its live figures, its audience over time, its shows, its viewers, policy and bans.
+// One room: its live figures, its audience over time, its shows, its viewers, line, policy and bans.
 import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { get, historyItems, roomPath } from "../api.js";
@@ -13,6 +13,7 @@ import { startShowButton } from "../show-actions.js";
 import { counterChips, heading } from "../widgets.js";
 import { audienceCard } from "./audience.js";
 import { bansCard } from "./bans.js";
+import { lineCard } from "./line.js";
 import { liveFigures } from "./live-figures.js";
 import { policyCard } from "./policy.js";
 import { similarRooms } from "./rooms.js";
@@ -24,8 +25,8 @@ const OFFERED = 8;
 const period = (figures) => (figures?.off_air ? t("since the show ended") : t("in this show"));
 
 async function probe(room) {
-  const { recent, total, counters, stale } = await get(roomPath(room));
-  if (stale || recent || total || Object.values(counters).some(Boolean)) {
+  const { recent, total, waiting, counters, stale } = await get(roomPath(room));
+  if (stale || recent || total || waiting || Object.values(counters).some(Boolean)) {
     return { isKnown: !stale, stale };
   }
   const shows = await historyItems(`${roomPath(room)}/shows`, { limit: 1, off_air: 1 });
@@ -34,22 +35,30 @@ async function probe(room) {
   return { isKnown: similar.includes(room), similar };
 }
 
+async function figuresWithSeats(room) {
+  const path = roomPath(room);
+  const [figures, { capacity, queue }] = await Promise.all([get(path), get(`${path}/policy`)]);
+  return { ...figures, capacity, queue };
+}
+
 export function roomView(signal, room) {
   const actions = h("div", { class: "controls" });
   const share = () => shareButton(room, roomHref(room));
 
   function known(signal) {
-    const live = new Feed(signal, LIVE, () => get(roomPath(room)));
+    const live = new Feed(signal, LIVE, () => figuresWithSeats(room));
     const counters = feedControls(live, (figures) => counterChips(figures.counters));
     const caption = showing(live, h("span", { class: "hint" }), period);
     replace(actions, counters, share(), eraseRoomButton(room));
     return [
       liveFigures(live, (figures) => [
-        ["count", t("Watching now"), t("each person once")],
+        ["count", t("Watching now"), t("each person once"), figures?.capacity],
+        figures?.queue && ["waiting", t("In line"), t("waiting for a seat")],
         ["recent", t("Last 5 minutes"), t("here now or just left")],
         ["peak", t("Peak"), period(figures)],
         ["total", t("Total viewers"), period(figures)],
       ]),
+      lineCard(signal, room, live),
       audienceCard(signal, roomPath(room), room),
       showsCard(signal, room),
       h(
