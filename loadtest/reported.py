@@ -65,7 +65,9 @@ async def _measure(deployment: Deployment, node: Server, arguments: Namespace) -
     viewers, every, bodies = arguments.viewers, arguments.every, _bodies(arguments)
     meters = {"node and history": Meter([node.pid]), "Redis": Meter([deployment.redis.pid])}
     key = {"Authorization": f"Bearer {node.api_key}"}
-    async with httpx.AsyncClient(base_url=node.url, headers=key, timeout=60, trust_env=False) as api:
+    async with httpx.AsyncClient(
+        base_url=node.url, headers=key, timeout=60, trust_env=False
+    ) as api:
         resident = meters["node and history"].resident_bytes_without_children()
         stored, empty = deployment.redis_bytes(), [meter.read() for meter in meters.values()]
         await _round(api, bodies, every)

@@ -177,12 +177,17 @@ async def test_presence_follows_the_reports_through_any_nodes_and_losses(harness
         await chance.choice(nodes).report(viewers, ttl, room)
         for viewer in viewers:
             end = ends.get((room, viewer), 0)
-            ends[room, viewer] = max(end, harness.now + ttl) if ttl else min(end, harness.now + GRACE)
+            ends[room, viewer] = (
+                max(end, harness.now + ttl) if ttl else min(end, harness.now + GRACE)
+            )
         await harness.wait(chance.choice([100, 1500]), *nodes, *nodes)
         if step % 20 == 10:
             await harness.replace()
             await harness.wait(LEASE, *nodes)
 
-        expected, state = {key for key, end in ends.items() if end > harness.now}, await harness.state()
+        expected, state = (
+            {key for key, end in ends.items() if end > harness.now},
+            await harness.state(),
+        )
         assert state.present == {key for key in expected if key[0] != NO_ROOM}, step
         assert state.statuses.keys() == {viewer for _, viewer in expected}, step

@@ -132,7 +132,9 @@ async def test_a_bad_request_names_its_field_and_counts_nobody(api, room):
         assert_problem(await api.post(path, json=body), 400, code, field)
     answer = await api.post(path, content='{"viewers":["a"],"ttl":NaN}')
     assert_problem(answer, 400, "bad_body", "ttl")
-    assert_problem(await api.post(f"{path}?ttl=0", json={"viewers": ["a"]}), 400, "bad_query", "ttl")
+    assert_problem(
+        await api.post(f"{path}?ttl=0", json={"viewers": ["a"]}), 400, "bad_query", "ttl"
+    )
     answer = await api.post(path, content=b'{"viewers":["a"]}'.ljust(2**20 + 1))
     assert_problem(answer, 413, "body_too_large", "body")
     assert await report(api, room, []) == {}

@@ -81,7 +81,9 @@ class Spans:
     def say_goodbye(self, room: str, viewers: Iterable[str], at: int) -> None:
         for viewer in viewers:
             self.on_goodbye(room, viewer, at)
-            goodbye = Span(room, viewer, "goodbye", at, at + self._grace, self._lanes_of(room, viewer))
+            goodbye = Span(
+                room, viewer, "goodbye", at, at + self._grace, self._lanes_of(room, viewer)
+            )
             for lane in goodbye.lanes:
                 lane.unsent[goodbye] = at
 
