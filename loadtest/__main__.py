@@ -21,6 +21,7 @@ COMMANDS = {
     "overload": "loadtest.overload.command",
     "seats": "loadtest.seats",
     "reported": "loadtest.reported",
+    "line": "loadtest.line",
     "soak": "loadtest.soak",
     "million": "loadtest.million.command",
     "autobahn": "loadtest.autobahn",

@@ -27,6 +27,7 @@ ARGUMENTS_OF = {
     "send_heartbeats": {"body": models.HeartbeatList(viewers=["guest:tv-7", 42])},
     "send_site_heartbeats": {"body": models.HeartbeatList(viewers=["guest:tv-7"], ttl=0)},
     "replace_policy": {"body": models.PolicyBody(capacity=5)},
+    "update_policy": {"body": models.PolicyChange(queue=True)},
     "rename_show": {"body": models.NewTitle(title=None)},
     "record_view": {"body": models.View(viewer=ARGUMENTS["viewer"])},
     "create_key": {"body": models.KeyRequest(rooms=["a"], can=[models.KeyRequestCanItem.READ])},

@@ -128,8 +128,9 @@ async def test_a_lost_reply_doubles_nothing(harness):
     await node.lose_reply()
     await node.sync()
     assert await comings_and_goings(harness) == ["viewer.joined"]
-    figures = await harness.redis("HGETALL", f"figures:{ROOM}")
-    assert [value for name, value in dict(figures).items() if name.endswith(b":pv")] == [b"1"]
+    figures = f"figures:{ROOM}"
+    [views] = [name for name in await harness.redis("HKEYS", figures) if name.endswith(b":pv")]
+    assert await harness.redis("HGET", figures, views) == b"1"
 
 
 async def test_nobody_times_out_while_an_outages_beats_wait_their_turn(harness, monkeypatch):

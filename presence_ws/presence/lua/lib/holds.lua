@@ -8,7 +8,7 @@
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
 --       sought: {room, guest}, see browsers.seek_user
---       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
+--       beats: see beats.apply; dismissed: {room, viewer} whose beats and wait end at once
 --       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
 --       shards: on the site, viewer -> shard, for those who are likely to need it
 --       is_limited: every arrival must pass places.on_record
@@ -40,7 +40,8 @@ do
       if shares[i] ~= share then
         share = shares[i]
         counts, text = share == '' or entries.status(share), share ~= '' and '\n' .. lease .. share
-        is_usual = not counts or is_usual_arrival(place, share, counts)
+        is_usual = counts and is_usual_arrival(place, share, counts)
+          or not (counts or entries.is_waiting(share))
       end
       if texts[i] or present[i] or loaded[viewer] or named[viewer] or not is_usual then
         others[#others + 1] = i
@@ -88,7 +89,7 @@ do
         text = texts[i]
         local is_held = entries.is_held(text)
         counts = is_held and entries.status(text)
-        is_alone = (place.is_site or not is_held)
+        is_alone = (place.is_site or not (is_held or entries.is_waiting(text)))
           and find(text, own_block) and not find(text, '\n', 2, true)
       end
       if loaded[viewer] or named[viewer] or not is_alone then
