@@ -93,7 +93,7 @@ table.insert(sync.before_timers, function(result)
     if part.is_asking and meta.full == 1 and not call('ZSCORE', place.set, viewer) then
       return 'unknown'
     end
-    local verdict = part.is_limited and seats.decide({room = part.room, viewer = viewer})
+    local verdict = part.is_limited and seating.decide({room = part.room, viewer = viewer})
     if not verdict or verdict == 'granted' then return nil end
     if verdict ~= 'unknown' then return 'full' end
     return part.is_asking and verdict or nil

@@ -14,7 +14,7 @@
 --#include features/policies/line
 --#include sync
 
-local seats = {}
+local seating = {}
 on_demand(function()
   local GRANTED, FULL, REPLACED, UNKNOWN = 'granted', 'full', 'replaced', 'unknown'
   local CALLED = 'called'  -- granted, to somebody who has waited
@@ -116,7 +116,7 @@ on_demand(function()
   -- ask     room, viewer; guest: the browser's id, if it gave one; device: only of a user;
   --         resume, by_beat, may_wait, is_host
   -- result  a verdict, or as line.turn for somebody who is to wait
-  function seats.decide(ask)
+  function seating.decide(ask)
     local policy, place = policies.of(ask.room), places.open(ask.room)
     if not policy.changed_at and is_incomplete() then return UNKNOWN end
     if policy.devices and ask.device and devices.is_replaced(place, ask) then return REPLACED end
@@ -177,7 +177,7 @@ on_demand(function()
       if is_freed and policies.of(row[1]).queue then changes.note(line.CHANGED, row[1]) end
     end
     result.verdicts = {}
-    for i, ask in ipairs(request.seats.asks) do result.verdicts[i] = seats.decide(ask) end
+    for i, ask in ipairs(request.seats.asks) do result.verdicts[i] = seating.decide(ask) end
     for _, ask in ipairs(request.seats.asks) do places.save(places.open(ask.room)) end
   end)
 
