@@ -192,7 +192,8 @@ class Seats:
             self._devices.remove(room, viewer, device)
             return
         registry = self._registry
-        if room in registry.rooms_of(viewer) or room in registry.beats.rooms_of(viewer):
+        registry.waiters.dismiss(room, viewer)
+        if registry.connections(room, viewer) or room in registry.beats.rooms_of(viewer):
             registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
             if subscription.status and subscription.room == room:
