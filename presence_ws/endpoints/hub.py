@@ -12,6 +12,7 @@ from presence_ws.features.counts.messages import add_type
 from presence_ws.features.counts.pushes import CountPublisher
 from presence_ws.features.counts.routes import read_count
 from presence_ws.features.counts.topics import RoomSubscription, RoomTopics
+from presence_ws.features.heartbeats.reported import ReportedViewers
 from presence_ws.features.lobbies.ranking_topics import Rankings
 from presence_ws.features.lobbies.watch_rooms import WatchRooms
 from presence_ws.features.lobbies.watch_top import WatchTop
@@ -65,6 +66,8 @@ class Hub:
         moderation.kick_listeners.append(self._members.on_kick)
         windows = MemberPublisher(settings, self._members, broadcaster)
         self.feeds = RoomFeeds(self.counts, windows, self.lines)
+
+        self.reported = ReportedViewers(sync, moderation.check_ban)
 
         self.rankings = Rankings(sync, self._policies)
         rooms = WatchRooms(self.topics, admission, broadcaster)

@@ -155,7 +155,8 @@ class Seats:
 
     def _is_here(self, room: str, viewer: str) -> bool:
         beater = self._registry.beats.get(room, viewer)
-        return bool(self._registry.connections(room, viewer) or (beater and not beater.turn))
+        is_beating = not beater.turn if beater else room in self._registry.beats.rooms_of(viewer)
+        return is_beating or bool(self._registry.connections(room, viewer))
 
     def _known_turn(self, room: str, viewer: str) -> Turn | None:
         """The place that this node last gave them."""
@@ -192,7 +193,7 @@ class Seats:
             return
         registry = self._registry
         registry.waiters.dismiss(room, viewer)
-        if registry.connections(room, viewer) or registry.beats.get(room, viewer):
+        if registry.connections(room, viewer) or room in registry.beats.rooms_of(viewer):
             registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
             if subscription.status and subscription.room == room:
