@@ -329,7 +329,7 @@ class Outbox:
             if name[:2] not in dismissed:
                 self.beats[name] = rows + self.beats.get(name, [])
         for part in batch.get("places", ()):
-            for kind in ("dismissed", "replaced", "sought"):
+            for kind in ("dismissed", "replaced", "sought", "unqueued"):
                 self._notes |= {(part["room"], kind, row): None for row in part.get(kind, ())}
             for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
                 self._signed_in.setdefault((part["room"], guest), user)

@@ -79,8 +79,7 @@ class Registry:
         return list(self._connections.in_room(room, viewer))
 
     def rooms_of(self, viewer: str) -> set[str]:
-        """Those in whose line they wait too."""
-        return {*self._connections.rooms_of(viewer), *self.waiters.rooms_of(viewer)}
+        return set(self._connections.rooms_of(viewer))
 
     def has_connections(self) -> bool:
         return bool(self._connections.viewers)
@@ -180,7 +179,6 @@ class Registry:
     def dismiss(self, room: str, viewer: str) -> None:
         """The viewer is not coming back: no grace period, and no waiting for a next beat."""
         self.beats.dismiss(room, viewer)
-        self.waiters.dismiss(room, viewer)
         for connection in self.connections(room, viewer):
             self._end(connection, is_urgent=True)
 

@@ -61,8 +61,7 @@ class WaitingSocket:
         raise AssertionError(f"{self.viewer} lost their place: {refusal.message}")
 
     def on_removed(self, room, refusal):
-        assert self.world.is_silent(self.node), f"{self.viewer} lost their place"
-        self.world.give_up(self)
+        self.on_refused(refusal)
 
 
 class LineWorld(SeatWorld):
@@ -159,7 +158,8 @@ class LineWorld(SeatWorld):
 
     def _excuse_silent_nodes(self):
         """The line may have taken their seats, and a refill cannot tell."""
-        self._ghosts |= {each.viewer for each in self.sockets if self.is_silent(each.node)}
+        for node in filter(self.is_silent, self.nodes):
+            self._ghosts |= set(node.registry._connections.viewers)
 
     async def _deliver(self, node, request):
         self._seated, self._stamps = await self.seated(), await self.line()

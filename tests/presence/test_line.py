@@ -111,6 +111,16 @@ async def test_a_node_that_was_cut_off_puts_its_people_back_where_they_were(worl
     await world.settle()
 
 
+async def test_a_lost_seat_does_not_cost_the_place_that_its_viewer_has_by_now(world):
+    first, second = world.nodes
+    for viewer in (FIRST, SECOND):
+        await arrive(world, second, viewer)
+    await world.wait(LEASE + 2 * RENEWAL, {first: "lost"})
+    await arrive(world, second, ANN)
+    await world.wait(RENEWAL)
+    assert (watching(world), list(await world.line())) == ({FIRST, SECOND}, [ANN])
+
+
 async def test_the_time_in_line_is_no_part_of_a_heartbeats_visit(world):
     first, second = world.nodes
     await arrive(world, first, FIRST, by_beat=True)
@@ -149,6 +159,18 @@ async def test_a_user_who_leaves_the_line_passes_on_a_place_and_no_seat(world):
     assert await answer_for(world, FIRST, guest=FIRST) is Verdict.FULL
     assert (await answer_for(world, FIRST, guest=FIRST, may_wait=True)).place == 1
     assert list(await world.line()) == [FIRST, SECOND]
+
+
+async def test_a_late_share_does_not_bring_back_a_place_that_has_gone_to_the_user(world):
+    [user], (first, second) = names("user", 1), world.nodes
+    await arrive(world, second, FIRST)
+    page = world.waiting.pop()
+    second.subscriptions.remove(page)
+    second.lines.leave(page, None)
+    second.registry.restate(ROOM, FIRST)
+    assert (await answer_for(world, user, guest=FIRST, may_wait=True)).place == 1
+    await world.call(second)
+    assert list(await world.line()) == [user]
 
 
 async def test_a_guest_gets_the_users_place_even_if_redis_hears_of_the_sign_out_later(world):

@@ -146,6 +146,8 @@ class Moderation(PagedFollower):
         connected = [name for name in self._registry.rooms_of(viewer) if room in (None, name)]
         for name in {*beating, *connected}:
             self._registry.dismiss(name, viewer)
+        for name in [room] if room else self._registry.waiters.rooms_of(viewer):
+            self._registry.waiters.dismiss(name, viewer)
         own = self._subscriptions.of(viewer)
         banned = self._bans.end(viewer, room or EVERYWHERE) > self._now()
         code, message = ("banned", "you were banned") if banned else ("kicked", _KICKED)

@@ -53,9 +53,11 @@ async def kick(
     places = [name for name in rooms_in(reply["record"]) if room in (None, name)]
     # Each node ends its own connections. Heartbeats are no node's, so this one ends them.
     await sync.catch_up(viewer)
-    # The site's record does not say in which lines they wait.
-    for name in {*places, room} if room else places:
+    for name in places:
         sync.registry.beats.dismiss(name, viewer)
+    if room:
+        # The site's record does not say where they wait, and they may be back at once.
+        sync.registry.outbox_of(room).note(room, "unqueued", room, viewer)
     await sync.flush()
     return Kicked([name for name in places if name != NO_ROOM], reply.get("ends"))
 

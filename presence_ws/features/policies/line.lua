@@ -6,7 +6,6 @@
 --
 -- line:<room>  sorted set  viewer -> the stamp in their record
 -- holder  t    a ticket: it keeps a new place until a node's share or a beat does
---#include features/policies/policies
 --#include browsers
 --#include rebuild
 
@@ -15,6 +14,7 @@ on_demand(function()
   local LONGEST, TICKET_KEPT = 100000, 4000
   local TICKET = 't'
   line.CHANGED = 'q'  -- of a room; also a timer, which only says so
+  local GIVEN_UP = 'Q'  -- a notice: room \n viewer
 
   function line.key(place)
     return place.base .. 'line:' .. place.room
@@ -37,6 +37,11 @@ on_demand(function()
     return earliest
   end
 
+  -- Have nodes end the viewer's wait: it goes on under another id.
+  function line.give_up(place, viewer)
+    changes.note(GIVEN_UP, place.room .. '\n' .. viewer)
+  end
+
   -- The next four change the set at once, since later asks of this call depend on it. The caller
   -- saves the place.
 
@@ -50,7 +55,7 @@ on_demand(function()
     local timing = entries.timed(meta.clock + TICKET_KEPT, now, now)
     record.text = entries.take(record.text, TICKET) .. format('\n%s\tq%d', TICKET, stamp) .. timing
     call('ZADD', line.key(place), digits(stamp), viewer)
-    policies.withdraw_removal(place.room, viewer)
+    changes.withdraw(GIVEN_UP, place.room .. '\n' .. viewer)
   end
 
   -- Returns as line.turn does, or nil if the line is full.
@@ -75,7 +80,7 @@ on_demand(function()
     local own = stamp_in(places.record(place, viewer).text)
     if not stamp or (own and own < stamp) then return false end
     line.remove(place, giver)
-    policies.remove(place.room, giver)
+    line.give_up(place, giver)
     give_ticket(place, viewer, stamp)
     return true
   end
@@ -95,8 +100,10 @@ on_demand(function()
   local function take_ticket_back(place, record, stamp)
     local rest = entries.take(record.text, TICKET)
     if not entries.is_waiting(rest) then return end
-    record.text = rest
-    if not entries.is_waiting(entries.take(record.before, TICKET)) then
+    local earlier, ticket = entries.take(record.before, TICKET)
+    -- One that was given just now stays, since the other holders may be about to let go.
+    if ticket then record.text = rest end
+    if not entries.is_waiting(earlier) then
       local date = stamp / 1000 < ON_TIME_FROM and math.floor(stamp / 1000) or nil
       events.for_webhooks('viewer.queued', record.viewer, place.room, date)
     end
@@ -107,8 +114,12 @@ on_demand(function()
 
   table.insert(places.on_record, function(place, record)
     if not (entries.is_waiting(record.text) or entries.is_waiting(record.before)) then return end
-    if entries.is_held(record.text) then places.end_wait(record) end
-    local stamp, before = stamp_in(record.text), stamp_in(record.before)
+    local before = stamp_in(record.before)
+    -- A share that was on its way must not bring back a place that has been passed on.
+    local is_outdated = not before and not find(record.text, '\n' .. TICKET .. '\t', 1, true)
+      and changes.is_unread(GIVEN_UP, place.room .. '\n' .. record.viewer)
+    if is_outdated or entries.is_held(record.text) then places.end_wait(record) end
+    local stamp = stamp_in(record.text)
     if stamp then
       -- Whichever holder stays longest has the viewer's best place.
       stamp = math.min(stamp, before or stamp)

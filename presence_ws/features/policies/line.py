@@ -27,12 +27,14 @@ from presence_ws.features.policies.line_pushes import (
 from presence_ws.features.policies.seat_queue import Answer, Verdict
 from presence_ws.features.policies.seats import Seats, room_full
 from presence_ws.presence.follower import Follower, Group
+from presence_ws.presence.notices import Notices
 from presence_ws.presence.outbox import BATCH
 from presence_ws.presence.sync import Sync
 from presence_ws.presence.topic import Topic, Topics
 from presence_ws.presence.waiters import Turn
 
 ROOM_CHANGED = "r"  # as in changes.lua
+GIVEN_UP = "Q"  # as in line.lua
 # Seconds. With the calls and pushes that follow, a place is within 1 s in front and 5 s behind.
 READ_GAP, ROUND_GAP = 0.2, 3.5
 ROUND_PAGE, RANKS_PER_CHANGE = 1500, 4  # the second: how many cost as much as one of a batch
@@ -99,6 +101,7 @@ class Lines(Topics[LineTopic]):
         self._pushes = LinePushes()
         seats.line_length = self._length_of
         sync.follow(_SeatChanges(self))
+        sync.follow(Notices(GIVEN_UP, self._on_given_up))
         policies.listeners.append(self._on_policy)
 
     def _state_of(self, room: str, waiting: int, *, stale: bool) -> LineState:
@@ -170,6 +173,15 @@ class Lines(Topics[LineTopic]):
             self._forget(entrant)
             self._waiters.dismiss(entrant.waiter.room, entrant.waiter.viewer)
         return pages
+
+    def _on_given_up(self, room: str, viewer: str) -> None:
+        """Their browser has signed in or out, and has taken the place along."""
+        topic, beats = self.find(room), self.sync.registry.beats
+        if topic and viewer in topic.entrants:
+            self._refuse([topic.entrants[viewer]])
+        self._waiters.dismiss(room, viewer)
+        if (beater := beats.get(room, viewer)) and beater.turn:
+            beats.dismiss(room, viewer)
 
     def _on_policy(self, room: str, before: Policy) -> None:
         if topic := self.find(room):

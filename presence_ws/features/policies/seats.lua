@@ -70,6 +70,7 @@ on_demand(function()
   -- The browser's guest has signed in. Sockets that they still have are closed.
   local function take_from_guest(place, guest, user)
     local record = places.record(place, guest)
+    if entries.is_waiting(record.text) then line.give_up(place, guest) end
     record.text, record.is_replaced = '', true
     events.for_archiver('signed_in', user, place.room, guest)
     call('ZREM', reserved(place), guest)
@@ -144,7 +145,11 @@ on_demand(function()
     if has_one or entries.has(record.text, 'p') or may_enter(place, record.viewer) then
       table.insert(place.pending.seated, record.viewer)
     else
-      record.text, record.stays = '', nil
+      -- They may have come back through another node meanwhile, and wait there.
+      record.text = entries.without(record.text, function(block)
+        return not entries.is_waiting(block)
+      end)
+      record.stays = nil
       policies.remove(place.room, record.viewer)
     end
   end)

@@ -191,12 +191,8 @@ class Seats:
         if device:
             self._devices.remove(room, viewer, device)
             return
-        registry = self._registry
-        registry.waiters.dismiss(room, viewer)
-        if registry.connections(room, viewer) or room in registry.beats.rooms_of(viewer):
-            registry.dismiss(room, viewer)
+        if self._is_here(room, viewer):
+            self._registry.dismiss(room, viewer)
         for subscription in self._subscriptions.of(viewer).copy():
-            if subscription.status and subscription.room == room:
-                subscription.subscriber.on_removed(
-                    room, room_full("your seat or place was given up")
-                )
+            if subscription.connection and subscription.room == room:
+                subscription.subscriber.on_removed(room, room_full("your seat was given up"))

@@ -155,11 +155,7 @@ on_demand(function()
     for _, row in ipairs(rows) do list_in(rooms_of, row[2])[row[1]] = true end
     for _, row in ipairs(rows) do
       local rooms = rooms_of[row[2]]
-      if rooms then
-        local record = places.record(place, row[2])
-        beats.dismiss(record, place.is_site and rooms or nil)
-        if entries.is_waiting(record.text) then places.end_wait(record) end
-      end
+      if rooms then beats.dismiss(places.record(place, row[2]), place.is_site and rooms or nil) end
       rooms_of[row[2]] = nil
     end
   end

@@ -30,6 +30,11 @@ do
     call('ZREM', key, kind .. name)
   end
 
+  -- Whether the calling node has yet to read that notice.
+  function changes.is_unread(kind, name)
+    return to_number(call('ZSCORE', key, kind .. name)) > request.version
+  end
+
   -- A page of the entries after a version, and the version that it reaches. Call after the commit.
   function changes.since(version)
     if version >= meta.version then return NONE, meta.version end

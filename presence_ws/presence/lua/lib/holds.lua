@@ -8,7 +8,8 @@
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
 --       sought: {room, guest}, see browsers.seek_user
---       beats: see beats.apply; dismissed: {room, viewer} whose beats and wait end at once
+--       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
+--       unqueued: {room, viewer} whose place in line does
 --       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
 --       shards: on the site, viewer -> shard, for those who are likely to need it
 --       is_limited: every arrival must pass places.on_record
@@ -117,11 +118,12 @@ do
     if part.shards then setmetatable(known_shards, {__index = part.shards}) end
     local place = places.open(part.room)
     place.is_limited = part.is_limited
-    local is_rare = part.dismissed or part.replaced or part.sought
+    local is_rare = part.dismissed or part.replaced or part.sought or part.unqueued
     if is_rare or part.stays or part.beats then define_the_rest() end
     for _, row in ipairs(part.sought or NONE) do browsers.seek_user(place, row[2]) end
     -- First: when a node dismisses a viewer it drops their unsent beats, so any here are newer.
     if part.dismissed then beats.dismiss_all(place, part.dismissed) end
+    for _, row in ipairs(part.unqueued or NONE) do places.end_wait(places.record(place, row[2])) end
     if part.stays then holds.end_stays(place, lease, part.stays) end
     if part.beats then beats.apply(place, part.beats) end
     -- After the beats, since the goodbye that it cuts short may be among them.
