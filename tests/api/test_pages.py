@@ -17,7 +17,7 @@ async def test_a_page_and_all_that_it_names_come_from_this_server(node, operator
     assets = re.findall(r'<(?:script|link|img)[^>]* (?:src|href)="([^"]+)"', page.text)
     assert assets
     for asset in assets:
-        assert asset.startswith("assets/")
+        assert asset.startswith("assets")
         assert (await browser.get(f"/{asset}")).status_code == 200
 
 

@@ -4,9 +4,12 @@ import asyncio
 import json
 import secrets
 import threading
+import time
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import jwt
 
 from presence_ws.gateway.tokens import mint
 from tests.support import PATIENCE, eventually
@@ -27,7 +30,7 @@ _JOIN = """async ([room, options]) => {
   const { join } = await import(document.querySelector("script").src);
   if (window.fetchToken) options.token = () => fetchToken();
   window.room = join(room, options);
-  window.heard = { count: [], state: [], error: [], members: [], joined: [], left: [] };
+  window.heard = { count: [], state: [], error: [], members: [], joined: [], left: [], reset: [] };
   for (const type in heard) window.room.on(type, (detail) => heard[type].push(detail));
 }"""
 _IMPORT = """async () => {
@@ -54,6 +57,31 @@ EVERY_FEATURE = {
 
 def token(user, ttl=600, rooms=None, **claims):
     return mint(JWT_KEY, user, rooms, ttl, **claims)
+
+
+class Session:
+    """The site's `/who`, which answers with the token of whoever is signed in."""
+
+    def __init__(self):
+        self.token, self.asked = "", 0
+        self.may_answer = asyncio.Event()
+        self.may_answer.set()
+
+    @classmethod
+    async def of(cls, profile):
+        session = cls()
+        await profile.context.route("**/who", session._answer)
+        return session
+
+    @staticmethod
+    def sign(**claims):
+        return jwt.encode({"exp": time.time() + 600, **claims}, JWT_KEY)
+
+    async def _answer(self, route):
+        self.asked += 1
+        body = self.token or ""
+        await self.may_answer.wait()
+        await route.fulfill(body=body)
 
 
 def changed_timer(milliseconds, instead):

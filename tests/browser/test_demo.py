@@ -1,6 +1,7 @@
 """The demo that `make run` serves: its lobby, its rooms, and what it says when things go wrong."""
 
 import asyncio
+import re
 import time
 from urllib.parse import urlencode
 
@@ -10,7 +11,7 @@ from playwright.async_api import expect
 from loadtest.rig.server import API_KEY
 from presence_ws.gateway.demo_tokens import DemoTokens, visitor_id
 from presence_ws.settings.demo import DEMO_PREFIX
-from tests.browser.support import MARKUP_NAME
+from tests.browser.support import MARKUP_NAME, Firewall
 from tests.support import Operator, eventually, segment
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
@@ -113,22 +114,83 @@ async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, roo
     await expect(page.locator("[metric=total]")).to_have_text("2")
 
 
-async def test_a_lobby_tab_and_a_room_tab_are_one_viewer_of_the_site(serve, profile, room):
+async def test_a_lobby_tab_and_a_room_tab_are_one_viewer_of_the_site(serve, profile, join, room):
     server = await asyncio.to_thread(serve, demo=True)
-    lobby = await profile.open(server.url)
-    await expect(lobby.locator("#count")).to_have_text("1")
     page = await profile.open(room_url(server, room))
     await expect(page.locator("#count")).to_have_text("1")
-    await expect(lobby.locator("#count")).to_have_text("0")
-    await expect(lobby.get_by_text("in another tab")).to_be_visible()
-    async with Operator(server) as api:
-        await api.sees("/v1/site", count=1, connections=1)
-
-    await page.goto("about:blank")
+    lobby = await profile.open(server.url)
     await expect(lobby.locator("#count")).to_have_text("1")
+    observer = await join(server, "lobby", observe=1)
+    await page.reload()
+    await expect(page.locator("#count")).to_have_text("1")
+    async with Operator(server) as api:
+        await api.sees("/v1/site", count=1, connections=2)
     await like_button(lobby).click()
-    await expect(like_button(lobby)).to_have_text("Like 1")
+    await observer.sees(counters={"likes": 1})
+    assert set(observer.counts) == {1}
+    await observer.close()
     await lobby.close()
+
+
+async def test_a_reload_asks_only_for_the_page_and_a_token(server, profile, room):
+    """So it fits in the grace period, even over a slow link."""
+    async with Firewall(server, blocking=False).running() as link:
+        page = await profile.open(f"http://127.0.0.1:{link.port}/?room={room}")
+        await expect(page.locator("#count")).to_have_text("1")
+        link.received = b""
+        await page.reload()
+        await expect(page.locator("#count")).to_have_text("1")
+        paths = re.findall(rb"(?:GET|POST) ([^ ?]*)\S* HTTP/1.1", link.received)
+        assert paths == [b"/", b"/demo/token", b"/v1/ws"]
+        await page.close()
+
+
+async def test_a_tab_stays_someone_else(server, profile, room):
+    page = await profile.open(room_url(server, room))
+    other = await profile.open(f"{room_url(server, room)}&other")
+    await expect(page.locator("#count")).to_have_text("2")
+    await other.get_by_role("link", name="All rooms").click()
+    await other.get_by_role("textbox").fill(room)
+    await other.get_by_role("button", name="Open room").click()
+    await expect(other.locator("#count")).to_have_text("2")
+    await expect(other.locator("[metric=total]")).to_have_text("2")
+
+
+@pytest.mark.parametrize("typed", ["game  NIGHT", "游戏之夜"])
+async def test_a_cards_title_opens_that_cards_room(server, profile, typed):
+    page = await profile.open(server.url)
+    await page.get_by_role("textbox").fill(typed)
+    await page.get_by_role("button", name="Open room").click()
+    await expect(page).to_have_url(room_url(server, "games"))
+
+
+async def test_a_rename_keeps_the_socket_and_explains_a_refusal(server, profile, room):
+    profile.expects_failed_requests = True
+    page = await profile.open(room_url(server, room))
+    await expect(page.locator("#state")).to_have_text("Live")
+    name, notice = page.get_by_label("Your name"), page.locator("#notice")
+    for unseen in ("\u200b", "\u3164"):
+        await name.fill(unseen)
+        await name.press("Enter")
+        await expect(notice).to_have_text("A name needs 1 to 24 characters that can be seen.")
+    await name.fill("🇳🇿 Kiwi")
+    await name.press("Enter")
+    await expect(page.locator("#people .avatar")).to_have_text("🇳🇿K")
+    await expect(page.locator("#strip [part~=member]")).to_have_text("🇳🇿K")
+    assert (await notice.text_content(), len(profile.sockets)) == ("", 1)
+
+
+async def test_somebody_beyond_the_list_is_told_that_no_hand_would_show(
+    server, profile, arrive, room
+):
+    page = await profile.open(room_url(server, room))
+    await expect(page.locator("#count")).to_have_text("1")
+    later = await asyncio.gather(*(arrive(room, f"Guest {number}") for number in range(50)))
+    await expect(page.get_by_text("nobody would see your hand")).to_be_visible()
+    await expect(page.get_by_role("button", name="Raise hand")).to_be_disabled()
+    await later[0].close()
+    await page.get_by_role("button", name="Raise hand").click()
+    await expect(page.get_by_role("img", name="Hand raised")).to_have_count(1)
 
 
 async def test_likes_are_an_exact_sum(server, profile, api, room):

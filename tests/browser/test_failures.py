@@ -152,9 +152,10 @@ async def test_likes_count_without_sockets_and_without_newer_browser_features(
         await becomes(page, LIKES, 103)
 
         await page.evaluate("room.add('nothing')")
-        await becomes(page, "heard.error[0]?.code", "bad_body")
+        codes = "heard.error.map(error => error.code)"
+        await becomes(page, codes, ["bad_body", "add_lost"])
         await page.evaluate("room.setState({ typing: true })")
-        await becomes(page, "heard.error.map(error => error.code)", ["bad_body", "state_unsent"])
+        await becomes(page, codes, ["bad_body", "add_lost", "members_forbidden"])
         assert await page.evaluate("heard.state") == ["connecting", "open"]
 
 
@@ -171,7 +172,7 @@ async def test_a_burst_of_likes_is_merged(server, publish, profile, room):
     assert await page.evaluate("[0, 1.5, 101, '1'].map(by => room.add('likes', by))") == [False] * 4
 
 
-async def test_likes_wait_through_a_cut_and_those_in_doubt_are_reported_and_not_sent_again(
+async def test_likes_wait_through_a_cut_and_those_in_doubt_count_once(
     server, publish, profile, api, room
 ):
     profile.expects_failed_requests = True
@@ -187,7 +188,7 @@ async def test_likes_wait_through_a_cut_and_those_in_doubt_are_reported_and_not_
         await api.sees(f"/v1/rooms/{room}", counters={"likes": 3})
         proxy.cut()
         await becomes(page, LIKES, 23)
-        assert await page.evaluate(LOSSES) == [3]
+        assert await page.evaluate(LOSSES) == []
         await page.close()
 
 

@@ -25,8 +25,16 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 GRACE = 1
 LONG_WAIT = 100_000
-GOOGLEBOT = "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
-CUBOT_PHONE = "Mozilla/5.0 (Linux; Android 10; CUBOT X30) Chrome/120.0 Mobile Safari/537.36"
+CHROME = "Mozilla/5.0 (Linux; Android 10; {}) Chrome/120.0 Mobile Safari/537.36 {}"
+CRAWLERS = [
+    "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
+    CHROME.format("Nexus 5X", "(compatible; GoogleOther)"),
+    CHROME.format("Storebot-Google/1.0", ""),
+]
+PHONES = [
+    CHROME.format("CUBOT X30", "[FB_IAB/FB4A;FBAV/445.0;FBMF/CUBOT;FBBD/Cubot;]"),
+    CHROME.format("Cubot-Spider", "Instagram 312.0 Android (29/10; CUBOT/cubot; mt6771)"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +66,9 @@ async def run_out_of_patience(page, link, path, times):
     await page.clock.fast_forward(LONG_WAIT)
 
 
-@pytest.mark.parametrize(("agent", "count"), [(GOOGLEBOT, "0"), (CUBOT_PHONE, "1")])
-async def test_a_crawler_only_observes(server, publish, new_profile, room, agent, count):
+@pytest.mark.parametrize("agent", [*CRAWLERS, *PHONES])
+async def test_a_crawler_only_observes(server, publish, new_profile, room, agent):
+    count = "0" if agent in CRAWLERS else "1"
     page = await (await new_profile(user_agent=agent)).open(publish(server, count_element(room)))
     await expect(page.locator("[state=open]")).to_have_text(count)
 

@@ -93,8 +93,7 @@ async def test_it_installs_from_a_clone_and_node_imports_it_without_react(tmp_pa
       }"""
     said = run(require_program("node"), "--input-type=module", "--eval", script, cwd=tmp_path)
     assert said.splitlines() == [
-        "presence: join needs a page; call it in the browser",
-        "presence: connect needs a page; call it in the browser",
+        *['presence: without a page, server must start with http, and is "/presence"'] * 2,
         'presence: server must start with http://, https:// or /, and is "a.test"',
     ]
 
@@ -248,3 +247,58 @@ async def test_under_webpack_elements_wait_for_the_address(
     await api.sees(f"/v1/rooms/{room}-script", count=1)
     await api.sees(f"/v1/rooms/{room}-removed", count=0)
     assert len(profile.sockets) == 1
+
+
+async def test_solid_binds_the_elements_properties(profile, visit, workspace, enter, api):
+    await enter("doc-solid", token=token("bob"))
+    page = await visit(profile, workspace.build("solid", "solid", {}), user="ann")
+    await expect(page.locator("presence-count")).to_have_text("2")
+    await expect(page.locator("presence-members span")).to_have_text(["A", "+1"])
+    await page.evaluate("setObserve(true)")
+    await expect(page.locator("presence-count")).to_have_text("1")
+    await page.evaluate("moveTo('doc-solid-2')")
+    await expect(page.locator("presence-count")).to_have_text("0")
+
+
+async def test_a_hook_gives_nothing_of_the_last_user(profile, probe, enter, room):
+    room = f"doc-{room}"
+    await enter(room, token=token("secret"))
+    page = await probe(profile)
+    as_ann = {"inlineToken": token("ann"), "options": {"tokenKey": "ann"}}
+    await show(page, call("useMembers", room, state={"typing": True}, **as_ann))
+    await becomes(page, "latest()?.members.map((each) => each.state)", [{"typing": True}, None])
+
+    await page.evaluate("renders[0].length = 0")
+    as_bob = {"inlineToken": token("bob", rooms=[]), "options": {"tokenKey": "bob"}}
+    await show(page, call("useMembers", room, state={"typing": True}, **as_bob))
+    await becomes(page, "latest().error?.code", "room_forbidden")
+    assert not await page.evaluate("renders[0].some((render) => render.members.length)")
+
+    as_cy = {"inlineToken": token("cy"), "options": {"tokenKey": "cy"}}
+    await show(page, call("useMembers", room, state={"typing": True}, **as_cy))
+    newest = "latest().members.slice(0, 1).map((each) => [each.viewer, each.state])"
+    await becomes(page, newest, [["cy", None]])
+
+
+@pytest.mark.parametrize("method", ["replace", "morph"])
+async def test_turbo_follows_a_logout_and_a_login(profile, visit, workspace, server, api, room, method):
+    room, site = f"doc-{room}", workspace.folder / f"turbo-{method}"
+    (site / "dist").mkdir(parents=True)
+    (site / "dist" / "index.html").write_text(
+        f"""<!doctype html><meta name="turbo-refresh-method" content="{method}">
+        <script type="module" src="/node_modules/@hotwired/turbo/dist/turbo.es2017-esm.js"></script>
+        <script type="module" src="{server.url}/v1/presence.js"></script>
+        <body><presence-members room="{room}" token-url="/presence-token"></presence-members>"""
+    )
+    page = await visit(profile, site, user="ann")
+    await expect(page.get_by_role("img", name="ann")).to_be_visible()
+    refresh = "Turbo.visit(location.href, { action: 'replace' })"
+    await page.evaluate("window.isSamePage = true")
+    await profile.context.clear_cookies()
+    await page.evaluate(refresh)
+    await api.sees("/v1/viewers/ann", status="offline")
+    await sign_in(profile, "bob")
+    await page.evaluate(refresh)
+    await has_viewers(api, room, ["bob"])
+    await expect(page.get_by_role("img")).to_have_text(["B"])
+    assert await page.evaluate("isSamePage")

@@ -91,18 +91,19 @@ def visit(server, site, new_profile):
 async def test_a_lobby(visit, enter, api):
     await enter("live-a")
     crowd = [await enter("live-b") for _ in range(3)]
+    await enter("live-a name that a stranger chose")
     page, sockets = await visit("A lobby")
     rows = page.get_by_role("link")
-    await expect(rows).to_have_text(["live-b: 3 watching", "live-a: 1 watching"])
+    await expect(rows).to_have_text(["Cup final: 3 watching", "Morning show: 1 watching"])
 
     await enter("live-a")
     await crowd.pop().close()
     await crowd.pop().close()
-    await expect(rows).to_have_text(["live-a: 2 watching", "live-b: 1 watching"])
+    await expect(rows).to_have_text(["Morning show: 2 watching", "Cup final: 1 watching"])
     await crowd.pop().close()
-    await expect(rows).to_have_text(["live-a: 2 watching"])
+    await expect(rows).to_have_text(["Morning show: 2 watching"])
     await expect(rows).to_have_attribute("href", "/watch?room=live-a")
-    await api.sees("/v1/site", count=2)
+    await api.sees("/v1/site", count=3)
     assert len(sockets) == 1
 
 

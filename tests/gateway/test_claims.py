@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
 from presence_ws.gateway.auth import Authorizer, Identity, pack_identity, unpack_identity
-from presence_ws.gateway.claims import encode_info, read_claims
+from presence_ws.gateway.claims import read_claims
+from presence_ws.gateway.info import InfoEncoder
 from presence_ws.settings import Settings
 from tests.gateway.test_tokens import CLAIMS
 
@@ -43,15 +44,19 @@ def test_bad_room_globs_open_nothing(globs):
         read_claims(CLAIMS | {"room_globs": globs})
 
 
-def test_info_is_an_object_of_512_bytes_at_most():
-    assert len(encode_info({"n": "é" * 252}).encode()) == 512
-    assert encode_info({}) == "{}"
+def test_info_is_cut_to_an_object_of_512_bytes_and_the_log_says_so_once(caplog):
+    encode = InfoEncoder().encode
+    assert len(encode({"n": "é" * 252}).encode()) == 512
+    assert (encode({}), caplog.messages) == ("{}", [])
+    assert encode({"avatar": "secret" * 180, "name": "Ann"}) == '{"name":"Ann"}'
+    assert encode({"a": "x" * 249, "b": "y" * 249}) == f'{{"a":"{"x" * 249}"}}'
     deep = {}
     for _ in range(300):
         deep = {"": deep}
-    for bad in ({"n": "é" * 252 + "x"}, [], "Ann", deep):
-        with pytest.raises(Refusal, match="info"):
-            encode_info(bad)
+    assert [encode(each) for each in ({"n": "é" * 252 + "x"}, deep)] == ["{}", "{}"]
+    assert [encode(each) for each in ([], "Ann", dict.fromkeys(map(str, range(999))))] == [None] * 3
+    [warning] = caplog.messages
+    assert "512 bytes" in warning and "'avatar'" in warning and "secret" not in warning
 
 
 def test_a_packed_identity_loses_nothing():

@@ -102,15 +102,15 @@ async def test_only_a_member_has_a_state(server, shared, join, doc, room):
     assert named(own.errors) == [("members_forbidden",)] and own.is_open
 
 
-async def test_a_bad_info_is_refused_only_where_it_would_be_shown(server, shared, join, doc, room):
-    bad = signed("ann", info="Ann")
-    page = await shared(server, token=bad, room=room)
-    await page.sees(1)
-    assert named(await page.ask("join", room=doc), "room") == [("token_invalid", doc)]
-    assert await (await join(server, doc, token=bad)).closed() == (4401, "token_invalid")
-    await page.say("token", token=signed("ann"))
-    assert await page.ask("join", room=doc) == []
-    assert named(await page.ask("token", token=bad)) == [("token_invalid",)]
+@pytest.mark.parametrize(
+    ("info", "shown"), [("Ann", None), ({"name": "Ann", "avatar": "x" * 1075}, {"name": "Ann"})]
+)
+async def test_a_bad_info_keeps_nobody_out(server, shared, join, doc, info, shown):
+    bad = signed("ann", info=info)
+    page = await shared(server, token=bad, room=doc, members=5)
+    assert [each["info"] for each in (await page.gets("members"))["items"]] == [shown]
+    await (await join(server, doc, token=bad)).sees(1)
+    assert await page.ask("token", token=bad) == []
 
 
 async def test_a_closed_room_shows_neither_members_nor_count(server, shared, join, room):

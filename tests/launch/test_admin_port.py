@@ -83,8 +83,11 @@ async def test_every_other_route_is_on_the_admin_port_alone(server, admin, publi
 
 async def test_the_dashboards_files_are_on_the_admin_port_alone(admin, public):
     assert (await admin.get("/assets/dashboard/main.js")).status_code == 200
+    [folder] = set(re.findall(r"assets-\w+", (await public.get("/")).text))
+    assert "immutable" in (await public.get(f"/{folder}/base.css")).headers["cache-control"]
     for name in ("dashboard/main.js", "landing/..%2Fdashboard%2Fmain.js", "dashboard%2Fmain.js"):
-        assert (await public.get(f"/assets/{name}")).status_code == 404
+        for each in ("assets", folder):
+            assert (await public.get(f"/{each}/{name}")).status_code == 404
 
 
 async def test_probes_and_viewers_are_served_on_both(server, admin, public, join, room):
@@ -127,7 +130,7 @@ async def test_a_key_lifts_the_address_rate_on_the_admin_port_alone(server, admi
 async def test_no_link_or_start_up_line_leads_to_the_wrong_port(server, admin, public):
     page = (await public.get("/")).text
     links = re.findall(r'(?:src|href)="([^"#]+)"', page)
-    assert "assets/landing/demo.js" in links
+    assert any(link.endswith("/landing/demo.js") for link in links)
     for link in links:
         assert (await public.get(link)).status_code == 200, link
     assert (await admin.get("/", follow_redirects=True)).url == f"{server.admin_url}/dashboard"

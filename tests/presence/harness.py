@@ -12,6 +12,7 @@ from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.features import SYNC
 from presence_ws.features.members.holding import Memberships
 from presence_ws.features.members.store import parse_page
+from presence_ws.gateway.request import Info
 from presence_ws.presence.beats import Beat
 from presence_ws.presence.entries import status_in
 from presence_ws.presence.events import StreamEntry
@@ -224,7 +225,7 @@ class ManualNode:
         return parse_page(await self.read("M", room, size + 1), size, stale=False)
 
     def join(self, room, viewer, status="online", info=None, browser=None):
-        entries = self.memberships.entries_for(room, viewer, info)
+        entries = self.memberships.entries_for(room, viewer, info and Info(info))
         return self.registry.connect(room, viewer, status, browser, entries or None)
 
     def connection(self, room, viewer, status="online"):
@@ -239,7 +240,7 @@ class ManualNode:
         return self.memberships.set_state(self.connection(room, viewer), state)
 
     def beat(self, room, viewer, status="online", tab="", info=None, browser=None):
-        entries = self.memberships.entries_for_beat(room, viewer, tab, info)
+        entries = self.memberships.entries_for_beat(room, viewer, tab, info and Info(info))
         self.registry.beats.add(Beat(room, viewer, tab, status, None, browser, entries or None))
 
 

@@ -241,3 +241,42 @@ async def test_a_sign_out_during_a_refill_waits_for_the_users_other_devices(
     assert await figures(quick) == (1 + has_other_device,) * 3
     leaves = [e.date for e in state.events if e.type in ("viewer.left", "viewer.offline")]
     assert (leaves, state.seen) == ([] if has_other_device else [signed_out] * 2, {})
+
+
+async def on_site(harness):
+    state = await harness.state()
+    return set(state.statuses), set(state.seen)
+
+
+@pytest.mark.parametrize("by", ["socket", "heartbeat"])
+@pytest.mark.parametrize("nodes", [1, 2])
+async def test_a_guests_later_tab_in_another_room_is_no_second_viewer_of_the_site(
+    harness, nodes, by
+):
+    nodes = [await harness.node() for _ in range(nodes)]
+    enter(nodes[0], ANN, by)
+    await settle(*nodes)
+    nodes[-1].join(STUDIO, GUEST)
+    nodes[-1].registry.seek_user(GUEST)
+    await nodes[-1].sync()
+    for _ in range(3 * LEASE // RENEWAL):
+        assert await on_site(harness) == ({ANN}, set())
+        if by == "heartbeat":
+            enter(nodes[0], ANN, by)
+        await harness.wait(RENEWAL, *nodes)
+    assert (STUDIO, GUEST) in (await harness.state()).present
+
+    leave(nodes[0], ANN, by)
+    await harness.wait(GRACE + RENEWAL, *nodes)
+    await settle(*nodes)
+    assert (await on_site(harness))[0] == {GUEST}
+    assert not nodes[0].registry._user_in
+
+
+async def test_a_guest_who_only_claims_a_user_soon_counts_on_the_site(harness):
+    node = await harness.node()
+    node.join(STUDIO, GUEST)
+    node.registry.seek_user(GUEST)
+    await node.sync()
+    await harness.wait(2 * LEASE + RENEWAL, node)
+    assert await on_site(harness) == ({GUEST}, set())

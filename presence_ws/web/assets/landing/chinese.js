@@ -18,8 +18,6 @@ export default {
   "watching now": "人正在观看",
   "Open this page in another browser, or a private window, and watch it change.":
     "用另一个浏览器或无痕窗口打开本页，人数会立即变化。",
-  "You are counted in the room that you have open in another tab.":
-    "你已计入另一个标签页中打开的房间。",
   "Last 5 minutes": "最近 5 分钟",
   "Total viewers": "累计观众",
   Like: "点赞",
@@ -85,7 +83,10 @@ export default {
   joined: "来了",
   "Your name": "你的昵称",
   Save: "保存",
-  "Your name was not changed: {message}.": "昵称未能修改：{message}。",
+  "A name needs 1 to 24 characters that can be seen.": "昵称需要 1 到 24 个可见字符。",
+  "Your name was not changed. Try again in a moment.": "昵称未能修改，请稍后再试。",
+  "Only the newest {count} people are listed, so nobody would see your hand.":
+    "列表只显示最新加入的 {count} 人，别人看不到你举手。",
 
   // A visitor's first name
   "{mood} {animal}": "{mood}{animal}",

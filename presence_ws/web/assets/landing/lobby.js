@@ -2,41 +2,24 @@
 import { connect, join } from "../../v1/presence.js";
 import { conditionOf } from "./condition.js";
 import { RoomCards } from "./room-cards.js";
-import { ALL_ROOMS, suggestedRooms } from "./rooms.js";
+import { ALL_ROOMS, slugOf, suggestedRooms } from "./rooms.js";
 import { showOnStage } from "./stage.js";
 import { say, t } from "./text.js";
-import { Visitor } from "./visitor.js";
-import { isInRoom, watchWhereabouts } from "./whereabouts.js";
+import { guest, Visitor } from "./visitor.js";
 
 const MAX_RANKED = 24;
 
 export function showLobby() {
-  enterLobby();
-  showRanking(connect());
+  showOnStage("lobby", join("lobby", { guest }));
+  showRanking(connect({ guest }));
 
   const name = document.getElementById("room-name");
   name.placeholder = t("Name your room");
   name.setAttribute("aria-label", name.placeholder);
   document.getElementById("open-room").addEventListener("submit", (event) => {
     event.preventDefault();
-    location.search = new URLSearchParams({ room: name.value.trim() });
+    location.search = new URLSearchParams({ room: slugOf(name.value) });
   });
-}
-
-function enterLobby() {
-  let room, observing;
-  function follow() {
-    const observe = isInRoom();
-    if (observe === observing) return;
-    observing = observe;
-    room?.leave();
-    room = join("lobby", { observe });
-    showOnStage("lobby", room, observe);
-    document.getElementById("invite").hidden = observe;
-    document.getElementById("elsewhere").hidden = !observe;
-  }
-  follow();
-  watchWhereabouts(follow);
 }
 
 function showRanking(site) {

@@ -49,10 +49,16 @@ function nameOf({ info, viewer }) {
   return String(info?.name ?? viewer);
 }
 
+/** A flag is two code points. Firefox before 125 cannot tell. */
+function firstLetter(word) {
+  const [first] = Intl.Segmenter ? new Intl.Segmenter().segment(word) : word;
+  return first.segment ?? first;
+}
+
 /** With the letters and the colour that `<presence-members>` gives the same member. */
 function avatar(member) {
   const words = nameOf(member).split(/\s+/, 2);
-  const initials = words.map(([letter]) => letter).join("");
+  const initials = words.map(firstLetter).join("");
   const mix = (hash, letter) => (hash * 31 + letter.codePointAt(0) * 47) % 360;
   const style = `--avatar-hue: ${[...member.viewer].reduce(mix, 0)}`;
   return h("span", { class: "avatar", style, "aria-hidden": "true" }, initials.toUpperCase());

@@ -3,13 +3,14 @@ import { h } from "../dom.js";
 import { icon } from "./icons.js";
 import { describeRoom } from "./rooms.js";
 import { number, say, t } from "./text.js";
+import { guest } from "./visitor.js";
 
 const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
 class RoomCard {
   #room;
   #count = h("span", { class: "room-count" });
-  #avatars = h("presence-members", { observe: true, max: 3 });
+  #avatars = h("presence-members", { observe: true, max: 3, guest });
   #likes = h("span", {});
 
   constructor(room) {

@@ -5,9 +5,8 @@ import { icon } from "./icons.js";
 import { announceArrivals, listPeople } from "./people.js";
 import { describeRoom, roomOf } from "./rooms.js";
 import { remark, showOnStage } from "./stage.js";
-import { t } from "./text.js";
-import { isSomeoneElse, Visitor } from "./visitor.js";
-import { stayInRoom } from "./whereabouts.js";
+import { number, say, t } from "./text.js";
+import { guest, Visitor } from "./visitor.js";
 
 const MAX_LISTED = 50;
 
@@ -20,8 +19,7 @@ export function showRoom(slug) {
   document.getElementById("second-visitor").href = `${link}&other`;
 
   const visitor = new Visitor();
-  if (!isSomeoneElse) stayInRoom();
-  const room = join(name, { token: visitor.token, members: MAX_LISTED });
+  const room = join(name, { token: visitor.token, guest, members: MAX_LISTED });
   showOnStage(name, room);
   listPeople(room, visitor);
   announceArrivals(room, visitor);
@@ -41,14 +39,24 @@ function offerHand(room, visitor) {
     show(hand);
   }
   button.prepend(icon("hand"));
-  button.addEventListener("click", () => setHand(button.getAttribute("aria-pressed") !== "true"));
+  button.addEventListener("click", () => {
+    if (button.getAttribute("aria-disabled") === "true") return;
+    setHand(button.getAttribute("aria-pressed") !== "true");
+  });
   // A state ends with the page that set it, so a reloaded page raises the hand again.
   const isReload = performance.getEntriesByType("navigation")[0]?.type === "reload";
   if (isReload && wasRaised.get()) setHand(true);
-  // Another of the user's tabs may have set a newer state.
+  let seenRaised = false;
   room.on("members", ({ items }) => {
     const me = items.find(({ viewer }) => viewer === visitor.viewer);
-    if (me) show(me.state?.hand === true);
+    // Another of the user's tabs may have set a newer state.
+    if (me && seenRaised !== (me.state?.hand === true)) show((seenRaised = !seenRaised));
+    const isUnlisted = !me && items.length === MAX_LISTED;
+    const reason = t("Only the newest {count} people are listed, so nobody would see your hand.", {
+      count: number(MAX_LISTED),
+    });
+    say(document.getElementById("unlisted"), isUnlisted ? reason : "");
+    button.setAttribute("aria-disabled", isUnlisted);
   });
 }
 
@@ -61,8 +69,13 @@ function offerRename(room, visitor) {
       await visitor.rename(input.value.trim());
       // A name comes from the token alone, so a new name needs a new token.
       room.setToken(visitor.token);
+      remark("");
     } catch (error) {
-      remark(t("Your name was not changed: {message}.", { message: error.message }));
+      remark(
+        error.field === "name"
+          ? t("A name needs 1 to 24 characters that can be seen.")
+          : t("Your name was not changed. Try again in a moment."),
+      );
     }
   });
 }

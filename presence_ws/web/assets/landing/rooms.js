@@ -1,4 +1,5 @@
 // The demo's rooms. A slug is a room's name without the prefix that keeps it from real rooms.
+import chinese from "./chinese.js";
 import { t } from "./text.js";
 
 const PREFIX = "presence-demo:";
@@ -16,8 +17,18 @@ const SUGGESTED = new Map([
 
 export const suggestedRooms = [...SUGGESTED.keys()].map((slug) => PREFIX + slug);
 
+/** Somebody who types a card's title, in either language, means that card's room. */
+export function slugOf(typed) {
+  const plain = (text) => text.normalize().trim().replace(/\s+/g, " ").toLowerCase();
+  for (const [slug, { title }] of SUGGESTED) {
+    const translations = Object.entries(chinese).find((pair) => pair.includes(title));
+    if ([slug, ...translations].map(plain).includes(plain(typed))) return slug;
+  }
+  return typed.normalize().trim();
+}
+
 export function roomOf(slug) {
-  return PREFIX + slug.normalize();
+  return PREFIX + slugOf(slug);
 }
 
 export function describeRoom(room) {

@@ -2,6 +2,7 @@
 import { conditionOf, refusalText } from "./condition.js";
 import { floatHearts } from "./hearts.js";
 import { number, say, t } from "./text.js";
+import { guest } from "./visitor.js";
 
 const REMARK_MS = 6000;
 const stage = document.getElementById("stage");
@@ -14,10 +15,10 @@ let remarkText = "";
 let remarkTimer;
 
 /** `room` is the handle for `name`. The elements join after it, and so share its token. */
-export function showOnStage(name, room, observe = false) {
+export function showOnStage(name, room) {
   for (const element of stage.querySelectorAll("presence-count, presence-members")) {
-    element.toggleAttribute("observe", observe);
-    element.setAttribute("room", name);
+    element.guest = guest;
+    element.room = name;
   }
   room.on("state", (state) => update({ state }));
   room.on("count", (figures) => update({ figures, refusal: null }));

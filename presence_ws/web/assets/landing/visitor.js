@@ -2,9 +2,17 @@
 import { kept } from "../preferences.js";
 import { t } from "./text.js";
 
-// A tab opened as someone else keeps its identity to itself.
-export const isSomeoneElse = new URLSearchParams(location.search).has("other");
-const area = isSomeoneElse ? "sessionStorage" : "localStorage";
+const newSecret = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
+
+// A tab opened as someone else stays so wherever it goes, and keeps its identity to itself.
+const ownGuest = kept("sessionStorage", "demo-guest");
+if (new URLSearchParams(location.search).has("other") && !ownGuest.get()) {
+  ownGuest.set(`psg_${newSecret()}`);
+}
+/** Null in all other tabs, which share the client's own id. */
+export const guest = ownGuest.get();
+
+const area = guest ? "sessionStorage" : "localStorage";
 const secret = kept(area, "demo-secret");
 const name = kept(area, "demo-name");
 
@@ -20,12 +28,13 @@ export class Visitor {
   viewer = null;
 
   constructor() {
-    if (!secret.get()) secret.set(crypto.getRandomValues(new BigUint64Array(2)).join("-"));
+    if (!secret.get()) secret.set(newSecret());
     if (!name.get()) name.set(t("{mood} {animal}", { mood: anyOf(MOODS), animal: anyOf(ANIMALS) }));
   }
 
   get name() {
-    return name.get();
+    // Another tab may have changed it.
+    return kept(area, "demo-name").get() ?? name.get();
   }
 
   /** Throws if the server will not sign the name, which is then not kept. */
@@ -42,7 +51,7 @@ export class Visitor {
       body: JSON.stringify({ secret: secret.get(), name: shownName }),
     });
     const answer = await response.json();
-    if (!response.ok) throw new Error(answer.detail);
+    if (!response.ok) throw Object.assign(new Error(answer.detail), { field: answer.field });
     this.viewer = answer.viewer;
     return answer.token;
   }
