@@ -1,5 +1,4 @@
 // What outlasts a page: the guest's id, and the transport that worked last.
-import { changed } from "./changes.js";
 import { environment } from "./environment.js";
 
 export const PREFIX = "presence:";
@@ -36,28 +35,4 @@ export function useStorage(allowed, counted) {
 
 export function noteTransport(transport) {
   write("transport", (lastTransport = transport));
-}
-
-/** An app's own, with `getItem` and `setItem`. These may give promises, so it is read only once. */
-export async function plugInStorage(storage) {
-  const values = {};
-  const warn = (error) => console.warn(`presence: storage failed: ${error}`);
-  environment.isLoading = true;
-  try {
-    for (const key of ["guest", "transport"]) values[key] = await storage.getItem(PREFIX + key);
-    environment.storage = {
-      read: (key) => values[key],
-      async write(key, value) {
-        try {
-          if (values[key] !== value) await storage.setItem(PREFIX + key, (values[key] = value));
-        } catch (error) {
-          warn(error);
-        }
-      },
-    };
-  } catch (error) {
-    warn(error);
-  }
-  environment.isLoading = false;
-  changed();
 }

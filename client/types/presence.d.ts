@@ -176,25 +176,6 @@ export function join(room: string, options?: JoinOptions): Room;
 /** Watches rooms and users, and can keep the viewer online, without entering a room. */
 export function connect(options?: ConnectOptions): Client;
 
-/** Such as React Native's AsyncStorage. Either method may return a promise. */
-export interface GuestStorage {
-  getItem(key: string): string | null | undefined | Promise<string | null | undefined>;
-  setItem(key: string, value: string): unknown;
-}
-
-/** Holds for every call, hook and element. Call it before the first of them. It is safe on a server. */
-export function configure(options: {
-  /**
-   * For those that have no `server` of their own: such as `https://presence.example.com`, or a path
-   * on the page's own origin. In the npm package, elements and hooks wait for it.
-   */
-  server?: string | URL;
-  /** Keeps the guest's id where there is no `localStorage`. */
-  storage?: GuestStorage;
-  /** In place of the global class, such as the `ws` package's. */
-  WebSocket?: new (address: string, protocols: string[]) => unknown;
-}): void;
-
 /** Where there is no page, the app tells the client what a page would. */
 export const host: {
   /** Fewer pushes at once, and `away` after a minute. */

@@ -30,7 +30,7 @@ def test_the_served_client_is_the_build_of_its_sources(tmp_path):
 def test_the_sources_can_be_imported_without_a_dom():
     script = 'console.log(Object.keys(await import("./client/src/index.js")).join())'
     command = [require_program("node"), "--input-type=module", "--eval", script]
-    assert subprocess.check_output(command, cwd=ROOT, text=True) == "configure,connect,host,join\n"
+    assert subprocess.check_output(command, cwd=ROOT, text=True) == "connect,host,join\n"
 
 
 def test_the_types_accept_right_uses_and_refuse_wrong_ones():

@@ -25,7 +25,7 @@ PUBLIC = {
     "/readyz",
     "/v1/presence.js",
     "/v1/presence.d.ts",
-    "/assets/{name:path}",
+    "/assets-DIGEST/{name:path}",
     "/demo/token",
 }
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -51,7 +51,8 @@ async def public(server):
 
 def routes_of(create):
     app = create(SimpleNamespace(settings=Settings(demo=True, api_key="a-key-for-loopback")))
-    return [(route.path, route.methods) for route in iter_route_contexts(app.routes)]
+    routes = iter_route_contexts(app.routes)
+    return [(re.sub(r"assets-\w+", "assets-DIGEST", each.path), each.methods) for each in routes]
 
 
 def listening_on(process):

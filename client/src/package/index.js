@@ -4,10 +4,10 @@ import { watchPage } from "../page.js";
 import { setDefaultServer } from "../registry.js";
 import { hasServer, requireServer, waitForServer } from "./server.js";
 
-export { configure } from "../configure.js";
 export { connect } from "../connect.js";
 export { host } from "../environment.js";
 export { join } from "../join.js";
+export { configure } from "./configure.js";
 
 /** Elements in the page's HTML come alive on import, which is before `configure`. */
 function waitingForServer(Element) {

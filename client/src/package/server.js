@@ -1,5 +1,5 @@
 // The server's address. A bundle cannot tell it from its own, as the served script does.
-import { configuredServer, serverListeners } from "../configure.js";
+import { configuredServer, serverListeners } from "./configure.js";
 
 const WARN_AFTER = 3000;
 const NO_SERVER = "presence: no server address: call configure({ server }), or give `server`";

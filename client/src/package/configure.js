@@ -1,10 +1,35 @@
 // What holds for every call, hook and element.
-import { environment } from "./environment.js";
-import { plugInStorage } from "./storage.js";
+import { changed } from "../changes.js";
+import { environment } from "../environment.js";
+import { PREFIX } from "../storage.js";
 
 export let configuredServer;
 /** Called after each `configure` that names a server. */
 export const serverListeners = new Set();
+
+/** An app's own, with `getItem` and `setItem`. These may give promises, so it is read only once. */
+async function plugInStorage(storage) {
+  const values = {};
+  const warn = (error) => console.warn(`presence: storage failed: ${error}`);
+  environment.isLoading = true;
+  try {
+    for (const key of ["guest", "transport"]) values[key] = await storage.getItem(PREFIX + key);
+    environment.storage = {
+      read: (key) => values[key],
+      async write(key, value) {
+        try {
+          if (values[key] !== value) await storage.setItem(PREFIX + key, (values[key] = value));
+        } catch (error) {
+          warn(error);
+        }
+      },
+    };
+  } catch (error) {
+    warn(error);
+  }
+  environment.isLoading = false;
+  changed();
+}
 
 export function configure({ server, storage, WebSocket } = {}) {
   // Without a scheme or a slash, a host's name would be read as a folder of the page.
