@@ -10,6 +10,8 @@ const target = ["chrome91", "firefox90", "safari15"];
 // Properties that only the client itself reads, and which may therefore get short names. None may
 // be a name of the API, of the protocol, or of a browser's feature that the client uses.
 const INTERNAL = `
+  action endDoubt expires isAskedOften isFollowingTab isMildDoubt lastSender read renewLater
+  reportLost rest time write
   additions additionsToSend answers askIfWanted awaitsOwnState away belongTo blank busy catchUp
   conceal connection counted covered detach distrust doubt doubtedAt drop emit end event
   exchangePlaces failingSince flush follow group handle handles handOver hangUp hasAdded

@@ -66,7 +66,7 @@ export class Connection {
 
   update(subscriptions, pageIsAway) {
     this.#subscriptions = subscriptions;
-    if (environment.isSuspended && this.#state !== PAUSED) {
+    if (environment.isSuspended) {
       this.#socket?.flush();
       for (const each of subscriptions) sendLastAdditions(this, each);
     }
@@ -178,8 +178,8 @@ export class Connection {
         for (const each of this.#subscriptions) each.conceal();
       }
       for (const each of this.#subscriptions) each.emit("error", message);
-      // The source no longer vouches for the user whose socket this is.
-      if (message.request === "token" && message.code === "token_invalid") this.#begin();
+      // The socket has the rights of a token that the source no longer gives.
+      if (message.request === "token") this.#fail(message.code);
       return;
     }
     if (this.#state === OPENING) {

@@ -33,6 +33,8 @@ export const host = {
     clearTimeout(hiddenTimer);
     if (hidden) hiddenTimer = setTimeout(onLongHidden, AWAY_WHEN_HIDDEN_FOR);
     else host.noteInput();
+    // In Node, it must not keep the program running.
+    hiddenTimer?.unref?.();
     changed();
   },
 

@@ -2,9 +2,11 @@
 import { changed } from "./changes.js";
 import { subscribe } from "./registry.js";
 import { CONNECTING, FIGURES } from "./subscription.js";
+import { tokenSource } from "./token.js";
 
 const REPLAYED = [FIGURES, "members", "state"];
 const RELEASE_GAP = 100;
+const NOT_YET_KNOWN = "?";
 
 /** Another handle may have asked for a longer list. */
 const ownShare = (message, { members }) =>
@@ -14,9 +16,10 @@ const ownShare = (message, { members }) =>
  * `methods` are the ones that the API hands out.
  *
  * A fresh handle may be on a page that has been drawn anew after a login. So its token's source is
- * asked again, and it is shown nothing until that has answered.
+ * asked again, and it is shown nothing until that has answered. One that `continues` another's work
+ * is not fresh.
  */
-export function createHandle(kind, name, given, counted, isFresh = true) {
+export function createHandle(kind, name, given, counted, isFresh = !given.continues) {
   const options = { ...given };
   const subscription = subscribe(kind, name, options, !!counted);
   const { handles } = subscription;
@@ -84,6 +87,8 @@ export function createHandle(kind, name, given, counted, isFresh = true) {
     /** Null signs out all who share the subscription. */
     setToken(token) {
       if (!handle.isLive) return;
+      // The last source may not have answered yet, and what was done so far is its user's.
+      if (tokenSource(options)) subscription.memory.owner ||= NOT_YET_KNOWN;
       for (const each of token ? [handle] : handles) {
         each.options.token = token;
         each.options.tokenUrl = null;
@@ -103,7 +108,8 @@ export function createHandle(kind, name, given, counted, isFresh = true) {
   };
 
   handles.add(handle);
-  if (isFresh) subscription.doubt();
+  if (isFresh) subscription.doubt(false, true);
+  isFresh ||= !!subscription.doubtedAt;
   changed();
   return handle;
 }

@@ -9,6 +9,10 @@ import { fetchToken, readToken } from "./token.js";
 
 // Between two questions, however many elements come.
 const LEAST_GAP = 500;
+// So many answers for one user, each soon after the last, are often.
+const OFTEN = 3;
+const SOON = 15000;
+const GAP_WHEN_OFTEN = 10000;
 // A token is renewed after this share of the time that it has left, and up to a tenth more.
 const RENEWED_AFTER = 0.8;
 const SHORTEST_RENEWAL = 1000;
@@ -31,6 +35,7 @@ export class Identity {
   #failed = 0;
   #waiters = [];
   #isAsking;
+  #streak = 0;
   #failingSince;
   #timers = {};
 
@@ -48,6 +53,14 @@ export class Identity {
     if (!this.isRenewable) moment = 0;
     this.#wanted = Math.max(this.#wanted, moment);
     return this.#answered > moment;
+  }
+
+  get isAskedOften() {
+    return this.#streak > OFTEN && this.connection;
+  }
+
+  renewLater() {
+    if (!this.#timers.later) this.#wait("later", GAP_WHEN_OFTEN, () => this.renew());
   }
 
   hasFailedSince(moment) {
@@ -117,6 +130,8 @@ export class Identity {
   #take(token) {
     const { user, expires } = readToken(token);
     if (user !== this.user) this.#disconnect();
+    this.#streak = user === this.user ? this.#streak + 1 : 0;
+    if (this.isRenewable) this.#wait("streak", SOON, () => (this.#streak = 0));
     if (token !== this.token) this.receivedAt = Date.now();
     this.token = token;
     this.user = user;
@@ -125,9 +140,10 @@ export class Identity {
     this.connection ||= new Connection(this);
 
     // With a wrong clock this may come too late, and the server's warning or refusal then serves.
+    // Or every token may seem about to expire, so only the first gets a short delay.
     const delay = Math.round((expires - Date.now()) * (RENEWED_AFTER + Math.random() / 10));
     clearTimeout(this.#timers.renewal);
-    if (this.isRenewable && delay > SHORTEST_RENEWAL) {
+    if (this.isRenewable && delay > (this.answers > 1 ? GAP_WHEN_OFTEN : SHORTEST_RENEWAL)) {
       this.#wait("renewal", Math.min(delay, LONGEST_RENEWAL), () => this.renew());
     }
   }

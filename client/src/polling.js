@@ -1,5 +1,4 @@
 // Follows the plan over HTTP, where no socket gets through. Each step is one repeated request.
-import { MAX_ADD } from "./additions.js";
 import { ageOf, changed } from "./changes.js";
 import { isCounted, resumes, stateOf } from "./plan.js";
 import { PATIENCE } from "./retry.js";
@@ -43,15 +42,18 @@ export function sendLastAdditions(connection, subscription) {
   const fields = Object.entries({ guest: connection.guest, observe: 1 });
   const send = (addition) =>
     request(connection.identity, pathOf(subscription.name, "heartbeat"), fields, toBody(addition));
-  for (const addition of subscription.additionsToSend) {
-    const { counter, sum, rest } = addition;
-    const requests = [send(addition)];
-    // These requests may overtake one another, so they have no sum and are never sent again.
-    for (let left = rest; left > 0; left -= MAX_ADD) {
-      requests.push(send({ counter, by: Math.min(left, MAX_ADD) }));
+  const { additions } = subscription.memory;
+  for (const addition of additions.toSend(Infinity)) {
+    const { counter, by, sum, rest } = addition;
+    const sendOnce = (part) => send(part).catch(() => subscription.reportLost(counter, part.by));
+    if (!rest) {
+      send(addition).catch(() => {});
+      continue;
     }
-    if (rest) subscription.memory.additions.settle(counter, sum + rest);
-    Promise.all(requests).catch(() => {});
+    // More requests may overtake one another, so they have no sum, and none is ever sent again.
+    additions.settle(counter, sum + rest);
+    sendOnce(addition);
+    for (let left = rest; left > 0; left -= by) sendOnce({ counter, by: Math.min(left, by) });
   }
 }
 
@@ -88,8 +90,8 @@ async function run(connection, poll, step, status) {
     const fields = Object.entries({ ...query, beside_user: +identity.isBesideUser });
     // A beat counts even if its answer never comes.
     if (!observe) {
-      poll.credentials = { server: identity.server, token: identity.token };
-      poll.sayGoodbye = () => request(poll.credentials, path, fields, { status: "offline" });
+      poll.lastSender = { server: identity.server, token: identity.token };
+      poll.sayGoodbye = () => request(poll.lastSender, path, fields, { status: "offline" });
     }
     await ask(path, fields, {
       status,
@@ -174,7 +176,7 @@ export function startPolling(connection) {
         sayGoodbye?.().catch(() => {});
       } else if (sayGoodbye) {
         // The last beat's token may have expired by the time of the goodbye.
-        poll.credentials.token = connection.identity.token;
+        poll.lastSender.token = connection.identity.token;
       }
     }
     for (const [key, step] of plan) {

@@ -71,9 +71,28 @@ function doubtUsers(all) {
   const hasResumed = resumptions !== environment.resumptions;
   resumptions = environment.resumptions;
   for (const each of all) {
-    const { server, user, isRenewable } = each.identity;
-    const differs = (other) => other?.server === server && other.user !== user;
-    if (isRenewable && (hasResumed || news.some(differs))) each.doubt();
+    const { identity } = each;
+    const differs = (other) => other?.server === identity.server && other.user !== identity.user;
+    if (!identity.isRenewable) continue;
+    if (hasResumed) {
+      each.doubt(true);
+      identity.distrust();
+    } else if (news.some(differs)) {
+      each.doubt();
+      identity.isFollowingTab = true;
+    }
+  }
+}
+
+/** In a chat, say, elements keep coming beside others. Not each is worth a question. */
+function easeDoubts(all) {
+  const isSteady = (each) => !each.doubtedAt && [...each.handles].some((handle) => handle.isLive);
+  const steady = new Set(all.filter(isSteady).map((each) => each.identity));
+  for (const each of all) {
+    if (each.isMildDoubt && each.identity.isAskedOften && steady.has(each.identity)) {
+      each.endDoubt();
+      each.identity.renewLater();
+    }
   }
 }
 
@@ -122,6 +141,7 @@ function update() {
 
   for (const each of all) each.identity = identityFor(each);
   doubtUsers(all);
+  easeDoubts(all);
   for (const { identity, doubtedAt } of all) {
     if (doubtedAt && identity.hasFailedSince(doubtedAt)) identity.distrust();
   }
@@ -136,8 +156,10 @@ function update() {
   identities = identities.filter(isUsed);
   for (const identity of identities) {
     const { server, user, connection } = identity;
-    if (identity.isNews) environment.tabs?.tell({ server, user });
+    // Or two tabs whose source names a new user each time would keep each other asking.
+    if (identity.isNews && !identity.isFollowingTab) environment.tabs?.tell({ server, user });
     identity.isNews = false;
+    identity.isFollowingTab &&= all.some((each) => each.identity === identity && each.doubtedAt);
     connection?.update(
       served.filter((each) => each.connection === connection),
       away,

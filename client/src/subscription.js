@@ -18,32 +18,19 @@ export const CONNECTING = "connecting";
 export const OPEN = "open";
 export const CLOSED = "closed";
 
-/** All that a subscription knows for one user. When the user changes, it gets a new one. */
-class Memory {
-  /** Unset until the first token's source has answered. */
-  owner;
-  /** The latest messages. Null tells one that was taken away from one that has yet to come. */
-  [FIGURES];
-  members;
-  /** The last window of members that was not stale. */
-  window;
-  /** `{value, moment, time, handle}`: the latest that was set, and the latest that may be sent. */
-  ownState;
-  publicState;
-  additions;
-  /** The cause for which it waits to be tried again, and since when it has been failing. */
-  held;
-  failingSince;
-  /** Set while the room goes on and its members wait for a fresh token. */
-  membersLostAt;
-  /** A new token was fetched for it, so a refusal is final. */
-  hasNewToken;
-  isRemoved;
-
-  constructor(additions) {
-    this.additions = additions;
-  }
-}
+/**
+ * All that a subscription knows for one user. When the user changes, it gets a new one.
+ *
+ * - `owner`: unset until the first token's source has answered.
+ * - `count` and `members`: the latest messages. Null tells one that was taken away from one that
+ *   has yet to come. `window` is the last of the members that was not stale.
+ * - `ownState` and `publicState`: the latest that was set, and the latest that may be sent.
+ * - `held`: the cause for which it waits to be tried again, and `failingSince`.
+ * - `membersLostAt`: set while the room goes on and its members wait for a fresh token.
+ * - `hasNewToken`: one was fetched for it, so a refusal is final.
+ * - `isRemoved`: the user was thrown out.
+ */
+const newMemory = (additions) => ({ additions });
 
 export class Subscription {
   /** A new one makes the connection ask for it again. */
@@ -51,12 +38,7 @@ export class Subscription {
   /** The latest last. */
   handles = new Set();
   state = CONNECTING;
-  memory = new Memory(
-    new Additions((counter, by) => {
-      this.emit("error", { code: "add_lost", message: "add lost", counter, by });
-      changed();
-    }),
-  );
+  memory = newMemory(new Additions((counter, by) => this.reportLost(counter, by)));
   /**
    * Ticks, while the user may have changed: of the latest sign of that, and from which on the page's
    * actions are the next user's.
@@ -103,11 +85,19 @@ export class Subscription {
 
   // Whose it is.
 
-  /** With `isCertain`, the page has said so itself, and what it did until now was the last user's. */
-  doubt(isCertain) {
+  /**
+   * With `isCertain`, what the page did until now was the last user's. `isMild` says that the only
+   * sign is a fresh handle.
+   */
+  doubt(isCertain, isMild) {
+    this.isMildDoubt = isMild && (this.isMildDoubt || !this.doubtedAt);
     this.doubtedAt = tick();
     if (isCertain || !this.#nextUserFrom) this.#nextUserFrom = this.doubtedAt;
     changed();
+  }
+
+  endDoubt() {
+    this.doubtedAt = this.#nextUserFrom = this.isMildDoubt = 0;
   }
 
   /** Returns whether that is news. `isSettled` says that the token is newer than any doubt. */
@@ -119,10 +109,10 @@ export class Subscription {
     if (isNews && this.memory.owner) this.#forget();
     this.memory.owner = owner;
     // Another token may open what the last one did not.
-    const mayOpenMore = isSettled && this.doubtedAt && token !== this.#token;
-    if (connection !== this.connection || (mayOpenMore && !this.isOpen)) this.#reopen();
+    const mayOpen = this.isClosed || (isSettled && this.doubtedAt && !this.isOpen);
+    if (connection !== this.connection || (mayOpen && token !== this.#token)) this.#reopen();
     if (isSettled && this.doubtedAt) this.memory.hasNewToken = identity.answers > 1;
-    if (isSettled) this.doubtedAt = this.#nextUserFrom = 0;
+    if (isSettled) this.endDoubt();
     this.connection = connection;
     this.#token = token;
     return isNews;
@@ -138,7 +128,7 @@ export class Subscription {
     const since = this.#nextUserFrom || Infinity;
     this.blank();
     const { [FIGURES]: figures } = this.memory;
-    this.memory = new Memory(additions.handOver(since));
+    this.memory = newMemory(additions.handOver(since));
     this.memory[FIGURES] = figures;
     if (ownState?.moment > since) this.memory.ownState = ownState;
   }
@@ -154,6 +144,11 @@ export class Subscription {
   add(counter, by) {
     this.hasAdded = true;
     this.memory.additions.add(counter, by, this.#nextUserFrom);
+    changed();
+  }
+
+  reportLost(counter, by) {
+    this.emit("error", { code: "add_lost", message: "add lost", counter, by });
     changed();
   }
 

@@ -208,3 +208,43 @@ async def test_tabs_follow_one_tabs_login_and_logout_as_one_viewer(
     # Once a second visitor is archived, so is all that went before.
     await enter(room, guest="last")
     await api.sees(f"/v1/rooms/{room}/stats", pv=3, uv=2)
+
+
+async def test_a_page_that_is_restored_does_not_enter_as_the_last_user(
+    server, publish, profile, session, api, doc
+):
+    session.token = token(doc)
+    page = await profile.open(publish(server, count_element(doc, SIGNED)))
+    await expect(page.locator("presence-count")).to_have_text("1")
+    await page.evaluate("dispatchEvent(new Event('pagehide'))")
+    await api.sees(f"/v1/rooms/{doc}", count=0)
+    session.token = token("bob")
+    session.may_answer.clear()
+    await page.evaluate("dispatchEvent(new Event('pageshow'))")
+    await expect(page.locator("presence-count")).to_be_empty()
+    session.may_answer.set()
+    await has_viewers(api, doc, ["bob"])
+    assert len(profile.sockets) == 2
+
+
+async def test_elements_that_keep_coming_do_not_each_ask(server, publish, profile, session, room):
+    session.token = token("ann", watch_globs=["*"])
+    page = await profile.open(publish(server, count_element(room, SIGNED)))
+    add_line = """(viewer) => {
+      const dot = document.createElement("presence-status");
+      document.body.append(Object.assign(dot, { viewer, tokenUrl: "/who" }));
+    }"""
+    for line in range(1, 13):
+        await page.evaluate(add_line, f"user-{line}")
+        await expect(page.locator("presence-status[status]")).to_have_count(line)
+    assert session.asked <= 6
+
+
+async def test_a_new_token_reopens_all_that_was_forbidden(server, publish, profile, session, doc):
+    session.token = token("ann", rooms=[doc])
+    body = count_element(doc, SIGNED) + count_element(f"{doc}-vip", SIGNED)
+    page = await profile.open(publish(server, body))
+    await expect(page.locator("[state=closed]")).to_have_count(1)
+    session.token = token("ann")
+    await set_attribute(page.locator("presence-count").first, "token-url", "/who")
+    await expect(page.locator("presence-count")).to_have_text(["1", "1"])

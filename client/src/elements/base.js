@@ -63,6 +63,7 @@ export function attachStyled(element, css, ...children) {
  */
 export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   #handle;
+  #last;
   #connected;
 
   constructor() {
@@ -82,7 +83,8 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
       if (Object.keys(this).includes(name) && delete this[name]) this[name] = value;
     }
     this.#connected = true;
-    this.#follow(true);
+    // One that is only being moved still has its handle in the subscription.
+    this.#follow(!this.#last?.subscription.handles.has(this.#last));
   }
 
   disconnectedCallback() {
@@ -93,7 +95,9 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   attributeChangedCallback(name, old, value) {
     // To name the same source again is how a page says that somebody has signed in or out.
     const namesToken = name.startsWith("token");
-    if (this.#connected && (old !== value || namesToken)) this.#follow(namesToken);
+    if (!this.#connected || (old === value && !namesToken)) return;
+    this.#follow(namesToken || !this.#handle);
+    if (namesToken) this.#handle?.subscription.doubt(true);
   }
 
   isOn(name) {
@@ -119,8 +123,9 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     const [token, tokenUrl, guest, server, storage] = COMMON_ATTRIBUTES.map((name) =>
       this.getAttribute(name),
     );
-    isFresh ||= !this.#handle || !!this.#handle.subscription.doubtedAt;
-    this.#handle?.methods.leave();
+    isFresh ||= !!this.#handle?.subscription.doubtedAt;
+    this.#last = this.#handle;
+    this.#last?.methods.leave();
     const options = { token, tokenUrl, guest, server, storage, observe: this.isOn("observe") };
     const handle = (this.#handle = (this.#connected && this.subscribe(options, isFresh)) || null);
     for (const type of [this.event, "state", "reset"]) handle?.methods.on(type, () => this.#show());

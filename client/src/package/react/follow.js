@@ -1,5 +1,5 @@
 // What the hooks share: a room or a client that is open while a component is mounted.
-import { useEffect, useState } from "react";
+import { useEffect, useRef, useState } from "react";
 import { isFinal, isNotice } from "../../retry.js";
 import { CLOSED, OPEN } from "../../subscription.js";
 import { readToken } from "../../token.js";
@@ -27,6 +27,7 @@ export function useFollow(subject, details, options, open) {
   // A function stands for its user, since it changes only with `tokenKey`.
   const user = typeof token === "function" ? token : readToken(token).user;
   const [noted, setNoted] = useState({ key, user });
+  const lastUser = useRef();
   const isOwn = (notes) => notes.key === key && notes.user === user;
   // During the render, so that no frame shows one room's or user's figures under another's name.
   if (!isOwn(noted)) setNoted({ key, user });
@@ -38,7 +39,11 @@ export function useFollow(subject, details, options, open) {
     let stop;
 
     function start() {
-      const { source, close } = open({ server, guest, storage, idleAfter, token }, note, user);
+      // For the same user, other options or names are no reason to ask for a token again.
+      const continues = lastUser.current === user;
+      lastUser.current = user;
+      const common = { server, guest, storage, idleAfter, token, continues };
+      const { source, close } = open(common, note, user);
       stop = close;
       source.on("state", (state) => {
         // A room that was closed opens again only for another token or user.
