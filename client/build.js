@@ -10,8 +10,9 @@ const target = ["chrome91", "firefox90", "safari15"];
 // Properties that only the client itself reads, and which may therefore get short names. None may
 // be a name of the API, of the protocol, or of a browser's feature that the client uses.
 const INTERNAL = `
-  action endDoubt expires isAskedOften isFollowingTab isMildDoubt lastSender read renewLater
-  reportLost rest time write
+  action continues endDoubt expires isAskedOften isFollowingTab isMildDoubt isRefused
+  lastSender read renewLater
+  reportLost rest time value write
   additions additionsToSend answers askIfWanted awaitsOwnState away belongTo blank busy catchUp
   conceal connection counted covered detach distrust doubt doubtedAt drop emit end event
   exchangePlaces failingSince flush follow group handle handles handOver hangUp hasAdded
@@ -53,7 +54,14 @@ const regex = RegExp(`^(${INTERNAL.trim().split(/\s+/).join("|")})$`);
 const { code } = await minify(bundle.outputFiles[0].text, {
   module: true,
   ecma: 2021,
-  compress: { passes: 3, hoist_funs: true, pure_getters: true, unsafe: true, unsafe_arrows: true },
+  compress: {
+    passes: 3,
+    hoist_funs: true,
+    pure_getters: true,
+    unsafe: true,
+    unsafe_arrows: true,
+    unsafe_methods: true,
+  },
   mangle: { properties: { regex, builtins: true } },
 });
 const output = process.argv[2];

@@ -207,13 +207,14 @@ export class Connection {
       for (const each of subscriptions) if (each.counted || !observersGoOn) each.close(refusal);
       this.#observerId = newGuest();
     }
+    this.isRefused = isAboutToken(refusal);
     // Otherwise one token serves a whole outage.
-    if (this.#state === OPEN || isAboutToken(refusal)) this.#tokenAfter = tick();
+    if (this.#state === OPEN || this.isRefused) this.#tokenAfter = tick();
     if (!this.#polling) this.#interrupt();
 
     const since = (this.#failingSince ||= Date.now());
     const isServed = this.#polling && lastTransport === "http";
-    const slow = isServed || (isAboutToken(refusal) && !identity.isRenewable);
+    const slow = isServed || (this.isRefused && !identity.isRenewable);
     this.#enter(WAITING, retryDelay(since, refusal, slow));
     const hadSocket = this.#interval;
     if (!refusal && (!hadSocket || Date.now() - since > FALL_BACK_AFTER)) this.#startPolling();
@@ -237,6 +238,7 @@ export class Connection {
   // What the socket and polling have in common.
 
   receive(message) {
+    this.isRefused = false;
     deliver(message, this.#plan, message.interval || this.#interval);
     for (const each of this.#subscriptions) {
       if (each.kind === SITE && !each.memory.held) each.receive();

@@ -4,18 +4,15 @@ import { changed } from "./changes.js";
 
 const AWAY_WHEN_HIDDEN_FOR = 60000;
 
+/**
+ * These may be set too:
+ * - `WebSocket`, in place of the global one;
+ * - `storage`, with `read(key)` and `write(key, value)`, and `isLoading` while that is being read;
+ * - `tabs`, the browser's others, as in tabs.js;
+ * - `isSuspended`, `isHidden`, `isFrozen` and `isCrawler`.
+ */
 export const environment = {
-  /** In place of the global one. */
-  WebSocket: null,
-  /** `read(key)` and `write(key, value)`, for what outlasts the page. */
-  storage: null,
-  /** The browser's other tabs, as in tabs.js. */
-  tabs: null,
-  isLoading: false,
-  isSuspended: false,
-  isHidden: false,
-  isFrozen: false,
-  isCrawler: false,
+  crypto: globalThis.crypto,
   isPlaying: () => false,
   // These count events, so that a connection can tell that it has missed one.
   networkChanges: 0,
@@ -27,8 +24,8 @@ let lastInput = Date.now();
 
 export const host = {
   setHidden(hidden) {
-    if (environment.isHidden === !!hidden) return;
-    environment.isHidden = !!hidden;
+    if (!environment.isHidden === !hidden) return;
+    environment.isHidden = hidden;
     isLongHidden = false;
     clearTimeout(hiddenTimer);
     if (hidden) hiddenTimer = setTimeout(onLongHidden, AWAY_WHEN_HIDDEN_FOR);
@@ -40,7 +37,7 @@ export const host = {
 
   setSuspended(suspended) {
     if (environment.isSuspended && !suspended) environment.resumptions++;
-    environment.isSuspended = !!suspended;
+    environment.isSuspended = suspended;
     changed();
   },
 

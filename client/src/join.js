@@ -24,7 +24,7 @@ export function join(room, options = {}) {
       if (/^({|null)/.test(json) && byteSize(json) <= MAX_STATE) {
         subscription.setState(JSON.parse(json), handle);
       } else {
-        refuse(`a state is an object of up to ${MAX_STATE} bytes as JSON, or null`);
+        refuse(`setState takes an object of up to ${MAX_STATE} bytes`);
       }
     },
 

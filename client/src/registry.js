@@ -22,11 +22,9 @@ export function setDefaultServer(find) {
 
 function toAddress(given) {
   const address = `${given}`.replace(/^ws/, "http");
-  const isWhole = /^https?:/.test(address);
-  if (!isWhole && !globalThis.location) {
-    throw TypeError(`presence: without a page, server must start with http, and is "${given}"`);
-  }
-  return (isWhole ? address : new URL(address, location).href).replace(/\/$/, "");
+  // React Native's URL is not a real one, so it is not asked unless the address is relative.
+  const whole = /^https?:/.test(address) ? address : new URL(address, globalThis.location).href;
+  return whole.replace(/\/$/, "");
 }
 
 /** Those who ask for the same thing in the same `scope` share a subscription, and so its token. */
@@ -120,7 +118,8 @@ function coverGuests(served) {
   const placeOf = (each) => browserOf(each.identity) + each.name;
   const isUser = (each) => each.identity.token;
   const counted = environment.isSuspended ? [] : served.filter((each) => each.counted);
-  const places = counted.filter((each) => isUser(each) && !each.memory.failingSince).map(placeOf);
+  const isLetIn = (each) => !each.memory.failingSince && !each.connection.isRefused;
+  const places = counted.filter((each) => isUser(each) && isLetIn(each)).map(placeOf);
   const { tabs } = environment;
   if (mayWrite && tabs) places.push(...tabs.exchangePlaces(places));
   else tabs?.withdrawPlaces();

@@ -5,12 +5,7 @@ export const PREFIX = "presence:";
 // The server shows only a digest of an id that starts so, and nobody can act as this guest by it.
 const SECRET_GUEST = "psg_";
 
-export function randomId() {
-  const parts = new Uint32Array(4);
-  // React Native and Node 18 have no `crypto`.
-  const filled = globalThis.crypto?.getRandomValues(parts);
-  return (filled || parts.map(() => Math.random() * 2 ** 32 + Date.now())).join("-");
-}
+export const randomId = () => environment.crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export const newGuest = () => SECRET_GUEST + randomId();
 

@@ -12,12 +12,3 @@ export const byteSize = (json) => encodeURI(json).replace(/%../g, "_").length;
 
 /** As the server spells a name in its answers. Half a surrogate pair could not be sent at all. */
 export const toName = (value) => `${value}`.normalize().replace(/[\ud800-\udfff]/gu, "\ufffd");
-
-/** Gives a character for each byte. */
-export function fromBase64Url(text) {
-  const digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-  const bits = text.replace(/=/g, "").replace(/./g, (digit) => {
-    return digits.indexOf(digit).toString(2).padStart(6, "0");
-  });
-  return bits.replace(/.{1,8}/g, (byte) => (byte[7] ? String.fromCharCode(parseInt(byte, 2)) : ""));
-}

@@ -1,6 +1,5 @@
 // A token's source is a string, a function, or nothing for a guest.
 import { PATIENCE } from "./retry.js";
-import { fromBase64Url } from "./text.js";
 
 const fetchers = {};
 
@@ -39,12 +38,11 @@ export async function fetchToken(source) {
 export function readToken(token) {
   if (!token) return { user: "" };
   try {
+    const payload = atob(token.split(".")[1].replace(/-/g, "+").replace(/_/g, "/"));
     // As a number, a long id would be rounded into somebody else's.
-    const json = fromBase64Url(token.split(".")[1]).replace(/("sub"\s*:\s*)(-?\d+)/g, '$1"$2"');
-    const { sub, exp, is_anonymous, firebase } = JSON.parse(json);
-    // A provider may keep the id when an anonymous visitor signs up.
-    const isAnonymous = `${is_anonymous}` === "true" || firebase?.sign_in_provider === "anonymous";
-    return { user: `${isAnonymous ? "anonymous" : "user"} ${sub}`, expires: exp * 1000 };
+    const json = payload.replace(/("sub"\s*:\s*)(-?\d+)/g, '$1"$2"');
+    const { sub, exp } = JSON.parse(json);
+    return { user: `user ${sub}`, expires: exp * 1000 };
   } catch {
     return { user: null };
   }

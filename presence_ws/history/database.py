@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
+    Column,
     Connection,
     Date,
     Dialect,
@@ -25,7 +26,6 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.types import TypeEngine
 
 from presence_ws.core.errors import StartupError
 from presence_ws.core.ids import SHARDS
@@ -322,14 +322,15 @@ def insert(connection: Connection, statement: Insert, rows: Sequence[Mapping[str
 @lru_cache(STATEMENTS_KEPT)
 def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Converter | None]]:
     """The SQL, and its parameters in order, each with what makes a value fit for the driver."""
-    converters = {column.name: _converter(column.type, dialect) for column in statement.table.c}
+    converters = {column.name: _converter(column, dialect) for column in statement.table.c}
     return str(statement.compile(dialect=dialect)), converters
 
 
-def _converter(kind: TypeEngine[Any], dialect: Dialect) -> Converter | None:
+def _converter(column: Column[Any], dialect: Dialect) -> Converter | None:
+    kind = column.type
     if isinstance(kind, LargeBinary):
         # Every driver takes this, and for any other bytes SQLite's first looks for an adapter.
-        return bytearray
+        return (lambda value: value and bytearray(value)) if column.nullable else bytearray
     convert: Converter | None = kind.dialect_impl(dialect).bind_processor(dialect)
     # SQLite's dates are slow to format, and nearly all are the same.
     return lru_cache(4)(convert) if convert and isinstance(kind, Date) else convert

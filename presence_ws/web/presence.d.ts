@@ -40,7 +40,7 @@ export interface MembersMessage {
   room: string;
   /** How many users the room has in all. */
   users: number;
-  /** Set where the room's policy hides its count. `users` is then absent. */
+  /** Set where the room's policy hides its count. `users` is then absent, as in a cleared window. */
   hidden?: boolean;
   /** With `hidden`: whether the room has users beyond the largest window that the page follows. */
   more?: boolean;
@@ -61,8 +61,8 @@ export interface RankedRoom {
 }
 
 /**
- * A refusal by the server; `connect_failed` if no token could be had; `add_lost` if an addition
- * may not have been counted; or `state_unsent` if a state waits for a socket.
+ * A refusal by the server; `connect_failed` if no token could be had; or `add_lost` if an addition
+ * may not have been counted.
  */
 export interface RoomError {
   code: string;
@@ -121,6 +121,8 @@ export interface RoomEvents extends ClientEvents {
   members: MembersMessage;
   joined: Member;
   left: Member;
+  /** The figures that came so far no longer hold: the user has changed, or is not known. */
+  reset: Record<string, never>;
 }
 
 export interface Room {
@@ -133,9 +135,9 @@ export interface Room {
   setStatus(status: "online" | "away"): void;
   /** Signs in, or with null signs out, without a new page view. */
   setToken(token: Token): void;
-  /** Shows other members an object of up to 256 bytes, as JSON. It needs a socket. */
+  /** Shows other members an object of up to 256 bytes, as JSON, until this handle leaves. */
   setState(state: object | null): void;
-  /** Adds 1 to 100 to a counter, now or within 30 seconds. False if nothing will be sent. */
+  /** Adds 1 to 100 to a counter, once, or reports `add_lost`. False if nothing will be sent. */
   add(counter: string, by?: number): boolean;
   /**
    * Ends this handle. The viewer leaves with the last handle or element in the room, and signs out
@@ -174,11 +176,51 @@ export function join(room: string, options?: JoinOptions): Room;
 /** Watches rooms and users, and can keep the viewer online, without entering a room. */
 export function connect(options?: ConnectOptions): Client;
 
+/** Where there is no page, the app tells the client what a page would. */
+export const host: {
+  /** Fewer pushes at once, and `away` after a minute. */
+  setHidden(hidden: boolean): void;
+  /** While it is suspended, the viewer is in no room. */
+  setSuspended(suspended: boolean): void;
+  /** The person did something, which starts `idleAfter` anew. */
+  noteInput(): void;
+  /** Reconnects at once. */
+  noteNetworkChange(): void;
+};
+
+/** Each property mirrors the attribute of that name. */
+export interface PresenceElement extends HTMLElement {
+  token: string | null;
+  tokenUrl: string | null;
+  guest: string | null;
+  server: string | null;
+  storage: "none" | null;
+}
+
+export interface PresenceCountElement extends PresenceElement {
+  room: string | null;
+  observe: boolean;
+  metric: string | null;
+  compact: boolean;
+}
+
+export interface PresenceMembersElement extends PresenceElement {
+  room: string | null;
+  observe: boolean;
+  max: string | number | null;
+  labels: string | null;
+}
+
+export interface PresenceStatusElement extends PresenceElement {
+  viewer: string | number | null;
+  labels: string | null;
+}
+
 declare global {
   interface HTMLElementTagNameMap {
-    "presence-count": HTMLElement;
-    "presence-members": HTMLElement;
-    "presence-status": HTMLElement;
+    "presence-count": PresenceCountElement;
+    "presence-members": PresenceMembersElement;
+    "presence-status": PresenceStatusElement;
   }
   interface GlobalEventHandlersEventMap {
     "presence-error": CustomEvent<RoomError>;

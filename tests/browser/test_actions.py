@@ -1,4 +1,4 @@
-"""What the user does arrives once, over a socket or over HTTP, or the page hears that it did not."""
+"""What the user does arrives once, by socket or by HTTP, or the page hears that it did not."""
 
 import asyncio
 
@@ -77,7 +77,9 @@ async def test_likes_count_once_through_a_restart_and_a_crash(serve, publish, pr
     profile.expects_failed_requests = True
     page = await profile.open(publish(server))
     await join_in_script(page, room)
-    await page.evaluate("window.n = 0; window.liking = setInterval(() => (n += room.add('likes')), 5)")
+    await page.evaluate(
+        "window.n = 0; window.liking = setInterval(() => (n += room.add('likes')), 5)"
+    )
     for stop in (server.stop, server.kill):
         before = await page.evaluate("n")
         await becomes(page, f"{LIKES} > {before}", True)

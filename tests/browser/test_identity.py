@@ -46,18 +46,24 @@ async def test_nothing_of_the_last_user_stays(server, publish, profile, session,
     profile.expects_failed_requests = True
     await enter(doc, token=token(doc))
     session.token = token("ann", watch=[doc])
-    body = f"""{count_element(doc, SIGNED)}<presence-members room="{doc}" {SIGNED}></presence-members>
+    body = f"""{count_element(doc, SIGNED)}
+      <presence-members room="{doc}" {SIGNED}></presence-members>
       <presence-status viewer="{doc}" {SIGNED}></presence-status>"""
     page = await profile.open(publish(server, body))
     await join_in_script(page, doc, members=5)
     await import_client(page)
     await page.evaluate(
-        "(id) => { connect({ tokenUrl: '/who' }).watchViewers([id], (all) => window.seen = all) }", doc
+        "(id) => { connect({ tokenUrl: '/who' }).watchViewers([id], (all) => window.seen = all) }",
+        doc,
     )
     await expect(page.get_by_role("img")).to_have_count(3)
     await becomes(page, "window.seen?.length", 1)
 
-    session.token = {"guest": "", "stranger": token("bob", rooms=[]), "error page": "<html>"}[after]
+    session.token = {
+        "guest": "",
+        "stranger": token("bob", rooms=["another"]),
+        "error page": "<html>",
+    }[after]
     await set_attribute(page.locator("presence-count"), "token-url", "/who")
     await expect(page.get_by_role("img")).to_have_count(0)
     await expect(page.locator("presence-count")).to_be_empty()

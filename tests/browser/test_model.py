@@ -1,4 +1,4 @@
-"""Seeded histories of one browser, against a plain model of what its pages and the server must show.
+"""Seeded histories of one browser, against a plain model of what pages and server must show.
 
 `MODEL_SEEDS=40` runs more of them.
 """
@@ -141,7 +141,9 @@ class World:
     async def settle(self):
         async def agrees():
             for tab in self.tabs:
-                assert await tab.evaluate("window.state") == ("closed" if self.is_kicked else "open")
+                assert await tab.evaluate("window.state") == (
+                    "closed" if self.is_kicked else "open"
+                )
                 for strip in await tab.evaluate("strips()"):
                     assert strip["faces"] == (strip["room"] == self.own_room), strip
             items = (await self.api.read(f"/v1/rooms/{self.room}/viewers"))["items"]
@@ -169,7 +171,9 @@ ACTIONS = {
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", 2))))
-async def test_pages_and_server_agree_with_the_model(server, publish, profile, api, enter, room, seed):
+async def test_pages_and_server_agree_with_the_model(
+    server, publish, profile, api, enter, room, seed
+):
     profile.expects_failed_requests = True
     chance = random.Random(seed)
     with Proxy(server.port) as proxy:

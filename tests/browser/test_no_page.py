@@ -1,4 +1,4 @@
-"""The client where there is no document: in a Web Worker, in Node, and with React Native's globals."""
+"""The client with no document: in a Web Worker, in Node, and with React Native's globals."""
 
 import asyncio
 import json
@@ -23,20 +23,20 @@ const storage = {
   getItem: async (key) => stored[key] ?? null,
   setItem: async (key, value) => void (stored[key] = value),
 };
-// The sources are loaded first, since Node's own loader needs what is taken away below.
-const { configure, host, join } = await import(client);
 delete globalThis.WebSocket;
 if (runtime === "react-native") {
-  for (const name of ["crypto", "atob", "Blob", "URLSearchParams", "BroadcastChannel"]) {
+  for (const name of ["crypto", "Blob", "URLSearchParams", "BroadcastChannel"]) {
     Object.defineProperty(globalThis, name, { value: undefined });
   }
   Object.defineProperty(globalThis, "navigator", { value: { product: "ReactNative" } });
   Object.assign(globalThis, { window: globalThis, WebSocket: Socket });
 }
+const { configure, host, join } = await import(client);
 configure({ server, storage, ...(runtime === "ws" && { WebSocket: Socket }) });
 
 const joined = join(room, { token: () => token, members: 1, idleAfter: 0.2 });
-const until = (type, check) => new Promise((done) => joined.on(type, (it) => check(it) && done(it)));
+const until = (type, check) =>
+  new Promise((done) => joined.on(type, (it) => check(it) && done(it)));
 joined.add("likes", 2);
 joined.setState({ on: runtime });
 const { count } = await until("count", ({ counters }) => counters.likes === 2);

@@ -269,7 +269,7 @@ async def test_a_hook_gives_nothing_of_the_last_user(profile, probe, enter, room
     await becomes(page, "latest()?.members.map((each) => each.state)", [{"typing": True}, None])
 
     await page.evaluate("renders[0].length = 0")
-    as_bob = {"inlineToken": token("bob", rooms=[]), "options": {"tokenKey": "bob"}}
+    as_bob = {"inlineToken": token("bob", rooms=["another"]), "options": {"tokenKey": "bob"}}
     await show(page, call("useMembers", room, state={"typing": True}, **as_bob))
     await becomes(page, "latest().error?.code", "room_forbidden")
     assert not await page.evaluate("renders[0].some((render) => render.members.length)")
@@ -281,7 +281,9 @@ async def test_a_hook_gives_nothing_of_the_last_user(profile, probe, enter, room
 
 
 @pytest.mark.parametrize("method", ["replace", "morph"])
-async def test_turbo_follows_a_logout_and_a_login(profile, visit, workspace, server, api, room, method):
+async def test_turbo_follows_a_logout_and_a_login(
+    profile, visit, workspace, server, api, room, method
+):
     room, site = f"doc-{room}", workspace.folder / f"turbo-{method}"
     (site / "dist").mkdir(parents=True)
     (site / "dist" / "index.html").write_text(

@@ -48,13 +48,21 @@ async def test_sums_that_wait_together_add_no_more_than_their_parts(
     page = await shared(node, guest="ann", room=room)
     await page.sees(1)
     own_redis.freeze()
-    for by, total in (1, 1), (2, 2), (2, 2), (1, 1000):
+    for by, total in (1, 1), (2, 2), (2, 2), (1, 3):
         assert await page.ask("add", room=room, counter="likes", by=by, sender="a", sum=total) == []
     await page.sees(stale=True)
     assert not page.got("added")
     own_redis.resume()
-    await page.gets("added", sum=1000)
+    await page.gets("added", sum=3)
     assert await likes(operator(node), room) == 3
+
+    # A repeat waits together with an addition that comes after some that were given up.
+    own_redis.freeze()
+    for by, total in (3, 3), (3, 3), (1, 1000):
+        assert await page.ask("add", room=room, counter="likes", by=by, sender="a", sum=total) == []
+    own_redis.resume()
+    await page.gets("added", sum=1000)
+    assert await likes(operator(node), room) == 4
 
 
 async def test_heartbeats_and_sockets_share_a_sum(nodes, shared, operator, room):
@@ -80,7 +88,11 @@ async def test_a_bad_sender_or_sum_is_named(nodes, shared, operator, room, field
     [error] = await page.ask("add", room=room, counter="likes", **fields)
     assert (error["code"], error["counter"]) == ("bad_message", "likes")
     assert error["message"].startswith(named)
-    body = {"add": {"likes": 1}, "sender": fields.get("sender"), "sums": {"likes": fields.get("sum")}}
+    body = {
+        "add": {"likes": 1},
+        "sender": fields.get("sender"),
+        "sums": {"likes": fields.get("sum")},
+    }
     assert_problem(await beat(operator(nodes[0], ""), room, body, guest="ann"), 400, "bad_body")
 
 

@@ -15,7 +15,6 @@ const mirroredBy = (Element) => [...Element.observedAttributes, "labels"];
 export function mirrorAttributes(Element) {
   for (const name of mirroredBy(Element)) {
     Object.defineProperty(Element.prototype, propertyOf(name), {
-      configurable: true,
       get() {
         return SWITCHES.includes(name) ? this.isOn(name) : this.getAttribute(name);
       },

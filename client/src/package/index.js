@@ -1,5 +1,6 @@
 // The client as a site's bundler takes it. types/index.d.ts describes its API.
 import { define, forEachElement } from "../elements/define.js";
+import { environment } from "../environment.js";
 import { watchPage } from "../page.js";
 import { setDefaultServer } from "../registry.js";
 import { hasServer, requireServer, waitForServer } from "./server.js";
@@ -27,6 +28,10 @@ function waitingForServer(Element) {
   };
 }
 
+// React Native and Node 18 have none.
+environment.crypto ??= {
+  getRandomValues: (numbers) => numbers.map(() => Math.random() * 2 ** 32 + Date.now()),
+};
 setDefaultServer(requireServer);
 if (globalThis.document) watchPage();
 if (globalThis.customElements) {

@@ -8,6 +8,9 @@ let warning;
 
 export function requireServer() {
   if (!configuredServer) throw Error(NO_SERVER);
+  if (configuredServer.startsWith("/") && !globalThis.location) {
+    throw TypeError(`presence: without a page, server must start with http, and is "${configuredServer}"`);
+  }
   return configuredServer;
 }
 

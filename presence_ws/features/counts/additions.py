@@ -43,8 +43,9 @@ class _Waiting(NamedTuple):
     def followed_by(self, later: "_Waiting") -> "_Waiting":
         if later.sum < self.sum:
             return self
-        by = self.by + min(later.by, later.sum - self.sum)
-        return _Waiting(by, later.sum, self.since, later.on_counted)
+        if later.sum - later.by > self.sum:
+            return later  # The sender has given the earlier one up.
+        return _Waiting(self.by + later.sum - self.sum, later.sum, self.since, later.on_counted)
 
 
 class _AdditionQueue:
