@@ -12,7 +12,6 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
-    Column,
     Connection,
     Date,
     Dialect,
@@ -326,7 +325,7 @@ def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Conver
     return str(statement.compile(dialect=dialect)), converters
 
 
-def _converter(column: Column[Any], dialect: Dialect) -> Converter | None:
+def _converter(column: Any, dialect: Dialect) -> Converter | None:
     kind = column.type
     if isinstance(kind, LargeBinary):
         # Every driver takes this, and for any other bytes SQLite's first looks for an adapter.

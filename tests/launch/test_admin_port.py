@@ -71,14 +71,14 @@ async def test_every_other_route_is_on_the_admin_port_alone(server, admin, publi
     unknown = (await public.get("/no/such/route")).json()
     assert "--admin-port" in unknown["detail"]
     for template, methods in private:
-        path = re.sub(r"\{.*?\}", "1", template)
+        path = re.sub(r"\{.*?\}", "1", template).replace("/assets/1", "/assets/base.css")
         for method in METHODS:
             answer = await public.request(method, path, headers=keys)
             assert answer.status_code == 404, (method, path)
             assert method == "HEAD" or answer.json() == unknown
         for method in methods:
             answer = await admin.request(method, path, headers={"Authorization": ""})
-            is_page = path.startswith(("/dashboard", "/openapi"))
+            is_page = path.startswith(("/dashboard", "/openapi", "/assets"))
             assert answer.status_code in ((200, 308) if is_page else (401,)), (method, path)
 
 

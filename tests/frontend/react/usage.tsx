@@ -13,7 +13,7 @@ useTopRooms("live-*", 3).rooms[0].room.toUpperCase();
 <presence-status viewer={42} aria-label="Ann">Ann</presence-status>;
 
 // @ts-expect-error
-configure({});
+configure({ server: 8765 });
 // @ts-expect-error
 useRoom("lobby").count.toFixed();
 // @ts-expect-error
