@@ -22,11 +22,9 @@ export function setDefaultServer(find) {
 
 function toAddress(given) {
   const address = `${given}`.replace(/^ws/, "http");
-  const isWhole = /^https?:/.test(address);
-  if (!isWhole && !globalThis.location) {
-    throw TypeError(`presence: without a page, server must start with http, and is "${given}"`);
-  }
-  return (isWhole ? address : new URL(address, location).href).replace(/\/$/, "");
+  // React Native's URL is not a real one, so it is not asked unless the address is relative.
+  const whole = /^https?:/.test(address) ? address : new URL(address, globalThis.location).href;
+  return whole.replace(/\/$/, "");
 }
 
 /** Those who ask for the same thing in the same `scope` share a subscription, and so its token. */
@@ -71,9 +69,28 @@ function doubtUsers(all) {
   const hasResumed = resumptions !== environment.resumptions;
   resumptions = environment.resumptions;
   for (const each of all) {
-    const { server, user, isRenewable } = each.identity;
-    const differs = (other) => other?.server === server && other.user !== user;
-    if (isRenewable && (hasResumed || news.some(differs))) each.doubt();
+    const { identity } = each;
+    const differs = (other) => other?.server === identity.server && other.user !== identity.user;
+    if (!identity.isRenewable) continue;
+    if (hasResumed) {
+      each.doubt(true);
+      identity.distrust();
+    } else if (news.some(differs)) {
+      each.doubt();
+      identity.isFollowingTab = true;
+    }
+  }
+}
+
+/** In a chat, say, elements keep coming beside others. Not each is worth a question. */
+function easeDoubts(all) {
+  const isSteady = (each) => !each.doubtedAt && [...each.handles].some((handle) => handle.isLive);
+  const steady = new Set(all.filter(isSteady).map((each) => each.identity));
+  for (const each of all) {
+    if (each.isMildDoubt && each.identity.isAskedOften && steady.has(each.identity)) {
+      each.endDoubt();
+      each.identity.renewLater();
+    }
   }
 }
 
@@ -101,7 +118,8 @@ function coverGuests(served) {
   const placeOf = (each) => browserOf(each.identity) + each.name;
   const isUser = (each) => each.identity.token;
   const counted = environment.isSuspended ? [] : served.filter((each) => each.counted);
-  const places = counted.filter((each) => isUser(each) && !each.memory.failingSince).map(placeOf);
+  const isLetIn = (each) => !each.memory.failingSince && !each.connection.isRefused;
+  const places = counted.filter((each) => isUser(each) && isLetIn(each)).map(placeOf);
   const { tabs } = environment;
   if (mayWrite && tabs) places.push(...tabs.exchangePlaces(places));
   else tabs?.withdrawPlaces();
@@ -122,6 +140,7 @@ function update() {
 
   for (const each of all) each.identity = identityFor(each);
   doubtUsers(all);
+  easeDoubts(all);
   for (const { identity, doubtedAt } of all) {
     if (doubtedAt && identity.hasFailedSince(doubtedAt)) identity.distrust();
   }
@@ -136,8 +155,10 @@ function update() {
   identities = identities.filter(isUsed);
   for (const identity of identities) {
     const { server, user, connection } = identity;
-    if (identity.isNews) environment.tabs?.tell({ server, user });
+    // Or two tabs whose source names a new user each time would keep each other asking.
+    if (identity.isNews && !identity.isFollowingTab) environment.tabs?.tell({ server, user });
     identity.isNews = false;
+    identity.isFollowingTab &&= all.some((each) => each.identity === identity && each.doubtedAt);
     connection?.update(
       served.filter((each) => each.connection === connection),
       away,

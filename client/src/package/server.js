@@ -1,5 +1,5 @@
 // The server's address. A bundle cannot tell it from its own, as the served script does.
-import { configuredServer, serverListeners } from "../configure.js";
+import { configuredServer, serverListeners } from "./configure.js";
 
 const WARN_AFTER = 3000;
 const NO_SERVER = "presence: no server address: call configure({ server }), or give `server`";
@@ -8,6 +8,9 @@ let warning;
 
 export function requireServer() {
   if (!configuredServer) throw Error(NO_SERVER);
+  if (configuredServer.startsWith("/") && !globalThis.location) {
+    throw TypeError(`presence: without a page, server must start with http, and is "${configuredServer}"`);
+  }
   return configuredServer;
 }
 
