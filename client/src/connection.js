@@ -66,7 +66,7 @@ export class Connection {
 
   update(subscriptions, pageIsAway) {
     this.#subscriptions = subscriptions;
-    if (environment.isSuspended && this.#state !== PAUSED) {
+    if (environment.isSuspended) {
       this.#socket?.flush();
       for (const each of subscriptions) sendLastAdditions(this, each);
     }
@@ -178,8 +178,8 @@ export class Connection {
         for (const each of this.#subscriptions) each.conceal();
       }
       for (const each of this.#subscriptions) each.emit("error", message);
-      // The source no longer vouches for the user whose socket this is.
-      if (message.request === "token" && message.code === "token_invalid") this.#begin();
+      // The socket has the rights of a token that the source no longer gives.
+      if (message.request === "token") this.#fail(message.code);
       return;
     }
     if (this.#state === OPENING) {
@@ -207,13 +207,14 @@ export class Connection {
       for (const each of subscriptions) if (each.counted || !observersGoOn) each.close(refusal);
       this.#observerId = newGuest();
     }
+    this.isRefused = isAboutToken(refusal);
     // Otherwise one token serves a whole outage.
-    if (this.#state === OPEN || isAboutToken(refusal)) this.#tokenAfter = tick();
+    if (this.#state === OPEN || this.isRefused) this.#tokenAfter = tick();
     if (!this.#polling) this.#interrupt();
 
     const since = (this.#failingSince ||= Date.now());
     const isServed = this.#polling && lastTransport === "http";
-    const slow = isServed || (isAboutToken(refusal) && !identity.isRenewable);
+    const slow = isServed || (this.isRefused && !identity.isRenewable);
     this.#enter(WAITING, retryDelay(since, refusal, slow));
     const hadSocket = this.#interval;
     if (!refusal && (!hadSocket || Date.now() - since > FALL_BACK_AFTER)) this.#startPolling();
@@ -237,6 +238,7 @@ export class Connection {
   // What the socket and polling have in common.
 
   receive(message) {
+    this.isRefused = false;
     deliver(message, this.#plan, message.interval || this.#interval);
     for (const each of this.#subscriptions) {
       if (each.kind === SITE && !each.memory.held) each.receive();

@@ -1,17 +1,11 @@
 // What outlasts a page: the guest's id, and the transport that worked last.
-import { changed } from "./changes.js";
 import { environment } from "./environment.js";
 
 export const PREFIX = "presence:";
 // The server shows only a digest of an id that starts so, and nobody can act as this guest by it.
 const SECRET_GUEST = "psg_";
 
-export function randomId() {
-  const parts = new Uint32Array(4);
-  // React Native and Node 18 have no `crypto`.
-  const filled = globalThis.crypto?.getRandomValues(parts);
-  return (filled || parts.map(() => Math.random() * 2 ** 32 + Date.now())).join("-");
-}
+export const randomId = () => environment.crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export const newGuest = () => SECRET_GUEST + randomId();
 
@@ -36,28 +30,4 @@ export function useStorage(allowed, counted) {
 
 export function noteTransport(transport) {
   write("transport", (lastTransport = transport));
-}
-
-/** An app's own, with `getItem` and `setItem`. These may give promises, so it is read only once. */
-export async function plugInStorage(storage) {
-  const values = {};
-  const warn = (error) => console.warn(`presence: storage failed: ${error}`);
-  environment.isLoading = true;
-  try {
-    for (const key of ["guest", "transport"]) values[key] = await storage.getItem(PREFIX + key);
-    environment.storage = {
-      read: (key) => values[key],
-      async write(key, value) {
-        try {
-          if (values[key] !== value) await storage.setItem(PREFIX + key, (values[key] = value));
-        } catch (error) {
-          warn(error);
-        }
-      },
-    };
-  } catch (error) {
-    warn(error);
-  }
-  environment.isLoading = false;
-  changed();
 }

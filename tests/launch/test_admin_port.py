@@ -25,7 +25,7 @@ PUBLIC = {
     "/readyz",
     "/v1/presence.js",
     "/v1/presence.d.ts",
-    "/assets/{name:path}",
+    "/assets-DIGEST/{name:path}",
     "/demo/token",
 }
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -51,7 +51,8 @@ async def public(server):
 
 def routes_of(create):
     app = create(SimpleNamespace(settings=Settings(demo=True, api_key="a-key-for-loopback")))
-    return [(route.path, route.methods) for route in iter_route_contexts(app.routes)]
+    routes = iter_route_contexts(app.routes)
+    return [(re.sub(r"assets-\w+", "assets-DIGEST", each.path), each.methods) for each in routes]
 
 
 def listening_on(process):
@@ -70,21 +71,24 @@ async def test_every_other_route_is_on_the_admin_port_alone(server, admin, publi
     unknown = (await public.get("/no/such/route")).json()
     assert "--admin-port" in unknown["detail"]
     for template, methods in private:
-        path = re.sub(r"\{.*?\}", "1", template)
+        path = re.sub(r"\{.*?\}", "1", template).replace("/assets/1", "/assets/base.css")
         for method in METHODS:
             answer = await public.request(method, path, headers=keys)
             assert answer.status_code == 404, (method, path)
             assert method == "HEAD" or answer.json() == unknown
         for method in methods:
             answer = await admin.request(method, path, headers={"Authorization": ""})
-            is_page = path.startswith(("/dashboard", "/openapi"))
+            is_page = path.startswith(("/dashboard", "/openapi", "/assets"))
             assert answer.status_code in ((200, 308) if is_page else (401,)), (method, path)
 
 
 async def test_the_dashboards_files_are_on_the_admin_port_alone(admin, public):
     assert (await admin.get("/assets/dashboard/main.js")).status_code == 200
+    [folder] = set(re.findall(r"assets-\w+", (await public.get("/")).text))
+    assert "immutable" in (await public.get(f"/{folder}/base.css")).headers["cache-control"]
     for name in ("dashboard/main.js", "landing/..%2Fdashboard%2Fmain.js", "dashboard%2Fmain.js"):
-        assert (await public.get(f"/assets/{name}")).status_code == 404
+        for each in ("assets", folder):
+            assert (await public.get(f"/{each}/{name}")).status_code == 404
 
 
 async def test_probes_and_viewers_are_served_on_both(server, admin, public, join, room):
@@ -127,7 +131,7 @@ async def test_a_key_lifts_the_address_rate_on_the_admin_port_alone(server, admi
 async def test_no_link_or_start_up_line_leads_to_the_wrong_port(server, admin, public):
     page = (await public.get("/")).text
     links = re.findall(r'(?:src|href)="([^"#]+)"', page)
-    assert "assets/landing/demo.js" in links
+    assert any(link.endswith("/landing/demo.js") for link in links)
     for link in links:
         assert (await public.get(link)).status_code == 200, link
     assert (await admin.get("/", follow_redirects=True)).url == f"{server.admin_url}/dashboard"
