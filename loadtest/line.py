@@ -80,6 +80,16 @@ def _measure(arguments: Namespace, seats: int) -> Measured:
         return uvloop.run(_Audience(node).churn(deployment, arguments, seats))
 
 
+class _Connection(CrowdConnection):
+    __slots__ = ()
+
+    def data_received(self, data: bytes) -> None:
+        """A lone place is not parsed, or a round of them would delay the counts that are timed."""
+        is_one_frame = len(data) > 2 and len(data) == 2 + data[1] and not self.unread
+        if not (is_one_frame and data.startswith(b'{"type":"queue"', 2)):
+            super().data_received(data)
+
+
 class _Audience:
     def __init__(self, node: Server) -> None:
         self._node = node
@@ -94,7 +104,7 @@ class _Audience:
         async with self._turns:
             while True:
                 query = f"guest=g{len(self._all)}"
-                connection = CrowdConnection(self._room, self._totals, self._target, query)
+                connection = _Connection(self._room, self._totals, self._target, query)
                 self._all.append(connection)
                 await self._dialer.dial(self._target, connection)
                 await connection.answered
