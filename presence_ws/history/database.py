@@ -12,7 +12,6 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import (
-    Column,
     Connection,
     Date,
     Dialect,
@@ -326,18 +325,14 @@ def _compile(statement: Insert, dialect: Dialect) -> tuple[str, dict[str, Conver
     return str(statement.compile(dialect=dialect)), converters
 
 
-def _converter(column: Column[Any], dialect: Dialect) -> Converter | None:
+def _converter(column: Any, dialect: Dialect) -> Converter | None:
     kind = column.type
     if isinstance(kind, LargeBinary):
         # Every driver takes this, and for any other bytes SQLite's first looks for an adapter.
-        return _bytes_or_null if column.nullable else bytearray
+        return (lambda value: value and bytearray(value)) if column.nullable else bytearray
     convert: Converter | None = kind.dialect_impl(dialect).bind_processor(dialect)
     # SQLite's dates are slow to format, and nearly all are the same.
     return lru_cache(4)(convert) if convert and isinstance(kind, Date) else convert
-
-
-def _bytes_or_null(value: bytes | None) -> bytearray | None:
-    return None if value is None else bytearray(value)
 
 
 def upsert(

@@ -162,7 +162,7 @@ async def test_a_user_who_leaves_the_line_passes_on_a_place_and_no_seat(world):
 
 
 async def test_a_late_share_does_not_bring_back_a_place_that_has_gone_to_the_user(world):
-    [user], (first, second) = names("user", 1), world.nodes
+    [user], second = names("user", 1), world.nodes[1]
     await arrive(world, second, FIRST)
     page = world.waiting.pop()
     second.subscriptions.remove(page)

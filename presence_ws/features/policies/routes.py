@@ -75,13 +75,13 @@ class RoomPolicy(Live):
     queue: bool
 
 
-class Place(BaseModel):
+class QueuePlace(BaseModel):
     viewer: str
     place: int = Field(description="From 1.")
     since: Time
 
 
-class PlacePage(Page[Place], Live):
+class QueuePage(Page[QueuePlace], Live):
     model_config = example(
         items=[{"viewer": "42", "place": 1, "since": "2026-05-01T12:00:00.000Z"}],
         total=1,
@@ -139,7 +139,7 @@ async def list_queue(
     room: RoomPath,
     page: Paging,
     viewer: Annotated[Viewer | None, Query(description="Only the viewer with this id.")] = None,
-) -> PlacePage:
+) -> QueuePage:
     """Who waits for a seat, the first in line first."""
     after = page.after("queue", int, str)
     position: dict[str, object] = {"after": [str(after[0]), after[1]]} if after else {}
@@ -147,9 +147,9 @@ async def list_queue(
         position = {"viewer": viewer}
     length, ahead, rows = await read_line(query, room, page.limit + 1, **position)
     zone, listed = node.settings.timezone, rows[: page.limit]
-    return PlacePage(
+    return QueuePage(
         items=[
-            Place(viewer=name, place=place, since=format_time(stamp // 1000, zone))
+            QueuePlace(viewer=name, place=place, since=format_time(stamp // 1000, zone))
             for place, (name, stamp) in enumerate(listed, ahead + 1)
         ],
         total=None if after else len(rows) if viewer else length,
