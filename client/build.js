@@ -22,7 +22,7 @@ const INTERNAL = `
   methods moment networkChanges news numberFormat onError option options owner ownState parts
   publicState receive receivedAt refuse refusedState release render renew resumptions sayGoodbye
   scope settle source startedAt stateToSend subscribe subscription tabs take tell timer
-  timerInterval toSend turn unsendView update version viewSentBy withdrawPlaces
+  timerInterval toSend turn unsendView update version viewSentBy window withdrawPlaces
 `;
 
 // Styles are strings in the modules, so that the modules also run without a bundler.
@@ -43,15 +43,31 @@ const bundle = await build({
   entryPoints: [fileURLToPath(new URL("src/index.js", import.meta.url))],
   bundle: true,
   format: "esm",
-  minify: true,
+  minifySyntax: true,
   plugins: [minifyStyles],
   target,
   write: false,
 });
 
+// While constants still have their long names, Terser puts their values in, which compress better.
+const inlined = await minify(bundle.outputFiles[0].text, {
+  module: true,
+  compress: { defaults: false, evaluate: true, reduce_vars: true, unused: true },
+  mangle: false,
+});
+const minified = transformSync(inlined.code, { format: "esm", minify: true, target }).code;
+
+// Short names of a few common letters are longer than Terser's own, and compress better. With no
+// `d` among them, none is an element's `id`.
+const LETTERS = "etnrsioalucfh";
+const nthName = (n) =>
+  LETTERS[n % LETTERS.length] +
+  (n < LETTERS.length ? "" : nthName(Math.floor(n / LETTERS.length) - 1));
+const names = { nth_identifier: { get: nthName } };
+
 // Terser makes esbuild's result about a twentieth smaller.
 const regex = RegExp(`^(${INTERNAL.trim().split(/\s+/).join("|")})$`);
-const { code } = await minify(bundle.outputFiles[0].text, {
+const { code } = await minify(minified, {
   module: true,
   ecma: 2021,
   compress: {
@@ -62,7 +78,7 @@ const { code } = await minify(bundle.outputFiles[0].text, {
     unsafe_arrows: true,
     unsafe_methods: true,
   },
-  mangle: { properties: { regex, builtins: true } },
+  mangle: { ...names, properties: { ...names, regex, builtins: true } },
 });
 const output = process.argv[2];
 await writeFile(output, `${code}\n`);

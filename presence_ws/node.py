@@ -16,6 +16,7 @@ from presence_ws.endpoints.mover import Mover
 from presence_ws.endpoints.polling import Polling
 from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
+from presence_ws.features.demo.small_room import open_small_room
 from presence_ws.features.restoring import put_back
 from presence_ws.history.client import History, archiver_names
 from presence_ws.presence.balance import NodeLoad
@@ -140,6 +141,8 @@ class Node:
                 tasks.create_task(self._admission.expiry.run()),
             ]
             self._hub.adopt_rules(*await self._history.safekeeping.open())
+            if self._settings.demo:
+                await open_small_room(self._sync)
             if self._before_listening:
                 await self._before_listening()
             serving = tasks.create_task(self._listener.serve_on(*listeners))

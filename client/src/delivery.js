@@ -13,8 +13,8 @@ export const namedBy = (error, subscriptions) =>
 export function deliver(message, plan, interval) {
   const { type, items, stale } = message;
   const name = message.room || message.glob || "";
-  const isMembers = type === "members";
-  const isOfJoin = isMembers || type === "added";
+  const hasOwnEvent = type === "members" || type === "queue";
+  const isOfJoin = hasOwnEvent || type === "added";
   for (const each of plan.get((isOfJoin ? "count" : type) + name)?.group || []) {
     const { additions, held, [FIGURES]: last } = each.memory;
     if (type === "added") {
@@ -22,9 +22,9 @@ export function deliver(message, plan, interval) {
       changed();
       continue;
     }
-    if (held) continue;
+    if (held || (type === "queue" && !each.counted)) continue;
     if (name) {
-      each.receive(isMembers ? type : FIGURES, message);
+      each.receive(hasOwnEvent ? type : FIGURES, message);
       continue;
     }
     // A list may leave out what has not changed, or is not known. Its `stale` holds for all.

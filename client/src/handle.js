@@ -1,10 +1,9 @@
 // One caller's share in a subscription.
 import { changed } from "./changes.js";
 import { subscribe } from "./registry.js";
-import { CONNECTING, FIGURES } from "./subscription.js";
+import { CONNECTING } from "./subscription.js";
 import { tokenSource } from "./token.js";
 
-const REPLAYED = [FIGURES, "members", "state"];
 const RELEASE_GAP = 100;
 const NOT_YET_KNOWN = "?";
 
@@ -34,8 +33,9 @@ export function createHandle(kind, name, given, counted, isFresh = !given.contin
     queueMicrotask(() => isDue() && listener.action(ownShare(detail, options)));
   }
 
+  /** Only the state and the server's latest messages are remembered. */
   function replay(listener) {
-    const missed = REPLAYED.includes(listener.type) && handle.latest(listener.type);
+    const missed = handle.latest(listener.type);
     if (missed) tell(listener, missed);
   }
 

@@ -12,6 +12,8 @@ export const figureIn = (message, metric) => ({ ...message, ...message?.counters
 
 export const isCounted = (subscription) => subscription.counted && !subscription.covered;
 
+export const isInLine = (subscription) => subscription.memory.queue;
+
 /** The newest state that any of them has to send. */
 export const stateOf = (group) =>
   group
@@ -61,7 +63,15 @@ export function makePlan(subscriptions) {
     if (names.length) addStep(type, groups.flat(), watch, { [type]: [] });
   }
 
-  const rooms = groupsOf(subscriptions, ROOM);
+  // A join that waits in line gets no figures, so those who only observe that room are listed.
+  const onlookers = subscriptions.filter(
+    ({ counted, name }) =>
+      !counted && subscriptions.some((each) => isInLine(each) && each.name === name),
+  );
+  const rooms = groupsOf(
+    subscriptions.filter((each) => !onlookers.includes(each)),
+    ROOM,
+  );
   const canBeListed = (group) =>
     !group.some((each) => each.counted || each.hasAdded) && !largest(group);
   let listed = rooms.filter(canBeListed).slice(0, MAX_LISTED);
@@ -79,7 +89,7 @@ export function makePlan(subscriptions) {
     };
     addStep(`count${room}`, group, join, { type: "leave" });
   }
-  addList("rooms", listed);
+  addList("rooms", [...listed, ...groupsOf(onlookers, ROOM)]);
   addList("viewers", groupsOf(subscriptions, VIEWER));
   for (const group of groupsOf(subscriptions, TOP)) {
     const glob = group[0].name;

@@ -1,6 +1,6 @@
 // Follows the plan over HTTP, where no socket gets through. Each step is one repeated request.
 import { ageOf, changed } from "./changes.js";
-import { isCounted, resumes, stateOf } from "./plan.js";
+import { isCounted, isInLine, resumes, stateOf } from "./plan.js";
 import { PATIENCE } from "./retry.js";
 import { noteTransport, randomId } from "./storage.js";
 import { toQuery } from "./text.js";
@@ -80,8 +80,10 @@ async function run(connection, poll, step, status) {
     noteTransport("http");
     poll.interval = message.interval || poll.interval;
     connection.receive({ ...message, interval: poll.interval });
-    if (error && poll.refusedState !== state) connection.refuse(error, step.group);
-    if (error) poll.refusedState = state;
+    // In line a state is refused, and goes again with the next beat.
+    if (!error || step.group.some(isInLine)) return;
+    if (poll.refusedState !== state) connection.refuse(error, step.group);
+    poll.refusedState = state;
   }
 
   async function beat() {
@@ -112,7 +114,7 @@ async function run(connection, poll, step, status) {
     } else {
       if (observe && !addition && state === poll.refusedState) await ask(pathOf(room, "count"), []);
       else await beat();
-      if (members) await ask(pathOf(room, "members"), [["limit", members]]);
+      if (members && !step.group.some(isInLine)) await ask(pathOf(room, "members"), [["limit", members]]);
     }
   } catch (error) {
     // A request that timed out may well have been counted.

@@ -58,6 +58,7 @@ export class Refusals {
       each.memory.failingSince = since;
       each.memory.hasNewToken ||= isRenewal;
       each.memory.held = cause;
+      if (code === "room_full") each.memory.queue = null;
       each.unsendView(socket);
       if (endsAccess(code)) each.conceal();
       if (isRenewal) continue;

@@ -2,6 +2,7 @@
 import { changed, onChange } from "./changes.js";
 import { environment, isAway } from "./environment.js";
 import { Identity } from "./identity.js";
+import { isInLine } from "./plan.js";
 import { guestId, mayWrite, useStorage } from "./storage.js";
 import { Subscription } from "./subscription.js";
 import { toName } from "./text.js";
@@ -118,7 +119,8 @@ function coverGuests(served) {
   const placeOf = (each) => browserOf(each.identity) + each.name;
   const isUser = (each) => each.identity.token;
   const counted = environment.isSuspended ? [] : served.filter((each) => each.counted);
-  const isLetIn = (each) => !each.memory.failingSince && !each.connection.isRefused;
+  const isLetIn = (each) =>
+    !each.memory.failingSince && !each.connection.isRefused && !isInLine(each);
   const places = counted.filter((each) => isUser(each) && isLetIn(each)).map(placeOf);
   const { tabs } = environment;
   if (mayWrite && tabs) places.push(...tabs.exchangePlaces(places));

@@ -2,6 +2,7 @@
 import { ageOf, changed } from "./changes.js";
 import { environment } from "./environment.js";
 import { resumes, stateOf } from "./plan.js";
+import { isAnswered } from "./subscription.js";
 import { byteSize, toQuery } from "./text.js";
 
 // What changes meanwhile is merged, which keeps a page within the server's limit on messages.
@@ -58,7 +59,7 @@ export function openSocket(identity, query, entry, onMessage, onClose) {
   }
 
   function sendAdditions({ message: { room }, group }) {
-    for (const each of group.filter((each) => each.isOpen)) {
+    for (const each of group.filter((each) => isAnswered(each.state))) {
       for (const { counter, by, sender, sum } of each.additionsToSend) {
         const key = `${sender} ${counter}`;
         if (sentSums.get(key) >= sum) continue;

@@ -16,7 +16,11 @@ export const FIGURES = "count";
 // The states.
 export const CONNECTING = "connecting";
 export const OPEN = "open";
+export const WAITING = "waiting";
 export const CLOSED = "closed";
+
+/** Whether messages come in that state. */
+export const isAnswered = (state) => state === OPEN || state === WAITING;
 
 /**
  * All that a subscription knows for one user. When the user changes, it gets a new one.
@@ -24,6 +28,7 @@ export const CLOSED = "closed";
  * - `owner`: unset until the first token's source has answered.
  * - `count` and `members`: the latest messages. Null tells one that was taken away from one that
  *   has yet to come. `window` is the last of the members that was not stale.
+ * - `queue`: the latest place in line, until the viewer gets in or loses it.
  * - `ownState` and `publicState`: the latest that was set, and the latest that may be sent.
  * - `held`: the cause for which it waits to be tried again, and `failingSince`.
  * - `membersLostAt`: set while the room goes on and its members wait for a fresh token.
@@ -174,8 +179,11 @@ export class Subscription {
     this.viewSentBy &&= true;
     memory.failingSince = memory.hasNewToken = null;
     if (!this.isOpen) changed();
+    memory.queue = null;
+    // They may have had a seat, and lost it in an outage.
+    if (type === "queue") this.blank();
     if (type) this.emit(type, (memory[type] = message));
-    this.#setState(OPEN);
+    this.#setState(type === "queue" ? WAITING : OPEN);
     if (type === "members" && !message.stale) {
       const before = memory.window || message;
       memory.window = message;
@@ -197,6 +205,7 @@ export class Subscription {
 
   /** Drops all that it shows. */
   blank() {
+    this.memory.queue = null;
     this.conceal();
     this.#dropFigures();
   }
@@ -218,6 +227,7 @@ export class Subscription {
 
   close(code) {
     this.memory.isRemoved = isRemoval(code);
+    this.memory.queue = null;
     this.#setState(CLOSED);
     this.memory.additions.drop();
   }

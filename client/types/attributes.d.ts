@@ -22,8 +22,8 @@ export interface RoomAttributes extends ElementAttributes {
 }
 
 export interface CountAttributes extends RoomAttributes {
-  /** Default `count`. Any other name is a counter's. */
-  metric?: "count" | "recent" | "total" | (string & {});
+  /** Default `count`. `place` and `waiting` show in a room's line. Any other is a counter's name. */
+  metric?: "count" | "recent" | "total" | "place" | "waiting" | (string & {});
   /** 123456 reads 123.5K. */
   compact?: Switch;
 }

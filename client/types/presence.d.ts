@@ -23,6 +23,19 @@ export interface CountMessage extends RoomFigures {
   stale?: boolean;
 }
 
+/** The viewer waits in a full room's line. The room's `count` comes when they get in. */
+export interface QueueMessage {
+  type: "queue";
+  room: string;
+  /** 1 is next. */
+  place: number;
+  /** How many wait in all. Absent with `hidden`, where the room's policy hides its count. */
+  waiting?: number;
+  hidden?: boolean;
+  interval: number;
+  stale?: boolean;
+}
+
 export interface Member {
   viewer: string;
   /** The `info` claim of their token. */
@@ -78,8 +91,11 @@ export interface RoomError {
   by?: number;
 }
 
-/** `open` while messages arrive, by socket or by HTTP; `closed` when no retry is planned. */
-export type State = "connecting" | "open" | "closed";
+/**
+ * `open` while messages arrive, by socket or by HTTP; `waiting` while the viewer is in a room's
+ * line; `closed` when no retry is planned.
+ */
+export type State = "connecting" | "waiting" | "open" | "closed";
 
 /** A JWT, or a function that is asked for a fresh one whenever one is needed. Null is a guest. */
 export type Token = string | null | (() => string | null | Promise<string | null>);
@@ -118,6 +134,7 @@ export interface ClientEvents {
 
 export interface RoomEvents extends ClientEvents {
   count: CountMessage;
+  queue: QueueMessage;
   members: MembersMessage;
   joined: Member;
   left: Member;
@@ -126,7 +143,7 @@ export interface RoomEvents extends ClientEvents {
 }
 
 export interface Room {
-  /** Listens until the returned function is called. The latest count, members and state are replayed. */
+  /** Listens until the returned function is called. The latest count, queue, members and state are replayed. */
   on<Type extends keyof RoomEvents>(
     type: Type,
     listener: (detail: RoomEvents[Type]) => void,

@@ -48,6 +48,10 @@ export interface Followed {
 /** The methods stay the same until the room, `server`, `guest` or `observe` changes. */
 export interface FollowedRoom extends Followed, Pick<Room, "add" | "setState" | "setStatus"> {
   state: State;
+  /** While the viewer waits in the room's line. 1 is next. */
+  place: number | undefined;
+  /** How many wait with them, unless the room hides its count. */
+  waiting: number | undefined;
 }
 
 /** Is in the room while mounted, unless `room` is empty. Figures are undefined until known. */

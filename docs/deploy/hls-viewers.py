@@ -14,7 +14,7 @@ from urllib.request import Request, urlopen
 
 API, KEY = os.environ["API"], os.environ["KEY"]
 # Seconds. TTL must exceed the longest pause between a player's requests, plus EVERY.
-EVERY, TTL = float(os.environ.get("EVERY", 5)), float(os.environ.get("TTL", 30))
+EVERY, TTL = float(os.environ.get("EVERY", 10)), float(os.environ.get("TTL", 30))
 MOST_IN_A_REQUEST = 5000
 
 seen = defaultdict(set)  # players by stream, since the last report

@@ -131,20 +131,21 @@ async def test_a_policy_is_set_before_anybody_comes_and_removed(server, profile,
     path = f"/v1/rooms/{room}/policy"
     page = await sign_in(profile, server, f"rooms/{room}")
     values, dialog = card(page, "Policy").locator(".value"), page.get_by_role("dialog")
-    await expect(values).to_have_text(["No limit", "No limit", "Shown to viewers"])
+    await expect(values).to_have_text(["No limit", "Off", "No limit", "Shown to viewers"])
     await button(page, "Edit the policy").click()
     await dialog.get_by_label("Seats").fill("0")
     await dialog.get_by_label("The count").select_option("hidden")
     await confirm(page, "Save")
-    await expect(values).to_have_text(["0", "No limit", "Hidden from viewers"])
+    await expect(values).to_have_text(["0", "Off", "No limit", "Hidden from viewers"])
 
     await button(page, "Edit the policy").click()
     await dialog.get_by_label("Devices for each user").fill("2")
     await confirm(page, "Save")
-    assert await api.read(path) == {"room": room, "capacity": 0, "devices": 2, "hide_count": True}
+    policy = {"capacity": 0, "queue": False, "devices": 2, "hide_count": True}
+    assert await api.read(path) == {"room": room} | policy
     await button(page, "Remove the policy").click()
     await confirm(page, "Remove")
-    await expect(values).to_have_text(["No limit", "No limit", "Shown to viewers"])
+    await expect(values).to_have_text(["No limit", "Off", "No limit", "Shown to viewers"])
 
 
 async def test_bans_are_listed_found_and_lifted_one_at_a_time(server, profile, api, room):

@@ -114,6 +114,20 @@ async def test_a_room_shows_names_arrivals_and_raised_hands(server, profile, roo
     await expect(page.locator("[metric=total]")).to_have_text("2")
 
 
+async def test_the_small_room_has_a_line(server, new_profile, arrive):
+    seated = [await arrive("table", name) for name in ("Ann", "Bo")]
+    page = await (await new_profile(viewport=PHONE)).open(room_url(server, "table"))
+    await expect(page.locator("#state")).to_have_text("In line")
+    await expect(page.locator("#place")).to_have_text("1")
+    await expect(page.locator("#count")).to_be_hidden()
+    assert await fits_a_phone(page)
+
+    await seated[0].close()
+    await expect(page.locator("#count")).to_have_text("2")
+    await expect(page.locator("#place")).to_be_hidden()
+    await expect(page.locator("#people bdi")).to_have_count(2)
+
+
 async def test_a_lobby_tab_and_a_room_tab_are_one_viewer_of_the_site(serve, profile, join, room):
     server = await asyncio.to_thread(serve, demo=True)
     page = await profile.open(room_url(server, room))

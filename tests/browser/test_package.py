@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from presence_ws import __version__
 from tests.browser.sites import ROOT, TOOLS, Workspace, example, hosting, npm, run
 from tests.browser.support import EVERY_FEATURE, becomes, changed_timer, has_viewers, token
+from tests.policy.support import set_policy
 from tests.support import eventually, require_program
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.without_history]
@@ -147,6 +148,17 @@ async def test_a_hook_follows_its_room_on_one_socket_with_an_inline_token(
     await show(page, call("useRoom", None))
     await becomes(page, "[latest().count, latest().state]", [None, "closed"])
     await api.sees(f"/v1/rooms/{second}", count=0)
+
+
+async def test_a_hook_gives_the_place_in_line(profile, probe, enter, api, room):
+    await set_policy(api, room, capacity=1, queue=True)
+    seated = await enter(room, guest="seated")
+    page = await probe(profile)
+    await show(page, call("useRoom", room))
+    shown = "['state', 'place', 'waiting', 'count', 'stale'].map((name) => latest()?.[name])"
+    await becomes(page, shown, ["waiting", 1, 1, None, False])
+    await seated.close()
+    await becomes(page, shown, ["open", None, None, 1, False])
 
 
 async def test_the_newest_token_function_is_asked_after_a_lost_link(profile, probe, api, room):

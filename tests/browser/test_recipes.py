@@ -167,3 +167,25 @@ async def test_who_is_viewing_this_document(visit):
     await expect(news).to_have_text(f"{MARKUP_NAME} closed the document")
     await expect(viewers).to_have_text("Viewing: Ann")
     assert len(sockets) == 1
+
+
+async def test_a_waiting_line(visit, enter, api):
+    recipe = "A waiting line"
+    path, body = re.search(r"8765(\S+).*'(.*)'", block(recipe, "sh"), re.DOTALL).groups()
+    (await api.put(path, json=json.loads(body) | {"capacity": 1})).raise_for_status()
+    seated = await enter("live-drop")
+    first, sockets = await visit(recipe, token_for(recipe))
+    await expect(first.locator("#line")).to_have_text("You are number 1 of 1.")
+    second, _ = await visit(recipe, token_for(recipe, sub="7"))
+    await expect(second.locator("#line")).to_have_text("You are number 2 of 2.")
+    await expect(first.get_by_role("button")).to_be_hidden()
+
+    await seated.close()
+    await expect(first.get_by_role("button")).to_be_visible()
+    await expect(first.locator("#line")).to_be_hidden()
+    await expect(second.locator("#line")).to_have_text("You are number 1 of 1.")
+    assert len((await api.read("/v1/rooms/live-drop/viewers", viewer=42))["items"]) == 1
+    assert len(sockets) == 1
+
+    await api.patch(path, json={"queue": False})
+    await expect(second.get_by_role("status")).to_have_text("It is full. We will keep trying.")

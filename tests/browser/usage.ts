@@ -5,6 +5,8 @@ const room = join("lobby", { token: async () => "jwt", server: "https://example.
 join("lobby", { guest: "abc", observe: true, storage: "none", token: null });
 const off: () => void = room.on("count", (message: CountMessage) => message.counters.likes + 1);
 room.on("state", (state: State) => state === "open");
+room.on("queue", ({ place, waiting }) => place.toFixed() + (waiting ?? ""));
+room.on("state", (state) => state === "waiting");
 room.on("error", (error) => error.code.toUpperCase());
 room.setStatus("away");
 room.setToken("jwt");

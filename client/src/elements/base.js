@@ -1,5 +1,5 @@
 // What the elements share: a handle that follows their attributes, and the marks of its state.
-import { OPEN } from "../subscription.js";
+import { isAnswered } from "../subscription.js";
 
 export const COMMON_ATTRIBUTES = ["token", "token-url", "guest", "server", "storage"];
 const STATUSES = ["online", "away", "offline"];
@@ -58,7 +58,8 @@ export function attachStyled(element, css, ...children) {
 
 /**
  * A subclass has `event`, the type of message that it shows; `subscribe(options, isFresh)`, which
- * returns a handle if the attributes name something; and `render(message)`.
+ * returns a handle if the attributes name something; and `render(message)`, which
+ * gets the line's message while the viewer waits.
  */
 export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
   #handle;
@@ -127,7 +128,9 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
     this.#last?.methods.leave();
     const options = { token, tokenUrl, guest, server, storage, observe: this.isOn("observe") };
     const handle = (this.#handle = (this.#connected && this.subscribe(options, isFresh)) || null);
-    for (const type of [this.event, "state", "reset"]) handle?.methods.on(type, () => this.#show());
+    for (const type of [this.event, "queue", "state", "reset"]) {
+      handle?.methods.on(type, () => this.#show());
+    }
     handle?.methods.on("error", (detail) => {
       // A connection's error reaches all its elements.
       if (detail !== warned)
@@ -141,8 +144,8 @@ export class PresenceElement extends (globalThis.HTMLElement ?? Object) {
 
   #show() {
     const state = this.#handle?.latest("state");
-    const message = this.#handle?.latest(this.event);
-    const stale = message && (message.stale || state !== OPEN);
+    const message = this.#handle?.latest(this.event) || this.#handle?.latest("queue");
+    const stale = message && (message.stale || !isAnswered(state));
     setAttributes(this, { state, stale: stale ? "" : null });
     this.render(message);
   }

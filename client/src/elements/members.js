@@ -87,7 +87,7 @@ export class MembersElement extends PresenceElement {
   }
 
   render(message) {
-    const shown = message?.items.slice(0, this.#max) || [];
+    const shown = message?.items?.slice(0, this.#max) || [];
     const faces = shown.map(({ viewer, info, status }) => {
       const label = this.label(status);
       const look = JSON.stringify([viewer, info, status, label]);

@@ -145,7 +145,9 @@ table.insert(sync.before_timers, function(result)
   if request.heartbeats.is_behind then group.recover_for(config.renewal) end
   result.heartbeats = {}
   for number, part in ipairs(request.heartbeats.parts) do
-    apply(part, function(viewer, cause) table.insert(result.heartbeats, {number, viewer, cause}) end)
+    apply(part, function(viewer, cause)
+      table.insert(result.heartbeats, {number, viewer, cause})
+    end)
   end
   browsers.finish()
 end)

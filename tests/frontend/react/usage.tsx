@@ -7,6 +7,7 @@ configure({ server: new URL("https://example.com") });
 join("lobby").leave();
 connect().close();
 useMembers(null, { max: 3, token: async () => null, onLeft: (member: Member) => member.viewer });
+useRoom("drop").place?.toFixed();
 useRooms(new Set(["a"]), { online: true, tokenKey: 7 }).rooms[0].room.toUpperCase();
 useTopRooms("live-*", 3).rooms[0].room.toUpperCase();
 <presence-count key="a" ref={createRef<HTMLElement>()} class="big" metric="likes" observe="" />;

@@ -1,7 +1,7 @@
 // What the hooks share: a room or a client that is open while a component is mounted.
 import { useEffect, useRef, useState } from "react";
 import { isFinal, isNotice } from "../../retry.js";
-import { CLOSED, OPEN } from "../../subscription.js";
+import { CLOSED, isAnswered } from "../../subscription.js";
 import { readToken } from "../../token.js";
 import { hasServer, waitForServer } from "../server.js";
 import { useLatest } from "./latest.js";
@@ -48,7 +48,7 @@ export function useFollow(subject, details, options, open) {
       source.on("state", (state) => {
         // A room that was closed opens again only for another token or user.
         const isOver = (error, old) =>
-          (state === OPEN && isPassing(error)) || (old.state === CLOSED && state !== CLOSED);
+          (isAnswered(state) && isPassing(error)) || (old.state === CLOSED && state !== CLOSED);
         change((old) => ({ ...old, state, error: isOver(old.error, old) ? undefined : old.error }));
       });
       source.on("reset", () => note({ message: undefined }));

@@ -1,6 +1,6 @@
 import { useMemo } from "react";
 import { endsAccess } from "../../retry.js";
-import { CLOSED, CONNECTING, OPEN } from "../../subscription.js";
+import { CLOSED, CONNECTING, isAnswered, OPEN } from "../../subscription.js";
 import { join } from "../index.js";
 import { useFollow } from "./follow.js";
 import { useLatest } from "./latest.js";
@@ -49,6 +49,9 @@ function useJoined(name, options, type, joinOptions, listen) {
   function open(common, note, user) {
     const room = join(name, { ...common, ...joinOptions });
     room.on(type, (message) => note({ message }));
+    room.on("queue", (line) => note({ line }));
+    room.on("state", (state) => (state === OPEN || state === CLOSED) && note({ line: null }));
+    room.on("error", ({ code }) => code === "room_full" && note({ line: null }));
     listen?.(room, note);
     actions.attach(room, user);
     // After the component's other cleanups, one of which may take its state back.
@@ -60,9 +63,11 @@ function useJoined(name, options, type, joinOptions, listen) {
     return { source: room, close };
   }
 
-  const { message, error, state = name ? CONNECTING : CLOSED } = noted;
-  const stale = Boolean(message && (message.stale || state !== OPEN));
-  return [message, { state, stale, error, ...actions.methods }];
+  const { message, line, error, state = name ? CONNECTING : CLOSED } = noted;
+  const shown = line ?? message;
+  const stale = Boolean(shown && (shown.stale || !isAnswered(state)));
+  const { place, waiting } = line ?? {};
+  return [message, { state, stale, error, place, waiting, ...actions.methods }];
 }
 
 export function useRoom(name, options = {}) {

@@ -66,7 +66,8 @@ export default {
   "Live music": "音乐现场",
   "Game night": "游戏之夜",
   "Study hall": "自习室",
-  "Home cooking": "家常菜",
+  "Table for two": "双人小桌",
+  "2 seats, and a line": "2 个座位，满员排队",
   "Match day": "比赛日",
   "On the road": "在路上",
 
@@ -87,6 +88,16 @@ export default {
   "Your name was not changed. Try again in a moment.": "昵称未能修改，请稍后再试。",
   "Only the newest {count} people are listed, so nobody would see your hand.":
     "列表只显示最新加入的 {count} 人，别人看不到你举手。",
+
+  // The waiting line
+  "Only two fit. Open more tabs as someone else to see the line.":
+    "这里只能坐两个人。多开几个标签页以其他身份进入，就能看到排队。",
+  "In line": "排队中",
+  "your place in line": "你的排队位次",
+  "People in line": "排队人数",
+  "This room is full. Keep this page open, and you will get in by turn.":
+    "房间已满。请保持本页打开，轮到你时会自动进入。",
+  "You will see who is here when you get in.": "进入房间后即可看到成员。",
 
   // A visitor's first name
   "{mood} {animal}": "{mood}{animal}",

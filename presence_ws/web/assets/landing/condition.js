@@ -33,6 +33,10 @@ export function conditionOf({ state, figures, refusal }) {
     const detail = t("The server is catching up, so these figures may be out of date.");
     return { kind: "stale", label: t("Delayed"), detail };
   }
+  if (state === "waiting") {
+    const detail = t("This room is full. Keep this page open, and you will get in by turn.");
+    return { kind: "in-line", label: t("In line"), detail };
+  }
   const cause = refusal ? refusalText(refusal) : figures && t("The connection was lost.");
   const age = figures && t("These are the last known figures.");
   const detail = age ? t("{cause} {age}", { cause, age }) : (cause ?? "");

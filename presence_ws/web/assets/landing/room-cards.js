@@ -14,8 +14,9 @@ class RoomCard {
   #likes = h("span", {});
 
   constructor(room) {
-    const { title, hue, link, symbol } = describeRoom(room);
+    const { title, hue, link, symbol, isSmall } = describeRoom(room);
     const heart = h("span", { class: "heart", role: "img", "aria-label": t("Likes") });
+    const seats = isSmall && h("span", { class: "room-seats" }, t("2 seats, and a line"));
     this.#room = room;
     this.element = h(
       "li",
@@ -24,7 +25,7 @@ class RoomCard {
         "a",
         { class: "card room-card", href: link },
         h("h3", { title }, title),
-        h("div", { class: "cover" }, icon(symbol), this.#count),
+        h("div", { class: "cover" }, icon(symbol), this.#count, seats),
         h(
           "div",
           { class: "room-facts" },

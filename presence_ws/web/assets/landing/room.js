@@ -12,11 +12,12 @@ const MAX_LISTED = 50;
 
 export function showRoom(slug) {
   const name = roomOf(slug);
-  const { title, hue, link } = describeRoom(name);
+  const { title, hue, link, isSmall } = describeRoom(name);
   document.title = `${title} · ${document.title}`;
   document.getElementById("title").textContent = title;
   document.getElementById("stage").style.setProperty("--hue", hue);
   document.getElementById("second-visitor").href = `${link}&other`;
+  document.getElementById("seats").hidden = !isSmall;
 
   const visitor = new Visitor();
   const room = join(name, { token: visitor.token, guest, members: MAX_LISTED });

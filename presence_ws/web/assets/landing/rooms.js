@@ -10,7 +10,8 @@ const SUGGESTED = new Map([
   ["music", { title: t("Live music"), hue: 285 }],
   ["games", { title: t("Game night"), hue: 248 }],
   ["study", { title: t("Study hall"), hue: 180 }],
-  ["kitchen", { title: t("Home cooking"), hue: 352 }],
+  // The server gives this one its seats (features/demo/small_room.py).
+  ["table", { title: t("Table for two"), hue: 352, isSmall: true }],
   ["sports", { title: t("Match day"), hue: 212 }],
   ["travel", { title: t("On the road"), hue: 140 }],
 ]);

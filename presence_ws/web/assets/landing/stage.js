@@ -22,6 +22,7 @@ export function showOnStage(name, room) {
   }
   room.on("state", (state) => update({ state }));
   room.on("count", (figures) => update({ figures, refusal: null }));
+  room.on("queue", (figures) => update({ figures, refusal: null }));
   room.on("error", (error) => {
     if (error.code === "add_lost") {
       remark(t("Likes that may not have been counted: {likes}.", { likes: number(error.by) }));
@@ -44,6 +45,9 @@ export function remark(text) {
 function update(changes) {
   const { kind, label, detail } = conditionOf(Object.assign(status, changes));
   stage.dataset.condition = kind;
+  // A place outlasts a reconnect, but no refusal.
+  const waits = status.figures?.type === "queue" && status.refusal?.code !== "room_full";
+  document.body.classList.toggle("waits", waits && kind !== "closed");
   say(light, label);
   const hidden = status.figures?.hidden && t("The host has hidden this room's count.");
   say(notice, [detail, remarkText, hidden].filter(Boolean).join(" "));
