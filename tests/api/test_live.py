@@ -26,7 +26,7 @@ async def test_names_are_compared_in_normal_form(node, api, join, room):
 
 
 async def test_a_room_nobody_entered_is_all_zeros(api, room):
-    zeros = dict.fromkeys(["count", "recent", "connections", "total", "peak"], 0)
+    zeros = dict.fromkeys(["count", "recent", "connections", "waiting", "total", "peak"], 0)
     assert await api.read(f"/v1/rooms/{room}") == {"room": room, **zeros, "counters": {"likes": 0}}
     assert await api.read(f"/v1/rooms/{room}/viewers") == {"items": [], "next": None}
 
