@@ -64,9 +64,10 @@ export function makePlan(subscriptions) {
   }
 
   // A join that waits in line gets no figures, so those who only observe that room are listed.
+  // One that adds stays with the join, since a list takes no additions.
   const onlookers = subscriptions.filter(
-    ({ counted, name }) =>
-      !counted && subscriptions.some((each) => isInLine(each) && each.name === name),
+    ({ counted, hasAdded, name }) =>
+      !(counted || hasAdded) && subscriptions.some((each) => isInLine(each) && each.name === name),
   );
   const rooms = groupsOf(
     subscriptions.filter((each) => !onlookers.includes(each)),

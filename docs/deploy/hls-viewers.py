@@ -13,8 +13,10 @@ from collections import defaultdict
 from urllib.request import Request, urlopen
 
 API, KEY = os.environ["API"], os.environ["KEY"]
+# A secret that is the same wherever this runs, so that a player has one id.
+SALT = os.environ["SALT"].encode()
 # Seconds. TTL must exceed the longest pause between a player's requests, plus EVERY.
-EVERY, TTL = float(os.environ.get("EVERY", 10)), float(os.environ.get("TTL", 30))
+EVERY, TTL = float(os.environ.get("EVERY", 15)), float(os.environ.get("TTL", 30))
 MOST_IN_A_REQUEST = 5000
 
 seen = defaultdict(set)  # players by stream, since the last report
@@ -31,8 +33,8 @@ def read_log():
 
 
 def guest_id(player):
-    """With a key, so that nobody can work out the address."""
-    return "guest:hls-" + hmac.digest(KEY.encode(), player, "sha256")[:10].hex()
+    """With a secret, so that nobody can work out the address."""
+    return "guest:hls-" + hmac.digest(SALT, player, "sha256")[:10].hex()
 
 
 def send(room, viewers):

@@ -139,7 +139,8 @@ async def test_nothing_of_another_room_shows_or_changes_on_any_route(node, api, 
             if status < 300:
                 opened.add((method, path))
 
-    assert opened == {
+    # That route is about the whole site, and so needs a key for all rooms.
+    assert opened ^ {("POST", "/v1/heartbeats")} == {
         (method, path) for method, path, it in operations(document) if "x-scope" in it
     }
     assert await state_of_the_other_room(api, world) == before

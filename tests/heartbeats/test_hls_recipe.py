@@ -50,7 +50,9 @@ class Counter(Process):
         self.server, self.nginx = server, nginx
 
     def command(self):
+        (self.folder / "hls-salt").write_text("a secret for loopback")
         local = {
+            "hls-salt": self.folder / "hls-salt",
             "http://127.0.0.1:8765": self.server.url,
             "presence-ws key": f"{sys.executable} -m presence_ws key",
             "/var/log/nginx": self.nginx.folder,

@@ -152,3 +152,5 @@ async def test_it_takes_a_key_that_may(nodes, api, operator, room):
     assert_problem(answer, 403, "key_out_of_scope", "room")
     answer = await backend.post("/v1/heartbeats", json=body)
     assert_problem(answer, 403, "key_out_of_scope", "Authorization")
+    everywhere = operator(nodes[0], await scoped_key(api, room_globs=["*"], can=["heartbeats"]))
+    assert (await everywhere.post("/v1/heartbeats", json=body)).json()["accepted"] == 1

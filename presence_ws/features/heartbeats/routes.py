@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.audit import leave_out_of_log
 from presence_ws.api.models import example
 from presence_ws.api.names import JsonViewer, RoomPath
@@ -80,9 +80,12 @@ async def send_heartbeats(
     return await _take(node, request, room, body)
 
 
-@router.post("/v1/heartbeats")
+@router.post("/v1/heartbeats", openapi_extra=scoped("heartbeats"))
 async def send_site_heartbeats(
-    node: NodeServices, request: Request, body: HeartbeatList
+    node: NodeServices, request: Request, caller: CurrentCaller, body: HeartbeatList
 ) -> HeartbeatResult:
     """Keep viewers online on the site, in no room. It is safe to repeat."""
+    if caller.scope and "*" not in caller.scope.room_globs:
+        reason = "the site needs a key for all rooms, with the glob *"
+        raise Problem(403, "key_out_of_scope", reason, field="Authorization")
     return await _take(node, request, NO_ROOM, body)
