@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from presence_ws.core.ids import NO_ROOM, shard_of
 from presence_ws.presence.connection import Entries, encode
-from presence_ws.presence.entries import STATUS_LETTERS, WAITING, WAS_COVERED
+from presence_ws.presence.entries import STATUS_LETTERS, WAITING, WAITS_IN, WAS_COVERED
 from presence_ws.presence.outbox import Outbox, Row
 from presence_ws.presence.waiters import Turn
 
@@ -165,9 +165,12 @@ class Beats:
         room, viewer, tab, status, address, browser, entries, turn = beat
         in_room["viewer"], in_room["shard"], in_room["tab"] = viewer, shard_of(viewer), tab
         if turn:
-            # It holds nobody, so it changes nothing on the site or for the guest in that browser.
+            # It holds nobody, so the site only learns where a kick must look.
             if only in (None, outbox := self._outbox_of(room)):
                 outbox.beat((room, viewer), in_room | {"share": f"\t{WAITING}{turn.stamp}"}, now)
+            if only in (None, outbox := self._outbox_of(viewer)):
+                named = {"tab": f"{tab} {room}", "share": f"\t{WAITS_IN}{room}"}
+                outbox.beat((NO_ROOM, viewer), in_room | named, now)
             return
         if browser:
             in_room["browser"] = browser

@@ -7,6 +7,7 @@ from presence_ws.core.statuses import ViewerStatus
 # The letters of the entries that make a viewer count.
 STATUS_LETTERS = {"online": "o", "away": "a"}
 COVERED, WAS_COVERED, WAS_USER, WAITING = "c", "v", "w", "q"
+WAITS_IN = "n"
 
 
 def status_in(record: str) -> ViewerStatus:

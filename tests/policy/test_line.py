@@ -215,3 +215,56 @@ async def test_a_place_repeats_and_only_getting_in_is_a_page_view(
     await asyncio.gather(own.sees(3), many.sees_in(room, 3))
     await api.sees(f"/v1/rooms/{room}/stats", pv=3, uv=3)
     assert "guest:gone" not in await listed(api, "/v1/site/visits")
+
+
+async def test_a_device_that_was_once_replaced_keeps_its_new_place(nodes, api, join, room):
+    await set_policy(api, room, capacity=1, queue=True, devices=1)
+    first = await join(nodes[0], room, guest="first", token=token(room))
+    await first.sees(1)
+    await (await join(nodes[0], room, guest="second", token=token(room))).sees(1)
+    assert await first.closed() == (4403, "replaced")
+    await set_policy(api, room, capacity=0, queue=True, devices=1)
+    await kick(api, room, room=room)
+    for node, resume in zip(nodes, (0, 1), strict=True):
+        await in_line(join, node, room, 1, guest="first", token=token(room), resume=resume)
+
+
+async def test_a_hosts_pass_does_not_stay_with_their_browser(nodes, api, join, room, full):
+    await in_line(join, nodes[0], room, 1)
+    passed = mint(JWT_KEY, f"{room}-host", None, 600, bypass_capacity=True)
+    host = await join(nodes[1], room, guest=room, token=passed)
+    await host.sees(2)
+    await host.close()
+    await api.sees(f"/v1/rooms/{room}", connections=1)
+    await in_line(join, nodes[1], room, 2, guest=room)
+
+
+async def test_a_kick_from_everywhere_ends_a_place_whose_node_has_gone(serve, operator, room):
+    gone, other = (serve(**FLAGS, database="none") for _ in range(2))
+    api = operator(other)
+    await set_policy(operator(gone), room, capacity=0, queue=True)
+    assert (await beat(operator(gone, ""), room, guest="ann")).status_code == 202
+    await asyncio.to_thread(gone.stop)
+    await kick(api, "guest:ann")
+    assert await listed(api, f"/v1/rooms/{room}/queue") == []
+
+
+async def test_a_place_that_was_taken_over_late_outlasts_a_flush(
+    serve, own_redis, operator, join, room
+):
+    node = serve(**FLAGS, redis=own_redis.url, database="none")
+    api = operator(node)
+    await set_policy(api, room, capacity=0, queue=True)
+    tabs = [await in_line(join, node, room, 1, guest="g", token=token("ann")) for _ in range(2)]
+    await in_line(join, node, room, 2, guest="next")
+    await tabs[0].close()
+    guest = await in_line(join, node, room, 3, guest="g")
+    await tabs[1].close()
+    await has_place(guest, 1)
+    own_redis.call("FLUSHALL")
+
+    async def is_in_order():
+        assert await listed(api, f"/v1/rooms/{room}/queue") == ["guest:g", "guest:next"]
+        return True
+
+    await eventually(is_in_order)

@@ -8,8 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from presence_ws.gateway.tokens import mint
-from tests.api.support import JWT_KEY, assert_problem, beat, listed, token
+from tests.api.support import assert_problem, beat, listed, token
 from tests.policy.support import FLAGS, kick, outcome, set_policy
 from tests.support import eventually
 
@@ -119,8 +118,7 @@ async def test_a_seat_is_given_back_if_something_else_refuses_its_viewer(
     # With this lease, the reservation would never end by itself.
     node = serve(**FLAGS | {"lease": 600}, database="none")
     await set_policy(operator(node), room, capacity=1)
-    bad_info = mint(JWT_KEY, "1", (), 60, info="no object")
-    assert await outcome(await join(node, room, token=bad_info)) == "token_invalid"
+    assert await outcome(await join(node, room, token=token("1"), coarse="none")) == "bad_query"
 
     async def gets_in():
         return await outcome(await join(node, room, token=token("2"))) == "in"
@@ -128,8 +126,7 @@ async def test_a_seat_is_given_back_if_something_else_refuses_its_viewer(
     await eventually(gets_in, interval=0.2)
 
     # Nor does a further tab that goes no further prolong the seat.
-    bad_info = mint(JWT_KEY, "2", (), 60, info="no object")
-    assert await outcome(await join(node, room, token=bad_info)) == "token_invalid"
+    assert await outcome(await join(node, room, token=token("2"), coarse="none")) == "bad_query"
     await eventually(lambda: not shared_redis.call("KEYS", f"{prefix}*:reserved:{room}"))
 
 

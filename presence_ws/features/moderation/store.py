@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.features.moderation.bans import EVERYWHERE
-from presence_ws.presence.entries import rooms_in
+from presence_ws.presence.entries import WAITS_IN, rooms_in, values_in
 from presence_ws.presence.query import LiveQuery, scored
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import Store
@@ -53,10 +53,11 @@ async def kick(
     places = [name for name in rooms_in(reply["record"]) if room in (None, name)]
     # Each node ends its own connections. Heartbeats are no node's, so this one ends them.
     await sync.catch_up(viewer)
-    for name in places:
+    lines = [] if room else values_in(reply["record"], WAITS_IN)
+    for name in (*places, *lines):
         sync.registry.beats.dismiss(name, viewer)
     if room:
-        # The site's record does not say where they wait, and they may be back at once.
+        # The site's record does not say where their sockets wait, and they may be back at once.
         sync.registry.outbox_of(room).note(room, "unqueued", room, viewer)
     await sync.flush()
     return Kicked([name for name in places if name != NO_ROOM], reply.get("ends"))

@@ -88,6 +88,15 @@ on_demand(function()
     if text ~= before then call('SET', key, text, 'PX', digits(DAY)) end
   end)
 
+  -- A new visit that has to wait makes no entry, and must still be able to reconnect.
+  function devices.forget(place, ask)
+    local known, key = load(place, ask.viewer)
+    if not known[ask.device] then return end
+    known[ask.device] = nil
+    policies.withdraw_removal(place.room, ask.viewer, ask.device)
+    call('SET', key, cjson.encode(known), 'KEEPTTL')
+  end
+
   -- `ask` is as in seats.lua. A client that never says `resume` on its beats is still told, once.
   function devices.is_replaced(place, ask)
     local known, key = load(place, ask.viewer)

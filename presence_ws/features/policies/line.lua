@@ -14,7 +14,7 @@ on_demand(function()
   local LONGEST, TICKET_KEPT = 100000, 4000
   local TICKET = 't'
   line.CHANGED = 'q'  -- of a room; also a timer, which only says so
-  local GIVEN_UP = 'Q'  -- a notice: room \n viewer
+  local GIVEN_UP, MOVED_UP = 'Q', '<'  -- notices: room \n viewer, and that \n stamp
 
   function line.key(place)
     return place.base .. 'line:' .. place.room
@@ -82,6 +82,8 @@ on_demand(function()
     line.remove(place, giver)
     line.give_up(place, giver)
     give_ticket(place, viewer, stamp)
+    -- Their nodes would bring the later stamp back after a loss.
+    if own then changes.note(MOVED_UP, place.room .. '\n' .. viewer .. '\n' .. digits(stamp)) end
     return true
   end
 

@@ -34,7 +34,7 @@ from presence_ws.presence.topic import Topic, Topics
 from presence_ws.presence.waiters import Turn
 
 ROOM_CHANGED = "r"  # as in changes.lua
-GIVEN_UP = "Q"  # as in line.lua
+GIVEN_UP, MOVED_UP = "Q", "<"  # as in line.lua
 # Seconds. With the calls and pushes that follow, a place is within 1 s in front and 5 s behind.
 READ_GAP, ROUND_GAP = 0.2, 3.5
 ROUND_PAGE, RANKS_PER_CHANGE = 1500, 4  # the second: how many cost as much as one of a batch
@@ -102,6 +102,7 @@ class Lines(Topics[LineTopic]):
         seats.line_length = self._length_of
         sync.follow(_SeatChanges(self))
         sync.follow(Notices(GIVEN_UP, self._on_given_up))
+        sync.follow(Notices(MOVED_UP, self._on_moved_up))
         policies.listeners.append(self._on_policy)
 
     def _state_of(self, room: str, waiting: int, *, stale: bool) -> LineState:
@@ -182,6 +183,15 @@ class Lines(Topics[LineTopic]):
         self._waiters.dismiss(room, viewer)
         if (beater := beats.get(room, viewer)) and beater.turn:
             beats.dismiss(room, viewer)
+
+    def _on_moved_up(self, room: str, viewer: str, stamp: str) -> None:
+        """They waited already, and have now taken over their browser's earlier place."""
+        if waiter := self._waiters.get(room, viewer):
+            waiter.stamp = min(waiter.stamp, int(stamp))
+        if (topic := self.find(room)) and (entrant := topic.entrants.get(viewer)):
+            topic.order.remove(entrant)
+            entrant.stamp = entrant.waiter.stamp
+            insort(topic.order, entrant, key=_STAMP)
 
     def _on_policy(self, room: str, before: Policy) -> None:
         if topic := self.find(room):

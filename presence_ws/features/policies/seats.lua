@@ -84,11 +84,19 @@ on_demand(function()
       and call('EXISTS', place.base .. 'refilled:' .. place.room) == 1
   end
 
+  -- Whether the browser's last user is a host who was in beyond the capacity.
+  local function has_left_no_seat(place, guest)
+    local user = browsers.leaver(place, guest, entries.is_held)
+    return user and entries.has(places.record(place, user).text, 'p')
+      and call('ZCARD', place.set) > (policies.of(place.room).capacity or math.huge)
+  end
+
   -- A seat stays with the browser that signs in or out. Returns whether the viewer got one so.
   local function inherit_seat(place, guest, viewer)
     local is_passed = guest ~= viewer and has_seat(place, guest)
     if is_passed then take_from_guest(place, guest, viewer) end
-    is_passed = is_passed or browsers.succeed(place, guest, viewer)
+    is_passed = is_passed
+      or not has_left_no_seat(place, guest) and browsers.succeed(place, guest, viewer)
     if is_passed then places.save(place) end
     return is_passed
   end
@@ -122,7 +130,9 @@ on_demand(function()
     if not policy.changed_at and is_incomplete() then return UNKNOWN end
     if policy.devices and ask.device and devices.is_replaced(place, ask) then return REPLACED end
     if ask.is_host or not policy.capacity then return GRANTED end
-    return find_seat(place, ask, policy)
+    local answer = find_seat(place, ask, policy)
+    if policy.devices and ask.device and type(answer) == 'table' then devices.forget(place, ask) end
+    return answer
   end
 
   local function may_enter(place, viewer)

@@ -21,6 +21,7 @@
 --         v          never stored: the guest was covered when their node last heard
 --         w          the user who has just left from this guest's browser
 --         q          in a room, not held but waiting in its line, and the stamp of that place
+--         n          on the site, the room in whose line these heartbeats wait
 --         Features add letters of their own.
 --#include base
 
