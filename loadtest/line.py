@@ -33,7 +33,7 @@ JOINS_AT_ONCE = 200
 SLOWEST_FILL, SLOWEST_SCRIPT_MS = 1.0, 50
 
 
-class Measured(NamedTuple):
+class LineCosts(NamedTuple):
     node: float  # shares of a core
     redis: float
     fills: list[float]  # seconds from the end of a grace period until the next viewer was in
@@ -70,7 +70,7 @@ def run(arguments: Namespace) -> int:
     return int(has_failed)
 
 
-def _measure(arguments: Namespace, seats: int) -> Measured:
+def _measure(arguments: Namespace, seats: int) -> LineCosts:
     with Deployment(arguments.flag) as deployment:
         node = deployment.node()
         if seats:
@@ -117,7 +117,7 @@ class _Audience:
         self._inside.append(connection)
         self._entered_at.append(time.monotonic())
 
-    async def churn(self, deployment: Deployment, arguments: Namespace, seats: int) -> Measured:
+    async def churn(self, deployment: Deployment, arguments: Namespace, seats: int) -> LineCosts:
         await asyncio.gather(*(self._arrive() for _ in range(arguments.viewers + seats)))
         await deployment.archived()
         meters = Meter([self._node.pid]), Meter([deployment.redis.pid])
@@ -138,4 +138,4 @@ class _Audience:
             connection.leave()
         if len(entered_at) != len(freed_at):
             raise LoadError(f"{len(freed_at)} left, and {len(entered_at)} got in")
-        return Measured(node, redis, [a - b for a, b in zip(entered_at, freed_at, strict=True)])
+        return LineCosts(node, redis, [a - b for a, b in zip(entered_at, freed_at, strict=True)])

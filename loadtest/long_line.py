@@ -47,7 +47,7 @@ class _Page:
         raise LoadError(f"{self.viewer} lost their place: {refusal.message}")
 
 
-class _Node:
+class _LineNode:
     def __init__(self, store: Store) -> None:
         store.configure(webhooks=True)
         self.sync = Sync(store, SYNC)
@@ -77,10 +77,10 @@ class _Node:
 
 
 @asynccontextmanager
-async def _running(redis: RedisServer) -> AsyncIterator[_Node]:
+async def _running(redis: RedisServer) -> AsyncIterator[_LineNode]:
     """It ends with no word to Redis."""
     link = await connect(redis.url, timeout=PATIENCE)
-    node = _Node(Store(link, Settings()))
+    node = _LineNode(Store(link, Settings()))
     await node.sync.open()
     task = asyncio.create_task(node.sync.run())
     try:

@@ -5,7 +5,7 @@ The newest is never replaced, and in the end it is the only one.
 
 from typing import ClassVar
 
-from loadtest.chaos.pages import ROOM_STEM, Page, Scene
+from loadtest.chaos.pages import ROOM_STEM, Scene, ScenePage
 from presence_ws.gateway.tokens import mint
 
 USERS = [f"switcher{number}" for number in range(3)]
@@ -16,7 +16,7 @@ class DeviceScene(Scene):
     policy: ClassVar[dict[str, object]] = {"devices": 1}
 
     async def fill(self) -> None:
-        self._devices: dict[str, list[Page]] = {user: [] for user in USERS}
+        self._devices: dict[str, list[ScenePage]] = {user: [] for user in USERS}
         for user in USERS:
             await self._add_device(user)
 
@@ -25,7 +25,7 @@ class DeviceScene(Scene):
 
     async def _add_device(self, user: str) -> None:
         token = mint(str(self.nodes[0].flags["jwt_key"]), user, [self.room], 3600)
-        self.pages.append(page := Page(self, token=token))
+        self.pages.append(page := ScenePage(self, token=token))
         self._devices[user].append(page)
         await page.answered.wait()
 

@@ -6,7 +6,7 @@ is taken, and the line has all the others in their order of arrival.
 
 from typing import ClassVar
 
-from loadtest.chaos.pages import ROOM_STEM, Message, Page, Scene
+from loadtest.chaos.pages import ROOM_STEM, Message, Scene, ScenePage
 
 SEATS, WAITING = 3, 9
 
@@ -16,7 +16,7 @@ class LineScene(Scene):
     policy: ClassVar[dict[str, object]] = {"capacity": SEATS, "queue": True}
 
     async def fill(self) -> None:
-        self._seated: set[Page] = set()
+        self._seated: set[ScenePage] = set()
         for _ in range(SEATS + WAITING):
             await self.add_page()
 
@@ -27,7 +27,7 @@ class LineScene(Scene):
             await page.leave()
             await self.add_page()
 
-    def on_message(self, page: Page, message: Message) -> None:
+    def on_message(self, page: ScenePage, message: Message) -> None:
         if page not in self.pages:
             return
         was_seated = page in self._seated

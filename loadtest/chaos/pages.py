@@ -22,7 +22,7 @@ ROOM_STEM = "policy-"
 _numbers = itertools.count()
 
 
-class Page:
+class ScenePage:
     """A browser with one socket. It reconnects as the client does, until it is replaced."""
 
     def __init__(self, scene: "Scene", **query: str) -> None:
@@ -79,7 +79,7 @@ class Scene:
         self, nodes: list[Server], api: ChaosApi, scale: Scale, audience: Audience
     ) -> None:
         self.nodes, self.scale = nodes, scale
-        self.pages: list[Page] = []
+        self.pages: list[ScenePage] = []
         self.problems: list[str] = []
         self.moves = 0
         self._api, self._audience = api, audience
@@ -99,7 +99,7 @@ class Scene:
     async def move(self) -> None:
         raise NotImplementedError
 
-    def on_message(self, page: Page, message: Message) -> None:
+    def on_message(self, page: ScenePage, message: Message) -> None:
         """The page's `last` is still the one before."""
 
     async def what_is_wrong(self) -> str | None:
@@ -119,9 +119,9 @@ class Scene:
     def note(self, problem: str) -> None:
         self.problems = self.problems or [f"in {self.room}, {problem}"]
 
-    async def add_page(self, **query: str) -> Page:
+    async def add_page(self, **query: str) -> ScenePage:
         """One at a time, so that their order is certain."""
-        self.pages.append(page := Page(self, **query))
+        self.pages.append(page := ScenePage(self, **query))
         await page.answered.wait()
         return page
 

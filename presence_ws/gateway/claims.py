@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 from presence_ws.core.errors import Refusal
@@ -75,7 +76,7 @@ def read_claims(payload: dict[str, Any]) -> Claims:
         expires,
         is_anonymous=_is_anonymous(payload),
         is_host=bypass is True,
-        received=time.monotonic(),
+        received=monotonic(),
     )
 
 

@@ -10,7 +10,6 @@ Nothing here does I/O. Times are milliseconds on Redis's clock.
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.presence.beats import Beats
@@ -31,7 +30,6 @@ from presence_ws.settings import Settings
 PAUSE_SLACK = 4000
 # Milliseconds by which an arrival's place may be ahead of its time. Beyond that, places are shared.
 MOST_AHEAD = 100
-_BROWSER = attrgetter("browser")
 
 
 @dataclass(slots=True)
@@ -65,7 +63,8 @@ class Registry:
         self._kept: dict[str, list[Connection]] = {}  # by room
         # By a place and a guest: users' connections from that browser, which its record must show.
         self._in_browser: dict[Key, set[Connection]] = {}
-        self._user_in: dict[str, str] = {}  # by a browser's guest: the last user to come from it
+        # By a browser's guest: the last user to come from it, and how many connections did.
+        self._user_in: dict[str, tuple[str, int]] = {}
         self._last_place = 0
         self._ticked_at = clock()
         self._sent_away: set[Connection] | None = None  # while the node shuts down
@@ -193,7 +192,7 @@ class Registry:
 
     def _sign_in(self, connection: Connection, guest: str) -> None:
         room, user = connection.room, connection.viewer
-        self._user_in[guest] = user
+        self._user_in[guest] = user, self._user_in.get(guest, ("", 0))[1] + 1
         is_known, is_here = False, guest in self._connections.viewers
         for each in self._connections.in_place(NO_ROOM, user):
             if each.browser == guest and each is not connection:
@@ -226,8 +225,8 @@ class Registry:
         self.outbox_of(guest).note(NO_ROOM, "sought", NO_ROOM, guest)
 
     def on_user_sought(self, guest: str) -> None:
-        if user := self._user_in.get(guest):
-            self.on_signed_in(NO_ROOM, guest, user)
+        if guest in self._user_in:
+            self.on_signed_in(NO_ROOM, guest, self._user_in[guest][0])
 
     def on_signed_out(self, room: str, user: str) -> None:
         """Somebody else has taken the user's place, from the browser that they had left."""
@@ -381,9 +380,9 @@ class Registry:
             self._change(NO_ROOM, viewer)
         if guest := connection.browser:
             self._change_browser(connection, has_ended=True)
-            others = () if is_gone else self._connections.in_place(NO_ROOM, viewer)
-            if self._user_in.get(guest) == viewer and guest not in map(_BROWSER, others):
-                del self._user_in[guest]
+            user, connections = self._user_in.pop(guest)
+            if connections > 1:
+                self._user_in[guest] = user, connections - 1
 
     def _leave_out(self, since: int, until: int) -> None:
         """The node did not run in that time, so nobody watched through it."""

@@ -44,7 +44,7 @@ def server(serve_for_module):
     return serve_for_module(**EVERY_FEATURE | {"guest_room": "doc-open-*", "user_room": "*"})
 
 
-class World:
+class BrowserWorld:
     """Each sign-in is a new user, with a private room of their own that has one resident."""
 
     def __init__(self, chance, room, **parts):
@@ -158,15 +158,15 @@ class World:
 
 
 ACTIONS = {
-    World.open_tab: 2,
-    World.close_tab: 1,
-    World.change_user: 3,
-    World.add_element: 3,
-    World.remove_element: 1,
-    World.like: 5,
-    World.set_state: 3,
-    World.cut: 2,
-    World.kick: 1,
+    BrowserWorld.open_tab: 2,
+    BrowserWorld.close_tab: 1,
+    BrowserWorld.change_user: 3,
+    BrowserWorld.add_element: 3,
+    BrowserWorld.remove_element: 1,
+    BrowserWorld.like: 5,
+    BrowserWorld.set_state: 3,
+    BrowserWorld.cut: 2,
+    BrowserWorld.kick: 1,
 }
 
 
@@ -179,7 +179,7 @@ async def test_pages_and_server_agree_with_the_model(
     with Proxy(server.port) as proxy:
         async with Firewall(proxy, blocking=False).running() as firewall:
             parts = {"profile": profile, "api": api, "enter": enter, "proxy": proxy}
-            world = World(chance, room, firewall=firewall, url=publish(firewall), **parts)
+            world = BrowserWorld(chance, room, firewall=firewall, url=publish(firewall), **parts)
             world.session = await Session.of(profile)
             world.observer = await enter(world.room, observe=1, members=10)
             await world.open_tab()

@@ -26,7 +26,7 @@ def block(language, replacements):
     return code
 
 
-class Nginx(Process):
+class HlsNginx(Process):
     def command(self):
         # Its workers run as another user if root starts it.
         self.folder.chmod(0o755)
@@ -44,7 +44,7 @@ class Nginx(Process):
         return [require_program("nginx"), "-p", self.folder, *options]
 
 
-class Counter(Process):
+class LogFollower(Process):
     def __init__(self, server, nginx):
         super().__init__()
         self.server, self.nginx = server, nginx
@@ -79,7 +79,7 @@ async def test_players_are_counted_while_they_play(serve, operator):
         ("live-8/index.m3u8", b"A TV"),
         ("live-made-up/index.m3u8", b"A TV"),
     ]
-    with Nginx() as nginx, Counter(server, nginx) as counter:
+    with HlsNginx() as nginx, LogFollower(server, nginx) as counter:
         streams = httpx.AsyncClient(base_url=f"http://127.0.0.1:{nginx.port}/hls/", trust_env=False)
 
         async def shows(playing, *rooms):

@@ -1,5 +1,6 @@
 """What one viewer does costs the node the same, however much it holds already."""
 
+import gc
 import sys
 
 import pytest
@@ -30,6 +31,8 @@ def lines_run(action):
         lines += event == "line"
         return trace
 
+    # A collection would run other code's callbacks, whose lines would count too.
+    gc.collect()
     sys.settrace(trace)
     try:
         action()

@@ -18,10 +18,10 @@ from presence_ws.core.policies import Policy
 from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.line_pushes import (
     FRONT,
-    Entrant,
+    LineEntrant,
     LinePushes,
     LineState,
-    Page,
+    WaitingPage,
     queue_message,
 )
 from presence_ws.features.policies.seat_queue import Answer, Verdict
@@ -62,10 +62,10 @@ class LineTopic(Topic):
 
     def __init__(self, name: str, group: Group, state: LineState) -> None:
         super().__init__(name, group)
-        self.entrants: dict[str, Entrant] = {}
-        self.order: list[Entrant] = []
+        self.entrants: dict[str, LineEntrant] = {}
+        self.order: list[LineEntrant] = []
         self.asking: set[str] = set()
-        self.just_read: list[Entrant] = []
+        self.just_read: list[LineEntrant] = []
         self.state = state
         self.length = 0
         self.seats = 0  # so many of the first in line may enter
@@ -120,7 +120,7 @@ class Lines(Topics[LineTopic]):
 
     # Sockets.
 
-    def join(self, page: Page, turn: Turn) -> None:
+    def join(self, page: WaitingPage, turn: Turn) -> None:
         """It is sent its place at once."""
         topic = self.open(page.room)
         topic.read_at, topic.length = topic.read_at or monotonic(), turn.waiting
@@ -128,31 +128,31 @@ class Lines(Topics[LineTopic]):
         waiter = self._waiters.add(topic.name, page.viewer, turn)
         entrant = topic.entrants.get(page.viewer)
         if entrant is None:
-            entrant = topic.entrants[page.viewer] = Entrant(topic, waiter)
+            entrant = topic.entrants[page.viewer] = LineEntrant(topic, waiter)
             insort(topic.order, entrant, key=_STAMP)
             topic.subscribers += 1
         entrant.pages += (page,)
         page.on_place(entrant.frame())
         self.on_changed(topic.group, [topic.name])
 
-    def _entrant_of(self, page: Page) -> Entrant | None:
+    def _entrant_of(self, page: WaitingPage) -> LineEntrant | None:
         topic = self.find(page.room)
         entrant = topic.entrants.get(page.viewer) if topic else None
         return entrant if entrant and page in entrant.pages else None
 
-    def frame_for(self, page: Page) -> bytes:
+    def frame_for(self, page: WaitingPage) -> bytes:
         """Empty unless it waits."""
         entrant = self._entrant_of(page)
         return entrant.frame() if entrant else b""
 
-    def leave(self, page: Page, browser: str | None) -> None:
+    def leave(self, page: WaitingPage, browser: str | None) -> None:
         if entrant := self._entrant_of(page):
             entrant.pages = tuple(each for each in entrant.pages if each is not page)
             if not entrant.pages:
                 self._forget(entrant)
                 self._waiters.leave(entrant.waiter, browser)
 
-    def let_past(self, page: Page) -> None:
+    def let_past(self, page: WaitingPage) -> None:
         """Its viewer needs no seat any more. Their other pages then share theirs."""
         if entrant := self._entrant_of(page):
             self.leave(page, None)
@@ -160,14 +160,14 @@ class Lines(Topics[LineTopic]):
             if not entrant.pages:
                 self._waiters.dismiss(page.room, page.viewer)
 
-    def _forget(self, entrant: Entrant) -> None:
+    def _forget(self, entrant: LineEntrant) -> None:
         topic = self.open(entrant.waiter.room)
         del topic.entrants[entrant.waiter.viewer]
         order = topic.order
         del order[order.index(entrant, bisect_left(order, entrant.stamp, key=_STAMP))]
         self.release(topic)
 
-    def _end(self, entrant: Entrant) -> tuple[Page, ...]:
+    def _end(self, entrant: LineEntrant) -> tuple[WaitingPage, ...]:
         """With no grace period. Returns the pages, which have yet to be told."""
         pages, entrant.pages = entrant.pages, ()
         if pages:
@@ -202,7 +202,7 @@ class Lines(Topics[LineTopic]):
             if policy.capacity is not None and not policy.queue:
                 self._refuse(topic.order.copy())
 
-    def _refuse(self, entrants: list[Entrant]) -> None:
+    def _refuse(self, entrants: list[LineEntrant]) -> None:
         for entrant in entrants[-REFUSED_PER_TURN:]:
             for page in self._end(entrant):
                 page.on_refused(room_full("the room is full, and has no line for you any more"))

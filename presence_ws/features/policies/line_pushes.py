@@ -19,7 +19,7 @@ FRONT, FRONT_GAP = 100, 0.4
 WRITES_PER_TURN = 100
 
 
-class Page(Protocol):
+class WaitingPage(Protocol):
     """One room on one socket, while it waits."""
 
     viewer: str
@@ -44,7 +44,7 @@ class LineState(NamedTuple):
     interval: float
 
 
-class Shown(Protocol):
+class ShownLine(Protocol):
     state: LineState
 
 
@@ -62,16 +62,16 @@ def queue_message(room: str, place: int, state: LineState) -> dict[str, object]:
     return message
 
 
-class Entrant:
+class LineEntrant:
     """A waiter who has open sockets."""
 
     __slots__ = ("line", "pages", "stamp", "told_place", "told_state", "waiter")
 
-    def __init__(self, line: Shown, waiter: Waiter) -> None:
+    def __init__(self, line: ShownLine, waiter: Waiter) -> None:
         self.line = line
         self.waiter = waiter
         self.stamp = waiter.stamp  # as it was when the node's list was sorted by it
-        self.pages: tuple[Page, ...] = ()
+        self.pages: tuple[WaitingPage, ...] = ()
         self.told_place, self.told_state = waiter.place, line.state
 
     def frame(self) -> bytes:
@@ -95,11 +95,11 @@ class _Passes:
 
     def __init__(self, gap: float) -> None:
         self._gap = gap
-        self._next: dict[Entrant, None] = {}
+        self._next: dict[LineEntrant, None] = {}
         self._next_at = 0.0
         self._is_busy = False
 
-    def add(self, entrant: Entrant) -> None:
+    def add(self, entrant: LineEntrant) -> None:
         self._next[entrant] = None
         if not self._is_busy:
             self._plan()
@@ -114,8 +114,8 @@ class _Passes:
         self._next_at = monotonic() + self._gap
         self._write(remaining)
 
-    def _write(self, remaining: list[Entrant]) -> None:
-        metrics.PUSHES.inc(sum(map(Entrant.tell_news, remaining[-WRITES_PER_TURN:])))
+    def _write(self, remaining: list[LineEntrant]) -> None:
+        metrics.PUSHES.inc(sum(map(LineEntrant.tell_news, remaining[-WRITES_PER_TURN:])))
         del remaining[-WRITES_PER_TURN:]
         if remaining:
             asyncio.get_running_loop().call_soon(self._write, remaining)
@@ -128,6 +128,6 @@ class LinePushes:
         # Those behind need no gap of their own, since their places are read seldom.
         self._front, self._behind = _Passes(FRONT_GAP), _Passes(0)
 
-    def tell(self, entrants: Iterable[Entrant]) -> None:
+    def tell(self, entrants: Iterable[LineEntrant]) -> None:
         for entrant in entrants:
             (self._front if entrant.waiter.place <= FRONT else self._behind).add(entrant)
