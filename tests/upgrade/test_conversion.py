@@ -89,7 +89,8 @@ async def test_it_survives_the_death_of_a_node_at_every_step(
             await write(api, "PUT", f"{HALL}/policy", {"capacity": 900, "devices": 2})
             kept.append(f"{HALL}/policy")
         before = {path: await api.read(path) for path in kept}
-        last_call_after = time.time() - 1
+        # On a Cluster each shard has its own last call, which may be a quiet one's last renewal.
+        last_call_after = time.time() - 10 / 4 - 0.5
         await asyncio.to_thread(old.kill)
         killed_at = time.time()
         copy_ban(installation.redis, "troll", BANS)
