@@ -90,7 +90,7 @@ async def test_it_survives_the_death_of_a_node_at_every_step(
             kept.append(f"{HALL}/policy")
         before = {path: await api.read(path) for path in kept}
         # On a Cluster each shard has its own last call, which may be a quiet one's last renewal.
-        last_call_after = time.time() - 10 / 4 - 0.5
+        last_call_after = time.time() - 10 / 5 - 1
         await asyncio.to_thread(old.kill)
         killed_at = time.time()
         copy_ban(installation.redis, "troll", BANS)
