@@ -73,8 +73,11 @@ class Heartbeats:
         is_newcomer, turn = False, None
         if not request.observe:
             is_newcomer, turn = await self._beat(raw, identity, request, tab, state)
-        if adds and await self._hub.additions.add_all(adds, identity.viewer or identity.address):
-            extra["added"] = True
+        if adds:
+            # This goes to Redis, which must hold nothing that leads back to an address.
+            adder = identity.viewer or self._admission.digests.of(identity.address)
+            if await self._hub.additions.add_all(adds, adder):
+                extra["added"] = True
         return Outcome(identity.viewer if is_newcomer or adds else None, extra, turn)
 
     def _parse(self, body: bytes, request: JoinRequest) -> BeatBody:

@@ -1,5 +1,7 @@
 """An addition with a sender and a sum counts once, whatever node or transport repeats it."""
 
+import hashlib
+
 import pytest
 
 from tests.api.support import JWT_KEY, assert_problem, beat, token
@@ -107,3 +109,14 @@ async def test_a_beat_counts_whatever_is_wrong_with_its_state(nodes, operator, r
     ):
         answer = (await beat(client, room, {"state": state}, **who)).json()
         assert (answer["count"], answer["error"]["code"]) == (count, code)
+
+
+async def test_an_observer_with_no_id_leaves_no_plain_digest_of_an_address(
+    nodes, operator, shared_redis, room
+):
+    body = {"add": {"likes": 1}, "sender": "a", "sums": {"likes": 1}}
+    answer = (await beat(operator(nodes[0], ""), room, body, observe=1)).json()
+    assert (answer["added"], answer["counters"]["likes"]) == (True, 1)
+    guessed = hashlib.sha1(f"{room}\nlikes\n127.0.0.1".encode()).hexdigest()[:20]
+    assert shared_redis.call("KEYS", "*:added:*")
+    assert not shared_redis.call("KEYS", f"*:added:{guessed}")
