@@ -18,12 +18,13 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    Text,
     false,
 )
 
-from presence_ws.history.columns import Id, Name
+from presence_ws.history.columns import Id, Name, Prose
 
-REVISION = "0005"
+REVISION = "0008"
 # Alembic's table: the last migration that was applied.
 REVISION_TABLE = "presence_revision"
 # The oldest revision whose code can read the database. A release refuses one that is beyond it.
@@ -177,6 +178,7 @@ open_visits = Table(
     *_columns(Name, "viewer"),
     *_columns(BigInteger, "room_id", "joined_at", "roll"),
     *_columns(Integer, "shard"),
+    Column("away", Text),  # see away.py
     # Visits are looked up and written a shard at a time, so this order dirties few pages.
     Index("presence_open_visits_viewer", "shard", "viewer"),
     Index("presence_open_visits_room", "room_id", "joined_at"),
@@ -188,6 +190,7 @@ visits = Table(
     _key("id", Id),
     *_columns(Name, "viewer"),
     *_columns(BigInteger, "room_id", "joined_at", "left_at"),
+    Column("away", Text),  # see away.py
     Index("presence_visits_viewer", "viewer", "joined_at", "left_at", "room_id"),
     Index("presence_visits_room", "room_id", "joined_at", "left_at"),
     Index("presence_visits_time", "joined_at", "left_at"),
@@ -200,6 +203,16 @@ sign_ins = Table(
     _key("visit_id", Id),
     *_columns(Name, "viewer"),
     Index("presence_sign_ins_viewer", "viewer"),
+)
+
+# See profiles.py.
+profiles = Table(
+    "presence_profiles",
+    metadata,
+    _key("viewer", Name),
+    *_columns(Prose, "profile", "folded"),
+    *_columns(BigInteger, "at"),
+    Index("presence_profiles_at", "at"),
 )
 
 user_days = Table(

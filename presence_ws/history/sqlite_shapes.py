@@ -52,6 +52,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "BIGINT": _is_integer,
     "BOOLEAN": lambda value: value in (0, 1),
     "VARCHAR": _is_text,
+    "TEXT": _is_text,
     "DATE": lambda value: _parses(date.fromisoformat, value),
     "JSON": lambda value: _is_text(value) and is_json(value),
     "BLOB": lambda value: type(value) is bytes,

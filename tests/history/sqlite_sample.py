@@ -45,7 +45,7 @@ def write_sample(path):
         schema.rooms: map(vars, rooms),
         schema.days: map(vars, days),
         schema.shows: (vars(ShowRow(n, START, total=7, title="Launch")) for n in ids),
-        schema.visits: visits,
+        schema.visits: ((*visit, None) for visit in visits),
         schema.minutes: ((room, at, MINUTE, 1, 0) for _, _, room, at, _ in visits),
         schema.firsts: ((1, START, n, f"user{n}", START + n) for n in range(1, 400)),
         schema.user_days: ((FIRST_DAY, f"user{n}", n) for n in range(400)),

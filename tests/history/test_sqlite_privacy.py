@@ -32,7 +32,7 @@ def add_visits(connection):
     """So many that the index of viewers splits its pages again and again."""
     chance = random.Random(1)
     rows = [(n, chance.choice(USERS), 1, START + n, START + n) for n in range(1, 6000)]
-    connection.executemany("INSERT INTO presence_visits VALUES (?, ?, ?, ?, ?)", rows)
+    connection.executemany("INSERT INTO presence_visits VALUES (?, ?, ?, ?, ?, '')", rows)
 
 
 def erase(database, users):

@@ -103,9 +103,9 @@ def _replace(
         # A user's claim on a guest's visit goes by its id.
         row = (min(claimed.intersection(ids) or ids), visit.viewer, visit.room_id, visit.start)
         if visit.end == OPEN:
-            opened.append((*row, shard.roll, shard.id))
+            opened.append((*row, shard.roll, shard.id, ""))
         else:
-            closed.append((*row, visit.end))
+            closed.append((*row, visit.end, ""))
             for room in (by_id[visit.room_id], site):
                 room.longest_visit = max(room.longest_visit, visit.end - visit.start)
     for table in (open_visits, visits):

@@ -55,10 +55,10 @@ class VisitWriter:
         """The arguments after the first are as for turn_to()."""
         self._cache = cache
         self._opened: dict[tuple[int, str], tuple[int, int]] = {}
-        self._open_rows: list[tuple[int, str, int, int, int, int]] = []
+        self._open_rows: list[tuple[int, str, int, int, int, int, str]] = []
         self._confirmed: list[int] = []
         self._finished: list[int] = []
-        self._closed: list[tuple[int, str, int, int, int]] = []
+        self._closed: list[tuple[int, str, int, int, int, str]] = []
         self._longest = 0
         self._begun: dict[int, tuple[RoomRow, str, int]] = {}  # by the visit's id
         self._before_show: set[int] = set()  # visits that ended before the current show
@@ -95,7 +95,7 @@ class VisitWriter:
             confirm = open_visits.update().where(open_visits.c.id.in_(some))
             self._cache.connection.execute(confirm.values(roll=roll, shard=shard))
         self._open_rows += [
-            (visit, viewer, room_id, at, roll, shard)
+            (visit, viewer, room_id, at, roll, shard, "")
             for (room_id, viewer), (visit, at) in self._opened.items()
         ]
         self._confirmed, self._opened = [], {}
@@ -173,7 +173,7 @@ class VisitWriter:
         return at
 
     def _close(self, visit: int, room: RoomRow, viewer: str, joined_at: int, at: int) -> None:
-        self._closed.append((visit, viewer, room.id, joined_at, at))
+        self._closed.append((visit, viewer, room.id, joined_at, at, ""))
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
         if viewer in self._late:

@@ -1,0 +1,8 @@
+"""What reports need to be quick at any size."""
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    pass
