@@ -10,10 +10,13 @@ CLIENT ?= presence_ws/web/presence.js
 ESBUILD := client/node_modules/.ready
 FRAMEWORKS := tests/frontend/node_modules/.ready tests/frontend/react18/node_modules/.ready
 
-.PHONY: run test lint format client frameworks bench autobahn clean
+.PHONY: run swarm test lint format client frameworks bench autobahn clean
 
 run: $(RUNNABLE)
 	exec $(VENV)/bin/presence-ws serve --demo $(ARGS)
+
+swarm: $(RUNNABLE)
+	@exec $(PYTHON) -m loadtest swarm $(ARGS)
 
 test: $(READY)
 	$(PYTHON) -m pytest -n auto --maxprocesses 6 --dist loadfile --no-loadscope-reorder $(ARGS)

@@ -1,4 +1,4 @@
-"""`python -m loadtest COMMAND`."""
+"""`python -m loadtest COMMAND`. README.md, beside this file, is the manual."""
 
 import argparse
 import importlib
@@ -9,42 +9,51 @@ from loadtest.errors import LoadError
 
 # Each module has a docstring, `configure(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
-    "swarm": "loadtest.swarm",
-    "pages": "loadtest.pages.command",
-    "events": "loadtest.events",
-    "history": "loadtest.history.command",
-    "queries": "loadtest.queries",
-    "chaos": "loadtest.chaos",
-    "bench": "loadtest.bench.command",
-    "chart": "loadtest.bench.chart",
-    "scale": "loadtest.scale",
-    "overload": "loadtest.overload.command",
-    "seats": "loadtest.seats",
-    "reported": "loadtest.reported",
-    "line": "loadtest.line",
-    "soak": "loadtest.soak",
-    "million": "loadtest.million.command",
-    "autobahn": "loadtest.autobahn",
+    "swarm": ("swarm.command", "load the demo, or a server of your own, and check its counts"),
+    "bench": ("bench.command", "compare costs with other servers"),
+    "chart": ("bench.chart", "draw the benchmark's figures again"),
+    "chaos": ("chaos", "strike a deployment with one fault after another"),
+    "scale": ("scale", "hold 100,000 sockets, then kill a worker"),
+    "million": ("million.command", "drive Redis with a million viewers who have no sockets"),
+    "queries": ("queries", "time the API and the reports"),
+    "autobahn": ("autobahn", "run the WebSocket conformance suite"),
+    "pages": ("pages.command", "lobbies, members and friends"),
+    "events": ("events", "webhooks"),
+    "history": ("history.command", "history"),
+    "overload": ("overload.command", "overload"),
+    "seats": ("seats", "seats"),
+    "reported": ("reported", "reported viewers"),
+    "line": ("line", "the waiting line"),
+    "soak": ("soak", "soak"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m loadtest")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, path in COMMANDS.items():
-        module = importlib.import_module(path)
-        about = module.__doc__ or ""
-        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        module.configure(command)
-        command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
     try:
-        return int(arguments.run(arguments))
+        return _run(sys.argv[1:] if argv is None else argv)
     except LoadError as error:
         print(f"loadtest: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        print("\nStopped before the end, so there is no verdict.", file=sys.stderr)
         return 130
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m loadtest")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for name, (_, about) in COMMANDS.items():
+        commands.add_parser(name, help=about)
+    # Only the chosen one is imported: the swarm must run without the development tools.
+    name = argv[0] if argv and argv[0] in COMMANDS else parser.parse_args(argv).command
+    try:
+        module = importlib.import_module(f"loadtest.{COMMANDS[name][0]}")
+    except ModuleNotFoundError as error:
+        raise LoadError(f"{name} needs {error.name}; run `pip install -e '.[dev]'`") from None
+    command = commands.choices[name]
+    command.description = module.__doc__
+    module.configure(command)
+    return int(module.run(command.parse_intermixed_args(argv[1:])))
 
 
 if __name__ == "__main__":

@@ -3,23 +3,10 @@
 import ctypes
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import psutil
 
-
-@dataclass(frozen=True)
-class Usage:
-    seconds: float
-    cpu: float
-
-    def __sub__(self, earlier: "Usage") -> "Usage":
-        return Usage(self.seconds - earlier.seconds, self.cpu - earlier.cpu)
-
-    @property
-    def share(self) -> float:
-        """Of one core."""
-        return self.cpu / self.seconds
+from loadtest.usage import Usage
 
 
 def exact_cpu_seconds(process: psutil.Process) -> float:

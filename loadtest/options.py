@@ -12,6 +12,13 @@ def count(text: str) -> int:
     return value
 
 
+def port(text: str) -> int:
+    value = int(text)
+    if not 0 < value < 65_536:
+        raise ArgumentTypeError(f"must be from 1 to 65535, not {text}")
+    return value
+
+
 def amount(text: str) -> float:
     value = float(text)
     if not 0 <= value < math.inf:

@@ -21,10 +21,11 @@ from loadtest.crowd.band import BandVerdict
 from loadtest.crowd.dialer import socket_allowance
 from loadtest.crowd.logged import LoggedCrowd
 from loadtest.deployment import Deployment, RedisLoad, add_flag_option, heartbeat_load
-from loadtest.meter import Meter, Usage
+from loadtest.meter import Meter
 from loadtest.options import amount, count
 from loadtest.rig import Server
 from loadtest.swarm import Plan, SwarmReport, perform, progress, room_names
+from loadtest.usage import Usage
 
 FEW_VIEWERS = 1500
 LEASE_SECONDS = 10

@@ -15,7 +15,7 @@ import jwt
 
 from loadtest.crowd.backoff import retry_delay
 from loadtest.crowd.delay import TIMED_SECONDS, Timing
-from loadtest.crowd.dialer import Dialer, socket_allowance
+from loadtest.crowd.dialer import Dialer, name_of, socket_allowance
 from loadtest.crowd.options import CrowdOptions, SocketTarget
 from loadtest.crowd.totals import CountCheck, CrowdSnapshot, CrowdTotals, check_counts
 from loadtest.crowd.viewer import (
@@ -138,6 +138,9 @@ class Crowd:
     async def totals(self) -> CrowdTotals:
         return self._totals + CrowdTotals()
 
+    async def cpu_seconds(self) -> float:
+        return time.process_time()
+
     def truth(self) -> Counter[str]:
         """Viewers by room, with those who are trying to connect."""
         return Counter(viewer.room.name for viewer in self._viewers)
@@ -168,7 +171,7 @@ class Crowd:
         return counts
 
     async def verdict(self) -> CountCheck:
-        return check_counts([await self.snapshot()])
+        return check_counts([await self.snapshot()], self._crowd_options.open_rooms)
 
     async def settle(self, within: float) -> CountCheck:
         return await settle(self.verdict, within)
@@ -184,7 +187,9 @@ class Crowd:
                 viewer.room.timing.start = connection.last.recent
 
     async def timings(self) -> dict[str, Timing]:
-        return {name: room.timing for name, room in self._rooms.items()}
+        """Not of open rooms, where a stranger's join would pass for one of the crowd's."""
+        untimed = self._crowd_options.open_rooms
+        return {name: room.timing for name, room in self._rooms.items() if name not in untimed}
 
     async def most_pushes(self) -> int:
         """The most pushes that one open socket has had since timing began."""
@@ -224,6 +229,7 @@ class Crowd:
         if self._crowd_options.jwt_key is None:
             return f"guest:{person}", f"guest={person}"
         claims = {"sub": person, "exp": int(time.time()) + TOKEN_SECONDS, **self._claims(person)}
+        claims |= self._crowd_options.claims
         return person, f"token={jwt.encode(claims, self._crowd_options.jwt_key, 'HS256')}"
 
     def _claims(self, person: str) -> dict[str, object]:
@@ -286,7 +292,7 @@ class Crowd:
                 self._admit(viewer, connection)
             return connection.ended
         except OSError as error:
-            return type(error).__name__
+            return name_of(error)
         finally:
             if viewer.connection is not connection:
                 connection.leave()

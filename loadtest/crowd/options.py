@@ -1,10 +1,10 @@
 """Where a crowd connects and how it behaves."""
 
-import ipaddress
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from loadtest.errors import LoadError
@@ -15,9 +15,15 @@ SCHEMES = {"ws": False, "http": False, "wss": True, "https": True}
 @dataclass(frozen=True)
 class CrowdOptions:
     urls: Sequence[str]
+    # Without this, any address but loopback is refused.
+    remote: bool = False
     ca_file: str | None = None
     # With an HS256 secret, viewers are signed-in users. Without one they are guests.
     jwt_key: str | None = field(default=None, repr=False)
+    # More claims for every token.
+    claims: Mapping[str, object] = field(default_factory=dict)
+    # Rooms that may hold other people too.
+    open_rooms: Collection[str] = ()
     reconnect: bool = False
     # A retry waits a random part of this many seconds.
     retry_within: float = 1.0
@@ -34,7 +40,7 @@ class CrowdOptions:
     seed: int = 0
 
     def targets(self) -> list["SocketTarget"]:
-        return [SocketTarget.parse(url, self.ca_file) for url in self.urls]
+        return [SocketTarget.parse(url, self.ca_file, self.remote) for url in self.urls]
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class SocketTarget:
     tls: ssl.SSLContext | None
 
     @classmethod
-    def parse(cls, url: str, ca_file: str | None = None) -> "SocketTarget":
+    def parse(cls, url: str, ca_file: str | None = None, remote: bool = False) -> "SocketTarget":
         try:
             parts = urlsplit(url)
             port = parts.port
@@ -59,6 +65,12 @@ class SocketTarget:
             raise LoadError(f"give only the server's address, not {url}; --room names the room")
         secure = SCHEMES[parts.scheme]
         address = _loopback(parts.hostname)
+        if address is None and not remote:
+            raise LoadError(
+                f"{parts.hostname} is not a loopback address, so nothing was sent; "
+                "if the server is your own, add --remote"
+            )
+        address = address or _look_up(parts.hostname)
         return cls(
             host=parts.hostname,
             authority=parts.netloc,
@@ -69,16 +81,22 @@ class SocketTarget:
         )
 
 
-def _loopback(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    # Names are never looked up, so no resolver can send the load elsewhere.
+def _loopback(host: str) -> IPv4Address | IPv6Address | None:
+    # No name is looked up here, so no resolver can send the load elsewhere.
     local_name = host == "localhost" or host.endswith(".localhost")
     try:
-        address = ipaddress.ip_address("127.0.0.1" if local_name else host)
-        if address.is_loopback:
-            return address
+        address = ip_address("127.0.0.1" if local_name else host)
     except ValueError:
-        pass
-    raise LoadError(f"{host} is not a loopback address; load goes to this machine only")
+        return None
+    return address if address.is_loopback else None
+
+
+def _look_up(host: str) -> IPv4Address | IPv6Address:
+    try:
+        *_, address = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise LoadError(f"cannot find the address of {host}: {error}") from None
+    return ip_address(address[0])
 
 
 def _trust(ca_file: str | None) -> ssl.SSLContext:

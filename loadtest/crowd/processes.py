@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -14,6 +15,7 @@ from loadtest.crowd.logged import LoggedCrowd
 from loadtest.crowd.options import CrowdOptions
 from loadtest.crowd.remote import Remote
 from loadtest.crowd.totals import CountCheck, CrowdTotals, check_counts
+from loadtest.usage import Usage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class Crowds:
         kind: Callable[[CrowdOptions], Crowd] = Crowd,
     ) -> None:
         crowd_options.targets()  # Refuse a bad URL before any process starts.
+        self._open_rooms = crowd_options.open_rooms
         self._members: list[Remote[Any]] = [
             Remote(kind, replace(crowd_options, seed=crowd_options.seed + index))
             for index in range(processes or processes_for(viewers))
@@ -89,8 +92,12 @@ class Crowds:
     async def totals(self) -> CrowdTotals:
         return sum(await self._each(Crowd.totals), CrowdTotals())
 
+    async def usage(self) -> Usage:
+        cpu = sum(await self._each(Crowd.cpu_seconds))
+        return Usage(time.monotonic(), cpu)
+
     async def verdict(self) -> CountCheck:
-        return check_counts(await self._each(Crowd.snapshot))
+        return check_counts(await self._each(Crowd.snapshot), self._open_rooms)
 
     async def settle(self, within: float) -> CountCheck:
         return await settle(self.verdict, within)

@@ -28,7 +28,12 @@ class Remote(Generic[Held]):
         context = multiprocessing.get_context("spawn")
         made = partial(make, *args, **kwargs)
         self._process = context.Process(target=_serve, args=(made, far_end), daemon=True)
-        self._process.start()
+        # Only the parent hears Ctrl-C. The child inherits this, so it holds while it starts too.
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            self._process.start()
+        finally:
+            signal.signal(signal.SIGINT, on_interrupt)
         far_end.close()
         self.pid = self._process.pid or 0
         self._numbers = itertools.count()
@@ -67,8 +72,7 @@ class Remote(Generic[Held]):
 
 
 def _serve(make: Callable[[], object], parent: socket.socket) -> None:
-    # The parent hears Ctrl-C. If it dies instead, its socket closes and that ends this process.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """It ends when the parent's socket closes, however the parent ends."""
     # Collections in the crowd would read as delay in the server, so make them rare.
     gc.set_threshold(200_000, 50, 1_000)
     uvloop.run(_answer_calls(make, parent))

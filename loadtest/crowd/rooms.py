@@ -1,9 +1,15 @@
 """Spreads viewers over rooms."""
 
 import random
+import secrets
 from collections.abc import Sequence
 
 from loadtest.errors import LoadError
+
+
+def room_names(rooms: int, stem: str | None = None) -> list[str]:
+    stem = stem or f"swarm-{secrets.token_hex(3)}"
+    return [stem] if rooms == 1 else [f"{stem}-{number}" for number in range(1, rooms + 1)]
 
 
 def assign_rooms(viewers: int, rooms: Sequence[str], *, zipf: bool = False) -> list[str]:

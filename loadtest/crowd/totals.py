@@ -1,7 +1,7 @@
 """What a crowd has done and seen, in forms that add up across processes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 
 
@@ -50,19 +50,27 @@ class CountCheck:
         return self.wrong == 0
 
 
-def check_counts(snapshots: Iterable[CrowdSnapshot]) -> CountCheck:
+def check_counts(
+    snapshots: Iterable[CrowdSnapshot], open_rooms: Collection[str] = ()
+) -> CountCheck:
+    """In an open room all must read one count, which is no less than their own number."""
     whole = CrowdSnapshot(Counter(), Counter(), Counter())
     for snapshot in snapshots:
         whole.viewers.update(snapshot.viewers)
         whole.likes.update(snapshot.likes)
         whole.last_told.update(snapshot.last_told)
+    truth = whole.viewers.copy()
+    for room, count, _ in whole.last_told:
+        if room in open_rooms:
+            truth[room] = max(truth[room], count or 0)
+            del whole.likes[room]
     wrong = 0
     examples = []
     for (room, count, likes), viewers in whole.last_told.items():
         if count is None:
             fault = "have no socket or only a stale count"
-        elif count != whole.viewers[room]:
-            fault = f"read {count}, not {whole.viewers[room]}"
+        elif count != truth[room]:
+            fault = f"read {count}, not {truth[room]}"
         elif room in whole.likes and likes != whole.likes[room]:
             fault = f"read {likes} likes, not {whole.likes[room]}"
         else:

@@ -12,8 +12,8 @@ from loadtest.crowd.remote import Remote
 from loadtest.deployment import Deployment, RedisLoad, redis_load
 from loadtest.pages.result import SETTLE_SECONDS, Measured, PagesResult, PagesSetup, in_seconds
 from loadtest.rig import RedisServer
-from loadtest.subscriptions import FriendCheck, LobbyCheck, MemberCheck
 from loadtest.swarm import Plan, perform, room_names
+from loadtest.swarm.subscriptions import FriendCheck, LobbyCheck, MemberCheck
 
 LOBBY_ROOMS, VIEWERS_PER_ROOM = 60, 10
 # Joins a second, and as many leaves: every room changes several times between two lists.

@@ -11,7 +11,6 @@ from loadtest.crowd.delay import Timing, percentile_ms, push_delays
 from loadtest.crowd.options import SocketTarget
 from loadtest.crowd.totals import CrowdSnapshot, check_counts
 from loadtest.crowd.viewer import CrowdConnection, RoomView
-from loadtest.errors import LoadError
 
 UPGRADE = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n"
 
@@ -92,13 +91,6 @@ async def test_only_an_error_that_leaves_the_socket_open_is_a_failure_by_itself(
     assert viewer.totals.failures == {"bad_message": 1}
 
 
-@pytest.mark.parametrize("host", ["192.0.2.1", "example.invalid", "0.0.0.0", "127.0.0.1.invalid"])
-def test_only_loopback_is_a_target(host):
-    # Parsing opens no socket and looks up no name.
-    with pytest.raises(LoadError, match="not a loopback address"):
-        CrowdOptions([f"ws://{host}:8765"]).targets()
-
-
 @pytest.mark.parametrize(
     ("url", "address"),
     [
@@ -165,3 +157,9 @@ def test_one_viewer_with_a_wrong_figure_is_found(count, likes, wrong):
     here = CrowdSnapshot(Counter(a=2), Counter(a=5), Counter({("a", 3, 5): 2}))
     there = CrowdSnapshot(Counter(a=1), Counter(), Counter({("a", count, likes): 1}))
     assert check_counts([here, there]).wrong == wrong
+
+
+@pytest.mark.parametrize(("counts", "wrong"), [((2, 2), 0), ((5, 5), 0), ((5, 4), 1), ((1, 1), 2)])
+def test_in_an_open_room_all_must_agree_on_no_less_than_their_own_number(counts, wrong):
+    told = Counter(("a", count, 9) for count in counts)
+    assert check_counts([CrowdSnapshot(Counter(a=2), Counter(a=1), told)], ["a"]).wrong == wrong

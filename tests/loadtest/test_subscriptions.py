@@ -16,7 +16,7 @@ from loadtest.crowd.lobby import Lobby, LobbyCrowd, judge_lists
 from loadtest.crowd.members import MemberLog, Membership, WindowJudge, info_of
 from loadtest.crowd.subscribed import Shown
 from loadtest.rig import SHORT_TIMERS, Proxy
-from loadtest.subscriptions import settled
+from loadtest.swarm.subscriptions import settled
 from presence_ws.gateway.tokens import mint
 from tests.loadtest.test_swarm import SECRET, swarm
 from tests.support import PATIENCE, eventually

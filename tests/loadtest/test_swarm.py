@@ -25,9 +25,9 @@ def server(serve_for_module):
     return serve_for_module(jwt_key=SECRET, guest_room="*", counter="likes")
 
 
-async def swarm(*arguments):
+async def swarm(*arguments, wrapper=()):
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "loadtest", "swarm", *map(str, arguments)),
+        *(*wrapper, sys.executable, "-m", "loadtest", "swarm", *map(str, arguments)),
         cwd=Path(__file__).parents[2],
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -57,12 +57,13 @@ async def test_a_wrong_count_fails_the_run(server, join, room):
     )
     assert status == 1
     assert "WRONG" in out
+    assert "FAILED" in out
 
 
 async def test_a_refusal_fails_the_run_by_name(server):
     status, out, _ = await swarm(server.url, "--viewers=3", f"--jwt-key=not-{SECRET}")
     assert status == 1
-    assert "3 close 4401 token_invalid" in out
+    assert "close 4401 token_invalid. Give an HS256 --jwt-key" in out
 
 
 async def test_an_absent_server_gives_failures():
@@ -89,13 +90,13 @@ async def test_a_dropped_viewer_comes_back_as_the_same_person(server, room):
     assert max(count.recent for count in counts) == 10
 
 
-def self_signed(path):
+def self_signed(path, host="localhost"):
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=localhost")
+    name = x509.Name.from_rfc4514_string(f"CN={host}")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
