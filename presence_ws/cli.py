@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 
 from presence_ws import __version__
@@ -118,9 +119,10 @@ def _parser() -> argparse.ArgumentParser:
     token.add_argument(
         "--bypass-capacity", action="store_true", help="the user enters a full room at once"
     )
-    token.add_argument(
-        "--info", type=_argument(_info), metavar="JSON", help="what other members see of the user"
-    )
+    for claim, reader in (("info", "other members"), ("profile", "only operators")):
+        parse = _argument(partial(_description, claim))
+        about = f"what {reader} see of the user"
+        token.add_argument(f"--{claim}", type=parse, metavar="JSON", help=about)
     _add_ttl(token, 100 * _YEAR)
     for name in _TOKEN_SETTINGS:
         _add_setting(token, OPTIONS[name])
@@ -172,17 +174,17 @@ def _add_ttl(command: argparse.ArgumentParser, longest: float) -> None:
     )
 
 
-def _info(text: str) -> object:
-    from presence_ws.gateway.info import MAX_INFO_BYTES, RULE
-    from presence_ws.gateway.messages import compact_object
+def _description(claim: str, text: str) -> object:
+    from presence_ws.gateway.info import info_rule, profile_rule
 
     try:
-        info = json.loads(text)
+        value = json.loads(text)
     except ValueError:
         raise ValueError('must be JSON, such as {"name":"Ann"}') from None
-    if not compact_object(info, MAX_INFO_BYTES):
-        raise ValueError(RULE)
-    return info
+    description = info_rule() if claim == "info" else profile_rule()
+    if not description.whole(value):
+        raise ValueError(description.rule)
+    return value
 
 
 def _abilities(text: str) -> list[Ability]:
@@ -211,6 +213,7 @@ def _token(arguments: argparse.Namespace) -> None:
         "iss": settings.jwt_issuer,
         "room_globs": arguments.room_glob or (None if arguments.room else ["*"]),
         "info": arguments.info,
+        "profile": arguments.profile,
         "watch": arguments.watch,
         "watch_globs": arguments.watch_glob,
         "bypass_capacity": arguments.bypass_capacity,

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from operator import not_
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -52,6 +52,12 @@ class ShownCounts(Hideable):
         default=None, description="Distinct viewers of this show. An estimate above 1,000."
     )
     counters: dict[str, int]
+
+
+ViewerProfile = Annotated[
+    dict[str, Any] | None,
+    Field(description="The user's latest `profile` claim. Null if none is known just now."),
+]
 
 
 class Live(BaseModel):

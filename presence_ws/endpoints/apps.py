@@ -15,6 +15,7 @@ from presence_ws.features.erasure import routes as erasure
 from presence_ws.features.heartbeats import routes as heartbeats
 from presence_ws.features.moderation import routes as moderation
 from presence_ws.features.policies import routes as policies
+from presence_ws.features.profiles import routes as profiles
 from presence_ws.features.shows import routes as shows
 from presence_ws.settings import Settings
 
@@ -22,6 +23,7 @@ ROUTERS = [
     site.router,
     rooms.router,
     viewers.router,
+    profiles.router,
     heartbeats.router,
     moderation.router,
     policies.router,

@@ -135,6 +135,8 @@ class Heartbeats:
         if not leaving:
             limits.take_http(owner, slot, now, now + self._timeout + SLOT_MARGIN)
         is_first = self._hub.heartbeat(join, tab, state)
+        if identity.claims and not leaving:
+            self._hub.take_profile(identity.claims, is_repeat=not is_first)
         if is_first and request.beside_user and not (leaving or identity.is_user):
             self._hub.registry.seek_user(viewer)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from presence_ws.core.ids import NO_ROOM, shard_of
@@ -26,9 +27,11 @@ from presence_ws.features.policies.devices import Devices, device_of
 from presence_ws.features.policies.follower import Policies
 from presence_ws.features.policies.line import Lines
 from presence_ws.features.policies.seats import HOST, Seats
+from presence_ws.features.profiles.sender import ProfileSender
 from presence_ws.features.statuses.topics import Statuses
 from presence_ws.features.statuses.watch_viewers import WatchViewers
 from presence_ws.gateway.admission import Admission
+from presence_ws.gateway.claims import Claims
 from presence_ws.gateway.message_types import MessageTypes
 from presence_ws.gateway.request import Answer, Info, Join, JoinRequest, ViewerRequest
 from presence_ws.presence.beats import Beat
@@ -68,6 +71,9 @@ class Hub:
         self.feeds = RoomFeeds(self.counts, windows, self.lines)
 
         self.reported = ReportedViewers(sync, moderation.check_ban)
+
+        self._profile_senders = [ProfileSender(sync, group) for group in sync.groups]
+        self._group_of = sync.group_of
 
         self.rankings = Rankings(sync, self._policies)
         rooms = WatchRooms(self.topics, admission, broadcaster)
@@ -129,6 +135,13 @@ class Hub:
             if page_view_address is not None:
                 self.registry.view(room, page_view_address)
         self.topics.when_counted(subscription.topic, status and viewer, subscription.on_ready)
+
+    def take_profile(self, claims: Claims, *, is_repeat: bool = False) -> None:
+        """From the token of a user who is counted somewhere, or waits to be."""
+        if claims.profile and self.settings.database != "none":
+            sender = self._profile_senders[self._group_of(claims.viewer).index]
+            age = monotonic() - claims.received
+            sender.send(claims.viewer, claims.profile, age, is_repeat=is_repeat)
 
     def let_in(self, feed: RoomFeed) -> None:
         """It has waited in line. Its visit begins now, with its present token and status."""

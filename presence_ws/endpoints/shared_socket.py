@@ -97,6 +97,8 @@ class SharedSocket(ViewerSocket):
         if request.online:
             self._site = Subscription(self, self._viewer, request.status)
             hub.enter_site(self._site, identity.guest if identity.is_user else None)
+            if identity.claims:
+                hub.take_profile(identity.claims)
         if (name := request.first_room) is not None:
             first_join = partial(self._join_first_room, identity, request, name)
             self._begin(first_join, {"request": "join", "room": quotable(name)})
@@ -182,6 +184,8 @@ class SharedSocket(ViewerSocket):
         if lookup := hub.admission.next_lookup(identity, request):
             return self._after(lookup, partial(self._enter, identity, request, options))
         join = hub.admission.join_of(identity, request)
+        if identity.claims and join.status:
+            hub.take_profile(identity.claims)
         earlier = self._feed_in(room) if self._rooms else None
         allowed = self._allowed(options, identity, room, earlier) if options.members else options
         feed = RoomFeed(self, join, allowed)

@@ -155,6 +155,8 @@ class SocketServer:
         limits, owner = self._admission.limits_of(identity)
         hold = slot_name(join.room, join.viewer) if join.status else None
         limit_key = limits.take(owner, monotonic(), hold)
+        if identity.claims and join.status:
+            self._hub.take_profile(identity.claims)
         kind = UserRoomSocket if identity.is_user else RoomSocket
         return partial(kind, self._hub, identity, join, options, limit_key)
 

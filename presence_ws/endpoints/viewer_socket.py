@@ -229,6 +229,8 @@ class ViewerSocket(WebSocketHandler):
         self._identity = pack_identity(identity)
         for feed, info in infos.items():
             self._hub.set_info(feed, info)
+        if identity.claims and self._hub.registry.rooms_of(identity.claims.viewer):
+            self._hub.take_profile(identity.claims)
         self._on_rights_changed(refusals)
         self.watch_expiry()
         self.socket.send(self._hello())

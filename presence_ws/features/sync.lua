@@ -5,6 +5,7 @@
 --#include features/moderation/moderation
 --#include features/policies/devices
 --#include features/policies/seats
+--#include features/profiles/profiles
 --#include features/statuses/statuses
 --#include features/heartbeats/heartbeats
 

@@ -12,7 +12,7 @@ from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, invalid_token
 from presence_ws.gateway.costs import ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
-from presence_ws.gateway.info import InfoEncoder
+from presence_ws.gateway.info import info_rule
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.lookups import Lookup, Lookups
 from presence_ws.gateway.new_rooms import NewRooms
@@ -100,7 +100,7 @@ class Admission:
         # Until the node gives it history's, no address is counted.
         self.digests = AddressDigests()
         self._subnet_views = SubnetViews()
-        self._info = InfoEncoder()
+        self._info = info_rule()
 
     def check_origin(self, origin: str | None, host: str | None) -> None:
         """No origin is fine: the check protects browsers, which always send one."""

@@ -9,12 +9,17 @@ from typing import Any
 from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import excess, matcher
 from presence_ws.core.ids import is_guest, room_name, user_id, viewer_id
+from presence_ws.gateway.info import profile_rule
 from presence_ws.gateway.room_set import RoomSet
 
 CLOCK_SKEW = 60
 
 # Later than the year 5000 in seconds, and earlier than 1974 in milliseconds.
 _MILLISECONDS = 10**11
+_PROFILE_RULE = profile_rule()
+
+# As JSON, and when its token was issued: in milliseconds, or 0 if the token does not say.
+Profile = tuple[str, int]
 
 
 @dataclass(slots=True)
@@ -33,6 +38,7 @@ class Claims:
     is_anonymous: bool = False  # a provider gives these to anybody
     is_host: bool = False  # enters a full room
     received: float = field(default=0, compare=False)  # by its page, on this node's clock
+    profile: Profile | None = field(default=None, repr=False)
 
     @property
     def named_rooms(self) -> RoomSet | None:
@@ -77,7 +83,17 @@ def read_claims(payload: dict[str, Any]) -> Claims:
         is_anonymous=_is_anonymous(payload),
         is_host=bypass is True,
         received=monotonic(),
+        profile=_profile(payload) if "profile" in payload else None,
     )
+
+
+def _profile(payload: dict[str, Any]) -> Profile | None:
+    # In OpenID Connect, this claim is the address of the user's page.
+    if payload["profile"] is None or isinstance(payload["profile"], str):
+        return None
+    text, issued = _PROFILE_RULE.encode(payload["profile"]), payload.get("iat", 0)
+    is_dated = type(issued) in (int, float) and 0 < issued < _MILLISECONDS
+    return (text, round(issued * 1000) if is_dated else 0) if text else None
 
 
 def _is_anonymous(payload: dict[str, Any]) -> bool:

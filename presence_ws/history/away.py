@@ -6,10 +6,44 @@ was, and null for a visit from before 0.3. A late correction may leave moments o
 so readers cut them at its edges.
 """
 
+from collections.abc import Iterable
+
+# Of one visit. Beyond that, spells that lie close together become one of their total length.
+MOST_SPELLS = 100
+
 
 def away_ms(away: str, since: int, until: int) -> int:
     """How much of that span, which lies within the visit, was spent away."""
+    return sum(end - start for start, end in _spells(away, since, until))
+
+
+def _spells(away: str, since: int, until: int) -> Iterable[tuple[int, int]]:
     moments = [min(max(int(moment), since), until) for moment in away.split()]
-    if len(moments) % 2:
-        moments.append(until)
-    return sum(moments[1::2]) - sum(moments[::2])
+    return zip(moments[::2], [*moments[1::2], until], strict=False)
+
+
+def with_turn(away: str, at: int, *, is_away: bool) -> str:
+    """From that moment on the viewer was away, or was not, whatever was known before."""
+    moments = [moment for moment in map(int, away.split()) if moment < at]
+    if len(moments) % 2 != is_away:
+        moments.append(at)
+    return _as_text(moments)
+
+
+def united(parts: Iterable[tuple[str, int, int]], end: int) -> str:
+    """Of one visit that is made of these, each its `away`, its start and its end."""
+    moments: list[int] = []
+    for since, until in sorted(spell for part in parts for spell in _spells(*part)):
+        if moments and since <= moments[-1]:
+            moments[-1] = max(moments[-1], until)
+        elif since < until:
+            moments += since, until
+    return _as_text([moment for moment in moments if moment < end])
+
+
+def _as_text(moments: list[int]) -> str:
+    while len(moments) > 2 * MOST_SPELLS:
+        back = min(range(1, len(moments) - 2, 2), key=lambda n: moments[n + 2] - moments[n - 1])
+        came_back, turned_away, came_back_again = moments[back : back + 3]
+        moments[back : back + 3] = [came_back + came_back_again - turned_away]
+    return " ".join(map(str, moments))

@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from time import monotonic
 from typing import Any
 
@@ -28,6 +28,7 @@ MAX_WAITING = 64
 REQUEST_TIMEOUT = 30.0
 OPEN_TIMEOUT = 20.0
 FINISH_TIMEOUT = 3.0
+PROFILES_TIMEOUT = 1.0
 PING_PERIOD = 1.0
 KILL_AFTER = 2 * HUNG_AFTER
 
@@ -176,6 +177,15 @@ class History:
             "report", REQUEST_TIMEOUT, kind=kind, options=options, columns=columns
         )
         return reply
+
+    async def profiles(
+        self, users: Collection[str], visited: Collection[str] | None
+    ) -> dict[str, tuple[int, str]]:
+        """See `dated_profiles`. A live list waits for these, so they get little time."""
+        found: dict[str, tuple[int, str]] = await self._ask(
+            "profiles", PROFILES_TIMEOUT, users=users, visited=visited
+        )
+        return found
 
     async def archive(self, room: str | None = None, timeout: float = REQUEST_TIMEOUT) -> None:
         """Wait until SQL has all that Redis has now: of one room, or of all."""

@@ -29,7 +29,7 @@ from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.channel import Channel, HistoryStatus, Outage, ReportReply, Restored
 from presence_ws.history.database import Database
 from presence_ws.history.lazy_link import LazyLink
-from presence_ws.history.reports import attendance, series, shows, stats, users, visits
+from presence_ws.history.reports import attendance, profiles, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.spreadsheet import to_csv
 from presence_ws.history.schema import idempotency_keys
@@ -58,6 +58,7 @@ REPORTS: dict[str, Callable[..., Report | None]] = {
     "first": shows.list_first,
     "returning": users.returning,
     "days": users.days_of,
+    "profiles": profiles.list_profiles,
 }
 
 
@@ -168,6 +169,11 @@ class HistoryProcess:
 
     async def last_visits(self, viewers: Collection[str]) -> dict[str, int]:
         return await self._look_up(lambda connection: users.last_visits(connection, viewers))
+
+    async def profiles(
+        self, users: Collection[str], visited: Collection[str] | None
+    ) -> dict[str, tuple[int, str]]:
+        return await self._look_up(partial(profiles.dated_profiles, users=users, visited=visited))
 
     async def _look_up(self, read: Callable[[Connection], T]) -> T:
         """For a short query, which must not wait for the readers of long reports."""

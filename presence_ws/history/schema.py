@@ -211,7 +211,7 @@ profiles = Table(
     metadata,
     _key("viewer", Name),
     *_columns(Prose, "profile", "folded"),
-    *_columns(BigInteger, "at"),
+    *_columns(BigInteger, "issued_at", "at"),
     Index("presence_profiles_at", "at"),
 )
 

@@ -150,6 +150,9 @@ class _Copier:
                 cursor.execute(find, key)
                 if not cursor.fetchone():
                     missing.setdefault(key, {}).update(values)
+        if "away" in shape.columns:
+            # No index has it, and a visit is whole enough without.
+            missing = {key: row | {"away": None} for key, row in missing.items()}
         whole = [row for row in missing.values() if len(row) == len(shape.columns)]
         self._insert(shape, (tuple(row[name] for name in shape.columns) for row in whole))
         return Loss(

@@ -1,6 +1,6 @@
 """One reason why a node holds a viewer, and the node's share of their record that follows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from presence_ws.presence.entries import STATUS_LETTERS
 
@@ -59,16 +59,20 @@ def encode(entries: Sequence[str]) -> str:
     return "\t" + "\t".join(entries) if entries else ""
 
 
+def are_away(connections: Iterable[Connection]) -> bool:
+    return {each.status for each in connections} - {None} == {"away"}
+
+
 def room_share(connections: Sequence[Connection]) -> str:
-    """For one viewer's connections in one room. Only a feature's entries make the status matter."""
+    """For one viewer's connections in one room."""
     merged: Entries = {}
     for connection in connections:
         for key, entry in connection.entries.items() if connection.entries else ():
             merged[key] = max(entry, merged.get(key, ""))
-    if not merged:
+    is_away = connections[0].status != "online" and are_away(connections)
+    if not (merged or is_away):
         return USUAL
-    is_online = any(connection.status == "online" for connection in connections)
-    status = STATUS_LETTERS["online" if is_online else "away"]
+    status = STATUS_LETTERS["away" if is_away else "online"]
     return encode([f"{status}{connections[0].since}", *merged.values()])
 
 

@@ -128,6 +128,7 @@ class Outbox:
         self._has_webhook = has_webhook
         self._most_waiting = MAX_WAITING // groups
         self._ended: dict[Key, list[Stay]] = {}
+        self._turns: dict[Key, list[tuple[int, bool]]] = {}  # when, and whether to away
         self._signed_in: dict[Key, str] = {}  # by a place and a guest: the user in that browser
         # Rare requests, each a place, the name of a list in holds.lua, and a row for that list.
         self._notes: dict[tuple[str, str, tuple[str, str]], None] = {}
@@ -155,11 +156,18 @@ class Outbox:
         if was_held or (len(stays) < MAX_ROWS_OF_ONE and len(self._ended) < self._most_waiting):
             self._ended[key] = [*stays, Stay(since, until, was_held, is_roomless, is_urgent)]
         else:
+            self._turns.pop(key, None)
             self.note_gap(since, until, "backlog")
         if is_urgent:
             self.changed[key] = False
         if not self.is_announced:
             self._announce(key[0])
+
+    def turn(self, key: Key, at: int, *, is_away: bool) -> None:
+        """The share says how the viewer is now. This dates it, in case Redis hears of it late."""
+        if key in self._turns or len(self._turns) < self._most_waiting:
+            self._turns[key] = [*self._turns.get(key, ()), (at, is_away)][-MAX_ROWS_OF_ONE:]
+        self.change(key, True)
 
     def sign_in(self, place: str, guest: str, user: str) -> None:
         if len(self._signed_in) < MAX_INCREMENTS:
@@ -273,9 +281,11 @@ class Outbox:
     def _take_viewer(self, batch: _BatchDraft, key: Key, now: int, may_release: bool) -> None:
         room, viewer = key
         share, stays = self._share_of(key), self._ended.get(key)
+        if stays and not (may_release or stays[-1].is_urgent or (share and share[1])):
+            return
+        if key in self._turns:
+            batch.add(room, "turns", (viewer, self._turns.pop(key)))
         if stays:
-            if not (may_release or stays[-1].is_urgent or (share and share[1])):
-                return
             self._sent_stays.append((key, self._ended.pop(key)))
             if share is None and len(stays) == 1 and stays[0].was_held:
                 batch.release(room, viewer, stays[0].until)
@@ -331,6 +341,9 @@ class Outbox:
         for part in batch.get("places", ()):
             for kind in ("dismissed", "replaced", "sought", "unqueued"):
                 self._notes |= {(part["room"], kind, row): None for row in part.get(kind, ())}
+            for viewer, turns in part.get("turns", ()):
+                key = part["room"], viewer
+                self._turns[key] = turns + self._turns.get(key, [])
             for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
                 self._signed_in.setdefault((part["room"], guest), user)
         for since, until, cause in batch.get("gaps", ()):

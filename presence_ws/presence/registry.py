@@ -16,6 +16,7 @@ from presence_ws.presence.beats import Beats
 from presence_ws.presence.connection import (
     Connection,
     Entries,
+    are_away,
     encode,
     room_share,
     site_share,
@@ -59,6 +60,7 @@ class Registry:
 
         self._connections = ConnectionIndex()
         self._rooms: dict[str, _RoomLoad] = {}
+        self._away: set[Key] = set()  # in a room, on all of their connections here
         self._closed: deque[Connection] = deque()  # the first to end is first
         self._kept: dict[str, list[Connection]] = {}  # by room
         # By a place and a guest: users' connections from that browser, which its record must show.
@@ -122,6 +124,8 @@ class Registry:
             outbox = self._count(room, viewers=not earlier, sockets=1)
             if not earlier or entries:
                 outbox.change((room, viewer), bool(earlier))
+            if earlier or status != "online":
+                self._note_turn(room, viewer, max(connection.place, self.clock()))
         if browser:
             self._sign_in(connection, browser)
         return connection
@@ -165,8 +169,14 @@ class Registry:
         if not connection.until:
             connection.status = status
             self._change(NO_ROOM, connection.viewer)
-            if connection.entries:
-                self._change(connection.room, connection.viewer)
+            self._note_turn(connection.room, connection.viewer, self.clock())
+
+    def _note_turn(self, room: str, viewer: str, at: int) -> None:
+        """Tell Redis if the viewer has turned away from that room, or back to it."""
+        key, is_away = (room, viewer), are_away(self._connections.in_room(room, viewer))
+        if room != NO_ROOM and is_away != (key in self._away):
+            self._away ^= {key}
+            self.outbox_of(room).turn(key, at, is_away=is_away)
 
     def set_entry(self, connection: Connection, key: str, entry: str | None) -> None:
         """For a feature's entries in a room. None takes it out."""
@@ -371,9 +381,14 @@ class Registry:
         if room != NO_ROOM:
             outbox = self._count(room, viewers=-is_last, sockets=-was_open)
             if is_last:
-                outbox.end((room, viewer), since, until, False, is_urgent)
-            elif connection.entries is not None:
-                self._change(room, viewer)
+                key = room, viewer
+                outbox.end(key, since, until, False, is_urgent)
+                if key in self._away:
+                    self._away.remove(key)
+            else:
+                self._note_turn(room, viewer, until)
+                if connection.entries is not None:
+                    self._change(room, viewer)
         if is_gone:
             self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
         elif connection.status:

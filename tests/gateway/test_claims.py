@@ -10,7 +10,7 @@ from presence_ws.core.errors import Refusal
 from presence_ws.core.globs import matcher
 from presence_ws.gateway.auth import Authorizer, Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import read_claims
-from presence_ws.gateway.info import InfoEncoder
+from presence_ws.gateway.info import info_rule
 from presence_ws.settings import Settings
 from tests.gateway.test_tokens import CLAIMS
 
@@ -45,7 +45,7 @@ def test_bad_room_globs_open_nothing(globs):
 
 
 def test_info_is_cut_to_an_object_of_512_bytes_and_the_log_says_so_once(caplog):
-    encode = InfoEncoder().encode
+    encode = info_rule().encode
     assert len(encode({"n": "é" * 252}).encode()) == 512
     assert (encode({}), caplog.messages) == ("{}", [])
     assert encode({"avatar": "secret" * 180, "name": "Ann"}) == '{"name":"Ann"}'

@@ -11,13 +11,14 @@ from pydantic import BaseModel, Field
 from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
 from presence_ws.api.filters import NamePart, OnlyUsers
 from presence_ws.api.live_reads import RECENT, CurrentQuery, Order, Window, viewer_page
-from presence_ws.api.models import Live, example
+from presence_ws.api.models import Live, ViewerProfile, example
 from presence_ws.api.names import Room, RoomPath, Viewer
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.features.members.store import infos
 from presence_ws.features.policies.store import read_line
+from presence_ws.features.profiles.reading import profiles_for
 from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
 from presence_ws.presence.listings import (
@@ -76,6 +77,7 @@ class RoomFigures(Live):
 class Arrival(BaseModel):
     viewer: str
     since: Time
+    profile: ViewerProfile = None
     info: dict[str, Any] | None = Field(
         default=None,
         exclude_if=lambda info: info is None,
@@ -183,12 +185,14 @@ async def list_room_viewers(
         return await room_viewers(query, room, selection, limit)
 
     rows, cursor = await viewer_page(read, "room", order, span, page, users=users)
-    found = await infos(query, room, [row.viewer for row in rows])
+    names = [row.viewer for row in rows]
+    found, profiles = await infos(query, room, names), await profiles_for(node, names)
     return ArrivalPage(
         items=[
             Arrival(
                 viewer=row.viewer,
                 since=format_time(row.stamp // 1000, node.settings.timezone),
+                profile=profiles.get(row.viewer),
                 info=orjson.loads(found.get(row.viewer, "null")),
             )
             for row in rows

@@ -8,13 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from presence_ws.api.access import ONLY_READS, operator_router
 from presence_ws.api.filters import OnlyUsers
 from presence_ws.api.live_reads import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
-from presence_ws.api.models import Live, example
+from presence_ws.api.models import Live, ViewerProfile, example
 from presence_ws.api.names import JsonViewer, ViewerPath
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.ids import is_guest
 from presence_ws.core.statuses import ViewerStatus
+from presence_ws.features.profiles.reading import profiles_for
 from presence_ws.presence.listings import Selection, ViewerEntry, site_viewers
 from presence_ws.presence.live import viewer_presence
 from presence_ws.presence.query import LiveQuery
@@ -29,6 +30,7 @@ class Visitor(BaseModel):
     viewer: str
     since: Time | None = Field(description="When they arrived, or null if they have left.")
     last_seen: Time
+    profile: ViewerProfile = None
 
 
 class VisitorPage(Page[Visitor], Live):
@@ -42,6 +44,7 @@ class ViewerState(BaseModel):
     )
     rooms: list[str]
     last_seen: Time | None = Field(description="Null if unknown. A guest's is kept for an hour.")
+    profile: ViewerProfile = None
 
 
 class OneViewer(ViewerState, Live):
@@ -62,12 +65,20 @@ async def _states(node: Services, query: LiveQuery, viewers: list[str]) -> list[
     found = await viewer_presence(query, viewers)
     unknown = [viewer for viewer in found if not (found[viewer].last_seen or is_guest(viewer))]
     last_visits = await node.history.safekeeping.last_visits(unknown)
-    states = []
+    profiles, states = await profiles_for(node, viewers), []
     for viewer in viewers:
         status, rooms, seen = found[viewer]
         seen = seen or last_visits.get(viewer)
         last_seen = None if seen is None else format_time(seen, node.settings.timezone)
-        states.append(ViewerState(viewer=viewer, status=status, rooms=rooms, last_seen=last_seen))
+        states.append(
+            ViewerState(
+                viewer=viewer,
+                status=status,
+                rooms=rooms,
+                last_seen=last_seen,
+                profile=profiles.get(viewer),
+            )
+        )
     return states
 
 
@@ -95,11 +106,13 @@ async def list_viewers(
     rows, cursor = await viewer_page(read, "site", order, span, page, users=users)
     now = format_time(query.now, node.settings.timezone)
     # Somebody who left or came back while the page was being read may have been met twice.
-    items = {}
+    items, profiles = {}, await profiles_for(node, (row.viewer for row in rows))
     for present, stamp, viewer in rows:
         at = format_time(stamp // 1000, node.settings.timezone)
         since, last_seen = (at, now) if present else (None, at)
-        items[viewer] = Visitor(viewer=viewer, since=since, last_seen=last_seen)
+        items[viewer] = Visitor(
+            viewer=viewer, since=since, last_seen=last_seen, profile=profiles.get(viewer)
+        )
     return VisitorPage(items=list(items.values()), next=cursor, stale=query.stale)
 
 

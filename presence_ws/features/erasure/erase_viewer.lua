@@ -25,6 +25,7 @@ end
 if cursor == '0' then
   call('ZREM', home .. 'seen', viewer)
   if call('ZREM', base .. 'users', viewer) == 1 then changes.note(STATUS_CHANGED, viewer) end
+  call('DEL', base .. 'profile:' .. viewer)
   erased.note(viewer)
   if config.archive then events.add(request.shard, {'figures.viewer_erased', viewer, false}) end
 end

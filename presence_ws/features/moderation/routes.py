@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
 from presence_ws.api.audit import add_to_log_line
 from presence_ws.api.live_reads import CurrentQuery
-from presence_ws.api.models import Live, example, one_line
+from presence_ws.api.models import Live, ViewerProfile, example, one_line
 from presence_ws.api.names import Room, ViewerPath
 from presence_ws.api.paging import Page, Paging, cursor_for
 from presence_ws.api.problems import Problem, bad_query
@@ -21,6 +21,7 @@ from presence_ws.api.times import Time, format_time
 from presence_ws.core.ids import MAX_NAME_BYTES
 from presence_ws.features.moderation.listing import BanPosition, lift_site_ban, newest_bans
 from presence_ws.features.moderation.store import TooManyBans, bans_of, kick, lift_bans
+from presence_ws.features.profiles.reading import profiles_for
 
 router = operator_router("Kicks and bans")
 
@@ -66,6 +67,7 @@ class BanPage(Page[Ban], Live):
 
 class ViewerBan(Ban):
     viewer: str
+    profile: ViewerProfile = None
 
 
 class ViewerBanPage(Page[ViewerBan], Live):
@@ -124,9 +126,18 @@ async def list_all_bans(
     key = page.after("all bans", int, int, str)
     rows = await newest_bans(query, wanted, BanPosition(*key) if key else None, page.limit + 1)
     timezone, has_more = node.settings.timezone, len(rows) > page.limit
+    # A scoped key can ban any id, and must not learn by that who somebody elsewhere is.
+    rooms = {row.position.room for row in rows}
+    readable = set(filter(caller.may_read, rooms)) if caller.scope else None
+    profiles = await profiles_for(node, (row.viewer for row in rows), visited=readable)
     return ViewerBanPage(
         items=[
-            ViewerBan(viewer=viewer, room=position.room or None, until=format_time(ends, timezone))
+            ViewerBan(
+                viewer=viewer,
+                room=position.room or None,
+                until=format_time(ends, timezone),
+                profile=profiles.get(viewer),
+            )
             for position, viewer, ends in rows[: page.limit]
         ],
         next=cursor_for("all bans", *rows[page.limit - 1].position) if has_more else None,

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.live_reads import CurrentQuery
-from presence_ws.api.models import Live, example
+from presence_ws.api.models import Live, ViewerProfile, example
 from presence_ws.api.names import RoomPath, Viewer
 from presence_ws.api.paging import Page, Paging, Total, cursor_for
 from presence_ws.api.problems import Problem
@@ -23,6 +23,7 @@ from presence_ws.features.policies.store import (
     read_line,
     wait_for_nodes,
 )
+from presence_ws.features.profiles.reading import profiles_for
 
 router = operator_router("Policies")
 
@@ -79,6 +80,7 @@ class QueuePlace(BaseModel):
     viewer: str
     place: int = Field(description="From 1.")
     since: Time
+    profile: ViewerProfile = None
 
 
 class QueuePage(Page[QueuePlace], Live):
@@ -147,9 +149,15 @@ async def list_queue(
         position = {"viewer": viewer}
     length, ahead, rows = await read_line(query, room, page.limit + 1, **position)
     zone, listed = node.settings.timezone, rows[: page.limit]
+    profiles = await profiles_for(node, (name for name, _ in listed))
     return QueuePage(
         items=[
-            QueuePlace(viewer=name, place=place, since=format_time(stamp // 1000, zone))
+            QueuePlace(
+                viewer=name,
+                place=place,
+                since=format_time(stamp // 1000, zone),
+                profile=profiles.get(name),
+            )
             for place, (name, stamp) in enumerate(listed, ahead + 1)
         ],
         total=None if after else len(rows) if viewer else length,

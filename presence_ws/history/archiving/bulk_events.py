@@ -1,4 +1,4 @@
-"""The frequent events: arrivals, departures and counts. They are written many at a time.
+"""The frequent events: arrivals, departures, counts and more. Many are written at a time.
 
 All shards of a transaction share the statements. An event is applied by its shard's state at the
 time of writing, so write() must come before any other event, and before a change of that state.
@@ -10,17 +10,21 @@ from typing import Any
 
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.room_cache import RoomCache
+from presence_ws.history.archiving.turns import TurnWriter
 from presence_ws.history.archiving.unique_viewers import count_in_days
 from presence_ws.history.archiving.visits import ON_TIME, VisitWriter
 from presence_ws.history.database import upsert
+from presence_ws.history.profiles import save_profiles
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import SITE_ID, idempotency_keys
 from presence_ws.presence.figures import KEY_KEPT
 
 _ARRIVALS = {"viewer.joined", "figures.arrived"}
 _DEPARTURES = {"viewer.left", "figures.departed"}
-_OTHERS = ("stayed", "present", "count", "viewed", "online", "once")
-BULK_KINDS = _ARRIVALS | _DEPARTURES | {f"figures.{name}" for name in _OTHERS}
+_LATE_STARTS = _ARRIVALS | {"figures.stayed"}
+_TURNS = {"figures.away", "figures.back"}
+_OTHERS = ("stayed", "present", "count", "viewed", "online", "once", "profile")
+BULK_KINDS = _ARRIVALS | _DEPARTURES | _TURNS | {f"figures.{name}" for name in _OTHERS}
 
 _Events = list[tuple[int, list[Any]]]  # times and rows
 
@@ -46,15 +50,24 @@ class BulkEvents:
         named = cache.rooms(row[2] for _, events in by_shard for _, row in events if row[2])
         writer, curve = VisitWriter(cache, by_shard[0][0], ()), CurveWriter(cache)
         online = defaultdict[tuple[int, date], list[str]](list)
-        keys = {}
+        keys, turns, profiles = {}, TurnWriter(), []
         for shard, events in by_shard:
             viewers = {row[1] for _, row in events if row[1] and row[2]}
             viewers.update(*(row[3] for _, row in events if row[0] == "figures.present"))
             writer.turn_to(shard, viewers, _late_dates(events))
             for at, row in events:
                 kind, viewer, name = row[:3]
-                if viewer and name:
+                if kind in _TURNS:
+                    moment = row[3] if len(row) > 3 else at
+                    turns.turn(named[name], viewer, moment, is_away=kind == "figures.away")
+                elif viewer and name:
                     self._move(writer, named[name], at, row, shard.doubt_at)
+                    # A turn back may have been lost. If they are still away, that follows.
+                    if shard.doubt_at and kind == "viewer.joined":
+                        turns.turn(named[name], viewer, at, is_away=False)
+                elif kind == "figures.profile":
+                    issued_at, text = row[3]
+                    profiles.append((viewer, issued_at, text, at))
                 elif viewer:
                     writer.mark_day(viewer, at)
                     if kind == "figures.online":
@@ -65,10 +78,14 @@ class BulkEvents:
                 elif kind == "figures.present":
                     for present in row[3]:
                         writer.arrive(named[name], present, at)
+                        if shard.doubt_at:
+                            turns.turn(named[name], present, at, is_away=False)
                 elif kind == "figures.once":
                     digest, answer = row[3]
                     keys[digest] = {"digest": digest, "answer": answer, "ends_at": at + KEY_KEPT}
         writer.save()
+        turns.save(cache.connection)
+        save_profiles(cache.connection, profiles)
         curve.save()
         count_in_days(cache.connection, online)
         upsert(cache.connection, idempotency_keys, list(keys.values()))
@@ -100,7 +117,7 @@ def _late_dates(events: _Events) -> dict[str, int]:
     """Each viewer who arrives or stays late, with their earliest date."""
     dates: dict[str, int] = {}
     for _, row in events:
-        if len(row) > 3 and row[1] and row[0] not in _DEPARTURES:
+        if len(row) > 3 and row[1] and row[0] in _LATE_STARTS:
             since: int = row[3] if row[0] in _ARRIVALS else row[3][0]
             dates[row[1]] = min(since, dates.get(row[1], since))
     return dates

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, select
 
+from presence_ws.core.ids import shard_of
 from presence_ws.history.database import chunks
 from presence_ws.history.gaps import room_scope
 from presence_ws.history.schema import (
@@ -12,6 +13,7 @@ from presence_ws.history.schema import (
     gaps,
     minutes,
     open_visits,
+    profiles,
     rooms,
     shows,
     sign_ins,
@@ -37,6 +39,8 @@ def erase_viewer(connection: Connection, viewer: str, shard: int) -> None:
         connection.execute(table.delete().where(table.c.viewer == viewer, _is_in(table, shard)))
     connection.execute(open_visits.delete().filter_by(shard=shard, viewer=viewer))
     _erase_visits_as_guest(connection, viewer, shard)
+    if shard == shard_of(viewer):
+        connection.execute(profiles.delete().filter_by(viewer=viewer))
     # Month by month, which spares the archiver an index of users.
     earliest = select(func.min(user_days.c.month))
     month = connection.scalar(earliest)

@@ -11,12 +11,14 @@ from presence_ws.core.days import Calendar
 from presence_ws.history.archiving.erasure import IS_ORPHAN
 from presence_ws.history.database import Database
 from presence_ws.history.gaps import Data, record_gap
+from presence_ws.history.profiles import is_unused_since
 from presence_ws.history.schema import (
     bans,
     firsts,
     idempotency_keys,
     minutes,
     policies,
+    profiles,
     rooms,
     sign_ins,
     user_days,
@@ -55,6 +57,7 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
     erased_room = (rooms.c.erased > 0) & (rooms.c.show_id == 0) & ~rooms.c.kept
     for table, condition in (
         (sign_ins, IS_ORPHAN),
+        (profiles, is_unused_since(cutoff)),
         (bans, bans.c.ends_at < now),
         (idempotency_keys, idempotency_keys.c.ends_at < now),
         (policies, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),

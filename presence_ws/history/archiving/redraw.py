@@ -1,7 +1,7 @@
 """Makes a shard's curves and days agree with its visits, after late events have changed those."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import groupby
 from operator import attrgetter
@@ -9,6 +9,7 @@ from operator import attrgetter
 from sqlalchemy import bindparam, literal, select
 
 from presence_ws.core.days import MINUTE, days_between
+from presence_ws.history import away
 from presence_ws.history.archiving.curve import CurveWriter
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import unsettle
@@ -29,6 +30,7 @@ class _Visit:
     start: int
     end: int
     id: int
+    away: str | None
 
 
 def redraw(cache: RoomCache, shard: ShardRow, now: int) -> None:
@@ -56,13 +58,13 @@ def _start_of(room: RoomRow, since: int) -> int:
 
 def _load(cache: RoomCache, some: list[RoomRow], since: int) -> list[_Visit]:
     ids, longest = [room.id for room in some], max(room.longest_visit for room in some)
-    ended = select(*visits.c["room_id", "viewer", "joined_at", "left_at", "id"]).where(
+    ended = select(*visits.c["room_id", "viewer", "joined_at", "left_at", "id", "away"]).where(
         visits.c.room_id.in_(ids), visits.c.joined_at >= since - longest, visits.c.left_at >= since
     )
     going_on = select(
         *open_visits.c["room_id", "viewer", "joined_at"],
         literal(OPEN, literal_execute=True),
-        open_visits.c.id,
+        *open_visits.c["id", "away"],
     ).where(open_visits.c.room_id.in_(ids))
     return [_Visit(*row) for query in (ended, going_on) for row in cache.connection.execute(query)]
 
@@ -72,7 +74,7 @@ def _unite(
 ) -> list[_Visit]:
     """Make one of each viewer's visits that overlap or touch. Returns the visits that remain."""
     united: list[_Visit] = []
-    parts: list[tuple[_Visit, list[int]]] = []  # each that has grown, with the ids of its parts
+    parts: list[tuple[_Visit, list[_Visit]]] = []  # each that has grown, with its parts
     for _, theirs in groupby(sorted(found), attrgetter("room_id", "viewer")):
         last = None
         for visit in theirs:
@@ -80,8 +82,8 @@ def _unite(
                 united.append(last := visit)
                 continue
             if not parts or parts[-1][0] is not last:
-                parts.append((last, [last.id]))
-            parts[-1][1].append(visit.id)
+                parts.append((last, [replace(last)]))
+            parts[-1][1].append(visit)
             last.end = max(last.end, visit.end)
     if parts:
         _replace(cache, shard, {room.id: room for room in some}, parts)
@@ -92,20 +94,23 @@ def _replace(
     cache: RoomCache,
     shard: ShardRow,
     by_id: dict[int, RoomRow],
-    parts: list[tuple[_Visit, list[int]]],
+    parts: list[tuple[_Visit, list[_Visit]]],
 ) -> None:
     connection, site = cache.connection, cache.room("")
-    replaced = [each for _, ids in parts for each in ids]
+    replaced = [part.id for _, own in parts for part in own]
     claims = select_in(connection, select(sign_ins.c.visit_id), sign_ins.c.visit_id, replaced)
     claimed = {row.visit_id for row in claims}
     opened, closed = [], []
-    for visit, ids in parts:
+    for visit, own in parts:
+        ids = [part.id for part in own]
+        known = [(part.away, part.start, part.end) for part in own if part.away is not None]
+        turns = away.united(known, visit.end) if len(known) == len(own) else None
         # A user's claim on a guest's visit goes by its id.
         row = (min(claimed.intersection(ids) or ids), visit.viewer, visit.room_id, visit.start)
         if visit.end == OPEN:
-            opened.append((*row, shard.roll, shard.id, ""))
+            opened.append((*row, shard.roll, shard.id, turns))
         else:
-            closed.append((*row, visit.end, ""))
+            closed.append((*row, visit.end, turns))
             for room in (by_id[visit.room_id], site):
                 room.longest_visit = max(room.longest_visit, visit.end - visit.start)
     for table in (open_visits, visits):

@@ -77,14 +77,15 @@ class VisitWriter:
     def _load(self, shard: ShardRow, viewers: Collection[str], late: Mapping[str, int]) -> None:
         self._shard = shard
         query = (
-            f"SELECT id, viewer, room_id, joined_at FROM {open_visits.name} "
+            f"SELECT id, viewer, room_id, joined_at, away FROM {open_visits.name} "
             f"WHERE shard = {shard.id:d} AND viewer IN"
         )
         # In order, the lookups follow the index.
         found = execute_among(self._cache.connection, query, sorted(viewers))
         self._stored = {
-            (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at in found
+            (room_id, viewer): (visit, joined_at) for visit, viewer, room_id, joined_at, _ in found
         }
+        self._away = {row[0]: row[4] for row in found if row[4] != ""}  # by the visit's id
         self._late = late
         self._ended = _visits_since(self._cache.connection, late)
 
@@ -173,7 +174,7 @@ class VisitWriter:
         return at
 
     def _close(self, visit: int, room: RoomRow, viewer: str, joined_at: int, at: int) -> None:
-        self._closed.append((visit, viewer, room.id, joined_at, at, ""))
+        self._closed.append((visit, viewer, room.id, joined_at, at, self._away.get(visit, "")))
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
         if viewer in self._late:

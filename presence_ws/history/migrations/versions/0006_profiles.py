@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("viewer", Name, primary_key=True),
         sa.Column("profile", Prose, nullable=False),
         sa.Column("folded", Prose, nullable=False),
+        sa.Column("issued_at", sa.BigInteger, nullable=False),
         sa.Column("at", sa.BigInteger, nullable=False),
         sa.Index("presence_profiles_at", "at"),
     )

@@ -32,6 +32,7 @@ do
   --   gone, left_at     viewers, and pairs for the set of the departed
   --   writes, deletes   of stored records
   --   dates             viewer -> when they arrived or went, if that is late
+  --   away, online      viewers whose status in a room has become that
   --   records, order    those that are loaded, by viewer and as a list
   local PENDING = {__index = function(pending, name)
     pending[name] = {}

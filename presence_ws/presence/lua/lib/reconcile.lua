@@ -48,12 +48,21 @@ do
   end
 
   local function scan_room(room, cursor)
-    local page = call('ZSCAN', base_of(shard_of(room)) .. 'room:' .. room, cursor, 'COUNT', PAGE)
+    local own = base_of(shard_of(room))
+    local page = call('ZSCAN', own .. 'room:' .. room, cursor, 'COUNT', PAGE)
     if #page[2] > 0 then
       local present = {}
       for i = 1, #page[2], 2 do present[#present + 1] = page[2][i] end
       records.collect(records.open_in_show(room), 'viewers', present)
       events.for_archiver('present', nil, room, present)
+      -- History may have missed their turns too.
+      local has_records = config.archive and call('EXISTS', own .. 'holds:' .. room) == 1
+      local texts = has_records and call('HMGET', own .. 'holds:' .. room, unpack(present))
+      local away = {}
+      for i, text in ipairs(texts or NONE) do
+        if text and entries.status(text) == 'away' then away[#away + 1] = present[i] end
+      end
+      events.of_viewers('figures.away', away, room, NONE)
     end
     if cursor == '0' then first_pages[#first_pages + 1] = room end
     return page

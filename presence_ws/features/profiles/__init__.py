@@ -1,0 +1,1 @@
+"""Who a user is, from the claim `profile`. Only operators see it."""
