@@ -8,6 +8,7 @@ so readers cut them at its edges.
 
 from collections.abc import Iterable
 
+OPEN = 2**62  # the end of a visit or a spell that has none yet
 # Of one visit. Beyond that, spells that lie close together become one of their total length.
 MOST_SPELLS = 100
 
@@ -22,12 +23,11 @@ def _spells(away: str, since: int, until: int) -> Iterable[tuple[int, int]]:
     return zip(moments[::2], [*moments[1::2], until], strict=False)
 
 
-def with_turn(away: str, at: int, *, is_away: bool) -> str:
-    """From that moment on the viewer was away, or was not, whatever was known before."""
-    moments = [moment for moment in map(int, away.split()) if moment < at]
-    if len(moments) % 2 != is_away:
-        moments.append(at)
-    return _as_text(moments)
+def restated(away: str, visit: tuple[int, int], news: tuple[str, int, int]) -> str:
+    """`news` is another `away`, and the span for which it holds instead."""
+    start, end = visit
+    since, until = (min(max(moment, start), end) for moment in news[1:])
+    return united([(away, start, since), (news[0], since, until), (away, until, end)], end)
 
 
 def united(parts: Iterable[tuple[str, int, int]], end: int) -> str:

@@ -43,6 +43,13 @@ class Stay(NamedTuple):
     is_urgent: bool  # the viewer was removed, and so is on no other node
 
 
+class Spells(NamedTuple):
+    """When a viewer was away from a room, for history, in case Redis hears of it late."""
+
+    unsent_from: int
+    ends: dict[int, int]  # by their starts; zero for one that goes on
+
+
 def take_oldest(table: dict[K, V], limit: int) -> list[tuple[K, V]]:
     taken = list(islice(table.items(), limit))
     if len(taken) == len(table):
@@ -128,7 +135,7 @@ class Outbox:
         self._has_webhook = has_webhook
         self._most_waiting = MAX_WAITING // groups
         self._ended: dict[Key, list[Stay]] = {}
-        self._turns: dict[Key, list[tuple[int, bool]]] = {}  # when, and whether to away
+        self._spells: dict[Key, Spells] = {}
         self._signed_in: dict[Key, str] = {}  # by a place and a guest: the user in that browser
         # Rare requests, each a place, the name of a list in holds.lua, and a row for that list.
         self._notes: dict[tuple[str, str, tuple[str, str]], None] = {}
@@ -156,18 +163,26 @@ class Outbox:
         if was_held or (len(stays) < MAX_ROWS_OF_ONE and len(self._ended) < self._most_waiting):
             self._ended[key] = [*stays, Stay(since, until, was_held, is_roomless, is_urgent)]
         else:
-            self._turns.pop(key, None)
+            if not stays:
+                self._spells.pop(key, None)
             self.note_gap(since, until, "backlog")
         if is_urgent:
             self.changed[key] = False
         if not self.is_announced:
             self._announce(key[0])
 
-    def turn(self, key: Key, at: int, *, is_away: bool) -> None:
-        """The share says how the viewer is now. This dates it, in case Redis hears of it late."""
-        if key in self._turns or len(self._turns) < self._most_waiting:
-            self._turns[key] = [*self._turns.get(key, ()), (at, is_away)][-MAX_ROWS_OF_ONE:]
-        self.change(key, True)
+    def note_spell(self, key: Key, since: int, until: int, unsent_from: int) -> None:
+        """The key must be waiting to be sent too, as a change or an end."""
+        earliest, ends = self._spells.get(key, (unsent_from, {}))
+        if not ends and len(self._spells) >= self._most_waiting:
+            self.note_gap(unsent_from, unsent_from + 1, "backlog")
+            return
+        ends[since] = until
+        if len(ends) > MAX_ROWS_OF_ONE:
+            # The oldest two become one of their total length.
+            first, second = islice(ends, 2)
+            ends[first] += ends.pop(second) - second
+        self._spells[key] = Spells(min(earliest, unsent_from), ends)
 
     def sign_in(self, place: str, guest: str, user: str) -> None:
         if len(self._signed_in) < MAX_INCREMENTS:
@@ -283,8 +298,10 @@ class Outbox:
         share, stays = self._share_of(key), self._ended.get(key)
         if stays and not (may_release or stays[-1].is_urgent or (share and share[1])):
             return
-        if key in self._turns:
-            batch.add(room, "turns", (viewer, self._turns.pop(key)))
+        if spells := self._spells.pop(key, None):
+            held_until = stays[-1].until if stays and not (share and share[1]) else 0
+            row = viewer, spells.unsent_from, held_until, sorted(spells.ends.items())
+            batch.add(room, "spells", row)
         if stays:
             self._sent_stays.append((key, self._ended.pop(key)))
             if share is None and len(stays) == 1 and stays[0].was_held:
@@ -292,8 +309,8 @@ class Outbox:
                 return
             for stay in stays:
                 since = max(stay.since, min(self.heard_at, stay.until)) if stay.was_held else None
-                row = (viewer, since or stay.since, stay.until, stay.was_held, stay.is_roomless)
-                batch.add(room, "stays", row)
+                times = since or stay.since, stay.until
+                batch.add(room, "stays", (viewer, *times, stay.was_held, stay.is_roomless))
         if share is None:
             batch.release(room, viewer, now)
             return
@@ -341,9 +358,10 @@ class Outbox:
         for part in batch.get("places", ()):
             for kind in ("dismissed", "replaced", "sought", "unqueued"):
                 self._notes |= {(part["room"], kind, row): None for row in part.get(kind, ())}
-            for viewer, turns in part.get("turns", ()):
+            for viewer, unsent_from, _, spells in part.get("spells", ()):
                 key = part["room"], viewer
-                self._turns[key] = turns + self._turns.get(key, [])
+                later = self._spells.get(key, Spells(0, {}))
+                self._spells[key] = Spells(unsent_from, dict(spells) | later.ends)
             for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
                 self._signed_in.setdefault((part["room"], guest), user)
         for since, until, cause in batch.get("gaps", ()):

@@ -60,7 +60,7 @@ class Registry:
 
         self._connections = ConnectionIndex()
         self._rooms: dict[str, _RoomLoad] = {}
-        self._away: set[Key] = set()  # in a room, on all of their connections here
+        self._away: dict[Key, int] = {}  # since when, on all of their connections to a room
         self._closed: deque[Connection] = deque()  # the first to end is first
         self._kept: dict[str, list[Connection]] = {}  # by room
         # By a place and a guest: users' connections from that browser, which its record must show.
@@ -175,8 +175,9 @@ class Registry:
         """Tell Redis if the viewer has turned away from that room, or back to it."""
         key, is_away = (room, viewer), are_away(self._connections.in_room(room, viewer))
         if room != NO_ROOM and is_away != (key in self._away):
-            self._away ^= {key}
-            self.outbox_of(room).turn(key, at, is_away=is_away)
+            since = self._away.setdefault(key, at) if is_away else self._away.pop(key)
+            self.outbox_of(room).note_spell(key, since, 0 if is_away else at, unsent_from=at)
+            self._change(room, viewer)
 
     def set_entry(self, connection: Connection, key: str, entry: str | None) -> None:
         """For a feature's entries in a room. None takes it out."""
@@ -333,6 +334,9 @@ class Registry:
             for place in dict.fromkeys((*self._connections.rooms_of(viewer), NO_ROOM)):
                 if (self._rooms[place].outbox if place else self.outbox_of(viewer)) is outbox:
                     outbox.changed.setdefault((place, viewer), was_held)
+        for key, since in self._away.items():
+            if self.outbox_of(key[0]) is outbox:
+                outbox.note_spell(key, since, 0, unsent_from=outbox.heard_at)
         for place, guest in self._in_browser:
             if self.outbox_of(place or guest) is outbox:
                 outbox.changed.setdefault((place, guest), False)
@@ -380,15 +384,12 @@ class Registry:
         is_last = is_gone or not self._connections.in_room(room, viewer)
         if room != NO_ROOM:
             outbox = self._count(room, viewers=-is_last, sockets=-was_open)
-            if is_last:
-                key = room, viewer
-                outbox.end(key, since, until, False, is_urgent)
-                if key in self._away:
-                    self._away.remove(key)
-            else:
+            if not is_last or (room, viewer) in self._away:
                 self._note_turn(room, viewer, until)
-                if connection.entries is not None:
-                    self._change(room, viewer)
+            if is_last:
+                outbox.end((room, viewer), since, until, False, is_urgent)
+            elif connection.entries is not None:
+                self._change(room, viewer)
         if is_gone:
             self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
         elif connection.status:

@@ -23,7 +23,7 @@ _ARRIVALS = {"viewer.joined", "figures.arrived"}
 _DEPARTURES = {"viewer.left", "figures.departed"}
 _LATE_STARTS = _ARRIVALS | {"figures.stayed"}
 _TURNS = {"figures.away", "figures.back"}
-_OTHERS = ("stayed", "present", "count", "viewed", "online", "once", "profile")
+_OTHERS = ("stayed", "present", "count", "viewed", "online", "once", "profile", "spells")
 BULK_KINDS = _ARRIVALS | _DEPARTURES | _TURNS | {f"figures.{name}" for name in _OTHERS}
 
 _Events = list[tuple[int, list[Any]]]  # times and rows
@@ -58,8 +58,9 @@ class BulkEvents:
             for at, row in events:
                 kind, viewer, name = row[:3]
                 if kind in _TURNS:
-                    moment = row[3] if len(row) > 3 else at
-                    turns.turn(named[name], viewer, moment, is_away=kind == "figures.away")
+                    turns.turn(named[name], viewer, at, is_away=kind == "figures.away")
+                elif kind == "figures.spells":
+                    turns.correct(named[name], viewer, row[3], shard.doubt_at)
                 elif viewer and name:
                     self._move(writer, named[name], at, row, shard.doubt_at)
                     # A turn back may have been lost. If they are still away, that follows.

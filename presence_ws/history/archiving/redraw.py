@@ -15,12 +15,12 @@ from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import unsettle
 from presence_ws.history.archiving.unique_viewers import count_in_days
 from presence_ws.history.archiving.visits import VisitWriter
+from presence_ws.history.away import OPEN
 from presence_ws.history.database import chunks, execute_among, insert_tuples, select_in
 from presence_ws.history.rows import RoomRow, ShardRow
 from presence_ws.history.schema import open_visits, rooms, shows, sign_ins, visits
 
 ROOMS_PER_STEP = 500
-OPEN = 2**62  # the end of a visit that has none yet
 
 
 @dataclass(order=True, slots=True)

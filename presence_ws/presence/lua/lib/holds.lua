@@ -6,7 +6,7 @@
 --       dates: viewer -> when they came, if that is long ago and before their stamp
 --       leavers, left_at: those whom it holds no longer, and since when, as the departed are scored
 --       stays: {viewer, since, till, was_held, is_roomless} for any other hold that has ended
---       turns: see rooms.late_turns
+--       spells: see away.late_spells
 --       guests, users: see browsers.sign_in; replaced: {room, user}, see browsers.finish_on_site
 --       sought: {room, guest}, see browsers.seek_user
 --       beats: see beats.apply; dismissed: {room, viewer} whose beats end at once
@@ -14,6 +14,7 @@
 --       browsers: the set of its viewers and leavers whom its `guests` or `beats` name too
 --       shards: on the site, viewer -> shard, for those who are likely to need it
 --       is_limited: every arrival must pass places.on_record
+--#include away
 --#include browsers
 
 local holds = {}
@@ -120,8 +121,8 @@ do
     local place = places.open(part.room)
     place.is_limited = part.is_limited
     local is_rare = part.dismissed or part.replaced or part.sought or part.unqueued
-    if is_rare or part.stays or part.beats or part.turns then define_the_rest() end
-    local late_turns = part.turns and rooms.late_turns(place, lease, part.turns)
+    if is_rare or part.stays or part.beats or part.spells then define_the_rest() end
+    local late_spells = part.spells and away.late_spells(place, lease, part.spells)
     for _, row in ipairs(part.sought or NONE) do browsers.seek_user(place, row[2]) end
     -- First: when a node dismisses a viewer it drops their unsent beats, so any here are newer.
     if part.dismissed then beats.dismiss_all(place, part.dismissed) end
@@ -135,7 +136,7 @@ do
     if part.beats then browsers.note_beats(place, part.beats) end
     if part.guests then browsers.sign_in(place, lease, part.guests, part.users) end
     places.save(place)
-    for _, turn in ipairs(late_turns or NONE) do events.for_archiver(unpack(turn)) end
+    if late_spells then away.tell(place, late_spells) end
   end
 end
 

@@ -5,7 +5,7 @@
 -- renewals   sorted set  number -> from when, on Redis's clock, its node counts as silent
 -- sequences  hash        number -> JSON: token, called_at, version (of the log that it obeys),
 --                        sequence (of its last call; without one it cannot be renewed),
---                        retired, and `closed` as in sync.lua
+--                        is_abandoned, retired, and `closed` as in sync.lua
 -- lease:<number>  hash   each place where it holds anybody -> the node's sockets there; for
 --                        the site, those in all of the group's rooms
 --#include changes
@@ -54,6 +54,12 @@ do
     leases.save(lease)
     call('ZADD', home .. 'leases', digits(meta.clock + config.lease), lease.number)
     call('ZADD', home .. 'renewals', digits(now + config.renewal + SLACK), lease.number)
+  end
+
+  -- The node goes on under a new lease, and what this one says of its viewers is out of date.
+  function leases.abandon(lease)
+    lease.is_abandoned = true
+    leases.save(lease)
   end
 
   -- The node has moved its holds to a new lease. Whoever is held only by the old one has left, so

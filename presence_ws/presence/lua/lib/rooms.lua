@@ -110,44 +110,9 @@ on_demand(function()
     end
   end
 
-  -- History takes a visit to begin online.
-  local function note_turn(place, record)
-    local is_new = not record.stamp or record.absence
-    if record.status and record.status ~= (is_new and 'online' or entries.status(record.before)) then
-      table.insert(place.pending[record.status], record.viewer)
-    end
-  end
-
-  -- This follows the hook above, so a viewer's arrival comes before their turn.
-  table.insert(places.on_save, function(place, pending)
-    if not config.archive then return end
-    events.of_viewers('figures.away', places.peek(pending, 'away'), place.room, NONE)
-    events.of_viewers('figures.back', places.peek(pending, 'online'), place.room, NONE)
-  end)
-
-  -- The events that date turns which Redis hears of late. A node knows only its own connections,
-  -- so it is believed only if nobody else holds the viewer.
-  -- `rows` are a viewer and their turns, each {when, whether to away}.
-  function rooms.late_turns(place, lease, rows)
-    local late = {}
-    local function is_alone(viewer)
-      local stamp = call('ZSCORE', place.set, viewer)
-      local text = call('HGET', place.holds, viewer) or stamp and entries.implied(stamp + 0) or ''
-      return not entries.is_held(entries.take(text, lease))
-    end
-    for _, row in ipairs(rows) do
-      local viewer, turns = unpack(row)
-      for _, turn in ipairs(turns[1][1] < ON_TIME_FROM and is_alone(viewer) and turns or NONE) do
-        late[#late + 1] = {turn[2] and 'away' or 'back', viewer, place.room, turn[1]}
-      end
-    end
-    return late
-  end
-
   table.insert(places.on_settled, function(place, record)
     if place.is_site then return end
     tell_late_stays(place, record)
-    note_turn(place, record)
     if record.is_replaced and record.stamp and not record.status then
       figures.replaced(place.room, {record.viewer})
     end

@@ -69,6 +69,7 @@ do
     if request.refilling or lacks_peers or is_other_epoch then group.begin_recovery() end
 
     if not last or calls_missing then
+      if lease then leases.abandon(lease) end
       lease, last = leases.open(), math.huge
       if not lease then return nil, false end
     elseif request.sequence == last + 1 then
