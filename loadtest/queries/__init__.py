@@ -1,0 +1,1 @@
+"""Reports and big jobs, timed on a large history."""
