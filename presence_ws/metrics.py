@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from presence_ws.core.errors import REFUSAL_CODES
+from presence_ws.core.errors import CONNECTION_CODES, REFUSAL_CODES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -108,7 +108,7 @@ ARCHIVE_LAG = _gauge("archive_lag_seconds", "How far history is behind.", mode="
 ARCHIVE_LOST_EVENTS = _counter("archive_lost_events", "Events dropped before they were archived.")
 
 # rate() misses the first increase of a series that did not start at zero.
-for _code in REFUSAL_CODES:
+for _code in (*REFUSAL_CODES, *CONNECTION_CODES):
     REFUSALS.labels(_code)
 
 

@@ -5,11 +5,14 @@ import gc
 import resource
 import socket
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import uvloop
 
 from presence_ws.api.services import Services
 from presence_ws.child_process import STOP_SIGNALS
+from presence_ws.core.errors import StoreUnavailable
 from presence_ws.endpoints.apps import create_admin_app, create_app, create_public_app
 from presence_ws.endpoints.hub import Hub
 from presence_ws.endpoints.mover import Mover
@@ -17,6 +20,8 @@ from presence_ws.endpoints.polling import Polling
 from presence_ws.endpoints.socket_server import SocketServer
 from presence_ws.features import SYNC
 from presence_ws.features.demo.small_room import open_small_room
+from presence_ws.features.refusals.reported import take_and_note
+from presence_ws.features.refusals.writer import RefusalWriter
 from presence_ws.features.restoring import put_back
 from presence_ws.history.client import History, archiver_names
 from presence_ws.presence.balance import NodeLoad
@@ -41,6 +46,8 @@ OWN_DESCRIPTORS = 64
 GC_THRESHOLDS = (10_000, 1, 20)
 # Sockets are moved to a node until it has this share of --max-connections.
 FILLED_TO = 0.9
+# Seconds by which a Redis that hangs may hold up a shutdown, for the last refusals.
+LAST_REFUSALS_WAIT = 0.25
 
 _Wait = Callable[[], Awaitable[None]]
 
@@ -73,6 +80,8 @@ class Node:
 
         self._nodes = NodeDirectory(store, settings, self._load)
         self._mover = Mover(self._hub, self._sync, websockets, self._nodes)
+        notes = self._admission.refusals
+        self._refusals = RefusalWriter(store, notes)
         services = Services(
             settings,
             store,
@@ -82,11 +91,14 @@ class Node:
             history=self._history,
             policies=self._hub.policies,
             webhook_health=self._webhooks.status,
-            take_heartbeats=self._hub.reported.take,
+            take_heartbeats=partial(take_and_note, self._hub.reported.take, notes),
+            flush_refusals=self._refusals.flush,
         )
         polling = Polling(settings, self._hub)
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        pending = PendingConnections(self._sockets, websockets, descriptors - OWN_DESCRIPTORS)
+        pending = PendingConnections(
+            self._sockets, websockets, descriptors - OWN_DESCRIPTORS, notes.note
+        )
         if settings.admin_port is None:
             whole = polling.before(create_app(services), takes_keys=True)
             self._listener = Listener(whole, pending, self._started)
@@ -139,6 +151,7 @@ class Node:
                 tasks.create_task(self._hub.rankings.run()),
                 tasks.create_task(self._admission.tokens.run()),
                 tasks.create_task(self._admission.expiry.run()),
+                tasks.create_task(self._refusals.run()),
             ]
             self._hub.adopt_rules(*await self._history.safekeeping.open())
             if self._settings.demo:
@@ -154,6 +167,8 @@ class Node:
             await self._sockets.drain(self._settings.drain)
             self._listener.should_exit = True
             await serving
+            with suppress(StoreUnavailable, TimeoutError):
+                await asyncio.wait_for(self._refusals.flush(), LAST_REFUSALS_WAIT)
             self._nodes.stop()
             # Last, so that the leases are renewed, and heartbeats delivered, to the very end.
             self._sync.stop()

@@ -29,6 +29,8 @@ class Services:
     webhook_health: Callable[[], Sequence[Mapping[str, Any]]]
     # Takes a room, viewers and a ttl in milliseconds. Gives the code of each refusal, by viewer.
     take_heartbeats: Callable[[str, list[str], int], Awaitable[dict[str, str]]]
+    # Sends Redis the refusals that this node has noted.
+    flush_refusals: Callable[[], Awaitable[None]]
 
     @cached_property
     def keyring(self) -> Keyring:

@@ -56,9 +56,24 @@ REFUSAL_CODES = {
     "too_many_subscriptions": RefusalCodes(4429, 429),
 }
 
+# Of connections that break HTTP or WebSocket, or are too slow. These are no Refusal.
+CONNECTION_CODES = (
+    "bad_request",
+    "bad_handshake",
+    "bad_frame",
+    "not_found",
+    "upgrade_required",
+    "headers_too_large",
+    "request_timeout",
+    "slow_reader",
+)
+
 
 class Refusal(Exception):
     """A client is turned away. The code, a key of REFUSAL_CODES, tells it whether to come back."""
+
+    # Set by whoever has authenticated the request, which saves doing so again for its note.
+    viewer: str | None = None
 
     def __init__(
         self,
@@ -67,17 +82,26 @@ class Refusal(Exception):
         *,
         retry_after: int | None = None,
         subject: dict[str, object] | None = None,
+        detail: str | None = None,
     ) -> None:
         """`subject` says which `room`, `glob` or `viewers` is refused, of several asked for.
 
-        For a kick it may hold the operator's `reason`.
+        For a kick it may hold the operator's `reason`. `detail` is what the operator is told, where
+        that is more than the client's `message`.
         """
         super().__init__(message)
         self.code = code
         self.message = message
+        self.detail = detail or message
         self.retry_after = retry_after
         self.subject = subject or {}
         self.close_code, self.http_status = REFUSAL_CODES[code]
 
     def about(self, **subject: object) -> "Refusal":
-        return Refusal(self.code, self.message, retry_after=self.retry_after, subject=subject)
+        return Refusal(
+            self.code,
+            self.message,
+            retry_after=self.retry_after,
+            subject=subject,
+            detail=self.detail,
+        )

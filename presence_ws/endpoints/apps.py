@@ -16,6 +16,7 @@ from presence_ws.features.heartbeats import routes as heartbeats
 from presence_ws.features.moderation import routes as moderation
 from presence_ws.features.policies import routes as policies
 from presence_ws.features.profiles import routes as profiles
+from presence_ws.features.refusals import routes as refusals
 from presence_ws.features.shows import routes as shows
 from presence_ws.settings import Settings
 
@@ -27,6 +28,7 @@ ROUTERS = [
     heartbeats.router,
     moderation.router,
     policies.router,
+    refusals.router,
     stats.router,
     visits.router,
     shows.router,

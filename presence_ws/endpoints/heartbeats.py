@@ -69,6 +69,10 @@ class Heartbeats:
         except (BadMessage, Refusal) as error:
             # As on a socket, the viewer is counted all the same.
             code = error.code if isinstance(error, Refusal) else "bad_message"
+            if isinstance(error, Refusal):
+                self._admission.refusals.note_request(
+                    code, f"state: {error.detail}", raw, identity.viewer
+                )
             extra["error"] = {"code": code, "message": str(error), "request": "state"}
         is_newcomer, turn = False, None
         if not request.observe:

@@ -9,7 +9,6 @@ from functools import partial
 import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import NO_ROOM
 from presence_ws.endpoints.heartbeats import Heartbeats
@@ -71,6 +70,7 @@ class Polling:
             action = route[2] or route[3]
             status, body = await self._answer(scope["method"], action, raw, receive, headers)
         except Refusal as refusal:
+            self._admission.refusals.note_refusal(refusal, raw)
             status, body = refusal.http_status, _refuse(refusal, headers)
         if body:
             headers.append((b"content-length", b"%d" % len(body)))
@@ -103,7 +103,7 @@ class Polling:
             self._admission.spend_keyless(raw)
         if action == b"ws":
             headers += _PROBLEM, (b"upgrade", b"websocket")
-            metrics.REFUSALS.labels("upgrade_required").inc()
+            self._admission.refusals.note_request("upgrade_required", NEEDS_WEBSOCKET, raw)
             return 426, problem(426, "upgrade_required", NEEDS_WEBSOCKET)
         if method == "OPTIONS" or method not in methods:
             allowed = ", ".join(methods)
@@ -127,19 +127,22 @@ class Polling:
 
     async def _beat(self, raw: ViewerRequest, receive: Receive) -> tuple[int, bytes]:
         identity, request = await self._admission.admit_http(raw)
-        if request.room != NO_ROOM:
+        try:
+            if request.room == NO_ROOM:
+                self._admission.authorizer.authorize_online(identity)
+                await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
+                return 200, hello_message(identity.viewer or "", self._interval)
             newcomer, extra, turn = await self._heartbeats.take(raw, identity, request, receive)
             if turn:
                 return 202, orjson.dumps(self._hub.lines.message_for(request.room, turn) | extra)
             count = self._hub.counts.message(await self._hub.topics.poll(request.room, newcomer))
             return 200, orjson.dumps(orjson.loads(count) | extra) if extra else count
-        self._admission.authorizer.authorize_online(identity)
-        await self._heartbeats.take(raw, identity, request._replace(observe=False), receive)
-        return 200, hello_message(identity.viewer or "", self._interval)
+        except Refusal as refusal:
+            refusal.viewer = identity.viewer
+            raise
 
 
 def _refuse(refusal: Refusal, headers: list[Header]) -> bytes:
-    metrics.REFUSALS.labels(refusal.code).inc()
     headers += _PROBLEM, _PRIVATE
     if refusal.retry_after:
         headers.append((b"retry-after", b"%d" % refusal.retry_after))

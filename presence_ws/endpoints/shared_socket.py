@@ -21,7 +21,6 @@ from presence_ws.gateway.message_types import MessageType, OpenPage, Rest
 from presence_ws.gateway.messages import (
     BadMessage,
     Fields,
-    error_frame,
     number_in,
     room_in,
     switch_in,
@@ -253,10 +252,10 @@ class SharedSocket(ViewerSocket):
         ended = {feed.room: feed for feed in self._feeds if feed.room in refusals}
         for feed in ended.values():
             self._end(feed)
-        errors = [error_frame(refusals[room], {"room": room}) for room in ended]
+        errors = [self.noted_error(refusals[room], {"room": room}) for room in ended]
         for watcher in self._watching:
             untold = [each for each in watcher.recheck() if each.subject.get("room") not in ended]
-            errors += [error_frame(each, {}) for each in untold]
+            errors += [self.noted_error(each, {}) for each in untold]
         if errors:
             self.socket.send(b"".join(errors))
 

@@ -31,7 +31,13 @@ from presence_ws.gateway.request import JoinRequest, ViewerRequest
 from presence_ws.gateway.tokens import KeysNeeded
 from presence_ws.settings import Settings
 from presence_ws.transport.frames import close_frame, text_frame
-from presence_ws.transport.handshake import HandshakeFailed, Handshaker, RequestHead, error_response
+from presence_ws.transport.handshake import (
+    HandshakeFailed,
+    Handshaker,
+    RequestHead,
+    error_response,
+    offered_token,
+)
 from presence_ws.transport.pending import HandshakeProtocol
 from presence_ws.transport.websocket import WebSocketConnection, WebSocketContext
 
@@ -49,7 +55,7 @@ class SocketServer:
 
     def __init__(self, settings: Settings, websockets: WebSocketContext, hub: Hub) -> None:
         self._websockets = websockets
-        self._hub, self._admission = hub, hub.admission
+        self._hub, self._admission, self._refusals = hub, hub.admission, hub.admission.refusals
         hub.admission.costs.holdings.open_sockets = lambda: websockets.open_count
         hub.on_socket_closed = self._on_close
         hub.messages.add(JOIN, LEAVE, STATUS, TOKEN)
@@ -63,17 +69,20 @@ class SocketServer:
         return _REQUEST_LINE.match(request) is not None
 
     def on_handshake(self, connection: HandshakeProtocol, head: RequestHead) -> None:
+        target = _TARGET.fullmatch(head.target)
         try:
-            target = _TARGET.fullmatch(head.target)
             if not target:
                 paths = "sockets open at /v1/ws and /v1/rooms/{room}/ws"
                 raise HandshakeFailed(404, "not_found", paths)
             response, token = self._handshaker.answer(head)
             self._admission.check_origin(head.headers.get("origin"), head.headers.get("host"))
         except HandshakeFailed as failure:
+            self._refusals.note_request(
+                failure.code, failure.detail, _as_request(connection, head, target)
+            )
             connection.refuse(failure.response)
         except Refusal as refusal:
-            metrics.REFUSALS.labels(refusal.code).inc()
+            self._refusals.note_refusal(refusal, _as_request(connection, head, target))
             connection.refuse(error_response(refusal.http_status, refusal.code, refusal.message))
         else:
             raw = ViewerRequest(target[1], target[2] or b"", head.headers, connection.peer, token)
@@ -105,18 +114,18 @@ class SocketServer:
             again = partial(self._admit, connection, raw, response, keys_are_fresh=True)
             connection.defer(self._admission.tokens.refresh, again)
         except Refusal as refusal:
-            # A page cannot read an HTTP error, so complete the handshake and refuse in frames.
-            connection.refuse(response + refusal_frames(refusal))
+            self._refuse(connection, raw, response, refusal)
         else:
             # Under load a request can arrive long after its page has gone, and must not count it.
             if connection.has_client_left():
                 connection.transport.abort()
             else:
-                self._enter(connection, identity, request, response)
+                self._enter(connection, raw, identity, request, response)
 
     def _enter(
         self,
         connection: HandshakeProtocol,
+        raw: ViewerRequest,
         identity: Identity,
         request: JoinRequest,
         response: bytes,
@@ -130,8 +139,9 @@ class SocketServer:
             if (request.room or request.online) and (
                 lookup := self._admission.next_lookup(identity, entry)
             ):
-                again = partial(self._enter, connection, identity, request, response)
-                connection.defer(partial(_look_up, lookup, connection, response), again)
+                again = partial(self._enter, connection, raw, identity, request, response)
+                refuse = partial(self._refuse_known, connection, raw, identity, response)
+                connection.defer(partial(_look_up, lookup, refuse), again)
                 return
             if request.room:
                 make_socket = self._room_socket(identity, request)
@@ -139,7 +149,7 @@ class SocketServer:
                 make_socket, hello = self._shared_socket(identity, request)
                 response += hello
         except Refusal as refusal:
-            connection.refuse(response + refusal_frames(refusal))
+            self._refuse_known(connection, raw, identity, response, refusal)
         else:
             socket = connection.accept(response, make_socket)
             if request.beside_user and identity.viewer and not identity.is_user:
@@ -148,6 +158,25 @@ class SocketServer:
                 socket.movable_since = socket.last_heard_tick
             self._joins += 1
             self._update_metrics_soon()
+
+    def _refuse(
+        self, connection: HandshakeProtocol, raw: ViewerRequest, response: bytes, refusal: Refusal
+    ) -> None:
+        """A page cannot read an HTTP error, so complete the handshake and refuse in frames."""
+        self._refusals.note_refusal(refusal, raw)
+        connection.refuse(response + refusal_frames(refusal))
+
+    def _refuse_known(
+        self,
+        connection: HandshakeProtocol,
+        raw: ViewerRequest,
+        identity: Identity,
+        response: bytes,
+        refusal: Refusal,
+    ) -> None:
+        # A guest's id may have been made up for this one connection.
+        refusal.viewer = identity.viewer if identity.is_user else None
+        self._refuse(connection, raw, response, refusal)
 
     def _room_socket(self, identity: Identity, request: JoinRequest) -> _MakeSocket:
         options = self._hub.feeds.options_for(request.every, request.coarse, request.members)
@@ -186,9 +215,12 @@ class SocketServer:
 
     def _check_capacity(self) -> None:
         if self._hub.is_shutting_down:
-            raise RESTARTING.with_traceback(None)
+            raise RESTARTING.about()  # a copy, since it may be given a viewer
         if self._websockets.open_count >= self._max_connections:
-            raise Refusal("node_full", "this node has all the sockets that it can hold")
+            raise Refusal(
+                "node_full",
+                "this node has all the sockets that it can hold (see --max-connections)",
+            )
 
     def _on_close(self, key: str | None, viewer: str, is_counted: bool) -> None:
         self._update_metrics_soon()
@@ -225,10 +257,18 @@ def _with_viewer(identity: Identity) -> tuple[Identity, str]:
     return Identity(identity.address, viewer, None), viewer
 
 
+def _as_request(
+    connection: HandshakeProtocol, head: RequestHead, target: re.Match[bytes] | None
+) -> ViewerRequest:
+    """Of a handshake that has failed, perhaps for its path."""
+    query, token = head.target.partition(b"?")[2], offered_token(head.headers)
+    return ViewerRequest(target[1] if target else None, query, head.headers, connection.peer, token)
+
+
 async def _look_up(
-    lookup: Callable[[], Awaitable[None]], connection: HandshakeProtocol, response: bytes
+    lookup: Callable[[], Awaitable[None]], refuse: Callable[[Refusal], None]
 ) -> None:
     try:
         await lookup()
     except Refusal as refusal:
-        connection.refuse(response + refusal_frames(refusal))
+        refuse(refusal)

@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from time import monotonic, thread_time
 
-from prometheus_client import Counter
-
-from presence_ws import metrics
 from presence_ws.core.errors import Refusal
+from presence_ws.core.ids import NO_ROOM
 from presence_ws.endpoints.backlog import Backlog
 from presence_ws.endpoints.feeds import FeedOptions, RoomFeed
 from presence_ws.endpoints.hub import Hub
+from presence_ws.gateway.askers import valid_room
 from presence_ws.gateway.auth import Identity, pack_identity, unpack_identity
 from presence_ws.gateway.claims import expired_token
 from presence_ws.gateway.holdings import WITH_MESSAGES
@@ -41,21 +40,16 @@ RESTARTING = Refusal("restarting", "this node is shutting down; reconnect", retr
 
 
 def refusal_frames(refusal: Refusal) -> bytes:
-    """The error message and the close frame. This counts the refusal."""
+    """The error message and the close frame."""
     reason = refusal.subject.get("reason")
-    counter, frames = _encode_refusal(refusal.code, refusal.message, refusal.close_code, reason)
-    counter.inc()
-    return frames
+    return _encode_refusal(refusal.code, refusal.message, refusal.close_code, reason)
 
 
 @lru_cache(REFUSALS_CACHED)
-def _encode_refusal(
-    code: str, message: str, close_code: int, reason: str | None
-) -> tuple[Counter, bytes]:
+def _encode_refusal(code: str, message: str, close_code: int, reason: str | None) -> bytes:
     """Cached, since a node that is shedding or draining sends the same one to a whole crowd."""
     error = error_message(code, message, {"reason": reason} if reason else None)
-    frames = text_frame(error) + close_frame(close_code, code)
-    return metrics.REFUSALS.labels(code), frames
+    return text_frame(error) + close_frame(close_code, code)
 
 
 class ViewerSocket(WebSocketHandler):
@@ -107,7 +101,21 @@ class ViewerSocket(WebSocketHandler):
 
     def refuse(self, refusal: Refusal) -> None:
         if self.socket.is_open:
+            self.on_put_out(refusal.code, refusal.detail)
             self.socket.close_with(refusal_frames(refusal))
+
+    def on_put_out(self, code: str, detail: str) -> None:
+        """It is noted once, under the socket's first room."""
+        room = self._feeds[0].room if self._feeds else NO_ROOM
+        self._hub.admission.refusals.note(code, detail, room, self._viewer)
+
+    def noted_error(self, error: Refusal | BadMessage, subject: Fields) -> bytes:
+        if isinstance(error, Refusal):
+            room = valid_room((error.subject | subject).get("room") or self._own_room)
+            request = subject.get("request", "join")
+            detail = error.detail if request == "join" else f"{request}: {error.detail}"
+            self._hub.admission.refusals.note(error.code, detail, room, self._viewer)
+        return error_frame(error, subject)
 
     def on_ready(self, feed: RoomFeed) -> None:
         self._hub.feeds.start(self.socket, feed)
@@ -142,7 +150,7 @@ class ViewerSocket(WebSocketHandler):
                 self._report(refusal, {"request": "members", "room": room})
 
     def _report(self, error: Refusal | BadMessage, subject: Fields) -> None:
-        self.socket.send(error_frame(error, subject))
+        self.socket.send(self.noted_error(error, subject))
 
     def _without_members(self, options: FeedOptions, refusal: Refusal, room: str) -> FeedOptions:
         """A refusal of the members leaves the count coming."""

@@ -10,13 +10,14 @@ from presence_ws.core.errors import Refusal
 from presence_ws.gateway.addresses import Addresses
 from presence_ws.gateway.auth import Authenticator, Authorizer, Identity
 from presence_ws.gateway.claims import check_expiry, invalid_token
-from presence_ws.gateway.costs import ClientCosts, overloaded
+from presence_ws.gateway.costs import BEHIND_CONNECTIONS, BEHIND_REDIS, ClientCosts, overloaded
 from presence_ws.gateway.echo import Echoes
 from presence_ws.gateway.info import info_rule
 from presence_ws.gateway.limits import AddressLimits, Limits, SubnetViews, UserLimits
 from presence_ws.gateway.lookups import Lookup, Lookups
 from presence_ws.gateway.new_rooms import NewRooms
-from presence_ws.gateway.origins import Origins
+from presence_ws.gateway.origins import MAX_ORIGIN, Origins
+from presence_ws.gateway.refusal_notes import RefusalNotes
 from presence_ws.gateway.request import (
     Info,
     Join,
@@ -84,6 +85,7 @@ class Admission:
         self._authenticator = Authenticator(settings)
         self.authorizer = Authorizer(settings)
         self.tokens = self._authenticator.tokens
+        self.refusals = RefusalNotes(self.tokens, lambda: sync.store.now())
         self.origins = Origins(settings.origin)
         self._addresses = Addresses(settings.trusted_proxy)
         on_limit = self._addresses.on_limit
@@ -105,7 +107,11 @@ class Admission:
     def check_origin(self, origin: str | None, host: str | None) -> None:
         """No origin is fine: the check protects browsers, which always send one."""
         if origin is not None and not self.origins.allows(origin, host):
-            raise Refusal("origin_forbidden", "this page's origin is not in the server's --origin")
+            raise Refusal(
+                "origin_forbidden",
+                "this page's origin is not in the server's --origin",
+                detail=f"the server's --origin lacks {origin[:MAX_ORIGIN]!r}",
+            )
 
     def shed(self, entry: ViewerRequest | JoinRequest, waited: float = 0) -> None:
         """Refuse an entry that the node could not count promptly.
@@ -115,14 +121,15 @@ class Admission:
         delay = self._sync.backlog_delay()
         if delay <= SHED_NEWCOMERS and waited <= NEWCOMERS_WAIT:
             return
+        cause = BEHIND_REDIS if delay > SHED_NEWCOMERS else BEHIND_CONNECTIONS
         if delay > SHED_RECONNECTS or waited > RECONNECTS_WAIT:
-            raise overloaded()
+            raise overloaded(cause)
         if not (entry if isinstance(entry, JoinRequest) else parse_request(entry)).resume:
-            raise overloaded()
+            raise overloaded(cause)
 
     def shed_first_beat(self, raw: ViewerRequest) -> None:
         if self.queue_delay() > FIRST_BEATS_WAIT:
-            raise overloaded()
+            raise overloaded(BEHIND_CONNECTIONS)
         self.shed(raw)
 
     def spend_keyless(self, raw: ViewerRequest) -> None:
@@ -151,6 +158,7 @@ class Admission:
     def admit(self, raw: ViewerRequest, *, keys_are_fresh: bool) -> tuple[Identity, JoinRequest]:
         """Raises Refusal, or KeysNeeded if the token cannot be checked before a key refresh."""
         address = self._addresses.client(raw.peer, raw.headers.get("x-forwarded-for"))
+        identity = None
         try:
             request = parse_request(raw)
             identity = self._authenticator.authenticate(
@@ -160,15 +168,20 @@ class Admission:
                 self.authorizer.authorize_room(identity, request.room)
             elif request.online:
                 self.authorizer.authorize_online(identity)
-        except Refusal:
+        except Refusal as refusal:
+            refusal.viewer = identity.viewer if identity else None
             # A refused request counts too, or a bad token would be a way around the rate limit.
             self.limits.spend(address, monotonic())
             raise
-        self._spend(identity)
+        try:
+            self._spend(identity)
+            if viewer := identity.viewer:
+                self._kicks.check_ban(request.room, viewer)
+        except Refusal as refusal:
+            refusal.viewer = identity.viewer
+            raise
         if identity.claims:
             identity.claims.received -= request.token_age
-        if viewer := identity.viewer:
-            self._kicks.check_ban(request.room, viewer)
         return identity, request
 
     async def admit_http(self, raw: ViewerRequest) -> tuple[Identity, JoinRequest]:

@@ -54,6 +54,11 @@ def unpack_identity(viewer: str, packed: bytes | str) -> Identity:
     return Identity(address, guest, Claims(viewer, *claims))
 
 
+def anonymous_guest(claims: Claims) -> str:
+    """The space keeps the name apart from any that `guest=` gives."""
+    return digest_viewer(f"sub {claims.viewer}")
+
+
 class Authenticator:
     def __init__(self, settings: Settings) -> None:
         self.tokens = TokenVerifier(settings)
@@ -64,8 +69,7 @@ class Authenticator:
         """Raises Refusal, or KeysNeeded if the token may be signed with a key not fetched yet."""
         claims = None if token is None else self.tokens.verify(token, final=keys_are_fresh)
         if claims and claims.is_anonymous:
-            # The space keeps the name apart from any that `guest=` gives.
-            return Identity(address, guest or digest_viewer(f"sub {claims.viewer}"), None)
+            return Identity(address, guest or anonymous_guest(claims), None)
         return Identity(address, guest, claims)
 
 

@@ -26,8 +26,12 @@ WORK_PERIOD, MILLISECONDS_PER_SLOT, LEAST_MILLISECONDS = 5.0, 0.5, 500
 TURN_SPREAD = 1.0
 
 
-def overloaded() -> Refusal:
-    return Refusal("overloaded", "this node is behind; try again", retry_after=2)
+BEHIND_REDIS = "this node's changes wait too long for Redis: either is short of CPU"
+BEHIND_CONNECTIONS = "new connections wait too long for this node, which is short of CPU"
+
+
+def overloaded(detail: str = BEHIND_REDIS) -> Refusal:
+    return Refusal("overloaded", "this node is behind; try again", retry_after=2, detail=detail)
 
 
 class ClientCosts:

@@ -80,12 +80,14 @@ class Limits:
     A `hold` is made by `slot_name`.
     """
 
-    def __init__(self, slots: int, rate: int, rule: str, on_limit: OnLimit = _ignore) -> None:
-        """`rule` words a refusal, with a place for the verb and one for the amount."""
+    def __init__(
+        self, slots: int, rate: int, rule: str, flags: tuple[str, str], on_limit: OnLimit = _ignore
+    ) -> None:
+        """`rule` words a refusal, with places for the verb, the amount and one of the `flags`."""
         self._max_slots = slots
-        self._slot_rule = rule.format("have", f"{slots} connections")
+        self._slot_rule = rule.format("have", f"{slots} connections", flags[0])
         self._on_limit = on_limit
-        rate_rule = rule.format("make", f"{rate} requests a minute")
+        rate_rule = rule.format("make", f"{rate} requests a minute", flags[1])
         self._requests = Allowance(rate, 60, rate_rule, on_limit)
         self._slots: dict[str, int] = {}
         # The slots that no socket has end by themselves, and are filed under that tick. Each is
@@ -188,7 +190,9 @@ class AddressLimits(Limits):
     """`--max-per-address` and `--address-rate`."""
 
     def __init__(self, max_per_address: int, rate: int, on_limit: OnLimit = _ignore) -> None:
-        super().__init__(max_per_address, rate, "one address may {} {} without a token", on_limit)
+        rule = "one address may {} {} without a token (see {})"
+        flags = ("--max-per-address", "--address-rate")
+        super().__init__(max_per_address, rate, rule, flags, on_limit)
         self.key_of = limit_key
 
 
@@ -217,7 +221,7 @@ class UserLimits(Limits):
 
     def __init__(self, max_per_user: int, address_rate: int) -> None:
         rate = max(address_rate, USER_RATE_PER_SLOT * max_per_user)
-        super().__init__(max_per_user, rate, "one user may {} {}")
+        super().__init__(max_per_user, rate, "one user may {} {} (see {})", ("--max-per-user",) * 2)
 
 
 def slot_name(room: str, viewer: str) -> str:

@@ -29,6 +29,9 @@ class OpenPage(Protocol):
 
     def who(self) -> Identity: ...
 
+    def noted_error(self, error: Refusal | BadMessage, subject: Fields) -> bytes:
+        """The frame of an error after which the socket stays open. This notes a refusal."""
+
     def joined(self, room: str) -> Subscription:
         """Raises BadMessage if the socket is not in that room."""
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import orjson
 
-from presence_ws import metrics
 from presence_ws.core.errors import Refusal
 from presence_ws.core.ids import room_name
 from presence_ws.transport.frames import text_frame
@@ -38,10 +37,9 @@ def error_message(code: str, message: str, details: dict[str, object] | None = N
 
 
 def error_frame(error: Refusal | BadMessage, subject: Fields) -> bytes:
-    """An error after which the socket stays open. This counts a refusal."""
+    """An error after which the socket stays open. `OpenPage.noted_error` also notes a refusal."""
     if isinstance(error, BadMessage):
         return text_frame(error_message("bad_message", str(error), subject))
-    metrics.REFUSALS.labels(error.code).inc()
     details = error.subject | subject
     if error.retry_after:
         details["retry_after"] = error.retry_after

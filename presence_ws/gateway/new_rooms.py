@@ -16,6 +16,7 @@ class NewRooms:
     def __init__(self, per_day: int, lookups: Lookups, on_limit: OnLimit) -> None:
         self._lookups = lookups
         rule = f"one address may open {per_day} new rooms a day without a token"
+        rule += " (see --address-new-rooms)"
         self._allowance = Allowance(per_day, _DAY, rule, on_limit)
         # Rooms that exist or are paid for, least recently entered first. They need no lookup.
         self._known: OrderedDict[str, None] = OrderedDict()

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 from presence_ws.core.errors import Refusal
 from presence_ws.gateway.costs import MAX_WATCHED_VIEWERS
 from presence_ws.gateway.message_types import MessageType, OpenPage
-from presence_ws.gateway.messages import BadMessage, Fields, error_frame
+from presence_ws.gateway.messages import BadMessage, Fields
 
 # Against the rate of messages, a list counts once more for so many names.
 NAMES_PER_MESSAGE = 50
@@ -67,7 +67,8 @@ def name_list_type(
         page.watch_expiry()
         page.socket.spend(len(refusals) / ERRORS_PER_MESSAGE)
         if refusals:
-            page.socket.send(b"".join(error_frame(each, {"request": name}) for each in refusals))
+            errors = [page.noted_error(each, {"request": name}) for each in refusals]
+            page.socket.send(b"".join(errors))
 
     return MessageType(name, parse, handle, shared_only=True)
 

@@ -5,17 +5,25 @@ may be a proxy, so a peer has no limit of its own. At the node's limit, the larg
 """
 
 from collections import Counter
+from collections.abc import Callable
 
-from presence_ws import metrics
 from presence_ws.transport.descriptor import Descriptor
 
 # What one connection may hold uncounted. An ordinary request takes less.
 UNCOUNTED = 4096
 MAX_BUFFERED = 32 * 1024 * 1024
 
+# Told a code and its detail.
+OnRefusal = Callable[[str, str], None]
+
+
+def ignore_refusal(code: str, detail: str) -> None:
+    pass
+
 
 class RequestBuffers:
-    def __init__(self) -> None:
+    def __init__(self, on_refusal: OnRefusal = ignore_refusal) -> None:
+        self._on_refusal = on_refusal
         self._held: dict[str, dict[Descriptor, int]] = {}  # by peer, the oldest first
         self._by_peer: Counter[str] = Counter()
         self._total = 0
@@ -32,7 +40,9 @@ class RequestBuffers:
             [(largest, _)] = self._by_peer.most_common(1)
             oldest = next(iter(self._held[largest]))
             self.release(oldest, largest)
-            metrics.REFUSALS.labels("overloaded").inc()
+            self._on_refusal(
+                "overloaded", "unfinished requests and unread answers fill the buffers"
+            )
             oldest.abort()
 
     def release(self, transport: Descriptor, peer: str) -> None:

@@ -13,7 +13,6 @@ from websockets.server import ServerProtocol
 from websockets.typing import Subprotocol
 from websockets.utils import accept_key
 
-from presence_ws import metrics
 from presence_ws.transport.problem_document import MEDIA_TYPE, problem
 
 SUBPROTOCOL = Subprotocol("presence.v1")
@@ -39,19 +38,11 @@ _KEPT = {name.encode(): name for name in _NAMES}
 _KEPT_HEADER = re.compile(rf"\n((?ai:{'|'.join(_NAMES)})):[ \t]*+((?:[^\r]*[^\r \t])?)")
 
 
-# rate() misses the first increase of a series that did not start at zero.
-for _code in (
-    *("bad_request", "bad_handshake", "not_found"),
-    *("request_timeout", "upgrade_required", "headers_too_large"),
-):
-    metrics.REFUSALS.labels(_code)
-
-
 class HandshakeFailed(Exception):
-    """A request is turned away before the application has seen it. Each one made is counted."""
+    """A request is turned away before the application has seen it."""
 
     def __init__(self, status: int, code: str, detail: str, headers: bytes = b"") -> None:
-        metrics.REFUSALS.labels(code).inc()
+        self.code, self.detail = code, detail
         self.response = error_response(status, code, detail, headers)
 
 
@@ -109,6 +100,11 @@ def _by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
         name = spelt.lower()
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+def offered_token(headers: dict[str, str]) -> str | None:
+    """For a handshake that has failed. `Handshaker.answer` gives that of a valid one."""
+    return headers.get(_PROTOCOLS, "").partition(BEARER)[2].partition(",")[0].strip() or None
 
 
 class Handshaker(ServerProtocol):

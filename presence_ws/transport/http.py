@@ -13,7 +13,6 @@ import httptools
 from starlette.types import ASGIApp
 from uvicorn.server import ServerState
 
-from presence_ws import metrics
 from presence_ws.transport.buffers import UNCOUNTED
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.exchange import Header, HttpExchange
@@ -24,6 +23,7 @@ from presence_ws.transport.pending import (
     MAX_HEADERS,
     REQUEST_DEADLINE,
     TOO_LARGE,
+    TOO_SLOW,
     HandshakeProtocol,
     PendingConnections,
 )
@@ -50,6 +50,7 @@ class _ReadingDeadline:
 
     def __init__(self, pending: PendingConnections, descriptor: Descriptor) -> None:
         self._wheel, self._descriptor = pending.wheel, descriptor
+        self._on_refusal = pending.on_refusal
         self._set()
 
     def _set(self) -> None:
@@ -60,7 +61,7 @@ class _ReadingDeadline:
         if self._descriptor.get_write_buffer_size() < self._unsent:
             self._set()
         else:
-            metrics.REFUSALS.labels("request_timeout").inc()
+            self._on_refusal("request_timeout", "the client did not read its answer")
             self._descriptor.abort()
 
     def cancel(self) -> None:
@@ -155,7 +156,7 @@ class HttpProtocol(asyncio.Protocol):
             self._request_deadline = None
 
     def on_deadline(self) -> None:
-        metrics.REFUSALS.labels("request_timeout").inc()
+        self._pending.on_refusal(*TOO_SLOW[1:])
         self.descriptor.abort()
 
     def _go_idle(self) -> None:
@@ -238,7 +239,7 @@ class HttpProtocol(asyncio.Protocol):
         except httptools.HttpParserError as error:
             # What a callback raises arrives as the context of the parser's own error.
             if isinstance(failure := error.__context__, HandshakeFailed):
-                self._take_over().refuse(failure.response)
+                self._take_over().reject(failure)
             else:
                 self._take_over().fail(*MALFORMED)
         else:

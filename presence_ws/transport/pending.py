@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from presence_ws.transport.buffers import RequestBuffers
+from presence_ws.transport.buffers import OnRefusal, RequestBuffers, ignore_refusal
 from presence_ws.transport.descriptor import Descriptor
 from presence_ws.transport.handshake import HandshakeFailed, RequestHead
 from presence_ws.transport.poller import Poller
@@ -40,7 +40,15 @@ class WebSocketApp(Protocol):
 class PendingConnections:
     """All connections but the open WebSockets. It keeps the total within the descriptor limit."""
 
-    def __init__(self, app: WebSocketApp, websockets: WebSocketContext, descriptors: int) -> None:
+    def __init__(
+        self,
+        app: WebSocketApp,
+        websockets: WebSocketContext,
+        descriptors: int,
+        on_refusal: OnRefusal = ignore_refusal,
+    ) -> None:
+        """`on_refusal` is told of each connection that is turned away without asking `app`."""
+        self.on_refusal = on_refusal
         self.app = app
         self.websockets = websockets
         self.wheel: TimerWheel = websockets.wheel
@@ -48,7 +56,7 @@ class PendingConnections:
         self.waiting: dict[Descriptor, None] = {}  # the longest idle first
         self.refused: dict[Descriptor, None] = {}  # those of them that have had their answer
         self.deferred: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
-        self.buffers = RequestBuffers()
+        self.buffers = RequestBuffers(on_refusal)
         self._descriptors = descriptors
 
     def enter(self, transport: Descriptor, *, is_refused: bool = False) -> None:
@@ -162,7 +170,7 @@ class HandshakeProtocol(asyncio.Protocol):
             try:
                 head = RequestHead.parse(received[:end])
             except HandshakeFailed as failure:
-                self.refuse(failure.response)
+                self.reject(failure)
             else:
                 self.upgrade(head, received[end:])
         else:
@@ -195,7 +203,11 @@ class HandshakeProtocol(asyncio.Protocol):
         return socket
 
     def fail(self, status: int, code: str, detail: str) -> None:
-        self.refuse(HandshakeFailed(status, code, detail).response)
+        self.reject(HandshakeFailed(status, code, detail))
+
+    def reject(self, failure: HandshakeFailed) -> None:
+        self._pending.on_refusal(failure.code, failure.detail)
+        self.refuse(failure.response)
 
     def refuse(self, response: bytes) -> None:
         """Answer, then read and drop input for a moment: a TCP reset could lose the answer."""

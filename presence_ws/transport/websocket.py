@@ -81,6 +81,9 @@ class WebSocketHandler:
     def refuse(self, refusal: Refusal) -> None:
         """Tell the client why. The connection closes after this, if it is still open."""
 
+    def on_put_out(self, code: str, detail: str) -> None:
+        """The connection is about to be closed, for a fault of the client's."""
+
 
 _NO_HANDLER = WebSocketHandler()
 
@@ -160,6 +163,7 @@ class WebSocketConnection(asyncio.Protocol):
                 self._drop()
 
     def _drop(self) -> None:
+        self.handler.on_put_out("slow_reader", "the client did not read what it was sent")
         # The sender may be halfway through subscribing this socket to something.
         self._end(tell_later=True)
         self.transport.abort()
@@ -268,11 +272,12 @@ class WebSocketConnection(asyncio.Protocol):
                 is_text = received.opcode is TEXT and received.fin
                 text = str(received.data, "utf-8") if is_text else None
             except ProtocolError as error:
-                self.close(CloseCode.PROTOCOL_ERROR, str(error))
+                self._fail(CloseCode.PROTOCOL_ERROR, "bad_frame", str(error))
             except PayloadTooBig:
-                self.close(CloseCode.MESSAGE_TOO_BIG, f"a message may take {max_message} bytes")
+                reason = f"a message may take {max_message} bytes"
+                self._fail(CloseCode.MESSAGE_TOO_BIG, "body_too_large", reason)
             except UnicodeDecodeError:
-                self.close(CloseCode.INVALID_DATA, "text must be UTF-8")
+                self._fail(CloseCode.INVALID_DATA, "bad_frame", "text must be UTF-8")
             else:
                 if is_close:
                     self._answer_close(received)
@@ -283,6 +288,10 @@ class WebSocketConnection(asyncio.Protocol):
                 reader.buffer.clear()
             if reader.is_idle():
                 self._reader = None
+
+    def _fail(self, close_code: int, code: str, reason: str) -> None:
+        self.handler.on_put_out(code, reason)
+        self.close(close_code, reason)
 
     def _on_frame(self, received: Frame, text: str | None) -> None:
         self.spend(1 if received.fin else FRAGMENT_COST)

@@ -40,6 +40,9 @@ IDS = {
         "list_bans": "GET /v1/viewers/{viewer}/bans",
         "lift_viewer_bans": "DELETE /v1/viewers/{viewer}/bans",
     },
+    "Refusals": {
+        "list_refusals": "GET /v1/refusals",
+    },
     "Policies": {
         "read_policy": "GET /v1/rooms/{room}/policy",
         "replace_policy": "PUT /v1/rooms/{room}/policy",

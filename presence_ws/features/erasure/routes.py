@@ -11,6 +11,7 @@ from presence_ws.api.services import NodeServices
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.features.erasure import store
 from presence_ws.features.moderation.store import kick
+from presence_ws.features.refusals.store import erase_refusals
 
 router = operator_router("Erasing")
 
@@ -31,6 +32,7 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     await kick(node.sync, viewer)
     # Long enough for a dead node's hold on them to be swept.
     await store.erase_viewer(node.store, viewer, node.settings.lease + 2 * node.store.renewal)
+    await erase_refusals(node.store, "viewer", viewer)
     await node.history.archive()
     await node.history.wipe()
 
@@ -39,8 +41,9 @@ async def erase_viewer(node: NodeServices, viewer: ViewerPath) -> None:
     "/v1/rooms/{room}", status_code=204, response_class=Response, dependencies=ERASES_ALL
 )
 async def erase_room(node: NodeServices, room: RoomPath) -> None:
-    """Erase a room's figures, shows and visits. Those present stay, and begin a new history.
+    """Erase a room's figures, shows, visits and refusals.
 
+    Those present stay, and begin a new history.
     The site's figures keep what the room added to them.
     """
     await node.sync.flush()
@@ -48,5 +51,6 @@ async def erase_room(node: NodeServices, room: RoomPath) -> None:
     with contextlib.suppress(StoreUnavailable):
         await node.history.archive()
     await store.erase_room(node.store, room)
+    await erase_refusals(node.store, "room", room)
     await node.history.archive(room)
     await node.history.wipe()

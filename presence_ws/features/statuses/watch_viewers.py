@@ -14,7 +14,6 @@ from presence_ws.gateway.holdings import LISTED_USER, Names, size_of
 from presence_ws.gateway.list_query import admit_list, names_in
 from presence_ws.gateway.lists import ListPublisher
 from presence_ws.gateway.message_types import OpenPage
-from presence_ws.gateway.messages import error_frame
 from presence_ws.gateway.request import Answer, ViewerRequest
 from presence_ws.gateway.watchers import PageWatcher, lacking, name_list_type, too_many
 from presence_ws.presence.topic_lists import TopicList
@@ -98,7 +97,7 @@ class ViewersWatcher(PageWatcher):
         if viewers := list(self._viewers):
             self.close()
             refusal = expired_token().about(viewers=viewers)
-            self._page.socket.send(error_frame(refusal, {"request": "watch_viewers"}))
+            self._page.socket.send(self._page.noted_error(refusal, {"request": "watch_viewers"}))
 
     def on_writable(self) -> None:
         if self._feed:
