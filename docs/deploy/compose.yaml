@@ -36,7 +36,12 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    # When Redis is nearly full, newcomers are refused and counts stay right. Evicted keys would
+    # make them wrong. For more, put REDIS_MAXMEMORY=4gb in .env, and leave the machine as much
+    # again: Redis forks to rewrite its file.
+    command: >-
+      redis-server --appendonly yes
+      --maxmemory ${REDIS_MAXMEMORY:-1gb} --maxmemory-policy noeviction
     volumes: [redis:/data]
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]

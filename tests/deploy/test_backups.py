@@ -15,8 +15,9 @@ from tests.support import PATIENCE, eventually, require_program, segment, sql_se
 from tests.webhooks.receiver import SECRET, Receiver
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "backups.md").read_text()
+BLOCKS = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
 BACK_UP_BOX, RESTORE_BOX, BACK_UP_STORES, RESTORE_STORES = (
-    block.splitlines() for block in re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+    block.splitlines() for block in BLOCKS if "/var/lib" not in block
 )
 ROOM_NAME = "直播/1"
 ROOM = f"/v1/rooms/{segment(ROOM_NAME)}"

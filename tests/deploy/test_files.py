@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from loadtest.rig import RedisServer
 from presence_ws import metrics
 from presence_ws.settings import OPTIONS, sources
 from tests.support import require_program
@@ -62,6 +63,18 @@ def test_compose_publishes_the_admin_ports_on_loopback_alone():
         assert server.admin_host == "0.0.0.0"
         assert f"{name}:{server.port}" in proxy["environment"]["SERVERS"].split()
         assert f"{name}:{server.admin_port}" in proxy["environment"]["ADMIN_SERVERS"].split()
+
+
+@pytest.mark.parametrize(("variables", "limit"), [({}, 2**30), ({"REDIS_MAXMEMORY": "2gb"}, 2**31)])
+def test_the_redis_of_compose_has_a_limit_and_never_evicts(variables, limit):
+    command = yaml.safe_load((FILES / "compose.yaml").read_text())["services"]["redis"]["command"]
+    # Compose expands variables as a shell does.
+    expanded = subprocess.check_output(f"echo {command}", shell=True, env=variables, text=True)
+    _, *options = expanded.split()
+    with RedisServer(*options) as redis:
+        memory = redis.info("memory")
+        assert (int(memory["maxmemory"]), memory["maxmemory_policy"]) == (limit, "noeviction")
+        assert int(redis.info("persistence")["aof_enabled"])
 
 
 def test_the_ingress_leads_only_to_the_public_port():
