@@ -16,6 +16,7 @@ COMMANDS = {
     "scale": ("scale", "hold 100,000 sockets, then kill a worker"),
     "million": ("million.command", "drive Redis with a million viewers who have no sockets"),
     "polls": ("polls", "time heartbeats, polls and pages of viewers"),
+    "proxy": ("proxy", "measure nginx with TLS: memory, CPU and bytes on the wire"),
     "queries": ("queries.command", "time reports, erasing and retention on a large history"),
     "autobahn": ("autobahn", "run the WebSocket conformance suite"),
     "pages": ("pages.command", "lobbies, members and friends"),

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import socket
-import ssl
 import struct
 import subprocess
 import sys
@@ -14,74 +13,20 @@ from pathlib import Path
 import httpx
 import pytest
 
-from loadtest.rig import Process, free_port
+from loadtest.rig import free_port
+from loadtest.rig.nginx import Nginx, TlsFront
+from presence_ws.gateway.tokens import MAX_TOKEN_BYTES, mint
 from tests.check.support import check
-from tests.support import PATIENCE, Operator, Viewer, require_program, segment
+from tests.support import PATIENCE, Operator, Viewer, eventually, require_program, segment
 
 pytestmark = pytest.mark.without_history
 
 ROOT = Path(__file__).parents[2]
 FILES = ROOT / "docs" / "deploy"
+JWT_KEY = "a-signing-secret-for-proxy-tests-only"
 
 
-class Front(Process):
-    def __init__(self, servers):
-        super().__init__()
-        self.servers = [f"127.0.0.1:{server.port}" for server in servers]
-        self.url = f"https://127.0.0.1:{self.port}"
-        self.admin_servers = [f"127.0.0.1:{server.admin_port}" for server in servers]
-        self.admin_port = free_port()
-        self.admin_url = f"http://127.0.0.1:{self.admin_port}"
-
-    @property
-    def all_logs(self):
-        return "".join(path.read_text(errors="replace") for path in self.folder.glob("*.log"))
-
-    def tls(self):
-        return ssl.create_default_context(cafile=self.ca_file)
-
-    def is_ready(self):
-        try:
-            return httpx.get(f"{self.url}/readyz", verify=self.tls(), trust_env=False).is_success
-        except (OSError, httpx.TransportError):
-            return False
-
-    async def join(self, room, query="", **options):
-        url = f"wss://127.0.0.1:{self.port}/v1/rooms/{segment(room)}/ws?{query}"
-        return await Viewer.open(url, ssl=self.tls(), **options)
-
-
-class Nginx(Front):
-    def command(self):
-        program = require_program("nginx")
-        self.ca_file = self.folder / "fullchain.pem"
-        request = (
-            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test "
-            "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
-        )
-        subprocess.run([require_program("openssl"), *request.split()], cwd=self.folder, check=True)
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        text = (FILES / "nginx.conf").read_text()
-        for published, local in {
-            "127.0.0.1:8765": self.servers[0],
-            "127.0.0.1:8766": self.servers[1],
-            "127.0.0.1:9765": self.admin_servers[0],
-            "127.0.0.1:9766": self.admin_servers[1],
-            "127.0.0.1:9760": f"127.0.0.1:{self.admin_port}",
-            "listen 443": f"listen 127.0.0.1:{self.port}",
-            "/etc/ssl/presence": str(self.folder),
-            "/var/log/nginx": str(self.folder),
-            "http {": "http { access_log off;" + "".join(f"{k}_temp_path {k};" for k in kinds),
-        }.items():
-            assert published in text
-            text = text.replace(published, local)
-        config = self.folder / "nginx.conf"
-        config.write_text(text)
-        foreground = "daemon off; pid nginx.pid;"
-        return [program, "-p", self.folder, "-e", "stderr", "-c", config, "-g", foreground]
-
-
-class Caddy(Front):
+class Caddy(TlsFront):
     def command(self):
         self.ca_file = self.folder / "data/pki/authorities/local/root.crt"
         options = (
@@ -110,14 +55,25 @@ class Caddy(Front):
         return {**os.environ, **folders, **addresses}
 
 
+def proxy(kind, servers):
+    require_program(kind.__name__.lower())
+    return kind(servers)
+
+
+async def enter(front, room, query="", **options):
+    url = f"wss://127.0.0.1:{front.port}/v1/rooms/{segment(room)}/ws?{query}"
+    return await Viewer.open(url, ssl=front.tls(), **options)
+
+
 @pytest.fixture(scope="module")
 def servers(serve_for_module):
-    return [serve_for_module(max_per_address=1, admin_port=free_port()) for _ in range(2)]
+    flags = {"max_per_address": 1, "jwt_key": JWT_KEY, "guest_room": "*", "members_room": "*"}
+    return [serve_for_module(admin_port=free_port(), **flags) for _ in range(2)]
 
 
 @pytest.fixture(scope="module", params=[Nginx, Caddy])
 def front(request, servers):
-    with request.param(servers) as front:
+    with proxy(request.param, servers) as front:
         yield front
 
 
@@ -138,7 +94,7 @@ async def test_odd_names_and_large_cookies_pass_and_forged_addresses_do_not(fron
     name = f"{room}/a b%2F?"
     headers = {"Cookie": "c=" + "x" * 16_000, "X-Forwarded-For": "203.0.113.9"}
     # Were the forged address believed, --max-per-address would refuse one of the three.
-    viewers = [await front.join(name, additional_headers=headers) for _ in range(3)]
+    viewers = [await enter(front, name, additional_headers=headers) for _ in range(3)]
     for viewer in viewers:
         await viewer.sees(3, room=name)
     async with httpx.AsyncClient(verify=front.tls(), trust_env=False) as client:
@@ -146,6 +102,45 @@ async def test_odd_names_and_large_cookies_pass_and_forged_addresses_do_not(fron
     assert answer.json()["room"] == name
     for viewer in viewers:
         await viewer.close()
+
+
+async def test_the_longest_token_passes_in_every_way(front, room):
+    token = mint(JWT_KEY, "42", [room], 600, padding="x" * 12_100)
+    assert MAX_TOKEN_BYTES - 100 < len(token) <= MAX_TOKEN_BYTES
+    viewers = [
+        await enter(front, room, f"token={token}"),
+        await enter(front, room, subprotocols=["presence.v1", f"bearer.{token}"]),
+    ]
+    for viewer in viewers:
+        await viewer.sees(1)
+    async with httpx.AsyncClient(verify=front.tls(), trust_env=False) as client:
+        headers = {"Authorization": f"Bearer {token}"}
+        answer = await client.post(f"{front.url}/v1/rooms/{room}/heartbeat", headers=headers)
+    assert answer.json()["count"] == 1
+    # A message too can be many times a socket's buffer. The pong shows that it was taken whole.
+    await viewers[0].socket.send(json.dumps({"type": "token", "token": token}))
+    await (await viewers[0].socket.ping())
+    for viewer in viewers:
+        assert not [message for message in viewer.messages if message["type"] == "error"]
+        await viewer.close()
+
+
+async def test_answers_larger_than_the_buffers_come_whole(front, servers, room):
+    info = {"name": "x" * 490}
+    tokens = [mint(JWT_KEY, f"user-{n}", [room], 600, info=info) for n in range(20)]
+    async with httpx.AsyncClient(verify=front.tls(), trust_env=False) as client:
+        for token in tokens:
+            await client.post(f"{front.url}/v1/rooms/{room}/heartbeat", params={"token": token})
+        for proxied, direct in (
+            (f"{front.url}/v1/presence.js", f"{servers[0].url}/v1/presence.js"),
+            (f"{front.admin_url}/openapi.json", f"{servers[0].admin_url}/openapi.json"),
+        ):
+            expected = (await client.get(direct)).raise_for_status().content
+            assert (await client.get(proxied)).content == expected
+    viewer = await enter(front, room, "members=20")
+    window = await eventually(lambda: [each for each in viewer.messages if "items" in each])
+    assert [member["info"] for member in window[0]["items"]] == [info] * 20
+    await viewer.close()
 
 
 async def test_the_operators_routes_are_on_the_private_address_alone(front, servers, room):
@@ -168,7 +163,7 @@ def test_the_check_command_finds_no_fault(front, servers):
 async def test_a_stopped_server_is_passed_over(front, servers, room):
     servers[0].stop()
     try:
-        viewers = [await front.join(room) for _ in range(4)]
+        viewers = [await enter(front, room) for _ in range(4)]
         await viewers[0].sees(4)
         async with Operator(front, servers[0].api_key) as private:
             for _ in range(4):
@@ -234,11 +229,11 @@ async def statuses_of(front, requests):
 @pytest.mark.parametrize("kind", [Nginx, Caddy])
 async def test_no_log_has_a_secret_or_an_address(kind, serve):
     server = serve(admin_port=free_port(), log_level="debug")
-    with kind([server, server]) as front:
+    with proxy(kind, [server, server]) as front:
         assert {101, 200, 400} <= await statuses_of(front, [*VISITS, NO_BODY_FOLLOWS])
         server.stop()
         [failure, *_] = {502, 503} & await statuses_of(front, VISITS[:2])
         front.stop()
-        logs = front.all_logs
+        logs = "".join(path.read_text(errors="replace") for path in front.folder.glob("*.log"))
     assert re.search(rf'(" |"status":){failure}\b', logs), "failures are still logged"
     assert not re.findall(rf".*(?:hush|{VISITOR}|203.0.113.9).*", logs + server.log)
