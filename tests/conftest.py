@@ -1,6 +1,7 @@
 """Real Redis and real servers for every test. TEST_REDIS_SERVER picks another Redis binary."""
 
 import asyncio
+import math
 import os
 import secrets
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from loadtest.rig import SHORT_TIMERS, RedisCluster, RedisServer, Server
+from presence_ws.core.cpu import usable_cores
 from presence_ws.redis.link import connect
 from tests.support import PATIENCE, Operator, SharedViewer, Viewer
 
@@ -44,7 +46,7 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Tests often wait for timers, so two processes for each core keep those busy."""
-    return 2 * os.cpu_count()
+    return math.ceil(2 * usable_cores())
 
 
 def unique_name():

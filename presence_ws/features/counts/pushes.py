@@ -4,11 +4,11 @@ A room has one group of sockets for each way in which they asked to be pushed.
 """
 
 import asyncio
-import os
 from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import NamedTuple
 
+from presence_ws.core.cpu import usable_cores
 from presence_ws.core.errors import Refusal
 from presence_ws.features.counts.messages import FIGURES, count_message, figure_of, shown_counters
 from presence_ws.features.counts.push_options import coarse_step, least_gap
@@ -64,7 +64,7 @@ class SlowCountGroup(CountGroup):
 class CountPublisher(TopicListener):
     def __init__(self, settings: Settings) -> None:
         self._groups: dict[RoomTopic, list[CountGroup]] = {}
-        self.broadcaster = Broadcaster(cores=(os.cpu_count() or 1) / settings.workers)
+        self.broadcaster = Broadcaster(cores=usable_cores() / settings.workers)
         self._counters = shown_counters(settings)
         self._interval = settings.ping_interval
         self._recent = min(RECENT_PUSH, self._interval / 2)
