@@ -12,8 +12,9 @@ from urllib.parse import quote
 from presence_ws.check.requests import Exchange, Requester
 from presence_ws.check.results import Finding, fault, not_checked, ok
 from presence_ws.check.surprises import is_redirect, surprise
+from presence_ws.core.ids import CHECK_PREFIX
 
-BAD_GUEST, _BAD_TOKEN = "guest=not.valid", "not-valid"
+BAD_GUEST, _BAD_TOKEN = f"guest={CHECK_PREFIX}", "not-valid"
 _STRANGER = "https://presence-check.invalid"
 _SHARED_SOCKET = "/v1/ws"
 _PASS_UPGRADES = (
@@ -64,7 +65,7 @@ class ViewerChecks:
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
         # New each time, so that no cache has it.
-        self._room = f"presence-check-{secrets.token_hex(6)}"
+        self._room = f"{CHECK_PREFIX}{secrets.token_hex(6)}"
         self.count_path = _room_path(self._room, "count")
         self._socket_path = _room_path(self._room, "ws")
         # The sockets that open, by path.

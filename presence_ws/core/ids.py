@@ -20,6 +20,8 @@ MAX_NAME_BYTES = 200
 # text of more characters than this is no name, and is not normalised.
 MAX_SPELLING = MAX_NAME_BYTES * 3 // 2
 GUEST_PREFIX = "guest:"
+# Begins the room and the invalid guest id that `presence-ws check` makes up.
+CHECK_PREFIX = "presence-check~"
 # A guest id that starts so is the browser's secret. The viewer is named by a digest of it.
 SECRET_GUEST = "psg_"
 # Where a viewer is who is online on the site, and in no room.

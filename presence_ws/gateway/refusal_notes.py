@@ -16,7 +16,7 @@ from prometheus_client import Counter
 
 from presence_ws import metrics
 from presence_ws.core.errors import Refusal
-from presence_ws.core.ids import NO_ROOM, is_guest
+from presence_ws.core.ids import CHECK_PREFIX, NO_ROOM, is_guest
 from presence_ws.gateway.askers import Asker, asker_of, valid_room
 from presence_ws.gateway.limits import Allowance
 from presence_ws.gateway.request import ViewerRequest, quotable
@@ -31,6 +31,7 @@ PERIOD, NOTES_PER_CODE, NOTES_PER_USER = 10.0, 500, 50
 MAX_NOTES = 2000
 MAX_DETAIL = 300
 
+_CHECK = CHECK_PREFIX.encode()
 # A JWT or a scoped key, even if its end has been cut off.
 _TOKEN = re.compile(r"(?:eyJ|psk_)[\w=-]{16,}+\.[\w.=-]*+")
 _ADDRESS = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}\b|\[[0-9A-Fa-f]*+:[0-9A-Fa-f:.]++\]")
@@ -110,6 +111,9 @@ class RefusalNotes:
         key = hash((raw.room, raw.query, raw.token, raw.headers.get("authorization")))
         asker = self._askers.get(key)
         if asker is None:
+            # `presence-ws check` is refused on purpose, and is no viewer.
+            if _CHECK in raw.query or _CHECK in (raw.room or b""):
+                return
             is_users = viewer and _is_users(code, viewer, True)
             if not is_users and not _has_left(self._for_looks, code):
                 self._drop(code, detail)
