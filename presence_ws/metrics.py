@@ -7,18 +7,25 @@ callback, which only the worker that answers the scrape would run.
 
 import asyncio
 import os
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
+    ProcessCollector,
     disable_created_metrics,
     generate_latest,
     values,
 )
+from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from presence_ws import __version__
 from presence_ws.core.errors import CONNECTION_CODES, REFUSAL_CODES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -112,7 +119,52 @@ for _code in (*REFUSAL_CODES, *CONNECTION_CODES):
     REFUSALS.labels(_code)
 
 
-def render() -> bytes:
-    if not _SLOT:
-        return generate_latest(_REGISTRY)
-    return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
+if _SLOT:
+    # This is not exported. It tells the worker that answers a scrape where to find the others.
+    _gauge("worker_pid", "", mode="liveall").set(os.getpid())
+else:
+    ProcessCollector(registry=_REGISTRY)
+
+
+class SiteFigures(NamedTuple):
+    """Of the whole deployment, so every node reports the same."""
+
+    viewers: int
+    rooms: int
+
+
+class _Scrape:
+    def __init__(self, audience: SiteFigures | None) -> None:
+        self._audience = audience
+
+    def collect(self) -> Iterator[Metric]:
+        kept = MultiProcessCollector(None) if _SLOT else _REGISTRY  # type: ignore[no-untyped-call]
+        for family in kept.collect():
+            if family.name == "presence_worker_pid":
+                yield from _workers_figures(family)
+            else:
+                yield family
+        build = GaugeMetricFamily("presence_build_info", "Always 1.", labels=["version"])
+        build.add_metric([__version__], 1)
+        yield build
+        if self._audience:
+            viewers, rooms = self._audience
+            yield GaugeMetricFamily("presence_viewers", "Distinct viewers, on all nodes.", viewers)
+            yield GaugeMetricFamily("presence_rooms", "Occupied rooms, on all nodes.", rooms)
+
+
+def _workers_figures(pids: Metric) -> Iterator[Metric]:
+    """Each worker has its own series, since a sum would hide the one that is at its limit."""
+    merged: dict[str, Metric] = {}
+    for worker in pids.samples:
+        # The library's label `pid` holds the worker's slot.
+        labels = {"worker": worker.labels["pid"]}
+        for family in ProcessCollector(pid=partial(int, worker.value), registry=None).collect():
+            samples = [sample._replace(labels=labels) for sample in family.samples]
+            family.samples = []
+            merged.setdefault(family.name, family).samples += samples
+    yield from merged.values()
+
+
+def render(audience: SiteFigures | None = None) -> bytes:
+    return generate_latest(_Scrape(audience))

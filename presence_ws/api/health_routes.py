@@ -1,6 +1,7 @@
 """Probes for orchestrators, and the state of the deployment for its operator."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -9,14 +10,21 @@ from pydantic import BaseModel, Field
 from presence_ws import __version__, metrics
 from presence_ws.api.access import CurrentCaller, operator_router
 from presence_ws.api.models import example
-from presence_ws.api.services import NodeServices
+from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Time, format_time
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.health import Condition
+from presence_ws.keys.fingerprints import fingerprints
 from presence_ws.keys.keyring import Access
+from presence_ws.presence.live import site_counts
+from presence_ws.presence.nodes import NodeInfo, key_mismatch
+from presence_ws.presence.query import LiveQuery
 
 probes = APIRouter(tags=["Probes"])
 router = operator_router("Health")
+
+# Seconds for which a scrape waits for Redis. Its other figures matter most in an outage.
+AUDIENCE_WAIT = 1.0
 
 _NO_KEY: dict[str, Any] = {"security": []}
 _METRICS_TEXT = {"text/plain": {"schema": {"type": "string"}, "example": "presence_sockets 1410.0"}}
@@ -36,6 +44,15 @@ class Readiness(BaseModel):
     database: str
 
 
+class Fingerprints(BaseModel):
+    """Equal secrets have equal ones in one deployment. They cannot be used to test a guess."""
+
+    api_keys: list[str] = []
+    read_keys: list[str] = []
+    token_keys: list[str] = Field([], description="Of `--jwt-key` and `--jwks-url`.")
+    webhook_secrets: list[str] = []
+
+
 class NodeHealth(BaseModel):
     id: str
     host: str
@@ -43,6 +60,12 @@ class NodeHealth(BaseModel):
     version: str
     started_at: Time
     connections: int = Field(description="Open sockets, observers included.")
+    fingerprints: Fingerprints
+
+
+class KeysHealth(BaseModel):
+    state: str = Field(description="`ok`, `mismatch`, or `unknown` while Redis is down.")
+    detail: str | None = Field(description="Which nodes have no key of some kind in common.")
 
 
 class RedisHealth(BaseModel):
@@ -84,8 +107,15 @@ class Health(BaseModel):
                 "version": __version__,
                 "started_at": "2026-05-01T12:00:00.000Z",
                 "connections": 1410,
+                "fingerprints": {
+                    "api_keys": ["9b1c44e0"],
+                    "read_keys": [],
+                    "token_keys": ["51aa07c3", "e2f0b918"],
+                    "webhook_secrets": ["0c77d2a5"],
+                },
             }
         ],
+        keys={"state": "ok", "detail": None},
         redis={"state": "ok", "detail": None},
         database={"state": "ok", "detail": None},
         history={"state": "ok", "detail": None},
@@ -101,6 +131,7 @@ class Health(BaseModel):
     )
 
     nodes: list[NodeHealth] = Field(description="Only the answering one while Redis is down.")
+    keys: KeysHealth
     redis: RedisHealth
     database: DatabaseHealth
     history: HistoryProcessHealth = Field(description="This node's history process.")
@@ -132,22 +163,29 @@ async def readiness(node: NodeServices, response: Response) -> Readiness:
     )
 
 
+def _node_health(info: NodeInfo, mask: str, timezone: str) -> NodeHealth:
+    shown = {
+        "started_at": format_time(info.started_at, timezone),
+        "fingerprints": fingerprints(info.digests or {}, mask),
+    }
+    return NodeHealth.model_validate(info._asdict() | shown)
+
+
 @router.get("/v1/health")
 async def read_health(node: NodeServices, caller: CurrentCaller) -> Health:
     """Nodes, stores and webhooks, as this node sees them. It answers in an outage too."""
     try:
         alive, redis = await node.nodes.alive(), node.sync.monitor.current
+        mismatch = key_mismatch(alive)
+        keys = KeysHealth(state="mismatch" if mismatch else "ok", detail=mismatch)
     except StoreUnavailable as error:
         alive, redis = [node.nodes.me()], Condition("down", str(error))
+        keys = KeysHealth(state="unknown", detail=None)
     history = node.history.health
-    timezone = node.settings.timezone
+    timezone, mask = node.settings.timezone, node.nodes.me().mask
     return Health(
-        nodes=[
-            NodeHealth.model_validate(
-                each._asdict() | {"started_at": format_time(each.started_at, timezone)}
-            )
-            for each in alive
-        ],
+        nodes=[_node_health(each, mask, timezone) for each in alive],
+        keys=keys,
         redis=RedisHealth(**redis._asdict()),
         database=DatabaseHealth(**history.database._asdict()),
         history=HistoryProcessHealth(**history.process._asdict()),
@@ -162,7 +200,20 @@ async def read_health(node: NodeServices, caller: CurrentCaller) -> Health:
     )
 
 
+async def _audience(node: Services) -> metrics.SiteFigures | None:
+    """None if Redis cannot tell, since a gap in a graph is truer than a dip."""
+    if node.sync.monitor.current.state == "down":
+        return None
+    query = LiveQuery(node.sync)
+    with suppress(StoreUnavailable, TimeoutError):
+        counts, rooms = await asyncio.wait_for(site_counts(query, 0), AUDIENCE_WAIT)
+        if not query.incomplete:
+            return metrics.SiteFigures(counts.viewers, rooms)
+    return None
+
+
 @router.get("/metrics", response_class=Response, responses={200: {"content": _METRICS_TEXT}})
-async def read_metrics() -> Response:
+async def read_metrics(node: NodeServices) -> Response:
     """Prometheus text for all workers behind the port."""
-    return Response(await asyncio.to_thread(metrics.render), media_type=metrics.CONTENT_TYPE)
+    text = await asyncio.to_thread(metrics.render, await _audience(node))
+    return Response(text, media_type=metrics.CONTENT_TYPE)

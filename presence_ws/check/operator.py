@@ -9,6 +9,7 @@ from presence_ws.check.client_address import is_private
 from presence_ws.check.requests import Exchange, Requester
 from presence_ws.check.results import Finding, fault, not_checked, ok
 from presence_ws.check.surprises import surprise
+from presence_ws.presence.node_keys import REMEDY as KEYS_REMEDY
 
 _REDIS_REMEDIES = {
     "down": "start Redis, or correct the server's --redis",
@@ -39,6 +40,7 @@ class StoreStates(BaseModel):
     redis: PartState
     database: PartState
     archiving: PartState | None = None
+    keys: PartState | None = None
     webhooks: list[PartState] | None = None
 
 
@@ -121,7 +123,8 @@ async def exposure(public: Requester) -> Finding | None:
 def _refused_key(exchange: Exchange, header: str) -> Finding:
     if exchange.code in ("key_invalid", "key_expired"):
         remedy = (
-            "give one of its --api-key or --read-key; a generated one is in api-key in its data dir"
+            "give one of its --api-key or --read-key, and give all nodes the same; "
+            "a generated one is in api-key in its data dir"
         )
         return fault("the server does not take this key", remedy)
     if exchange.code == "key_required":
@@ -155,6 +158,16 @@ def judge_database(states: StoreStates) -> Finding:
         remedy = "mend Redis if it is at fault; otherwise see the servers' logs"
         return fault(f"SQL answers, but history is {states.archiving}", remedy)
     return ok("SQL answers")
+
+
+def judge_keys(states: StoreStates) -> Finding:
+    if states.keys is None:
+        return not_checked("it needs a key that the server takes")
+    if states.keys.state == "unknown":
+        return not_checked("the nodes compare their keys through Redis, which is down")
+    if states.keys.state != "ok":
+        return fault(states.keys.detail or states.keys.state, KEYS_REMEDY)
+    return ok("every two nodes have keys in common")
 
 
 def judge_webhooks(states: StoreStates) -> Finding:

@@ -17,6 +17,7 @@ _STORES = {
     "redis": operator.judge_redis,
     "database": operator.judge_database,
     "webhooks": operator.judge_webhooks,
+    "keys": operator.judge_keys,
 }
 _NO_SERVER = "presence-ws was not reached"
 _NO_SOCKET = "it needs sockets that open, with their query"

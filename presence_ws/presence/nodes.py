@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +16,8 @@ import orjson
 from presence_ws import __version__
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import SHARDS
+from presence_ws.keys.fingerprints import Digests
+from presence_ws.presence import node_keys
 from presence_ws.presence.balance import Loads, NodeLoad
 from presence_ws.presence.scripts import script
 from presence_ws.presence.store import RENEWALS_PER_LEASE, Store
@@ -48,6 +51,12 @@ class NodeInfo(NamedTuple):
     joins: int = 0
     spare: int = 0
     is_fit: bool = False
+    digests: Digests | None = None  # of its secrets
+    mask: str = ""  # makes fingerprints of digests
+
+
+def key_mismatch(nodes: Iterable[NodeInfo]) -> str | None:
+    return node_keys.mismatch({f"{n.host} (pid {n.pid})": n.digests for n in nodes if n.digests})
 
 
 def _is_older(version: str) -> bool:
@@ -131,7 +140,9 @@ class NodeDirectory:
         self._load = load
         self._settings = {name: getattr(settings, name) for name in _SHARED_SETTINGS}
         host, pid = socket.gethostname(), os.getpid()
-        self._me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
+        me = NodeInfo(store.node, host, pid, __version__, store.now(), 0, self._settings)
+        self._me = me._replace(digests=node_keys.digests_of(settings), mask=secrets.token_hex(16))
+        self._keys_differ = False
         self._differences: set[str] = set()
         self._longest_lease = 0
         self._latest: list[tuple[int, NodeInfo]] = []
@@ -169,6 +180,7 @@ class NodeDirectory:
                 self._renewed.set()
                 self._note_longest_lease(max(left for left, _ in found))
                 self._warn_of_differences(node for _, node in found)
+                self._warn_of_keys(node for _, node in found)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), self._store.renewal)
         with suppress(StoreUnavailable):
@@ -190,7 +202,11 @@ class NodeDirectory:
         if reply["retention_days"] and self._store.keeps_history:
             self._store.set_retention(reply["retention_days"])
         # A later release may add fields at the end.
-        return [(left, NodeInfo(*entry[: len(NodeInfo._fields)])) for left, entry in rows]
+        found = [(left, NodeInfo(*entry[: len(NodeInfo._fields)])) for left, entry in rows]
+        # All take the oldest node's mask, so that they show the same fingerprints.
+        _, mask = min((node.started_at, node.mask) for _, node in found if node.mask)
+        self._me = self._me._replace(mask=mask)
+        return found
 
     def _note_longest_lease(self, left: int) -> None:
         """After a loss of data, counts must stay stale until the slowest node has called.
@@ -210,3 +226,9 @@ class NodeDirectory:
         if new := differences - self._differences:
             log.warning("The nodes' settings differ: %s; give all the same", "; ".join(sorted(new)))
         self._differences |= differences
+
+    def _warn_of_keys(self, nodes: Iterable[NodeInfo]) -> None:
+        mismatch = key_mismatch(nodes)
+        if mismatch and not self._keys_differ:
+            log.warning("The nodes' keys differ: %s; %s", mismatch, node_keys.REMEDY)
+        self._keys_differ = mismatch is not None

@@ -15,7 +15,7 @@ from tests.support import PATIENCE, require_program
 CHECKS = [
     *("connection", "certificate", "server", "script", "upgrade", "query", "room names"),
     *("origin", "host", "viewer", "operator", "key", "address", "forgery"),
-    *("redis", "database", "webhooks"),
+    *("redis", "database", "webhooks", "keys"),
 ]
 _LINE = re.compile(r"(ok|FAULT|not checked) +(room names|\w+) +(.+)(?:\n +remedy: +(.+))?\n")
 

@@ -163,7 +163,7 @@ def test_each_mistake_is_named_with_its_remedy_and_counts_nobody(nginx, server, 
 
 def test_what_needs_a_socket_is_not_called_ok_without_one(nginx):
     found = check(nginx.url("no_upgrade"), KEY, "--origin", SITE)
-    assert list(found.ok) == ["connection", "server", "script", "operator", "key", "redis"]
+    assert list(found.ok) == ["connection", "server", "script", "operator", "key", "redis", "keys"]
 
 
 def test_a_proxy_with_no_server_behind_it(nginx):

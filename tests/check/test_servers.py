@@ -27,7 +27,7 @@ def test_a_sound_server_passes_with_a_key_from_a_file(server, tmp_path):
     (tmp_path / "key").write_text(server.api_key + "\n")
     result = command("check", server.url, "--room=open/1", PRESENCE_API_KEY_FILE=tmp_path / "key")
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.endswith("0 faults, 14 ok, 3 not checked\n"), result.stdout
+    assert result.stdout.endswith("0 faults, 15 ok, 3 not checked\n"), result.stdout
     assert server.api_key not in result.stdout
 
 
@@ -142,7 +142,7 @@ def test_nothing_listens(server):
     found = check(nowhere)
     assert "nothing listens" in found.faults["connection"] and not found.ok
     found = check(nowhere, "--admin-url", server.url, "--api-key", READ_KEY)
-    assert list(found.ok) == ["operator", "key", "redis", "database"]
+    assert list(found.ok) == ["operator", "key", "redis", "database", "keys"]
     assert list(check(server.url, "--admin-url", nowhere).faults) == ["operator"]
 
 

@@ -1,5 +1,7 @@
 """What viewers and the operator are told of a Redis that answers, but is not well."""
 
+import itertools
+
 import pytest
 
 from loadtest.crowd import Crowd, CrowdOptions
@@ -147,8 +149,14 @@ async def test_counts_stay_stale_until_a_node_with_a_longer_lease_has_refilled(
     await viewer.sees(stale=True)
     # Five of the quick node's renewals, where two would end its own wait. Each is two calls:
     # one for its lease, and one for the list of nodes.
-    calls = quick.metric("presence_redis_calls_total")
-    await eventually(lambda: quick.metric("presence_redis_calls_total") > calls + 2 * 7)
+    scrapes = itertools.count()
+
+    def calls():
+        """Without the one that each scrape makes."""
+        return quick.metric("presence_redis_calls_total") - next(scrapes)
+
+    before = calls()
+    await eventually(lambda: calls() > before + 2 * 7)
     slow.resume()
     await viewer.sees(2)
     assert {state["count"] for state in viewer.states if not state.get("stale")} == {2}

@@ -38,7 +38,8 @@ def test_every_variable_is_a_setting(path):
 
 @pytest.mark.parametrize("path", ["docs/deploy/alerts.yaml", "docs/deployment.md"])
 def test_every_metric_named_exists(path):
-    exported = set(re.findall(r"^# TYPE (\w+)", metrics.render().decode(), re.MULTILINE))
+    scraped = metrics.render(metrics.SiteFigures(0, 0)).decode()
+    exported = set(re.findall(r"^# TYPE (\w+)", scraped, re.MULTILINE))
     # After a `$` it is a variable of nginx.
     used = re.findall(r"(?<!\$)presence_\w+", (ROOT / path).read_text())
     assert used

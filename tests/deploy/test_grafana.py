@@ -108,12 +108,13 @@ def test_everything_follows_the_chosen_data_source_and_servers():
         assert each["datasource"] == {"type": "prometheus", "uid": "${datasource}"}
     for panel in PANELS:
         for target in panel["targets"]:
-            selectors = re.findall(r"\b(?:up|presence_\w+)({.*?})?", target["expr"])
+            selectors = re.findall(r"\b(?:up|presence_\w+|process_\w+)({.*?})?", target["expr"])
             assert selectors
             assert all('job="$job", instance=~"$instance"' in each for each in selectors)
 
 
 def test_every_metric_has_a_panel():
-    exported = set(re.findall(r"^# TYPE (\w+)", metrics.render().decode(), re.MULTILINE))
+    scraped = metrics.render(metrics.SiteFigures(0, 0)).decode()
+    exported = set(re.findall(r"^# TYPE (presence_\w+)", scraped, re.MULTILINE))
     shown = {name.removesuffix("_bucket") for name in re.findall(r"presence_\w+", TEXT)}
     assert shown == exported
