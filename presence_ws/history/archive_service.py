@@ -8,7 +8,7 @@ attempt failed. Then a stuck leader holds nothing up, and every node sees a faul
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from time import monotonic
 
 from sqlalchemy import select
@@ -18,8 +18,6 @@ from presence_ws.core.errors import StartupError, StoreUnavailable
 from presence_ws.core.ids import SHARDS
 from presence_ws.history.archive_store import ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver, read_shards
-from presence_ws.history.archiving.expiry import expire
-from presence_ws.history.archiving.guest_bounds import GuestBounds
 from presence_ws.history.channel import HistoryStatus, Outage
 from presence_ws.history.database import Database
 from presence_ws.history.failures import DatabaseDown, OtherDeployment, RowsRefused
@@ -29,12 +27,10 @@ from presence_ws.history.retention import StoredRetention
 from presence_ws.history.rows import ShardRow
 from presence_ws.history.sampler import SiteSampler
 from presence_ws.history.schema import archive
-from presence_ws.history.settling import ShowSettler
+from presence_ws.history.upkeep import Upkeep
 from presence_ws.settings import Settings
 
 SAMPLE_PERIOD = 1.0
-EXPIRY_PERIOD = 3600
-UPKEEP_SHARE = 0.3  # of the time between rounds
 LONGEST_RETRY = 2.0
 # Seconds after the end of an outage at which to archive, whatever the interval.
 ROUNDS_AFTER_OUTAGE = (0.0, 1.0, 2.0)
@@ -74,10 +70,7 @@ class ArchiveService:
         self._outage: Outage | None = None  # of this node, until SQL has it
         self._saving_outage = asyncio.Lock()
         self._sampler = SiteSampler(redis, self.archiver)
-        self._expiry: Iterator[None] | None = None
-        self._expiry_due = 0.0
-        self._expiring_by = 0  # the retention that the last expiry began with
-        self._upkeep: asyncio.Task[None] | None = None
+        self.upkeep = Upkeep(settings, database, redis.store)
         self._woken = asyncio.Event()
 
     @property
@@ -144,12 +137,13 @@ class ArchiveService:
         self._woken.set()
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self._archive_periodically(),
-            self._renew_leadership(),
-            self._watch_database(),
-            self._sample(),
-        )
+        with contextlib.closing(self.upkeep):
+            await asyncio.gather(
+                self._archive_periodically(),
+                self._renew_leadership(),
+                self._watch_database(),
+                self._sample(),
+            )
 
     async def note_outage(self, outage: Outage) -> None:
         is_over = not (outage.owed or outage.unreached)
@@ -287,6 +281,7 @@ class ArchiveService:
                 await self._do_leaders_work()
             else:
                 await self._archive(stuck)
+            await self.upkeep.tend(is_leader=self._role == "leader" and self._retention.is_stored)
         if self._failure is failure:
             self._failure = None
 
@@ -306,51 +301,19 @@ class ArchiveService:
         await self._take_sample()
         await self._archive(range(SHARDS))
         await self._sampler.save()
-        if not self._retention.is_stored:
-            return
-        # The summary of a huge show is one long step, and archiving must not wait for it.
-        upkeep = self._upkeep or asyncio.create_task(asyncio.to_thread(self._do_upkeep))
-        await asyncio.wait([upkeep], timeout=self._settings.archive_interval)
-        self._upkeep = None if upkeep.done() else upkeep
-        if upkeep.done():
-            upkeep.result()
 
     async def _archive(self, shards: Collection[int]) -> None:
         if not shards:
             self._missed = {}
             return
         try:
-            self._missed = await asyncio.to_thread(self.archiver.round, shards)
+            with self.upkeep.giving_way():
+                self._missed = await asyncio.to_thread(self.archiver.round, shards)
         except (DatabaseDown, RowsRefused):
             raise
         except StoreUnavailable as error:
             self._missed = dict.fromkeys(range(SHARDS), str(error))
         await self._read_progress()
-
-    def _do_upkeep(self) -> None:
-        """Settle shows, and each hour expire old rows, for a share of the time between rounds."""
-        now, store = monotonic(), self._redis.store
-        deadline = now + UPKEEP_SHARE * min(self._settings.archive_interval, 10)
-        for _ in ShowSettler(self._database, store.calendar, store.now(), self.retention).settle():
-            if monotonic() > deadline:
-                break
-        is_due = self._expiry is None and now >= self._expiry_due
-        if is_due or self._expiring_by != self.retention:
-            self._expiring_by = self.retention
-            self._expiry = self._expire(self._expiring_by)
-        steps, self._expiry = self._expiry, None
-        for _ in steps or ():
-            if monotonic() > deadline:
-                self._expiry = steps
-                return
-        if steps:
-            self._expiry_due = now + EXPIRY_PERIOD
-
-    def _expire(self, retention: int) -> Iterator[None]:
-        store, settings = self._redis.store, self._settings
-        yield from expire(self._database, store.calendar, store.now(), retention)
-        bounds = GuestBounds(self._database, store.calendar, store.now(), retention)
-        yield from bounds.enforce(settings.max_guest_rooms, settings.max_guest_visits)
 
     async def _sample(self) -> None:
         while True:

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_WAITING = 64
 REQUEST_TIMEOUT = 30.0
 OPEN_TIMEOUT = 20.0
+ERASING_WAIT = 20.0
 FINISH_TIMEOUT = 3.0
 PROFILES_TIMEOUT = 1.0
 PING_PERIOD = 1.0
@@ -192,10 +193,11 @@ class History:
         if self.enabled:
             await self._ask("archive", timeout, room=room)
 
-    async def wipe(self) -> None:
-        """After an erasure: leave no trace of the deleted rows in SQLite's file."""
-        if self.enabled:
-            await self._ask("wipe", REQUEST_TIMEOUT)
+    async def finish_erasures(self, name: str) -> bool:
+        """Of a room or a viewer, once archived. Returns False if the deleting is still going on."""
+        return not self.enabled or bool(
+            await self._ask("finish_erasures", REQUEST_TIMEOUT, subject=name, seconds=ERASING_WAIT)
+        )
 
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """Without an id, the current show. Returns the id, or None if there is no such show."""
@@ -210,13 +212,16 @@ class History:
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable("too many requests are waiting for the database")
         number = next(self._numbers)
-        # It stays listed even after a timeout, so MAX_WAITING also bounds the process's work.
+        # It stays listed until the process has stopped, so MAX_WAITING also bounds that one's work.
         answer = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._channel.send((number, name, arguments))
         try:
             outcome = await asyncio.wait_for(answer, timeout)
         except TimeoutError:
             raise StoreUnavailable(f"the database did not answer in {timeout:g} s") from None
+        finally:
+            if answer.cancelled() and self._channel:
+                self._channel.send((-1, "cancel", {"number": number}))
         if isinstance(outcome, StartupError) and name != "open":
             raise StoreUnavailable(str(outcome))
         if isinstance(outcome, Exception):

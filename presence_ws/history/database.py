@@ -38,7 +38,7 @@ from presence_ws.history.sqlite_file import SqliteFile
 from presence_ws.history.sqlite_losses import Origin
 from presence_ws.history.sqlite_salvage import salvage
 from presence_ws.history.sqlite_shapes import is_zone
-from presence_ws.history.sqlite_wipe import wipe
+from presence_ws.history.sqlite_wipe import shorten_log, wipe
 from presence_ws.settings import Settings
 
 T = TypeVar("T")
@@ -133,6 +133,13 @@ class Database:
         if self._file:
             with self._file.in_use():
                 wipe(self._file.path)
+
+    def is_log_full(self) -> bool:
+        """Whether work that can wait should: a long query keeps SQLite from reusing its log."""
+        if not self._file:
+            return False
+        with self._file.in_use():
+            return not shorten_log(self._file.path)
 
     def write_duration(self) -> float:
         """Seconds for which the current write has run or waited. A lock raises no error."""

@@ -2,9 +2,9 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url, text
@@ -23,6 +23,8 @@ _DRIVERS = {
     "mariadb": ("mysql", "pymysql"),
 }
 _BUSY_SECONDS = 20
+# The log is cut back to this whenever it starts over. It grows beyond only under a long query.
+SQLITE_LOG_BYTES = 128 * 2**20
 # For every connection that writes to the file, if only by a checkpoint.
 SQLITE_WRITES = (
     # Redis drops what SQL has committed, so a commit must outlast a power cut.
@@ -38,7 +40,7 @@ _SESSIONS = {
         *SQLITE_WRITES,
         "PRAGMA cache_size = -16000",
         "PRAGMA wal_autocheckpoint = 16000",
-        "PRAGMA journal_size_limit = 134217728",
+        f"PRAGMA journal_size_limit = {SQLITE_LOG_BYTES}",
     ),
     "postgresql": (),
     "mysql": ("SET SESSION wait_timeout = 60", "SET SESSION innodb_lock_wait_timeout = 30"),
@@ -52,6 +54,8 @@ _POSTGRESQL_TRANSACTION = """
             WHEN 'off' THEN set_config('synchronous_commit', 'local', true)
         END
 """
+# Beside the five that are kept. Enough that archiving never waits for one behind reports and jobs.
+_SPARE_CONNECTIONS = 20
 _CONNECT_OPTIONS: dict[str, dict[str, str]] = {
     "pysqlite": {},
     "psycopg": {
@@ -67,6 +71,11 @@ _CONNECT_OPTIONS: dict[str, dict[str, str]] = {
         "write_timeout": "60",
         "charset": "utf8mb4",
     },
+}
+# How a session learns its number, and how another stops its statement. Neither needs a privilege.
+_INTERRUPTS = {
+    "postgresql": ("SELECT pg_backend_pid()", "SELECT pg_cancel_backend({:d})"),
+    "mysql": ("SELECT CONNECTION_ID()", "KILL QUERY {:d}"),
 }
 _MIGRATION_LOCK = 0x70726573  # any number that other programs are unlikely to pick
 
@@ -106,6 +115,7 @@ def make_engine(url: URL) -> Engine:
         engine = create_engine(
             url,
             pool_use_lifo=True,
+            max_overflow=_SPARE_CONNECTIONS,
             pool_pre_ping=backend != "sqlite",
             hide_parameters=True,
             json_serializer=_to_json,
@@ -182,6 +192,21 @@ def begin(connection: Connection, *, writing: bool) -> None:
         connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(_POSTGRESQL_TRANSACTION)
+
+
+def interrupter(connection: Connection) -> Callable[[], object]:
+    """Within a transaction. Another thread may call the result, to stop the running statement."""
+    name = connection.dialect.name
+    if name == "sqlite":
+        return cast(sqlite3.Connection, connection.connection.dbapi_connection).interrupt
+    ask, stop = _INTERRUPTS[name]
+    statement = stop.format(connection.exec_driver_sql(ask).scalar_one())
+
+    def interrupt() -> None:
+        with connection.engine.connect() as other:
+            other.exec_driver_sql(statement)
+
+    return interrupt
 
 
 @contextmanager

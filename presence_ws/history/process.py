@@ -29,8 +29,10 @@ from presence_ws.history.archiving.shows import set_title
 from presence_ws.history.channel import Channel, HistoryStatus, Outage, ReportReply, Restored
 from presence_ws.history.database import Database
 from presence_ws.history.lazy_link import LazyLink
+from presence_ws.history.readers import Readers
 from presence_ws.history.reports import attendance, profiles, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.erased import erased_viewers, without
 from presence_ws.history.reports.spreadsheet import to_csv
 from presence_ws.history.schema import idempotency_keys
 from presence_ws.presence.figures import restore_key
@@ -40,7 +42,10 @@ from presence_ws.settings import Settings
 log = logging.getLogger("presence_ws.history")
 T = TypeVar("T")
 
-READERS = 4
+# These only read, so they can be given up anywhere.
+CANCELLABLE = ("report", "profiles", "last_visits")
+# Seconds. SQLite's driver lets go of the GIL for each row, and would wait 5 ms to get it back.
+SWITCH_INTERVAL = 0.0002
 # Viewers come first when they share a core with history.
 NICENESS = 10
 FILE_CARE_PERIOD, FILE_CARE_RETRY = 86_400, 600
@@ -60,6 +65,11 @@ REPORTS: dict[str, Callable[..., Report | None]] = {
     "days": users.days_of,
     "profiles": profiles.list_profiles,
 }
+
+
+def read_report(context: ReportContext, kind: str, options: dict[str, Any]) -> Report | None:
+    report = REPORTS[kind](context, **options)
+    return report and without(report, erased_viewers(context.connection), options.get("viewer"))
 
 
 def tune_gc() -> None:
@@ -84,10 +94,9 @@ class HistoryProcess:
         self._service = service
         self._database = database
         self._store = store
-        self._readers = ThreadPoolExecutor(READERS)
+        self._readers = Readers(database)
+        self._reads: dict[int, asyncio.Task[Any]] = {}  # by the request's number
         self._started = asyncio.Event()
-        self._wiping = asyncio.Lock()
-        self._wiped_as_of = 0.0
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -104,6 +113,7 @@ class HistoryProcess:
         # On Linux that holds only for this thread and those that it starts from now on.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
         tune_gc()
+        sys.setswitchinterval(SWITCH_INTERVAL)
         await asyncio.gather(self._service.run(), self._look_after_file())
 
     async def _look_after_file(self) -> None:
@@ -119,8 +129,12 @@ class HistoryProcess:
                 await asyncio.sleep(FILE_CARE_PERIOD)
 
     async def _answer(self, number: int, name: str, arguments: dict[str, Any]) -> None:
+        if name in CANCELLABLE and (task := asyncio.current_task()):
+            self._reads[number] = task
         try:
             outcome = await getattr(self, name)(**arguments)
+        except asyncio.CancelledError:
+            outcome = StoreUnavailable("the request was given up")
         except StartupError as error:
             outcome = error
         except StoreUnavailable as error:
@@ -128,7 +142,13 @@ class HistoryProcess:
         except Exception:
             log.exception("a history request failed")
             outcome = RuntimeError("the history process failed; its traceback is above")
+        self._reads.pop(number, None)
         self._channel.send((number, outcome))
+
+    async def cancel(self, number: int) -> None:
+        """Nobody waits for that request's answer any more."""
+        if task := self._reads.pop(number, None):
+            task.cancel()
 
     async def open(self) -> None:
         await self._service.open()
@@ -176,14 +196,8 @@ class HistoryProcess:
         return await self._look_up(partial(profiles.dated_profiles, users=users, visited=visited))
 
     async def _look_up(self, read: Callable[[Connection], T]) -> T:
-        """For a short query, which must not wait for the readers of long reports."""
-
-        def run() -> T:
-            with self._database.reading() as connection:
-                return read(connection)
-
         self._service.check()
-        return await asyncio.to_thread(run)
+        return await self._readers.run(read)
 
     async def archive(self, room: str | None) -> None:
         """Bring SQL up to date now: with one room's shard, or with all."""
@@ -198,14 +212,9 @@ class HistoryProcess:
             shard, reason = min(missed.items())
             raise StoreUnavailable(f"shard {shard} cannot be archived: {reason}")
 
-    async def wipe(self) -> None:
-        """It reads the whole file, so those who wait together share one, and hold no thread."""
-        asked_at = monotonic()
-        async with self._wiping:
-            if self._wiped_as_of <= asked_at:
-                started = monotonic()
-                await asyncio.to_thread(self._database.wipe)
-                self._wiped_as_of = started
+    async def finish_erasures(self, subject: str, seconds: float) -> bool:
+        self._service.check()
+        return await self._service.upkeep.finish_erasures(subject, seconds)
 
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """See `set_title`."""
@@ -224,17 +233,18 @@ class HistoryProcess:
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
     ) -> ReportReply | None:
         """The answer's fields, or with `columns` its rows as CSV."""
-        self._service.check()
-        read = partial(self._read, kind, options, columns)
-        return await asyncio.get_running_loop().run_in_executor(self._readers, read)
+        return await self._look_up(partial(self._read, kind, options, columns))
 
     def _read(
-        self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
+        self,
+        kind: str,
+        options: dict[str, Any],
+        columns: Sequence[str] | None,
+        connection: Connection,
     ) -> ReportReply | None:
-        with self._database.reading() as connection:
-            calendar, now = self._store.calendar, self._store.now()
-            context = ReportContext(connection, calendar, now, self._service.retention)
-            report = REPORTS[kind](context, **options)
+        calendar, now = self._store.calendar, self._store.now()
+        context = ReportContext(connection, calendar, now, self._service.retention)
+        report = read_report(context, kind, options)
         if report is None:
             return None
         body: dict[str, Any] | bytes = report.fields

@@ -205,6 +205,16 @@ sign_ins = Table(
     Index("presence_sign_ins_viewer", "viewer"),
 )
 
+# Rooms and viewers whose rows are still being deleted. See archiving/erasure.py.
+erasures = Table(
+    "presence_erasures",
+    metadata,
+    _key("id", Id),
+    *_columns(Name, "name"),
+    Column("old_room_id", BigInteger),
+    *_columns(BigInteger, "at"),
+)
+
 # See profiles.py.
 profiles = Table(
     "presence_profiles",

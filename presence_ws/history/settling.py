@@ -10,7 +10,7 @@ A summary may take seconds, so it is made without the write lock. Each step stor
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Update, bindparam, func, select, union
+from sqlalchemy import ColumnElement, Connection, Row, Update, bindparam, func, select
 
 from presence_ws.core.days import Calendar
 from presence_ws.history.database import Database
@@ -18,7 +18,7 @@ from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.reports.show_spans import ShowSpan, find_show
 from presence_ws.history.reports.show_summary import final_summary, summary_of
 from presence_ws.history.reports.watch_time import day_ms_before
-from presence_ws.history.schema import open_visits, rooms, shards, shows, visits
+from presence_ws.history.schema import rooms, shards, shows
 
 BATCH = 200
 
@@ -47,10 +47,12 @@ class ShowSettler:
         self._retention = retention
         self._cutoff = now - retention
 
-    def settle(self) -> Iterator[None]:
+    def settle(self, room_ids: Collection[int] | None = None) -> Iterator[None]:
+        """The shows of these rooms, or of all."""
+        due = _UNSETTLED if room_ids is None else _UNSETTLED.where(shows.c.room_id.in_(room_ids))
         while True:
             with self._database.reading() as connection:
-                found = connection.execute(_UNSETTLED.limit(BATCH)).all()
+                found = connection.execute(due.limit(BATCH)).all()
             # A room's first show has nothing before it.
             firsts = [{"room": room, "show": show} for room, show, before in found if not before]
             if firsts:
@@ -64,9 +66,9 @@ class ShowSettler:
             if len(found) < BATCH:
                 return
 
-    def summarise_long_shows(self) -> Iterator[None]:
+    def summarise_long_shows(self, room_ids: Collection[int]) -> Iterator[None]:
         """Those still under way whose visits are about to expire. Each is due once a retention."""
-        return self._summarise(self._cutoff, shows.c.id < self._cutoff)
+        return self._summarise(self._cutoff, rooms.c.id.in_(room_ids) & (shows.c.id < self._cutoff))
 
     def summarise_rooms(self, ids: Collection[int], until: int) -> Iterator[None]:
         """Their shows under way, which are about to lose some of what came before that moment."""
@@ -106,20 +108,6 @@ class ShowSettler:
                     connection.execute(update)
 
 
-def settle_before_erasure(context: ReportContext, viewer: str, shard: int) -> None:
-    """So that ended shows keep the viewer's share. The caller holds the write lock."""
-    theirs = union(
-        select(visits.c.room_id).filter_by(viewer=viewer),
-        select(open_visits.c.room_id).filter_by(shard=shard, viewer=viewer),
-    )
-    pending = _UNSETTLED.add_columns(rooms.c.name).join(rooms, rooms.c.id == shows.c.room_id)
-    pending = pending.where(rooms.c.shard == shard, rooms.c.id.in_(theirs))
-    for _, _, previous_id, name in context.connection.execute(pending).all():
-        if previous_id and (span := find_show(context, context.room(name), previous_id)):
-            for update in _ending(context, span):
-                context.connection.execute(update)
-
-
 def _corrections(connection: Connection, room_id: int) -> Row[*tuple[Any, ...]] | None:
     """This changes whenever the room's past has been corrected."""
     state = select(rooms.c.name, shards.c.roll, shards.c.doubt_at)
@@ -138,7 +126,7 @@ def _summarising(context: ReportContext, span: ShowSpan) -> list[Update]:
 
 def _ending(context: ReportContext, span: ShowSpan) -> list[Update]:
     if final_summary(span):
-        return []  # An erasure has settled it meanwhile.
+        return []  # Another job has settled it meanwhile.
     before = day_ms_before(context, span.room, span.until)
     start = _update(span.room.id, span.until, day_ms_before=before, settled=True)
     return [*_summarising(context, span), start]

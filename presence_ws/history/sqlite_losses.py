@@ -131,7 +131,8 @@ def _restore_rooms(connection: Connection, loss: Loss, now: int) -> None:
     names = {row["id"]: row["name"] for row in loss.rows if "name" in row} | {schema.SITE_ID: ""}
     tables = (days, shows, visits, open_visits)
     used = connection.scalars(union(*(select(table.c.room_id) for table in tables)))
-    for room_id in {*used, *names} - set(connection.scalars(select(rooms.c.id))):
+    known = union(select(rooms.c.id), select(schema.erasures.c.old_room_id))
+    for room_id in {*used, *names} - set(connection.scalars(known)):
         name = names.get(room_id, f"lost-room-{room_id}")
         room = RoomRow(room_id, name, shard_of(name) if name else -1, active_at=now, kept=True)
         room.show_id = _greatest(connection, shows.c.id, shows.c.room_id == room_id)
@@ -154,7 +155,7 @@ def _restore_shows(connection: Connection, loss: Loss | None) -> None:
 
 
 def _raise_last_id(connection: Connection) -> None:
-    columns = (archive.c.last_id, rooms.c.id, visits.c.id, open_visits.c.id)
+    columns = (archive.c.last_id, rooms.c.id, visits.c.id, open_visits.c.id, schema.erasures.c.id)
     last_id = max(_greatest(connection, column) for column in columns)
     connection.execute(archive.update().values(last_id=last_id))
 

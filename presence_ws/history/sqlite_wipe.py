@@ -11,16 +11,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from presence_ws.history.engines import SQLITE_WRITES
+from presence_ws.history.engines import SQLITE_LOG_BYTES, SQLITE_WRITES
 from presence_ws.history.failures import DatabaseDown
 from presence_ws.history.schema import archive
 from presence_ws.history.sqlite_cells import is_whole, unused_ranges
 from presence_ws.history.sqlite_pages import PageFile
 
 WAIT_SECONDS = 10
+# A checkpoint keeps writers out while it waits for readers, so it waits this long at a time.
+CHECKPOINT_WAIT = 0.1
 ATTEMPTS = 50
 PAGES_PER_STEP = 2000
 
@@ -31,16 +33,33 @@ _one_at_a_time = threading.Lock()
 
 def wipe(path: Path) -> None:
     try:
-        connection = sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)
-        with _one_at_a_time, closing(connection):
+        with _one_at_a_time, _connect(path) as connection:
             _wipe(connection, path)
     except (sqlite3.Error, OSError) as error:
         raise DatabaseDown(f"deleted rows cannot be wiped from {path} now: {error}") from error
 
 
+def shorten_log(path: Path) -> bool:
+    """Empty the log if it has outgrown its usual size. Returns False if it is still too long."""
+    with suppress(FileNotFoundError):
+        if Path(f"{path}-wal").stat().st_size > SQLITE_LOG_BYTES:
+            try:
+                with _connect(path) as connection:
+                    return _try_to_empty_log(connection)
+            except sqlite3.Error as error:
+                raise DatabaseDown(f"the log of {path} cannot be emptied: {error}") from error
+    return True
+
+
+@contextmanager
+def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)) as connection:
+        for setting in SQLITE_WRITES:
+            connection.execute(setting)
+        yield connection
+
+
 def _wipe(connection: sqlite3.Connection, path: Path) -> None:
-    for setting in SQLITE_WRITES:
-        connection.execute(setting)
     if connection.execute(f"SELECT wipes FROM {archive.name}").fetchone() == (None,):
         _blank_free_pages(connection)
     _empty_log(connection)
@@ -75,11 +94,19 @@ def _blank_free_pages(connection: sqlite3.Connection) -> None:
 
 def _empty_log(connection: sqlite3.Connection) -> None:
     deadline = time.monotonic() + WAIT_SECONDS
-    # SQLite waits for readers and writers, but not for somebody else's checkpoint.
-    while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+    while not _try_to_empty_log(connection):
         if time.monotonic() > deadline:
             raise sqlite3.OperationalError("a long query is using its log")
-        time.sleep(0.01)
+
+
+def _try_to_empty_log(connection: sqlite3.Connection) -> bool:
+    """After a failure it pauses, to let writers in."""
+    connection.execute(f"PRAGMA busy_timeout = {CHECKPOINT_WAIT * 1000:.0f}")
+    is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    connection.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
+    if is_busy:
+        time.sleep(3 * CHECKPOINT_WAIT)
+    return not is_busy
 
 
 @contextmanager

@@ -15,11 +15,12 @@ from presence_ws.features.moderation.store import kick
 from presence_ws.features.restoring import put_back
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore
 from presence_ws.history.archiving.archiver import Archiver
+from presence_ws.history.archiving.erasure import finish_erasure, unfinished_erasures
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.archiving.guest_bounds import GuestBounds
 from presence_ws.history.database import Database
 from presence_ws.history.gaps import EVERYWHERE, Data, merged, read_gaps
-from presence_ws.history.process import REPORTS
+from presence_ws.history.process import read_report
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
 from presence_ws.keys.room_filter import RoomFilter
@@ -135,7 +136,17 @@ class HistoryHarness:
 
     async def archive(self):
         """Returns the shards that were left for later, each with the reason."""
-        return await asyncio.to_thread(self.archiver.round)
+        missed = await asyncio.to_thread(self.archiver.round)
+        list(self.erasing())
+        return missed
+
+    def erasing(self):
+        """The steps that delete what has been erased."""
+        with self.database.reading() as connection:
+            unfinished = unfinished_erasures(connection, 1000, None)
+        settler = ShowSettler(self.database, self.store.calendar, self.now, self.retention)
+        for erasure in unfinished:
+            yield from finish_erasure(self.database, settler, erasure)
 
     async def copy(self, room):
         """As a route does that needs this room in SQL at once."""
@@ -157,7 +168,7 @@ class HistoryHarness:
     def report(self, kind, **options):
         with self.database.reading() as connection:
             context = ReportContext(connection, self.store.calendar, self.now, self.retention)
-            return REPORTS[kind](context, **options)
+            return read_report(context, kind, options)
 
     def gaps(self):
         with self.database.reading() as connection:

@@ -10,7 +10,7 @@ from presence_ws.core.ids import shard_of
 from presence_ws.features.counts.store import record_view
 from presence_ws.features.erasure.store import erase_room, erase_viewer
 from presence_ws.history import schema
-from presence_ws.history.archiving import expiry
+from presence_ws.history.archiving import batches
 from tests.history.harness import pick, sqlite_only
 from tests.support import eventually
 
@@ -29,7 +29,7 @@ def everything_in(redis):
 
 
 async def test_retention_keeps_figures_and_drops_names(open_harness, monkeypatch):
-    monkeypatch.setattr(expiry, "BATCH", 2)
+    monkeypatch.setattr(batches, "BATCH", 2)
     harness = await open_harness("2026-04-30T12:00", retention_days=10)
     users = [f"old-user{n}" for n in range(5)]
     for _ in range(2):

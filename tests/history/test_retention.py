@@ -7,6 +7,7 @@ from presence_ws.core.ids import SHARDS, shard_of
 from presence_ws.features.erasure.store import erase_room, erase_viewer
 from presence_ws.history import schema
 from presence_ws.history.archiving.erasure import erase_rooms
+from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.retention import StoredRetention
 from presence_ws.settings import LONGEST_RETENTION_DAYS
 from tests.history.harness import sqlite_only
@@ -109,8 +110,8 @@ async def test_what_an_older_history_had_lost_is_marked(open_harness):
     with harness.database.writing() as connection:
         # It forgot the rooms of guests whole.
         named = schema.rooms.c.name == "embed"
-        erase_rooms(connection, [connection.execute(schema.rooms.select().where(named)).one().id])
-        connection.execute(schema.rooms.delete().where(named))
+        room = connection.execute(schema.rooms.select().where(named)).one()
+        erase_rooms(RoomCache(connection, harness.store.calendar), {room.id: "embed"}, harness.now)
     as_of_an_earlier_release(harness)
 
     await start(harness, 10)

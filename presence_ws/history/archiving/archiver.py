@@ -265,7 +265,7 @@ class Archiver:
             if _was_archived_elsewhere(page, shard):
                 loss = "database_lost"
             shard.serial += 1
-            appliers.append(EventApplier(cache, bulk, shard, self._store.retention))
+            appliers.append(EventApplier(cache, bulk, shard))
             appliers[-1].apply(page, loss)
         for applier in appliers:
             applier.finish()

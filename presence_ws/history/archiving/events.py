@@ -26,10 +26,8 @@ from presence_ws.history.archiving.unique_viewers import count_in_days
 from presence_ws.history.archiving.visits import begin_show, claim_visit, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.gaps import Cause, record_gap
-from presence_ws.history.reports.context import ReportContext
-from presence_ws.history.rows import RoomRow, ShardRow
+from presence_ws.history.rows import ShardRow
 from presence_ws.history.schema import open_visits, shows
-from presence_ws.history.settling import settle_before_erasure
 from presence_ws.presence.events import Event, StreamEntry
 
 EPOCHS_KEPT = 100
@@ -43,11 +41,10 @@ class EventApplier:
     _page: ArchivePage
     _loss: Cause | None
 
-    def __init__(self, cache: RoomCache, bulk: BulkEvents, shard: ShardRow, retention: int) -> None:
+    def __init__(self, cache: RoomCache, bulk: BulkEvents, shard: ShardRow) -> None:
         self._cache = cache
         self._bulk = bulk
         self._shard = shard
-        self._retention = retention
         self._cursors = dict(shard.cursors)
         self._heard_before = shard.heard_at  # before the call that made the current event
         self._aliases = defaultdict[tuple[int, date], list[str]](list)  # by a room's id and a day
@@ -193,17 +190,15 @@ class EventApplier:
         curve = CurveWriter(self._cache)
         curve.step(room, event.at, 0)
         curve.save()
-        erasure.erase_rooms(self._cache.connection, [room.id])
-        vars(room).update(vars(RoomRow(room.id, room.name, room.shard)))
+        self._cache.save()
+        erasure.erase_rooms(self._cache, {room.id: room.name}, event.at)
+        room = self._cache.room(room.name)
         room.erased, room.active_at = int(event.detail), event.at
         room.serial = self._shard.serial
 
     def _erase_viewer(self, event: Event) -> None:
-        cache, viewer = self._cache, event.viewer or ""
-        cache.save()
-        context = ReportContext(cache.connection, cache.calendar, event.at, self._retention)
-        settle_before_erasure(context, viewer, self._shard.id)
-        erasure.erase_viewer(cache.connection, viewer, self._shard.id)
+        self._cache.save()
+        erasure.erase_viewer(self._cache, event.viewer or "", self._shard, event.at)
 
     def _set_ban(self, event: Event) -> None:
         viewer, room = event.viewer or "", event.room or ""

@@ -1,13 +1,13 @@
 """Deleting what is older than the retention. Figures of days and shows are not touched."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 from functools import partial
-from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, func, select
+from sqlalchemy import Connection, func, select
 
 from presence_ws.core.days import Calendar
+from presence_ws.history.archiving.batches import in_batches
 from presence_ws.history.archiving.erasure import IS_ORPHAN
 from presence_ws.history.database import Database
 from presence_ws.history.gaps import Data, record_gap
@@ -26,16 +26,16 @@ from presence_ws.history.schema import (
 )
 from presence_ws.history.settling import ShowSettler
 
-BATCH = 2000
-
 
 def expire(database: Database, calendar: Calendar, now: int, retention: int) -> Iterator[None]:
-    """Each step is one short transaction, so that archiving can go on in between."""
-    settler = ShowSettler(database, calendar, now, retention)
-    yield from settler.settle()
-    yield from settler.summarise_long_shows()
+    """Each step is one query or one short transaction, so that archiving can go on in between."""
+    settler, cutoff = ShowSettler(database, calendar, now, retention), now - retention
 
-    cutoff = now - retention
+    def keep_figures(room_ids: Collection[int]) -> Iterator[None]:
+        """Only of the rooms that are about to lose rows, so that deleting begins at once."""
+        yield from settler.settle(room_ids)
+        yield from settler.summarise_long_shows(room_ids)
+
     day = calendar.day_of(cutoff)
     # Curves go by whole days: the row at midnight gives the count of the quiet minutes after it.
     midnight = calendar.start_of(day)
@@ -47,23 +47,23 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
         (firsts.c.at, old_first, Data.FIRSTS, cutoff),
     ):
         with database.reading() as connection:
-            since = connection.scalar(select(func.min(time)).where(condition))
+            since = connection.scalar(select(time).where(condition).order_by(time).limit(1))
         if since is not None:
             mark = partial(_mark, since, until, lacks)
-            yield from _in_batches(database, time.table, condition, mark=mark)
+            yield from in_batches(database, time, condition, prepare=keep_figures, mark=mark)
     yield from _expire_user_days(database, calendar, day)
 
     # An erased room's row has only kept its old figures from coming back out of Redis.
     erased_room = (rooms.c.erased > 0) & (rooms.c.show_id == 0) & ~rooms.c.kept
-    for table, condition in (
-        (sign_ins, IS_ORPHAN),
-        (profiles, is_unused_since(cutoff)),
-        (bans, bans.c.ends_at < now),
-        (idempotency_keys, idempotency_keys.c.ends_at < now),
-        (policies, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),
-        (rooms, erased_room & (rooms.c.viewers == 0) & (rooms.c.active_at < cutoff)),
+    for order, condition in (
+        (sign_ins.c.visit_id, IS_ORPHAN),
+        (profiles.c.at, is_unused_since(cutoff)),
+        (bans.c.viewer, bans.c.ends_at < now),
+        (idempotency_keys.c.digest, idempotency_keys.c.ends_at < now),
+        (policies.c.room, policies.c.deleted & (policies.c.changed_at < cutoff * 1000)),
+        (rooms.c.id, erased_room & (rooms.c.viewers == 0) & (rooms.c.active_at < cutoff)),
     ):
-        yield from _in_batches(database, table, condition)
+        yield from in_batches(database, order, condition)
 
 
 def _expire_user_days(database: Database, calendar: Calendar, first_kept: date) -> Iterator[None]:
@@ -74,11 +74,12 @@ def _expire_user_days(database: Database, calendar: Calendar, first_kept: date) 
         return
     mark = partial(_mark, calendar.start_of(oldest), calendar.start_of(first_kept), Data.USER_DAYS)
     this_month = user_days.c.month == month
-    for condition in (user_days.c.month < month, this_month & (user_days.c.days <= old_days)):
-        yield from _in_batches(database, user_days, condition, mark=mark)
+    yield from in_batches(database, user_days.c.month, user_days.c.month < month, mark=mark)
+    wholly_old = this_month & (user_days.c.days <= old_days)
+    yield from in_batches(database, user_days.c.viewer, wholly_old, mark=mark)
     partly_old = this_month & (user_days.c.days.bitwise_and(old_days) > 0)
     trimmed = user_days.update().values(days=user_days.c.days.bitwise_and(2**31 - 1 - old_days))
-    yield from _in_batches(database, user_days, partly_old, trimmed, mark)
+    yield from in_batches(database, user_days.c.viewer, partly_old, change=trimmed, mark=mark)
 
 
 def oldest_user_day(connection: Connection) -> date | None:
@@ -92,26 +93,3 @@ def oldest_user_day(connection: Connection) -> date | None:
 
 def _mark(since: int, until: int, lacks: Data, connection: Connection) -> None:
     record_gap(connection, since, until, "retention", lacks)
-
-
-def _in_batches(
-    database: Database,
-    table: Table,
-    condition: Any,
-    change: Any = None,
-    mark: Callable[[Connection], None] | None = None,
-) -> Iterator[None]:
-    """Delete the rows, or `change` them. `mark` runs in each transaction that does."""
-    keys = select(*(key.label(f"old_{key.name}") for key in table.primary_key))
-    change = table.delete() if change is None else change
-    by_key = change.where(*(key == bindparam(f"old_{key.name}") for key in table.primary_key))
-    while True:
-        with database.writing() as connection:
-            rows = connection.execute(keys.where(condition).limit(BATCH)).all()
-            if rows:
-                connection.execute(by_key, [row._asdict() for row in rows])
-                if mark:
-                    mark(connection)
-        yield
-        if len(rows) < BATCH:
-            return

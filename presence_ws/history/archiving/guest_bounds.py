@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, false, func, literal, select, 
 
 from presence_ws.core.days import HOUR, Calendar
 from presence_ws.history.archiving.erasure import erase_rooms
+from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.surplus import Page, Query, Rows, Surplus
 from presence_ws.history.database import IN_LIST, Database, chunks
 from presence_ws.history.gaps import SOME_ROOM, Data, name_scope, read_gaps, record_gap, room_scope
@@ -73,8 +74,9 @@ class GuestBounds:
             if rows:
                 # So that shows keep the figures that are made from visits and curves.
                 until = max(row.ended_at for row in rows)
-                yield from self._settler.settle()
-                yield from self._settler.summarise_rooms({row.room_id for row in rows}, until)
+                room_ids = {row.room_id for row in rows}
+                yield from self._settler.settle(room_ids)
+                yield from self._settler.summarise_rooms(room_ids, until)
                 with self._database.writing() as connection:
                     drop(connection, day, rows)
                 dropped += len(rows)
@@ -112,8 +114,9 @@ class GuestBounds:
             scope = name_scope(names[room_id])
             record_gap(connection, *span, "retention", Data.OF_GUEST_ROOMS, scope, most=1)
             record_gap(connection, *span, "retention", Data.OF_GUEST_ROOMS, SOME_ROOM)
-        erase_rooms(connection, list(names))
-        connection.execute(rooms.delete().where(rooms.c.id.in_(names)))
+        cache = RoomCache(connection, self._calendar)
+        erase_rooms(cache, names, self._final_until)
+        cache.save()
         return len(names)
 
     def _on(self, day: date, time: ColumnElement[int]) -> ColumnElement[bool]:

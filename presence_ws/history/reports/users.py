@@ -10,6 +10,7 @@ from presence_ws.core.ids import is_guest
 from presence_ws.history.database import select_in
 from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.erased import erased_rooms, erased_viewers
 from presence_ws.history.schema import user_days, visits
 
 
@@ -26,7 +27,9 @@ def days_of(context: ReportContext, viewer: str, month: date) -> Report:
 def last_visits(connection: Connection, users: Collection[str]) -> dict[str, int]:
     """When each of them last left a room, if they ever did."""
     latest = select(visits.c.viewer, func.max(visits.c.left_at)).group_by(visits.c.viewer)
-    return {row[0]: row[1] for row in select_in(connection, latest, visits.c.viewer, users)}
+    latest = latest.where(visits.c.room_id.not_in(erased_rooms(connection)))
+    wanted = set(users) - erased_viewers(connection)
+    return {row[0]: row[1] for row in select_in(connection, latest, visits.c.viewer, wanted)}
 
 
 def returning(

@@ -1,5 +1,6 @@
 """Visits that overlap a span, ended ones and open ones together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from presence_ws.core.ids import SHARDS, is_guest
 from presence_ws.history.database import select_in
 from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.erased import erased_rooms
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, is_user, open_visits, rooms, visits
 
@@ -39,6 +41,7 @@ class _Search:
     since: int | None
     until: int | None
     users: bool = False
+    erased_rooms: Sequence[int] = ()
 
     def conditions(self, table: Table, *, by_viewer: bool = False) -> list[ColumnElement[bool]]:
         """`by_viewer` hides the other indexes from the planner."""
@@ -49,6 +52,8 @@ class _Search:
         found = []
         if self.room.id != SITE_ID:
             found.append(room_id == self.room.id)
+        elif self.erased_rooms:
+            found.append(table.c.room_id.not_in(self.erased_rooms))
         if self.viewer:
             found.append(table.c.viewer == self.viewer)
         if self.viewer and table is open_visits:
@@ -110,7 +115,9 @@ def list_visits(
     # An open visit has not reached the future. The minute allows for the asker's clock.
     if since is not None and (since == until or since > context.now + MINUTE):
         return Report({"items": [], "distinct": 0}, coverage)
-    search = _Search(context.room(name), viewer, since, until, users)
+    search = _Search(
+        context.room(name), viewer, since, until, users, erased_rooms(context.connection)
+    )
     found: list[Any] = []
     for table, left_at in ((visits, visits.c.left_at), (open_visits, null())):
         joined_at, visit = table.c["joined_at", "id"]
