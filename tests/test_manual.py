@@ -15,6 +15,7 @@ from tests.launch.processes import embedded, environment
 from tests.support import require_program
 
 ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("loadtest/*.md"), *(ROOT / "docs").rglob("*.md")]
 FLAG_ROW = re.compile(r"^\| `(--[a-z-]+)`(\*?) \| (.+?) \|", re.MULTILINE)
 
 
@@ -29,6 +30,14 @@ def test_the_flag_table_matches_the_settings():
             assert not option.default, option.flag
 
 
+def test_the_page_of_limits_has_the_true_defaults():
+    page = (ROOT / "docs" / "limits.md").read_text()
+    stated = re.findall(r"`--([a-z-]+)` [|(] ?(\d[\d,]*)", page)
+    assert len(stated) == 6
+    for flag, default in stated:
+        assert getattr(Settings(), flag.replace("-", "_")) == int(default.replace(",", "")), flag
+
+
 def leads_somewhere(page, link):
     path, _, anchor = link.partition("#")
     target = page.parent / path if path else page
@@ -41,11 +50,16 @@ def leads_somewhere(page, link):
 def test_links_between_pages_lead_somewhere():
     broken = [
         f"{page.name}: {link}"
-        for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+        for page in PAGES
         for link in re.findall(r"\]\((?![a-z]+:)([^)\s]+)", page.read_text())
         if not leads_somewhere(page, link)
     ]
     assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in index] == []
 
 
 def typed(command):

@@ -36,7 +36,7 @@ def test_every_variable_is_a_setting(path):
     assert used <= {option.variable for option in OPTIONS.values()}
 
 
-@pytest.mark.parametrize("path", ["docs/deploy/alerts.yaml", "docs/deployment.md"])
+@pytest.mark.parametrize("path", ["docs/deploy/alerts.yaml", "docs/monitoring.md"])
 def test_every_metric_named_exists(path):
     scraped = metrics.render(metrics.SiteFigures(0, 0)).decode()
     exported = set(re.findall(r"^# TYPE (\w+)", scraped, re.MULTILINE))
