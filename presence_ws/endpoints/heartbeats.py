@@ -142,7 +142,7 @@ class Heartbeats:
         if identity.claims and not leaving:
             self._hub.take_profile(identity.claims, is_repeat=not is_first)
         if is_first and request.beside_user and not (leaving or identity.is_user):
-            self._hub.registry.seek_user(viewer)
+            self._hub.registry.browsers.seek_user(viewer)
         # After a goodbye with no other tab, or a beat that its goodbye had overtaken.
         if not self._beats.get(room, viewer):
             limits.leave_http(owner, slot, now, now + self._grace + SLOT_MARGIN)

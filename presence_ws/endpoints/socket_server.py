@@ -153,7 +153,7 @@ class SocketServer:
         else:
             socket = connection.accept(response, make_socket)
             if request.beside_user and identity.viewer and not identity.is_user:
-                self._hub.registry.seek_user(identity.viewer)
+                self._hub.registry.browsers.seek_user(identity.viewer)
             if request.movable and can_return(identity, request):
                 socket.movable_since = socket.last_heard_tick
             self._joins += 1

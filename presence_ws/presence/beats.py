@@ -152,7 +152,7 @@ class Beats:
         return beater
 
     def set_covered(self, room: str, guest: str, is_covered: bool) -> None:
-        """See Registry.on_covered."""
+        """See Browsers.on_covered."""
         beater, now = self._beaters.get((room, guest)), self._clock()
         if self.reported:
             self.reported.set_covered(room, guest, is_covered, now)

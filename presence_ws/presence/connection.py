@@ -1,6 +1,6 @@
 """One reason why a node holds a viewer, and the node's share of their record that follows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from presence_ws.presence.entries import STATUS_LETTERS
 
@@ -59,17 +59,12 @@ def encode(entries: Sequence[str]) -> str:
     return "\t" + "\t".join(entries) if entries else ""
 
 
-def are_away(connections: Iterable[Connection]) -> bool:
-    return {each.status for each in connections} - {None} == {"away"}
-
-
-def room_share(connections: Sequence[Connection]) -> str:
+def room_share(connections: Sequence[Connection], *, is_away: bool) -> str:
     """For one viewer's connections in one room."""
     merged: Entries = {}
     for connection in connections:
         for key, entry in connection.entries.items() if connection.entries else ():
             merged[key] = max(entry, merged.get(key, ""))
-    is_away = connections[0].status != "online" and are_away(connections)
     if not (merged or is_away):
         return USUAL
     status = STATUS_LETTERS["away" if is_away else "online"]

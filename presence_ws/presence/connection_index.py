@@ -9,8 +9,22 @@ from itertools import chain
 from presence_ws.core.ids import NO_ROOM
 from presence_ws.presence.connection import Connection
 
-# A dict serves as a set with an order.
-InRoom = dict[Connection, None]
+
+class InRoom(dict[Connection, None]):
+    """A set with an order, which counts its connections' statuses."""
+
+    __slots__ = ("away", "online")
+
+    def __init__(self, first: Connection) -> None:
+        self[first] = None
+        self.online = self.away = 0
+        self.count(first, 1)
+
+    def count(self, connection: Connection, more: int) -> None:
+        if connection.status == "online":
+            self.online += more
+        elif connection.status:
+            self.away += more
 
 
 class ConnectionIndex:
@@ -43,10 +57,32 @@ class ConnectionIndex:
         if own is connection:
             return
         if isinstance(own, Connection):
-            own = self._by_viewer[connection.viewer] = {own.room: {own: None}}
-        in_room = own.setdefault(connection.room, {})
-        in_room.pop(connection, None)
+            own = self._by_viewer[connection.viewer] = {own.room: InRoom(own)}
+        in_room = own.get(connection.room)
+        if in_room is None:
+            own[connection.room] = InRoom(connection)
+            return
+        if connection in in_room:
+            del in_room[connection]
+        else:
+            in_room.count(connection, 1)
         in_room[connection] = None
+
+    def set_status(self, connection: Connection, status: str | None) -> None:
+        in_room = self.in_room(connection.room, connection.viewer)
+        if isinstance(in_room, tuple):
+            connection.status = status
+            return
+        in_room.count(connection, -1)
+        connection.status = status
+        in_room.count(connection, 1)
+
+    def is_away(self, room: str, viewer: str) -> bool:
+        """On all of their connections to that room."""
+        in_room = self.in_room(room, viewer)
+        if isinstance(in_room, tuple):
+            return any(each.status == "away" for each in in_room)
+        return in_room.away > 0 and not in_room.online
 
     def remove(self, connection: Connection) -> None:
         room, viewer = connection.room, connection.viewer
@@ -55,6 +91,7 @@ class ConnectionIndex:
             del self._by_viewer[viewer]
             return
         del own[room][connection]
+        own[room].count(connection, -1)
         if not own[room]:
             del own[room]
         if len(own) == 1:

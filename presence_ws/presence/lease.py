@@ -127,7 +127,7 @@ class Lease:
         self._registry.resend(self.outbox, was_held=True)
         for part in batch.get("places", ()):
             for guest, user in zip(part.get("guests", ()), part.get("users", ()), strict=True):
-                self._registry.on_signed_in(part["room"], guest, user)
+                self._registry.browsers.on_signed_in(part["room"], guest, user)
 
     def _start_over(self, name: str, batch: dict[str, Any]) -> None:
         if self.name:

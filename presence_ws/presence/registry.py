@@ -10,19 +10,20 @@ Nothing here does I/O. Times are milliseconds on Redis's clock.
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from presence_ws.core.ids import NO_ROOM, SHARDS, shard_of
 from presence_ws.presence.beats import Beats
+from presence_ws.presence.browsers import Browsers
 from presence_ws.presence.connection import (
     Connection,
     Entries,
-    are_away,
     encode,
     room_share,
     site_share,
 )
 from presence_ws.presence.connection_index import ConnectionIndex
-from presence_ws.presence.entries import COVERED, WAS_COVERED, WAS_USER
+from presence_ws.presence.entries import WAS_COVERED
 from presence_ws.presence.outbox import Key, Outbox, Share
 from presence_ws.presence.waiters import Waiters
 from presence_ws.settings import Settings
@@ -59,14 +60,18 @@ class Registry:
         self.keeps_seat: Callable[[str], bool] = lambda room: False
 
         self._connections = ConnectionIndex()
+        self.browsers = Browsers(
+            self._connections,
+            self.beats,
+            clock,
+            outbox_of=self.outbox_of,
+            restate=self.restate,
+            remove=partial(self._end, is_urgent=True),
+        )
         self._rooms: dict[str, _RoomLoad] = {}
         self._away: dict[Key, int] = {}  # since when, on all of their connections to a room
         self._closed: deque[Connection] = deque()  # the first to end is first
         self._kept: dict[str, list[Connection]] = {}  # by room
-        # By a place and a guest: users' connections from that browser, which its record must show.
-        self._in_browser: dict[Key, set[Connection]] = {}
-        # By a browser's guest: the last user to come from it, and how many connections did.
-        self._user_in: dict[str, tuple[str, int]] = {}
         self._last_place = 0
         self._ticked_at = clock()
         self._sent_away: set[Connection] | None = None  # while the node shuts down
@@ -127,7 +132,7 @@ class Registry:
             if earlier or status != "online":
                 self._note_turn(room, viewer, max(connection.place, self.clock()))
         if browser:
-            self._sign_in(connection, browser)
+            self.browsers.sign_in(connection, browser)
         return connection
 
     def _supersede(self, room: str, viewer: str) -> set[str]:
@@ -137,8 +142,8 @@ class Registry:
             if not (each.until and each.status):
                 break
             statuses.add(each.status)
-            each.status = None
-            self._change_browser(each)
+            self._connections.set_status(each, None)
+            self.browsers.on_change(each)
         return statuses
 
     def _next_place(self, now: int) -> int:
@@ -160,20 +165,18 @@ class Registry:
             self._end(connection)
         else:
             self._closed.append(connection)
-            if connection.browser and connection.room != NO_ROOM:
-                key = connection.room, connection.browser
-                self._in_browser.setdefault(key, set()).add(connection)
-                self.restate(*key)
+            if connection.browser:
+                self.browsers.on_close(connection, connection.browser)
 
     def set_status(self, connection: Connection, status: str) -> None:
         if not connection.until:
-            connection.status = status
+            self._connections.set_status(connection, status)
             self._change(NO_ROOM, connection.viewer)
             self._note_turn(connection.room, connection.viewer, self.clock())
 
     def _note_turn(self, room: str, viewer: str, at: int) -> None:
         """Tell Redis if the viewer has turned away from that room, or back to it."""
-        key, is_away = (room, viewer), are_away(self._connections.in_room(room, viewer))
+        key, is_away = (room, viewer), self._connections.is_away(room, viewer)
         if room != NO_ROOM and is_away != (key in self._away):
             since = self._away.setdefault(key, at) if is_away else self._away.pop(key)
             self.outbox_of(room).note_spell(key, since, 0 if is_away else at, unsent_from=at)
@@ -199,92 +202,6 @@ class Registry:
     def add_to_counter(self, room: str, counter: str, amount: int) -> None:
         self.outbox_of(room).add(room, counter, amount, self.clock())
 
-    # One browser is one viewer. See lua/lib/browsers.lua.
-
-    def _sign_in(self, connection: Connection, guest: str) -> None:
-        room, user = connection.room, connection.viewer
-        self._user_in[guest] = user, self._user_in.get(guest, ("", 0))[1] + 1
-        is_known, is_here = False, guest in self._connections.viewers
-        for each in self._connections.in_place(NO_ROOM, user):
-            if each.browser == guest and each is not connection:
-                is_known |= each.room == room
-                is_here |= each.covers
-        for place in (room, NO_ROOM) if room else (NO_ROOM,):
-            if is_here:
-                self.on_signed_in(place, guest, user)
-            if not is_known:
-                self.outbox_of(place or guest).sign_in(place, guest, user)
-
-    def on_signed_in(self, place: str, guest: str, user: str) -> None:
-        """The guest is, or was just now, in the browser that the user is in.
-
-        A user who only sends heartbeats is not named, and has changed no node's share.
-        """
-        for each in self._connections.in_place(place, user):
-            if each.browser == guest:
-                each.covers = True
-                self._in_browser.setdefault((place, guest), set()).add(each)
-        for each in self.connections(place, guest):
-            each.has_grace = False
-            if each.until:
-                self._end(each, is_urgent=True)
-        if user:
-            self.restate(place, guest)
-
-    def seek_user(self, guest: str) -> None:
-        """The guest has come to a browser whose user was here first, perhaps in another room."""
-        self.outbox_of(guest).note(NO_ROOM, "sought", NO_ROOM, guest)
-
-    def on_user_sought(self, guest: str) -> None:
-        if guest in self._user_in:
-            self.on_signed_in(NO_ROOM, guest, self._user_in[guest][0])
-
-    def on_signed_out(self, room: str, user: str) -> None:
-        """Somebody else has taken the user's place, from the browser that they had left."""
-        self.outbox_of(user).note(NO_ROOM, "replaced", room, user)
-        for each in self.connections(room, user):
-            if each.until:
-                self._end(each, is_urgent=True)
-        self.restate(room, user)
-
-    def on_covered(self, room: str, guest: str) -> None:
-        """A user is in the guest's browser. From now on the guest's time there is no visit."""
-        self.beats.set_covered(room, guest, True)
-        for each in self.connections(room, guest):
-            each.is_covered = True
-
-    def on_uncovered(self, place: str, guest: str) -> None:
-        """No user is in the guest's browser any more: a visit begins, and pages may reload."""
-        self.beats.set_covered(place, guest, False)
-        for each in self.connections(place, guest):
-            each.has_grace = True
-            if each.is_covered:
-                each.is_covered = False
-                each.since = each.place = self.clock()
-
-    def _change_browser(self, connection: Connection, *, has_ended: bool = False) -> None:
-        guest = connection.browser or ""
-        for place in dict.fromkeys((connection.room, NO_ROOM)) if guest else ():
-            listed = self._in_browser.get((place, guest))
-            if listed and connection in listed:
-                if has_ended:
-                    listed.remove(connection)
-                if not listed:
-                    del self._in_browser[place, guest]
-                self.restate(place, guest)
-
-    def _browser_entries(self, place: str, guest: str) -> set[str]:
-        entries, users = set(), set()
-        for each in self._in_browser[place, guest]:
-            if each.covers and (place == NO_ROOM or not each.until):
-                entries.add(COVERED)
-            elif each.status:
-                users.add(each.viewer)
-        for user in users:
-            if all(each.until for each in self._connections.in_room(place, user)):
-                entries.add(WAS_USER + user)
-        return entries
-
     # Telling Redis.
 
     def _change(self, place: str, viewer: str, *, was_held: bool = True) -> None:
@@ -299,12 +216,13 @@ class Registry:
     def _share(self, key: Key) -> Share | None:
         place, viewer = key
         own = self._connections.in_place(place, viewer)
-        extra = key in self._in_browser and encode(sorted(self._browser_entries(place, viewer)))
+        extra = key in self.browsers.in_browser and encode(sorted(self.browsers.entries(*key)))
         if place in self.waiters.by_room:
             extra = (extra or "") + encode(self.waiters.entries(place, viewer, is_seated=bool(own)))
         if not own:
             return (extra, 0, 0) if extra else None
-        text, first = room_share(own) if place else site_share(own), own[0]
+        first = own[0]
+        text = room_share(own, is_away=key in self._away) if place else site_share(own)
         if first.is_covered and place:
             now = self.clock()
             return encode([f"o{now}", WAS_COVERED]) + (extra or ""), now, now
@@ -337,7 +255,7 @@ class Registry:
         for key, since in self._away.items():
             if self.outbox_of(key[0]) is outbox:
                 outbox.note_spell(key, since, 0, unsent_from=outbox.heard_at)
-        for place, guest in self._in_browser:
+        for place, guest in self.browsers.in_browser:
             if self.outbox_of(place or guest) is outbox:
                 outbox.changed.setdefault((place, guest), False)
         for key in self._waiting_in(outbox):
@@ -394,11 +312,8 @@ class Registry:
             self.outbox_of(viewer).end((NO_ROOM, viewer), since, until, not room, is_urgent)
         elif connection.status:
             self._change(NO_ROOM, viewer)
-        if guest := connection.browser:
-            self._change_browser(connection, has_ended=True)
-            user, connections = self._user_in.pop(guest)
-            if connections > 1:
-                self._user_in[guest] = user, connections - 1
+        if connection.browser:
+            self.browsers.on_end(connection, connection.browser)
 
     def _leave_out(self, since: int, until: int) -> None:
         """The node did not run in that time, so nobody watched through it."""

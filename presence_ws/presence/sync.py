@@ -82,11 +82,11 @@ class Sync:
         self._pubsub = PubSubListener(
             store.link, store.channel, self._on_notification, store.renewal, self._wake_all
         )
-        self.follow(Notices(SIGNED_IN, self.registry.on_signed_in))
-        self.follow(Notices(SIGNED_OUT, self.registry.on_signed_out))
-        self.follow(Notices(SOUGHT, self.registry.on_user_sought))
-        self.follow(Notices(COVERED, self.registry.on_covered))
-        self.follow(Notices(UNCOVERED, self.registry.on_uncovered))
+        self.follow(Notices(SIGNED_IN, self.registry.browsers.on_signed_in))
+        self.follow(Notices(SIGNED_OUT, self.registry.browsers.on_signed_out))
+        self.follow(Notices(SOUGHT, self.registry.browsers.on_user_sought))
+        self.follow(Notices(COVERED, self.registry.browsers.on_covered))
+        self.follow(Notices(UNCOVERED, self.registry.browsers.on_uncovered))
 
     def group_of(self, name: str) -> GroupSync:
         """Of a room or a viewer."""

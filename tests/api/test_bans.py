@@ -12,7 +12,7 @@ async def ban(api, viewer, room=None, seconds=600):
     answer = await api.post(
         f"/v1/viewers/{viewer}/kick", json={"room": room, "ban_seconds": seconds}
     )
-    return {"viewer": viewer, "room": room, "until": answer.json()["banned_until"]}
+    return {"viewer": viewer, "room": room, "until": answer.json()["banned_until"], "profile": None}
 
 
 async def test_bans_are_listed_newest_first_and_found_by_room_and_by_name(api, room, user):

@@ -48,7 +48,7 @@ async def test_a_rooms_figures(nodes, api, join, room, user):
 async def test_a_viewer_is_away_only_when_every_tab_is(nodes, api, join, room, user):
     path = f"/v1/viewers/{user}"
     unknown = {"viewer": user, "status": "offline", "rooms": [], "last_seen": None}
-    assert await api.read(path) == unknown
+    assert await api.read(path) == unknown | {"profile": None}
 
     await join(nodes[0], room + "a", token=token(user), status="away")
     await api.sees(path, status="away", rooms=[room + "a"])

@@ -27,6 +27,7 @@ IDS = {
     },
     "Viewers": {
         "list_viewers": "GET /v1/viewers",
+        "list_profiles": "GET /v1/profiles",
         "look_up_viewers": "POST /v1/viewers/lookup",
         "read_viewer": "GET /v1/viewers/{viewer}",
     },

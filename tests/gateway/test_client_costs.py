@@ -247,8 +247,14 @@ async def test_a_client_that_has_had_its_time_waits_and_loses_nothing(server, pa
 async def test_messages_are_charged_by_the_time_that_they_take(server, page_of, monkeypatch):
     client_costs = server.node._admission.costs
     monkeypatch.setattr(client_costs, "_work", costs.Allowance(1, 1000, ""))
-    await (await page_of(GREEDY)).say("watch_viewers", viewers=["\x00" + n for n in made_up(1000)])
-    await eventually(lambda: client_costs.wait_for_turn(GREEDY))
+    page, viewers = await page_of(GREEDY), ["\x00" + name for name in made_up(1000)]
+
+    # On a quick machine, one message takes less than the millisecond that is allowed.
+    async def must_wait_after_one_more():
+        await page.say("watch_viewers", viewers=viewers)
+        return client_costs.wait_for_turn(GREEDY)
+
+    await eventually(must_wait_after_one_more)
     assert not client_costs.wait_for_turn(ORDINARY)
 
 

@@ -257,7 +257,7 @@ async def test_a_guests_later_tab_in_another_room_is_no_second_viewer_of_the_sit
     enter(nodes[0], ANN, by)
     await settle(*nodes)
     nodes[-1].join(STUDIO, GUEST)
-    nodes[-1].registry.seek_user(GUEST)
+    nodes[-1].registry.browsers.seek_user(GUEST)
     await nodes[-1].sync()
     for _ in range(3 * LEASE // RENEWAL):
         assert await on_site(harness) == ({ANN}, set())
@@ -270,13 +270,13 @@ async def test_a_guests_later_tab_in_another_room_is_no_second_viewer_of_the_sit
     await harness.wait(GRACE + RENEWAL, *nodes)
     await settle(*nodes)
     assert (await on_site(harness))[0] == {GUEST}
-    assert not nodes[0].registry._user_in
+    assert not nodes[0].registry.browsers._user_in
 
 
 async def test_a_guest_who_only_claims_a_user_soon_counts_on_the_site(harness):
     node = await harness.node()
     node.join(STUDIO, GUEST)
-    node.registry.seek_user(GUEST)
+    node.registry.browsers.seek_user(GUEST)
     await node.sync()
     await harness.wait(2 * LEASE + RENEWAL, node)
     assert await on_site(harness) == ({GUEST}, set())

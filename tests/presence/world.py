@@ -445,7 +445,12 @@ class World:
         await self.harness.skip(self.harness.store.retention + DAY, *self.nodes)
         for node in self.nodes:
             registry = node.registry
-            assert not (registry.has_connections() or registry._in_browser or registry._rooms)
+            assert not (
+                registry.has_connections()
+                or registry.browsers.in_browser
+                or registry._rooms
+                or registry._away
+            )
             for group in node.groups:
                 assert group.lease.outbox.unsent_since() is None
                 await group.close()
