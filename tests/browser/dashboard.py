@@ -55,10 +55,17 @@ async def confirm(page, verb):
     await expect(page.get_by_role("dialog")).to_have_count(0)
 
 
-async def saved(page, trigger):
-    async with page.expect_download() as download:
+async def downloaded(page, trigger):
+    """The name that the file is offered under, and its bytes."""
+    async with page.expect_download() as waiting:
         await trigger.click()
-    return Path(await (await download.value).path()).read_text("utf-8-sig")
+    download = await waiting.value
+    return download.suggested_filename, Path(await download.path()).read_bytes()
+
+
+async def saved(page, trigger):
+    _, content = await downloaded(page, trigger)
+    return content.decode("utf-8-sig")
 
 
 def toast(page, text):

@@ -30,17 +30,17 @@ async def test_signing_in_and_out(server, profile):
     profile.expects_failed_requests = True
     page = await profile.open(f"{server.url}/dashboard")
     for wrong in "wrong", "密钥":
-        await page.get_by_label("API key or read key").fill(wrong)
+        await page.get_by_label("Key or link").fill(wrong)
         await button(page, "Sign in").click()
         await expect(page.get_by_role("alert")).to_have_text("The server does not know this key.")
 
-    await page.get_by_label("API key or read key").fill(f" {server.api_key} ")
+    await page.get_by_label("Key or link").fill(f" {server.api_key} ")
     await button(page, "Sign in").click()
     await expect(page).to_have_title("Overview · presence-ws")
     await page.reload()
     await button(page, "Sign out").click()
     await page.reload()
-    await expect(page.get_by_label("API key or read key")).to_be_empty()
+    await expect(page.get_by_label("Key or link")).to_be_empty()
 
 
 async def test_the_overview_shows_the_site_and_changes_no_count(server, profile, api, enter):
@@ -129,7 +129,8 @@ async def test_days_that_have_outlived_their_curve_are_not_drawn_as_empty(
     await button(audience, "Dates").click()
     await expect(figure(audience, "Peak")).to_have_text("9")
     await expect(audience.get_by_text("The curve of these days is no longer kept")).to_be_visible()
-    await expect(audience.get_by_role("button", name="CSV")).to_have_text(["Days CSV"])
+    await expect(audience.locator(".downloads:visible")).to_contain_text(["Days"])
+    await expect(audience.get_by_role("button", name="CSV")).to_have_count(1)
     await button(audience, "7 days").click()
     await expect(audience.get_by_text("earlier days is no longer kept")).to_be_visible()
     await audience.locator(".chart").press("Home")

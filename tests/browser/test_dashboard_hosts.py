@@ -85,7 +85,7 @@ async def test_a_show_is_started_named_ended_and_reported(server, profile, api, 
     await expect(attendance.get_by_role("link")).to_have_text(["old-hand", "newcomer"])
     file = await saved(page, button(attendance, "CSV"))
     assert "newcomer" in file and "guest:g" not in file
-    await button(attendance, "≥ 30 min").click()
+    await attendance.get_by_label("Watched at least").fill("30")
     await expect(attendance.get_by_text("Nobody matches")).to_be_visible()
 
     await api.delete(f"/v1/rooms/{room}")
@@ -146,6 +146,29 @@ async def test_a_policy_is_set_before_anybody_comes_and_removed(server, profile,
     await button(page, "Remove the policy").click()
     await confirm(page, "Remove")
     await expect(values).to_have_text(["No limit", "Off", "No limit", "Shown to viewers"])
+
+
+async def test_two_hosts_keep_each_other_s_changes_or_are_warned(server, profile, api, room):
+    path = f"/v1/rooms/{room}/policy"
+    await api.patch(path, json={"capacity": 5})
+    page = await sign_in(profile, server, f"rooms/{room}")
+    dialog = page.get_by_role("dialog")
+    await button(page, "Edit the policy").click()
+    await dialog.get_by_label("Seats").fill("9")
+    await dialog.get_by_label("The count").select_option("hidden")
+    await api.patch(path, json={"capacity": 7, "devices": 2})
+    await button(dialog, "Save").click()
+    await expect(dialog).to_contain_text("somebody else has just set (Seats: 7).")
+    assert (await api.read(path))["capacity"] == 7
+    await confirm(page, "Save")
+    await api.sees(path, capacity=9, devices=2, hide_count=True)
+
+    await expect(card(page, "Policy")).to_contain_text("Hidden")
+    await button(page, "Remove the policy").click()
+    await api.patch(path, json={"queue": True})
+    await button(dialog, "Remove").click()
+    await expect(dialog).to_contain_text("somebody else has just set (Waiting line: On).")
+    assert (await api.read(path))["queue"]
 
 
 async def test_bans_are_listed_found_and_lifted_one_at_a_time(server, profile, api, room):
@@ -237,6 +260,12 @@ async def test_a_key_in_the_address_gives_only_its_actions_until_it_expires(
     page = await profile.open(f"{server.url}/dashboard#key={key}")
     await expect(card(page, "Viewers")).to_contain_text("fan")
     assert "key" not in page.url
+    second_tab = await profile.open(page.url)
+    await expect(second_tab.get_by_text("Were you sent a link?")).to_be_visible()
+    await second_tab.get_by_label("Key or link").fill(f"{server.url}/dashboard#/rooms?key={key}")
+    await second_tab.keyboard.press("Enter")
+    await expect(card(second_tab, "Viewers")).to_contain_text("fan")
+    await second_tab.close()
     await expect(
         page.get_by_role("button", name=re.compile("Kick|Ban|Start|End|Edit"))
     ).to_have_count(0)

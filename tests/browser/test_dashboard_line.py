@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.dashboard import ZONE, button, card, confirm, figure, hurry, sign_in
+from tests.browser.dashboard import ZONE, button, card, confirm, figure, go, hurry, sign_in
 from tests.policy.support import set_policy
 from tests.support import Viewer, eventually
 
@@ -29,7 +29,7 @@ async def test_a_host_opens_the_line_sees_it_and_closes_it(server, profile, api,
     page = await sign_in(profile, server, f"rooms/{room}")
     await hurry(page)
     dialog, line = page.get_by_role("dialog"), card(page, "Waiting line")
-    await expect(figure(page, "Watching now")).to_have_text("1 of 1")
+    await expect(figure(page, "Watching now")).to_have_text("1 of 1Room full")
     await expect(figure(page, "In line")).to_have_count(0)
 
     await button(page, "Edit the policy").click()
@@ -54,6 +54,8 @@ async def test_a_host_opens_the_line_sees_it_and_closes_it(server, profile, api,
     await confirm(page, "Save")
     await expect(line).to_be_hidden()
     assert [(await each.closed())[0] for each in (first, second)] == [4403, 4429]
+    await go(page, "rooms")
+    await expect(card(page, "Busiest rooms").locator("td.numeric")).to_have_text("1 of 0Room full")
 
 
 async def test_a_room_that_only_has_a_line_is_known(server, new_profile, api, room):
@@ -62,6 +64,6 @@ async def test_a_room_that_only_has_a_line_is_known(server, new_profile, api, ro
     profile = await new_profile(locale="zh-CN", viewport={"width": 320, "height": 640})
     page = await profile.open(f"{server.url}/dashboard#/rooms/{room}?key={server.api_key}")
     await expect(figure(page, "排队人数")).to_have_text("1")
-    await expect(page.locator(".tiles dt + dd").first).to_have_text("0 / 0")
+    await expect(page.locator(".tiles dt + dd").first).to_have_text("0 / 0已满员")
     assert await page.evaluate("document.documentElement.scrollWidth") <= 320
     await viewer.abort()

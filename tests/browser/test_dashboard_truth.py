@@ -25,7 +25,7 @@ from tests.browser.dashboard import (
     toast,
 )
 from tests.browser.support import JWT_KEY, token
-from tests.support import PATIENCE, eventually
+from tests.support import PATIENCE, eventually, segment
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -50,9 +50,7 @@ async def test_an_unknown_viewer_is_said_to_be_so_and_the_real_one_offered(
     await enter(room, guest="pat")
     page = await sign_in(profile, server)
     for typed, shown, real in ("pat", "pat", "guest:pat"), ("ann ", "ann␣", "ann"):
-        await go(page, "viewers")
-        await page.get_by_label("Any viewer's id").fill(typed)
-        await page.keyboard.press("Enter")
+        await go(page, f"viewers/{segment(typed)}")
         await expect(page.get_by_role("heading", level=1)).to_have_text(shown)
         await expect(page.locator(".offers a")).to_have_text([real])
         await expect(page.get_by_role("button", name="Kick")).to_have_count(0)
@@ -76,7 +74,15 @@ async def test_rooms_are_searched_counted_and_never_made_up(server, profile, api
     await page.get_by_label("Room name").fill(f"ALA-{room}-1")
     await expect(busiest.get_by_role("link")).to_have_text([f"Gala-{room}-10"])
 
-    await button(page, "Open").click()
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("heading", level=1)).to_have_text(f"Gala-{room}-10")
+    await page.go_back()
+    await page.get_by_label("Room name").fill(f"gala-{room}")
+    await page.keyboard.press("Enter")
+    await expect(toast(page, "Several match.")).to_be_visible()
+
+    await page.get_by_label("Room name").fill(f"ALA-{room}-1")
+    await page.get_by_role("link", name=f"named exactly “ALA-{room}-1”").click()
     await expect(page.get_by_text("Nothing is known of this room")).to_be_visible()
     await expect(page.locator(".offers a")).to_have_text([f"Gala-{room}-10"])
     await expect(page.locator(".tiles")).to_have_count(0)
@@ -171,7 +177,8 @@ async def test_a_phone_shows_whole_names_and_clear_time_labels(server, new_profi
     old = today() - timedelta(days=6)
     await go(page, f"rooms/{names[0]}?range=dates&from={old}&to={old}")
     downloads = card(page, "Audience").get_by_role("button", name="CSV")
-    await expect(downloads).to_have_text(["Days CSV"])
+    await expect(downloads).to_have_count(1)
+    await expect(downloads).to_have_accessible_name("Days CSV")
 
 
 async def test_an_old_show_says_what_retention_has_taken(server, profile, api, enter, room):
@@ -231,6 +238,7 @@ async def test_an_action_says_what_it_will_do_and_what_it_did(server, profile, a
     await button(page.get_by_role("dialog"), "Erase history").click()
     while (route := await held.get()).request.method != "DELETE":
         await route.fallback()
+    await expect(page.get_by_role("dialog")).to_contain_text("What stays: those present")
     await page.keyboard.press("Escape")
     await route.abort()
     await expect(toast(page, f"Erase history of {room}: The server cannot be")).to_be_visible()

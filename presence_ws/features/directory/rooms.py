@@ -16,6 +16,7 @@ from presence_ws.api.names import Room, RoomPath, Viewer
 from presence_ws.api.paging import MAX_LIMIT, Page, Paging, Total, cursor_for
 from presence_ws.api.services import NodeServices
 from presence_ws.api.times import Span, Time, format_time
+from presence_ws.core.policies import NO_POLICY
 from presence_ws.features.members.store import infos
 from presence_ws.features.policies.store import read_line
 from presence_ws.features.profiles.reading import profiles_for
@@ -39,6 +40,11 @@ router = operator_router("Rooms")
 class RoomCount(BaseModel):
     room: str
     count: int
+    capacity: int | None = Field(
+        default=None,
+        exclude_if=lambda capacity: capacity is None,
+        description="Present if the room's policy has one.",
+    )
 
 
 class RoomPage(Page[RoomCount], Live):
@@ -113,6 +119,7 @@ async def _occupied_rooms(
 
 @router.get("/v1/rooms", openapi_extra=scoped("read"))
 async def list_rooms(
+    node: NodeServices,
     caller: CurrentCaller,
     query: CurrentQuery,
     page: Paging,
@@ -137,7 +144,10 @@ async def list_rooms(
     # A room whose count fell while the page was being read may have been met twice.
     counts = {name: -minus_count for minus_count, name in rows[: page.limit]}
     return RoomPage(
-        items=[RoomCount(room=name, count=count) for name, count in counts.items()],
+        items=[
+            RoomCount(room=name, count=count, capacity=node.policies.get(name, NO_POLICY).capacity)
+            for name, count in counts.items()
+        ],
         total=None if after else total,
         next=cursor_for("rooms", *rows[page.limit - 1]) if len(rows) > page.limit else None,
         stale=query.stale,

@@ -9,16 +9,18 @@ export default {
   "Light or dark": "浅色 / 深色",
   "Sign out": "退出登录",
   "Sign in": "登录",
-  "API key or read key": "API 密钥或只读密钥",
   "If you set no key, the server made one. Its start-up message says where it is.":
     "若未设置密钥，服务已自动生成一个，位置见启动信息。",
   "The server does not know this key.": "密钥不正确。",
   "Not found": "未找到",
   "There is no such page.": "该页面不存在。",
-  "An API key can do everything, a read key can only look, and a host's key opens its rooms.":
-    "API 密钥拥有全部权限，只读密钥仅可查看，主播密钥仅限指定房间。",
   "Access until {time}": "有效期至 {time}",
   "No access": "无权访问",
+  "Key or link": "密钥或链接",
+  "Were you sent a link? Each tab signs in by itself: open it again, or paste it here.":
+    "收到过链接？每个标签页需单独登录：请重新打开链接，或将它粘贴到这里。",
+  "An API key can do everything, and a read key can only look.":
+    "API 密钥拥有全部权限，只读密钥仅可查看。",
 
   // States and controls
   "The server cannot be reached.": "无法连接服务器。",
@@ -42,7 +44,6 @@ export default {
   "{h} h {min} min": "{h} 小时 {min} 分",
   "{min} min {s} s": "{min} 分 {s} 秒",
   "{n} in all": "共 {n} 个",
-  "No match on this page": "本页没有匹配项",
   "Nobody matches": "没有符合条件的观众",
   "Did you mean:": "你要找的可能是：",
   "Showing the figures of {time}.": "当前显示的是 {time} 的数据。",
@@ -53,6 +54,12 @@ export default {
   Close: "关闭",
   Save: "保存",
   "This is too long.": "内容过长。",
+  "in {time}": "{time}后",
+  "in {n} days": "{n} 天后",
+  min: "分钟",
+  "“{label}” takes a number of minutes, from 0 to {n}.": "“{label}”应为 0 到 {n} 之间的分钟数。",
+  "Several match. Choose one from the list.": "有多个匹配项，请从列表中选择。",
+  "More may match. Type more of the name.": "可能还有更多匹配项，请输入更完整的名称。",
 
   // Errors
   Details: "技术详情（英文）",
@@ -76,7 +83,6 @@ export default {
   "each person once": "每人只计一次",
   "here now or just left": "在线或刚刚离开",
   Connections: "连接数",
-  "open sockets": "已建立的连接",
   "Live rooms": "活跃房间",
   "with someone in them": "当前有人的房间",
   "in this show": "本场",
@@ -107,9 +113,6 @@ export default {
   "New figures appear within about a minute.": "新数据约一分钟内显示。",
   "Viewers over time. The arrow keys read out values.": "在线人数曲线，可用方向键查看数值。",
   "Times in {zone}": "时区：{zone}",
-  "Curve CSV": "曲线 CSV",
-  "Days CSV": "每日 CSV",
-  "Visits CSV": "访问 CSV",
   Range: "时间范围",
   Today: "今天",
   Dates: "自定义",
@@ -121,6 +124,17 @@ export default {
   "7 days": "7 天",
   "30 days": "30 天",
   "Nobody came before {time}": "{time} 之前没有观众",
+  "a page counts in each of its rooms": "页面每进一个房间计一次",
+  Arrivals: "进入",
+  Departures: "离开",
+  Curve: "曲线",
+  Days: "每日",
+  Visits: "访问",
+  "The figures above are of the whole day": "上方数字为全天数据",
+  "Choose a first and a last day.": "请选择开始和结束日期。",
+  "Choose days from {day} on.": "请选择 {day}及以后的日期。",
+  "Choose days up to today, {day}.": "最晚只能选到今天（{day}）。",
+  "Choose at most {n} days.": "最多只能选择 {n} 天。",
 
   // Health
   Health: "运行状态",
@@ -151,6 +165,11 @@ export default {
   Node: "节点",
   Version: "版本",
   Uptime: "运行时长",
+  Sockets: "套接字数",
+  "Keys and secrets": "密钥",
+  "Compared between the nodes": "在各节点之间比对",
+  "Some nodes have no key in common, so one refuses what another accepts. Give all the same keys.":
+    "部分节点没有共同的密钥，一个节点接受的请求会被另一个拒绝。请为所有节点配置相同的密钥。",
 
   // Rooms and shows
   Room: "房间",
@@ -162,7 +181,6 @@ export default {
   "No room has had a viewer today": "今天还没有观众",
   Shows: "场次",
   Length: "时长",
-  Total: "累计",
   "No shows yet": "暂无场次",
   "The first begins with the first viewer.": "第一位观众进入时，第一场自动开始。",
   "Start a new show": "开始新场次",
@@ -188,6 +206,9 @@ export default {
   "Its figures become final. Viewers stay connected, and count in the next show.":
     "本场数据将不再变化。观众保持连接，并计入下一场。",
   "The show has ended.": "本场已结束。",
+  "Room full": "已满员",
+  "Open the room named exactly “{room}”": "打开名为“{room}”的房间",
+  "Now on air: {show}": "正在直播：{show}",
 
   // A show's report
   Show: "场次",
@@ -210,14 +231,20 @@ export default {
   "No signed-in viewers": "没有登录用户",
   "Guests cannot be told apart.": "游客无法区分新老。",
   Attendance: "到场名单",
-  "A viewer's whole id": "完整的观众 ID",
   Everyone: "全部",
   "Signed in": "登录用户",
-  "Any length": "不限时长",
   "Nobody is listed": "暂无记录",
   "Visits that ended before {time} are no longer kept, and are left out.":
     "{time} 之前结束的访问已超过保留期限，未计入名单。",
   "Names are no longer kept for this show": "本场名单已超过保留期限",
+  "Active time": "活跃时长",
+  "Active time leaves out the time spent away.": "活跃时长不含暂离的时间。",
+  "Watched at least": "观看至少",
+  "Active at least": "活跃至少",
+  "signed in": "登录用户",
+  "watched at least {n} min": "观看至少 {n} 分钟",
+  "active at least {n} min": "活跃至少 {n} 分钟",
+  "name or id has “{text}”": "名称或 ID 包含“{text}”",
 
   // The waiting line
   "Waiting line": "排队",
@@ -253,6 +280,8 @@ export default {
     "房间将不再有任何限制，观众可以看到在线人数。",
   "The policy was removed.": "规则已移除。",
   "Too many rooms have a policy. Remove some first.": "设有规则的房间已达上限，请先移除一部分。",
+  "This would undo what somebody else has just set ({list}).":
+    "此操作会覆盖他人刚刚做的设置（{list}）。",
 
   // Sharing
   Share: "分享",
@@ -272,14 +301,9 @@ export default {
 
   // Viewers
   Viewer: "观众",
-  "Any viewer's id": "观众 ID",
-  "Search viewers": "搜索观众",
   "Here for": "已停留",
   "Nobody is here": "当前没有观众",
   "Nobody here matches": "没有匹配的观众",
-  "{shown} of {found} matches.": "共 {found} 个结果，显示前 {shown} 个。",
-  "Beyond the newest {n} viewers, only a whole id is found.":
-    "最新 {n} 位以外的观众，需输入完整 ID 查找。",
   Presence: "在线状态",
   Status: "状态",
   Online: "在线",
@@ -303,6 +327,11 @@ export default {
   "No viewer is known by this id": "没有这个 ID 的观众",
   "Nobody with exactly this id is online, or has a visit on record.":
     "与此 ID 完全一致的观众既不在线，也没有访问记录。",
+  "Name or id": "名称或 ID",
+  "Beyond the newest {n} viewers, only a name or a whole id is found.":
+    "最新 {n} 位以外的观众，需输入名称或完整 ID 查找。",
+  "Users with a name, online or not": "有名称的用户（含离线）",
+  "Names come from a token's profile claim.": "名称来自令牌中的 profile 字段。",
 
   // Moderation
   Kick: "踢出",
@@ -329,8 +358,6 @@ export default {
   "The bans were lifted.": "已解除封禁。",
   Erase: "删除数据",
   "Erase {viewer}": "删除数据：{viewer}",
-  "They are disconnected and their id is removed from history. Totals and bans stay. This cannot be undone.":
-    "将断开其连接，并从历史记录中删除其 ID。汇总数据和封禁会保留。此操作无法撤销。",
   "{viewer} was erased.": "已删除 {viewer} 的数据。",
   "Erase history": "清除历史",
   "Erase history of {room}": "清除历史：{room}",
@@ -354,4 +381,100 @@ export default {
   "Lift the ban of {viewer} from every room": "解除 {viewer} 的全站封禁",
   "Any other ban stays.": "其他封禁不受影响。",
   "The ban was lifted.": "已解除该封禁。",
+  "Beyond the first {n} bans, only ids are searched.": "前 {n} 条以外的封禁只按 ID 搜索。",
+  "What stays:": "会保留：",
+  "They are disconnected. Their id, name, visits and attendance are erased. This cannot be undone.":
+    "将断开其连接，并删除其 ID、名称、访问和到场记录。此操作无法撤销。",
+  "their bans, all totals, the server's log, backups, and files that were downloaded.":
+    "其封禁、所有汇总数据、服务器日志、备份，以及已下载的文件。",
+  "those present, who begin a new history; the policy and bans; the room's share of the site's figures; backups, and files that were downloaded.":
+    "在场观众（重新开始记录）、房间规则和封禁、该房间计入全站的数据、备份，以及已下载的文件。",
+
+  // The printout
+  Host: "主持人",
+  Signature: "签名",
+  Date: "日期",
+  "Over {n} people are too many to print. Filter, or download.":
+    "超过 {n} 人，无法打印。请先筛选，或下载名单。",
+  "The list could not be loaded.": "名单加载失败。",
+  "Only the first {n} are listed. The page's Print button lists all.":
+    "仅列出前 {n} 位。使用页面上的“打印”按钮可列出全部。",
+  "Not final: counted up to {time}.": "非最终数据：统计至 {time}。",
+  "Printed {time}.": "打印于 {time}。",
+  "{n} of {all}, filtered: {filter}": "共 {all} 位，筛选出 {n} 位：{filter}",
+
+  // Refusals
+  "Refusals in the last hour": "最近一小时的拒绝记录",
+  "No refusals": "没有拒绝记录",
+  "No id": "无 ID",
+  "Id not verified": "ID 未经验证",
+  "{n} times": "共 {n} 次",
+  "Too many to keep: {n} on this server are missing.": "拒绝过多，全站有 {n} 次未能记录。",
+  "Why, and what to do": "原因与处理方法",
+  "Last time": "最近一次",
+  "Not signed in": "未登录",
+  "Give the page a token, or open the room to guests with --guest-room.":
+    "为页面提供令牌，或用 --guest-room 向游客开放该房间。",
+  "The token is not valid": "令牌无效",
+  "Sign it with the server's key, and check in Health that all nodes have that key.":
+    "请用服务器的密钥签名，并在“运行状态”中确认所有节点都有该密钥。",
+  "The token has expired": "令牌已过期",
+  "Let the page fetch a new token, with token-url or a function. Check the signer's clock.":
+    "让页面通过 token-url 或函数获取新令牌，并检查签发方的时钟。",
+  "The token could not be checked": "无法验证令牌",
+  "Check that the node can reach --jwks-url.": "请确认节点能访问 --jwks-url。",
+  "This website is not allowed": "该网站未获允许",
+  "Add its address to --origin.": "请将其地址加入 --origin。",
+  "Not allowed in this room": "无权进入该房间",
+  "Name the room in their token's rooms, or add it to --user-room.":
+    "请在其令牌的 rooms 中列出该房间，或将房间加入 --user-room。",
+  "May not see the members": "无权查看成员",
+  "They must be signed in, and the room must be in --members-room.":
+    "对方须已登录，且房间须在 --members-room 中。",
+  "May not watch this": "无权关注",
+  "Name the users in their token's watch, or add the ranking to --top-rooms.":
+    "请在其令牌的 watch 中列出这些用户，或将排行榜加入 --top-rooms。",
+  "The key is for other rooms": "密钥不适用于该房间",
+  "Make a key that can read this room.": "请生成可读取该房间的密钥。",
+  Kicked: "被踢出",
+  "They can come back by reloading the page.": "对方刷新页面即可再次进入。",
+  Banned: "已被封禁",
+  "Lift the ban, or wait for it to end.": "解除封禁，或等待封禁到期。",
+  "Entered on another device": "已在另一台设备上进入",
+  "To allow both, raise the number of devices in the room's policy.":
+    "如需同时使用，请在房间规则中调高设备数。",
+  "Add seats in the room's policy, or turn on its waiting line.":
+    "请在房间规则中调高人数上限，或开启排队。",
+  "Too many requests": "请求过多",
+  "If this hits many people at once, set --trusted-proxy or raise --address-rate.":
+    "若许多人同时遇到，请设置 --trusted-proxy 或调高 --address-rate。",
+  "Too many open pages": "打开的页面过多",
+  "Have them close some, or raise --max-per-user or --max-per-address.":
+    "请对方关闭部分页面，或调高 --max-per-user 或 --max-per-address。",
+  "The page follows too much": "页面的订阅过多",
+  "Make it leave the rooms and users that it no longer shows.": "让页面退订不再显示的房间和用户。",
+  "The node is full": "节点已满",
+  "Add a node, or raise --max-connections.": "请增加节点，或调高 --max-connections。",
+  "The server is too busy": "服务器过于繁忙",
+  "Pages try again. If it lasts, add CPU.": "页面会自动重试。若持续出现，请增加 CPU。",
+  "Redis is away or full": "Redis 不可用或内存已满",
+  "Pages try again. Health gives the cause.": "页面会自动重试，原因见“运行状态”。",
+  "A node restarted": "节点重启",
+  "Nothing to do: pages reconnect.": "无需处理，页面会自动重连。",
+  "The page sent a bad value": "页面发送的内容有误",
+  "Correct what the details name.": "请按技术详情修正。",
+  "The connection was garbled": "连接数据异常",
+  "A few are normal. If there are many, test the proxy with presence-ws check.":
+    "少量属正常。若大量出现，请用 presence-ws check 检查代理。",
+  "The connection was too slow": "连接过慢",
+  "A few are normal: pages reconnect.": "少量属正常，页面会自动重连。",
+  "The message is too large": "消息过大",
+  "Make the page send less at once.": "请减少页面单次发送的内容。",
+  "The headers are too large": "请求头过大",
+  "Shorten the token, or have the proxy drop cookies.": "请缩短令牌，或让代理去掉 Cookie。",
+  "The WebSocket did not get through": "WebSocket 未能建立",
+  "Have the proxy pass the Upgrade header, and test it with presence-ws check.":
+    "请让代理转发 Upgrade 请求头，并用 presence-ws check 检查。",
+  "Wrong address": "地址错误",
+  "Check the page's server address and the proxy's path.": "请检查页面中的服务器地址和代理的路径。",
 };

@@ -28,8 +28,11 @@ export function refresh(element, ...children) {
 
 function isTwin(one, other) {
   const [first, second] = [one.cloneNode(), other.cloneNode()];
-  // Whether a <details> is open is the reader's choice, and no part of the draft.
-  for (const node of [first, second]) node.removeAttribute?.("open");
+  // Whether a <details> is open or a button is busy is the reader's doing, and no part of the draft.
+  for (const node of [first, second]) {
+    node.removeAttribute?.("open");
+    node.removeAttribute?.("aria-busy");
+  }
   return first.isEqualNode(second);
 }
 

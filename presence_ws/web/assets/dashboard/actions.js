@@ -1,11 +1,8 @@
 // Asking before an action, and saying how it went.
 import { h, replace } from "../dom.js";
 import { t } from "../language.js";
-import { downloadCsv } from "./api.js";
 import { explain } from "./errors.js";
 import { reloadAll } from "./feed.js";
-import { icon } from "./icons.js";
-import { session } from "./session.js";
 
 const TOAST_MS = 5000;
 const FAILURE_TOAST_MS = 20000;
@@ -17,7 +14,7 @@ export function toast(text, { isFailure = false } = {}) {
 }
 
 /** Unlike a disabled button, a busy one keeps the focus. */
-async function whileBusy(button, work) {
+export async function whileBusy(button, work) {
   if (button.hasAttribute("aria-busy")) return;
   button.setAttribute("aria-busy", "true");
   await work().finally(() => button.removeAttribute("aria-busy"));
@@ -125,13 +122,4 @@ export function textField(label, name, value, maxBytes) {
   }
   const input = h("input", { name, value, autocomplete: "off", oninput });
   return h("label", {}, label, input);
-}
-
-/** `source()` gives the path, the query and the file's name at the time of the click. */
-export function csvButton(label, source) {
-  const fail = (error) => toast(`${label}: ${error.message}`, { isFailure: true });
-  const onclick = () => whileBusy(button, () => downloadCsv(...source()).catch(fail));
-  const hidden = !session.current.history;
-  const button = h("button", { class: "quiet", hidden, onclick }, icon("download"), label);
-  return button;
 }

@@ -8,6 +8,9 @@ const ROOT = new URL("../../v1/", import.meta.url);
 // `fetch` refuses an address with a password in it. The browser sends that by itself.
 Object.assign(ROOT, { username: "", password: "" });
 
+/** The most items that one answer holds. */
+export const MAX_LIMIT = 1000;
+
 const READ_MS = 15000;
 const CHANGE_MS = 30000;
 const DOWNLOAD_MS = 600000;
@@ -84,14 +87,14 @@ export function send(method, path, options) {
   return request(path, { ...options, method, timeout: CHANGE_MS });
 }
 
-/** Saves a route's CSV. A plain link could not carry the key. */
-export async function downloadCsv(path, query, name) {
+/** Saves a route's answer as a file. A plain link could not carry the key. */
+export async function download(format, path, query, name) {
   const file = await request(path, {
-    query: { ...query, format: "csv" },
+    query: { ...query, format },
     timeout: DOWNLOAD_MS,
     read: (response) => response.blob(),
   });
   const href = URL.createObjectURL(file);
-  h("a", { href, download: `${name}.csv` }).click();
+  h("a", { href, download: `${name}.${format}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

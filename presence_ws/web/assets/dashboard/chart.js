@@ -2,6 +2,7 @@
 import { h, replace, svg } from "../dom.js";
 import { t } from "../language.js";
 import { DAY_MS, wallClock } from "./days.js";
+import { flowBars, hasFlow } from "./flow.js";
 import * as format from "./format.js";
 import { causeText } from "./gaps.js";
 
@@ -9,6 +10,8 @@ const ROWS = 4;
 // The room that one label of the time axis needs, in pixels.
 const TICK_WIDTH = 64;
 const MAX_TICKS = 8;
+// Between the cursor and its tooltip, in pixels.
+const TOOLTIP_GAP = 10;
 const TICK_DAYS = [1, 2, 3, 5, 14, 30, 60, 120, 240];
 const TICK_MINUTES = [
   1,
@@ -44,7 +47,7 @@ function timeTicks(points, width) {
   return walls.flatMap((wall, index) => {
     const before = walls[index - 1] ?? wall - 1;
     const passes = (length) => Math.floor(wall / length) > Math.floor(before / length);
-    const label = span > DAY_MS && passes(DAY_MS) ? format.monthAndDay : format.clock;
+    const label = span > DAY_MS && passes(DAY_MS) ? format.monthAndDay : format.axisClock;
     return passes(unit) ? [{ index, text: label(points[index].at) }] : [];
   });
 }
@@ -110,8 +113,10 @@ export class Chart {
       return h("i", { class: "gap", style: `left: ${left}%; width: ${right - left}%` });
     };
     const levels = Array.from({ length: ROWS + 1 }, (_, level) => level * row);
+    this.element.classList.toggle("with-flow", hasFlow(points));
     replace(
       this.#drawing,
+      hasFlow(points) && flowBars(this.#points, (index) => this.#x(index)),
       runs(this.#points, (point) => point.gap).map(band),
       levels.map((value) =>
         h(
@@ -180,27 +185,36 @@ export class Chart {
     this.#picked = index === null ? null : Math.max(0, Math.min(index, this.#points.length - 1));
     if (index === null) return replace(this.#readout);
     const point = this.#points[this.#picked];
-    const { at, mean, peak, gap } = point;
+    const { at, mean, peak, joined, left, gap } = point;
     const x = this.#x(this.#picked);
     const entry = (kind, label, value) =>
       h("p", { class: `key ${kind}` }, label, " ", h("b", {}, value));
+    const tooltip = h(
+      "div",
+      { class: this.#y(mean) < 50 ? "tooltip low" : "tooltip" },
+      h("strong", {}, format.dateTime(at)),
+      isKnown(point) && [
+        entry("peak", t("Peak"), format.number(peak)),
+        entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),
+        joined != null && entry("joined", t("Arrivals"), format.number(joined)),
+        left != null && entry("left", t("Departures"), format.number(left)),
+      ],
+      gap && h("p", { class: "key gap" }, causeText(gap.cause)),
+    );
     replace(
       this.#readout,
       h("i", { class: "cursor", style: `left: ${x}%` }),
       isKnown(point) && h("i", { class: "dot", style: `left: ${x}%; top: ${this.#y(mean)}%` }),
-      h(
-        "div",
-        {
-          class: this.#y(mean) < 50 ? "tooltip low" : "tooltip",
-          style: x > 50 ? `right: ${100 - x}%` : `left: ${x}%`,
-        },
-        h("strong", {}, format.dateTime(at)),
-        isKnown(point) && [
-          entry("peak", t("Peak"), format.number(peak)),
-          entry("mean", t("Average"), format.number(mean, mean < 100 ? 1 : 0)),
-        ],
-        gap && h("p", { class: "key gap" }, causeText(gap.cause)),
-      ),
+      tooltip,
     );
+    this.#place(tooltip, x);
+  }
+
+  /** Beside the cursor where there is room, and never outside the chart. */
+  #place(tooltip, x) {
+    const { offsetWidth: width, offsetLeft: margin } = this.#readout;
+    const cursor = (x / 100) * width;
+    const beside = x > 50 ? cursor - TOOLTIP_GAP - tooltip.offsetWidth : cursor + TOOLTIP_GAP;
+    tooltip.style.left = `${Math.max(-margin, Math.min(beside, width - tooltip.offsetWidth))}px`;
   }
 }

@@ -40,6 +40,11 @@ export class ApiError extends Error {
   }
 }
 
+/** The reader chose something that has no answer. As after a refusal, the old answer goes. */
+export class BadChoice extends Error {
+  isRefusal = true;
+}
+
 /** Not a fault: the server was told to keep no history. */
 export class HistoryOff extends Error {}
 

@@ -1,7 +1,7 @@
 // The loading, error and stale states of whatever shows a feed.
 import { h, refresh } from "../dom.js";
 import { t } from "../language.js";
-import { HistoryOff, explain } from "./errors.js";
+import { BadChoice, HistoryOff, explain } from "./errors.js";
 import { isFromRedis } from "./feed.js";
 import { exactClock, exactTime } from "./format.js";
 import { whyPartial } from "./gaps.js";
@@ -38,6 +38,9 @@ export function placeholder(feed) {
   const { error } = feed;
   if (error instanceof HistoryOff) {
     return emptyState(t("History is off"), t("Start the server with a database to keep it."));
+  }
+  if (error instanceof BadChoice) {
+    return h("div", { class: "empty failed", role: "alert" }, h("strong", {}, error.message));
   }
   if (error?.isRefusal && error.status !== 400) return emptyState(error.message);
   if (error) {

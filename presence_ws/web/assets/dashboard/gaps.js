@@ -1,7 +1,7 @@
 // The times that history lacks, as answers list them in `gaps`.
 import { h } from "../dom.js";
 import { t } from "../language.js";
-import { UNKNOWN, dateTime, exactClock, exactTime, number, timeNear } from "./format.js";
+import { UNKNOWN, dateTime, number, span } from "./format.js";
 
 const MOST_NAMED = 3;
 
@@ -22,7 +22,9 @@ export const isLoss = (gap) => gap.cause !== "server_down";
 
 /** A gap that touches this time, and a loss if there is one. `since` and `until` are instants. */
 function gapWithin(gaps = [], since, until) {
-  const found = gaps.filter((gap) => Date.parse(gap.since) < until && Date.parse(gap.until) > since);
+  const found = gaps.filter(
+    (gap) => Date.parse(gap.since) < until && Date.parse(gap.until) > since,
+  );
   return found.find(isLoss) ?? found[0];
 }
 
@@ -51,8 +53,7 @@ export function figureWriter({ partial }) {
 function spanText({ since, until }) {
   // Nothing says how far back such a gap goes.
   if (Date.parse(since) <= 0) return t("before {time}", { time: dateTime(until) });
-  if (dateTime(since) === dateTime(until)) return `${exactTime(since)} – ${exactClock(until)}`;
-  return `${dateTime(since)} – ${timeNear(until, since)}`;
+  return span(since, until, { isExact: dateTime(since) === dateTime(until) });
 }
 
 /** That an answer is partial, and why. */

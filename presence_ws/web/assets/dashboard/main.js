@@ -10,7 +10,7 @@ import { bansView } from "./views/bans.js";
 import { overview } from "./views/overview.js";
 import { roomView } from "./views/room.js";
 import { roomsView } from "./views/rooms.js";
-import { showView } from "./views/show.js";
+import { currentShowView, showView } from "./views/show.js";
 import { signInView } from "./views/sign-in.js";
 import { viewerView } from "./views/viewer.js";
 import { viewersView } from "./views/viewers.js";
@@ -24,6 +24,7 @@ const message = (title, text) => [heading(title), h("div", { class: "card" }, em
 /** The function that builds a route's view from a signal, or a false value if there is none. */
 function viewOf({ section, name, show }) {
   if (section === "rooms" && isRoomName(name)) {
+    if (show === "current") return (signal) => currentShowView(signal, name);
     return (signal) => (show ? showView(signal, name, show) : roomView(signal, name));
   }
   if (section === "viewers" && isViewerId(name)) return !show && ((s) => viewerView(s, name));

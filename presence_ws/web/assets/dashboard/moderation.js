@@ -1,9 +1,11 @@
 // Kicks, bans and erasure. Each function returns a button, or nothing if the key may not.
+// A `person` is as in names.js.
+import { h } from "../dom.js";
 import { t } from "../language.js";
 import { actionButton, choice, textField } from "./actions.js";
 import { get, roomPath, send, viewerPath } from "./api.js";
-import { dateTime } from "./format.js";
-import { visible } from "./names.js";
+import { deadline } from "./format.js";
+import { personText, visible } from "./names.js";
 import { session } from "./session.js";
 
 const MAX_REASON_BYTES = 200;
@@ -24,8 +26,9 @@ function kick(viewer, reason, options) {
   return send("POST", `${viewerPath(viewer)}/kick`, { body });
 }
 
-export function kickButton(viewer, room) {
-  const names = { viewer: visible(viewer) };
+export function kickButton(person, room) {
+  const { viewer } = person;
+  const names = { viewer: personText(person) };
   async function act({ reason }) {
     // A viewer can be online and in no room, which the kick's answer does not tell.
     const wasOnline = !room && (await get(viewerPath(viewer))).status !== "offline";
@@ -49,14 +52,15 @@ async function shorteningWarning(viewer, room, seconds) {
   const { items } = await get(`${viewerPath(viewer)}/bans`, { limit: 1000 });
   const earlier = items.find((ban) => ban.room === room);
   if (!earlier || Date.parse(earlier.until) <= session.now() + seconds * 1000) return null;
-  const time = dateTime(earlier.until);
+  const time = deadline(earlier.until);
   return t("They are already banned until {time}. This would shorten that ban.", { time });
 }
 
 const unknownWarning = () => t("No viewer is known by this id. Check it for a typing mistake.");
 
-export function banButton(viewer, room, { isUnknown = false } = {}) {
-  const names = { viewer: visible(viewer) };
+export function banButton(person, room, { isUnknown = false } = {}) {
+  const { viewer } = person;
+  const names = { viewer: personText(person) };
   const places = [
     room && ["room", t("This room")],
     !session.isScoped && ["site", t("Every room")],
@@ -73,7 +77,7 @@ export function banButton(viewer, room, { isUnknown = false } = {}) {
       room: roomOf(place),
       ban_seconds: Number(seconds),
     });
-    return t("{viewer} is banned until {time}.", { ...names, time: dateTime(answer.banned_until) });
+    return t("{viewer} is banned until {time}.", { ...names, time: deadline(answer.banned_until) });
   }
 
   return actionButton({
@@ -99,8 +103,9 @@ function liftDialog(viewer, query, text, done) {
 }
 
 /** A `room` of null is the ban from everywhere. */
-export function liftButton({ viewer, room }) {
-  const names = { viewer: visible(viewer), room: room && visible(room) };
+export function liftButton(ban) {
+  const { viewer, room } = ban;
+  const names = { viewer: personText(ban), room: room && visible(room) };
   const query = room ? { room } : { everywhere: 1 };
   return actionButton({
     isAllowed: session.can("moderate"),
@@ -112,18 +117,20 @@ export function liftButton({ viewer, room }) {
   });
 }
 
-export function liftAllButton(viewer) {
+export function liftAllButton(person) {
   const text = t("They may enter every room again.");
   return actionButton({
     isAllowed: session.canWrite,
     label: t("Lift bans"),
-    title: t("Lift bans on {viewer}", { viewer: visible(viewer) }),
-    dialog: liftDialog(viewer, {}, text, t("The bans were lifted.")),
+    title: t("Lift bans on {viewer}", { viewer: personText(person) }),
+    dialog: liftDialog(person.viewer, {}, text, t("The bans were lifted.")),
   });
 }
 
-export function eraseViewerButton(viewer, { isUnknown = false } = {}) {
-  const names = { viewer: visible(viewer) };
+const whatStays = (text) => h("p", {}, h("strong", {}, t("What stays:")), " ", text);
+
+export function eraseViewerButton(person, { isUnknown = false } = {}) {
+  const names = { viewer: personText(person) };
   const done = isUnknown
     ? t("Nothing was known of {viewer}, and nothing is stored now.", names)
     : t("{viewer} was erased.", names);
@@ -133,10 +140,13 @@ export function eraseViewerButton(viewer, { isUnknown = false } = {}) {
     title: t("Erase {viewer}", names),
     dialog: () => ({
       text: t(
-        "They are disconnected and their id is removed from history. Totals and bans stay. This cannot be undone.",
+        "They are disconnected. Their id, name, visits and attendance are erased. This cannot be undone.",
+      ),
+      fields: whatStays(
+        t("their bans, all totals, the server's log, backups, and files that were downloaded."),
       ),
       warn: () => isUnknown && unknownWarning(),
-      act: () => send("DELETE", viewerPath(viewer)).then(() => done),
+      act: () => send("DELETE", viewerPath(person.viewer)).then(() => done),
     }),
   });
 }
@@ -148,6 +158,11 @@ export function eraseRoomButton(room) {
     title: t("Erase history of {room}", { room: visible(room) }),
     dialog: () => ({
       text: t("This room's figures, visits and shows are removed. This cannot be undone."),
+      fields: whatStays(
+        t(
+          "those present, who begin a new history; the policy and bans; the room's share of the site's figures; backups, and files that were downloaded.",
+        ),
+      ),
       act: () => send("DELETE", roomPath(room)).then(() => t("The room's history was erased.")),
     }),
   });

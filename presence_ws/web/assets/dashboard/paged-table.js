@@ -1,82 +1,79 @@
 // A list from the API, one page at a time.
 import { h } from "../dom.js";
 import { t } from "../language.js";
+import { MAX_LIMIT } from "./api.js";
 import { feedBody, unlessInDoubt } from "./feed-views.js";
 import { Feed } from "./feed.js";
 import { number } from "./format.js";
 import { remember, remembered } from "./routes.js";
-import { emptyState, iconButton, table } from "./widgets.js";
+import { iconButton, table } from "./widgets.js";
 
-const isGone = (page) => page.items.length === 0 && !page.next && !page.stale;
-
-const hasPages = ({ next, trail }) => Boolean(next) || trail.length > 0;
-
-function caption(page) {
-  const parts = [
-    page.total > 0 && t("{n} in all", { n: number(page.total) }),
-    hasPages(page) && t("Page {n}", { n: number(page.trail.length + 1) }),
-  ];
-  return page.note ?? parts.filter(Boolean).join(" · ");
+/** The start of a list: at least `count` items, if it has so many. */
+async function loadStart(load, count) {
+  const list = await load({ limit: Math.min(count, MAX_LIMIT) });
+  while (list.next && list.items.length < count) {
+    const limit = Math.min(count - list.items.length, MAX_LIMIT);
+    const { items, next, stale } = await load({ limit, cursor: list.next });
+    Object.assign(list, { items: list.items.concat(items), next, stale: list.stale || stale });
+  }
+  return list;
 }
 
 /**
- * `load({ limit, cursor })` gives a list; its `note` or `total`, if any, is shown below it.
- * The page is remembered under `name`, for Back and for a change of language.
+ * `load({ limit, cursor })` gives a list; its `note` and `total`, if any, are shown below it.
+ * The page is remembered under `name`, for Back and for a change of language. The feed's `items`
+ * reach from the start of the list through that page, or to `atLeast()` if that is further.
  */
-export function pagedTable(signal, { name, period, load, columns, empty, limit = 8 }) {
-  // The cursors of the pages after the first, up to the one that is wanted.
-  let wanted = remembered(name) ?? [];
-  let total;
+export function pagedTable(signal, { name, period, load, columns, empty, limit = 8, atLeast }) {
+  let wanted = Number(remembered(name)) || 0;
   const feed = new Feed(signal, period, loadWanted);
 
-  function want(trail) {
-    wanted = trail;
-    remember(name, trail);
+  function want(index) {
+    wanted = index;
+    remember(name, index);
   }
 
+  // A cursor keeps to the moment and the show of its first page, so none outlives a refresh.
   async function loadWanted() {
-    const trail = wanted;
-    const page = await load({ limit, cursor: trail.at(-1) }).catch((error) => {
-      // The cursor belongs to a list that has changed, such as that of the last current show.
-      if (trail.length > 0 && error.status === 400) return { items: [] };
-      throw error;
-    });
-    if (trail.length > 0 && trail === wanted && isGone(page) && !signal.aborted) {
-      want([]);
-      return loadWanted();
-    }
-    // Only a first page need have a total.
-    if (trail.length === 0) total = page.total;
-    return { total, ...page, trail };
+    const asked = wanted;
+    const list = await loadStart(load, Math.max((asked + 1) * limit + 1, atLeast?.() ?? 0));
+    const index = Math.min(asked, Math.max(0, Math.ceil(list.items.length / limit) - 1));
+    if (index < asked && asked === wanted && !list.stale && !signal.aborted) want(index);
+    return { ...list, index };
   }
 
   function turn(step) {
-    const { trail, next } = feed.data;
-    want(step > 0 ? [...trail, next] : trail.slice(0, -1));
+    want(feed.data.index + step);
     feed.reload();
   }
 
-  function footer(page) {
-    const paging = hasPages(page) && [
-      iconButton("previous", t("Previous page"), () => turn(-1), page.trail.length === 0),
-      iconButton("next", t("Next page"), () => turn(1), !page.next),
+  function footer({ items, index, total, note }) {
+    const hasPages = items.length > limit;
+    const isLast = items.length <= (index + 1) * limit;
+    const parts = [
+      total > 0 && t("{n} in all", { n: number(total) }),
+      hasPages && t("Page {n}", { n: number(index + 1) }),
+      note,
+    ].filter(Boolean);
+    const paging = hasPages && [
+      iconButton("previous", t("Previous page"), () => turn(-1), index === 0),
+      iconButton("next", t("Next page"), () => turn(1), isLast),
     ];
-    const text = caption(page);
-    return text ? h("footer", { class: "pager" }, h("span", {}, text), paging) : null;
+    const caption = h("span", {}, parts.join(" · "));
+    return parts.length > 0 && h("footer", { class: "pager" }, caption, paging);
   }
 
-  function rows(page) {
-    if (page.items.length > 0) return table(columns, page.items);
-    // A search may go through a whole page of the server's without a match.
-    return page.next ? emptyState(t("No match on this page")) : unlessInDoubt(page, empty());
+  function rows(list) {
+    const shown = list.items.slice(list.index * limit, (list.index + 1) * limit);
+    return shown.length > 0 ? table(columns, shown) : unlessInDoubt(list, empty());
   }
 
   return {
     feed,
-    content: feedBody(feed, (page) => [rows(page), footer(page)]),
+    content: feedBody(feed, (list) => [rows(list), footer(list)]),
     /** For a new question. */
     restart() {
-      want([]);
+      want(0);
       feed.restart();
     },
   };

@@ -2,7 +2,9 @@
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { addDays, countDays, today, wallClock } from "./days.js";
+import { BadChoice } from "./errors.js";
 import { segments } from "./filters.js";
+import { day } from "./format.js";
 import { option, setOptions } from "./routes.js";
 import { session } from "./session.js";
 
@@ -31,31 +33,48 @@ const lastDays = (count) => dayRange(addDays(today(), 1 - count), today());
 
 function lastHour() {
   const since = new Date((Math.floor(session.now() / 60000) - 60) * 60000).toISOString();
-  return { ...lastDays(1), span: { since }, step: 60 };
+  return { ...lastDays(1), span: { since }, step: 60, isHour: true };
 }
 
 function dayField(name, label, onchange) {
-  const limits = { required: true, min: FIRST_DAY, max: today() };
-  const input = h("input", { type: "date", "aria-label": label, ...limits, onchange });
-  // The field checks what the address says.
-  input.value = option(name) ?? "";
-  if (!input.validity.valid) input.value = addDays(today(), -1);
+  // The tab may have been open since yesterday.
+  const onfocus = () => (input.max = today());
+  const limits = { required: true, min: FIRST_DAY };
+  const input = h("input", { type: "date", "aria-label": label, ...limits, onfocus, onchange });
+  input.value = option(name) ?? addDays(today(), -1);
   return input;
 }
 
-/** `range()` is computed on each call, so that "Today" follows midnight. */
+function whyRefused(first, last) {
+  if (!first) return t("Choose a first and a last day.");
+  if (first < FIRST_DAY) return t("Choose days from {day} on.", { day: day(FIRST_DAY) });
+  if (!(Date.parse(last) <= Date.parse(today()))) {
+    return t("Choose days up to today, {day}.", { day: day(today()) });
+  }
+  const isTooLong = countDays(first, last) > LONGEST_RANGE;
+  return isTooLong && t("Choose at most {n} days.", { n: LONGEST_RANGE });
+}
+
+function chosenRange(...days) {
+  // A field takes years of up to six digits.
+  const [first, last] = days.sort((a, b) => a.length - b.length || a.localeCompare(b));
+  const reason = whyRefused(first, last);
+  if (reason) throw new BadChoice(reason);
+  return dayRange(first, last);
+}
+
+/** `range()` is computed on each call, so that "Today" follows midnight. It may throw a BadChoice. */
 export function rangePicker(onChange) {
   const from = dayField("from", t("First day"), onDayChange);
   const to = dayField("to", t("Last day"), onDayChange);
   const fields = h("div", { class: "dates" }, from, "–", to);
-  let days = chosenDays();
 
   const ranges = {
     hour: lastHour,
     today: () => ({ ...lastDays(1), isToday: true }),
     week: () => lastDays(7),
     month: () => lastDays(30),
-    dates: () => dayRange(...days),
+    dates: () => chosenRange(from.value, to.value),
   };
   const labels = {
     hour: t("1 hour"),
@@ -69,20 +88,12 @@ export function rangePicker(onChange) {
     onChange();
   });
 
-  function chosenDays() {
-    const [first, last] = [from.value, to.value].sort();
-    const isTooLong = countDays(first, last) > LONGEST_RANGE;
-    return [isTooLong ? addDays(last, 1 - LONGEST_RANGE) : first, last];
-  }
-
   function showFields() {
     fields.hidden = presets.value() !== "dates";
   }
 
   function onDayChange() {
-    if (!from.validity.valid || !to.validity.valid) return;
-    days = chosenDays();
-    setOptions({ from: days[0], to: days[1] });
+    setOptions({ from: from.value, to: to.value });
     onChange();
   }
 

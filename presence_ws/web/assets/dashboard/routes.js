@@ -8,8 +8,8 @@ export const roomHref = (room) => `#/rooms/${segment(room)}`;
 export const showHref = (room, id) => `${roomHref(room)}/shows/${id}`;
 export const viewerHref = (viewer) => `#/viewers/${segment(viewer)}`;
 
-function parts() {
-  const [, path, query] = location.hash.match(/^#?(\/[^?]*)?\??(.*)$/s);
+function parts(hash = location.hash) {
+  const [, path, query] = hash.match(/^#?(\/[^?]*)?\??(.*)$/s);
   return { path: path ?? "/", options: new URLSearchParams(query) };
 }
 
@@ -37,12 +37,26 @@ export function setOptions(changes) {
   history.replaceState(history.state, "", `#${path}${query && "?"}${query}`);
 }
 
+/** Goes to `href` with the same options, leaving no step for Back. */
+export function redirect(href) {
+  const query = String(parts().options);
+  location.replace(`${href}${query && "?"}${query}`);
+}
+
+// A key holds no space: that was a `+`.
+const keyOf = (options) => options.get("key")?.replaceAll(" ", "+");
+
+/** What was typed or pasted to sign in: a key, or a host's whole link. */
+export function keyIn(text) {
+  const hash = text.match(/^https?:\/\/[^#]*(#.*)$/s)?.[1];
+  return (hash && keyOf(parts(hash).options)) ?? text;
+}
+
 /** The key of a link such as #key=KEY, which then leaves the address. */
 export function takeLinkedKey() {
-  const key = option("key");
-  if (key !== null) setOptions({ key: null });
-  // A key holds no space: that was a `+`.
-  return key?.replaceAll(" ", "+");
+  const key = keyOf(parts().options);
+  if (key !== undefined) setOptions({ key: null });
+  return key;
 }
 
 /** For what is too long for the address. It is kept with this entry of the tab's history. */

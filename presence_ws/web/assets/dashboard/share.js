@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { t } from "../language.js";
 import { actionButton, choice, openDialog } from "./actions.js";
 import { send } from "./api.js";
-import { dateTime } from "./format.js";
+import { deadline } from "./format.js";
 import { spanChoices } from "./moderation.js";
 import { session } from "./session.js";
 
@@ -24,7 +24,7 @@ function showLink(link, expiresAt) {
   const form = h(
     "form",
     { method: "dialog" },
-    h("p", {}, t("Anybody who has it can use it until {time}.", { time: dateTime(expiresAt) })),
+    h("p", {}, t("Anybody who has it can use it until {time}.", { time: deadline(expiresAt) })),
     h("label", {}, t("Link"), input),
     h(
       "footer",

@@ -78,10 +78,9 @@ export function renameShowButton(room, show) {
 export const isOnAir = (show) => !show.ended_at && !show.off_air;
 
 /** It names the show by its id: `current` may be another one by the time of the click. */
-export function endShowButton(room, show, onEnd) {
+export function endShowButton(room, show) {
   async function act() {
     await send("POST", `${showPath(room, show.id)}/end`);
-    onEnd?.(show);
     return t("The show has ended.");
   }
   return actionButton({

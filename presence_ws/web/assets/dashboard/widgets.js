@@ -1,5 +1,6 @@
 // Small pieces of interface that hold no state.
-import { h } from "../dom.js";
+import { h, refresh } from "../dom.js";
+import { t } from "../language.js";
 import { clock, date, number } from "./format.js";
 import { icon } from "./icons.js";
 
@@ -21,6 +22,12 @@ export function heading(title, { above, below, beside } = {}) {
 
 export function nameTab(title) {
   document.title = `${title} · presence-ws`;
+}
+
+/** For a page whose title comes with its data. */
+export function retitle(heading, title) {
+  refresh(heading.querySelector("h1 bdi"), title);
+  nameTab(title);
 }
 
 export function card(title, controls, ...content) {
@@ -65,6 +72,13 @@ export function counterChips(counters) {
 /** For a table: a narrow one breaks the line between the date and the time, and nowhere else. */
 export function timeCell(instant, clockFormat = clock) {
   return [h("span", {}, date(instant)), " ", h("span", {}, clockFormat(instant))];
+}
+
+/** A room's count, with its seats if it has a `capacity`. */
+export function occupancy(count, capacity) {
+  if (capacity == null) return number(count);
+  const seats = t("{n} of {limit}", { n: number(count), limit: number(capacity) });
+  return [seats, count != null && count >= capacity && badge("warn", t("Room full"))];
 }
 
 /** `share` is from 0 to 1. */

@@ -1,9 +1,9 @@
 // The curve and the figures of a room, or of the whole site, over a chosen range.
 import { h } from "../../dom.js";
 import { t } from "../../language.js";
-import { csvButton } from "../actions.js";
-import { getHistory } from "../api.js";
+import { MAX_LIMIT, getHistory } from "../api.js";
 import { addDays, firstKeptDay, today } from "../days.js";
+import { downloadButtons, fileTime } from "../downloads.js";
 import { feedNotice, showing } from "../feed-views.js";
 import { ARCHIVED, Feed } from "../feed.js";
 import { clock, dayRange, duration, number } from "../format.js";
@@ -11,7 +11,7 @@ import { figureWriter, isLoss, marksOf, pointsOf } from "../gaps.js";
 import { rangePicker, startOf, stepFor } from "../range-picker.js";
 import { session } from "../session.js";
 import { card, figure } from "../widgets.js";
-import { curve, hasViewers } from "./curve.js";
+import { curve, hasViewers, upToLastPoint } from "./curve.js";
 
 // Today's curve starts with its first viewer if more than this share of it comes before them.
 const MOST_EMPTY = 0.75;
@@ -51,8 +51,8 @@ function firstDayWithCurve(points, stats) {
 
 async function loadSeries(path, { span, step, isToday }) {
   async function load(query) {
-    const series = await getHistory(`${path}/series`, { ...query, limit: 1000 });
-    return { ...series, items: pointsOf(series, query.step) };
+    const series = await getHistory(`${path}/series`, { ...query, limit: MAX_LIMIT });
+    return { ...series, step: query.step, items: pointsOf(series, query.step) };
   }
   const whole = await load({ ...span, step });
   const first = whole.items.findIndex(hasViewers);
@@ -78,28 +78,37 @@ async function loadRange(path, range) {
   const isCut = keptFrom > range.days.from;
   const isOver = range.days.to < today();
   const marks = { stale, complete_at, ...marksOf(stats, series) };
-  return { ...marks, range, stats, points, keptFrom, isCut, isOver, note: series.note };
+  const note = range.isHour ? t("The figures above are of the whole day") : series.note;
+  return { ...marks, range, stats, points, step: series.step, keptFrom, isCut, isOver, note };
 }
 
-/** A file of the curve or of visits covers only the days for which those are kept. */
+/** Each file is named after the time that it covers. */
 function downloads(feed, path, name) {
-  const range = () => feed.data.range;
-  const file = (route, query, { from, to }) => {
-    const dates = from === to ? from : `${from}-to-${to}`;
-    return [`${path}/${route}`, query, `${name}-${route}-${dates}`];
+  const file = (route, query, from, to) => {
+    const time = from === to ? from : `${from}-to-${to}`;
+    return [`${path}/${route}`, query, `${name}-${route}-${time}`];
   };
-  function keptFile(route, query) {
-    const { isCut, keptFrom: from } = feed.data;
-    const { span, days } = range();
-    if (!isCut) return file(route, { ...span, ...query }, days);
-    return file(route, { ...span, since: startOf(from), ...query }, { ...days, from });
+  const pointTimes = ({ points }) => [points[0], points.at(-1)].map(({ at }) => fileTime(at));
+
+  function seriesFile({ range, points, step }) {
+    const query = upToLastPoint({ ...range.span, since: points[0].at, step }, points);
+    return file("series", query, ...pointTimes({ points }));
   }
-  const series = csvButton(t("Curve CSV"), () => keptFile("series", { step: range().step }));
-  const days = csvButton(t("Days CSV"), () => file("stats", range().days, range().days));
-  const visits = csvButton(t("Visits CSV"), () => keptFile("visits"));
+
+  function visitsFile({ range: { span, days, isHour }, points, isCut, keptFrom }) {
+    if (isHour && points.length > 0) return file("visits", span, ...pointTimes({ points }));
+    if (!isCut) return file("visits", span, days.from, days.to);
+    return file("visits", { ...span, since: startOf(keptFrom) }, keptFrom, days.to);
+  }
+
+  const daysFile = ({ range: { days } }) => file("stats", days, days.from, days.to);
+  const series = downloadButtons(() => seriesFile(feed.data), t("Curve"));
+  const days = downloadButtons(() => daysFile(feed.data), t("Days"));
+  const visits = downloadButtons(() => visitsFile(feed.data), t("Visits"));
   feed.subscribe(({ data }) => {
     days.hidden = !data;
-    series.hidden = visits.hidden = !data || data.keptFrom > data.range.days.to;
+    visits.hidden = !data || data.keptFrom > data.range.days.to;
+    series.hidden = visits.hidden || data.points.length === 0;
   });
   return [series, days, visits];
 }
@@ -107,7 +116,7 @@ function downloads(feed, path, name) {
 /** `path` is `site` or a room's; `name` starts the names of saved files. */
 export function audienceCard(signal, path, name) {
   const picker = rangePicker(() => feed.restart());
-  const feed = new Feed(signal, ARCHIVED, () => loadRange(path, picker.range()));
+  const feed = new Feed(signal, ARCHIVED, async () => loadRange(path, picker.range()));
   return card(
     t("Audience"),
     picker.controls,

@@ -32,8 +32,15 @@ function progress({ state, complete_at }) {
   return state === "none" ? t("History is off") : t("Nothing archived yet");
 }
 
+function keysText({ state }) {
+  if (state !== "mismatch") return t("Compared between the nodes");
+  return t(
+    "Some nodes have no key in common, so one refuses what another accepts. Give all the same keys.",
+  );
+}
+
 /** An old answer must not go on saying "Healthy". */
-function services({ redis, database, history, archiving, webhooks }, isOld) {
+function services({ redis, database, history, archiving, keys, nodes, webhooks }, isOld) {
   const service = (name, about, { state, detail }) =>
     h(
       "li",
@@ -51,9 +58,9 @@ function services({ redis, database, history, archiving, webhooks }, isOld) {
     { class: "rows" },
     service("Redis", t("Live presence"), redis),
     service("SQL", t("History"), isRepaired ? { ...database, state: "repaired" } : database),
-    // During an upgrade the answer may come from a node that has neither of these.
-    history && service(t("History process"), t("Queries and CSV"), history),
-    archiving && service(t("Archiving"), progress(archiving), archiving),
+    service(t("History process"), t("Queries and CSV"), history),
+    service(t("Archiving"), progress(archiving), archiving),
+    nodes.length > 1 && service(t("Keys and secrets"), keysText(keys), keys),
     webhooks.map(hook),
     webhooks.length === 0 && service(t("Webhooks"), t("None configured"), { state: "none" }),
   );
@@ -69,7 +76,7 @@ export function healthCard(signal) {
     },
     { title: t("Version"), kind: "minor", cell: (node) => node.version },
     { title: t("Uptime"), kind: "numeric", cell: (node) => elapsed(node.started_at) },
-    { title: t("Connections"), kind: "numeric", cell: (node) => number(node.connections) },
+    { title: t("Sockets"), kind: "numeric", cell: (node) => number(node.connections) },
   ];
   return card(
     t("Health"),

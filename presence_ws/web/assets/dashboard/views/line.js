@@ -11,7 +11,7 @@ import { card, emptyState } from "../widgets.js";
 /** It shows only while somebody waits, which the room's `live` figures tell. */
 export function lineCard(signal, room, live) {
   const hasLine = () => live.data?.waiting > 0;
-  const actions = ({ viewer }) => [kickButton(viewer, room), banButton(viewer, room)];
+  const actions = (person) => [kickButton(person, room), banButton(person, room)];
   const list = pagedTable(signal, {
     name: "line",
     period: LIVE,
@@ -19,7 +19,7 @@ export function lineCard(signal, room, live) {
     load: async (query) => (hasLine() ? get(`${roomPath(room)}/queue`, query) : { items: [] }),
     columns: [
       { title: t("Place"), kind: "rank", cell: ({ place }) => number(place) },
-      { title: t("Viewer"), kind: "name", cell: ({ viewer }) => viewerLink(viewer) },
+      { title: t("Viewer"), kind: "name", cell: viewerLink },
       { title: t("Waiting for"), kind: "numeric minor", cell: ({ since }) => elapsed(since) },
       { title: "", kind: "actions", cell: actions },
     ],

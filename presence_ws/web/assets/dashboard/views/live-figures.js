@@ -1,10 +1,8 @@
 // The row of large live numbers at the top of a view.
 import { h, refresh } from "../../dom.js";
-import { t } from "../../language.js";
 import { explain } from "../errors.js";
 import { feedNotice } from "../feed-views.js";
-import { number } from "../format.js";
-import { figure } from "../widgets.js";
+import { figure, occupancy } from "../widgets.js";
 
 /**
  * `fields(data)` gives a `[name in the answer, label, hint, limit]` for each figure, or something
@@ -17,11 +15,8 @@ export function liveFigures(feed, fields) {
     const known = (value) => (data?.stale && value === 0 ? null : value);
     tiles.classList.toggle("current", isCurrent);
     tiles.classList.toggle("doubtful", !isCurrent);
-    function tile([name, label, hint, limit]) {
-      const n = number(known(data?.[name]));
-      const value = limit == null ? n : t("{n} of {limit}", { n, limit: number(limit) });
-      return figure(label, value, hint);
-    }
+    const tile = ([name, label, hint, limit]) =>
+      figure(label, occupancy(known(data?.[name]), limit), hint);
     const shown = fields(data).filter(Boolean);
     tiles.style.setProperty("--tiles", shown.length);
     refresh(tiles, shown.map(tile));

@@ -12,17 +12,25 @@ import { card, valueRows } from "../widgets.js";
 const MAX_CAPACITY = 100_000_000;
 const MAX_DEVICES = 100;
 
+const NO_POLICY = { capacity: null, queue: false, devices: null, hide_count: false };
+
 const isSet = (policy) => policy.capacity !== null || policy.devices !== null || policy.hide_count;
 const limitOf = (text) => (text === "" ? null : Number(text));
 
-function summary(policy) {
+/** The label and the text of each field, by its name in the API. */
+function inWords(policy) {
   const limit = (value) => (value === null ? t("No limit") : number(value));
-  const rows = valueRows([
-    [t("Seats"), limit(policy.capacity)],
-    [t("Waiting line"), policy.queue ? t("On") : t("Off")],
-    [t("Devices for each user"), limit(policy.devices)],
-    [t("The count"), policy.hide_count ? t("Hidden from viewers") : t("Shown to viewers")],
-  ]);
+  const count = policy.hide_count ? t("Hidden from viewers") : t("Shown to viewers");
+  return {
+    capacity: [t("Seats"), limit(policy.capacity)],
+    queue: [t("Waiting line"), policy.queue ? t("On") : t("Off")],
+    devices: [t("Devices for each user"), limit(policy.devices)],
+    hide_count: [t("The count"), count],
+  };
+}
+
+function summary(policy) {
+  const rows = valueRows(Object.values(inWords(policy)));
   return isSet(policy) ? rows : unlessInDoubt(policy, rows);
 }
 
@@ -59,6 +67,14 @@ function changes(before, { capacity, line, devices, count }) {
   return Object.fromEntries(Object.entries(after).filter(([name, it]) => it !== before[name]));
 }
 
+/** Names what somebody else has set since `before`, and `body` would set otherwise. */
+function undoWarning(before, now, body) {
+  const isUndone = (name) => now[name] !== before[name] && now[name] !== body[name];
+  const undone = Object.keys(body).filter(isUndone);
+  const list = undone.map((name) => inWords(now)[name].join(": ")).join(", ");
+  return list && t("This would undo what somebody else has just set ({list}).", { list });
+}
+
 async function lineWarning(room, before, { capacity, line }) {
   if (capacity === "") {
     return line === "on" && t("A line needs a number of seats. Without one, everybody gets in.");
@@ -80,19 +96,30 @@ export function policyCard(signal, room) {
       await send("PATCH", path, { body });
       return t("The policy was saved.");
     }
+    async function warn(values) {
+      const now = await get(path);
+      const undoing = undoWarning(before, now, changes(before, values));
+      return [undoing, await lineWarning(room, before, values)].filter(Boolean).join(" ");
+    }
     return {
       text: t("Fewer seats remove nobody. A user's newest device takes the place of the oldest."),
       verb: t("Save"),
       tone: "primary",
       fields: fields(before),
-      warn: (values) => lineWarning(room, before, values),
+      warn,
       act,
     };
   }
-  const remove = () => ({
-    text: t("The room will have no limits, and viewers will see its count."),
-    act: () => send("DELETE", path).then(() => t("The policy was removed.")),
-  });
+
+  function remove() {
+    const before = feed.data;
+    return {
+      text: t("The room will have no limits, and viewers will see its count."),
+      warn: async () => undoWarning(before, await get(path), NO_POLICY),
+      act: () => send("DELETE", path).then(() => t("The policy was removed.")),
+    };
+  }
+
   const mayChange = session.can("policy");
   const buttons = (policy) => [
     actionButton({

@@ -1,8 +1,8 @@
 // One room: its live figures, its audience over time, its shows, its viewers, line, policy and bans.
 import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, historyItems, roomPath } from "../api.js";
-import { feedControls, showing } from "../feed-views.js";
+import { get, roomPath } from "../api.js";
+import { feedControls } from "../feed-views.js";
 import { Feed, LIVE } from "../feed.js";
 import { ifKnown, unknownCard } from "../known.js";
 import { eraseRoomButton } from "../moderation.js";
@@ -16,7 +16,8 @@ import { bansCard } from "./bans.js";
 import { lineCard } from "./line.js";
 import { liveFigures } from "./live-figures.js";
 import { policyCard } from "./policy.js";
-import { similarRooms } from "./rooms.js";
+import { refusalsCard } from "./refusals.js";
+import { similarRooms, traceOfRoom } from "./rooms.js";
 import { firstArrivalsCard, showsCard } from "./shows.js";
 import { viewersCard } from "./viewers.js";
 
@@ -25,12 +26,8 @@ const OFFERED = 8;
 const period = (figures) => (figures?.off_air ? t("since the show ended") : t("in this show"));
 
 async function probe(room) {
-  const { recent, total, waiting, counters, stale } = await get(roomPath(room));
-  if (stale || recent || total || waiting || Object.values(counters).some(Boolean)) {
-    return { isKnown: !stale, stale };
-  }
-  const shows = await historyItems(`${roomPath(room)}/shows`, { limit: 1, off_air: 1 });
-  if (shows.length > 0) return { isKnown: true };
+  const trace = await traceOfRoom(room);
+  if (trace.isKnown || trace.stale) return trace;
   const similar = await similarRooms(room, OFFERED);
   return { isKnown: similar.includes(room), similar };
 }
@@ -48,7 +45,6 @@ export function roomView(signal, room) {
   function known(signal) {
     const live = new Feed(signal, LIVE, () => figuresWithSeats(room));
     const counters = feedControls(live, (figures) => counterChips(figures.counters));
-    const caption = showing(live, h("span", { class: "hint" }), period);
     replace(actions, counters, share(), eraseRoomButton(room));
     return [
       liveFigures(live, (figures) => [
@@ -61,13 +57,9 @@ export function roomView(signal, room) {
       lineCard(signal, room, live),
       audienceCard(signal, roomPath(room), room),
       showsCard(signal, room),
-      h(
-        "div",
-        { class: "columns" },
-        viewersCard(signal, room, 8),
-        firstArrivalsCard(signal, room, "current", caption),
-      ),
+      h("div", { class: "columns" }, viewersCard(signal, room, 8), firstArrivalsCard(signal, room)),
       h("div", { class: "columns" }, policyCard(signal, room), bansCard(signal, room, 5)),
+      refusalsCard(signal, { room }),
     ];
   }
 
@@ -80,7 +72,7 @@ export function roomView(signal, room) {
       actions: [startShowButton(room), share()],
     });
     // A policy is best set before anybody comes.
-    return [notice, policyCard(signal, room)];
+    return [notice, refusalsCard(signal, { room }), policyCard(signal, room)];
   }
 
   return [

@@ -1,16 +1,16 @@
 // Lists of rooms: those with viewers now and those that had any, with a search over both.
-import { h } from "../../dom.js";
+import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
-import { fitsInName, get, getHistory, historyItems } from "../api.js";
+import { fitsInName, get, getHistory, historyItems, isRoomName, roomPath } from "../api.js";
 import { addDays, today } from "../days.js";
 import { ARCHIVED, LIVE } from "../feed.js";
-import { jumpForm, searchField } from "../filters.js";
+import { jumpForm, searchField, searchText } from "../filters.js";
 import { duration, number } from "../format.js";
-import { roomLink } from "../names.js";
+import { roomLink, visible } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { roomHref } from "../routes.js";
 import { session } from "../session.js";
-import { bar, card, emptyState, heading, renameCard } from "../widgets.js";
+import { bar, card, emptyState, heading, occupancy, renameCard } from "../widgets.js";
 
 const SEARCHED_DAYS = 365;
 const NO_ROOMS = { items: [] };
@@ -19,9 +19,20 @@ const nameColumn = () => ({ title: t("Room"), kind: "name", cell: ({ room }) => 
 const noMatch = () => emptyState(t("No room matches"));
 const lastYear = () => ({ from: addDays(today(), 1 - SEARCHED_DAYS) });
 
+/** Whether a room has figures or a show. */
+export async function traceOfRoom(room) {
+  const { recent, total, waiting, counters, stale } = await get(roomPath(room));
+  if (stale || recent || total || waiting || Object.values(counters).some(Boolean)) {
+    return { isKnown: !stale, stale };
+  }
+  const shows = await historyItems(`${roomPath(room)}/shows`, { limit: 1, off_air: 1 });
+  return { isKnown: shows.length > 0 };
+}
+
 /** Rooms with `text` in their names, of those occupied now or used in the last year. */
 export async function similarRooms(text, limit) {
-  const query = { q: text.trim() || text, limit };
+  if (!fitsInName(text)) return [];
+  const query = { q: searchText(text), limit };
   const [live, past] = await Promise.all([
     get("rooms", query),
     historyItems("site/stats/rooms", { ...query, ...lastYear() }),
@@ -34,7 +45,7 @@ function busiestRooms(signal, limit, searched) {
   async function load(query) {
     const q = searched();
     const page = fitsInName(q) ? await get("rooms", { ...query, q: q || null }) : NO_ROOMS;
-    busiest = Math.max(page.items[0]?.count ?? 1, query.cursor ? busiest : 1);
+    if (!query.cursor) busiest = page.items[0]?.count ?? 1;
     return page;
   }
   const empty = () =>
@@ -47,7 +58,7 @@ function busiestRooms(signal, limit, searched) {
     columns: [
       nameColumn(),
       { title: "", kind: "minor", cell: ({ count }) => bar(count / busiest) },
-      { title: t("Viewers"), kind: "numeric", cell: ({ count }) => number(count) },
+      { title: t("Viewers"), kind: "numeric", cell: (it) => occupancy(it.count, it.capacity) },
     ],
     empty: () => (searched() ? noMatch() : empty()),
   });
@@ -96,15 +107,31 @@ function ownRoomsCard() {
   return card(t("Your rooms"), null, h("ul", { class: "chips" }, chips));
 }
 
+async function findRooms(text) {
+  const similar = await similarRooms(text, 2);
+  // A scoped key may be refused the very name, and still open what matches it.
+  const trace = isRoomName(text) && (await traceOfRoom(text).catch(() => null));
+  return trace?.isKnown ? [text] : similar;
+}
+
+/** The way to a room that nobody has been in, whose name is part of another's. */
+function exactLink(text) {
+  const words = t("Open the room named exactly “{room}”", { room: visible(text) });
+  return isRoomName(text) && h("a", { class: "link", href: roomHref(text) }, words);
+}
+
 export function roomsView(signal) {
   const search = searchField(signal, "q", t("Room name"), () => {
     busiest.restart();
     used.restart();
+    refresh(exact, exactLink(search.text()));
   });
+  const exact = h("p", { class: "hint exact" }, exactLink(search.text()));
   const busiest = busiestRooms(signal, 10, search.text);
   const used = usedRooms(signal, search.text);
   return [
-    heading(t("Rooms"), { beside: jumpForm(search.element, t("Open"), roomHref) }),
+    heading(t("Rooms"), { beside: jumpForm(search.element, findRooms, roomHref) }),
+    exact,
     session.isScoped && ownRoomsCard(),
     busiest.element,
     used.element,

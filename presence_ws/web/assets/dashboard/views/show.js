@@ -1,16 +1,23 @@
 // One show, as a report that its host can print or send on.
 import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
-import { csvButton } from "../actions.js";
-import { getHistory, roomPath, showPath } from "../api.js";
+import { MAX_LIMIT, getHistory, roomPath, showPath } from "../api.js";
 import { firstKeptDay, firstKeptInstant } from "../days.js";
-import { feedControls, feedNotice, placeholder, showing, unlessInDoubt } from "../feed-views.js";
-import { ARCHIVED, Feed } from "../feed.js";
-import { dateTime, duration, elapsed, number, percent, timeNear } from "../format.js";
+import { downloadButtons } from "../downloads.js";
+import {
+  feedBody,
+  feedControls,
+  feedNotice,
+  placeholder,
+  showing,
+  unlessInDoubt,
+} from "../feed-views.js";
+import { ARCHIVED, Feed, STEADY } from "../feed.js";
+import { dateTime, duration, elapsed, number, percent, span, timeNear } from "../format.js";
 import { figureWriter, pointsOf } from "../gaps.js";
 import { nameText } from "../names.js";
 import { stepFor } from "../range-picker.js";
-import { roomHref, showHref } from "../routes.js";
+import { redirect, roomHref, showHref } from "../routes.js";
 import { session } from "../session.js";
 import { shareButton } from "../share.js";
 import * as actions from "../show-actions.js";
@@ -22,30 +29,32 @@ import {
   emptyState,
   figure,
   heading,
-  nameTab,
+  retitle,
 } from "../widgets.js";
-import { attendanceCard } from "./attendance.js";
+import { attendance } from "./attendance.js";
 import { watchTimeFigure } from "./audience.js";
-import { curve } from "./curve.js";
+import { curve, upToLastPoint } from "./curve.js";
 import { firstArrivalsCard } from "./shows.js";
 
 /** The curve is kept by the minute, so its ends also hold the time before and after the show. */
-function within(show, { at, mean, peak, gap }) {
-  return { at, gap, mean: Math.min(mean, show.peak), peak: Math.min(peak, show.peak) };
+function within(show, point) {
+  return { ...point, mean: Math.min(point.mean, show.peak), peak: Math.min(point.peak, show.peak) };
 }
 
 async function loadShow(room, id) {
   const show = await getHistory(showPath(room, id));
   const end = show.ended_at ? Date.parse(show.ended_at) : session.now();
   const query = { show: show.id, step: stepFor(end - Date.parse(show.started_at)) };
-  const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: 1000 });
+  const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: MAX_LIMIT });
   const isKept = (time) => time >= firstKeptDay();
   const points = pointsOf(series, query.step)
     .filter(({ at, gap }) => gap || isKept(at))
     .map((point) => within(show, point));
+  const newest = show.ended_at && (await getHistory(`${roomPath(room)}/shows`, { limit: 1 }));
   return {
     ...show,
-    query,
+    onAirNow: newest?.items.find(actions.isOnAir),
+    query: show.ended_at ? query : upToLastPoint(query, points),
     points,
     isOver: Boolean(show.ended_at),
     isCut: !isKept(show.started_at),
@@ -54,13 +63,19 @@ async function loadShow(room, id) {
   };
 }
 
-function summary(show) {
-  const { started_at: start, ended_at: end } = show;
+function summary(room, show) {
+  const { started_at: start, ended_at: end, onAirNow } = show;
   const state = show.off_air ? t("Off air") : end ? t("Ended") : t("On air");
   return [
     badge(actions.isOnAir(show) ? "good" : "plain", state),
-    h("span", {}, dateTime(start), end && ` – ${timeNear(end, start)}`),
+    h("span", {}, end ? span(start, end) : dateTime(start)),
     h("span", {}, elapsed(start, end)),
+    onAirNow &&
+      h(
+        "a",
+        { class: "link screen-only", href: showHref(room, onAirNow.id) },
+        t("Now on air: {show}", { show: actions.showTitle(onAirNow) }),
+      ),
   ];
 }
 
@@ -118,13 +133,14 @@ function loyalty(show) {
   return [shareRows(entries, users), h("p", { class: "hint footnote" }, note)];
 }
 
-function report(signal, feed, room, id) {
-  const file = (kind) => `${room}-show-${feed.data.id}-${kind}`;
+function report(signal, feed, room, id, attendanceCard) {
+  const file = (kind) => `${room}-show-${id}-${kind}`;
   const download = (label, route, query) =>
-    csvButton(label, () => [`${roomPath(room)}/${route}`, query(feed.data), file(route)]);
-  const series = download(t("Curve CSV"), "series", (show) => show.query);
-  const visits = download(t("Visits CSV"), "visits", (show) => ({ show: show.id }));
+    downloadButtons(() => [`${roomPath(room)}/${route}`, query(feed.data), file(route)], label);
+  const series = download(t("Curve"), "series", (show) => show.query);
+  const visits = download(t("Visits"), "visits", (show) => ({ show: show.id }));
   const first = firstArrivalsCard(signal, room, id);
+  first.classList.add("screen-only");
   feed.subscribe(({ data }) => {
     series.hidden = !data || data.isCut;
     visits.hidden = !data?.hasAllVisits;
@@ -142,38 +158,46 @@ function report(signal, feed, room, id) {
       card(t("How long people stayed"), null, body(stayed)),
       card(t("New and returning"), null, body(loyalty)),
     ),
-    attendanceCard(signal, room, id, feed),
+    attendanceCard,
     first,
   ];
 }
 
-/** `id` may be `current`. An end and a link name the show itself, since that moves on. */
+const trail = (room) => [
+  h("a", { href: "#/rooms" }, t("Rooms")),
+  h("a", { href: roomHref(room) }, nameText(room)),
+];
+
+/** `current` moves on at each start and end, so the reader is sent to the show's own address. */
+export function currentShowView(signal, room) {
+  const feed = new Feed(signal, STEADY, () => getHistory(showPath(room, "current")));
+  feed.subscribe(({ data }) => data && redirect(showHref(room, data.id)));
+  const body = feedBody(feed, () => null);
+  return [heading(t("Show"), { above: trail(room) }), h("div", { class: "card" }, body)];
+}
+
 export function showView(signal, room, id) {
   const feed = new Feed(signal, ARCHIVED, () => loadShow(room, id));
+  const { element: attendanceCard, printout } = attendance(signal, room, id, feed);
   const goTo = (show) => signal.aborted || (location.hash = showHref(room, show.id));
   const buttons = (show) => [
-    h("button", { onclick: () => print() }, t("Print")),
+    printout.button(),
     shareButton(room, showHref(room, show.id)),
     actions.renameShowButton(room, show),
-    actions.endShowButton(room, show, goTo) || actions.startShowButton(room, goTo),
+    actions.endShowButton(room, show) || actions.startShowButton(room, goTo),
   ];
   const top = heading(t("Show"), {
-    above: [
-      h("a", { href: "#/rooms" }, t("Rooms")),
-      h("a", { href: roomHref(room) }, nameText(room)),
-    ],
-    below: showing(feed, h("p", { class: "summary" }), summary),
+    above: trail(room),
+    below: showing(feed, h("p", { class: "summary" }), (show) => summary(room, show)),
     beside: feedControls(feed, buttons),
   });
   const standIn = h("div", { class: "card" });
-  const content = h("div", { class: "stack" }, report(signal, feed, room, id));
+  const content = h("div", { class: "stack" }, report(signal, feed, room, id, attendanceCard));
   feed.subscribe(({ data }) => {
-    const title = data ? actions.showTitle(data) : t("Show");
-    refresh(top.querySelector("h1 bdi"), title);
-    nameTab(title);
+    retitle(top, data ? actions.showTitle(data) : t("Show"));
     refresh(standIn, !data && placeholder(feed));
     standIn.hidden = Boolean(data);
     content.hidden = !data;
   });
-  return [top, feedNotice(feed), standIn, content];
+  return [top, feedNotice(feed), standIn, content, printout.element];
 }

@@ -4,6 +4,7 @@ import { t } from "../../language.js";
 import { apiKey } from "../../preferences.js";
 import { get } from "../api.js";
 import { ApiError } from "../errors.js";
+import { keyIn } from "../routes.js";
 import { session } from "../session.js";
 import { brand, preferenceTools } from "../shell.js";
 
@@ -37,7 +38,7 @@ export function signInView(signal, keptKey, render) {
 
   function onsubmit(event) {
     event.preventDefault();
-    signIn(input.value.trim());
+    signIn(keyIn(input.value.trim()));
   }
 
   const view = h(
@@ -51,17 +52,17 @@ export function signInView(signal, keptKey, render) {
       h(
         "p",
         {},
-        t(
-          "An API key can do everything, a read key can only look, and a host's key opens its rooms.",
-        ),
+        t("Were you sent a link? Each tab signs in by itself: open it again, or paste it here."),
       ),
       h("input", { autocomplete: "username", value: location.host, hidden: true }),
-      h("label", {}, t("API key or read key"), input),
+      h("label", {}, t("Key or link"), input),
       failure,
       submit,
       h(
         "p",
         { class: "hint" },
+        t("An API key can do everything, and a read key can only look."),
+        " ",
         t("If you set no key, the server made one. Its start-up message says where it is."),
       ),
     ),

@@ -1,38 +1,34 @@
 // One viewer: status, rooms, bans, days and visits.
-import { h, replace } from "../../dom.js";
+import { h, refresh, replace } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, getHistory, historyItems, isViewerId, viewerPath } from "../api.js";
+import { get, getHistory, isViewerId, viewerPath } from "../api.js";
 import { addDays, today } from "../days.js";
-import { feedBody, feedControls } from "../feed-views.js";
+import { feedBody } from "../feed-views.js";
 import { ARCHIVED, Feed, LIVE } from "../feed.js";
 import { elapsed, exactTime } from "../format.js";
 import { ifKnown, unknownCard } from "../known.js";
 import { banButton, eraseViewerButton, kickButton } from "../moderation.js";
-import { isGuest, memberName, roomLink, viewerLink, visible } from "../names.js";
+import {
+  isGuest,
+  nameOf,
+  nameText,
+  profileEntries,
+  roomLink,
+  viewerLink,
+  visible,
+} from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { startOf } from "../range-picker.js";
-import { session } from "../session.js";
-import { badge, card, emptyState, heading, timeCell, valueRows } from "../widgets.js";
+import * as search from "../search.js";
+import { badge, card, emptyState, heading, retitle, timeCell, valueRows } from "../widgets.js";
 import { viewerBansCard } from "./bans.js";
 import { calendarCard } from "./calendar.js";
-import { presentViewer, searchViewers } from "./viewers.js";
+import { refusalsCard } from "./refusals.js";
 
 const OFFERED = 5;
 const ROOMS_ASKED_FOR_NAME = 3;
 
-/** A ban is no sign of a viewer: a mistyped id can have one. */
-async function trace(viewer) {
-  const { last_seen: lastSeen, stale } = await get(viewerPath(viewer));
-  if (lastSeen || stale) return { isKnown: Boolean(lastSeen), stale };
-  const visits = await historyItems("site/visits", { viewer, limit: 1 });
-  if (visits.length > 0 || isGuest(viewer) || !session.current.history) {
-    return { isKnown: visits.length > 0 };
-  }
-  // A page view that a backend records leaves a day, and no visit.
-  return { isKnown: (await get(`${viewerPath(viewer)}/days`)).days.length > 0 };
-}
-
-/** Ids that a paste or a slip may have made into this one, and present viewers with it in theirs. */
+/** Ids that a paste or a slip may have made into this one, and those with it in their id or name. */
 async function similarViewers(viewer) {
   const text = viewer.trim();
   const spellings = new Set([
@@ -42,28 +38,33 @@ async function similarViewers(viewer) {
     text.replace(/^guest:/, ""),
   ]);
   const guesses = [...spellings].filter((id) => id !== viewer && isViewerId(id));
-  const [traces, present] = await Promise.all([
-    Promise.all(guesses.map(trace)),
-    searchViewers(null, text || viewer, OFFERED),
+  const [traces, present, named] = await Promise.all([
+    Promise.all(guesses.map(search.traceOf)),
+    search.searchViewers(null, text || viewer),
+    search.namedUsers(null, text, OFFERED),
   ]);
-  const found = guesses.filter((_, index) => traces[index].isKnown);
-  return [...new Set([...found, ...present.items.map((item) => item.viewer)])];
+  const found = guesses.filter((_, index) => traces[index].isKnown).map((id) => ({ viewer: id }));
+  return search.distinct([...present.items.slice(0, OFFERED), ...named, ...found]);
 }
 
 async function probe(viewer) {
-  const found = await trace(viewer);
+  const found = await search.traceOf(viewer);
   return found.isKnown || found.stale ? found : { similar: await similarViewers(viewer) };
 }
 
-/** A name and an avatar belong to a viewer's presence in a room. */
+/** A member's name and avatar belong to a viewer's presence in a room. */
 async function loadPresence(viewer) {
   const state = await get(viewerPath(viewer));
   const rooms = isGuest(viewer) ? [] : state.rooms.slice(0, ROOMS_ASKED_FOR_NAME);
-  const entries = await Promise.all(rooms.map((room) => presentViewer(room, viewer)));
-  return { ...state, info: entries.find((entry) => entry?.info)?.info };
+  const entries = await Promise.all(rooms.map((room) => search.presentViewer(room, viewer)));
+  // Redis forgets a guest long before history does. Without history, the status still shows.
+  const visit = state.last_seen ? null : await search.latestVisit(viewer).catch(() => null);
+  const lastSeen = state.last_seen ?? visit?.left_at ?? visit?.joined_at;
+  return { ...state, lastSeen, info: entries.find((entry) => entry?.info)?.info };
 }
 
-function presence({ viewer, info, status, rooms, last_seen: lastSeen, stale }) {
+function presence(person) {
+  const { status, rooms, lastSeen, stale } = person;
   const [tone, text] = {
     online: ["good", t("Online")],
     away: ["warn", t("Away")],
@@ -72,7 +73,8 @@ function presence({ viewer, info, status, rooms, last_seen: lastSeen, stale }) {
   const chip = (room) => h("span", { class: "chip" }, roomLink(room));
   const seen = status !== "offline" ? t("Now") : lastSeen ? exactTime(lastSeen) : t("Unknown");
   return valueRows([
-    memberName(info) && [t("Name"), viewerLink(viewer, info)],
+    nameOf(person) && [t("Name"), viewerLink(person)],
+    ...profileEntries(person).filter(([name]) => name !== "name"),
     [t("Status"), badge(tone, text)],
     [t("Last seen"), seen],
     [t("Rooms"), rooms.length > 0 ? rooms.map(chip) : t("None")],
@@ -107,40 +109,52 @@ function visitsCard(signal, viewer) {
 
 export function viewerView(signal, viewer) {
   const actions = h("div", { class: "controls" });
+  const id = h("p", { class: "summary", hidden: true }, nameText(viewer));
+  const above = h("a", { href: "#/viewers" }, t("Viewers"));
+  const top = heading(visible(viewer), { above, below: id, beside: actions });
+
+  function showName(person) {
+    retitle(top, nameOf(person) || visible(viewer));
+    id.hidden = !nameOf(person);
+  }
 
   function known(signal) {
     const live = new Feed(signal, LIVE, () => loadPresence(viewer));
-    const kick = feedControls(live, (state) => state.status !== "offline" && kickButton(viewer));
-    replace(actions, kick, banButton(viewer), eraseViewerButton(viewer));
+    const person = () => live.data ?? { viewer };
+    live.subscribe(({ data }) => {
+      const kick = data && data.status !== "offline" && kickButton(data);
+      refresh(actions, kick, banButton(person()), eraseViewerButton(person()));
+      showName(person());
+    });
     const status = card(t("Presence"), null, feedBody(live, presence));
     return [
       h(
         "div",
         { class: "columns" },
-        h("div", { class: "stack" }, status, viewerBansCard(signal, viewer)),
+        h("div", { class: "stack" }, status, viewerBansCard(signal, person)),
         calendarCard(signal, viewer),
       ),
+      refusalsCard(signal, { viewer }),
       visitsCard(signal, viewer),
     ];
   }
 
   function unknown(signal, feed) {
     const doubt = { isUnknown: true };
+    const person = { viewer };
     replace(actions);
+    showName(person);
     return [
       unknownCard(feed, {
         title: t("No viewer is known by this id"),
         hint: t("Nobody with exactly this id is online, or has a visit on record."),
-        link: (id) => viewerLink(id),
-        actions: [banButton(viewer, null, doubt), eraseViewerButton(viewer, doubt)],
+        link: viewerLink,
+        actions: [banButton(person, null, doubt), eraseViewerButton(person, doubt)],
       }),
-      viewerBansCard(signal, viewer),
+      refusalsCard(signal, { viewer }),
+      viewerBansCard(signal, () => person),
     ];
   }
 
-  const above = h("a", { href: "#/viewers" }, t("Viewers"));
-  return [
-    heading(visible(viewer), { above, beside: actions }),
-    ifKnown(signal, { probe: () => probe(viewer), known, unknown }),
-  ];
+  return [top, ifKnown(signal, { probe: () => probe(viewer), known, unknown })];
 }

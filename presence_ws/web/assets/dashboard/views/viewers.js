@@ -1,61 +1,29 @@
 // Who is present, in one room or on the whole site, with search, kick and ban.
-import { h } from "../../dom.js";
 import { t } from "../../language.js";
-import { get, isViewerId, roomPath, viewerPath } from "../api.js";
-import { STEADY } from "../feed.js";
+import { get, getHistory, isViewerId } from "../api.js";
+import { ARCHIVED, STEADY } from "../feed.js";
 import { jumpForm, searchField } from "../filters.js";
-import { UNKNOWN, elapsed, number } from "../format.js";
+import { UNKNOWN, elapsed } from "../format.js";
 import { banButton, kickButton } from "../moderation.js";
-import { memberName, viewerLink } from "../names.js";
+import { viewerLink } from "../names.js";
 import { pagedTable } from "../paged-table.js";
 import { viewerHref } from "../routes.js";
+import { distinct, namedUsers, searchViewers, traceOf, viewersPath } from "../search.js";
 import { card, emptyState, heading } from "../widgets.js";
 
-const SEARCHED = 1000;
-
-const listPath = (room) => (room ? `${roomPath(room)}/viewers` : "viewers");
-
-/** The entry of exactly this viewer, if they are present. */
-export async function presentViewer(room, viewer) {
-  if (!isViewerId(viewer)) return null;
-  if (room) return (await get(listPath(room), { viewer })).items[0];
-  return (await get(viewerPath(viewer))).status === "offline" ? null : { viewer };
-}
-
-/** The API finds only whole ids, so a part of one is looked for among the newest arrivals. */
-export async function searchViewers(room, text, limit) {
-  const [newest, named] = await Promise.all([
-    get(listPath(room), { order: "newest", limit: SEARCHED }),
-    presentViewer(room, text),
-  ]);
-  const holdsText = (name) => name.toLowerCase().includes(text.toLowerCase());
-  const found = newest.items.filter((it) => holdsText(it.viewer) || holdsText(memberName(it.info)));
-  const exact = found.find(({ viewer }) => viewer === text) ?? named;
-  const items = exact ? [exact, ...found.filter((item) => item !== exact)] : found;
-  const notes = [
-    items.length > limit &&
-      t("{shown} of {found} matches.", { shown: limit, found: number(items.length) }),
-    newest.next &&
-      t("Beyond the newest {n} viewers, only a whole id is found.", { n: number(SEARCHED) }),
-  ];
-  const note = notes.filter(Boolean).join(" ") || null;
-  return { items: items.slice(0, limit), note, stale: newest.stale };
-}
-
 /** Without `room`, the whole site. */
-export function viewersCard(signal, room, limit) {
-  const search = searchField(signal, "q", t("Search viewers"), () => list.restart());
-  const actions = ({ viewer }) => [kickButton(viewer, room), banButton(viewer, room)];
-  const list = pagedTable(signal, {
+function presentViewers(signal, room, limit, searched) {
+  const actions = (person) => [kickButton(person, room), banButton(person, room)];
+  return pagedTable(signal, {
     name: "viewers",
     period: STEADY,
     limit,
     load: (query) =>
-      search.text()
-        ? searchViewers(room, search.text(), limit)
-        : get(listPath(room), { ...query, order: "newest" }),
+      searched()
+        ? searchViewers(room, searched())
+        : get(viewersPath(room), { ...query, order: "newest" }),
     columns: [
-      { title: t("Viewer"), kind: "name", cell: ({ viewer, info }) => viewerLink(viewer, info) },
+      { title: t("Viewer"), kind: "name", cell: viewerLink },
       {
         title: t("Here for"),
         kind: "numeric minor",
@@ -63,16 +31,50 @@ export function viewersCard(signal, room, limit) {
       },
       { title: "", kind: "actions", cell: actions },
     ],
-    empty: () => emptyState(search.text() ? t("Nobody here matches") : t("Nobody is here")),
+    empty: () => emptyState(searched() ? t("Nobody here matches") : t("Nobody is here")),
   });
-  return card(room ? t("Viewers") : t("Online now"), search.element, list.content);
+}
+
+export function viewersCard(signal, room, limit) {
+  const search = searchField(signal, "q", t("Name or id"), () => list.restart());
+  const list = presentViewers(signal, room, limit, search.text);
+  return card(t("Viewers"), search.element, list.content);
+}
+
+function usersOnRecord(signal, searched) {
+  const cell = (person) => viewerLink(person, { withProfile: true });
+  return pagedTable(signal, {
+    name: "users",
+    period: ARCHIVED,
+    load: async (query) =>
+      isViewerId(searched()) ? getHistory("profiles", { ...query, q: searched() }) : { items: [] },
+    columns: [{ title: t("Viewer"), kind: "name", cell }],
+    empty: () => emptyState(t("Nobody matches"), t("Names come from a token's profile claim.")),
+  });
+}
+
+async function findViewers(text) {
+  if (isViewerId(text) && (await traceOf(text)).isKnown) return [text];
+  const [present, named] = await Promise.all([
+    searchViewers(null, text),
+    namedUsers(null, text, 2),
+  ]);
+  return distinct([...present.items, ...named]).map(({ viewer }) => viewer);
 }
 
 export function viewersView(signal) {
-  const label = t("Any viewer's id");
-  const input = h("input", { "aria-label": label, placeholder: label, maxlength: 200 });
+  const search = searchField(signal, "q", t("Name or id"), () => {
+    present.restart();
+    users.restart();
+    usersCard.hidden = !search.text();
+  });
+  const present = presentViewers(signal, undefined, 15, search.text);
+  const users = usersOnRecord(signal, search.text);
+  const usersCard = card(t("Users with a name, online or not"), null, users.content);
+  usersCard.hidden = !search.text();
   return [
-    heading(t("Viewers"), { beside: jumpForm(input, t("Open"), viewerHref) }),
-    viewersCard(signal, undefined, 15),
+    heading(t("Viewers"), { beside: jumpForm(search.element, findViewers, viewerHref) }),
+    card(t("Online now"), null, present.content),
+    usersCard,
   ];
 }
