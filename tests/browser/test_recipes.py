@@ -114,7 +114,7 @@ async def test_an_avatar_strip(visit, enter):
     page, sockets = await visit(recipe, token_for(recipe))
     strip = page.get_by_role("group", name="Viewers")
     await expect(strip.locator("[part~=member]")).to_have_text(["", "U5", "U4", "U3", "U2"])
-    picture = strip.get_by_role("img", name="Ann").locator("img")
+    picture = strip.get_by_role("img", name="User 42").locator("img")
     await expect(picture).to_have_attribute("src", "https://example.com/42.png")
     assert len(sockets) == 1
 
@@ -137,16 +137,18 @@ async def test_a_like_button(visit):
 async def test_a_friends_list(visit, api):
     recipe = "A friends list"
     page, sockets = await visit(recipe, token_for(recipe))
-    bo, cy = (page.locator("presence-status", has_text=name) for name in ("Bo", "Cy"))
+    first, second = (
+        page.locator("presence-status", has_text=name) for name in ("User 7", "User 8")
+    )
     await expect(page.locator("#summary")).to_have_text("0 online")
     await api.sees("/v1/viewers/42", status="online", rooms=[])
 
-    bos_page, _ = await visit(recipe, token_for(recipe, sub="7"))
-    await expect(bo).to_have_attribute("status", "online")
-    await expect(cy).to_have_attribute("status", "offline")
+    firsts_page, _ = await visit(recipe, token_for(recipe, sub="7"))
+    await expect(first).to_have_attribute("status", "online")
+    await expect(second).to_have_attribute("status", "offline")
     await expect(page.locator("#summary")).to_have_text("1 online")
-    await bos_page.close()
-    await expect(bo).to_have_attribute("status", "offline")
+    await firsts_page.close()
+    await expect(first).to_have_attribute("status", "offline")
     await expect(page.locator("#summary")).to_have_text("0 online")
     assert len(sockets) == 1
 
@@ -155,17 +157,17 @@ async def test_who_is_viewing_this_document(visit):
     recipe = "Who is viewing this document"
     page, sockets = await visit(recipe, token_for(recipe))
     viewers, news = page.locator("#viewers"), page.get_by_role("status")
-    await expect(viewers).to_have_text("Viewing: Ann")
+    await expect(viewers).to_have_text("Viewing: User 42")
 
     other, _ = await visit(recipe, token_for(recipe, sub="7", info={"name": MARKUP_NAME}))
     await expect(news).to_have_text(f"{MARKUP_NAME} opened the document")
     await other.get_by_role("textbox").focus()
-    await expect(viewers).to_have_text(f"Viewing: {MARKUP_NAME} (editing), Ann")
+    await expect(viewers).to_have_text(f"Viewing: {MARKUP_NAME} (editing), User 42")
     await other.get_by_role("textbox").blur()
-    await expect(viewers).to_have_text(f"Viewing: {MARKUP_NAME}, Ann")
+    await expect(viewers).to_have_text(f"Viewing: {MARKUP_NAME}, User 42")
     await other.close()
     await expect(news).to_have_text(f"{MARKUP_NAME} closed the document")
-    await expect(viewers).to_have_text("Viewing: Ann")
+    await expect(viewers).to_have_text("Viewing: User 42")
     assert len(sockets) == 1
 
 
