@@ -15,10 +15,10 @@ MOST_SPELLS = 100
 
 def away_ms(away: str, since: int, until: int) -> int:
     """How much of that span, which lies within the visit, was spent away."""
-    return sum(end - start for start, end in _spells(away, since, until))
+    return sum(end - start for start, end in spells(away, since, until))
 
 
-def _spells(away: str, since: int, until: int) -> Iterable[tuple[int, int]]:
+def spells(away: str, since: int, until: int) -> Iterable[tuple[int, int]]:
     moments = [min(max(int(moment), since), until) for moment in away.split()]
     return zip(moments[::2], [*moments[1::2], until], strict=False)
 
@@ -33,7 +33,7 @@ def restated(away: str, visit: tuple[int, int], news: tuple[str, int, int]) -> s
 def united(parts: Iterable[tuple[str, int, int]], end: int) -> str:
     """Of one visit that is made of these, each its `away`, its start and its end."""
     moments: list[int] = []
-    for since, until in sorted(spell for part in parts for spell in _spells(*part)):
+    for since, until in sorted(spell for part in parts for spell in spells(*part)):
         if moments and since <= moments[-1]:
             moments[-1] = max(moments[-1], until)
         elif since < until:

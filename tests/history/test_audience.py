@@ -67,7 +67,7 @@ async def test_three_days_in_shanghai(open_harness):
     assert harness.first("show") == [(1, "ann"), (2, "bob"), (3, "cat")]
     assert await harness.live("show") == (4, 3, {"likes": 12})
     assert harness.visits("show", viewer="ann") == [
-        {"viewer": "ann", "room": "show", "joined_at": joined, "left_at": left}
+        {"viewer": "ann", "profile": None, "room": "show", "joined_at": joined, "left_at": left}
         for joined, left in [
             ("2026-04-30T20:00:00.000+08:00", "2026-05-01T02:00:00.000+08:00"),
             ("2026-05-02T09:00:00.000+08:00", None),

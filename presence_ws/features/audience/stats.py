@@ -39,7 +39,7 @@ _FIGURES = (*_NUMBERS, "counters")
 _STATS = Listing("stats", columns=("day", "final", *_FIGURES))
 _BY_ROOM = Listing("stats_by_room", (str,), csv_page=200)
 _COUNTER_NAMES = Listing("counter_names")
-_SERIES = Listing("series", (int,), ("at", "mean", "peak"))
+_SERIES = Listing("series", (int,), ("at", "mean", "peak", "joined", "left"))
 _EXAMPLE = dict(zip(_FIGURES, (7100, 5678, 4900, 2000, 3_400_000, {"likes": 90}), strict=True))
 
 
@@ -89,11 +89,21 @@ class Point(BaseModel):
     at: Time = Field(description="The start of the step.")
     mean: float
     peak: int
+    joined: int = Field(description="Visits that began in the step. A sign-in begins none.")
+    left: int = Field(description="Visits that ended in the step. A sign-in ends none.")
 
 
 class Series(Archived, Page[Point]):
     model_config = example(
-        items=[{"at": "2026-05-01T12:00:00.000Z", "mean": 1180.5, "peak": 1234}],
+        items=[
+            {
+                "at": "2026-05-01T12:00:00.000Z",
+                "mean": 1180.5,
+                "peak": 1234,
+                "joined": 61,
+                "left": 18,
+            }
+        ],
         next=None,
         **COMPLETE_EXAMPLE,
     )

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from presence_ws.api.access import operator_router, scoped
 from presence_ws.api.filters import OnlyUsers, RoomSpan
 from presence_ws.api.live_reads import Order
-from presence_ws.api.models import example
+from presence_ws.api.models import ViewerProfile, example
 from presence_ws.api.names import RoomPath, Viewer, ViewerPath
 from presence_ws.api.paging import Page, Paging
 from presence_ws.api.reports import (
@@ -27,13 +27,14 @@ from presence_ws.api.times import Span, Time
 
 router = operator_router("Visits")
 
-_VISITS = Listing("visits", (int, int), ("viewer", "room", "joined_at", "left_at"))
+_VISITS = Listing("visits", (int, int), ("viewer", "room", "joined_at", "left_at", "profile"))
 _RETURNING = Listing("returning", (str,))
 _DAYS = Listing("days")
 
 
 class Visit(BaseModel):
     viewer: str
+    profile: ViewerProfile
     room: str
     joined_at: Time
     left_at: Time | None = Field(description="Null while they are present.")
@@ -44,6 +45,7 @@ class VisitPage(Archived, Page[Visit]):
         items=[
             {
                 "viewer": "42",
+                "profile": {"name": "Learner 7"},
                 "room": "lobby",
                 "joined_at": "2026-05-01T12:00:00.000Z",
                 "left_at": "2026-05-01T12:45:10.000Z",

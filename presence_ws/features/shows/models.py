@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from presence_ws.api.models import example, one_line
-from presence_ws.api.paging import Page
+from presence_ws.api.models import ViewerProfile, example, one_line
+from presence_ws.api.paging import Page, Total
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived
 from presence_ws.api.times import Time
 
@@ -95,7 +95,12 @@ class ShowReport(Archived, Show):
 
 class Attendee(BaseModel):
     viewer: str
+    profile: ViewerProfile
     watch_seconds: int = Field(description="Of all their visits, within the show.")
+    active_seconds: int | None = Field(
+        description="The part of that in which they were not away from this room. "
+        "Null if one of the visits is from before 0.3."
+    )
     first_at: Time = Field(description="When they first came, or the show's start.")
     last_at: Time = Field(description="When they last left, or the show's end, or the present.")
 
@@ -105,23 +110,37 @@ class AttendeePage(Archived, Page[Attendee]):
         items=[
             {
                 "viewer": "42",
+                "profile": {"name": "Learner 7"},
                 "watch_seconds": 2710,
+                "active_seconds": 2400,
                 "first_at": _NOON,
                 "last_at": "2026-05-01T12:45:10.000Z",
             }
         ],
+        total=1,
         next=None,
         **COMPLETE_EXAMPLE,
     )
+
+    total: Total = None
 
 
 class Place(BaseModel):
     rank: int = Field(description="From 1. An erased user leaves a gap.")
     viewer: str
+    profile: ViewerProfile
     at: Time = Field(description="When they arrived, which may be before the show began.")
 
 
 class PlacePage(Archived, Page[Place]):
     model_config = example(
-        items=[{"rank": 1, "viewer": "42", "at": _NOON}], next=None, **COMPLETE_EXAMPLE
+        items=[{"rank": 1, "viewer": "42", "profile": {"name": "Learner 7"}, "at": _NOON}],
+        next=None,
+        **COMPLETE_EXAMPLE,
+    )
+
+    pending: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Present if the latest arrivals could not be looked up. Ask again.",
     )

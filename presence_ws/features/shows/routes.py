@@ -15,6 +15,7 @@ from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StoreUnavailable
+from presence_ws.core.ids import MAX_NAME_BYTES
 from presence_ws.features.counts.counter_routes import IdempotencyKey, refusals
 from presence_ws.features.shows import store
 from presence_ws.features.shows.models import (
@@ -46,10 +47,10 @@ _SHOW, _REPORT = Listing("show"), Listing("show_report")
 _ATTENDANCE = Listing(
     "attendance",
     (int, int, int, str),
-    ("viewer", "watch_seconds", "first_at", "last_at"),
+    ("viewer", "watch_seconds", "first_at", "last_at", "active_seconds", "profile"),
     csv_page=25_000,
 )
-_FIRST = Listing("first", (int, int), ("rank", "viewer", "at"))
+_FIRST = Listing("first", (int, int), ("rank", "viewer", "at", "profile"))
 
 OneViewerId = Annotated[Viewer | None, Query(description="Only the viewer with this id.")]
 
@@ -181,12 +182,23 @@ async def list_attendance(
     min_seconds: Annotated[
         int, Query(ge=0, le=MAX_MIN_SECONDS, description="Only those who watched this long.")
     ] = 0,
+    min_active_seconds: Annotated[
+        int, Query(ge=0, le=MAX_MIN_SECONDS, description="Only those who were active this long.")
+    ] = 0,
+    q: Annotated[
+        str,
+        Query(
+            max_length=MAX_NAME_BYTES,
+            description="Part of an id or of a profile's values, in any letter case.",
+        ),
+    ] = "",
     viewer: OneViewerId = None,
     users: OnlyUsers = False,
     format: Format = "json",
 ) -> Response:
     """Who watched a show and for how long, the longest first."""
     filters = {"min_ms": min_seconds * SECOND, "viewer": viewer, "users": users}
+    filters |= {"min_active_ms": min_active_seconds * SECOND, "part": q}
     return await _ATTENDANCE.answer(
         node, page, format, name=room, show=chosen_show(show), **filters
     )

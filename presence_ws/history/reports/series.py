@@ -9,6 +9,7 @@ from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.history.channel import Coverage
 from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.turnover import read_turnover
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, minutes
 
@@ -45,9 +46,14 @@ def series(
             "at": context.calendar.format(start),
             "mean": round(viewer_ms / (stop - start), 3),
             "peak": peak,
+            "joined": joined,
+            "left": left,
         }
-        for (start, stop), (viewer_ms, peak) in zip(
-            pairwise(edges), read_steps(context, room, edges), strict=True
+        for (start, stop), (viewer_ms, peak), (joined, left) in zip(
+            pairwise(edges),
+            read_steps(context, room, edges),
+            read_turnover(context, room, edges),
+            strict=True,
         )
     ]
     return Report({"items": items}, coverage, (page[-1],) if more else None).lacking(gaps)

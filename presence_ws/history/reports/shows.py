@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import select
 
 from presence_ws.history.gaps import Data, Gap
+from presence_ws.history.profiles import profiles_of
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show, show_spans
 from presence_ws.history.reports.show_summary import (
@@ -135,8 +136,14 @@ def list_first(
     if viewer:
         query = query.where(firsts.c.viewer == viewer)
     rows = context.connection.execute(query.order_by(firsts.c.place).limit(limit + 1)).all()
+    known = profiles_of(context.connection, [row.viewer for row in rows])
     items = [
-        {"rank": row.place, "viewer": row.viewer, "at": context.calendar.format(row.at)}
+        {
+            "rank": row.place,
+            "viewer": row.viewer,
+            "profile": known.get(row.viewer),
+            "at": context.calendar.format(row.at),
+        }
         for row in rows[:limit]
     ]
     last = (show_id, rows[limit - 1].place) if len(rows) > limit else None

@@ -24,6 +24,7 @@ from presence_ws.core.days import MINUTE
 from presence_ws.core.ids import SHARDS, is_guest
 from presence_ws.history.database import select_in
 from presence_ws.history.gaps import Data
+from presence_ws.history.profiles import profiles_of
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.erased import erased_rooms
 from presence_ws.history.rows import RoomRow
@@ -134,10 +135,12 @@ def list_visits(
     named = select(rooms.c.id, rooms.c.name)
     rows = select_in(context.connection, named, rooms.c.id, {row[3] for row in page})
     names = {row.id: row.name for row in rows}
+    known = profiles_of(context.connection, {row[2] for row in page})
     fields: dict[str, Any] = {
         "items": [
             {
                 "viewer": who,
+                "profile": known.get(who),
                 "room": names[room_id],
                 "joined_at": context.calendar.format(joined),
                 "left_at": None if left is None else context.calendar.format(left),
