@@ -11,22 +11,15 @@ from loadtest.errors import LoadError
 COMMANDS = {
     "swarm": ("swarm.command", "load the demo, or a server of your own, and check its counts"),
     "bench": ("bench.command", "compare costs with other servers"),
-    "chart": ("bench.chart", "draw the benchmark's figures again"),
     "chaos": ("chaos", "strike a deployment with one fault after another"),
+    "overload": ("overload.command", "give one node too much, and check what its pages see"),
     "scale": ("scale", "hold 100,000 sockets, then kill a worker"),
     "million": ("million.command", "drive Redis with a million viewers who have no sockets"),
-    "polls": ("polls", "time heartbeats, polls and pages of viewers"),
-    "proxy": ("proxy", "measure nginx with TLS: memory, CPU and bytes on the wire"),
+    "soak": ("soak", "send waves of new viewers, and see what they leave behind"),
+    "features": ("features.command", "load seats, lines, webhooks and other single features"),
     "queries": ("queries.command", "time reports, erasing and retention on a large history"),
+    "proxy": ("proxy", "measure nginx with TLS: memory, CPU and bytes on the wire"),
     "autobahn": ("autobahn", "run the WebSocket conformance suite"),
-    "pages": ("pages.command", "lobbies, members and friends"),
-    "events": ("events", "webhooks"),
-    "history": ("history.command", "history"),
-    "overload": ("overload.command", "overload"),
-    "seats": ("seats", "seats"),
-    "reported": ("reported", "reported viewers"),
-    "line": ("line", "the waiting line"),
-    "soak": ("soak", "soak"),
 }
 
 

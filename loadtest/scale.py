@@ -7,15 +7,15 @@ a count that is wrong and unmarked, or a missed target for that load.
 
 import argparse
 import asyncio
-import json
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import psutil
 import uvloop
 
+from loadtest.checks import conclude
 from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
 from loadtest.crowd.band import BandVerdict
 from loadtest.crowd.dialer import socket_allowance
@@ -84,7 +84,6 @@ class ScaleResult:
                 f"kill -9     {recovery.dropped:,} dropped, back after "
                 f"{recovery.reconnected_after} s, every count exact after {recovery.exact_after} s",
                 f"whole run   {self.shed:,} refusals with overloaded; counts: {self.counts}",
-                *(f"{'met' if met else 'MISSED':<12}{aim}" for aim, met in self.verdicts().items()),
             ]
         )
 
@@ -101,10 +100,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    outcome = uvloop.run(_scale(arguments))
-    verdicts = outcome.verdicts()
-    print(json.dumps(asdict(outcome) | {"met": verdicts}, indent=2) if arguments.json else outcome)
-    return 0 if all(verdicts.values()) else 1
+    return conclude(uvloop.run(_scale(arguments)), arguments.json)
 
 
 async def _scale(arguments: argparse.Namespace) -> ScaleResult:

@@ -7,7 +7,6 @@ their sizes, since a bound cannot be seen from outside.
 
 import argparse
 import asyncio
-import json
 import re
 import sys
 from collections import Counter
@@ -15,6 +14,7 @@ from dataclasses import asdict, dataclass
 
 import uvloop
 
+from loadtest.checks import conclude
 from loadtest.crowd import CrowdOptions, Crowds, assign_rooms
 from loadtest.deployment import Deployment, add_flag_option
 from loadtest.errors import LoadError
@@ -71,7 +71,6 @@ class SoakResult:
                     f"{halfway.entries.get(kind, 0):,} then {end.entries[kind]:,} entries"
                     for kind, keys in sorted(end.keys.items())
                 ),
-                *(f"{'met' if met else 'MISSED':<12}{aim}" for aim, met in self.verdicts().items()),
             ]
         )
 
@@ -88,10 +87,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.waves < 2:
         raise LoadError("--waves must be 2 or more, to compare the halves of the run")
-    outcome = uvloop.run(_soak(arguments))
-    verdicts = outcome.verdicts()
-    print(json.dumps(asdict(outcome) | {"met": verdicts}, indent=2) if arguments.json else outcome)
-    return 0 if all(verdicts.values()) else 1
+    return conclude(uvloop.run(_soak(arguments)), arguments.json)
 
 
 async def _soak(arguments: argparse.Namespace) -> SoakResult:

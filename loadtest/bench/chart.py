@@ -1,15 +1,11 @@
 """Draw the benchmark's JSON as an SVG chart."""
 
-import argparse
-import json
 from collections.abc import Iterator, Mapping
 from html import escape
-from pathlib import Path
 
 from loadtest.bench.report import SERVER_NAMES, Document, number
 from loadtest.bench.results import LABELS, VISITS
 from loadtest.bench.setup import OURS
-from loadtest.errors import LoadError
 
 FULL_ROOM_PANELS = ("push_us", "last_viewer_p99_ms", "memory_bytes", "redis_idle_commands")
 PANELS = {
@@ -27,19 +23,6 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
   .bar { fill: #545d68 } .ours { fill: #4493f8 } line { stroke: #e6edf3 }
 }
 """
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", type=Path, help="the JSON that `bench` wrote")
-    parser.add_argument("chart", type=Path, help="the SVG file to write")
-
-
-def run(arguments: argparse.Namespace) -> int:
-    try:
-        arguments.chart.write_text(draw(json.loads(arguments.results.read_text())))
-    except (OSError, ValueError, KeyError) as error:
-        raise LoadError(f"cannot chart {arguments.results}: {error}") from None
-    return 0
 
 
 def draw(report: Document) -> str:

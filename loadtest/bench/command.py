@@ -48,9 +48,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON in place of the tables")
     add("--output", type=Path, default=Path("build/bench.json"), help="default build/bench.json")
     add("--chart", type=Path, metavar="SVG", help="also draw the chart, if every run succeeded")
+    add("--replay", action="store_true", help="measure nothing: report and chart --output again")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    document = _saved(arguments.output) if arguments.replay else _measured(arguments)
+    print(_as_json(document) if arguments.json else report.text(document))
+    if arguments.chart and "push_us" in document["figures"] and not document["problems"]:
+        arguments.chart.write_text(chart.draw(document))
+    return 1 if document["problems"] else 0
+
+
+def _as_json(document: report.Document) -> str:
+    return json.dumps(document, indent=1, ensure_ascii=False)
+
+
+def _saved(path: Path) -> report.Document:
+    try:
+        document: report.Document = json.loads(path.read_text())
+        report.text(document)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise LoadError(f"{path} is not what a benchmark wrote: {error}") from None
+    return document
+
+
+def _measured(arguments: argparse.Namespace) -> report.Document:
     if sys.platform != "linux":
         raise LoadError("the benchmark pins processes to cores, which needs Linux")
     most = socket_allowance() - EXTRA_SOCKETS
@@ -60,12 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
     # A crowd runs in this process, where a collection would read as delay in the server.
     gc.set_threshold(200_000, 50, 1_000)
     document = uvloop.run(_bench(arguments))
-    as_json = json.dumps(document, indent=1, ensure_ascii=False)
-    print(as_json if arguments.json else report.text(document))
-    arguments.output.write_text(as_json + "\n")
-    if arguments.chart and "visits" in arguments.scenarios and not document["problems"]:
-        arguments.chart.write_text(chart.draw(document))
-    return 1 if document["problems"] else 0
+    arguments.output.write_text(_as_json(document) + "\n")
+    return document
 
 
 async def _bench(arguments: argparse.Namespace) -> report.Document:

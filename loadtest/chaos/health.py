@@ -32,8 +32,8 @@ class ChaosApi:
     async def _send(self, method: str, path: str, turn: int, **content: Any) -> httpx.Response:
         nodes = [node for node in self._nodes if node.running] or self._nodes
         node = nodes[turn % len(nodes)]
-        key = {"Authorization": f"Bearer {node.api_key}"}
-        return await self._http.request(method, node.url + path, headers=key, **content)
+        url = node.url + path
+        return await self._http.request(method, url, headers=node.operator_headers, **content)
 
 
 class HealthCheck:

@@ -8,7 +8,7 @@ Exits with 1 if a count is wrong or a viewer who stayed is reported to have left
 import argparse
 import asyncio
 import json
-import os
+import math
 import sys
 import time
 from collections import Counter
@@ -26,6 +26,7 @@ from loadtest.million.nodes import Hosts
 from loadtest.options import amount, count
 from loadtest.rig import RedisCluster, RedisServer
 from loadtest.rig.process import HOST, PATIENCE
+from presence_ws.core.cpu import usable_cores
 from presence_ws.core.ids import SHARDS
 from presence_ws.features import SYNC
 from presence_ws.presence.store import Store
@@ -200,7 +201,7 @@ async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
         print(phases[-1], file=sys.stderr if arguments.json else sys.stdout, flush=True)
 
     try:
-        await hosts.ask("start")
+        await hosts.start()
         trial = MillionTrial(cluster, hosts, Store(link, settings), arguments.patience)
         await measure("fill", lambda: hosts.ask("fill"))
         await measure("idle", lambda: asyncio.sleep(arguments.idle))
@@ -210,7 +211,7 @@ async def _drive(cluster: RedisCluster, arguments: argparse.Namespace) -> int:
         await measure("node death", hosts.kill_one)
         await measure("flush", trial.flush)
     finally:
-        hosts.close()
+        await hosts.aclose()
         await link.close()
 
     per_viewer = sum(primary.used_bytes for primary in primaries) // arguments.viewers
@@ -234,7 +235,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--show", type=count, default=250_000, help="enter one more room; default: %(default)s")
     add("--nodes", type=count, default=60, help="default: %(default)s")
     add("--primaries", type=count, default=3, help="default: %(default)s")
-    add("--processes", type=count, default=os.cpu_count() or 1, help="default: one for each core")
+    add(
+        "--processes",
+        type=count,
+        default=math.ceil(usable_cores()),
+        help="default: one for each core",
+    )
     add("--lease", type=amount, default=Settings().lease, help="default: %(default)s")
     add("--idle", type=amount, default=20, help="seconds; default: %(default)s")
     add("--patience", type=amount, default=300, help="seconds a phase may take; default: 300")

@@ -4,18 +4,14 @@ import asyncio
 import gc
 import logging
 import math
-import multiprocessing
 import os
-import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, cast
 
-import uvloop
-
-from loadtest.errors import LoadError
+from loadtest.crowd.remote import Remote
 from presence_ws.features import SYNC
 from presence_ws.features.counts.pushes import CountPublisher, PushForm
 from presence_ws.features.counts.topics import RoomTopic, RoomTopics
@@ -102,6 +98,9 @@ class _Host:
     """The nodes of one process. Its public methods are what `Hosts.ask` can call."""
 
     def __init__(self, settings: Settings, rooms_by_node: Mapping[int, Sequence[str]]) -> None:
+        # One collection here would walk the heaps of dozens of nodes, and stall them all at once.
+        gc.disable()
+        logging.getLogger("presence_ws").setLevel(logging.ERROR)
         self._settings = settings
         self._rooms_by_node = rooms_by_node
         self._nodes: dict[int, _Node] = {}
@@ -155,46 +154,26 @@ class _Host:
         return found
 
 
-def _serve(
-    pipe: Connection, settings: Settings, rooms_by_node: Mapping[int, Sequence[str]]
-) -> None:
-    # One collection here would walk the heaps of dozens of nodes, and stall them all at once.
-    gc.disable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.getLogger("presence_ws").setLevel(logging.ERROR)
-
-    async def obey() -> None:
-        host = _Host(settings, rooms_by_node)
-        while True:
-            name, arguments = await asyncio.to_thread(pipe.recv)
-            pipe.send(await getattr(host, name)(*arguments))
-
-    uvloop.run(obey())
-
-
-class Hosts:
+class Hosts(AsyncExitStack):
     """The processes that the nodes run in."""
 
     def __init__(
         self, settings: Settings, rooms: Sequence[str], nodes: int, processes: int
     ) -> None:
+        super().__init__()
         self._rooms_by_node = {number: rooms[number::nodes] for number in range(nodes)}
         self._show_per_node = 0
-        self._pipes = []
-        self._processes = []
-        context = multiprocessing.get_context("spawn")
-        for index in range(min(processes, nodes)):
-            ours, theirs = context.Pipe()
-            own = {n: rooms for n, rooms in self._rooms_by_node.items() if n % processes == index}
-            process = context.Process(target=_serve, args=(theirs, settings, own), daemon=True)
-            process.start()
-            theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(process)
+        numbered = list(self._rooms_by_node.items())
+        self._hosts = [
+            Remote(_Host, settings, dict(numbered[index::processes]))
+            for index in range(min(processes, nodes))
+        ]
+        self.pids = [host.pid for host in self._hosts]
 
-    @property
-    def pids(self) -> list[int]:
-        return [process.pid for process in self._processes if process.pid]
+    async def start(self) -> None:
+        for host in self._hosts:
+            await self.enter_async_context(host)
+        await self.ask("start")
 
     def truth(self) -> Counter[str]:
         staying = Counter(room for rooms in self._rooms_by_node.values() for room in rooms)
@@ -209,18 +188,9 @@ class Hosts:
         self._show_per_node = 0
 
     async def ask(self, name: str, *arguments: object) -> list[Any]:
-        try:
-            for pipe in self._pipes:
-                pipe.send((name, arguments))
-            return [await asyncio.to_thread(pipe.recv) for pipe in self._pipes]
-        except (EOFError, OSError):
-            raise LoadError("a process of simulated nodes failed; its error is above") from None
+        method = getattr(_Host, name)
+        return await asyncio.gather(*(host.call(method, *arguments) for host in self._hosts))
 
     async def kill_one(self) -> None:
         number, _ = self._rooms_by_node.popitem()
         await self.ask("kill", number)
-
-    def close(self) -> None:
-        for process in self._processes:
-            process.kill()
-            process.join()

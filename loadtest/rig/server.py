@@ -71,6 +71,10 @@ class Server(Process):
     def api_key(self) -> str:
         return _values(self.flags["api_key"])[0]
 
+    @property
+    def operator_headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.api_key}"}
+
     def socket_url(self, room: str, **query: object) -> str:
         fields = {name: int(v) if isinstance(v, bool) else v for name, v in query.items()}
         suffix = f"?{urlencode(fields)}" if fields else ""
@@ -112,8 +116,7 @@ class Server(Process):
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of that name in /metrics that carry those labels."""
-        key = {"Authorization": f"Bearer {self.api_key}"}
-        status, text = self._get(self.admin_port, "/metrics", key)
+        status, text = self._get(self.admin_port, "/metrics", self.operator_headers)
         if status != 200 or name not in text:
             raise LookupError(f"/metrics answered {status}, without {name}")
         return sum(

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -7,6 +8,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+from loadtest.__main__ import main
 from loadtest.bench import chart, flush, report, requests, visits
 from loadtest.bench.compact import wrong_counts
 from loadtest.bench.costs import Prices, Work
@@ -68,6 +70,17 @@ def test_bars_are_to_scale(document):
     panel = ElementTree.fromstring(chart.draw(document)).find("{*}g")
     bars = {bar.get("class"): float(bar.get("width")) for bar in panel.findall("{*}rect")}
     assert bars["ours"] / bars["bar"] == pytest.approx(1.1, rel=0.01)
+
+
+def test_saved_results_are_reported_and_charted_again(document, tmp_path, capsys):
+    saved, picture = tmp_path / "bench.json", tmp_path / "bench.svg"
+    replay = ["bench", "--replay", f"--output={saved}", f"--chart={picture}"]
+    saved.write_text(json.dumps(document | {"problems": []}))
+    assert main(replay) == 0
+    assert "22 (21 to 90)" in capsys.readouterr().out
+    assert picture.read_text() == chart.draw(document)
+    saved.write_text("[]")
+    assert main(replay) == 2
 
 
 def test_compared_servers_take_turns_in_every_scenario():

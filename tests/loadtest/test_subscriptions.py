@@ -7,7 +7,6 @@ from time import monotonic
 
 import pytest
 
-from loadtest.__main__ import main
 from loadtest.crowd import CrowdOptions
 from loadtest.crowd.band import Attendance, RoomLog
 from loadtest.crowd.delay import Timing
@@ -46,13 +45,6 @@ async def test_a_swarm_checks_windows_lists_rankings_and_statuses(server):
         found |= json.loads(out)["subscriptions"]
     assert found.keys() == {"members", "statuses", "lobby"}
     assert all(each["timed"] > 0 == each["wrong"] for each in found.values()), found
-
-
-def test_the_pages_command_gives_each_figure_with_its_target(capsys):
-    options = ["--figures=one_room", "--scale=0", "--seconds=0.4", "--rounds=1", "--json"]
-    assert main(["pages", *options, "--flag=database=none"]) == 0
-    result = json.loads(capsys.readouterr().out)["one_room"]
-    assert [each["most"] for each in result["measured"]] == [1.15] * 3
 
 
 async def test_a_stranger_makes_a_lobby_wrong(server, join, room):

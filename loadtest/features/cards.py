@@ -13,13 +13,16 @@ from playwright.async_api import TimeoutError as PageTimeout
 from loadtest.crowd import Crowd, CrowdOptions
 from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
-from loadtest.pages.result import SETTLE_SECONDS, Measured, PagesResult, PagesSetup
+from loadtest.features.setup import FeatureResult, FeatureSetup
 from loadtest.rig import Proxy
 from loadtest.rig.process import HOST
 from loadtest.swarm import room_names
 
 CARDS = 60
 ROUND_TRIP = 0.2
+LOADS = 3
+PATIENCE = 30
+SLOWEST_FILL = 1.5
 
 # The time is the page's own, from the start of its navigation until every card has its figure.
 _PAGE = """<!doctype html><link rel="icon" href="data:,"><title>Lobby</title>
@@ -33,11 +36,10 @@ _PAGE = """<!doctype html><link rel="icon" href="data:,"><title>Lobby</title>
 </script>"""
 
 
-async def cards(setup: PagesSetup) -> PagesResult:
+async def cards(setup: FeatureSetup) -> FeatureResult:
     chromium = shutil.which("chromium")
     if not chromium:
         raise LoadError("the cards need chromium on PATH; install it, or leave them out")
-    result = PagesResult(f"{CARDS} cards through a proxy that adds {ROUND_TRIP * 1000:g} ms")
     truth = {room: 1 + index % 3 for index, room in enumerate(room_names(CARDS))}
     markup = "".join(f'<presence-count room="{room}" observe></presence-count>' for room in truth)
     with Deployment(setup.flags) as deployment:
@@ -51,37 +53,34 @@ async def cards(setup: PagesSetup) -> PagesResult:
                 browser = await playwright.chromium.launch(
                     executable_path=chromium, args=["--disable-gpu", "--no-proxy-server"]
                 )
-                right = [str(count) for count in truth.values()]
-                loads = [await _load(browser, url, right, result) for _ in range(setup.rounds)]
+                loads = [await _load(browser, url) for _ in range(setup.scaled(LOADS))]
                 await browser.close()
-    seconds, sockets = zip(*loads, strict=True)
-    result.measured += [
-        Measured("sockets", max(sockets), 1, ""),
-        Measured("all filled, from the start of navigation", statistics.median(seconds), 1.5, "s"),
-    ]
-    result.notes.append(
-        f"each load, with an empty cache: {', '.join(f'{s:.2f} s' for s in seconds)}"
+    seconds, sockets, shown = zip(*loads, strict=True)
+    right = [str(count) for count in truth.values()]
+    return FeatureResult(
+        f"{CARDS} cards through a proxy that adds {ROUND_TRIP * 1000:g} ms",
+        {"all filled, with an empty cache": ", ".join(f"{each:.2f} s" for each in seconds)},
+        {
+            "every card is right": all(each == right for each in shown),
+            "they share one socket": max(sockets) == 1,
+            f"the median is within {SLOWEST_FILL} s": statistics.median(seconds) <= SLOWEST_FILL,
+        },
     )
-    return result
 
 
-async def _load(
-    browser: Browser, url: str, right: list[str], result: PagesResult
-) -> tuple[float, int]:
-    """Returns the seconds that it took, and how many sockets it opened."""
+async def _load(browser: Browser, url: str) -> tuple[float, int, list[str]]:
+    """Returns the seconds that it took, how many sockets it opened, and what the cards show."""
     async with await browser.new_context(locale="en-US") as context:
         page = await context.new_page()
         sockets: list[object] = []
         page.on("websocket", lambda socket: sockets.append(socket))
         await page.goto(url, wait_until="commit")
         try:
-            filled = await page.wait_for_function("window.filledAt", timeout=SETTLE_SECONDS * 1000)
+            filled = await page.wait_for_function("window.filledAt", timeout=PATIENCE * 1000)
             seconds = await filled.json_value() / 1000
         except PageTimeout:
-            seconds = SETTLE_SECONDS
-        if (shown := await page.locator("presence-count").all_text_contents()) != right:
-            result.wrong.append(f"the cards show {shown}")
-        return seconds, len(sockets)
+            seconds = PATIENCE
+        return seconds, len(sockets), await page.locator("presence-count").all_text_contents()
 
 
 @contextmanager

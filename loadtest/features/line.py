@@ -1,36 +1,29 @@
-"""What a waiting line costs, beside a room of the same size with the same churn.
-
-Then a line that is longer than one process has sockets for: the node's own code runs in this
-process, with no sockets, through a rush, churn, a loss of Redis's data and the node's death.
-The exit status is 1 if the line costs the node more CPU than the room, if a seat takes over a
-second to fill, or if a script takes Redis over 50 ms.
-"""
+"""What a waiting line costs, beside a room of the same size with the same churn."""
 
 import asyncio
+import math
 import random
 import statistics
 import time
-from argparse import ArgumentParser, Namespace
 from collections import deque
 from functools import partial
 from typing import NamedTuple
 
-import httpx
-import uvloop
-
-from loadtest import options
 from loadtest.crowd import CrowdOptions, CrowdTotals
 from loadtest.crowd.dialer import Dialer, socket_allowance
 from loadtest.crowd.viewer import CrowdConnection, RoomView
-from loadtest.deployment import Deployment, add_flag_option
+from loadtest.deployment import Deployment
 from loadtest.errors import LoadError
-from loadtest.long_line import slowest_scripts
+from loadtest.features.setup import FeatureResult, FeatureSetup, operator_client
 from loadtest.meter import Meter
 from loadtest.rig import Server
 
 ROOM = "drop"
 JOINS_AT_ONCE = 200
-SLOWEST_FILL, SLOWEST_SCRIPT_MS = 1.0, 50
+SLOWEST_FILL = 1.0
+# Leaves a second, and as many arrivals.
+CHURN = 20
+SEATS = 200
 
 
 class LineCosts(NamedTuple):
@@ -39,45 +32,29 @@ class LineCosts(NamedTuple):
     fills: list[float]  # seconds from the end of a grace period until the next viewer was in
 
 
-def configure(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--viewers", type=options.count, default=15_000, help="in the room, and then in the line")
-    add("--seats", type=options.count, default=200, help="of the room that has the line")
-    add("--churn", type=options.count, default=20, help="leaves, and arrivals, a second")
-    add("--seconds", type=options.count, default=20, help="of churn")
-    add("--longest", type=options.count, default=100_000, help="the line with no sockets")
-    add("--only", choices=("sockets", "longest"), help="run just that half")
-    add_flag_option(parser)
+async def line(setup: FeatureSetup) -> FeatureResult:
+    viewers = setup.scaled(15_000, least=2 * CHURN)
+    if viewers + SEATS > socket_allowance():
+        raise LoadError(f"this process may open {socket_allowance():,} sockets; lower --scale")
+    room, queue = [await _measure(setup, viewers, seats) for seats in (0, SEATS)]
+    result = FeatureResult(f"{viewers:,} viewers, {CHURN} leaves and arrivals a second")
+    for name, each in (("in a room", room), ("in a line", queue)):
+        result.figures[name] = f"node {each.node:.1%} of a core, Redis {each.redis:.1%}"
+    slowest, median = max(queue.fills), statistics.median(queue.fills)
+    result.figures["seat filled within"] = f"{slowest:.2f} s (median {median:.2f} s)"
+    result.checks["a line costs the node no more than a room"] = queue.node <= room.node
+    result.checks[f"a seat is filled within {SLOWEST_FILL:g} s"] = slowest <= SLOWEST_FILL
+    return result
 
 
-def run(arguments: Namespace) -> int:
-    if arguments.viewers + arguments.seats > socket_allowance():
-        raise LoadError(f"this process may open {socket_allowance():,} sockets")
-    has_failed = False
-    if arguments.only != "longest":
-        room, line = (_measure(arguments, seats) for seats in (0, arguments.seats))
-        print(f"{arguments.viewers:,} viewers, {arguments.churn} leaves and arrivals a second")
-        for name, each in (("in a room", room), ("in a line", line)):
-            print(f"{name:20}node {each.node:.1%} of a core, Redis {each.redis:.1%}")
-        slowest, median = max(line.fills), statistics.median(line.fills)
-        print(f"{'seat filled within':20}{slowest:.2f} s (median {median:.2f} s)")
-        has_failed = line.node > room.node or slowest > SLOWEST_FILL
-    if arguments.only != "sockets":
-        print(f"slowest script with a line of {arguments.longest:,}")
-        for phase, (wall, cpu) in uvloop.run(slowest_scripts(arguments.longest)).items():
-            print(f"{phase:20}{wall:.1f} ms ({cpu:.1f} surely CPU)")
-            has_failed |= cpu > SLOWEST_SCRIPT_MS
-    return int(has_failed)
-
-
-def _measure(arguments: Namespace, seats: int) -> LineCosts:
-    with Deployment(arguments.flag) as deployment:
+async def _measure(setup: FeatureSetup, viewers: int, seats: int) -> LineCosts:
+    with Deployment(setup.flags) as deployment:
         node = deployment.node()
         if seats:
-            key = {"Authorization": f"Bearer {node.api_key}"}
-            url, policy = f"{node.url}/v1/rooms/{ROOM}/policy", {"capacity": seats, "queue": True}
-            httpx.put(url, json=policy, headers=key, trust_env=False).raise_for_status()
-        return uvloop.run(_Audience(node).churn(deployment, arguments, seats))
+            async with operator_client(node) as api:
+                policy = {"capacity": seats, "queue": True}
+                (await api.put(f"/v1/rooms/{ROOM}/policy", json=policy)).raise_for_status()
+        return await _Audience(node).churn(deployment, viewers + seats, setup.seconds)
 
 
 class _Connection(CrowdConnection):
@@ -117,17 +94,17 @@ class _Audience:
         self._inside.append(connection)
         self._entered_at.append(time.monotonic())
 
-    async def churn(self, deployment: Deployment, arguments: Namespace, seats: int) -> LineCosts:
-        await asyncio.gather(*(self._arrive() for _ in range(arguments.viewers + seats)))
+    async def churn(self, deployment: Deployment, viewers: int, seconds: float) -> LineCosts:
+        await asyncio.gather(*(self._arrive() for _ in range(viewers)))
         await deployment.archived()
         meters = Meter([self._node.pid]), Meter([deployment.redis.pid])
         before, began = [meter.read() for meter in meters], time.monotonic()
         self._entered_at, freed_at = [], []
         async with asyncio.TaskGroup() as arrivals:
-            for number in range(arguments.churn * arguments.seconds):
-                await asyncio.sleep(began + number / arguments.churn - time.monotonic())
+            for number in range(math.ceil(CHURN * seconds)):
+                await asyncio.sleep(began + number / CHURN - time.monotonic())
                 if not self._inside:
-                    raise LoadError("nobody is left inside; give more --seats")
+                    raise LoadError("nobody is left inside")
                 self._inside.popleft().leave()
                 freed_at.append(time.monotonic() + deployment.grace)
                 arrivals.create_task(self._arrive())

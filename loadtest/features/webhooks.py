@@ -1,11 +1,10 @@
-"""Measure how many webhook events one node delivers a second.
+"""How many webhook events one node delivers a second.
 
 Viewers are written straight into a fresh Redis, which leaves a backlog of two events each. Then a
 real server starts and posts it to a receiver in this process, which checks every signature. The
-time runs from the first POST to the last event. It fails if one is missing, repeated or misordered.
+time runs from the first POST to the last event.
 """
 
-import argparse
 import asyncio
 import base64
 import contextlib
@@ -17,12 +16,18 @@ import orjson
 from standardwebhooks import Webhook
 
 from loadtest.errors import LoadError
-from loadtest.options import amount, count
+from loadtest.features.setup import FeatureResult, FeatureSetup
 from loadtest.rig import RedisServer, Server
 from loadtest.socketless import SocketlessNode
 from presence_ws.settings import Settings
 
 PATIENCE = 30
+# Viewers, rooms, and the seconds that the receiver takes over each POST.
+BACKLOGS = {
+    "one room": (100_000, 1, 0),
+    "1,000 rooms": (100_000, 1000, 0),
+    "a receiver that takes 50 ms": (25_000, 1, 0.05),
+}
 
 
 class _Receiver:
@@ -58,22 +63,25 @@ class _Receiver:
                 self._newest[event["room"]] = viewer
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--viewers", type=count, default=100_000, help="default: %(default)s")
-    parser.add_argument("--rooms", type=count, default=1, help="default: %(default)s")
-    parser.add_argument(
-        "--latency", type=amount, default=0, help="seconds that the receiver takes over each POST"
-    )
-
-
-def run(arguments: argparse.Namespace) -> int:
-    with RedisServer() as redis:
-        return asyncio.run(
-            _measure(redis.url, arguments.viewers, arguments.rooms, arguments.latency)
+async def webhooks(setup: FeatureSetup) -> FeatureResult:
+    result = FeatureResult("A backlog of webhook events, delivered by one node")
+    is_whole = True
+    for name, (viewers, rooms, latency) in BACKLOGS.items():
+        with RedisServer() as redis:
+            receiver, expected = await _deliver(redis.url, setup.scaled(viewers), rooms, latency)
+        rate = len(receiver.ids) / (receiver.last - receiver.first)
+        result.figures[name] = (
+            f"{rate:,.0f} a second; {receiver.events:,} events in {receiver.posts:,} POSTs"
         )
+        is_whole &= receiver.events == expected and not receiver.misordered
+    result.checks["every event came once, and in order"] = is_whole
+    return result
 
 
-async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> int:
+async def _deliver(
+    redis_url: str, viewers: int, rooms: int, latency: float
+) -> tuple[_Receiver, int]:
+    """Also returns how many events there were to deliver."""
     expected = 2 * viewers + min(rooms, viewers)
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     receiver = _Receiver(secret, latency)
@@ -108,12 +116,4 @@ async def _measure(redis_url: str, viewers: int, rooms: int, latency: float) -> 
                 await asyncio.sleep(0.05)
         finally:
             await asyncio.to_thread(server.close)
-
-    seconds = receiver.last - receiver.first
-    repeated = receiver.events - len(receiver.ids)
-    print(
-        f"{len(receiver.ids):,} events in {receiver.posts:,} POSTs and {seconds:.2f} s: "
-        f"{len(receiver.ids) / seconds:,.0f} a second; "
-        f"{repeated} repeated, {receiver.misordered} out of order"
-    )
-    return int(receiver.events != expected or receiver.misordered > 0)
+    return receiver, expected

@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from loadtest.chaos.costs import SlowLog
+from loadtest.chaos.trial import SLOWEST_SCRIPT_MS
 from loadtest.errors import LoadError
+from loadtest.features.setup import FeatureResult, FeatureSetup
 from loadtest.rig import RedisServer
 from presence_ws.core.errors import Refusal
 from presence_ws.core.policies import NO_POLICY
@@ -92,6 +94,7 @@ async def _running(redis: RedisServer) -> AsyncIterator[_LineNode]:
 
 
 async def _slowest(redis: RedisServer, phase: Callable[[], Awaitable[None]]) -> tuple[float, float]:
+    """Milliseconds by the wall clock, and how many of some script's were surely CPU."""
     log, task = SlowLog(redis), asyncio.ensure_future(phase())
     log.sample()
     while not task.done():
@@ -102,8 +105,8 @@ async def _slowest(redis: RedisServer, phase: Callable[[], Awaitable[None]]) -> 
     return log.slowest_ms, log.slowest_cpu_ms
 
 
-async def slowest_scripts(length: int) -> dict[str, tuple[float, float]]:
-    """By phase: milliseconds by the wall clock, and how many of some script's were surely CPU."""
+async def long_line(setup: FeatureSetup) -> FeatureResult:
+    length = setup.scaled(100_000)
     seats = length // 20
 
     async def rush() -> None:
@@ -128,4 +131,9 @@ async def slowest_scripts(length: int) -> dict[str, tuple[float, float]]:
             found = {name: await _slowest(redis, phase) for name, phase in phases.items()}
         async with _running(redis) as heir:
             found["their node dies"] = await _slowest(redis, lambda: heir.until_waiting(0))
-    return found
+    is_quick = all(cpu <= SLOWEST_SCRIPT_MS for _, cpu in found.values())
+    return FeatureResult(
+        f"The slowest script with a line of {length:,}",
+        {name: f"{wall:.1f} ms ({cpu:.1f} surely CPU)" for name, (wall, cpu) in found.items()},
+        {f"no script takes over {SLOWEST_SCRIPT_MS} ms of CPU": is_quick},
+    )

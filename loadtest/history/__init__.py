@@ -1,1 +1,0 @@
-"""Measures history: the archiver, the reports, and a storm of likes."""

@@ -1,1 +1,0 @@
-"""What whole pages cost and how soon they are right: lobbies, members and friends."""
