@@ -10,6 +10,7 @@ from pathlib import Path
 
 from loadtest.rig import RedisServer
 from loadtest.rig.databases import Postgres
+from tests.deploy.dynamic_user import DynamicUserService
 from tests.release.support import BANNED, JWT_KEY, ZONE, answers, page, ready, refusal, token, write
 from tests.support import PATIENCE, eventually, require_program, segment, sql_server
 from tests.webhooks.receiver import SECRET, Receiver
@@ -19,6 +20,7 @@ BLOCKS = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
 BACK_UP_BOX, RESTORE_BOX, BACK_UP_STORES, RESTORE_STORES = (
     block.splitlines() for block in BLOCKS if "/var/lib" not in block
 )
+BACK_UP_UNIT, RESTORE_UNIT = (block.splitlines() for block in BLOCKS if "/var/lib" in block)
 ROOM_NAME = "直播/1"
 ROOM = f"/v1/rooms/{segment(ROOM_NAME)}"
 LIKES = f"{ROOM}/counters/likes"
@@ -127,6 +129,30 @@ async def test_one_machine_is_restored_onto_an_empty_one(serve, join, operator, 
         assert await story.orders_after_a_repeat(api) == 1
         await eventually(lambda: receiver.events(type="presence.reset"))
         await eventually(lambda: receiver.events(type="show.started"))
+
+
+async def test_the_unit_is_restored_under_its_dynamic_user(serve, join, operator, tmp_path_factory):
+    story, home = Story(join), tmp_path_factory.mktemp("root")
+    flags = FLAGS | {"redis": None, "database": None, "api_key": None}
+    same, new = (DynamicUserService(tmp_path_factory.mktemp(name), serve, flags) for name in "ab")
+    await same.start()
+    key = (same.state / "presence-ws" / "api-key").read_text().strip()
+    await story.begin(same.server, operator(same.server, key))
+    await story.back_up(same.localized(BACK_UP_UNIT), home, operator(same.server, key))
+
+    async def restore(service):
+        for line in service.localized(RESTORE_UNIT):
+            match line.split():
+                case ["systemctl", verb, "presence-ws"]:
+                    await getattr(service, verb)()
+                case _:
+                    await run([line], home)
+        api = operator(service.server, key)
+        await api.sees("/v1/viewers/bea", last_seen=story.last_seen)
+        await story.check(service.server, api)
+
+    await asyncio.gather(restore(same), restore(new))
+    assert (same.state / "private" / "presence-ws.~1~" / "history.db").exists()
 
 
 async def test_redis_and_postgresql_are_restored_and_so_is_sql_alone(
