@@ -50,6 +50,8 @@ class Nginx(TlsFront):
 
     def command(self) -> Sequence[str]:
         self._certify()
+        # Under root, workers run as nobody, and keep large bodies in folders below this one.
+        self.folder.chmod(0o711)
         config = self.folder / "nginx.conf"
         config.write_text(self._local_config())
         paths = ["-p", str(self.folder), "-e", "stderr", "-c", str(config)]

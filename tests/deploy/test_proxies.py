@@ -143,6 +143,16 @@ async def test_answers_larger_than_the_buffers_come_whole(front, servers, room):
     await viewer.close()
 
 
+async def test_a_large_request_and_a_large_answer_pass_the_private_address(front, servers, room):
+    ids = {f"{number:0200}" for number in range(1000)}
+    async with Operator(front, servers[0].api_key) as private:
+        answer = await private.post(f"/v1/rooms/{room}/heartbeats", json={"viewers": list(ids)})
+        assert answer.json()["accepted"] == len(ids)
+        await private.sees(f"/v1/rooms/{room}", count=len(ids))
+        page = await private.read(f"/v1/rooms/{room}/viewers", limit=len(ids))
+    assert {item["viewer"] for item in page["items"]} == ids
+
+
 async def test_the_operators_routes_are_on_the_private_address_alone(front, servers, room):
     paths = ["/dashboard", "/openapi.json", "/metrics", "/v1/health", f"/v1/rooms/{room}%2Fcount"]
     async with (
