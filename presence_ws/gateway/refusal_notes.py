@@ -12,10 +12,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
 
-from prometheus_client import Counter
-
 from presence_ws import metrics
-from presence_ws.core.errors import Refusal
+from presence_ws.core.errors import CONNECTION_CODES, REFUSAL_CODES, Refusal
 from presence_ws.core.ids import CHECK_PREFIX, NO_ROOM, is_guest
 from presence_ws.gateway.askers import Asker, asker_of, valid_room
 from presence_ws.gateway.limits import Allowance
@@ -74,7 +72,9 @@ class RefusalNotes:
         """`now` gives milliseconds on Redis's clock."""
         self.has_news = asyncio.Event()
         self._tokens, self._now = tokens, now
-        self._counters: dict[str, Counter] = {}
+        self._counters = {
+            code: metrics.REFUSALS.labels(code) for code in (*REFUSAL_CODES, *CONNECTION_CODES)
+        }
         self._users: dict[Case, RefusalNote] = {}
         self._strangers: dict[Case, RefusalNote] = {}
         self._dropped = 0
@@ -87,7 +87,7 @@ class RefusalNotes:
 
     def note(self, code: str, detail: str, room: str = NO_ROOM, viewer: str = "") -> None:
         """Of a viewer who is known, or of a connection that never said who it is."""
-        self._count(code)
+        self._counters[code].inc()
         self.keep(Case(code, detail, room, viewer, True))
 
     def note_refusal(self, refusal: Refusal, raw: ViewerRequest) -> None:
@@ -107,7 +107,7 @@ class RefusalNotes:
 
         `room` is the one that is refused, of several asked for.
         """
-        self._count(code)
+        self._counters[code].inc()
         key = hash((raw.room, raw.query, raw.token, raw.headers.get("authorization")))
         asker = self._askers.get(key)
         if asker is None:
@@ -150,11 +150,6 @@ class RefusalNotes:
         notes[case] = RefusalNote(_without_secrets(case), is_users, now, now)
         self.has_news.set()
         return notes[case]
-
-    def _count(self, code: str) -> None:
-        if code not in self._counters:
-            self._counters[code] = metrics.REFUSALS.labels(code)
-        self._counters[code].inc()
 
     def _drop(self, code: str, detail: str) -> None:
         if not self._dropped:

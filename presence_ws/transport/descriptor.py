@@ -22,6 +22,8 @@ READ_SIZE = 16 * 1024
 # Pieces in one writev. POSIX allows no fewer.
 MOST_PIECES = 16
 _CLOSED = -1
+# Only Linux can hold data back for the next packet.
+_MORE_FOLLOWS = getattr(socket, "MSG_MORE", 0)
 
 
 class BorrowedSocket:
@@ -30,7 +32,8 @@ class BorrowedSocket:
     __slots__ = ("_socket",)
 
     def __init__(self, fd: int) -> None:
-        self._socket = socket.SocketType(fileno=fd)
+        # Otherwise Python asks the kernel for each of these. The family is never used.
+        self._socket = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, fd)
 
     def __enter__(self) -> socket.SocketType:
         return self._socket
@@ -201,6 +204,18 @@ class Descriptor:
 
     def write_eof(self) -> None:
         self._finish(_AfterSending.SHUT_DOWN)
+
+    def write_last(self, data: bytes) -> None:
+        """As `write` and then `write_eof`, but in one packet, which makes a refusal cheaper."""
+        if self._unsent is None and self._fd != _CLOSED:
+            # After an error the usual way meets it too, and deals with it.
+            with contextlib.suppress(OSError), BorrowedSocket(self._fd) as borrowed:
+                data = data[borrowed.send(data, _MORE_FOLLOWS) :]
+                if not data:
+                    borrowed.shutdown(socket.SHUT_WR)
+                    return
+        self.write(data)
+        self.write_eof()
 
     def close(self) -> None:
         self._finish(_AfterSending.CLOSE)

@@ -213,8 +213,7 @@ class HandshakeProtocol(asyncio.Protocol):
         """Answer, then read and drop input for a moment: a TCP reset could lose the answer."""
         self._refused = True
         self._forget_request()
-        self.transport.write(response)
-        self.transport.write_eof()
+        self.transport.write_last(response)
         self.transport.resume_reading()
         self._wait(LINGER)
 

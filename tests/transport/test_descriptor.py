@@ -36,6 +36,7 @@ async def test_a_closed_descriptor_never_touches_the_next_with_its_number(pair):
     assert new._fd == number, "the kernel gives out the lowest free number"
     client.send(b"for the new one")
     old.write(b"old")
+    old.write_last(b"old")
     old.write_later(b"old")
     assert write_to_all([old], b"old") == [old]
     for step in (old.flush, old.write_eof, old.close, old.abort, old.pause_reading):
@@ -58,6 +59,15 @@ async def test_all_that_was_written_arrives_in_order_before_the_end(pair, ending
     assert descriptor.get_write_buffer_size() > 0
     getattr(descriptor, ending)()
     assert await read_to_end(client) == b"".join(pieces)
+
+
+@pytest.mark.parametrize(("before", "size"), [(b"", 100), (b"", 500_000), (b"earlier", 100)])
+async def test_the_last_write_arrives_whole_and_then_the_end(pair, before, size):
+    descriptor, client = pair()
+    if before:
+        descriptor.write_later(before)
+    descriptor.write_last(last := os.urandom(size))
+    assert await read_to_end(client) == before + last
 
 
 @pytest.mark.usefixtures("both_ways")
