@@ -13,7 +13,7 @@ from loadtest.crowd.options import CrowdOptions
 from loadtest.rig import free_port
 from presence_ws.gateway.tokens import mint
 from tests.api.support import JWT_KEY
-from tests.deploy.test_proxies import Nginx
+from tests.deploy.test_proxies import Nginx, enter
 from tests.launch.processes import workers
 from tests.policy.support import set_policy
 from tests.support import eventually
@@ -48,7 +48,7 @@ async def stay_as_member(front, room, number, closes):
     query = {"token": token(f"u{number}", info={"n": number}), "guest": f"g{number}"}
     query |= {"status": status, "movable": 1}
     while True:
-        viewer = await front.join(room, urlencode(query))
+        viewer = await enter(front, room, urlencode(query))
         try:
             await viewer.send({"type": "state", "state": {"n": number}})
             closes.append((*await viewer.closed(timeout=None), len(viewer.errors)))
