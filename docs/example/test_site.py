@@ -68,7 +68,9 @@ def test_the_room_sees_a_name_and_only_the_host_an_address(presence_server, visi
     api.post(f"{room}/shows", json={"title": "Lesson 1"}).raise_for_status()
 
     def attendance():
-        return [item.get("profile") for item in api.get(f"{room}/viewers").json()["items"]]
+        # The show is unknown to the history for its first moments.
+        items = api.get(f"{room}/shows/current/viewers").json().get("items", [])
+        return [item["profile"] for item in items]
 
     with enter(presence_server, "class-drawing", visitor, "members=5") as socket:
         members = receive(socket, "members")
