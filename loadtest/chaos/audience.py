@@ -7,15 +7,15 @@ below the residents. When the churn stops, every viewer of every room must read 
 Beside them are users who see one another as members and watch one another (members.py).
 """
 
-import asyncio
 import itertools
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
+from loadtest.chaos.background import in_background
 from loadtest.chaos.members import MemberAudience
 from loadtest.chaos.record import RecordedCrowd, StayRecord
 from loadtest.crowd import CountCheck, Crowd, CrowdOptions, CrowdTotals, assign_rooms
@@ -104,14 +104,9 @@ class Audience:
         if per_second:
             await self._passers.leave(max(self._guests - self._viewers, 0))
             await self.members.add_visitors()
-        churn = asyncio.create_task(self._passers.churn(per_second, _FOR_EVER))
-        try:
+        async with in_background(self._passers.churn(per_second, _FOR_EVER)):
             yield
-        finally:
-            churn.cancel()
-            with suppress(asyncio.CancelledError):
-                await churn
-            self.members.remove_visitors()
+        self.members.remove_visitors()
 
     async def welcome(self) -> None:
         """One newcomer on each shard, so that an old count cannot pass for a right one."""

@@ -15,6 +15,7 @@ from typing import Any
 import httpx
 
 from loadtest.chaos.audience import PATIENCE
+from loadtest.chaos.background import in_background
 from loadtest.chaos.deployment import ChaosDeployment
 from loadtest.chaos.pages import ROOM_STEM
 from loadtest.chaos.record import Interval, StayRecord
@@ -81,13 +82,8 @@ class AnswerCheck:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        asking = asyncio.create_task(self._keep_asking())
-        try:
+        async with in_background(self._keep_asking()):
             yield
-        finally:
-            asking.cancel()
-            with suppress(asyncio.CancelledError):
-                await asking
 
     async def catches_up(self, moment: float) -> None:
         deadline = time.monotonic() + PATIENCE

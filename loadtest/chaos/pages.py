@@ -12,6 +12,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from loadtest.chaos.audience import PATIENCE, Audience
+from loadtest.chaos.background import end_task, in_background
 from loadtest.chaos.health import ChaosApi
 from loadtest.chaos.scale import Scale
 from loadtest.rig import Server
@@ -35,9 +36,7 @@ class ScenePage:
         self._task = asyncio.create_task(self._stay())
 
     async def leave(self) -> None:
-        self._task.cancel()
-        with suppress(asyncio.CancelledError):
-            await self._task
+        await end_task(self._task)
 
     async def _stay(self) -> None:
         nodes, scale, left_at = self._scene.nodes, self._scene.scale, 0.0
@@ -146,14 +145,9 @@ class Scene:
                 self.moves += 1
                 await asyncio.sleep(self.scale.grace / 2)
 
-        task = asyncio.create_task(keep_moving())
-        try:
+        async with in_background(keep_moving()):
             yield
-        finally:
             self._is_excused |= self._audience.may_dip
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
 
     async def _leftovers(self) -> str | None:
         figures = (await self._api.get(f"/v1/rooms/{self.room}")).json()

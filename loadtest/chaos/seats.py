@@ -13,6 +13,7 @@ from websockets.exceptions import WebSocketException
 
 from loadtest.arrivals import ADMITTED, WAYS, arrival
 from loadtest.chaos.audience import Audience
+from loadtest.chaos.background import in_background
 from loadtest.chaos.health import ChaosApi
 from loadtest.rig import Server
 
@@ -37,13 +38,8 @@ class Strangers:
     @asynccontextmanager
     async def trying(self) -> AsyncIterator[None]:
         self.refused, self.problems = 0, []
-        task = asyncio.create_task(self._keep_trying())
-        try:
+        async with in_background(self._keep_trying()):
             yield
-        finally:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
 
     async def _keep_trying(self) -> None:
         for way, room, node in itertools.cycle(itertools.product(WAYS, self._rooms, self._nodes)):
