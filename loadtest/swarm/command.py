@@ -127,12 +127,14 @@ def _plan(arguments: argparse.Namespace, rooms: list[str]) -> Plan:
 
 
 def _demo(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> str:
-    if url := running_demo(arguments.port):
+    # Nobody can sign in to the demo of `make run`, unless it was given a key.
+    lacks_key = (arguments.members or arguments.friends) and not arguments.jwt_key
+    if not lacks_key and (url := running_demo(arguments.port)):
         _say("Loading the demo that is running.")
     else:
-        _say("No demo is running, so starting one. It ends with the swarm.")
+        _say("Starting a demo, which ends with the swarm.")
         flags = [f"--grace={arguments.grace}"]
-        if arguments.members or arguments.friends or arguments.jwt_key:
+        if lacks_key or arguments.jwt_key:
             arguments.jwt_key = arguments.jwt_key or secrets.token_hex(16)
             flags += [f"--jwt-key={arguments.jwt_key}", "--guest-room=*", "--members-room=*"]
         if arguments.top:

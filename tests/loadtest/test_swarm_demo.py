@@ -89,6 +89,13 @@ async def test_a_browser_on_the_running_demo_sees_the_swarm_and_does_not_fail_it
     await browser.sees(1)
 
 
+async def test_members_get_a_demo_of_their_own_where_they_can_sign_in(serve):
+    demo = serve(demo=True)
+    status, out, err = await swarm(f"--port={demo.port}", "--viewers=10", "--members=3", *QUICK)
+    assert status == 0, out + err
+    assert demo.url not in err
+
+
 async def test_ctrl_c_ends_the_swarm_and_its_demo_and_leaves_no_files(tmp_path):
     port = free_port()
     process = await asyncio.create_subprocess_exec(
