@@ -102,8 +102,9 @@ def namespaces(tmp_path_factory):
         )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def url(namespaces):
+    """A server for each test, since an address's slots stay taken for a moment after it leaves."""
     with StagingServer(
         wrapper=namespaces.staging,
         host=STAGING,
@@ -113,7 +114,7 @@ def url(namespaces):
         guest_room="open-*",
         max_per_address=MOST_GUESTS,
         address_new_rooms=3,
-        grace=0,  # or one test would find the slots of the last still taken
+        grace=0,
     ) as server:
         yield f"http://{STAGING}:{server.port}"
 
