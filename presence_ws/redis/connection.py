@@ -25,8 +25,8 @@ Dial = Callable[[ServerAddress], Awaitable[AbstractConnection]]
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
 MAX_WAITING = 10_000
-# A timeout that fires this late means that the node stalled, and the reply may be waiting unread.
-_STALL = 0.1
+# Seconds added to a timeout. The node may have stalled through it, with the reply waiting unread.
+_LAST_CHANCE = 0.1
 
 
 class _Session:
@@ -142,8 +142,8 @@ class PipelinedConnection:
         overdue = self._loop.time() - session.silent_since - self._timeout
         if overdue < 0:
             self._set_timer(-overdue)
-        elif overdue > _STALL and not last_chance:
-            self._set_timer(_STALL, last_chance=True)
+        elif not last_chance:
+            self._set_timer(_LAST_CHANCE, last_chance=True)
         else:
             self._disconnect(session, "no answer in time")
 

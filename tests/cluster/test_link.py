@@ -103,12 +103,13 @@ async def test_calls_do_not_pile_up_at_a_frozen_server(own_redis):
         assert await link.command("INCR", "n") <= 2
 
 
-async def test_a_node_that_stalls_does_not_blame_redis(shared_redis):
+@pytest.mark.parametrize("stall", [0.51, 0.8])
+async def test_a_node_that_stalls_does_not_blame_redis(shared_redis, stall):
     async with linked(shared_redis.url, timeout=0.5) as link:
         call = asyncio.create_task(link.command("PING"))
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        time.sleep(0.8)
+        time.sleep(stall)
         assert await call == b"PONG"
 
 
