@@ -3,10 +3,11 @@
 import asyncio
 import random
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlencode
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from loadtest.crowd.crowd import Crowd
 from loadtest.crowd.options import CrowdOptions
@@ -50,7 +51,9 @@ async def stay_as_member(front, room, number, closes):
     while True:
         viewer = await enter(front, room, urlencode(query))
         try:
-            await viewer.send({"type": "state", "state": {"n": number}})
+            # If it was refused, `closes` shows why.
+            with suppress(ConnectionClosed):
+                await viewer.send({"type": "state", "state": {"n": number}})
             closes.append((*await viewer.closed(timeout=None), len(viewer.errors)))
         finally:
             await viewer.abort()
