@@ -1,5 +1,6 @@
 """People are shown and found by name, and a refusal comes with its remedy."""
 
+import asyncio
 import re
 import sqlite3
 import time
@@ -11,7 +12,7 @@ from playwright.async_api import expect
 from presence_ws.core.errors import CONNECTION_CODES, REFUSAL_CODES
 from presence_ws.gateway.tokens import mint
 from tests.api.support import scoped_key
-from tests.browser.dashboard import ZONE, archived, button, card, confirm, go, sign_in
+from tests.browser.dashboard import ZONE, archived, button, card, confirm, go, hurry, sign_in
 from tests.browser.support import JWT_KEY, MARKUP_NAME, token
 from tests.policy.support import set_policy
 from tests.support import PATIENCE, Viewer
@@ -36,7 +37,7 @@ async def test_a_name_shows_and_is_found_wherever_its_id_is(server, profile, api
     await archived(api, "/v1/profiles", lambda page: len(page["items"]) >= 2, room=room)
     page = await sign_in(profile, server, f"rooms/{room}")
     await expect(card(page, "Waiting line")).to_contain_text("Learner Nine u9")
-    for title in ("Viewers",):
+    for title in "Viewers", "First arrivals":
         await expect(card(page, title)).to_contain_text("Learner Seven 004217")
         await expect(card(page, title)).to_contain_text(MARKUP_NAME)
     await waiting.abort()
@@ -105,3 +106,15 @@ async def test_refusals_have_remedies_and_doubtful_ids_no_name(server, profile, 
     }"""
     codes = [*REFUSAL_CODES, *CONNECTION_CODES, "made_up"]
     assert await page.evaluate(without_remedy, codes) == ["made_up"]
+
+
+async def test_health_says_when_nodes_have_no_secret_in_common(serve, profile):
+    nodes = [
+        await asyncio.to_thread(serve, database="none", jwt_key=key)
+        for key in (JWT_KEY, JWT_KEY[::-1])
+    ]
+    page = await sign_in(profile, nodes[0])
+    await hurry(page)
+    keys = card(page, "Health").get_by_role("listitem").filter(has_text="Keys and secrets")
+    await expect(keys.locator(".badge")).to_have_text("Mismatch")
+    await expect(keys).to_contain_text(re.compile("Give all the same keys.*--jwt-key"))

@@ -129,7 +129,7 @@ async def test_a_time_names_its_zone_and_a_ban_how_long_it_lasts(server, new_pro
     await confirm(page, "Ban")
     hours = round(datetime.now(ZoneInfo(ZONE)).utcoffset() / timedelta(hours=1))
     zone = re.escape(f"GMT{hours:+}") if hours else "(UTC|GMT)"
-    await expect(toast(page, "pest is banned")).to_have_text(re.compile(rf"{zone} \(in 10\smin\)"))
+    await expect(toast(page, "pest is banned")).to_have_text(re.compile(rf"{zone} \(in\s10\smin\)"))
     await expect(card(page, "Bans from this room")).to_contain_text(re.compile(rf":\d\d\s{zone}"))
 
 

@@ -64,7 +64,7 @@ export function placeholder(feed) {
 /** Shows `state` for an answer that is empty, unless it is stale or partial, and proves nothing. */
 export function unlessInDoubt(data, state) {
   if (data.partial) return emptyState(t("Nothing is on record"));
-  return data.stale ? emptyState(t("Not known yet")) : state;
+  return data.stale || data.pending ? emptyState(t("Not known yet")) : state;
 }
 
 /** Keeps `render(data)` in `element`, which is empty while there is no data. */

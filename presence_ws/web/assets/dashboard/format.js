@@ -84,7 +84,8 @@ export function timeLeft(instant) {
 }
 
 /** The end of a ban or of a key. */
-export const deadline = (instant) => `${dateTime(instant)} (${timeLeft(instant)})`;
+export const deadline = (instant) =>
+  `${dateTime(instant)} (${timeLeft(instant).replaceAll(" ", "\u00a0")})`;
 
 /** A calendar day or month belongs to no zone. */
 export const day = (text, options = DATE) => moment(text, { ...options, timeZone: "UTC" });

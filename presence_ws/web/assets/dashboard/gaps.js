@@ -56,12 +56,14 @@ function spanText({ since, until }) {
   return span(since, until, { isExact: dateTime(since) === dateTime(until) });
 }
 
+export const gapText = (gap) =>
+  t("{cause}: {span}", { cause: causeText(gap.cause), span: spanText(gap) });
+
 /** That an answer is partial, and why. */
 export function whyPartial({ partial, gaps = [] }) {
   if (!partial) return null;
   const newest = gaps.filter(isLoss).sort((a, b) => Date.parse(b.until) - Date.parse(a.until));
-  const line = (gap) =>
-    h("div", {}, t("{cause}: {span}", { cause: causeText(gap.cause), span: spanText(gap) }));
+  const line = (gap) => h("div", {}, gapText(gap));
   const more = newest.length - MOST_NAMED;
   return h(
     "div",

@@ -52,16 +52,15 @@ function describe({ users, min_seconds: watched, min_active_seconds: active, q }
 function attendanceColumns(report) {
   const start = () => report.data?.started_at;
   const time = (field) => (item) => timeNear(item[field], start());
-  const person = (item) => [
-    viewerLink(item, { withProfile: true }),
-    h("small", { class: "folded" }, span(item.first_at, item.last_at, { near: start() })),
-  ];
+  const person = (item) => viewerLink(item, { withProfile: true });
+  const times = (item) => span(item.first_at, item.last_at, { near: start() });
   // Visits that were stored by 0.2 have no active time.
   const active = ({ active_seconds: seconds }) => (seconds == null ? UNKNOWN : duration(seconds));
   return [
     { title: t("Viewer"), kind: "name", cell: person },
     { title: t("Arrived"), kind: "time minor", cell: time("first_at") },
     { title: t("Last seen"), kind: "time minor", cell: time("last_at") },
+    { title: "", kind: "times", cell: times },
     { title: t("Watch time"), kind: "numeric", cell: (item) => duration(item.watch_seconds) },
     { title: t("Active time"), kind: "numeric", cell: active },
   ];
@@ -96,7 +95,7 @@ export function attendance(signal, room, id, report) {
     columns,
     empty,
   });
-  const printout = new Printout(signal, { report, list: list.feed, columns, expiryNotice });
+  const printout = new Printout(signal, { room, report, list: list.feed, columns, expiryNotice });
 
   const files = downloadButtons(() => {
     const { query, filter } = list.feed.data;
@@ -120,6 +119,6 @@ export function attendance(signal, room, id, report) {
     notice,
     list.content,
   );
-  element.classList.add("screen-only");
+  element.classList.add("attendance", "screen-only");
   return { element, printout };
 }

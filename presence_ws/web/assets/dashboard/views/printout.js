@@ -3,7 +3,8 @@ import { h, replace } from "../../dom.js";
 import { t } from "../../language.js";
 import { toast, whileBusy } from "../actions.js";
 import { dateTime, number } from "../format.js";
-import { whyPartial } from "../gaps.js";
+import { gapText, isLoss, whyPartial } from "../gaps.js";
+import { visible } from "../names.js";
 import { session } from "../session.js";
 import { table } from "../widgets.js";
 
@@ -23,8 +24,8 @@ export class Printout {
   rowsNeeded = ROWS_AT_HAND;
 
   /** `report` and `list` are the feeds of the show and of its attendance. */
-  constructor(signal, { report, list, columns, expiryNotice }) {
-    Object.assign(this, { signal, report, list, columns, expiryNotice });
+  constructor(signal, { room, report, list, columns, expiryNotice }) {
+    Object.assign(this, { signal, room, report, list, columns, expiryNotice });
     addEventListener("beforeprint", () => replace(this.element, this.#content()), { signal });
     addEventListener("afterprint", () => replace(this.element), { signal });
   }
@@ -66,6 +67,20 @@ export class Printout {
     );
   }
 
+  /** Its head repeats on each page. `footer` is a row too, so a signed page says what it is of. */
+  #table(show, { items, filter }, footer) {
+    const rank = { title: "#", kind: "rank", cell: (row) => number(row.rank) };
+    const columns = [rank, ...this.columns];
+    const rows = items.map((item, index) => ({ ...item, rank: index + 1 }));
+    const subject = [visible(this.room), show.title, dateTime(show.started_at), filter];
+    const wideRow = (tag, kind, content) =>
+      h("tr", { class: kind }, h(tag, { colspan: columns.length }, content));
+    const element = table(columns, rows);
+    element.tHead.prepend(wideRow("th", "subject", subject.filter(Boolean).join(" · ")));
+    element.tBodies[0].append(wideRow("td", "closing", footer));
+    return element;
+  }
+
   #content() {
     const [show, list] = [this.report.data, this.list.data];
     if (!show) return null;
@@ -81,9 +96,9 @@ export class Printout {
       !isFinal && t("Not final: counted up to {time}.", { time }),
       this.expiryNotice(show),
       whyPartial(list),
+      // Nobody could attend while no server ran.
+      ...(list.gaps ?? []).filter((gap) => !isLoss(gap)).map(gapText),
     ];
-    const rank = { title: "#", kind: "rank", cell: (item) => number(item.rank) };
-    const rows = list.items.map((item, index) => ({ ...item, rank: index + 1 }));
     const printed = t("Printed {time}.", { time: dateTime(session.now()) });
     return [
       title,
@@ -93,13 +108,10 @@ export class Printout {
         list.filter ? t("{n} of {all}, filtered: {filter}", counts) : t("{n} in all", counts),
       ),
       notices.filter(Boolean).map((notice) => h("div", { class: "notice" }, notice)),
-      table([rank, ...this.columns], rows),
-      h(
-        "footer",
-        {},
+      this.#table(show, list, [
         h("p", { class: "hint" }, t("Active time leaves out the time spent away."), " ", printed),
         !shortfall && signature(),
-      ),
+      ]),
     ];
   }
 }
