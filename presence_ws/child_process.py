@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +85,13 @@ class ChildProcess:
         self._process = self._group.spawn(command, stdin=subprocess.DEVNULL, **options)
 
     def start_module(
-        self, module: str, sockets: Sequence[socket.socket], environment: Mapping[str, str]
+        self,
+        module: str,
+        files: Sequence[socket.socket | IO[bytes]],
+        environment: Mapping[str, str],
     ) -> None:
-        """Run one of our modules, with the sockets' descriptors as its arguments."""
-        descriptors = [each.fileno() for each in sockets]
+        """Run one of our modules, with the files' descriptors as its arguments."""
+        descriptors = [each.fileno() for each in files]
         self.start(
             [sys.executable, "-P", "-m", module, *map(str, descriptors)],
             pass_fds=descriptors,

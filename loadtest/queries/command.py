@@ -19,7 +19,7 @@ from sqlalchemy import Engine, func, select
 from loadtest.options import amount, count, some_of
 from loadtest.queries import data_set, jobs, reports
 from loadtest.queries.past import LOBBY_ID, PastSize
-from loadtest.queries.pulse import Pulse, Timing
+from loadtest.queries.pulse import Measurement, Pulse
 from loadtest.rig import Server
 from presence_ws.core.days import DAY
 from presence_ws.history.database import Database
@@ -55,12 +55,12 @@ def run(arguments: argparse.Namespace) -> int:
     return int(failures > 0)
 
 
-def _measure(kept: Path, arguments: argparse.Namespace) -> Iterator[Timing]:
+def _measure(kept: Path, arguments: argparse.Namespace) -> Iterator[Measurement]:
     parts, patience = set(arguments.parts), arguments.patience
     with data_set.copy_of(kept) as url:
         database, began = Database(Settings(database=url)), time.monotonic()
         database.open()
-        yield Timing("migrating the schema", time.monotonic() - began)
+        yield Measurement("migrating the schema", time.monotonic() - began)
         engine, ended_at = database.engine, _end_of_past(database.engine)
         with _serving(url, arguments) as (client, pulse):
             if "reports" in parts:
@@ -99,7 +99,7 @@ def _serving(
 ) -> Iterator[tuple[httpx.Client, Pulse]]:
     interval = arguments.archive_interval
     with Server(database=url, archive_interval=interval, retention_days=retention_days) as server:
-        headers = {"Authorization": f"Bearer {server.api_key}"}
+        headers = server.operator_headers
         api = f"{server.url}/v1"
         with httpx.Client(base_url=api, headers=headers, timeout=None, trust_env=False) as client:
             is_sqlite = url.startswith("sqlite")

@@ -7,7 +7,7 @@ import httpx
 from sqlalchemy import ColumnElement, Engine, func, select
 
 from loadtest.queries.past import KIOSK, LOBBY, LOBBY_ID
-from loadtest.queries.pulse import Pulse, Timing, timed
+from loadtest.queries.pulse import Measurement, Pulse, timed
 from presence_ws.core.days import DAY
 from presence_ws.history.schema import visits
 
@@ -22,20 +22,22 @@ class Deletion:
         self._conditions = conditions
         self._before, self._oldest = self._left(func.count()), self._oldest_left()
 
-    def follow(self, job: str, began: float, patience: float) -> Iterator[Timing]:
+    def follow(self, job: str, began: float, patience: float) -> Iterator[Measurement]:
         """Until all are gone, or for `patience` seconds."""
         has_begun = False
         while True:
             oldest, seconds = self._oldest_left(), time.monotonic() - began
             if not has_begun and oldest != self._oldest:
                 has_begun = True
-                yield Timing(f"{job}: the oldest visit was seen to be gone", seconds)
+                yield Measurement(f"{job}: the oldest visit was seen to be gone", seconds)
             if not oldest or seconds > patience:
                 break
             time.sleep(POLL_PERIOD)
         gone = self._before - self._left(func.count())
         fault = "" if gone else "nothing was deleted"
-        yield Timing(f"{job}: {gone:,} of {self._before:,} visits deleted", seconds, None, fault)
+        yield Measurement(
+            f"{job}: {gone:,} of {self._before:,} visits deleted", seconds, None, fault
+        )
 
     def _oldest_left(self) -> int:
         return self._left(func.min(visits.c.joined_at))
@@ -47,7 +49,7 @@ class Deletion:
 
 def time_erasing(
     client: httpx.Client, pulse: Pulse, engine: Engine, patience: float
-) -> Iterator[Timing]:
+) -> Iterator[Measurement]:
     for path, listing, theirs in (
         (f"viewers/{KIOSK}", f"site/visits?viewer={KIOSK}", visits.c.viewer == KIOSK),
         (f"rooms/{LOBBY}", f"rooms/{LOBBY}/visits", visits.c.room_id == LOBBY_ID),
@@ -69,7 +71,7 @@ def expiring(engine: Engine, days: int) -> Deletion:
     return Deletion(engine, visits.c.joined_at < cutoff, visits.c.left_at < cutoff)
 
 
-def time_retention(pulse: Pulse, deletion: Deletion, patience: float) -> Iterator[Timing]:
+def time_retention(pulse: Pulse, deletion: Deletion, patience: float) -> Iterator[Measurement]:
     """For a server that has just started with a shorter retention."""
     job = "a shorter retention"
     with pulse.watching(job) as seen:

@@ -17,7 +17,7 @@ PERIOD = 0.25
 QUICK = "site/stats"
 
 
-class Timing(NamedTuple):
+class Measurement(NamedTuple):
     name: str
     seconds: float
     limit: float | None = None
@@ -30,11 +30,11 @@ class Timing(NamedTuple):
 
 def timed(
     client: httpx.Client, path: str, method: str = "GET", also_fine: int = 0
-) -> tuple[Timing, httpx.Response]:
+) -> tuple[Measurement, httpx.Response]:
     answer = client.request(method, path)
     is_fine = answer.is_success or answer.status_code == also_fine
     fault = "" if is_fine else f"{answer.status_code} {answer.text[:200]}"
-    return Timing(path, answer.elapsed.total_seconds(), SLOWEST_ANSWER, fault), answer
+    return Measurement(path, answer.elapsed.total_seconds(), SLOWEST_ANSWER, fault), answer
 
 
 class Pulse:
@@ -48,9 +48,9 @@ class Pulse:
         self._started_at = time.time()
 
     @contextmanager
-    def watching(self, job: str) -> Iterator[list[Timing]]:
+    def watching(self, job: str) -> Iterator[list[Measurement]]:
         """The list is filled when the block ends."""
-        seen: list[Timing] = []
+        seen: list[Measurement] = []
         stop = threading.Event()
         with ThreadPoolExecutor(1) as thread:
             watch = thread.submit(self._watch, job, stop)
@@ -60,8 +60,8 @@ class Pulse:
                 stop.set()
         seen += watch.result()
 
-    def _watch(self, job: str, stop: threading.Event) -> list[Timing]:
-        timings: list[Timing] = []
+    def _watch(self, job: str, stop: threading.Event) -> list[Measurement]:
+        timings: list[Measurement] = []
         lag, log_size = 0.0, 0
         while not (timings and stop.wait(PERIOD)):
             self._client.post("rooms/live/heartbeats", json={"viewers": [str(time.time_ns())]})
@@ -79,5 +79,7 @@ class Pulse:
         log_note = f" (SQLite's log reached {log_size / 1e6:.0f} MB)" if log_size else ""
         return [
             slowest._replace(name=f"beside {job}: the slowest of {len(timings)} quick reports"),
-            Timing(f"beside {job}: archiving's lag{log_note}", lag, LONGEST_LAG * self._interval),
+            Measurement(
+                f"beside {job}: archiving's lag{log_note}", lag, LONGEST_LAG * self._interval
+            ),
         ]

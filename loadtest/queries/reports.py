@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import httpx
 
 from loadtest.queries.past import CLASS, DAYS, KIOSK, LOBBY, WEBINAR
-from loadtest.queries.pulse import QUICK, Pulse, Timing, timed
+from loadtest.queries.pulse import QUICK, Measurement, Pulse, timed
 
 REPEATS = 3
 SLOW = (
@@ -18,7 +18,7 @@ SLOW = (
 )
 
 
-def time_reports(client: httpx.Client, last_day: date) -> Iterator[Timing]:
+def time_reports(client: httpx.Client, last_day: date) -> Iterator[Measurement]:
     """Each is the slowest of a few tries, and the first try finds the caches cold."""
     for path in _paths(client, last_day):
         timing, answer = _slowest(client, path)
@@ -28,7 +28,7 @@ def time_reports(client: httpx.Client, last_day: date) -> Iterator[Timing]:
             yield _slowest(client, next_page)[0]._replace(name="  its next page")
 
 
-def time_files(client: httpx.Client) -> Iterator[Timing]:
+def time_files(client: httpx.Client) -> Iterator[Measurement]:
     """Whole downloads, which take as long as their rows do."""
     paths = (f"rooms/{WEBINAR}/shows/current/viewers", f"rooms/{CLASS}/shows/current/viewers")
     for path in paths:
@@ -37,7 +37,7 @@ def time_files(client: httpx.Client) -> Iterator[Timing]:
     yield timed(client, f"rooms/{LOBBY}/visits?format=xlsx", also_fine=400)[0]
 
 
-def time_crowding(client: httpx.Client, pulse: Pulse) -> Iterator[Timing]:
+def time_crowding(client: httpx.Client, pulse: Pulse) -> Iterator[Measurement]:
     """Runs the slowest reports all at once, while the pulse asks for its quick one."""
     with pulse.watching(f"{len(SLOW)} slow reports") as seen, ThreadPoolExecutor() as threads:
         for timing, _ in threads.map(lambda path: timed(client, path), SLOW):
@@ -45,7 +45,7 @@ def time_crowding(client: httpx.Client, pulse: Pulse) -> Iterator[Timing]:
     yield from seen
 
 
-def _slowest(client: httpx.Client, path: str) -> tuple[Timing, httpx.Response]:
+def _slowest(client: httpx.Client, path: str) -> tuple[Measurement, httpx.Response]:
     tries = [timed(client, path)]
     while len(tries) < REPEATS and tries[-1][0].is_fine:
         tries.append(timed(client, path))

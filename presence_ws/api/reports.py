@@ -1,4 +1,4 @@
-"""What the routes that read history have in common: days, paging, and JSON or CSV."""
+"""What the routes that read history have in common: days, paging, and JSON or a file."""
 
 import re
 from collections.abc import AsyncIterator, Sequence
@@ -11,23 +11,28 @@ import orjson
 from fastapi import Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema
+from starlette.background import BackgroundTask
 
+from presence_ws.api.file_names import content_disposition
+from presence_ws.api.files import MEDIA_TYPES, SHEET_ROWS, too_many_rows
 from presence_ws.api.paging import PageRequest, cursor_for
 from presence_ws.api.problems import Problem, bad_query
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.api.times import Time
+from presence_ws.api.waiting import while_caller_waits
 from presence_ws.history.channel import Coverage, ReportReply
+from presence_ws.history.reports.spreadsheet import Rows
 
 LONGEST_RANGE = 400  # days
 CSV_PAGE = 5000
 
 Day = Annotated[str, WithJsonSchema({"type": "string", "format": "date"})]
 Format = Annotated[
-    Literal["json", "csv"],
+    Literal["json", "csv", "xlsx"],
     BeforeValidator(str.lower),
-    Query(description="CSV holds the whole range, whatever `limit` and `cursor` say."),
+    Query(description="A file holds the whole range, whatever `limit` and `cursor` say."),
 ]
-_CSV_HEADERS = {
+_FILE_HEADERS = {
     "complete_at": "Presence-Complete-At",
     "stale": "Presence-Stale",
     "partial": "Presence-Partial",
@@ -35,10 +40,13 @@ _CSV_HEADERS = {
 # As a route's `responses`.
 ALSO_CSV: dict[int | str, dict[str, Any]] = {
     200: {
-        "content": {"text/csv": {"schema": {"type": "string"}}},
+        "content": {
+            MEDIA_TYPES["csv"]: {"schema": {"type": "string"}},
+            MEDIA_TYPES["xlsx"]: {"schema": {"type": "string", "format": "binary"}},
+        },
         "headers": {
-            header: {"description": f"`{field}`, with CSV.", "schema": {"type": "string"}}
-            for field, header in _CSV_HEADERS.items()
+            header: {"description": f"`{field}`, with a file.", "schema": {"type": "string"}}
+            for field, header in _FILE_HEADERS.items()
         },
     }
 }
@@ -139,13 +147,16 @@ class Listing:
     key: Sequence[type[int] | type[str]] = ()  # the types in its cursor
     columns: Sequence[str] = ()
     csv_page: int = CSV_PAGE
+    # For a long list with no `total`: the report that says whether it has more rows than `most`.
+    sizer: str | None = None
 
     async def answer(
         self, node: Services, page: PageRequest | None, format: str = "json", **options: Any
     ) -> Response:
         """The history process makes the items. Checking them again here would stall sockets."""
-        if format == "csv":
-            return await self._csv(node, options | ({"limit": self.csv_page} if page else {}))
+        if format != "json":
+            paging = {"after": None, "limit": self.csv_page} if page else {}
+            return await self._file(node, format, options | paging)
         # A cursor of one order means nothing in the other.
         name = f"{self.kind} newest" if options.get("newest") else self.kind
         if page:
@@ -156,30 +167,52 @@ class Listing:
             fields["next"] = after and cursor_for(name, *after)
         return Response(orjson.dumps(fields), media_type="application/json")
 
-    async def _csv(self, node: Services, options: dict[str, Any]) -> Response:
-        # The first page comes before the headers, so that a failure is still a problem document.
-        start = {"after": None} if self.key else {}
-        first = await self.report(node, options | start, self.columns)
+    async def _file(self, node: Services, format: str, options: dict[str, Any]) -> Response:
+        if format == "xlsx" and self.sizer:
+            size = await Listing(self.sizer).report(node, options | {"most": SHEET_ROWS})
+            if size.body["has_more"]:
+                raise too_many_rows()
+        first = await self.report(node, options, self.columns)
+        pages = self._pages(node, options, first)
+        if format == "xlsx":
+            if (first.body.total or 0) > SHEET_ROWS:
+                raise too_many_rows()
+            chunks = node.files.xlsx(self.kind, self.columns, pages)
+        else:
+            chunks = node.files.csv(self.columns, pages)
+        # Before the headers, so that a failure is still a problem document.
+        start = await while_caller_waits(anext(chunks))
 
-        async def pages() -> AsyncIterator[bytes]:
-            rows, after, _ = first
-            yield rows
-            while after:
-                rows, after, _ = await self.report(node, options | {"after": after}, self.columns)
-                yield rows
+        async def whole() -> AsyncIterator[bytes]:
+            yield start
+            async for chunk in chunks:
+                yield chunk
 
-        headers = {"Content-Disposition": f'attachment; filename="{self.kind}.csv"'}
+        async def close() -> None:
+            await chunks.aclose()
+
+        calendar, now = node.store.calendar, node.store.now()
+        naming = content_disposition(self.kind, options, format, calendar, now)
+        headers = {"Content-Disposition": naming}
         # Later pages are read later, so they are at least as complete as the first.
         completeness = _completeness(node, first.coverage)
-        for field, header in _CSV_HEADERS.items():
+        for field, header in _FILE_HEADERS.items():
             if value := completeness.get(field):
                 headers[header] = "true" if value is True else value
-        return StreamingResponse(pages(), media_type="text/csv; charset=utf-8", headers=headers)
+        return StreamingResponse(whole(), 200, headers, MEDIA_TYPES[format], BackgroundTask(close))
+
+    async def _pages(
+        self, node: Services, options: dict[str, Any], page: ReportReply
+    ) -> AsyncIterator[Rows]:
+        yield page.body
+        while page.after:
+            page = await self.report(node, options | {"after": page.after}, self.columns)
+            yield page.body
 
     async def report(
         self, node: Services, options: dict[str, Any], columns: Sequence[str] | None = None
     ) -> ReportReply:
-        if found := await node.history.report(self.kind, options, columns):
+        if found := await while_caller_waits(node.history.report(self.kind, options, columns)):
             return found
         raise no_such_show()
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from presence_ws.api.files import FileMaker
 from presence_ws.core.policies import Policy
 from presence_ws.history.client import History
 from presence_ws.keys.keyring import Keyring
@@ -35,6 +36,10 @@ class Services:
     @cached_property
     def keyring(self) -> Keyring:
         return Keyring(self.settings.api_key, self.settings.read_key)
+
+    @cached_property
+    def files(self) -> FileMaker:
+        return FileMaker(self.history)
 
 
 def services_of(request: Request) -> Services:

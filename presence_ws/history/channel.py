@@ -30,7 +30,7 @@ class Coverage(NamedTuple):
 
 
 class ReportReply(NamedTuple):
-    body: Any  # the fields of an answer, or CSV
+    body: Any  # the fields of an answer, or the Rows of a file
     after: tuple[int | str, ...] | None  # where the next page starts
     coverage: Coverage
 

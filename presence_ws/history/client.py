@@ -179,6 +179,12 @@ class History:
         )
         return reply
 
+    async def to_csv(self, items: bytes, headers: Sequence[str], *, first: bool) -> bytes:
+        text: bytes = await self._ask(
+            "to_csv", REQUEST_TIMEOUT, items=items, headers=headers, first=first
+        )
+        return text
+
     async def profiles(
         self, users: Collection[str], visited: Collection[str] | None
     ) -> dict[str, tuple[int, str]]:

@@ -33,7 +33,7 @@ from presence_ws.history.readers import Readers
 from presence_ws.history.reports import attendance, profiles, series, shows, stats, users, visits
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.erased import erased_viewers, without
-from presence_ws.history.reports.spreadsheet import to_csv
+from presence_ws.history.reports.spreadsheet import to_csv, to_rows
 from presence_ws.history.schema import idempotency_keys
 from presence_ws.presence.figures import restore_key
 from presence_ws.presence.store import Store
@@ -55,6 +55,7 @@ REPORTS: dict[str, Callable[..., Report | None]] = {
     "counter_names": stats.counter_names,
     "series": series.series,
     "visits": visits.list_visits,
+    "more_visits_than": visits.has_more_than,
     "shows": shows.list_shows,
     "show": shows.read_show,
     "show_span": shows.read_span,
@@ -232,7 +233,7 @@ class HistoryProcess:
     async def report(
         self, kind: str, options: dict[str, Any], columns: Sequence[str] | None
     ) -> ReportReply | None:
-        """The answer's fields, or with `columns` its rows as CSV."""
+        """The answer's fields, or with `columns` its Rows for a file."""
         return await self._look_up(partial(self._read, kind, options, columns))
 
     def _read(
@@ -247,11 +248,11 @@ class HistoryProcess:
         report = read_report(context, kind, options)
         if report is None:
             return None
-        body: dict[str, Any] | bytes = report.fields
-        if columns is not None:
-            rows = report.fields["days" if kind == "stats" else "items"]
-            body = to_csv(rows, columns, first=not options.get("after"))
+        body = report.fields if columns is None else to_rows(report.fields, columns)
         return ReportReply(body, report.after, report.coverage)
+
+    async def to_csv(self, items: bytes, headers: Sequence[str], first: bool) -> bytes:
+        return await asyncio.to_thread(to_csv, items, headers, first=first)
 
 
 async def _run(end: socket.socket) -> None:

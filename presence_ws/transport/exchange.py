@@ -7,6 +7,7 @@ length in one write.
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Protocol
@@ -71,6 +72,9 @@ class Carrier(Protocol):
     def on_answered(self) -> None: ...
 
 
+current_exchange = ContextVar["HttpExchange"]("current_exchange")
+
+
 class HttpExchange:
     __slots__ = (
         "_body",
@@ -85,6 +89,7 @@ class HttpExchange:
         "_owed",
         "_task",
         "_wants_body",
+        "has_hung_up",
         "is_answered",
         "keeps_alive",
     )
@@ -102,6 +107,7 @@ class HttpExchange:
         self.keeps_alive = keeps_alive
         self._changed: asyncio.Event | None = None
         self._is_lost = False
+        self.has_hung_up = False  # the client will send no more, and may have left
 
         self._body = bytearray()  # what the application has not taken
         self._expects_continue = expects_continue
@@ -116,6 +122,7 @@ class HttpExchange:
         carrier.server_state.tasks.add(self._task)
 
     async def _run(self, app: ASGIApp, scope: Scope) -> None:
+        current_exchange.set(self)
         try:
             await app(scope, self._receive, self._send)
         except Exception:
@@ -146,7 +153,7 @@ class HttpExchange:
         self.wake()
 
     def on_lost(self) -> None:
-        self._is_lost = True
+        self._is_lost = self.has_hung_up = True
         self.wake()
 
     def wake(self) -> None:

@@ -226,6 +226,8 @@ class HttpProtocol(asyncio.Protocol):
         """A whole request is still carried out and answered. The end is read again after that."""
         if is_answering := self._is_answering():
             self.descriptor.pause_reading()
+        if self._unanswered:
+            self._unanswered.has_hung_up = True
         return is_answering
 
     def _feed(self, data: bytes, start: int, end: int) -> bool:

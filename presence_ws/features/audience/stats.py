@@ -177,7 +177,7 @@ async def list_room_stats(
 ) -> Response:
     """The figures of each room that was in use in the range, by name."""
     listing, options = _BY_ROOM, {"wanted": RoomFilter.of(q, caller.scope), **days._asdict()}
-    if format == "csv":
+    if format != "json":
         # The header comes before the rooms are read.
         found = await _COUNTER_NAMES.report(node, options)
         counters = (f"counters.{name}" for name in found.body["names"])

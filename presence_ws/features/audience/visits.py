@@ -27,7 +27,8 @@ from presence_ws.api.times import Span, Time
 
 router = operator_router("Visits")
 
-_VISITS = Listing("visits", (int, int), ("viewer", "room", "joined_at", "left_at", "profile"))
+_VISIT_COLUMNS = ("viewer", "room", "joined_at", "left_at", "profile")
+_VISITS = Listing("visits", (int, int), _VISIT_COLUMNS, sizer="more_visits_than")
 _RETURNING = Listing("returning", (str,))
 _DAYS = Listing("days")
 

@@ -40,8 +40,7 @@ _SHOW_COLUMNS = (
     *("id", "started_at", "ended_at", "total", "peak", "counters"),
     *("title", "off_air", "watch_seconds"),
 )
-# In one page, because which counters there are decides the columns.
-_SHOWS = Listing("shows", (int,), _SHOW_COLUMNS, csv_page=2**31 - 2)
+_SHOWS = Listing("shows", (int,), _SHOW_COLUMNS)
 _SHOW, _REPORT = Listing("show"), Listing("show_report")
 # Each page adds up all the show's visits, so pages of CSV are large.
 _ATTENDANCE = Listing(

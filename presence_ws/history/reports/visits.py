@@ -158,6 +158,27 @@ def list_visits(
     return Report(fields, coverage, page[-1][:2] if more else None).lacking(gaps)
 
 
+def has_more_than(
+    context: ReportContext,
+    name: str | None,
+    viewer: str | None,
+    since: int | None,
+    until: int | None,
+    users: bool,
+    most: int,
+    **_: object,
+) -> Report:
+    """Whether a list with these options is longer than that. It stops counting there."""
+    hidden = erased_rooms(context.connection)
+    search = _Search(context.room(name), viewer, since, until, users, hidden)
+    parts = (
+        select(table.c.joined_at).where(*search.conditions(table))
+        for table in (visits, open_visits)
+    )
+    beyond = context.connection.scalar(union_all(*parts).offset(most).limit(1))
+    return Report({"has_more": beyond is not None}, context.coverage([name], until))
+
+
 def _distinct(context: ReportContext, search: _Search) -> int:
     scalar = context.connection.scalar
     by_viewer = False
