@@ -81,6 +81,7 @@ class RoomRecord(NamedTuple):
     known: bool
     title: str
     off_air: bool
+    started: bool
     total: int
     rough: bool
     peak: int
@@ -104,6 +105,7 @@ class Repair(NamedTuple):
     sketch: bytes = b""
     title: str = ""
     off_air: bool = False
+    started: bool = False
     restart: bool = False  # Redis is still in an earlier show
     erase: bool = False  # Redis still has what was erased
 
@@ -350,6 +352,7 @@ def _record(
         known="known" in fields,
         title=title if titled_show == fields.get("show") else "",
         off_air=fields.get("off_air", "") == fields.get("show"),
+        started=fields.get("started", "") == fields.get("show"),
         total=int(fields.get("total", 0)),
         rough="rough" in fields,
         peak=int(fields.get("peak", 0)),

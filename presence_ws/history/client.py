@@ -12,6 +12,7 @@ from typing import Any
 
 from presence_ws.child_process import ChildProcess, ProcessGroup, describe_exit
 from presence_ws.core.errors import StartupError, StoreUnavailable
+from presence_ws.core.ids import shard_of
 from presence_ws.history.address_digests import AddressDigests, first_secret
 from presence_ws.history.archive_store import CONSUMER, ArchiveStore, PutBack
 from presence_ws.history.channel import Channel, HistoryStatus, ReportReply
@@ -204,6 +205,10 @@ class History:
         return not self.enabled or bool(
             await self._ask("finish_erasures", REQUEST_TIMEOUT, subject=name, seconds=ERASING_WAIT)
         )
+
+    async def drain(self, room: str, timeout: float) -> None:
+        """Wait until SQL has the room's events. Unlike `archive`, it takes any name at no cost."""
+        await self._ask("drain", timeout, shards=[shard_of(room)])
 
     async def rename_show(self, room: str, show: int | None, title: str) -> int | None:
         """Without an id, the current show. Returns the id, or None if there is no such show."""

@@ -46,7 +46,8 @@ class RoomRow:
     kept: bool = False  # a user or the operator has been here
     erased: int = 0  # a stamp. Figures in Redis that were born before it do not count.
     serial: int = 0  # the shard's transaction that last changed its show
-    roll: int = 0  # no longer used
+    roll: int = 0  # counts the sign-ins that have changed its ended shows
+    untallied: int = 0  # visits that have ended since tallying.py last looked
 
 
 @dataclass
@@ -83,6 +84,7 @@ class ShowRow:
     sketch: bytes = b""
     title: str | None = None  # empty once it has been taken away
     off_air: bool = False
+    started: bool = False  # by somebody, unlike the one that a room's first join begins
     # The rest belongs to settling.py.
     day_ms_before: int | None = None
     summary: dict[str, Any] | None = None

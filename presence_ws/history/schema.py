@@ -20,6 +20,7 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    literal_column,
 )
 
 from presence_ws.history.columns import Id, Name, Prose
@@ -31,6 +32,10 @@ REVISION_TABLE = "presence_revision"
 VERSION_TABLE = "presence_version"
 # The whole site has a row in `rooms`, `days` and `minutes`, as if it were a room with no name.
 SITE_ID = 0
+
+FIRST_PLACES = 1000  # in each show
+# Milliseconds. Longer visits have indexes of their own.
+LONG_VISIT = 3_600_000
 
 metadata = MetaData()
 
@@ -112,6 +117,7 @@ rooms = Table(
     *_columns(BigInteger, "since", "minute_ms", "show_id", "longest_visit", "active_at"),
     *_columns(BigInteger, "erased", "serial", "roll"),
     *_columns(Boolean, "kept"),
+    Column("untallied", BigInteger, nullable=False, server_default="0"),
     Index("presence_rooms_name", "name", unique=True),
     Index("presence_rooms_serial", "shard", "serial"),
     Index("presence_rooms_occupied", "viewers"),
@@ -155,6 +161,7 @@ shows = Table(
     Column("summary", JSON(none_as_null=True)),
     Column("summary_until", BigInteger, nullable=False, server_default="0"),
     Column("settled", Boolean, nullable=False, server_default=false()),
+    Column("started", Boolean, nullable=False, server_default=false()),
     Index("presence_shows_settled", "settled", "id"),
 )
 
@@ -196,13 +203,53 @@ visits = Table(
     Index("presence_visits_time", "joined_at", "left_at"),
 )
 
+# A query must have these very words, with no parameter, for a database to use those indexes.
+IS_LONG = visits.c.left_at - visits.c.joined_at > literal_column(str(LONG_VISIT))
+# MySQL has no partial indexes.
+LONG_VISIT_INDEXES = [
+    Index(name, *visits.c[columns], sqlite_where=IS_LONG, postgresql_where=IS_LONG)
+    for name, columns in (
+        ("presence_visits_long_room", ("room_id", "left_at", "joined_at")),
+        ("presence_visits_long_time", ("left_at", "joined_at")),
+    )
+]
+
+# See reports/tally.py.
+tallies = Table(
+    "presence_tallies",
+    metadata,
+    _key("room_id"),
+    _key("show_id"),
+    *_columns(BigInteger, "since", "until"),
+    *_columns(JSON, "sums"),
+)
+
+attendees = Table(
+    "presence_attendees",
+    metadata,
+    _key("room_id"),
+    _key("show_id"),
+    _key("viewer", Name),
+    Column("folded", Prose),  # the id as a search sees it, if that differs
+    *_columns(BigInteger, "minus_watch_ms"),  # so that the longest come first in the index
+    Column("active_ms", BigInteger),
+    *_columns(BigInteger, "counted_ms", "first_at", "last_at"),
+    *_columns(Boolean, "is_returning"),
+    Index(
+        "presence_attendees_order", "room_id", "show_id", "minus_watch_ms", "viewer", "active_ms"
+    ),
+    sqlite_with_rowid=False,
+)
+
 # A guest's visit that ended when its browser signed in, and the user who went on from it.
 sign_ins = Table(
     "presence_sign_ins",
     metadata,
     _key("visit_id", Id),
     *_columns(Name, "viewer"),
+    Column("signed_in_at", BigInteger),  # null for a visit before the one that this ended
     Index("presence_sign_ins_viewer", "viewer"),
+    Index("presence_sign_ins_time", "signed_in_at"),
 )
 
 # Rooms and viewers whose rows are still being deleted. See archiving/erasure.py.

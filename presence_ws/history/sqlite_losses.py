@@ -67,6 +67,10 @@ def account_for(connection: Connection, losses: dict[str, Loss], origin: Origin)
         # A reconciliation then tells who is present.
         certain = shards.update().where(shards.c.doubt_at == 0)
         connection.execute(certain.values(doubt_at=shards.c.heard_at, calling=False))
+    if losses:
+        # They are made again from the visits that are left.
+        for table in (schema.tallies, schema.attendees):
+            connection.execute(table.delete())
     _raise_last_id(connection)
     _drop_bad_sketches(connection, losses)
     calendar = Calendar(connection.execute(select(archive.c.timezone)).scalar_one())

@@ -118,7 +118,8 @@ def shapes_of(connection: Connection, table: str) -> TableShapes:
     indexes = []
     for index in run(f"PRAGMA index_list({table})").all():
         # Without rowids, the index of the primary key is the table itself.
-        if has_rowids or index.origin != "pk":
+        # A partial index cannot tell all that its table has lost.
+        if (has_rowids or index.origin != "pk") and not index.partial:
             held = run(f"PRAGMA index_xinfo({index.name})").all()
             whole = [fields.get(each.name, rowid)._replace(may_lack=False) for each in held]
             indexes.append(Shape(index.name, whole, has_rowids=False))

@@ -1,4 +1,4 @@
-"""History's long jobs: settling shows, expiry, and deleting what has been erased.
+"""History's long jobs: settling and tallying shows, expiry, and deleting what has been erased.
 
 Each is a series of short steps. They take turns in threads of their own, and give way to archiving.
 """
@@ -41,7 +41,7 @@ class Upkeep:
         self._rounds = 0  # of archiving, under way
         self._is_between_rounds = asyncio.Event()
         self._is_between_rounds.set()
-        self._expiry_due = 0.0
+        self._expiry_due = self._search_due = 0.0
         self._expiring_by = 0  # the retention that the last expiry began with
         # SQLite's file needs wiping if erased rows were deleted after the last wipe began.
         self._deleted_at = self._wiped_as_of = 0.0
@@ -69,6 +69,9 @@ class Upkeep:
             return
         await self._start_erasures(None)
         self._start("settling", lambda: self._run(self._settler().settle()))
+        self._start("tallying", lambda: self._run(self._settler().tallier.keep_up()))
+        if monotonic() >= self._search_due:
+            self._start("tallying all", self._tally_everywhere)
         if self._expiring_by != self._store.retention:
             self._expiring_by, self._expiry_due = self._store.retention, 0
             if outdated := self._jobs.pop("expiry", None):
@@ -135,6 +138,10 @@ class Upkeep:
         bounds = await asyncio.to_thread(GuestBounds, *common)
         await self._run(bounds.enforce(settings.max_guest_rooms, settings.max_guest_visits))
         self._expiry_due = began + EXPIRY_PERIOD
+
+    async def _tally_everywhere(self) -> None:
+        await self._run(self._settler().tallier.look_everywhere())
+        self._search_due = monotonic() + EXPIRY_PERIOD
 
     def _settler(self) -> ShowSettler:
         store = self._store

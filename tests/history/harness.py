@@ -23,6 +23,7 @@ from presence_ws.history.gaps import EVERYWHERE, Data, merged, read_gaps
 from presence_ws.history.process import read_report
 from presence_ws.history.reports.context import ReportContext
 from presence_ws.history.settling import ShowSettler
+from presence_ws.history.tallying import Tallier
 from presence_ws.keys.room_filter import RoomFilter
 from presence_ws.presence.figures import current_show
 from presence_ws.presence.store import Store
@@ -161,6 +162,10 @@ class HistoryHarness:
 
     def settle_shows(self):
         list(ShowSettler(self.database, self.store.calendar, self.now, self.retention).settle())
+
+    def tally_shows(self):
+        tallier = Tallier(self.database, self.store.calendar, self.now, self.retention)
+        list(tallier.look_everywhere())
 
     async def live(self, room):
         return (await current_show(self.store, room)).figures

@@ -37,9 +37,12 @@ def test_nodes_that_start_together_migrate_once_and_to_the_schema(connect):
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(Database.open, nodes))) == 1
     with nodes[0].reading() as connection:
-        context = MigrationContext.configure(
-            connection, opts={"version_table": schema.REVISION_TABLE}
-        )
+        lacking = schema.LONG_VISIT_INDEXES if connection.dialect.name == "mysql" else []
+        options = {
+            "version_table": schema.REVISION_TABLE,
+            "include_object": lambda item, *_: item not in set(lacking),
+        }
+        context = MigrationContext.configure(connection, opts=options)
         assert context.get_current_revision() == schema.REVISION
         assert compare_metadata(context, schema.metadata) == []
 

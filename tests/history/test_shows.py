@@ -150,7 +150,7 @@ async def test_shows_agree_with_the_days_after_an_outages_corrections(open_fleet
     found = reports(harness, SHOW)
     assert watched(harness, show, SHOW) == [("ann", 90), ("bob", 90), ("cat", 20 + GRACE)]
     assert [each["watch_seconds"] for each in found] == [80, 203, 80]
-    assert pick(found[1], "users", "returning", "total", "peak") == (3, 2, 3, 3)
+    assert pick(found[1], "users", "returning", "total", "peak") == (3, 0, 3, 3)
     assert pick(harness.shows(SHOW)[0], "total", "peak") == (3, 3)
     assert harness.stats(SHOW, first="2026-05-01", last="2026-05-02")["watch_seconds"] == 363
 
@@ -273,7 +273,7 @@ async def test_totals_outlive_retention_and_erasure_and_names_do_not(open_harnes
     assert (reports(harness), reports(harness, "never ended")) == before
     assert [pick(each, "watch_seconds", "users", "returning") for each in before[0]] == [
         (180, 2, 0),
-        (930, 2, 1),
+        (930, 2, 0),
         (65, 1, 1),
     ]
     assert not any("partial" in each for room in before for each in room)

@@ -86,11 +86,14 @@ class RoomStatsPage(Archived, Page[RoomStats]):
 
 
 class Point(BaseModel):
-    at: Time = Field(description="The start of the step.")
+    at: Time = Field(description="The start of the step, or of the `show` if that is later.")
     mean: float
     peak: int
-    joined: int = Field(description="Visits that began in the step. A sign-in begins none.")
-    left: int = Field(description="Visits that ended in the step. A sign-in ends none.")
+    joined: int | None = Field(
+        description="Visits that began in the step, but not by a sign-in. "
+        "Null if history lacks some of the step's visits."
+    )
+    left: int | None = Field(description="Likewise, those that ended.")
 
 
 class Series(Archived, Page[Point]):
@@ -202,7 +205,7 @@ async def read_room_series(
 ) -> Response:
     """A room's count over time, oldest first."""
     steps = _steps(node, span, step, any_length=show is not None)
-    return await _SERIES.answer(node, page, format, name=room, **steps)
+    return await _SERIES.answer(node, page, format, name=room, cut=show is not None, **steps)
 
 
 @router.get("/v1/site/series", response_model=Series, responses=ALSO_CSV)

@@ -57,7 +57,10 @@ class VisitPage(Archived, Page[Visit]):
         **COMPLETE_EXAMPLE,
     )
 
-    distinct: int = Field(description="How many viewers made the visits of all the pages. Exact.")
+    distinct: int | None = Field(
+        description="How many viewers made the visits of all the pages. Exact. "
+        "Null above 100,000 visits, unless asked for."
+    )
 
 
 class User(BaseModel):
@@ -84,10 +87,13 @@ async def _search(
     viewer: Annotated[Viewer | None, Query(description="Only this viewer's visits.")] = None,
     users: OnlyUsers = False,
     order: Order = "oldest",
+    distinct: Annotated[
+        bool, Query(description="Count `distinct` among any number of visits. It may take seconds.")
+    ] = False,
     format: Format = "json",
 ) -> dict[str, Any]:
     options = {"viewer": viewer, "users": users, "newest": order == "newest"}
-    return options | {"distinct": format == "json", "format": format}
+    return options | {"distinct": format == "json", "at_any_cost": distinct, "format": format}
 
 
 Search = Annotated[dict[str, Any], Depends(_search)]

@@ -215,5 +215,13 @@ async def list_first_users(
     format: Format = "json",
 ) -> Response:
     """The first 1,000 users of a show, by default the current. Guests take no place."""
-    chosen = chosen_show(show or "current")
-    return await _FIRST.answer(node, page, format, name=room, show=chosen, viewer=viewer)
+    options = {"name": room, "show": chosen_show(show or "current"), "viewer": viewer}
+    paging = {"after": page.after(_FIRST.kind, *_FIRST.key), "limit": page.limit}
+    known = await _FIRST.report(node, options | paging | {"is_fresh": False})
+    is_fresh = format == "json" and "pending" not in known.body
+    if not is_fresh:
+        with contextlib.suppress(StoreUnavailable):
+            await node.sync.flush()
+            await node.history.drain(room, ARCHIVE_TIMEOUT)
+            is_fresh = True
+    return await _FIRST.answer(node, page, format, is_fresh=is_fresh, **options)

@@ -31,6 +31,7 @@ from presence_ws.history.schema import (
     visits,
 )
 from presence_ws.history.settling import ShowSettler
+from presence_ws.history.tallying import recount_erased
 
 # A sign-in whose visit has gone.
 IS_ORPHAN = ~exists().where(visits.c.id == sign_ins.c.visit_id) & ~exists().where(
@@ -117,6 +118,7 @@ def _delete_viewer(
         (visits.c.joined_at, visits.c.viewer == viewer),
     ):
         yield from batches.in_batches(database, order, theirs & is_earlier, prepare=settler.settle)
+    yield from recount_erased(database, viewer)
     yield from batches.in_batches(
         database, sign_ins.c.viewer, (sign_ins.c.viewer == viewer) & IS_ORPHAN
     )

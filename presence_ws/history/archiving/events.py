@@ -22,8 +22,9 @@ from presence_ws.history.archiving.records import remove_from_show, show_at
 from presence_ws.history.archiving.redraw import redraw
 from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.shows import label
+from presence_ws.history.archiving.sign_ins import claim_visits
 from presence_ws.history.archiving.unique_viewers import count_in_days
-from presence_ws.history.archiving.visits import begin_show, claim_visit, end_visits
+from presence_ws.history.archiving.visits import begin_show, end_visits
 from presence_ws.history.database import upsert
 from presence_ws.history.gaps import Cause, record_gap
 from presence_ws.history.rows import ShardRow
@@ -162,7 +163,7 @@ class EventApplier:
         connection, room = self._cache.connection, self._cache.room(event.room or "")
         show_id, title, off_air = event.detail
         if room.show_id and (show := show_at(connection, room, show_id)).id == show_id:
-            label(show, title, off_air)
+            label(show, title, off_air, started=True)
             upsert(connection, shows, [vars(show)])
 
     def _replace_viewer(self, event: Event) -> None:
@@ -172,7 +173,7 @@ class EventApplier:
 
     def _sign_in(self, event: Event) -> None:
         room = self._cache.room(event.room or "")
-        claim_visit(self._cache.connection, room, event.detail, event.viewer or "")
+        claim_visits(self._cache.connection, room, event.detail, event.viewer or "", event.at)
         self._note_alias(event, event.detail)
 
     def _note_alias(self, event: Event, guest: str | None = None) -> None:

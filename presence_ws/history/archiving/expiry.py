@@ -25,6 +25,7 @@ from presence_ws.history.schema import (
     visits,
 )
 from presence_ws.history.settling import ShowSettler
+from presence_ws.history.tallying import recount_expired
 
 
 def expire(database: Database, calendar: Calendar, now: int, retention: int) -> Iterator[None]:
@@ -51,6 +52,7 @@ def expire(database: Database, calendar: Calendar, now: int, retention: int) -> 
         if since is not None:
             mark = partial(_mark, since, until, lacks)
             yield from in_batches(database, time, condition, prepare=keep_figures, mark=mark)
+    yield from recount_expired(database, cutoff)
     yield from _expire_user_days(database, calendar, day)
 
     # An erased room's row has only kept its old figures from coming back out of Redis.

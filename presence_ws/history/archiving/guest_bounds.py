@@ -16,8 +16,10 @@ from presence_ws.history.archiving.room_cache import RoomCache
 from presence_ws.history.archiving.surplus import Page, Query, Rows, Surplus
 from presence_ws.history.database import IN_LIST, Database, chunks
 from presence_ws.history.gaps import SOME_ROOM, Data, name_scope, read_gaps, record_gap, room_scope
+from presence_ws.history.reports.attendees import select_stays
 from presence_ws.history.schema import SITE_ID, days, is_user, minutes, rooms, shards, visits
 from presence_ws.history.settling import ShowSettler
+from presence_ws.history.tallying import recount
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +141,11 @@ class GuestBounds:
         )
 
     def _drop_visits(self, connection: Connection, day: date, rows: Rows) -> None:
-        connection.execute(visits.delete().where(visits.c.id.in_([row.id for row in rows])))
+        chosen = visits.c.id.in_([row.id for row in rows])
+        stays = connection.execute(select_stays(visits).add_columns(visits.c.room_id).where(chosen))
+        dropped = [(room_id, attendee, left_at) for attendee, _, left_at, _, room_id in stays]
+        connection.execute(visits.delete().where(chosen))
+        recount(connection, dropped)
         until = max(row.ended_at for row in rows) + 1
         # One span for the page, so that a flood over many rooms leaves few gaps.
         span = min(row.position for row in rows), until

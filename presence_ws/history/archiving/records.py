@@ -146,7 +146,7 @@ class RecordMerger:
         room.kept |= record.kept
         if show and show.id == record.show:
             # The event that says this may have been dropped.
-            label(show, record.title, record.off_air)
+            label(show, record.title, record.off_air, started=record.started)
         if show and show.id == room.show_id:
             # The show may be older than this database, and Redis then has more than its parts.
             if is_new:
@@ -188,6 +188,7 @@ class RecordMerger:
             sketch=decompress(show.sketch),
             title=show.title or "",
             off_air=show.off_air,
+            started=show.started,
             restart=restart,
             erase=erased,
         )
@@ -196,7 +197,7 @@ class RecordMerger:
 def _figures(new: Any) -> dict[str, Any]:
     """The columns of a show that a merge can change."""
     names = ("total", "peak", "counters", "rough", "members", "sketch", "title", "off_air")
-    return {name: new[name] for name in names}
+    return {name: new[name] for name in (*names, "started")}
 
 
 def _agree(show: ShowRow, record: RoomRecord) -> bool:
@@ -205,6 +206,7 @@ def _agree(show: ShowRow, record: RoomRecord) -> bool:
         (show.id, show.total, show.rough) == (record.show, record.total, record.rough)
         and (show.peak, show.members) == (record.peak, record.members)
         and (show.title or "", show.off_air) == (record.title, record.off_air)
+        and show.started == record.started
         and (show.counters == record.counters or not difference(show.counters, record.counters))
     )
 

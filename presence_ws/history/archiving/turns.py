@@ -10,6 +10,7 @@ from presence_ws.history.away import OPEN, restated
 from presence_ws.history.database import select_in
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import open_visits, visits
+from presence_ws.history.tallying import recount
 
 
 class _News(NamedTuple):
@@ -40,7 +41,7 @@ class TurnWriter:
     def save(self, connection: Connection) -> None:
         """After the visits are saved, since a turn goes into whichever one has its moment."""
         for table in (open_visits, visits) if self._news else ():
-            changes = []
+            changes, changed = [], []
             for visit, room_id, viewer, stored, start, end in self._load(connection, table):
                 away = stored
                 for news, since, until in self._news.get((room_id, viewer), ()):
@@ -48,8 +49,11 @@ class TurnWriter:
                         away = restated(away, (start, end), (news, since, until or end))
                 if away != stored:
                     changes.append({"visit": visit, "away": away})
+                    changed.append((room_id, viewer, end))
             if changes:
                 connection.execute(table.update().filter_by(id=bindparam("visit")), changes)
+            if table is visits:
+                recount(connection, changed)
 
     def _load(self, connection: Connection, table: Table) -> Iterator[Any]:
         query = select(*table.c["id", "room_id", "viewer", "away", "joined_at"])

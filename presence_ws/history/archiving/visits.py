@@ -21,17 +21,16 @@ from presence_ws.history.database import (
 )
 from presence_ws.history.rows import RoomRow, ShardRow, ShowRow
 from presence_ws.history.schema import (
+    FIRST_PLACES,
     firsts,
     is_user,
     open_visits,
     rooms,
     shows,
-    sign_ins,
     user_days,
     visits,
 )
 
-FIRST = 1000
 VISITS_PER_STEP = 5000
 # An event that is on time is dated when Redis heard of it, which is at most this much later.
 ON_TIME = SECOND
@@ -175,6 +174,7 @@ class VisitWriter:
 
     def _close(self, visit: int, room: RoomRow, viewer: str, joined_at: int, at: int) -> None:
         self._closed.append((visit, viewer, room.id, joined_at, at, self._away.get(visit, "")))
+        room.untallied += 1
         room.longest_visit = max(room.longest_visit, at - joined_at)
         self._longest = max(self._longest, at - joined_at)
         if viewer in self._late:
@@ -216,7 +216,7 @@ class VisitWriter:
                 new_shows.append(vars(ShowRow(room.id, at, settled=True)))
             if not is_guest(viewer):
                 room.kept = True
-                if room.ranked < FIRST and visit not in self._before_show:
+                if room.ranked < FIRST_PLACES and visit not in self._before_show:
                     candidates.append((room, viewer, at))
         insert(self._cache.connection, _ADD_SHOW, new_shows)
         rank(self._cache, sorted(candidates, key=itemgetter(2)))
@@ -258,20 +258,6 @@ def end_visits(cache: RoomCache, shard: ShardRow, at: int, condition: Any) -> bo
     return has_ended_some
 
 
-def claim_visit(connection: Connection, room: RoomRow, guest: str, user: str) -> None:
-    """The guest's latest visit to the room is the user's, unless another user claimed it first.
-
-    Only that one: a browser may be shared, and a user may name any guest id.
-    """
-    going_on = select(open_visits.c.id).filter_by(shard=room.shard, viewer=guest, room_id=room.id)
-    # `+ 0` keeps the planner to the index of viewers.
-    ended = select(visits.c.id).where(visits.c.viewer == guest, visits.c.room_id + 0 == room.id)
-    latest = ended.order_by(visits.c.joined_at.desc()).limit(1)
-    visit = connection.scalar(going_on) or connection.scalar(latest)
-    if visit and not connection.scalar(select(sign_ins.c.visit_id).filter_by(visit_id=visit)):
-        connection.execute(sign_ins.insert().values(visit_id=visit, viewer=user))
-
-
 def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None:
     """Give users the next places in their rooms' current shows, unless they have one."""
     arrivals = list(arrivals)
@@ -282,7 +268,7 @@ def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None
     placed = {tuple(row) for row in select_in(cache.connection, query, firsts.c.viewer, users)}
     rows = []
     for room, viewer, at in arrivals:
-        if room.ranked < FIRST and (room.id, room.show_id, viewer) not in placed:
+        if room.ranked < FIRST_PLACES and (room.id, room.show_id, viewer) not in placed:
             placed.add((room.id, room.show_id, viewer))
             room.ranked += 1
             show = {"room_id": room.id, "show_id": room.show_id}
@@ -292,14 +278,15 @@ def rank(cache: RoomCache, arrivals: Iterable[tuple[RoomRow, str, int]]) -> None
 
 def begin_show(cache: RoomCache, room: RoomRow, show_id: int) -> None:
     """Those present take the first places, in order of arrival."""
+    show = ShowRow(room.id, show_id, started=bool(room.show_id))
     room.show_id, room.ranked = show_id, 0
-    cache.connection.execute(shows.insert(), vars(ShowRow(room.id, show_id)))
+    cache.connection.execute(shows.insert(), vars(show))
     ended = (shows.c.room_id == room.id) & (shows.c.id < show_id) & (shows.c.sketch != b"")
     cache.connection.execute(shows.update().where(ended).values(members=b"", sketch=b""))
     present = (
         select(open_visits.c.viewer, open_visits.c.joined_at)
         .where(open_visits.c.room_id == room.id, is_user(open_visits.c.viewer))
         .order_by(open_visits.c.joined_at, open_visits.c.id)
-        .limit(FIRST)
+        .limit(FIRST_PLACES)
     )
     rank(cache, ((room, viewer, at) for viewer, at in cache.connection.execute(present)))

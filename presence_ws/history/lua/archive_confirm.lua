@@ -40,7 +40,7 @@ local function apply_repair(record, repair)
   if repair.show == 0 then return end
   records.set(record, 'show', repair.show)
   records.set(record, 'known', 1)
-  shows.label(record, repair.title, repair.off_air)
+  shows.label(record, repair.title, repair.off_air, repair.started)
   for name, amount in pairs(repair.counters) do
     records.set(record, 'c:' .. name, records.number(record, 'c:' .. name) + amount)
   end

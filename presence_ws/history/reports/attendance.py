@@ -1,22 +1,84 @@
-"""Who watched a show, and for how long: its visits, cut at its edges and added up by viewer."""
+"""The list of a show's attendees: the rows of its tally, merged with those that are newer."""
 
-from sqlalchemy import Subquery, func, literal, select
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
+from sqlalchemy import Connection, Select, func, select
+
+from presence_ws.core.days import SECOND
 from presence_ws.core.ids import is_guest
 from presence_ws.history.database import select_in
 from presence_ws.history.profiles import fold, has_in_profile, profiles_of
-from presence_ws.history.reports.attendees import Stay, add_up
+from presence_ws.history.reports.attendees import Attended
 from presence_ws.history.reports.context import Report, ReportContext
-from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show
-from presence_ws.history.reports.visits import _Search, cut_visits, visits_of
-from presence_ws.history.schema import open_visits, profiles, sign_ins, visits
+from presence_ws.history.reports.show_spans import ShowChoice, find_show
+from presence_ws.history.reports.tally import (
+    ATTENDEE_COLUMNS,
+    Changes,
+    Tally,
+    one_attendee,
+    tally_of,
+    to_attendee,
+    untallied,
+)
+from presence_ws.history.reports.visits import visits_of
+from presence_ws.history.schema import attendees, is_user, profiles
+
+Ranked = tuple[int, str, Attended]  # in the order of the list
 
 
-def attendance(span: ShowSpan) -> Subquery:
-    """A row for each viewer: `viewer` and `watch_ms`."""
-    cut = cut_visits(span.room, span.since, span.until, ongoing=span.is_under_way)
-    query = select(cut.c.viewer, func.sum(cut.c.last_at - cut.c.first_at).label("watch_ms"))
-    return query.group_by(cut.c.viewer).subquery()
+@dataclass
+class _Filter:
+    min_ms: int
+    min_active_ms: int
+    users: bool
+    part: str  # folded
+
+    def stored(self, tally: Tally) -> Select[*tuple[Any, ...]]:
+        query = select(*ATTENDEE_COLUMNS).where(tally.rows)
+        if least := max(self.min_ms, self.min_active_ms):
+            query = query.where(self.order <= -least)
+        if self.min_active_ms:
+            query = query.where(attendees.c.active_ms >= self.min_active_ms)
+        if self.users:
+            query = query.where(is_user(attendees.c.viewer))
+        if self.part:
+            text = func.coalesce(profiles.c.folded, attendees.c.folded, attendees.c.viewer)
+            query = query.outerjoin(profiles, profiles.c.viewer == attendees.c.viewer)
+            query = query.where(text.contains(self.part, autoescape=True))
+        return query
+
+    @property
+    def order(self) -> Any:
+        """A search may have to read every row, which is far quicker in the order of viewers."""
+        return attendees.c.minus_watch_ms + 0 if self.part else attendees.c.minus_watch_ms
+
+    def apply(self, connection: Connection, changes: Changes) -> Changes:
+        by_profile = set()
+        if self.part:
+            query = select(profiles.c.viewer).where(has_in_profile(self.part))
+            users = sorted(each for each in {*changes.old, *changes.new} if not is_guest(each))
+            by_profile = {row[0] for row in select_in(connection, query, profiles.c.viewer, users)}
+
+        def matching(rows: Mapping[str, Attended]) -> dict[str, Attended]:
+            return {
+                viewer: row
+                for viewer, row in rows.items()
+                if row.watch_ms >= self.min_ms
+                and (row.active_ms or 0) >= self.min_active_ms
+                and not (self.users and is_guest(viewer))
+                and (not self.part or viewer in by_profile or self.part in fold(viewer))
+            }
+
+        return Changes(*map(matching, changes))
+
+    def count(self, connection: Connection, tally: Tally) -> int:
+        if not (self.min_ms or self.min_active_ms or self.part):
+            return tally.sums.users if self.users else tally.sums.viewers
+        counting = self.stored(tally).with_only_columns(func.count(), maintain_column_froms=True)
+        return int(connection.execute(counting).scalar_one())
 
 
 def list_attendance(
@@ -41,43 +103,56 @@ def list_attendance(
         return None
     if after:
         span = span._replace(until=max(span.since, min(span.until, after[1])))
-    search = _Search(span.room, None, span.since, span.until + span.is_under_way)
-    stays: list[Stay] = []
-    for table, end in ((visits, visits.c.left_at), (open_visits, literal(span.until))):
-        owner = func.coalesce(sign_ins.c.viewer, table.c.viewer)
-        query = select(owner, table.c.joined_at, end, table.c.away).where(*search.conditions(table))
-        joined = table.outerjoin(sign_ins, sign_ins.c.visit_id == table.c.id)
-        stays += connection.execute(query.select_from(joined)).all()
-    everybody = add_up(stays, span.since, span.until)
-    named = select(profiles.c.viewer).where(has_in_profile(part))
-    by_profile = {row[0] for row in select_in(connection, named, profiles.c.viewer, everybody)}
-    matching = sorted(
-        (-each.watch_ms, who)
-        for who, each in everybody.items()
-        if each.watch_ms >= min_ms
-        and (each.active_ms or 0) >= min_active_ms
-        and viewer in (None, who)
-        and not (users and is_guest(who))
-        and (who in by_profile or fold(part) in fold(who))
-    )
-    found = [key[1] for key in matching if not after or key > (-after[2], after[3])]
-    page = {who: everybody[who] for who in found[:limit]}
-    known = profiles_of(connection, page)
-    items = [
-        {
-            "viewer": who,
-            "profile": known.get(who),
-            "watch_seconds": each.watch_ms // 1000,
-            "active_seconds": each.active_ms and each.active_ms // 1000,
-            "first_at": context.calendar.format(each.first_at),
-            "last_at": context.calendar.format(each.last_at),
-        }
-        for who, each in page.items()
-    ]
+    if viewer:
+        tally, changes = Tally.empty(span), one_attendee(connection, span, viewer)
+    else:
+        tally = tally_of(connection, span)
+        changes = untallied(connection, span, tally)
+    wanted = _Filter(min_ms, min_active_ms, users, fold(part))
+    old, new = wanted.apply(connection, changes)
+
+    start = after and (-after[2], after[3])
+    # Outdated rows may take up any of the places.
+    most = limit + 1 + len(old)
+    stored = _stored_page(connection, tally, wanted, start, most)
+    ranked = [(-row.watch_ms, who, row) for who, row in new.items()]
+    ranked = [each for each in ranked if not start or each[:2] > start]
+    found = heapq.nsmallest(limit + 1, ranked + [each for each in stored if each[1] not in old])
+
+    fields: dict[str, Any] = {"items": _items(context, found[:limit])}
+    if not after:
+        in_tally = len(stored) if len(stored) < most else wanted.count(connection, tally)
+        fields["total"] = in_tally - len(old) + len(new)
     position = None
     if len(found) > limit:
-        last = found[limit - 1]
-        position = (span.show.id, span.until, page[last].watch_ms, last)
+        _, last, row = found[limit - 1]
+        position = (span.show.id, span.until, row.watch_ms, last)
     gaps = span.gaps(context, visits_of(viewer, users=users))
-    fields = {"items": items} | ({} if after else {"total": len(matching)})
     return Report(fields, span.coverage, position).lacking(gaps)
+
+
+def _stored_page(
+    connection: Connection, tally: Tally, wanted: _Filter, start: tuple[int, str] | None, most: int
+) -> list[Ranked]:
+    if not tally.sums.viewers:
+        return []
+    query, order, viewer = wanted.stored(tally), wanted.order, attendees.c.viewer
+    if start:
+        query = query.where(order >= start[0], (order > start[0]) | (viewer > start[1]))
+    rows = connection.execute(query.order_by(order, viewer).limit(most)).all()
+    return [(-row.watch_ms, who, row) for who, row in map(to_attendee, rows)]
+
+
+def _items(context: ReportContext, page: list[Ranked]) -> list[dict[str, Any]]:
+    known = profiles_of(context.connection, [viewer for _, viewer, _ in page])
+    return [
+        {
+            "viewer": viewer,
+            "profile": known.get(viewer),
+            "watch_seconds": row.watch_ms // SECOND,
+            "active_seconds": row.active_ms and row.active_ms // SECOND,
+            "first_at": context.calendar.format(row.first_at),
+            "last_at": context.calendar.format(row.last_at),
+        }
+        for _, viewer, row in page
+    ]

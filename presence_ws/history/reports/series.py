@@ -9,6 +9,7 @@ from presence_ws.core.days import DAY, MINUTE, Calendar
 from presence_ws.history.channel import Coverage
 from presence_ws.history.gaps import Data
 from presence_ws.history.reports.context import Report, ReportContext
+from presence_ws.history.reports.headcount import headcount
 from presence_ws.history.reports.turnover import read_turnover
 from presence_ws.history.rows import RoomRow
 from presence_ws.history.schema import SITE_ID, minutes
@@ -22,8 +23,12 @@ def series(
     step: int,
     after: tuple[int] | None,
     limit: int,
+    cut: bool = False,
 ) -> Report:
-    """Steps run from the minute that `since` falls in, and end where the archive does."""
+    """Steps run from the minute that `since` falls in, and end where the archive does.
+
+    With `cut`, the first begins at `since` itself, and the last ends at `until`.
+    """
     room = context.room(name)
     if room.id == SITE_ID:
         # The site's curve is made of samples, which can stop while rooms go on.
@@ -32,31 +37,46 @@ def series(
     else:
         coverage = context.coverage([name], until)
         known = max(coverage.complete_at, room.since + 1)
-    end = min(until + -until % MINUTE, known)
-    since -= since % MINUTE
-    gaps = context.gaps(Data.CURVE, room, since, until)
-    starts = _starts(context.calendar, since, end, step, after)
+    minute = since - since % MINUTE
+    begin, end = (since, until) if cut else (minute, until + -until % MINUTE)
+    end = min(end, known)
+    gaps = context.gaps(Data.CURVE, room, begin, until)
+    starts = _starts(context.calendar, minute, end, step, after) if begin < end else []
     page = starts[:limit]
     if not page:
         return Report({"items": []}, coverage).lacking(gaps)
     more = len(starts) > limit
-    edges = [*page, starts[limit] if more else end]
-    items = [
-        {
-            "at": context.calendar.format(start),
-            "mean": round(viewer_ms / (stop - start), 3),
-            "peak": peak,
-            "joined": joined,
-            "left": left,
-        }
-        for (start, stop), (viewer_ms, peak), (joined, left) in zip(
-            pairwise(edges),
-            read_steps(context, room, edges),
-            read_turnover(context, room, edges),
-            strict=True,
-        )
-    ]
+    edges = [max(begin, page[0]), *page[1:], starts[limit] if more else end]
+    counts = _read_cut_steps(context, room, edges, reaches_present=edges[-1] == known)
+    turnover = read_turnover(context.connection, room, edges, since if cut else 0)
+    lost = [gap for gap in context.gaps(Data.VISITS, room if name else None) if gap.is_loss]
+    items = []
+    for (start, stop), (viewer_ms, peak), moves in zip(
+        pairwise(edges), counts, turnover, strict=True
+    ):
+        is_known = not any(gap.since < stop and gap.until > start for gap in lost)
+        joined, left = moves if is_known else (None, None)
+        at, mean = context.calendar.format(start), round(viewer_ms / (stop - start), 3)
+        items.append({"at": at, "mean": mean, "peak": peak, "joined": joined, "left": left})
     return Report({"items": items}, coverage, (page[-1],) if more else None).lacking(gaps)
+
+
+def _read_cut_steps(
+    context: ReportContext, room: RoomRow, edges: Sequence[int], *, reaches_present: bool
+) -> list[tuple[int, int]]:
+    """As `read_steps`, but the outer edges may lie anywhere in a minute."""
+    since, *inner, until = edges
+    first = min(since + -since % MINUTE, until)
+    last = max(until if reaches_present else until - until % MINUTE, first)
+    steps = [(0, 0)] * (len(edges) - 1)
+    if first < last:
+        whole = [first, *inner, last]
+        found = zip(pairwise(whole), read_steps(context, room, whole), strict=True)
+        steps = [figures if start < stop else (0, 0) for (start, stop), figures in found]
+    for place, start, stop in ((0, since, first), (-1, last, until)):
+        viewer_ms, peak, _ = headcount(context.connection, room, start, stop)
+        steps[place] = steps[place][0] + viewer_ms, max(steps[place][1], peak)
+    return steps
 
 
 def read_steps(

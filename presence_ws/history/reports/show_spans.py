@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 
 from presence_ws.history.channel import Coverage
 from presence_ws.history.gaps import Data, Gap
@@ -28,6 +28,11 @@ class ShowSpan(NamedTuple):
     def is_under_way(self) -> bool:
         return self.next is None
 
+    @property
+    def floor(self) -> int:
+        """A visit that ended by then is none of this show's. The first has all before it."""
+        return 0 if self.is_first else self.show.id
+
     def gaps(self, context: ReportContext, wanted: Data) -> list[Gap]:
         return context.gaps(wanted, self.room, self.since, self.coverage.until)
 
@@ -40,6 +45,13 @@ def find_show(context: ReportContext, room: RoomRow, choice: ShowChoice) -> Show
         latest = latest.where(shows.c.id == choice)
     found = context.connection.scalar(latest)
     return None if found is None else show_spans(context, room, found, found)[0]
+
+
+def show_id_at(connection: Connection, room_id: int, moment: int) -> int:
+    """Of the show that was under way then, or else of the first. 0 if the room has none."""
+    before = select(func.max(shows.c.id)).where(shows.c.room_id == room_id, shows.c.id <= moment)
+    first = select(func.min(shows.c.id)).where(shows.c.room_id == room_id)
+    return connection.scalar(before) or connection.scalar(first) or 0
 
 
 def show_spans(context: ReportContext, room: RoomRow, oldest: int, newest: int) -> list[ShowSpan]:

@@ -1,20 +1,18 @@
 """The figures of a show that come from its visits. They hold no names, so they can outlive them."""
 
-from collections import Counter
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Table, and_, case, exists, false, func, or_, select, true
+from sqlalchemy import Connection, select
 
 from presence_ws.core.days import MINUTE
 from presence_ws.history.gaps import Data
-from presence_ws.history.reports.attendance import attendance
 from presence_ws.history.reports.context import ReportContext
+from presence_ws.history.reports.headcount import Headcount, headcount
 from presence_ws.history.reports.show_spans import ShowSpan
-from presence_ws.history.reports.visits import cut_visits
+from presence_ws.history.reports.tally import tally_of, untallied, with_returning
 from presence_ws.history.reports.watch_time import watch_times
-from presence_ws.history.schema import is_user, minutes, open_visits, shows, visits
-
-STAYED_SECONDS = (60, 300, 900, 1800, 3600)
+from presence_ws.history.schema import minutes
 
 
 class ShowSummary(NamedTuple):
@@ -27,6 +25,7 @@ class ShowSummary(NamedTuple):
     peak_at: int | None
     watch_ms: int  # of the visits that were counted
     partial: bool  # some of the visits were gone before they were counted
+    viewers: int | None = None  # a summary from before 0.3 lacks it
 
 
 def final_summary(span: ShowSpan) -> ShowSummary | None:
@@ -56,6 +55,7 @@ def _larger(earlier: ShowSummary, later: ShowSummary) -> ShowSummary:
     """Each has seen a part of the show. A viewer may be in both, so they cannot be added."""
     highest = later if later.peak > earlier.peak else earlier
     return later._replace(
+        viewers=max(earlier.viewers or 0, later.viewers or 0),
         users=max(earlier.users, later.users),
         returning=max(earlier.returning, later.returning),
         stayed=list(map(max, earlier.stayed, later.stayed)),
@@ -65,74 +65,28 @@ def _larger(earlier: ShowSummary, later: ShowSummary) -> ShowSummary:
 
 
 def _count(context: ReportContext, span: ShowSpan) -> ShowSummary:
-    rows = attendance(span)
-    conditions = (
-        is_user(rows.c.viewer),
-        and_(is_user(rows.c.viewer), _came_before(span, rows.c.viewer)),
-        *(rows.c.watch_ms >= seconds * 1000 for seconds in STAYED_SECONDS),
+    connection = context.connection
+    tally = tally_of(connection, span)
+    sums = tally.sums.after(with_returning(connection, tally, untallied(connection, span, tally)))
+    _, peak, peak_at = _peak(connection, span)
+    return ShowSummary(
+        sums.users, sums.returning, sums.stayed, peak, peak_at, sums.counted_ms, False, sums.viewers
     )
-    counts = (func.count(case((condition, 1))) for condition in conditions)
-    query = select(func.sum(rows.c.watch_ms), *counts)
-    watch_ms, users, returning, *stayed = context.connection.execute(query).one()
-    return ShowSummary(users, returning, stayed, *_peak(context, span), int(watch_ms or 0), False)
 
 
-def _came_before(span: ShowSpan, viewer: ColumnElement[Any]) -> ColumnElement[bool]:
-    if span.is_first:
-        return false()
-    room_id, start = span.room.id, span.show.id
-    # `+ 0` keeps the planner to the index of viewers.
-    ended = exists().where(
-        visits.c.viewer == viewer,
-        visits.c.joined_at + 0 < start,
-        visits.c.room_id + 0 == room_id,
-        _was_on_air(visits, case((visits.c.left_at < start, visits.c.left_at), else_=start)),
-    )
-    still_here = select(open_visits.c.viewer).where(
-        open_visits.c.room_id == room_id,
-        open_visits.c.joined_at < start,
-        _was_on_air(open_visits, start),
-    )
-    return or_(ended, viewer.in_(still_here))
-
-
-def _was_on_air(table: Table, until: Any) -> ColumnElement[bool]:
-    """Whether a visit, up to that moment, was more than a wait between two shows."""
-    last_show = (
-        select(or_(~shows.c.off_air, shows.c.id > table.c.joined_at))
-        .where(shows.c.room_id == table.c.room_id, shows.c.id < until)
-        .order_by(shows.c.id.desc())
-        .limit(1)
-        .correlate(table)
-    )
-    return func.coalesce(last_show.scalar_subquery(), true())
-
-
-def _peak(context: ReportContext, span: ShowSpan) -> tuple[int, int | None]:
-    """The highest count, and when it was first reached. The curve says in which minutes to look."""
+def _peak(connection: Connection, span: ShowSpan) -> Headcount:
+    """Of the minute in which the highest count was first reached. The curve says where to look."""
     first, last = (moment - moment % MINUTE for moment in (span.since, span.until))
-    highest = context.connection.scalar(
+    highest = connection.scalar(
         select(minutes.c.at)
         .where(minutes.c.room_id == span.room.id, minutes.c.at > first, minutes.c.at < last)
         .order_by(minutes.c.peak.desc(), minutes.c.at)
         .limit(1)
     )
-    peak, peak_at = 0, None
+    counts = []
     # The rows of the first minute and the last also hold the shows before and after.
     for minute in sorted({first, highest or first, last}):
         since, until = max(minute, span.since), min(minute + MINUTE, span.until)
         ongoing = span.is_under_way and minute == last
-        cut = cut_visits(span.room, since, until, ongoing=ongoing)
-        query = select(cut.c.first_at, cut.c.last_at, cut.c.is_open, func.count())
-        changes = Counter[int]()
-        for came, went, is_open, number in context.connection.execute(
-            query.group_by(cut.c.first_at, cut.c.last_at, cut.c.is_open)
-        ):
-            changes[came] += number
-            changes[went] -= 0 if is_open else number
-        count = 0
-        for at in sorted(changes):
-            count += changes[at]
-            if count > peak:
-                peak, peak_at = count, at
-    return peak, peak_at
+        counts.append(headcount(connection, span.room, since, until, ongoing=ongoing))
+    return max(counts, key=attrgetter("peak"))

@@ -9,13 +9,13 @@ from presence_ws.history.profiles import profiles_of
 from presence_ws.history.reports.context import Report, ReportContext
 from presence_ws.history.reports.show_spans import ShowChoice, ShowSpan, find_show, show_spans
 from presence_ws.history.reports.show_summary import (
-    STAYED_SECONDS,
     ShowSummary,
     final_summary,
     summary_of,
 )
+from presence_ws.history.reports.tally import STAYED_SECONDS
 from presence_ws.history.reports.watch_time import WatchTime, watch_times
-from presence_ws.history.schema import firsts, shows
+from presence_ws.history.schema import FIRST_PLACES, firsts, shows
 
 
 def list_shows(
@@ -49,9 +49,8 @@ def read_show(context: ReportContext, name: str, show: ShowChoice) -> Report | N
     """As an item of the list. Here and below, None means that there is no such show."""
     if span := find_show(context, context.room(name), show):
         [watched] = watch_times(context, [span])
-        return Report(
-            _item(context, span, watched, span.gaps(context, Data.FIGURES)), span.coverage
-        )
+        gaps, summary = span.gaps(context, Data.FIGURES), summary_of(context, span)
+        return Report(_item(context, span, watched, gaps, summary), span.coverage)
     return None
 
 
@@ -92,10 +91,16 @@ def _item(
 ) -> dict[str, Any]:
     show, calendar = span.show, context.calendar
     total, peak = show.total, show.peak
+    has_gap = any(gap.is_loss and gap.since < span.until and gap.until > span.since for gap in gaps)
+    is_partial = watched.partial or has_gap
     if summary := summary or final_summary(span):
         # After an outage the visits may have viewers whom Redis never counted, or has lost.
         peak = max(peak, summary.peak)
-        total = total if show.rough else max(total, summary.users, peak)
+        # Redis estimates a large total, and cannot take back a guest who proves to be a user.
+        if summary.viewers is not None and summary.watch_ms >= watched.ms and not is_partial:
+            total = summary.viewers
+        else:
+            total = max(total, summary.viewers or summary.users, peak)
     item = {
         "id": str(show.id),
         "title": show.title or None,
@@ -107,8 +112,7 @@ def _item(
         "watch_seconds": watched.ms // 1000,
         "counters": show.counters,
     }
-    has_gap = any(gap.is_loss and gap.since < span.until and gap.until > span.since for gap in gaps)
-    return item | ({"partial": True} if watched.partial or has_gap else {})
+    return item | ({"partial": True} if is_partial else {})
 
 
 def list_first(
@@ -118,8 +122,9 @@ def list_first(
     viewer: str | None,
     after: tuple[int, int] | None,
     limit: int,
+    is_fresh: bool = True,
 ) -> Report | None:
-    """Later pages stay with the show of the first."""
+    """Later pages stay with the show of the first. `is_fresh` says that SQL has all of Redis's."""
     room = context.room(name)
     # "The current show" may be one that SQL has yet to hear of, so only a named one has an end.
     show_id, coverage = room.show_id, context.coverage([name])
@@ -148,4 +153,8 @@ def list_first(
     ]
     last = (show_id, rows[limit - 1].place) if len(rows) > limit else None
     gaps = context.gaps(Data.FIRSTS, room, show_id, coverage.until)
-    return Report({"items": items}, coverage, last).lacking(gaps)
+    fields: dict[str, Any] = {"items": items}
+    has_free_places = show_id == room.show_id and room.ranked < FIRST_PLACES
+    if has_free_places and not (is_fresh or last or (viewer and items)):
+        fields["pending"] = True
+    return Report(fields, coverage, last).lacking(gaps)

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, select
 
 from presence_ws.core.days import MINUTE
 from presence_ws.history.reports.context import ReportContext
+from presence_ws.history.reports.headcount import headcount
 from presence_ws.history.reports.series import read_steps
 from presence_ws.history.reports.show_spans import ShowSpan
-from presence_ws.history.reports.visits import cut_visits
 from presence_ws.history.rows import RoomRow, ShowRow
 from presence_ws.history.schema import days, minutes
 
@@ -62,8 +62,7 @@ def day_ms_before(context: ReportContext, room: RoomRow, moment: int) -> int | N
         return None
     minute = moment - moment % MINUTE
     [(whole_minutes, _)] = read_steps(context, room, [midnight, minute])
-    cut = cut_visits(room, minute, moment)
-    return whole_minutes + int(scalar(select(func.sum(cut.c.last_at - cut.c.first_at))) or 0)
+    return whole_minutes + headcount(context.connection, room, minute, moment).viewer_ms
 
 
 class _DailySums:

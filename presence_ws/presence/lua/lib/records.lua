@@ -11,7 +11,7 @@
 --     known             set once SQL or the operator has confirmed that id. Until then it may only
 --                       be the time of the first join after Redis lost the real show
 --     total, peak, c:<counter>   of the current show
---     title, off_air, ended      see shows.lua
+--     title, started, off_air, ended   see shows.lua
 --     rough             set once total comes from the sketch, and so is an estimate
 --     part              the name of the current part
 --     t:<part>:<what>   the parts that are not archived yet

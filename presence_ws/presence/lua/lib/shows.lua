@@ -3,6 +3,7 @@
 -- These fields are in the room's record (records.lua). Each holds the id of the show that it is
 -- about, and means nothing for any other.
 --     title     the id, a newline and the title
+--     started   the id, unless the show is the one that the room's first join or counter began
 --     off_air   the id, if the show is off air
 --     ended     the id, a newline and the last figures of the show before it, as JSON
 --#include records
@@ -19,8 +20,11 @@ function shows.is_off_air(record)
   return record.fields.show ~= nil and record.fields.off_air == record.fields.show
 end
 
-function shows.label(record, title, off_air)
-  records.drop(record, function(field) return field == 'title' or field == 'off_air' end)
+function shows.label(record, title, off_air, started)
+  records.drop(record, function(field)
+    return field == 'title' or field == 'off_air' or field == 'started'
+  end)
+  if started then records.set(record, 'started', record.fields.show) end
   if title ~= '' then records.set(record, 'title', record.fields.show .. '\n' .. title) end
   if off_air then records.set(record, 'off_air', record.fields.show) end
 end
@@ -29,14 +33,16 @@ local function begin_next(record, title, off_air)
   local room, number = record.room, records.number
   local last = {number(record, 'show'), number(record, 'total'), number(record, 'peak')}
   local id = math.max(now, last[1] + 1)
-  if last[1] > 0 and not shows.is_off_air(record) then
+  -- A record from 0.2 has only its title to tell, until SQL has repaired it.
+  local was_started = record.fields.started == record.fields.show or text_of(record, 'title')
+  if last[1] > 0 and was_started and not shows.is_off_air(record) then
     events.emit('show.ended', nil, room, digits(last[1]))
   end
   records.drop(record, function(field) return field == 'ended' end)
   records.begin_show(record, id)
   records.set(record, 'known', 1)
   records.part(record)
-  shows.label(record, title, off_air)
+  shows.label(record, title, off_air, true)
   events.for_archiver('show', nil, room, {id, unpack(last)})
   events.for_archiver('label', nil, room, {id, title, off_air})
 end
