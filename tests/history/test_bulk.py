@@ -1,5 +1,6 @@
 """Work that the archiver does in bulk: many visits in a statement, many shards in a transaction."""
 
+import asyncio
 import gc
 import re
 from collections import Counter
@@ -95,7 +96,7 @@ async def test_a_round_over_many_rooms_takes_few_statements_and_calls(open_harne
     event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     event.listen(engine, "commit", commits.append)
     before = await redis_calls(harness)
-    assert await harness.archive() == {}
+    assert await asyncio.to_thread(harness.archiver.round) == {}
     used = await redis_calls(harness) - before
 
     # One copy, and the note of how far history is complete.
