@@ -1,4 +1,4 @@
-"""Times the jobs that delete much, and checks in SQL that they do."""
+"""Times the jobs that add up or delete much, and checks in SQL that they do."""
 
 import time
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Engine, func, select
 from loadtest.queries.past import KIOSK, LOBBY, LOBBY_ID
 from loadtest.queries.pulse import Measurement, Pulse, timed
 from presence_ws.core.days import DAY
-from presence_ws.history.schema import visits
+from presence_ws.history.schema import tallies, visits
 
 POLL_PERIOD = 0.5
 
@@ -45,6 +45,21 @@ class Deletion:
     def _left(self, figure: ColumnElement[int]) -> int:
         with self._engine.connect() as connection:
             return connection.scalar(select(figure).where(*self._conditions)) or 0
+
+
+def time_tallying(pulse: Pulse, engine: Engine, rest: float) -> Iterator[Measurement]:
+    """For a server that has just started. The made-up past has no tallies, as after an upgrade."""
+    job, reached = "adding up large shows", None
+    with pulse.watching(job) as seen:
+        began = moved_at = time.monotonic()
+        while time.monotonic() - moved_at < rest:
+            time.sleep(POLL_PERIOD)
+            with engine.connect() as connection:
+                latest = connection.scalar(select(func.sum(tallies.c.until)))
+            if latest != reached:
+                reached, moved_at = latest, time.monotonic()
+    yield Measurement(job, moved_at - began)
+    yield from seen
 
 
 def time_erasing(

@@ -4,7 +4,7 @@ import random
 from itertools import pairwise
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 
 from presence_ws.core.days import DAY
 from presence_ws.core.errors import StoreUnavailable
@@ -26,6 +26,13 @@ def small_steps(monkeypatch):
 def tallied(harness):
     with harness.database.reading() as connection:
         return connection.scalar(select(func.count()).select_from(schema.attendees))
+
+
+async def open_model(open_harness, seed):
+    harness = await open_harness("2026-05-01T23:45:17", lease=3600)
+    with harness.database.writing() as connection:
+        save_profiles(connection, [("004217", 1, '{"name":"Éva 7"}', harness.now)])
+    return ModelRoom(harness, random.Random(seed))
 
 
 def check_attendance(model, show):
@@ -97,10 +104,8 @@ def check_curve(model, show, step):
     indirect=["database"],
 )
 async def test_random_shows_agree_with_a_plain_model(open_harness, seed):
-    harness, chance = await open_harness("2026-05-01T23:45:17", lease=3600), random.Random(seed)
-    with harness.database.writing() as connection:
-        save_profiles(connection, [("004217", 1, '{"name":"Éva 7"}', harness.now)])
-    model = ModelRoom(harness, chance)
+    model = await open_model(open_harness, seed)
+    harness, chance = model.harness, model.chance
     for number in range(1, 101):
         await model.act()
         if number % 10:
@@ -116,6 +121,28 @@ async def test_random_shows_agree_with_a_plain_model(open_harness, seed):
             for step in (60, 1200):
                 check_curve(model, show, step)
     assert tallied(harness)
+
+
+@sqlite_only
+async def test_no_figure_of_a_show_reads_the_visits_of_every_room(open_harness):
+    model = await open_model(open_harness, 5)
+    harness, steps = model.harness, set()
+
+    @event.listens_for(harness.database.engine, "before_cursor_execute")
+    def note_plan(connection, cursor, statement, values, context, is_many):
+        if statement.startswith("SELECT"):
+            plan = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values)
+            steps.update(row[-1] for row in plan if "_visits" in row[-1])
+
+    for _ in range(60):
+        await model.act()
+    await harness.archive()
+    harness.tally_shows()
+    for show in model.shows:
+        check_attendance(model, show)
+        check_report(model, show)
+        check_curve(model, show, 1200)
+    assert steps and not [step for step in steps if step.startswith("SCAN")]
 
 
 async def test_a_tally_forgets_what_is_erased_or_expires(open_harness):

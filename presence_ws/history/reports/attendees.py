@@ -51,7 +51,8 @@ def _of_attendees(table: Table, query: Select[*tuple[Any, ...]]) -> Iterator[tup
     if table is open_visits:
         own = own.where(open_visits.c.shard.in_(range(SHARDS)))
     yield own, table.c.viewer
-    yield query, sign_ins.c.viewer
+    # Said again, it makes the join an inner one. Otherwise SQLite reads every visit.
+    yield query.where(sign_ins.c.visit_id == table.c.id), sign_ins.c.viewer
 
 
 def stays_of(

@@ -57,16 +57,21 @@ def _by_minute(
 def _by_step(
     connection: Connection, edges: Sequence[int], search: VisitSearch, since: int
 ) -> list[tuple[int, int]]:
-    after, start, stop = (bindparam(name, type_=BigInteger) for name in ("after", "start", "stop"))
-    near, *early = replace(search, since=after, until=stop).ended()
-    wanted = [(near, visits.c.joined_at >= start)]
-    wanted += [(conditions, visits.c.left_at < stop) for conditions in (near, *early)]
-    query = select(*(select(func.count()).where(*a, b).scalar_subquery() for a, b in wanted))
+    """Departures follow from arrivals and those present at each edge, who are far fewer to read."""
+    start, stop = (bindparam(name, type_=BigInteger) for name in ("start", "stop"))
+    [began] = replace(search, since=None, until=stop).ended()
+    arrivals = select(func.count()).where(*began, visits.c.joined_at >= start)
+    arrivals = arrivals.where(visits.c.left_at > since)
+    parts = replace(search, since=start, until=stop).ended()
+    overlapping = select(*(select(func.count()).where(*each).scalar_subquery() for each in parts))
+    present = [
+        sum(connection.execute(overlapping, {"start": max(since, edge - 1), "stop": edge}).one())
+        for edge in edges
+    ]
     steps = []
-    for first, last in pairwise(edges):
-        moments = {"after": max(since, first - 1), "start": first, "stop": last}
-        joined, *left = connection.execute(query, moments).one()
-        steps.append((joined, sum(left)))
+    for (first, last), (before, after) in zip(pairwise(edges), pairwise(present), strict=True):
+        joined = connection.execute(arrivals, {"start": first, "stop": last}).scalar_one()
+        steps.append((joined, before + joined - after))
     return steps
 
 
