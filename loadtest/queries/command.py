@@ -64,7 +64,7 @@ def _measure(kept: Path, arguments: argparse.Namespace) -> Iterator[Measurement]
         engine, ended_at = database.engine, _end_of_past(database.engine)
         with _serving(url, arguments) as (client, pulse):
             if parts & {"reports", "files", "crowding"}:
-                yield from jobs.time_tallying(pulse, engine, rest=2 * arguments.archive_interval)
+                yield from jobs.time_tallying(pulse, engine)
             if "reports" in parts:
                 last_day = datetime.fromtimestamp(ended_at / 1000, UTC).date()
                 yield from reports.time_reports(client, last_day)

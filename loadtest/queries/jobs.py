@@ -6,10 +6,13 @@ from collections.abc import Iterator
 import httpx
 from sqlalchemy import ColumnElement, Engine, func, select
 
-from loadtest.queries.past import KIOSK, LOBBY, LOBBY_ID
+from loadtest.queries.past import KIOSK, LOBBY, LOBBY_ID, WEBINAR
 from loadtest.queries.pulse import Measurement, Pulse, timed
-from presence_ws.core.days import DAY
-from presence_ws.history.schema import tallies, visits
+from presence_ws.core.days import DAY, Calendar
+from presence_ws.history.reports.context import ReportContext
+from presence_ws.history.reports.show_spans import show_spans
+from presence_ws.history.schema import visits
+from presence_ws.history.tallying import next_stop
 
 POLL_PERIOD = 0.5
 
@@ -47,19 +50,26 @@ class Deletion:
             return connection.scalar(select(figure).where(*self._conditions)) or 0
 
 
-def time_tallying(pulse: Pulse, engine: Engine, rest: float) -> Iterator[Measurement]:
+def time_tallying(pulse: Pulse, engine: Engine) -> Iterator[Measurement]:
     """For a server that has just started. The made-up past has no tallies, as after an upgrade."""
-    job, reached = "adding up large shows", None
+    job, began = "adding up large shows", time.monotonic()
     with pulse.watching(job) as seen:
-        began = moved_at = time.monotonic()
-        while time.monotonic() - moved_at < rest:
+        while _is_tally_due(engine):
             time.sleep(POLL_PERIOD)
-            with engine.connect() as connection:
-                latest = connection.scalar(select(func.sum(tallies.c.until)))
-            if latest != reached:
-                reached, moved_at = latest, time.monotonic()
-    yield Measurement(job, moved_at - began)
+    yield Measurement(job, time.monotonic() - began)
     yield from seen
+
+
+def _is_tally_due(engine: Engine) -> bool:
+    now = int(time.time() * 1000)
+    with engine.connect() as connection:
+        context = ReportContext(connection, Calendar("UTC"), now, retention=now)
+        spans = [
+            span
+            for name in (LOBBY, WEBINAR)
+            for span in show_spans(context, context.room(name), 0, now)
+        ]
+        return any(not span.coverage.complete_at or next_stop(connection, span) for span in spans)
 
 
 def time_erasing(
