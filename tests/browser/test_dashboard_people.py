@@ -15,7 +15,7 @@ from tests.api.support import scoped_key
 from tests.browser.dashboard import ZONE, archived, button, card, confirm, go, hurry, sign_in
 from tests.browser.support import JWT_KEY, MARKUP_NAME, token
 from tests.policy.support import set_policy
-from tests.support import PATIENCE, Viewer
+from tests.support import PATIENCE, Operator, Viewer
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -118,3 +118,14 @@ async def test_health_says_when_nodes_have_no_secret_in_common(serve, profile):
     keys = card(page, "Health").get_by_role("listitem").filter(has_text="Keys and secrets")
     await expect(keys.locator(".badge")).to_have_text("Mismatch")
     await expect(keys).to_contain_text(re.compile("Give all the same keys.*--jwt-key"))
+
+    async with Operator(nodes[0]) as api:
+        listed = (await api.read("/v1/health"))["nodes"]
+    lines = [f"API key {listed[0]['fingerprints']['api_keys'][0]}"]
+    for node in listed:
+        [fingerprint] = node["fingerprints"]["token_keys"]
+        lines.append(f"Token key {fingerprint} only on {node['host']} · {node['pid']}")
+    await keys.get_by_text("Fingerprints").click()
+    async with page.expect_response("**/v1/health"):
+        await expect(keys.locator("details[open] p")).to_have_text(lines)
+    await expect(keys.locator("details p").first).to_be_visible()

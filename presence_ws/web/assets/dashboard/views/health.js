@@ -32,6 +32,8 @@ function progress({ state, complete_at }) {
   return state === "none" ? t("History is off") : t("Nothing archived yet");
 }
 
+const nodeName = ({ host, pid }) => `${host} · ${pid}`;
+
 function keysText({ state }) {
   if (state !== "mismatch") return t("Compared between the nodes");
   return t(
@@ -39,14 +41,35 @@ function keysText({ state }) {
   );
 }
 
+/** Each fingerprint, with the nodes that have it unless all do. */
+function fingerprintList(nodes) {
+  const kinds = {
+    api_keys: t("API key"),
+    read_keys: t("Read key"),
+    token_keys: t("Token key"),
+    webhook_secrets: t("Webhook secret"),
+  };
+  function line(kind, fingerprint) {
+    const holders = nodes.filter((node) => node.fingerprints[kind].includes(fingerprint));
+    const only = t("only on {nodes}", { nodes: holders.map(nodeName).join(", ") });
+    const words = [kinds[kind], " ", h("code", {}, fingerprint)];
+    return h("p", {}, words, holders.length < nodes.length && [" ", only]);
+  }
+  const lines = Object.keys(kinds).flatMap((kind) => {
+    const all = new Set(nodes.flatMap((node) => node.fingerprints[kind]));
+    return [...all].map((fingerprint) => line(kind, fingerprint));
+  });
+  return h("details", { class: "fingerprints" }, h("summary", {}, t("Fingerprints")), lines);
+}
+
 /** An old answer must not go on saying "Healthy". */
 function services({ redis, database, history, archiving, keys, nodes, webhooks }, isOld) {
-  const service = (name, about, { state, detail }) =>
+  const service = (name, about, { state, detail }, more) =>
     h(
       "li",
       {},
       h("strong", {}, name),
-      h("div", { class: "detail" }, about, " ", serverWords(detail)),
+      h("div", { class: "detail" }, about, " ", serverWords(detail), more),
       stateBadge(isOld && state !== "none" ? "unknown" : state),
     );
   // A database that works has a detail only after a repair.
@@ -58,9 +81,9 @@ function services({ redis, database, history, archiving, keys, nodes, webhooks }
     { class: "rows" },
     service("Redis", t("Live presence"), redis),
     service("SQL", t("History"), isRepaired ? { ...database, state: "repaired" } : database),
-    service(t("History process"), t("Queries and CSV"), history),
+    service(t("History process"), t("Reports and files"), history),
     service(t("Archiving"), progress(archiving), archiving),
-    nodes.length > 1 && service(t("Keys and secrets"), keysText(keys), keys),
+    service(t("Keys and secrets"), nodes.length > 1 && keysText(keys), keys, fingerprintList(nodes)),
     webhooks.map(hook),
     webhooks.length === 0 && service(t("Webhooks"), t("None configured"), { state: "none" }),
   );
@@ -72,7 +95,7 @@ export function healthCard(signal) {
     {
       title: t("Node"),
       kind: "name",
-      cell: ({ id, host, pid }) => h("span", { title: id }, `${host} · ${pid}`),
+      cell: (node) => h("span", { title: node.id }, nodeName(node)),
     },
     { title: t("Version"), kind: "minor", cell: (node) => node.version },
     { title: t("Uptime"), kind: "numeric", cell: (node) => elapsed(node.started_at) },
