@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from presence_ws.core.days import SECOND, Calendar
 
-# In bytes, of a room's or a viewer's name. A file's whole name may have 255.
+# In bytes, of a room's or a viewer's name, or of a search. A file's whole name may have 255.
 LONGEST_PART = 40
 _UNSAFE, _NOT_ASCII = re.compile(r"[^\w-]+"), re.compile(r"[^\w.-]+", re.ASCII)
 
@@ -29,10 +29,7 @@ def _parts(kind: str, options: Mapping[str, Any], calendar: Calendar, now: int) 
     rooms = options.get("names") or [options.get("name") or "site"]
     yield _safe(rooms[0]) + (f"-and-{len(rooms) - 1}-more" if len(rooms) > 1 else "")
     yield kind.replace("_", "-")
-    if viewer := options.get("viewer"):
-        yield f"of-{_safe(viewer)}"
-    if options.get("users"):
-        yield "of-users"
+    yield from _filters(options)
     if isinstance(show := options.get("show"), int):
         yield f"show-{time(show)}"
     if "first" in options:
@@ -43,6 +40,21 @@ def _parts(kind: str, options: Mapping[str, Any], calendar: Calendar, now: int) 
         yield f"until-{time(options.get('until') or now)}"
     if step := options.get("step"):
         yield f"step-{step // SECOND}s"
+
+
+def _filters(options: Mapping[str, Any]) -> Iterator[str]:
+    if viewer := options.get("viewer"):
+        yield f"of-{_safe(viewer)}"
+    if options.get("users"):
+        yield "of-users"
+    if part := options["wanted"].part if "wanted" in options else options.get("part"):
+        yield f"matching-{_safe(part)}"
+    if least := options.get("min_ms"):
+        yield f"watched-{least // SECOND}s"
+    if least := options.get("min_active_ms"):
+        yield f"active-{least // SECOND}s"
+    if options.get("off_air"):
+        yield "with-off-air"
 
 
 def _safe(name: str) -> str:

@@ -144,6 +144,27 @@ async def test_every_route_with_csv_has_xlsx_under_a_name_of_its_own(server, ope
 
 
 @pytest.mark.parametrize(
+    ("path", "filters"),
+    [
+        (
+            "/v1/rooms/{room}/shows/{id}/viewers",
+            ["q=a", "q=b", "min_seconds=5", "min_active_seconds=5", "users=1", "viewer=a"],
+        ),
+        ("/v1/rooms/{room}/shows", ["off_air=1"]),
+        ("/v1/site/stats/rooms", ["q=a", "q=b"]),
+    ],
+)
+async def test_a_filtered_list_has_a_name_of_its_own(server, operator, room, path, filters):
+    api, names = operator(server), set()
+    path = path.format(room=room, id=(await api.post(f"/v1/rooms/{room}/shows")).json()["id"])
+    for query in ("", *filters):
+        answer = (await api.get(f"{path}?format=csv&{query}")).raise_for_status()
+        # The time of asking must not be all that tells two apart.
+        names.add(answer.headers["content-disposition"].partition("-until-")[0])
+    assert len(names) == 1 + len(filters)
+
+
+@pytest.mark.parametrize(
     ("kind", "options", "name"),
     [
         (
