@@ -157,6 +157,11 @@ class Listing:
         if format != "json":
             paging = {"after": None, "limit": self.csv_page} if page else {}
             return await self._file(node, format, options | paging)
+        return as_json(await self.fields(node, page, **options))
+
+    async def fields(
+        self, node: Services, page: PageRequest | None, **options: Any
+    ) -> dict[str, Any]:
         # A cursor of one order means nothing in the other.
         name = f"{self.kind} newest" if options.get("newest") else self.kind
         if page:
@@ -165,7 +170,7 @@ class Listing:
         fields |= _completeness(node, coverage)
         if page:
             fields["next"] = after and cursor_for(name, *after)
-        return Response(orjson.dumps(fields), media_type="application/json")
+        return dict(fields)
 
     async def _file(self, node: Services, format: str, options: dict[str, Any]) -> Response:
         if format == "xlsx" and self.sizer:
@@ -215,6 +220,10 @@ class Listing:
         if found := await while_caller_waits(node.history.report(self.kind, options, columns)):
             return found
         raise no_such_show()
+
+
+def as_json(fields: dict[str, Any]) -> Response:
+    return Response(orjson.dumps(fields), media_type="application/json")
 
 
 def no_such_show() -> Problem:

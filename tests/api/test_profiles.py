@@ -36,6 +36,15 @@ async def test_it_comes_by_every_way_in(node, api, operator, join, shared, room,
     await stored(api, f"{user}-beat", {"name": "beat"})
 
 
+async def test_first_arrivals_have_it_as_soon_as_their_rank(serve, operator, join, room):
+    server = serve(jwt_key=JWT_KEY, user_room="*", archive_interval=60)
+    api = operator(server)
+    for rank, user in enumerate(("ann", "bob", "cy"), 1):
+        await (await join(server, room, token=token(user, {"name": user}))).sees(rank)
+        [item] = (await api.read(f"/v1/rooms/{room}/first", viewer=user))["items"]
+        assert (item["rank"], item["profile"]) == (rank, {"name": user})
+
+
 async def test_no_viewer_is_sent_it_and_no_log_has_it(serve, operator, join, shared, room):
     server = serve(jwt_key=JWT_KEY, user_room="*", log_level="debug", members_room="*")
     secret = {"email": "hush@example.com"}

@@ -11,12 +11,13 @@ from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
 from presence_ws.api.names import RoomPath, Viewer
 from presence_ws.api.paging import Paging
 from presence_ws.api.rejected_options import refuse_options
-from presence_ws.api.reports import ALSO_CSV, Format, Listing, no_such_show
+from presence_ws.api.reports import ALSO_CSV, Format, Listing, as_json, no_such_show
 from presence_ws.api.services import NodeServices, Services
 from presence_ws.core.days import DAY, SECOND
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import MAX_NAME_BYTES
 from presence_ws.features.counts.counter_routes import IdempotencyKey, refusals
+from presence_ws.features.profiles.reading import profiles_for
 from presence_ws.features.shows import store
 from presence_ws.features.shows.models import (
     AttendeePage,
@@ -224,4 +225,11 @@ async def list_first_users(
             await node.sync.flush()
             await node.history.drain(room, ARCHIVE_TIMEOUT)
             is_fresh = True
-    return await _FIRST.answer(node, page, format, is_fresh=is_fresh, **options)
+    if format != "json":
+        return await _FIRST.answer(node, page, format, is_fresh=is_fresh, **options)
+    fields = await _FIRST.fields(node, page, is_fresh=is_fresh, **options)
+    # A profile travels in its user's shard, so it can reach SQL later than their rank.
+    unnamed = {item["viewer"]: item for item in fields["items"] if item["profile"] is None}
+    for user, profile in (await profiles_for(node, unnamed)).items():
+        unnamed[user]["profile"] = profile
+    return as_json(fields)
