@@ -289,6 +289,22 @@ async def test_totals_outlive_retention_and_erasure_and_names_do_not(open_harnes
 
 
 @sqlite_only
+async def test_a_shows_curve_says_so_when_its_edges_have_lost_their_visits(open_harness):
+    harness = await open_harness("2026-05-01T12:00:20", retention_days=10, lease=600)
+    show = await start(harness)
+    await watch_for(harness, 200, "ann")
+    span = {"since": show, "until": await start(harness), "step": 60_000}
+    # Visits go by the moment, and the curve only with its whole day.
+    harness.now += 10 * DAY + DAY // 24
+    await harness.settle()
+    await harness.archive()
+    harness.expire()
+    curve = harness.report("series", name="show", cut=True, after=None, limit=10, **span)
+    assert [item["peak"] for item in curve.fields["items"]] == [0, 1, 1, 0]
+    assert [cause for _, _, cause in curve.coverage.gaps].count("retention") == 1
+
+
+@sqlite_only
 async def test_shows_that_lost_their_visits_before_they_were_settled_say_so(open_harness):
     """As those of the first release may have."""
     harness = await open_harness(retention_days=10, lease=600)

@@ -40,7 +40,8 @@ def series(
     minute = since - since % MINUTE
     begin, end = (since, until) if cut else (minute, until + -until % MINUTE)
     end = min(end, known)
-    gaps = context.gaps(Data.CURVE, room, begin, until)
+    # Parts of a minute are counted from visits, which may be gone while the curve stays.
+    gaps = context.gaps(Data.CURVE | Data.VISITS if cut else Data.CURVE, room, begin, until)
     starts = _starts(context.calendar, minute, end, step, after) if begin < end else []
     page = starts[:limit]
     if not page:
