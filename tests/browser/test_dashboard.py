@@ -230,6 +230,7 @@ async def test_a_viewer_s_page_with_ban_lift_and_erase(server, profile, api, ent
     await expect(page.get_by_text("No bans")).to_be_visible()
 
     await button(page, f"Erase {name}").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("What stays: their bans, all totals")
     await confirm(page, "Erase")
     await expect(page.get_by_text("No viewer is known by this id")).to_be_visible()
 

@@ -41,6 +41,9 @@ async def test_a_name_shows_and_is_found_wherever_its_id_is(server, profile, api
         await expect(card(page, title)).to_contain_text("Learner Seven 004217")
         await expect(card(page, title)).to_contain_text(MARKUP_NAME)
     await waiting.abort()
+    await button(page, "Kick Learner Seven (004217)").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("Learner Seven (004217)")
+    await page.keyboard.press("Escape")
 
     await go(page, "viewers?q=SEVEN")
     await expect(card(page, "Online now").locator(".person > span")).to_have_text(

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import io
+import re
 import zipfile
 
 import pytest
@@ -147,3 +148,29 @@ async def test_a_long_list_is_printed_whole_or_not_for_signing(server, profile, 
     paper = await page.evaluate("paper")
     assert sorted(paper["names"]) == sorted(ids)
     assert paper["lines"][0] == "1,100 in all" and paper["lines"][1].startswith("Not final")
+
+
+async def test_a_first_step_that_is_cut_has_one_bar_and_ends_on_the_minute(server, profile):
+    page = await sign_in(profile, server, "bans")
+    until = await page.evaluate("""async () => {
+      const { Chart } = await import("./assets/dashboard/chart.js");
+      const { upToLastPoint } = await import("./assets/dashboard/views/curve.js");
+      const points = [{ at: "2026-05-01T12:07:40Z", mean: 2, peak: 2, joined: 2, left: 0 }];
+      const chart = new Chart(new AbortController().signal);
+      document.querySelector("main").append(chart.element);
+      chart.draw(points);
+      return upToLastPoint({ step: 60 }, points).until;
+    }""")
+    assert until == "2026-05-01T12:08:00.000Z"
+    await expect(page.locator(".chart time")).to_have_text([re.compile(":07$")])
+    bar, strip = [await page.locator(it).bounding_box() for it in (".flow .joined", ".flow")]
+    assert 0 < bar["width"] < strip["width"] / 10
+
+
+async def test_only_everybody_is_100_percent_and_only_nobody_0(server, profile):
+    page = await sign_in(profile, server, "bans")
+    written = await page.evaluate("""async () => {
+      const { percent } = await import("./assets/dashboard/format.js");
+      return [0, 1, 550, 1099, 1100].map((viewers) => percent(viewers / 1100));
+    }""")
+    assert written == ["0%", "<1%", "50%", ">99%", "100%"]

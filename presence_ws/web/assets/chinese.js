@@ -43,7 +43,7 @@ export default {
   "{n} h": "{n} 小时",
   "{h} h {min} min": "{h} 小时 {min} 分",
   "{min} min {s} s": "{min} 分 {s} 秒",
-  "{n} in all": "共 {n} 个",
+  "{n} in all": "共 {n} 条",
   "Nobody matches": "没有符合条件的观众",
   "Did you mean:": "你要找的可能是：",
   "Showing the figures of {time}.": "当前显示的是 {time} 的数据。",
@@ -245,12 +245,12 @@ export default {
   "Names are no longer kept for this show": "本场名单已超过保留期限",
   "Active time": "活跃时长",
   "Active time leaves out the time spent away.": "活跃时长不含暂离的时间。",
-  "Watched at least": "观看至少",
-  "Active at least": "活跃至少",
+  "Watched at least": "至少观看",
+  "Active at least": "至少活跃",
   "signed in": "登录用户",
-  "watched at least {n} min": "观看至少 {n} 分钟",
-  "active at least {n} min": "活跃至少 {n} 分钟",
-  "name or id has “{text}”": "名称或 ID 包含“{text}”",
+  "watched at least {n} min": "至少观看 {n} 分钟",
+  "active at least {n} min": "至少活跃 {n} 分钟",
+  "name or id has “{text}”": "姓名或 ID 包含“{text}”",
 
   // The waiting line
   "Waiting line": "排队",
@@ -333,7 +333,7 @@ export default {
   "No viewer is known by this id": "没有这个 ID 的观众",
   "Nobody with exactly this id is online, or has a visit on record.":
     "与此 ID 完全一致的观众既不在线，也没有访问记录。",
-  "Name or id": "名称或 ID",
+  "Name or id": "姓名或 ID",
   "Beyond the newest {n} viewers, only a name or a whole id is found.":
     "最新 {n} 位以外的观众，需输入名称或完整 ID 查找。",
   "Users with a name, online or not": "有名称的用户（含离线）",

@@ -1,7 +1,7 @@
 // The audience curve: mean and peak over time, with values under the pointer or the arrow keys.
 import { h, replace, svg } from "../dom.js";
 import { t } from "../language.js";
-import { DAY_MS, wallClock } from "./days.js";
+import { DAY_MS, startOfMinute, wallClock } from "./days.js";
 import { flowBars, hasFlow } from "./flow.js";
 import * as format from "./format.js";
 import { causeText } from "./gaps.js";
@@ -39,7 +39,7 @@ function rowHeight(highest) {
 /** The points at which the server's clock passes a round time, with their labels. */
 function timeTicks(points, width) {
   const read = wallClock();
-  const walls = points.map((point) => read(Date.parse(point.at)));
+  const walls = points.map((point) => read(startOfMinute(point.at)));
   const span = walls.at(-1) - walls[0];
   const units = TICK_MINUTES.map((minutes) => minutes * 60000);
   const most = Math.min(width / TICK_WIDTH, MAX_TICKS);
@@ -116,7 +116,7 @@ export class Chart {
     this.element.classList.toggle("with-flow", hasFlow(points));
     replace(
       this.#drawing,
-      hasFlow(points) && flowBars(this.#points, (index) => this.#x(index)),
+      hasFlow(points) && flowBars(points, (index) => this.#x(index)),
       runs(this.#points, (point) => point.gap).map(band),
       levels.map((value) =>
         h(

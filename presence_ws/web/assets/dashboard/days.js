@@ -30,3 +30,6 @@ export function addMonths(month, count) {
   const date = new Date(`${month}-01`);
   return dayOf(date.setUTCMonth(date.getUTCMonth() + count)).slice(0, 7);
 }
+
+/** Steps run from whole minutes, though a show's first point has the time at which it started. */
+export const startOfMinute = (time) => Math.floor(Date.parse(time) / 60000) * 60000;

@@ -17,7 +17,13 @@ export function compact(value) {
   return value.toLocaleString(locale(), { notation: "compact", maximumFractionDigits: 1 });
 }
 
-export const percent = (share) => share.toLocaleString(locale(), { style: "percent" });
+/** Only everybody is 100%, and only nobody is 0%. */
+export function percent(share) {
+  const write = (value) => value.toLocaleString(locale(), { style: "percent" });
+  if (share > 0 && share < 0.01) return `<${write(0.01)}`;
+  if (share > 0.99 && share < 1) return `>${write(0.99)}`;
+  return write(share);
+}
 
 /** In the two largest units, and from 100 hours in one. */
 export function duration(length) {

@@ -2,6 +2,7 @@
 import { h, refresh } from "../../dom.js";
 import { t } from "../../language.js";
 import { Chart } from "../chart.js";
+import { startOfMinute } from "../days.js";
 import { placeholder, unlessInDoubt } from "../feed-views.js";
 import { hasFlow } from "../flow.js";
 import { causeText } from "../gaps.js";
@@ -12,7 +13,7 @@ export const hasViewers = (point) => point.peak > 0;
 
 /** What is left of `query` for a file that has the points on the screen, and no later ones. */
 export function upToLastPoint(query, points) {
-  const end = points.length > 0 && Date.parse(points.at(-1).at) + query.step * 1000;
+  const end = points.length > 0 && startOfMinute(points.at(-1).at) + query.step * 1000;
   return { ...query, until: query.until ?? (end ? new Date(end).toISOString() : null) };
 }
 

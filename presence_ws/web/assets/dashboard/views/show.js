@@ -36,20 +36,13 @@ import { watchTimeFigure } from "./audience.js";
 import { curve, upToLastPoint } from "./curve.js";
 import { firstArrivalsCard } from "./shows.js";
 
-/** The curve is kept by the minute, so its ends also hold the time before and after the show. */
-function within(show, point) {
-  return { ...point, mean: Math.min(point.mean, show.peak), peak: Math.min(point.peak, show.peak) };
-}
-
 async function loadShow(room, id) {
   const show = await getHistory(showPath(room, id));
   const end = show.ended_at ? Date.parse(show.ended_at) : session.now();
   const query = { show: show.id, step: stepFor(end - Date.parse(show.started_at)) };
   const series = await getHistory(`${roomPath(room)}/series`, { ...query, limit: MAX_LIMIT });
   const isKept = (time) => time >= firstKeptDay();
-  const points = pointsOf(series, query.step)
-    .filter(({ at, gap }) => gap || isKept(at))
-    .map((point) => within(show, point));
+  const points = pointsOf(series, query.step).filter(({ at, gap }) => gap || isKept(at));
   const newest = show.ended_at && (await getHistory(`${roomPath(room)}/shows`, { limit: 1 }));
   return {
     ...show,
@@ -106,7 +99,7 @@ function shareRows(entries, whole) {
 }
 
 function stayed(show) {
-  // `total` is an estimate in a large show, and may fall short of an exact count.
+  // In a large show that 0.2 stored, `total` is an estimate and may fall short of these counts.
   const whole = Math.max(show.total, ...show.stayed.map(({ viewers }) => viewers));
   if (whole === 0) return unlessInDoubt(show, emptyState(t("Nobody has watched")));
   const label = (seconds) => t("{time} or more", { time: duration(seconds) });
