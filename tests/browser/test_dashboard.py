@@ -48,7 +48,7 @@ async def test_the_overview_shows_the_site_and_changes_no_count(server, profile,
     page = await sign_in(profile, server)
     await expect(figure(page, "Online now")).to_have_text("0")
     await expect(page.get_by_text("Every room is empty")).to_be_visible()
-    await expect(card(page, "Health").locator(".badge")).to_have_text([*["Healthy"] * 4, "Off"])
+    await expect(card(page, "Health").locator(".badge")).to_have_text([*["Healthy"] * 5, "Off"])
     await expect(card(page, "Health").get_by_text(str(server.pid))).to_be_visible()
 
     for room in MARKUP_NAME, MARKUP_NAME, "直播间/a%b":
@@ -289,10 +289,10 @@ async def test_faults_are_shown_with_their_causes_in_both_languages(server, new_
         await route.fulfill(json=answer)
 
     for locale, badges, since in (
-        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Failing"], "up to May 1, 2026, 12:00:00"),
+        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Healthy", "Failing"], "up to May 1, 2026, 12:00:00"),
         (
             "zh-CN",
-            ["内存已满", "正常", "不可用", "已滞后", "投递失败"],
+            ["内存已满", "正常", "不可用", "已滞后", "正常", "投递失败"],
             "归档至 2026年5月1日",
         ),
     ):
@@ -322,7 +322,7 @@ async def test_no_history_and_no_server_are_said_and_never_shown_as_zero(serve, 
     await expect(page.get_by_text("Showing the last known figures.").first).to_be_visible()
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     await expect(card(page, "Health").locator(".badge")).to_have_text(
-        ["Unknown", "Off", "Off", "Off", "Unknown"]
+        ["Unknown", "Off", "Off", "Off", "Unknown", "Unknown"]
     )
     await page.evaluate("location.hash = '#/rooms/lobby'")
     await expect(figure(page, "Watching now")).to_have_text("–")

@@ -34,6 +34,8 @@ def server(serve_for_module):
 
 async def test_a_show_is_started_named_ended_and_reported(server, profile, api, enter, room):
     path = f"/v1/rooms/{room}/shows"
+    # Only a show that somebody started makes its users returning ones.
+    assert (await api.post(path)).is_success
     await enter(room, token=token("old-hand"))
     await archived(api, f"{path}/current/viewers", lambda page: page.get("items"))
     # A show is not found before it is archived, or after it is erased.

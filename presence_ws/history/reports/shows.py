@@ -97,7 +97,8 @@ def _item(
         # After an outage the visits may have viewers whom Redis never counted, or has lost.
         peak = max(peak, summary.peak)
         # Redis estimates a large total, and cannot take back a guest who proves to be a user.
-        if summary.viewers is not None and summary.watch_ms >= watched.ms and not is_partial:
+        is_whole = summary.watch_ms >= watched.ms and not is_partial
+        if summary.viewers and is_whole:
             total = summary.viewers
         else:
             total = max(total, summary.viewers or summary.users, peak)

@@ -68,7 +68,8 @@ function runs(points, test) {
 }
 
 export class Chart {
-  #points = [];
+  #given = null;
+  #points = []; // a single one is doubled, to make a line
   #top = 1;
   #picked = null;
   #drawing = h("div", { class: "drawing", "aria-hidden": "true" });
@@ -92,13 +93,14 @@ export class Chart {
   );
 
   constructor(signal) {
-    const resizes = new ResizeObserver(() => this.#points.length > 0 && this.draw(this.#points));
+    const resizes = new ResizeObserver(() => this.#given && this.draw(this.#given));
     resizes.observe(this.#drawing);
     signal.addEventListener("abort", () => resizes.disconnect());
   }
 
   draw(points) {
     const row = rowHeight(Math.max(...points.map((point) => point.peak)));
+    this.#given = points;
     this.#points = points.length === 1 ? [points[0], points[0]] : points;
     this.#top = row * ROWS;
     const known = runs(this.#points, isKnown);
