@@ -30,6 +30,11 @@ class Caller:
     def may_read(self, room: str) -> bool:
         return self.scope is None or ("read" in self.scope.can and self.scope.has_room(room))
 
+    @property
+    def sees_profiles(self) -> bool:
+        """Not with `heartbeats`: it could put any user in its room, and so learn who they are."""
+        return self.scope is None or "heartbeats" not in self.scope.can
+
     def has_expired(self, now: int) -> bool:
         return self.expires is not None and self.expires <= now
 

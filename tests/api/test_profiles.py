@@ -116,6 +116,32 @@ async def test_a_scoped_key_sees_only_those_who_were_in_its_rooms(
     }
 
 
+async def test_a_key_that_can_report_anybody_sees_none(node, api, operator, join, room, user):
+    await join(node, f"other-{room}", token=token(user, {"name": "hush"}))
+    await stored(api, user, {"name": "hush"})
+    can = ["read", "moderate", "heartbeats"]
+    host, path = operator(node, await scoped_key(api, rooms=[room], can=can)), f"/v1/rooms/{room}"
+    assert (await host.post(f"{path}/heartbeats", json={"viewers": [user]})).is_success
+
+    async def is_hidden_in(listing, formats):
+        async def has_profile():
+            return "hush" in (await api.get(listing)).text
+
+        await eventually(has_profile)
+        for format in formats:
+            answer = await host.get(listing, params=format)
+            assert user in answer.text and "hush" not in answer.text, listing
+
+    await is_hidden_in(f"{path}/viewers", [{}])
+    for listing in ("shows/current/viewers", "visits", "first"):
+        await is_hidden_in(f"{path}/{listing}", [{}, {"format": "csv"}])
+    assert (await host.read(f"{path}/shows/current/viewers", q="hush"))["total"] == 0
+    await host.post(f"/v1/viewers/{user}/kick", json={"room": room, "ban_seconds": 60})
+    await is_hidden_in("/v1/bans", [{}])
+    refused = await host.get("/v1/profiles", params={"room": room})
+    assert_problem(refused, 403, "key_out_of_scope", "Authorization")
+
+
 async def test_it_is_erased_with_its_user(node, api, join, room, user):
     tab = await join(node, room, token=token(user, {"name": "Ann"}))
     await stored(api, user, {"name": "Ann"})

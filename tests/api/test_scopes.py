@@ -3,6 +3,7 @@
 import base64
 import itertools
 import re
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -125,13 +126,16 @@ async def test_nothing_of_another_room_shows_or_changes_on_any_route(node, api, 
     document = await api.read("/openapi.json")
     scope = {"rooms": [world.mine], "room_globs": [f"{world.mine}-*"], "can": ABILITIES}
     host = operator(node, await scoped_key(api, **scope))
+    # Only a key without `heartbeats` is shown profiles.
+    reader = operator(node, await scoped_key(api, **scope | {"can": ["read"]}))
     before = await state_of_the_other_room(api, world)
 
     opened = set()
     # Reads come first, while the host's rooms are still as they were set up.
     for method, path, operation in sorted(operations(document), key=lambda it: it[0] != "GET"):
-        for room, url, query, body in attempts(document, path, operation, world):
-            status, said = await all_that_is_said(host, method, url, query, body)
+        tries = product((host, reader), attempts(document, path, operation, world))
+        for caller, (room, url, query, body) in tries:
+            status, said = await all_that_is_said(caller, method, url, query, body)
             attempt = f"{method} {url} {query} {body}: {said}"
             assert SECRET not in said and status < 500, attempt
             if "x-scope" not in operation or room == world.other:

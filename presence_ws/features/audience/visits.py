@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Query, Response
 from pydantic import BaseModel, Field
 
-from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.filters import OnlyUsers, RoomSpan
 from presence_ws.api.live_reads import Order
 from presence_ws.api.models import ViewerProfile, example
@@ -84,6 +84,7 @@ class UserDays(Archived):
 
 
 async def _search(
+    caller: CurrentCaller,
     viewer: Annotated[Viewer | None, Query(description="Only this viewer's visits.")] = None,
     users: OnlyUsers = False,
     order: Order = "oldest",
@@ -93,6 +94,7 @@ async def _search(
     format: Format = "json",
 ) -> dict[str, Any]:
     options = {"viewer": viewer, "users": users, "newest": order == "newest"}
+    options |= {"with_profiles": caller.sees_profiles}
     return options | {"distinct": format == "json", "at_any_cost": distinct, "format": format}
 
 

@@ -178,6 +178,7 @@ async def read_room(
 
 @router.get("/v1/rooms/{room}/viewers", openapi_extra=scoped("read"))
 async def list_room_viewers(
+    caller: CurrentCaller,
     node: NodeServices,
     query: CurrentQuery,
     room: RoomPath,
@@ -196,7 +197,7 @@ async def list_room_viewers(
 
     rows, cursor = await viewer_page(read, "room", order, span, page, users=users)
     names = [row.viewer for row in rows]
-    found, profiles = await infos(query, room, names), await profiles_for(node, names)
+    found, profiles = await infos(query, room, names), await profiles_for(node, caller, names)
     return ArrivalPage(
         items=[
             Arrival(

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from presence_ws.api.access import ONLY_READS, operator_router
+from presence_ws.api.access import ONLY_READS, CurrentCaller, operator_router
 from presence_ws.api.filters import OnlyUsers
 from presence_ws.api.live_reads import LONGEST_WINDOW, CurrentQuery, Order, viewer_page
 from presence_ws.api.models import Live, ViewerProfile, example
@@ -16,6 +16,7 @@ from presence_ws.api.times import Span, Time, format_time
 from presence_ws.core.ids import is_guest
 from presence_ws.core.statuses import ViewerStatus
 from presence_ws.features.profiles.reading import profiles_for
+from presence_ws.keys.keyring import Caller
 from presence_ws.presence.listings import Selection, ViewerEntry, site_viewers
 from presence_ws.presence.live import viewer_presence
 from presence_ws.presence.query import LiveQuery
@@ -61,11 +62,13 @@ class Lookup(BaseModel):
     ids: list[JsonViewer] = Field(max_length=MAX_LIMIT, fail_fast=True)
 
 
-async def _states(node: Services, query: LiveQuery, viewers: list[str]) -> list[ViewerState]:
+async def _states(
+    node: Services, caller: Caller, query: LiveQuery, viewers: list[str]
+) -> list[ViewerState]:
     found = await viewer_presence(query, viewers)
     unknown = [viewer for viewer in found if not (found[viewer].last_seen or is_guest(viewer))]
     last_visits = await node.history.safekeeping.last_visits(unknown)
-    profiles, states = await profiles_for(node, viewers), []
+    profiles, states = await profiles_for(node, caller, viewers), []
     for viewer in viewers:
         status, rooms, seen = found[viewer]
         seen = seen or last_visits.get(viewer)
@@ -84,6 +87,7 @@ async def _states(node: Services, query: LiveQuery, viewers: list[str]) -> list[
 
 @router.get("/v1/viewers")
 async def list_viewers(
+    caller: CurrentCaller,
     node: NodeServices,
     query: CurrentQuery,
     span: Span,
@@ -106,7 +110,7 @@ async def list_viewers(
     rows, cursor = await viewer_page(read, "site", order, span, page, users=users)
     now = format_time(query.now, node.settings.timezone)
     # Somebody who left or came back while the page was being read may have been met twice.
-    items, profiles = {}, await profiles_for(node, (row.viewer for row in rows))
+    items, profiles = {}, await profiles_for(node, caller, (row.viewer for row in rows))
     for present, stamp, viewer in rows:
         at = format_time(stamp // 1000, node.settings.timezone)
         since, last_seen = (at, now) if present else (None, at)
@@ -117,14 +121,18 @@ async def list_viewers(
 
 
 @router.post("/v1/viewers/lookup", openapi_extra=ONLY_READS)
-async def look_up_viewers(node: NodeServices, query: CurrentQuery, lookup: Lookup) -> ViewerStates:
+async def look_up_viewers(
+    caller: CurrentCaller, node: NodeServices, query: CurrentQuery, lookup: Lookup
+) -> ViewerStates:
     """The status of up to 1,000 viewers, in the order asked. A read key will do."""
-    items = await _states(node, query, lookup.ids)
+    items = await _states(node, caller, query, lookup.ids)
     return ViewerStates(items=items, next=None, stale=query.stale)
 
 
 @router.get("/v1/viewers/{viewer}")
-async def read_viewer(node: NodeServices, query: CurrentQuery, viewer: ViewerPath) -> OneViewer:
+async def read_viewer(
+    caller: CurrentCaller, node: NodeServices, query: CurrentQuery, viewer: ViewerPath
+) -> OneViewer:
     """A viewer's status and rooms. One who was never seen is offline."""
-    [state] = await _states(node, query, [viewer])
+    [state] = await _states(node, caller, query, [viewer])
     return OneViewer(**dict(state), stale=query.stale)

@@ -129,7 +129,7 @@ async def list_all_bans(
     # A scoped key can ban any id, and must not learn by that who somebody elsewhere is.
     rooms = {row.position.room for row in rows}
     readable = set(filter(caller.may_read, rooms)) if caller.scope else None
-    profiles = await profiles_for(node, (row.viewer for row in rows), visited=readable)
+    profiles = await profiles_for(node, caller, (row.viewer for row in rows), visited=readable)
     return ViewerBanPage(
         items=[
             ViewerBan(

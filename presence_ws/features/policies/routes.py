@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.live_reads import CurrentQuery
 from presence_ws.api.models import Live, ViewerProfile, example
 from presence_ws.api.names import RoomPath, Viewer
@@ -136,6 +136,7 @@ async def delete_policy(node: NodeServices, request: Request, room: RoomPath) ->
 
 @router.get("/v1/rooms/{room}/queue", openapi_extra=scoped("read"))
 async def list_queue(
+    caller: CurrentCaller,
     node: NodeServices,
     query: CurrentQuery,
     room: RoomPath,
@@ -149,7 +150,7 @@ async def list_queue(
         position = {"viewer": viewer}
     length, ahead, rows = await read_line(query, room, page.limit + 1, **position)
     zone, listed = node.settings.timezone, rows[: page.limit]
-    profiles = await profiles_for(node, (name for name, _ in listed))
+    profiles = await profiles_for(node, caller, (name for name, _ in listed))
     return QueuePage(
         items=[
             QueuePlace(

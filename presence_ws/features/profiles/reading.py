@@ -11,6 +11,7 @@ import orjson
 from presence_ws.api.services import Services
 from presence_ws.core.errors import StoreUnavailable
 from presence_ws.core.ids import is_guest, shard_of
+from presence_ws.keys.keyring import Caller
 from presence_ws.presence.query import LiveQuery
 from presence_ws.presence.scripts import script
 
@@ -20,11 +21,11 @@ _Dated = dict[str, tuple[int, str]]  # by user: when the token was issued, and t
 
 
 async def profiles_for(
-    node: Services, viewers: Iterable[str], visited: Collection[str] | None = None
+    node: Services, caller: Caller, viewers: Iterable[str], visited: Collection[str] | None = None
 ) -> dict[str, dict[str, Any]]:
     """With `visited`, only of those who have been in one of these rooms."""
     users = {viewer for viewer in viewers if not is_guest(viewer)}
-    if not (users and node.history.enabled):
+    if not (users and caller.sees_profiles and node.history.enabled):
         return {}
     recent, stored = await asyncio.gather(
         _in_redis(node, users if visited is None else ()), _in_sql(node, users, visited)

@@ -10,6 +10,7 @@ from presence_ws.api.filters import NamePart
 from presence_ws.api.models import example
 from presence_ws.api.names import Room
 from presence_ws.api.paging import Page, Paging
+from presence_ws.api.problems import Problem
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived, Listing
 from presence_ws.api.services import NodeServices
 
@@ -42,4 +43,7 @@ async def list_profiles(
     A scoped key must name one of its rooms.
     """
     require_room(caller, room)
+    if not caller.sees_profiles:
+        reason = "a scoped key that can `heartbeats` sees no profiles"
+        raise Problem(403, "key_out_of_scope", reason, field="Authorization")
     return await _PROFILES.answer(node, page, name=room, part=q)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from presence_ws.api.access import operator_router, scoped
+from presence_ws.api.access import CurrentCaller, operator_router, scoped
 from presence_ws.api.audit import add_to_log_line
 from presence_ws.api.filters import OnlyUsers, ShowPath, ShowQuery, chosen_show
 from presence_ws.api.names import RoomPath, Viewer
@@ -175,6 +175,7 @@ async def _ended_earlier(node: Services, room: str, show_id: int | None) -> Show
     openapi_extra=_READS,
 )
 async def list_attendance(
+    caller: CurrentCaller,
     node: NodeServices,
     room: RoomPath,
     show: ShowPath,
@@ -199,6 +200,7 @@ async def list_attendance(
     """Who watched a show and for how long, the longest first."""
     filters = {"min_ms": min_seconds * SECOND, "viewer": viewer, "users": users}
     filters |= {"min_active_ms": min_active_seconds * SECOND, "part": q}
+    filters |= {"with_profiles": caller.sees_profiles}
     return await _ATTENDANCE.answer(
         node, page, format, name=room, show=chosen_show(show), **filters
     )
@@ -208,6 +210,7 @@ async def list_attendance(
     "/v1/rooms/{room}/first", response_model=PlacePage, responses=ALSO_CSV, openapi_extra=_READS
 )
 async def list_first_users(
+    caller: CurrentCaller,
     node: NodeServices,
     room: RoomPath,
     page: Paging,
@@ -217,6 +220,7 @@ async def list_first_users(
 ) -> Response:
     """The first 1,000 users of a show, by default the current. Guests take no place."""
     options = {"name": room, "show": chosen_show(show or "current"), "viewer": viewer}
+    options |= {"with_profiles": caller.sees_profiles}
     paging = {"after": page.after(_FIRST.kind, *_FIRST.key), "limit": page.limit}
     known = await _FIRST.report(node, options | paging | {"is_fresh": False})
     is_fresh = format == "json" and "pending" not in known.body
@@ -230,6 +234,6 @@ async def list_first_users(
     fields = await _FIRST.fields(node, page, is_fresh=is_fresh, **options)
     # A profile travels in its user's shard, so it can reach SQL later than their rank.
     unnamed = {item["viewer"]: item for item in fields["items"] if item["profile"] is None}
-    for user, profile in (await profiles_for(node, unnamed)).items():
+    for user, profile in (await profiles_for(node, caller, unnamed)).items():
         unnamed[user]["profile"] = profile
     return as_json(fields)

@@ -35,6 +35,7 @@ class _Filter:
     min_active_ms: int
     users: bool
     part: str  # folded
+    with_profiles: bool
 
     def stored(self, tally: Tally) -> Select[*tuple[Any, ...]]:
         query = select(*ATTENDEE_COLUMNS).where(tally.rows)
@@ -45,9 +46,11 @@ class _Filter:
         if self.users:
             query = query.where(is_user(attendees.c.viewer))
         if self.part:
-            text = func.coalesce(profiles.c.folded, attendees.c.folded, attendees.c.viewer)
-            query = query.outerjoin(profiles, profiles.c.viewer == attendees.c.viewer)
-            query = query.where(text.contains(self.part, autoescape=True))
+            texts = [attendees.c.folded, attendees.c.viewer]
+            if self.with_profiles:
+                texts.insert(0, profiles.c.folded)
+                query = query.outerjoin(profiles, profiles.c.viewer == attendees.c.viewer)
+            query = query.where(func.coalesce(*texts).contains(self.part, autoescape=True))
         return query
 
     @property
@@ -57,7 +60,7 @@ class _Filter:
 
     def apply(self, connection: Connection, changes: Changes) -> Changes:
         by_profile = set()
-        if self.part:
+        if self.part and self.with_profiles:
             query = select(profiles.c.viewer).where(has_in_profile(self.part))
             users = sorted(each for each in {*changes.old, *changes.new} if not is_guest(each))
             by_profile = {row[0] for row in select_in(connection, query, profiles.c.viewer, users)}
@@ -92,6 +95,7 @@ def list_attendance(
     limit: int,
     min_active_ms: int = 0,
     part: str = "",
+    with_profiles: bool = True,
 ) -> Report | None:
     """The longest first. None if there is no such show.
 
@@ -108,7 +112,7 @@ def list_attendance(
     else:
         tally = tally_of(connection, span)
         changes = untallied(connection, span, tally)
-    wanted = _Filter(min_ms, min_active_ms, users, fold(part))
+    wanted = _Filter(min_ms, min_active_ms, users, fold(part), with_profiles)
     old, new = wanted.apply(connection, changes)
 
     start = after and (-after[2], after[3])
@@ -119,7 +123,7 @@ def list_attendance(
     ranked = [each for each in ranked if not start or each[:2] > start]
     found = heapq.nsmallest(limit + 1, ranked + [each for each in stored if each[1] not in old])
 
-    fields: dict[str, Any] = {"items": _items(context, found[:limit])}
+    fields: dict[str, Any] = {"items": _items(context, found[:limit], with_profiles)}
     if not after:
         in_tally = len(stored) if len(stored) < most else wanted.count(connection, tally)
         fields["total"] = in_tally - len(old) + len(new)
@@ -143,8 +147,8 @@ def _stored_page(
     return [(-row.watch_ms, who, row) for who, row in map(to_attendee, rows)]
 
 
-def _items(context: ReportContext, page: list[Ranked]) -> list[dict[str, Any]]:
-    known = profiles_of(context.connection, [viewer for _, viewer, _ in page])
+def _items(context: ReportContext, page: list[Ranked], with_profiles: bool) -> list[dict[str, Any]]:
+    known = profiles_of(context.connection, [viewer for _, viewer, _ in page if with_profiles])
     return [
         {
             "viewer": viewer,

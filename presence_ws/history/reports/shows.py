@@ -124,6 +124,7 @@ def list_first(
     after: tuple[int, int] | None,
     limit: int,
     is_fresh: bool = True,
+    with_profiles: bool = True,
 ) -> Report | None:
     """Later pages stay with the show of the first. `is_fresh` says that SQL has all of Redis's."""
     room = context.room(name)
@@ -142,7 +143,7 @@ def list_first(
     if viewer:
         query = query.where(firsts.c.viewer == viewer)
     rows = context.connection.execute(query.order_by(firsts.c.place).limit(limit + 1)).all()
-    known = profiles_of(context.connection, [row.viewer for row in rows])
+    known = profiles_of(context.connection, [row.viewer for row in rows if with_profiles])
     items = [
         {
             "rank": row.place,

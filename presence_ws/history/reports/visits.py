@@ -42,6 +42,7 @@ def list_visits(
     after: tuple[int, int] | None,
     limit: int,
     at_any_cost: bool = False,
+    with_profiles: bool = True,
 ) -> Report:
     coverage = context.coverage([name], until)
     # An open visit has not reached the future. The minute allows for the asker's clock.
@@ -66,7 +67,7 @@ def list_visits(
     named = select(rooms.c.id, rooms.c.name)
     rows = select_in(context.connection, named, rooms.c.id, {row[3] for row in page})
     names = {row.id: row.name for row in rows}
-    known = profiles_of(context.connection, {row[2] for row in page})
+    known = profiles_of(context.connection, {row[2] for row in page if with_profiles})
     fields: dict[str, Any] = {
         "items": [
             {
