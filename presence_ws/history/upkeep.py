@@ -27,8 +27,7 @@ THREADS = 3
 ERASURES_AT_ONCE = 20
 # After a step, as a share of its time. SQLite's lock has no queue, so others need a gap to get it.
 REST = 0.2
-# Seconds for which a step waits for archiving to end. A backlog must not stop the jobs for good.
-LONGEST_WAIT = 1.0
+LONGEST_REST = 1.0
 
 
 class Upkeep:
@@ -127,7 +126,7 @@ class Upkeep:
             await asyncio.to_thread(self._database.wipe)
         except DatabaseDown as error:
             log.info("%s; it will be tried again", error)
-            await asyncio.sleep(LONGEST_WAIT)
+            await asyncio.sleep(LONGEST_REST)
         else:
             self._wiped_as_of = began
 
@@ -156,9 +155,12 @@ class Upkeep:
 
         loop = asyncio.get_running_loop()
         while (seconds := await loop.run_in_executor(self._threads, take_step)) is not None:
-            await asyncio.sleep(min(seconds * REST, LONGEST_WAIT))
+            await asyncio.sleep(min(seconds * REST, LONGEST_REST))
+            # A round has many writes, and each would queue behind a step. But a backlog, which
+            # makes rounds endless, must not stop the jobs for good.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._is_between_rounds.wait(), LONGEST_WAIT)
+                async with asyncio.timeout(self._settings.archive_interval / 2):
+                    await self._is_between_rounds.wait()
 
 
 async def _end_by(deadline: float, jobs: list[asyncio.Task[None]]) -> bool:

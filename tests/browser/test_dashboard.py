@@ -289,7 +289,11 @@ async def test_faults_are_shown_with_their_causes_in_both_languages(server, new_
         await route.fulfill(json=answer)
 
     for locale, badges, since in (
-        ("en-US", ["Full", "Healthy", "Down", "Overdue", "Healthy", "Failing"], "up to May 1, 2026, 12:00:00"),
+        (
+            "en-US",
+            ["Full", "Healthy", "Down", "Overdue", "Healthy", "Failing"],
+            "up to May 1, 2026, 12:00:00",
+        ),
         (
             "zh-CN",
             ["内存已满", "正常", "不可用", "已滞后", "正常", "投递失败"],

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import event, func, select
@@ -10,7 +11,7 @@ from sqlalchemy import event, func, select
 from presence_ws.core.days import DAY
 from presence_ws.features.erasure.store import erase_room, erase_viewer
 from presence_ws.features.shows.store import start_show
-from presence_ws.history import schema, sqlite_wipe, upkeep
+from presence_ws.history import schema, sqlite_wipe
 from presence_ws.history.archiving import batches
 from presence_ws.history.archiving.expiry import expire
 from presence_ws.history.reports.users import last_visits
@@ -150,13 +151,11 @@ async def test_a_new_leader_finishes_an_erasure(open_harness):
 
 
 @sqlite_only
-async def test_an_erasure_gives_way_to_archiving_and_outlasts_its_request(
-    open_harness, monkeypatch
-):
-    monkeypatch.setattr(upkeep, "LONGEST_WAIT", 3600)
+async def test_an_erasure_gives_way_to_archiving_and_outlasts_its_request(open_harness):
     harness, commits = await with_an_erased_room(open_harness), []
     event.listen(harness.database.engine, "commit", commits.append)
-    with closing(Upkeep(harness.settings, harness.database, harness.store)) as jobs:
+    settings = replace(harness.settings, archive_interval=600)
+    with closing(Upkeep(settings, harness.database, harness.store)) as jobs:
         with jobs.giving_way():
             assert not await jobs.finish_erasures("big", timeout=0.2)
             await eventually(lambda: commits)
