@@ -22,7 +22,7 @@ x-server: &server
     PRESENCE_ADMIN_PORT: "9765"
   ulimits: *descriptors
   read_only: true
-  tmpfs: [/tmp]
+  volumes: [/tmp]  # on disk, since a large report is put together there
   cap_drop: [ALL]
   stop_grace_period: 30s
   depends_on:
