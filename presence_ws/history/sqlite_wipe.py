@@ -23,6 +23,8 @@ from presence_ws.history.sqlite_pages import PageFile
 WAIT_SECONDS = 10
 # A checkpoint keeps writers out while it waits for readers, so it waits this long at a time.
 CHECKPOINT_WAIT = 0.1
+# SQLite's lock has no queue: a writer who waits looks for a gap every 0.1 s.
+PAUSE = 0.3
 ATTEMPTS = 50
 PAGES_PER_STEP = 2000
 
@@ -68,6 +70,8 @@ def _wipe(connection: sqlite3.Connection, path: Path) -> None:
     # The first page holds only the list of tables.
     stained = [number for number in range(2, pages.count + 1) if _stains(pages.bytes_of(number))]
     for start in range(0, len(stained), PAGES_PER_STEP):
+        if start:
+            time.sleep(PAUSE)
         with _file_at_rest(connection, path):
             for number in stained[start : start + PAGES_PER_STEP]:
                 # What a damaged page calls unused may well be rows.
@@ -101,11 +105,15 @@ def _empty_log(connection: sqlite3.Connection) -> None:
 
 def _try_to_empty_log(connection: sqlite3.Connection) -> bool:
     """After a failure it pauses, to let writers in."""
-    connection.execute(f"PRAGMA busy_timeout = {CHECKPOINT_WAIT * 1000:.0f}")
-    is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-    connection.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
+    # Copying a long log takes seconds, and only this kind of checkpoint lets writers go on.
+    is_busy, pages, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+    is_busy = is_busy or pages - copied > PAGES_PER_STEP
+    if not is_busy:
+        connection.execute(f"PRAGMA busy_timeout = {CHECKPOINT_WAIT * 1000:.0f}")
+        is_busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        connection.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
     if is_busy:
-        time.sleep(3 * CHECKPOINT_WAIT)
+        time.sleep(PAUSE)
     return not is_busy
 
 

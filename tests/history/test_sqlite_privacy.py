@@ -77,6 +77,28 @@ def test_copies_that_moving_rows_left_behind_are_wiped(database, tmp_path, secur
     assert (now[:-1], after) == (was[:-1], before)
 
 
+def test_a_wipe_leaves_gaps_in_which_others_can_write(database, tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "history.db", timeout=0)) as writer:
+        with writer:
+            add_visits(writer)
+        database.wipe()
+        writer.execute("PRAGMA secure_delete = OFF")
+        with writer:
+            writer.execute("DELETE FROM presence_visits WHERE id % 100 = 0")
+        gaps = []
+
+        def write(seconds):
+            with writer:
+                writer.execute("UPDATE presence_archive SET last_id = last_id + 1")
+            gaps.append(seconds)
+
+        monkeypatch.setattr(sqlite_wipe, "PAGES_PER_STEP", 10)
+        monkeypatch.setattr(sqlite_wipe.time, "sleep", write)
+        database.wipe()
+    # SQLite's waiting writers look every 0.1 s.
+    assert len(gaps) > 1 and min(gaps) > 0.1
+
+
 def test_a_query_that_holds_the_log_makes_the_erasure_say_so(database, tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite_wipe, "WAIT_SECONDS", 0.05)
     with closing(sqlite3.connect(tmp_path / "history.db")) as reader:
