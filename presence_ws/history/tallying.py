@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from presence_ws.core.days import Calendar
 from presence_ws.history.away import OPEN
@@ -20,6 +20,7 @@ from presence_ws.history.reports.tally import (
     tally_of,
     with_returning,
 )
+from presence_ws.history.reports.visit_search import VisitSearch
 from presence_ws.history.schema import attendees, rooms, tallies, visits
 
 # Visits for each step. A show with fewer gets no tally.
@@ -105,8 +106,19 @@ def next_stop(connection: Connection, span: ShowSpan) -> int | None:
     final = min(span.until, span.coverage.complete_at)
     if moment := nth_arrival(connection, span.room.id, reached, final, STEP):
         return moment + 1
-    # Much of an audience leaves shortly before the end.
-    return final if span.next and span.floor < reached < final else None
+    if not span.floor < reached < final:
+        return None
+    # Much of an audience leaves long after the last arrival.
+    return final if span.next or _have_many_left(connection, span, reached, final) else None
+
+
+def _have_many_left(connection: Connection, span: ShowSpan, since: int, until: int) -> bool:
+    found = 0
+    for conditions in VisitSearch(span.room, since - 1, until).ended():
+        ended = select(visits.c.left_at).where(*conditions, visits.c.left_at < until)
+        counting = select(func.count()).select_from(ended.limit(STEP).subquery())
+        found += connection.execute(counting).scalar_one()
+    return found >= STEP
 
 
 def recount(connection: Connection, changed: Iterable[tuple[int, str, int]]) -> None:

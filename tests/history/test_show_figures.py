@@ -212,6 +212,18 @@ async def test_a_show_that_is_far_ahead_of_its_tally_says_so_until_that_has_caug
     assert harness.show(ROOM)["users"] == 6
 
 
+async def test_a_tally_follows_an_audience_that_leaves_after_the_last_arrival(open_harness):
+    harness = await open_harness()
+    await harness.join(ROOM, *"abcdefghi")
+    for viewer in "abcdefghi":
+        await harness.wait(1)
+        await harness.leave(ROOM, viewer)
+    await harness.wait(1)
+    await harness.archive()
+    harness.tally_shows()
+    assert tallied(harness) == 9
+
+
 @sqlite_only
 async def test_visits_from_before_away_time_was_kept_have_no_active_time(open_harness):
     harness = await open_harness()
