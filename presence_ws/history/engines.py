@@ -47,9 +47,11 @@ _SESSIONS = {
 }
 # Behind a pooler, the session is somebody else's once the transaction ends. So these are local.
 # Every value of synchronous_commit but `off` outlasts a power cut, and is the operator's choice.
+# Compiling (`jit`) takes our queries longer than it saves them.
 _POSTGRESQL_TRANSACTION = """
     SELECT set_config('idle_in_transaction_session_timeout', '60s', true),
         set_config('lock_timeout', '30s', true),
+        set_config('jit', 'off', true),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'local', true)
         END

@@ -27,6 +27,8 @@ from presence_ws.history.reports.visits import visits_of
 from presence_ws.history.schema import attendees, is_user, profiles
 
 Ranked = tuple[int, str, Attended]  # in the order of the list
+# A search takes this many matches at once, so that it seldom reads all rows again to count them.
+MATCHES_AT_ONCE = 2000
 
 
 @dataclass
@@ -117,7 +119,7 @@ def list_attendance(
 
     start = after and (-after[2], after[3])
     # Outdated rows may take up any of the places.
-    most = limit + 1 + len(old)
+    most = max(limit + 1 + len(old), MATCHES_AT_ONCE if wanted.part else 0)
     stored = _stored_page(connection, tally, wanted, start, most)
     ranked = [(-row.watch_ms, who, row) for who, row in new.items()]
     ranked = [each for each in ranked if not start or each[:2] > start]
