@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from time import monotonic
 from typing import Any, Protocol
 
@@ -87,6 +88,7 @@ class GroupSync:
         self._lateness = GroupLateness(sync.lateness, index)
         self._replied_health = OK  # as far as the last reply tells
         self._reads: dict[Read, None] = {}
+        self._reads_in_call: list[tuple[Follower, str, object]] = []
         self._obeyed = 0
         self._batches_applied = 0
         self._site_gap = min(SITE_GAP, store.grace / SITE_GAPS_PER_GRACE)
@@ -115,7 +117,7 @@ class GroupSync:
         return max([0, *(rider.waiting() for rider in self.riders)])
 
     def _has_unread_rules(self) -> bool:
-        return any(follower.is_rule for follower, _ in self._reads)
+        return any(follower.is_rule for follower, *_ in chain(self._reads, self._reads_in_call))
 
     # Asking for calls.
 
@@ -184,7 +186,7 @@ class GroupSync:
         request = self.lease.request(renew_only=renew_only) | self.options
         self._note_pace()
         request["obeyed"] = self._obeyed
-        reads = [] if renew_only else self._take_reads()
+        reads = self._reads_in_call = [] if renew_only else self._take_reads()
         if reads:
             request["reads"] = [(f.kind, name, shard_of(name), *extra) for f, name, *extra in reads]
         for rider in self.riders:
@@ -197,10 +199,12 @@ class GroupSync:
 
         try:
             reply = await self._sync.store.call(self._sync.script, self.shards[0], request)
+            self._reads_in_call = []
             applied = reply["lease"] == request["lease"]
             self._batches_applied += applied and "batch" in request
             self._on_reply(reply, reads, took_batch=takes_batch and applied)
         except StoreUnavailable as error:
+            self._reads_in_call = []
             self._on_failure(error)
             raise
         finally:

@@ -15,7 +15,8 @@ def server(serve_for_module):
 async def test_a_kicked_viewer_is_told_at_the_next_beat_and_may_come_anew(server, operator, room):
     viewer, beat = operator(server, ""), f"/v1/rooms/{room}/heartbeat?guest={room}"
     assert (await viewer.post(beat)).json()["count"] == 1
-    await operator(server).post(f"/v1/viewers/guest:{room}/kick")
+    kicked = await operator(server).post(f"/v1/viewers/guest:{room}/kick")
+    assert kicked.is_success, kicked.text
     refused = await viewer.post(beat)
     assert (refused.status_code, refused.json()["code"]) == (403, "kicked")
     await viewer.sees(f"/v1/rooms/{room}/count", count=0)
