@@ -88,7 +88,12 @@ async def test_routes_remain_with_their_options_and_fields(nodes, operator):
         for route in ("GET /v1/rooms/{room}/count", "POST /v1/rooms/{room}/heartbeat")
         for figure in ("count", "recent", "total")
     ]
-    assert breaks(old, new) == hidden
+    # Among very many visits. The changelog has the step to take.
+    uncounted = [
+        f"GET /v1/{place}/visits 200 application/json distinct may now be ['integer', 'null']"
+        for place in ("rooms/{room}", "site")
+    ]
+    assert breaks(old, new) == hidden + uncounted
 
 
 async def test_the_names_in_generated_clients_remain(nodes, operator):
