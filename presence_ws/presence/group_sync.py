@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import chain
 from time import monotonic
 from typing import Any, Protocol
 
@@ -117,7 +116,8 @@ class GroupSync:
         return max([0, *(rider.waiting() for rider in self.riders)])
 
     def _has_unread_rules(self) -> bool:
-        return any(follower.is_rule for follower, *_ in chain(self._reads, self._reads_in_call))
+        in_call = any(follower.is_rule for follower, _, _ in self._reads_in_call)
+        return in_call or any(follower.is_rule for follower, _ in self._reads)
 
     # Asking for calls.
 
