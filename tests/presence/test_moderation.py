@@ -1,5 +1,7 @@
 """Kicks and bans, on their way from Redis to each node."""
 
+import asyncio
+
 from presence_ws.features.moderation.store import kick, lift_bans, may_enter
 from presence_ws.presence.follower import PagedFollower
 from tests.presence.harness import HOUR, MINUTE, ROOMS, VIEWERS, ManualNode, names
@@ -52,6 +54,24 @@ async def test_an_order_in_a_lost_reply_comes_again(harness):
     await node.call()
     await node.lose_reply()
     assert await actions_for(node) == [["k", ANN, ""]]
+
+
+async def test_catching_up_waits_for_an_order_that_is_being_read(harness):
+    node = await reader(harness)
+    await kick(ManualNode(harness).engine, ANN)
+    # Otherwise a manual node never waits.
+    node.engine.stopping = False
+
+    async def known_after_catching_up():
+        await node.engine.catch_up(ANN)
+        return [row for page in node.actions.pages for row in page]
+
+    waiting = asyncio.create_task(known_after_catching_up())
+    await asyncio.sleep(0)
+    # With no pause, so the call that reads the order is under way before the waiter wakes.
+    while not waiting.done():
+        await node.engine.group_of(ANN).call()
+    assert waiting.result() == [["k", ANN, ""]]
 
 
 async def test_a_flood_of_actions_comes_in_pages_with_none_lost(harness):
