@@ -51,6 +51,12 @@ def require_room(caller: Caller, room: str | None) -> None:
         raise Problem(403, "key_out_of_scope", reason, field="room")
 
 
+def require_profiles(request: Request, caller: Caller) -> None:
+    if not caller.sees_profiles:
+        reason = "a scoped key that can `heartbeats` sees no profiles"
+        raise Problem(403, "key_out_of_scope", reason, field=_header_of_key(request, caller))
+
+
 def _header_of_key(request: Request, caller: Caller | None) -> str:
     """Without a caller, the header that was tried first."""
     offered = offered_keys(request.headers).items()

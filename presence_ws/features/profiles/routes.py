@@ -2,15 +2,20 @@
 
 from typing import Annotated, Any
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from pydantic import BaseModel
 
-from presence_ws.api.access import CurrentCaller, operator_router, require_room, scoped
+from presence_ws.api.access import (
+    CurrentCaller,
+    operator_router,
+    require_profiles,
+    require_room,
+    scoped,
+)
 from presence_ws.api.filters import NamePart
 from presence_ws.api.models import example
 from presence_ws.api.names import Room
 from presence_ws.api.paging import Page, Paging
-from presence_ws.api.problems import Problem
 from presence_ws.api.reports import COMPLETE_EXAMPLE, Archived, Listing
 from presence_ws.api.services import NodeServices
 
@@ -33,6 +38,7 @@ class ProfilePage(Archived, Page[UserProfile]):
 @router.get("/v1/profiles", response_model=ProfilePage, openapi_extra=scoped("read"))
 async def list_profiles(
     node: NodeServices,
+    request: Request,
     caller: CurrentCaller,
     page: Paging,
     q: NamePart = "",
@@ -43,7 +49,5 @@ async def list_profiles(
     A scoped key must name one of its rooms.
     """
     require_room(caller, room)
-    if not caller.sees_profiles:
-        reason = "a scoped key that can `heartbeats` sees no profiles"
-        raise Problem(403, "key_out_of_scope", reason, field="Authorization")
+    require_profiles(request, caller)
     return await _PROFILES.answer(node, page, name=room, part=q)

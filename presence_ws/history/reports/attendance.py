@@ -119,7 +119,9 @@ def list_attendance(
 
     start = after and (-after[2], after[3])
     # Outdated rows may take up any of the places.
-    most = max(limit + 1 + len(old), MATCHES_AT_ONCE if wanted.part else 0)
+    most = limit + 1 + len(old)
+    if wanted.part and not after:
+        most = max(most, MATCHES_AT_ONCE)
     stored = _stored_page(connection, tally, wanted, start, most)
     ranked = [(-row.watch_ms, who, row) for who, row in new.items()]
     ranked = [each for each in ranked if not start or each[:2] > start]
